@@ -1,0 +1,82 @@
+"""Everything that an adapter may use. docs/adapters.md shows how to write one."""
+
+from substrate import strictjson
+from substrate.agents.agent import Caller
+from substrate.call import Call, Event, State
+from substrate.calls.gateway import Gateway
+from substrate.cli.output import console, say
+from substrate.cli.session import Session, with_session
+from substrate.config.edit import edit_config
+from substrate.config.model import Config
+from substrate.config.source import KeyPath
+from substrate.config.types import Duration, FilePath, Section, Size, Text
+from substrate.config.variables import UnsetVariable, expand
+from substrate.envelope import Draft
+from substrate.errors import Reason, SubstrateError
+from substrate.home import Home
+from substrate.marker import ToolMarks, marks_of
+from substrate.names import fit_name
+from substrate.providers.adapters import Adapter, AsgiApp, Host, ProviderPlan
+from substrate.providers.base import (
+    Invocation,
+    NoAnswer,
+    NotDelivered,
+    Provider,
+    ProviderState,
+    ProviderStatus,
+    Tool,
+)
+from substrate.providers.typed import TypedFunction
+from substrate.strictjson import JsonObject
+from substrate.tasks import Tasks
+from substrate.textfile import read_text
+from substrate.units import format_duration, format_size
+from substrate.version import __version__
+
+__all__ = [
+    "Adapter",
+    "AsgiApp",
+    "Call",
+    "Caller",
+    "Config",
+    "Draft",
+    "Duration",
+    "Event",
+    "FilePath",
+    "Gateway",
+    "Home",
+    "Host",
+    "Invocation",
+    "JsonObject",
+    "KeyPath",
+    "NoAnswer",
+    "NotDelivered",
+    "Provider",
+    "ProviderPlan",
+    "ProviderState",
+    "ProviderStatus",
+    "Reason",
+    "Section",
+    "Session",
+    "Size",
+    "State",
+    "SubstrateError",
+    "Tasks",
+    "Text",
+    "Tool",
+    "ToolMarks",
+    "TypedFunction",
+    "UnsetVariable",
+    "__version__",
+    "console",
+    "edit_config",
+    "expand",
+    "fit_name",
+    "format_duration",
+    "format_size",
+    "marks_of",
+    "read_text",
+    "say",
+    "strictjson",
+    "with_session",
+]

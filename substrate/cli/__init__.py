@@ -1,0 +1,1 @@
+"""The `substrate` command: thin callers of the built-in tools, one file to a group."""

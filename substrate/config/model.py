@@ -1,0 +1,97 @@
+"""The core's settings. Adapters add their own sections beside these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from substrate.address import Address
+from substrate.config.source import Source
+from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
+from substrate.strictjson import MAX_DEPTH
+
+_Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
+_Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
+
+
+class Tls(Section):
+    cert: FilePath
+    """The certificate chain, in PEM."""
+    key: FilePath
+    """Its private key, in PEM."""
+
+
+class Caps(Section):
+    body: Size = Field(16 * 2**20, gt=0, le=2**28)
+    """The largest arguments of one call."""
+    result: Size = Field(64 * 2**20, gt=0, le=2**29)
+    """The largest result of one call."""
+    json_depth: int = Field(MAX_DEPTH, gt=0, le=250)
+    """How deep arguments may nest."""
+    calls_in_flight: int = Field(256, gt=0)
+    """Unfinished calls of one agent."""
+    events: int = Field(10_000, ge=0)
+    """Progress and log events kept for one call. Later ones are dropped."""
+    children: int = Field(64, gt=0)
+    """Wrapped servers' processes, all told. The longest idle one makes room."""
+
+
+class Timeouts(Section):
+    call: Duration = 60.0
+    """For a call that states none."""
+    longest_call: Duration = 86400.0
+    """The most that a call may ask for."""
+    drain: Duration = 30.0
+    """How long running calls get to finish when the broker stops, or their provider is replaced."""
+
+
+class Checkpoints(Section):
+    path: FilePath
+    """A folder for signed checkpoints of the ledger, best one that the broker's host cannot rewrite."""
+    every: Duration = 3600.0
+
+
+class DeclaredAgent(Section):
+    did: Did | None = None
+    """Its public key. Without one, the broker makes a key in its home."""
+    groups: Annotated[tuple[Name, ...], BeforeValidator(one_or_many)] = ()
+    allow: _Patterns = ()
+
+
+class DeclaredGroup(Section):
+    allow: _Patterns = ()
+
+
+class Settings(Section):
+    grpc: _Listen = "127.0.0.1:7450"
+    """Where gRPC listens."""
+    http: _Listen = "127.0.0.1:7451"
+    """Where HTTP listens."""
+    tls: Tls | None = None
+    """Serves both listeners over TLS."""
+    store: str | None = None
+    """sqlite:PATH. The default is substrate.db in the home."""
+    caps: Caps = Caps()
+    timeouts: Timeouts = Timeouts()
+    checkpoints: Checkpoints | None = None
+    agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
+    """Agents kept in version control. The CLI may only revoke these."""
+    groups: dict[Name, DeclaredGroup] = Field(default_factory=dict)
+    """Rights that every member of a group holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    settings: Settings
+    sections: Mapping[str, Any]
+    """The adapters' sections that the file has, validated, by their keys."""
+    source: Source
+    """`source.error(path, problem)` makes an error that names file, line and key."""
+    hash: str
+    """SHA-256 of the file, as receipts give it."""
+
+    @property
+    def folder(self) -> Path:
+        return self.source.path.parent

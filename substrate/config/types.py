@@ -1,0 +1,74 @@
+"""The kinds of value that a config holds."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from substrate.agents.rights import check_pattern
+from substrate.config.source import Spelled
+from substrate.names import check_name
+from substrate.units import parse_duration, parse_size
+from substrate_identity import PublicKey
+
+
+class Section(BaseModel):
+    """A mapping in the config. An unknown key is an error, and a key with no value counts as absent."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return {} if data is None else data
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, Spelled):
+        return value.spelling
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float | Decimal) else value
+
+
+def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context["folder"] if info.context else Path.cwd()
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path} begins with the home folder of a user who does not exist") from None
+
+
+def _checked_did(did: str) -> str:
+    return PublicKey.from_did(did).did
+
+
+def one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+_AMOUNT = WithJsonSchema({"type": ["string", "number"]})
+
+Text = Annotated[str, BeforeValidator(_as_written), _SCALAR]
+"""A string, also where YAML sees a number: `1.10` and `007` keep their spelling."""
+Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value))), _AMOUNT]
+"""Seconds, written like `30s` or `5m`."""
+Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value))), _AMOUNT]
+"""Bytes, written like `16MiB`."""
+FilePath = Annotated[Path, BeforeValidator(_as_written), AfterValidator(_from_config_folder)]
+"""An absolute path. A relative one starts at the config's folder."""
+Name = Annotated[str, BeforeValidator(_as_written), AfterValidator(check_name)]
+Did = Annotated[str, AfterValidator(_checked_did)]
+Pattern = Annotated[str, AfterValidator(check_pattern)]

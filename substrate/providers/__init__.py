@@ -1,0 +1,1 @@
+"""Providers offer tools, and the catalogue says which provider offers which."""

@@ -1,0 +1,73 @@
+"""How an adapter joins the broker."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from substrate.config.model import Config
+from substrate.config.source import KeyPath
+from substrate.home import Home
+from substrate.providers.base import Provider
+
+if TYPE_CHECKING:
+    from substrate.calls.gateway import Gateway
+
+_Message: TypeAlias = MutableMapping[str, Any]
+AsgiApp: TypeAlias = Callable[[_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """All that an adapter is given of the broker."""
+
+    home: Home
+    gateway: Gateway
+    """Where a door hands in its requests."""
+    config: Callable[[], Config]
+    """The config in force, which a reload replaces."""
+    tools_changed: Callable[[str], None]
+    """A provider calls this, with its name, after its `tools` have changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderPlan:
+    """A provider that the config asks for."""
+
+    name: str
+    """As the config spells it. The broker maps one that does not fit, and passes the result to `build`."""
+    where: KeyPath
+    fingerprint: object
+    """A reload leaves a running provider alone while this compares equal."""
+    build: Callable[[str], Provider] = field(compare=False)
+    disabled: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class Adapter:
+    """Registered under the entry-point group `substrate.adapters`. It may bring providers, doors, or both."""
+
+    kind: ClassVar[str]
+    """What `substrate status` calls its providers."""
+    sections: ClassVar[Mapping[str, Any]] = {}
+    """The top-level config keys that it owns, each with the pydantic type of its value."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    def plan(self, config: Config) -> list[ProviderPlan]:
+        """Say which providers a config asks for, and start nothing: the config may yet be rejected."""
+        return []
+
+    def routes(self) -> Mapping[str, AsgiApp]:
+        """Doors on the HTTP listener, by the path that they serve together with all below it."""
+        return {}
+
+    async def close(self) -> None:
+        """Release what its providers shared. They have all stopped."""
+
+
+def installed_adapters() -> list[type[Adapter]]:
+    return [entry.load() for entry in sorted(entry_points(group="substrate.adapters"), key=lambda entry: entry.name)]

@@ -1,0 +1,140 @@
+"""What the broker asks of anything that offers tools."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal
+
+from substrate import strictjson
+from substrate.errors import Reason, SubstrateError
+from substrate.strictjson import JsonObject
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    definition: JsonObject
+    """An MCP Tool exactly as its provider gave it. Its `name` has no provider in front."""
+    recorded: bool = True
+    """False for listings and waits, which are checked but leave no record."""
+    personal: bool = False
+    """Every agent may call it, because it concerns only that agent. It is listed only where a right names it."""
+    object_of: Callable[[JsonObject], str | None] | None = None
+    """Finds the OBJECT of a right `TOOL:OBJECT` in arguments that are not validated yet."""
+
+    @property
+    def name(self) -> str:
+        return str(self.definition["name"])
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(strictjson.canonical(self.definition)).hexdigest()
+
+
+class ProviderState(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    FAILED = "failed"
+    DISABLED = "disabled"
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderStatus:
+    """Shown to operators alone. It must hold no secret."""
+
+    state: ProviderState
+    cause: str | None = None
+    stderr: tuple[str, ...] = ()
+    pids: tuple[int, ...] = ()
+    protocol: str | None = None
+
+
+class NotDelivered(SubstrateError):
+    """The request certainly never reached the tool. The call is `refused`, and its idempotency key stays free."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(Reason.PROVIDER_UNAVAILABLE, message, {"retry_after": retry_after} if retry_after else None)
+
+
+class NoAnswer(SubstrateError):
+    """The request may have reached the tool, and no answer will come. The call is `unknown`."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.PROVIDER_LOST, message)
+
+
+class Invocation(ABC):
+    """One admitted call, as its provider sees it."""
+
+    id: str
+    agent: str
+    tool: str
+    """The tool's own name, with no provider in front."""
+    arguments: JsonObject
+    traceparent: str | None
+
+    @property
+    @abstractmethod
+    def cancelled(self) -> bool:
+        """Whether the call was cancelled or ran out of time. A blocking function can poll this."""
+
+    @abstractmethod
+    def emit(self, kind: Literal["progress", "log"], data: JsonObject) -> None:
+        """Tell watchers something. It never waits, keeps its order, and may be called from any thread."""
+
+    def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        data = {"progress": progress, "total": total, "message": message}
+        self.emit("progress", {name: value for name, value in data.items() if value is not None})
+
+    @abstractmethod
+    def preparing(self) -> AbstractContextManager[None]:
+        """Wraps work that precedes the request, such as starting a server, and which the provider bounds itself.
+
+        Meanwhile the call's timeout does not run, and a cancelled call is `cancelled` rather than `unknown`.
+        """
+
+    @abstractmethod
+    def confirm_cancelled(self) -> None:
+        """Say, while handling `CancelledError`, that the tool has really stopped."""
+
+    @abstractmethod
+    def answered_late(self, result: JsonObject) -> None:
+        """Keep an answer that came after the outcome was recorded, as a note in the ledger. Call it on the loop."""
+
+
+class Provider(ABC):
+    """A source of tools. It sees no call that the gate has not admitted.
+
+    An instance is started once and stopped once: to restart a provider, the broker builds another.
+    """
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Find the tools and stay healthy until cancelled, then release everything. Report trouble in `status`."""
+
+    @abstractmethod
+    async def settled(self) -> None:
+        """Return once the first attempt to find the tools has succeeded or failed, which must take bounded time."""
+
+    @abstractmethod
+    def status(self) -> ProviderStatus: ...
+
+    @abstractmethod
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        """The tools last known, by their own names. This runs for every call, so it must not compute."""
+
+    @abstractmethod
+    async def call(self, invocation: Invocation) -> JsonObject:
+        """Return an MCP tool result.
+
+        A timeout or a cancel arrives as `CancelledError`: tell the tool, and re-raise at once. Raise `NotDelivered`
+        or `NoAnswer` where they apply; any other `SubstrateError` makes the call `failed`.
+        """
+
+    def forget(self, agent: str) -> None:  # noqa: B027
+        """Release whatever is kept for an agent that will not return."""

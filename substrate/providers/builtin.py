@@ -1,0 +1,117 @@
+"""Substrate's own features, offered as tools so that each passes the gate and is reachable through every door."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from substrate.agents.agent import Caller
+from substrate.providers.base import Invocation, Provider, ProviderState, ProviderStatus, Tool
+from substrate.providers.typed import TypedFunction
+from substrate.store import Transaction
+from substrate.strictjson import JsonObject
+
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+
+WITHHELD = "[shown once, not stored]"
+
+
+class Kind(Enum):
+    QUERY = auto()
+    """Reads or waits. It is checked but not recorded."""
+    CHANGE = auto()
+    """Writes through `call.tx`, the transaction of its own record. If it raises, the call is `refused`."""
+    ACTION = auto()
+    """Acts outside the store, and is recorded before and after like any provider's tool."""
+
+
+class BuiltinCall(Invocation):
+    """What a built-in knows beyond any provider."""
+
+    caller: Caller
+    tx: Transaction
+    """Set for a CHANGE alone."""
+    secrets: JsonObject | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Marks:
+    name: str
+    kind: Kind
+    personal: bool
+    object: str | None
+    secret: str | None
+
+
+def builtin(
+    name: str, kind: Kind, *, personal: bool = False, object: str | None = None, secret: str | None = None
+) -> Callable[[F], F]:
+    """Mark a typed async method as the tool `name`. Its docstring is the description.
+
+    `object` names the argument that rights of the form `TOOL:OBJECT` match. `secret` names a field of the result that
+    is returned once and never stored.
+    """
+
+    def mark(method: F) -> F:
+        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret)
+        return method
+
+    return mark
+
+
+class Builtins(Provider):
+    """The marked methods, of any number of objects, whose names begin with one provider's."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._tools: dict[str, Tool] = {}
+        self._methods: dict[str, tuple[Callable[..., Awaitable[Any]], TypedFunction, _Marks]] = {}
+
+    def add(self, toolsets: Iterable[object]) -> None:
+        for toolset in toolsets:
+            for attribute, function in vars(type(toolset)).items():
+                marks = getattr(function, "builtin", None)
+                if isinstance(marks, _Marks) and marks.name.startswith(f"{self.name}."):
+                    self._add(getattr(toolset, attribute), marks)
+
+    def is_change(self, tool: str) -> bool:
+        return self._methods[tool][2].kind is Kind.CHANGE
+
+    async def run(self) -> None:
+        await asyncio.Future()
+
+    async def settled(self) -> None:
+        return
+
+    def status(self) -> ProviderStatus:
+        return ProviderStatus(ProviderState.READY)
+
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        return self._tools
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        assert isinstance(invocation, BuiltinCall)
+        method, typed, marks = self._methods[invocation.tool]
+        data = typed.plain(await method(**typed.bind(invocation)))
+        if marks.secret:
+            invocation.secrets = {marks.secret: data[marks.secret]}
+            data[marks.secret] = WITHHELD
+        return typed.result(data)
+
+    def _add(self, method: Callable[..., Awaitable[Any]], marks: _Marks) -> None:
+        name = marks.name.partition(".")[2]
+        typed = TypedFunction(method, name)
+        self._methods[name] = (method, typed, marks)
+        self._tools[name] = Tool(
+            typed.definition | {"annotations": {"readOnlyHint": marks.kind is Kind.QUERY}},
+            recorded=marks.kind is not Kind.QUERY,
+            personal=marks.personal,
+            object_of=_text_argument(marks.object) if marks.object else None,
+        )
+
+
+def _text_argument(name: str) -> Callable[[JsonObject], str | None]:
+    return lambda arguments: value if isinstance(value := arguments.get(name), str) else None

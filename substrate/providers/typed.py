@@ -1,0 +1,86 @@
+"""A typed Python function as a tool: schemas from its signature, arguments in, an MCP result out."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from substrate.call import WRAPPED
+from substrate.errors import Reason, SubstrateError
+from substrate.providers.base import Invocation
+from substrate.strictjson import JsonObject
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles that repeat each field's name only fill a model's context."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class TypedFunction:
+    """A parameter annotated `Invocation` is given the call, and is no part of the schema."""
+
+    def __init__(self, function: Callable[..., Any], name: str, description: str | None = None) -> None:
+        hints = get_type_hints(function, include_extras=True)
+        self._invocation_parameter: str | None = None
+        fields: dict[str, Any] = {}
+        for parameter in inspect.signature(function).parameters.values():
+            hint = hints.get(parameter.name, Any)
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"the parameter {parameter} has no name by which a caller could give it")
+            if inspect.isclass(hint) and Invocation in hint.__mro__:
+                self._invocation_parameter = parameter.name
+            else:
+                # Aliases let a parameter have a name that pydantic keeps for itself, such as `schema` or `_id`.
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"p_{parameter.name}"] = (Annotated[hint, Field(alias=parameter.name)], default)
+        self._arguments = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        self._returns = TypeAdapter(hints.get("return", Any))
+
+        input_schema = self._arguments.model_json_schema(schema_generator=_Untitled)
+        del input_schema["title"]
+        self.definition: JsonObject = {"name": name, "inputSchema": input_schema}
+        if description := description or inspect.getdoc(function):
+            self.definition["description"] = description
+        self._wraps = self._describe_output()
+
+    def bind(self, invocation: Invocation) -> dict[str, Any]:
+        """The keyword arguments for one call. Raises BAD_ARGUMENTS for what a schema could not express."""
+        try:
+            arguments = self._arguments.model_validate(invocation.arguments)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            field = "".join(f"/{part}" for part in fault["loc"])
+            problem = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            raise SubstrateError(
+                Reason.BAD_ARGUMENTS, f"The argument {field} is wrong: {problem}.", {"field": field}
+            ) from None
+        bound = {name.removeprefix("p_"): value for name, value in vars(arguments).items()}
+        return bound | {self._invocation_parameter: invocation} if self._invocation_parameter else bound
+
+    def plain(self, value: Any) -> Any:
+        """A return value as JSON data. Raises `ValueError` if it does not fit the annotation."""
+        return self._returns.dump_python(self._returns.validate_python(value), mode="json", by_alias=True)
+
+    def result(self, data: Any) -> JsonObject:
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, allow_nan=False)
+        result: JsonObject = {"content": [] if data is None else [{"type": "text", "text": text}]}
+        if isinstance(data, dict) and not self._wraps:
+            return result | {"structuredContent": data}
+        return result | {"structuredContent": {"result": data}, "_meta": {WRAPPED: True}}
+
+    def _describe_output(self) -> bool:
+        """Add the output schema. Returns whether values are wrapped, as older clients accept only objects."""
+        schema = self._returns.json_schema(mode="serialization", schema_generator=_Untitled)
+        if not schema:
+            return False
+        wraps = schema.get("type") != "object"
+        if wraps:
+            shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+            schema = {"type": "object", "properties": {"result": schema}, "required": ["result"], **shared}
+        self.definition["outputSchema"] = schema
+        return wraps

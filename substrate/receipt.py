@@ -1,0 +1,49 @@
+"""The broker's signed statement of one outcome. It verifies with nothing but the broker's DID."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from substrate.envelope import salted_hash
+from substrate.errors import Reason, SubstrateError
+from substrate.strictjson import JsonObject
+from substrate_identity import IdentityError, PublicKey, Signed
+
+RECEIPT_TYPE = "application/vnd.substrate.receipt.v1+json"
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    payload: bytes
+    signature: bytes
+
+    @property
+    def claims(self) -> JsonObject:
+        """What the receipt says, unverified."""
+        claims: JsonObject = json.loads(self.payload)
+        return claims
+
+    def verify(self, broker: str, *, salt: bytes = b"", result: bytes | None = None) -> JsonObject:
+        """Return the claims if `broker` signed them and, where a result is given, signed for that very result."""
+        try:
+            Signed(self.payload, self.signature).verify(PublicKey.from_did(broker), RECEIPT_TYPE)
+        except IdentityError as error:
+            raise SubstrateError(Reason.BAD_RECEIPT, f"The receipt does not verify. {error}") from None
+        claims = self.claims
+        if result is not None and claims.get("result_hash") != salted_hash(salt, result):
+            raise SubstrateError(Reason.BAD_RECEIPT, "The receipt is genuine, but it was given for another result.")
+        return claims
+
+    def to_json(self) -> JsonObject:
+        """A standard DSSE envelope."""
+        return Signed(self.payload, self.signature).to_json(RECEIPT_TYPE)
+
+    @classmethod
+    def from_json(cls, envelope: Any) -> Receipt:
+        try:
+            signed = Signed.from_json(envelope)
+        except IdentityError as error:
+            raise SubstrateError(Reason.BAD_RECEIPT, f"This is not a receipt. {error}") from None
+        return cls(signed.payload, signed.signature)

@@ -1,0 +1,203 @@
+"""The embedded store, with group commit.
+
+A sync costs far more than the statements before it, so all the writers that queued during one COMMIT share the
+next, each inside its own savepoint. Statements run on the event loop and only COMMIT runs in a thread. Reads use a
+second connection, which cannot see a batch before it is on disk.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import apsw
+
+from substrate.errors import Reason, SubstrateError
+from substrate.lockfile import exclusive
+from substrate.store.base import Row, Transaction
+
+log = logging.getLogger("substrate.store")
+T = TypeVar("T")
+
+_LARGEST_BATCH = 512
+_OUTAGES = (
+    apsw.BusyError,
+    apsw.CantOpenError,
+    apsw.ConnectionClosedError,
+    apsw.CorruptError,
+    apsw.FullError,
+    apsw.IOError,
+    apsw.NotADBError,
+    apsw.ReadOnlyError,
+)
+
+
+@lru_cache(maxsize=1024)
+def _in_dialect(sql: str) -> str:
+    return re.sub(r"\$(\d+)", r"?\1", sql).replace("ROW_KEY", "INTEGER PRIMARY KEY")
+
+
+def _unavailable(cause: BaseException) -> SubstrateError:
+    return SubstrateError(
+        Reason.STORE_UNAVAILABLE, f"The broker cannot use its store ({cause}). Try again once an operator has mended it."
+    )
+
+
+class _Session:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self.connection = connection
+        self.callbacks: list[Callable[[], object]] = []
+        self._cursor = connection.cursor()
+
+    def run(self, sql: str, args: Sequence[Any] = ()) -> list[Row]:
+        try:
+            return self._cursor.execute(_in_dialect(sql), args).fetchall()
+        except _OUTAGES as error:
+            raise _unavailable(error) from error
+
+    async def fetch(self, sql: str, *args: Any) -> list[Row]:
+        return self.run(sql, args)
+
+    async def fetch_one(self, sql: str, *args: Any) -> Row | None:
+        rows = self.run(sql, args)
+        return rows[0] if rows else None
+
+    async def execute(self, sql: str, *args: Any) -> int:
+        self.run(sql, args)
+        return self.connection.changes()
+
+    async def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        for row in rows:
+            self.run(sql, row)
+
+    async def execute_script(self, sql: str) -> None:
+        self.run(sql)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        self.callbacks.append(callback)
+
+
+@dataclass(slots=True)
+class _Member:
+    """One logical transaction of a batch."""
+
+    work: Callable[[Transaction], Awaitable[Any]]
+    answer: asyncio.Future[Any]
+    value: Any = None
+    error: Exception | None = None
+    callbacks: list[Callable[[], object]] = field(default_factory=list)
+
+    def settle(self) -> None:
+        for callback in self.callbacks if self.error is None else ():
+            try:
+                callback()
+            except Exception:
+                log.exception("A callback failed after its commit")
+        if self.answer.cancelled():
+            return
+        if self.error is None:
+            self.answer.set_result(self.value)
+        else:
+            self.answer.set_exception(self.error)
+
+
+class SqliteStore:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self.url = f"sqlite:{path}"
+        self._queue: list[_Member] = []
+        self._draining: asyncio.Task[None] | None = None
+        self._failing = False
+        with ExitStack() as resources:
+            try:
+                if not read_only:
+                    resources.enter_context(exclusive(path.with_name(path.name + ".lock"), f"the store {path}"))
+                    if not path.exists():
+                        path.touch(mode=0o600)
+                self._writer = _Session(_connect(path, resources, read_only=read_only))
+                self._reader = _Session(_connect(path, resources, read_only=True))
+            except (apsw.Error, OSError) as error:
+                raise SubstrateError(
+                    Reason.STORE_UNAVAILABLE, f"Cannot open the store {path}: {error}. Check the path and its rights."
+                ) from None
+            self._committer = resources.enter_context(ThreadPoolExecutor(1, "substrate-commit"))
+            self._resources = resources.pop_all()
+
+    async def fetch(self, sql: str, *args: Any) -> list[Row]:
+        return self._reader.run(sql, args)
+
+    async def fetch_one(self, sql: str, *args: Any) -> Row | None:
+        rows = self._reader.run(sql, args)
+        return rows[0] if rows else None
+
+    async def write(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[T] = loop.create_future()
+        self._queue.append(_Member(work, answer))
+        if self._draining is None:
+            self._draining = loop.create_task(self._drain())
+        return await answer
+
+    async def close(self) -> None:
+        if self._draining:
+            await asyncio.shield(self._draining)
+        self._resources.close()
+
+    async def _drain(self) -> None:
+        try:
+            while self._queue:
+                batch, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
+                await self._commit(batch)
+                for member in batch:
+                    member.settle()
+        finally:
+            self._draining = None
+
+    async def _commit(self, batch: list[_Member]) -> None:
+        try:
+            self._writer.run("BEGIN IMMEDIATE")
+            for member in batch:
+                await self._apply(member)
+            await asyncio.get_running_loop().run_in_executor(self._committer, self._writer.run, "COMMIT")
+            self._failing = False
+        except (SubstrateError, apsw.Error) as error:
+            with suppress(SubstrateError, apsw.Error):
+                self._writer.run("ROLLBACK")
+            cause = error.__cause__ or error
+            if not self._failing:
+                log.error("Cannot write to %s: %s", self.url, cause)
+            self._failing = True
+            # Even a member that failed by itself may have judged by rows that are now gone.
+            for member in batch:
+                member.error = _unavailable(cause)
+
+    async def _apply(self, member: _Member) -> None:
+        writer = self._writer
+        writer.callbacks = member.callbacks
+        writer.run("SAVEPOINT member")
+        try:
+            member.value = await member.work(writer)
+        except Exception as error:
+            if not writer.connection.in_transaction:
+                raise _unavailable(error) from error.__cause__
+            member.error = error
+            writer.run("ROLLBACK TO member")
+        writer.run("RELEASE member")
+
+
+def _connect(path: Path, resources: ExitStack, *, read_only: bool) -> apsw.Connection:
+    connection = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE)
+    resources.callback(connection.close)
+    connection.set_busy_timeout(1000)
+    if not read_only:
+        connection.pragma("journal_mode", "wal")
+        connection.pragma("synchronous", "full")
+        connection.pragma("fullfsync", True)  # macOS does not otherwise flush the disk's own cache
+        connection.pragma("foreign_keys", True)
+        connection.pragma("temp_store", "memory")  # where savepoints keep their journals
+    return connection

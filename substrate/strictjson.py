@@ -1,0 +1,92 @@
+"""JSON with one meaning.
+
+Parsers disagree on duplicate keys, NaN, infinity and lone surrogates, so text that holds any of them could show
+one value to a check and another to a tool. `parse` refuses them all.
+"""
+
+import json
+import math
+import re
+from typing import Any, TypeAlias
+
+from substrate.errors import Reason, SubstrateError
+
+JsonObject: TypeAlias = dict[str, Any]
+
+MAX_DEPTH = 128
+
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
+    """Raises `ValueError` with a phrase that names the fault, or a TOO_DEEP `SubstrateError`."""
+    try:
+        value = _decoder.decode(data.decode())
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8") from None
+    except RecursionError:
+        raise _too_deep(max_depth) from None
+    if data.count(b"[") + data.count(b"{") > max_depth and _deeper_than(value, max_depth):
+        raise _too_deep(max_depth)
+    if _SURROGATE_ESCAPE.search(data):
+        try:
+            _encoder.encode(value).encode()
+        except UnicodeEncodeError:
+            raise ValueError("a string holds half of a surrogate pair") from None
+    return value
+
+
+def dump(value: Any) -> bytes:
+    """Compact UTF-8 on one line. Raises `ValueError` or `TypeError` for what JSON cannot hold."""
+    # A tool's result may hold a lone surrogate, and the handler writes it as the escape that it arrived as.
+    return _encoder.encode(value).encode(errors="backslashreplace")
+
+
+def canonical(value: Any) -> bytes:
+    """Like `dump` with keys in order, so that equal values give equal bytes."""
+    return _sorting_encoder.encode(value).encode(errors="backslashreplace")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {key[:80]!r} appears twice")
+            seen.add(key)
+    return members
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
+
+
+def _deeper_than(value: Any, limit: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            break
+    return bool(level)
+
+
+def _too_deep(limit: int) -> SubstrateError:
+    return SubstrateError(
+        Reason.TOO_DEEP,
+        f"The JSON is nested more than {limit} deep (caps.json_depth). Flatten it.",
+        {"limit": "caps.json_depth", "maximum": limit},
+    )
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_sorting_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True)

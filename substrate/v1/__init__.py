@@ -1,0 +1,1 @@
+"""The wire contract, generated from proto/substrate/v1 by `make proto`."""
