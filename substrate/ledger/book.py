@@ -1,35 +1,49 @@
-"""Writing to the ledger."""
+"""The ledger as the rest of the broker uses it."""
 
 from collections.abc import Callable
 
 from substrate import strictjson
-from substrate.clock import new_id, now_ms, rfc3339
+from substrate.clock import new_id
 from substrate.config.model import Config
+from substrate.ledger.publisher import Publisher
+from substrate.ledger.records import NOTE, RECEIPT, Record
+from substrate.ledger.sealer import Sealer
+from substrate.ledger.tools import AuditTools
 from substrate.receipt import RECEIPT_TYPE, Receipt
 from substrate.store import Store, Transaction
 from substrate.strictjson import JsonObject
+from substrate.tasks import Tasks
 from substrate_identity import Key, Signed
 
-NOTE_TYPE = "application/vnd.substrate.note.v1+json"
-
-_APPEND = "INSERT INTO ledger (id, kind, payload, signature) VALUES ($1, $2, $3, $4)"
+_APPEND = """
+INSERT INTO ledger (id, kind, time, agent, tool, state, signature, payload) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+"""
+_RECEIPT = "SELECT payload, signature FROM ledger WHERE id = $1 AND kind = 'receipt'"
 
 
 class Ledger:
     def __init__(self, store: Store, key: Key, config: Callable[[], Config]) -> None:
         self._store = store
         self._key = key
-        self._config = config
+        self._sealer: Sealer = Sealer(store, key, on_sealed=lambda: self._publisher.wake())
+        self._publisher = Publisher(key, config, self._sealer.checkpoint)
+        self._tasks = Tasks()
 
     async def start(self) -> None:
-        """Begin background work."""
+        """Seal what the last run left, and begin background work."""
+        await self._sealer.try_to_seal()
+        self._tasks.spawn(self._sealer.run())
+        self._tasks.spawn(self._publisher.run())
 
     async def stop(self) -> None:
-        """End background work. Nothing is appended after this."""
+        """End background work with a last seal and checkpoint. Nothing is appended after this."""
+        await self._tasks.close()
+        await self._sealer.try_to_seal()
+        await self._publisher.publish()
 
     def toolsets(self) -> list[object]:
         """The objects whose `@builtin` methods are the ledger's tools."""
-        return []
+        return [AuditTools(self._store, self._key, self._sealer)]
 
     def sign_receipt(self, claims: JsonObject) -> Receipt:
         """Sign before the transaction, so that other writers do not wait for it."""
@@ -37,16 +51,18 @@ class Ledger:
         return Receipt(signed.payload, signed.signature)
 
     async def add_receipt(self, tx: Transaction, claims: JsonObject, receipt: Receipt) -> None:
-        await tx.execute(_APPEND, claims["id"], "receipt", receipt.payload, receipt.signature)
+        await self._append(tx, RECEIPT, claims, receipt)
 
     async def add_note(self, tx: Transaction, event: str, facts: JsonObject) -> None:
         """Record something that is not a call's outcome."""
-        claims = {"id": new_id(), "broker": self._key.did, "time": rfc3339(now_ms()), "event": event, **facts}
-        signed = Signed.by(self._key, NOTE_TYPE, strictjson.dump(claims))
-        await tx.execute(_APPEND, claims["id"], "note", signed.payload, signed.signature)
+        note = Record.sign(self._key, NOTE, {"id": new_id(), "event": event, **facts})
+        await self._append(tx, NOTE, note.claims, note)
 
     async def receipt(self, call_id: str) -> Receipt | None:
-        row = await self._store.fetch_one(
-            "SELECT payload, signature FROM ledger WHERE id = $1 AND kind = 'receipt'", call_id
-        )
+        row = await self._store.fetch_one(_RECEIPT, call_id)
         return Receipt(*row) if row else None
+
+    async def _append(self, tx: Transaction, kind: str, claims: JsonObject, signed: Receipt | Record) -> None:
+        copies = claims["time"], claims.get("agent"), claims.get("tool"), claims.get("state")
+        await tx.execute(_APPEND, claims["id"], kind, *copies, signed.signature, signed.payload)
+        tx.after_commit(self._sealer.wake)

@@ -1,0 +1,281 @@
+"""`substrate audit`: read the ledger, export it and verify it."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from substrate.call import State
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.errors import Reason, SubstrateError
+from substrate.ledger import exportfile, remote, saved
+from substrate.ledger.records import to_base64
+from substrate.ledger.verifier import Report, Verifier
+from substrate.strictjson import JsonObject
+from substrate.textfile import replace_file
+from substrate.units import parse_duration
+from substrate_identity import IdentityError, PublicKey
+
+app = typer.Typer(help="Read, export and verify the ledger.", no_args_is_help=True)
+
+_TABLE_ROWS = 50
+_PROGRESS_SECONDS = 2
+_WHEN = "A time such as 2026-03-01T09:00 (UTC unless it has an offset), or an age such as 15m."
+_Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
+
+
+@app.command()
+@with_session
+def log(
+    session: Session,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's calls.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="GLOB", help="Only these tools, such as 'files.*'.")] = None,
+    state: Annotated[State | None, typer.Option(metavar="STATE", help="Only calls that ended so.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=_WHEN)] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Like --since.")] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Only this call.")] = None,
+    notes: Annotated[bool, typer.Option("--notes", help="Also the broker's notes, such as config loads.")] = False,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=1, help=f"The latest N. Default: {_TABLE_ROWS}; all with --json.")
+    ] = None,
+) -> None:
+    """Show ended calls, oldest first."""
+    filters = {"agent": agent, "tool": tool, "state": state, "id": id, "notes": notes}
+    filters |= {"since": _moment("--since", since), "until": _moment("--until", until)}
+    if session.json:
+        for entry in remote.log_entries(session.ask, filters, limit):
+            print_json(entry, line=True)
+        return
+    shown = limit or _TABLE_ROWS
+    entries = list(remote.log_entries(session.ask, filters, shown + 1))
+    columns = ("time", "id", "agent", "tool", "state", "reason")
+    print_table(columns, map(_log_row, entries[-shown:]), empty="The ledger has no such call.")
+    if len(entries) > shown and limit is None:
+        remark(f"These are the latest {shown}. For more, give --limit or --json.")
+
+
+@app.command()
+@with_session
+def export(
+    session: Session,
+    output: _Output = None,
+    cursor: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Begin at this position, and append to any --output.")
+    ] = None,
+    cursor_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take the cursor from this file, and leave the next one in it.")
+    ] = None,
+) -> None:
+    """Write the ledger as JSON Lines, which verify with nothing but the broker's DID."""
+    if cursor is None and cursor_file:
+        cursor = exportfile.read_cursor(cursor_file)
+    lines = remote.Export(session.ask, cursor or 0)
+    if output:
+        exportfile.write_lines(output, lines, append=bool(cursor or cursor_file))
+    else:
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.flush()
+    if cursor_file:
+        replace_file(cursor_file, b"%d\n" % lines.size)
+    if not session.json:
+        remark(f"Exported {_entries(lines.size - (cursor or 0))}. The next cursor is {lines.size}.")
+
+
+@app.command()
+@with_session
+def checkpoint(session: Session, output: _Output = None) -> None:
+    """Print a signed checkpoint. Kept elsewhere, it exposes any later rewriting of the ledger."""
+    head = session.ask("admin.audit_checkpoint")
+    if output:
+        replace_file(output, head["checkpoint"].encode())
+    elif session.json:
+        print_json(head)
+    else:
+        sys.stdout.buffer.write(head["checkpoint"].encode())
+
+
+@app.command()
+@with_session
+def proof(
+    session: Session,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Prove that the ledger holds this call.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Prove that it has only grown since this checkpoint.")
+    ] = None,
+) -> None:
+    """Fetch an inclusion or a consistency proof, and check it."""
+    if id and not checkpoint:
+        answer = _inclusion(session, id)
+        remote.check_inclusion(answer, id, _signer(session.client.broker))
+        claim = f"{id} is entry {answer['position']} of {answer['size']}"
+    elif checkpoint and not id:
+        broker = _signer(session.client.broker)
+        old = saved.load_checkpoint(checkpoint, broker)
+        answer = session.ask("admin.audit_consistency", old_size=old.size)
+        remote.check_consistency(answer, old, broker)
+        claim = f"the ledger of {_entries(answer['size'])} extends the checkpoint of {old.size}"
+    else:
+        raise SubstrateError(Reason.BAD_USAGE, "Give either a call's id or --checkpoint FILE.")
+    if session.json:
+        print_json(answer)
+    else:
+        say("\n".join([f"Proven: {claim}.", f"root  {answer['root']}", *(f"path  {node}" for node in answer["proof"])]))
+
+
+@app.command()
+@with_session
+def verify(
+    session: Session,
+    file: Annotated[Path | None, typer.Argument(help="An export. Default: the home's store, or --url.")] = None,
+    did: Annotated[str | None, typer.Option("--did", metavar="DID", help="The broker's. Default: the home's.")] = None,
+    checkpoint: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="A saved checkpoint, or a folder of them.")
+    ] = None,
+    receipt: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A saved receipt, or the output of `call --json`.")
+    ] = None,
+    alone: Annotated[bool, typer.Option("--alone", help="Check only the receipts, against no ledger.")] = False,
+) -> None:
+    """Check every signature and hash, and name the first entry that was edited, removed or reordered."""
+    if alone and (file or checkpoint or not receipt):
+        raise SubstrateError(Reason.BAD_USAGE, "--alone goes with --receipt, and with no export or checkpoint.")
+    broker = _signer(did or _known_did(session))
+    receipts = [saved.load_receipt(path, broker) for path in receipt or ()]
+    if alone or (receipts and not (file or checkpoint or session.url or session.home.announcement())):
+        _show_receipts(session, [receipt.claims for receipt in receipts])
+        return
+    witnesses = [witness for path in checkpoint or () for witness in saved.load_checkpoints(path, broker)]
+    report = _verify_ledger(session, file, Verifier(broker, witnesses, receipts, _Progress()))
+    if report.earlier_checkpoints and not report.checkpoints:
+        raise SubstrateError(
+            Reason.BAD_USAGE,
+            f"This export begins at entry {report.start}, after every checkpoint given. Join the earlier pieces to it.",
+        )
+    if session.json:
+        print_json(asdict(report) | {"root": to_base64(report.root)})
+    else:
+        say("\n".join(_summary(report)))
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _PROGRESS_SECONDS
+
+    def __call__(self, position: int) -> None:
+        if time.monotonic() >= self._due:
+            remark(f"Verified up to entry {position:,}...")
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+
+
+def _verify_ledger(session: Session, file: Path | None, verifier: Verifier) -> Report:
+    if file:
+        return _verify_export(exportfile.file_lines(file), str(file), verifier)
+    if session.url:
+        lines = remote.Export(session.ask)
+        return replace(_verify_export(lines, "The broker's answer", verifier), unsealed=lines.unsealed)
+    if announcement := session.home.announcement():
+        return asyncio.run(_verify_store(announcement.store, verifier))
+    raise _no_broker(session, "an export file")
+
+
+def _verify_export(lines: Iterable[str], source: str, verifier: Verifier) -> Report:
+    for reading in exportfile.readings(lines, source):
+        verifier.read(reading)
+    return verifier.finish()
+
+
+async def _verify_store(url: str, verifier: Verifier) -> Report:
+    # Imported here because no other command of the client loads a database driver.
+    from substrate.ledger.inspection import verify_store
+    from substrate.store import open_store
+
+    store = await open_store(url, read_only=True)
+    try:
+        return await verify_store(store, verifier)
+    finally:
+        await store.close()
+
+
+def _summary(report: Report) -> Iterable[str]:
+    subject = "This piece of the ledger" if report.start else "The ledger"
+    yield f"{subject} is intact: {_entries(report.size - report.start)} verified, signed by {report.broker}."
+    if report.start:
+        yield f"It begins at entry {report.start}. The entries before that are not in it, and were not checked."
+    if report.unsealed:
+        yield f"Not sealed yet: {_entries(report.unsealed)} more."
+    if report.checkpoints:
+        yield f"Saved checkpoints that it agrees with: {report.checkpoints}."
+    if report.earlier_checkpoints:
+        yield f"Saved checkpoints from before this piece, not checked: {report.earlier_checkpoints}."
+    if report.receipts:
+        yield f"Saved receipts that it holds: {report.receipts}."
+
+
+def _show_receipts(session: Session, receipts: list[JsonObject]) -> None:
+    for claims in receipts:
+        if session.json:
+            print_json(claims, line=True)
+        else:
+            say("The receipt is genuine: call {id} by {agent} to {tool}, {state} at {time}.".format_map(claims))
+    remark("No ledger was checked.")
+
+
+def _inclusion(session: Session, entry_id: str) -> JsonObject:
+    answer: JsonObject
+    try:
+        answer = session.ask("admin.audit_inclusion", id=entry_id)
+    except SubstrateError as error:
+        if error.reason != Reason.NOT_ALLOWED:
+            raise
+        answer = session.ask("substrate.call_proof", id=entry_id)
+    return answer
+
+
+def _known_did(session: Session) -> str:
+    if session.url:
+        return session.client.broker
+    if announcement := session.home.announcement():
+        return announcement.did
+    raise _no_broker(session, "--did with an export or a receipt")
+
+
+def _no_broker(session: Session, alternative: str) -> SubstrateError:
+    return SubstrateError(
+        Reason.BAD_USAGE, f"No broker has run in {session.home.path}. Give --home, --url, or {alternative}."
+    )
+
+
+def _signer(did: str) -> PublicKey:
+    try:
+        return PublicKey.from_did(did.strip())
+    except IdentityError as error:
+        raise SubstrateError(Reason.BAD_USAGE, f"{error} `substrate status` shows the broker's.") from None
+
+
+def _moment(option: str, text: str | None) -> str | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
+    if not text.strip().isdigit():  # A bare number could be a year, an age or a Unix time.
+        with suppress(ValueError):
+            return (datetime.now(UTC) - timedelta(seconds=parse_duration(text))).isoformat()
+    raise SubstrateError(Reason.BAD_USAGE, f"{option} cannot be {text!r}. {_WHEN}")
+
+
+def _log_row(entry: JsonObject) -> list[object]:
+    outcome = ("note", entry.get("event")) if entry["kind"] == "note" else (entry.get("state"), entry.get("reason"))
+    return [*(entry.get(name) for name in ("time", "id", "agent", "tool")), *outcome]
+
+
+def _entries(count: int) -> str:
+    return "1 entry" if count == 1 else f"{count} entries"
