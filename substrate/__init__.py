@@ -1,0 +1,70 @@
+"""Substrate gives AI agents signed identities and lets them reach each other and their tools across protocols.
+
+    callers --> door --> envelope --> gate --> call --> provider
+                                        |        |
+                                     store and ledger
+
+agent       Anyone with an identity: a stable name, a current DID, groups and rights.  (`agents`)
+envelope    A signed header and a body. Everything that an agent does is one.  (`envelope`)
+tool        Anything callable, named `provider.tool`. Substrate's own features are tools too.
+door        Turns an outside protocol's request into an envelope. It decides nothing.  (`rpc`, adapters)
+gate        The one ordered list of checks that every envelope passes.  (`gate`)
+call        The durable record of one envelope sent to a tool, and its outcome.  (`calls`)
+provider    Offers tools. It never sees a call that the gate has not admitted.  (`providers`, adapters)
+receipt     The broker's signed statement of one outcome.  (`receipt`)
+ledger      The append-only Merkle log of receipts.  (`ledger`)
+
+Importing this package loads the client alone.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from substrate.call import Call, CallError, Event, State
+from substrate.client.asynchronous import AsyncClient
+from substrate.client.blocking import Client
+from substrate.client.link import Info
+from substrate.errors import Reason, SubstrateError
+from substrate.marker import ToolError, tool
+from substrate.receipt import Receipt
+from substrate.version import __version__
+from substrate_identity import Key, load_key, save_key
+
+if TYPE_CHECKING:
+    from substrate.daemon.embedded import AsyncBroker, Broker
+    from substrate.providers.base import Invocation
+
+__all__ = [
+    "AsyncBroker",
+    "AsyncClient",
+    "Broker",
+    "Call",
+    "CallError",
+    "Client",
+    "Event",
+    "Info",
+    "Invocation",
+    "Key",
+    "Reason",
+    "Receipt",
+    "State",
+    "SubstrateError",
+    "ToolError",
+    "__version__",
+    "load_key",
+    "save_key",
+    "tool",
+]
+
+_ON_FIRST_USE = {
+    "AsyncBroker": "substrate.daemon.embedded",
+    "Broker": "substrate.daemon.embedded",
+    "Invocation": "substrate.providers.base",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'substrate' has no attribute {name!r}")
+        return getattr(import_module(_ON_FIRST_USE[name]), name)

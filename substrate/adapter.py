@@ -3,7 +3,7 @@
 from substrate import strictjson
 from substrate.agents.agent import Caller
 from substrate.call import Call, Event, State
-from substrate.calls.gateway import Gateway
+from substrate.calls.gateway import Follow, Gateway
 from substrate.cli.output import console, say
 from substrate.cli.session import Session, with_session
 from substrate.config.edit import edit_config
@@ -14,7 +14,7 @@ from substrate.config.variables import UnsetVariable, expand
 from substrate.envelope import Draft
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
-from substrate.marker import ToolMarks, marks_of
+from substrate.marker import ToolError, ToolMarks, marks_of
 from substrate.names import fit_name
 from substrate.providers.adapters import Adapter, AsgiApp, Host, ProviderPlan
 from substrate.providers.base import (
@@ -43,6 +43,7 @@ __all__ = [
     "Duration",
     "Event",
     "FilePath",
+    "Follow",
     "Gateway",
     "Home",
     "Host",
@@ -64,6 +65,7 @@ __all__ = [
     "Tasks",
     "Text",
     "Tool",
+    "ToolError",
     "ToolMarks",
     "TypedFunction",
     "UnsetVariable",

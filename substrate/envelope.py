@@ -9,6 +9,7 @@ from typing import Any
 
 from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
+from substrate.units import format_size
 from substrate_identity import Key, PublicKey, Signed, pae
 
 REQUEST_TYPE = "application/vnd.substrate.request.v1+json"
@@ -42,6 +43,14 @@ def salted_hash(salt: bytes, content: bytes) -> str:
     digest = hashlib.sha256(salt)
     digest.update(content)
     return digest.hexdigest()
+
+
+def body_too_large(size: int, limit: int) -> SubstrateError:
+    return SubstrateError(
+        Reason.TOO_LARGE,
+        f"The arguments have {size} bytes, over the limit of {format_size(limit)} (caps.body). Send less at a time.",
+        {"limit": "caps.body", "maximum": limit},
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +152,7 @@ def _check_member(name: str, value: Any) -> None:
         raise _malformed(f"member {name} must be {({str: 'a string', int: 'an integer', bool: 'a boolean'})[kind]}")
     if isinstance(value, str) and not (0 < len(value) <= longest and "\0" not in value):
         raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")
-    if kind is int and not 0 < value < 2**53:
+    if type(value) is int and not 0 < value < 2**53:
         raise _malformed(f"member {name} must be a positive number of milliseconds")
 
 

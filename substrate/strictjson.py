@@ -14,6 +14,8 @@ from substrate.errors import Reason, SubstrateError
 JsonObject: TypeAlias = dict[str, Any]
 
 MAX_DEPTH = 128
+DEEPEST = 250
+"""The most that a config may allow: deeper values would exhaust the stack of whatever walks them."""
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 

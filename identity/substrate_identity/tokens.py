@@ -53,8 +53,14 @@ def verify_jwt(token: str, audience: str, now: float) -> Proof:
     return Proof(signer.did, _checked_expiry(claims["iat"], claims["exp"], now))
 
 
-def new_api_token() -> str:
-    return API_TOKEN_PREFIX + secrets.token_urlsafe(32)
+def new_api_token() -> tuple[str, str]:
+    """An id, and a token that begins with it, so that whoever finds a leaked one can tell which to revoke."""
+    token_id = secrets.token_hex(6)
+    return token_id, f"{API_TOKEN_PREFIX}{token_id}_{secrets.token_urlsafe(32)}"
+
+
+def id_of_api_token(token: str) -> str | None:
+    return token.split("_")[1] if token.startswith(API_TOKEN_PREFIX) else None
 
 
 def hash_api_token(token: str) -> str:

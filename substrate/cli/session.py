@@ -78,7 +78,7 @@ def with_session(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         shared = {name.rstrip("_"): arguments.pop(name) for name in _OPTIONS}
-        session = Session(**shared | {"home": Home.find(shared["home"]), "json": bool(shared["json"])})
+        session = Session(Home.find(shared.pop("home")), bool(shared.pop("json")), **shared)
         try:
             command(session, **arguments)
         finally:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from substrate.address import Address
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
-from substrate.strictjson import MAX_DEPTH
+from substrate.strictjson import DEEPEST, MAX_DEPTH
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
 _Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
@@ -28,7 +28,7 @@ class Caps(Section):
     """The largest arguments of one call."""
     result: Size = Field(64 * 2**20, gt=0, le=2**29)
     """The largest result of one call."""
-    json_depth: int = Field(MAX_DEPTH, gt=0, le=250)
+    json_depth: int = Field(MAX_DEPTH, gt=0, le=DEEPEST)
     """How deep arguments may nest."""
     calls_in_flight: int = Field(256, gt=0)
     """Unfinished calls of one agent."""
@@ -80,6 +80,8 @@ class Settings(Section):
     """Agents kept in version control. The CLI may only revoke these."""
     groups: dict[Name, DeclaredGroup] = Field(default_factory=dict)
     """Rights that every member of a group holds."""
+    unchecked: _Patterns = ()
+    """Tools whose input schema is broken, and whose arguments are passed on without being checked against it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,3 +97,10 @@ class Config:
     @property
     def folder(self) -> Path:
         return self.source.path.parent
+
+    @property
+    def store_url(self) -> str | None:
+        store = self.settings.store
+        if store is None or ("://" in store and not store.startswith("sqlite:")):
+            return store
+        return str(self.folder / Path(store.removeprefix("sqlite:").removeprefix("//")).expanduser())

@@ -45,7 +45,8 @@ def _in_dialect(sql: str) -> str:
 
 def _unavailable(cause: BaseException) -> SubstrateError:
     return SubstrateError(
-        Reason.STORE_UNAVAILABLE, f"The broker cannot use its store ({cause}). Try again once an operator has mended it."
+        Reason.STORE_UNAVAILABLE,
+        f"The broker cannot use its store ({cause}). Try again once an operator has mended it.",
     )
 
 
@@ -191,7 +192,9 @@ class SqliteStore:
 
 
 def _connect(path: Path, resources: ExitStack, *, read_only: bool) -> apsw.Connection:
-    connection = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE)
+    connection = apsw.Connection(
+        str(path), flags=apsw.SQLITE_OPEN_READONLY if read_only else apsw.SQLITE_OPEN_READWRITE
+    )
     resources.callback(connection.close)
     connection.set_busy_timeout(1000)
     if not read_only:

@@ -20,6 +20,8 @@ CREATE TABLE calls (
     salt            BLOB,
     result          BLOB,
     body            BLOB,
+    -- An answer that came after the outcome was recorded. A note in the ledger has its hash.
+    late_result     BLOB,
     CHECK ((ended_ms IS NULL) = (state = 'running' OR state = 'held' OR state = 'input_required'))
 );
 

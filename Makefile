@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OUT ?= .
+
+.PHONY: demo test lint proto generated bench clean
+
+demo: .venv/.demo
+	@$(BIN)/substrate demo
+
+test: .venv/.test tests/node/node_modules
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+
+# The files that are committed although a program writes them.
+generated: proto
+	mkdir -p $(OUT)/docs/schemas
+	$(BIN)/substrate config schema > $(OUT)/docs/schemas/config.json
+
+proto: .venv/.lint
+	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(OUT) --pyi_out=$(OUT) --grpc_python_out=$(OUT) \
+		proto/substrate/v1/*.proto
+
+bench: .venv/.test tests/node/node_modules
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv .tools tests/node/node_modules
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Substrate needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra of pyproject.toml.
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+# Without npm, the tests that need these packages are skipped.
+tests/node/node_modules: tests/node/package.json
+	@export PATH="$(CURDIR)/.tools/bin:$$PATH"; if command -v npm >/dev/null; then \
+		cd tests/node && npm install --no-package-lock --no-audit --no-fund --loglevel=error && touch node_modules; fi

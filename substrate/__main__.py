@@ -1,0 +1,3 @@
+from substrate.cli.main import main
+
+main()

@@ -1,0 +1,55 @@
+"""Agents and their credentials, as values."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from substrate.agents.rights import Rights
+
+AgentState: TypeAlias = Literal["active", "removed", "revoked"]
+"""`removed` is an agent that left the config. It returns with the config; a revoked one never does."""
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    name: str
+    did: str
+    state: AgentState
+    declared: bool
+    """It comes from the config, which alone may change its key, groups and rights."""
+    groups: tuple[str, ...]
+    allow: tuple[str, ...]
+    created_ms: int
+    rights: Rights = field(compare=False)
+    """Its own patterns and those of its groups."""
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    name: str
+    declared: bool
+    allow: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: str
+    agent: str
+    label: str | None
+    created_ms: int
+    expires_ms: int | None
+    revoked: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """An agent that a door has authenticated. It may be revoked at any moment, so each request checks it again."""
+
+    name: str
+    door: str
+    did: str | None = None
+    """The key that it proved, unless it showed a token."""
+    token_id: str | None = None
+
+    @property
+    def credential(self) -> str:
+        return f"token:{self.token_id}" if self.token_id else "key"

@@ -1,0 +1,109 @@
+"""The roster in force: authentication against it, changes to it, and the end of what a change revokes."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from substrate.agents import rows
+from substrate.agents.agent import Agent, Caller
+from substrate.agents.roster import Roster
+from substrate.clock import now_ms
+from substrate.errors import Reason, SubstrateError
+from substrate.store import Transaction
+from substrate_identity import IdentityError, TokenExpired
+from substrate_identity.tokens import API_TOKEN_PREFIX, Proof, hash_api_token, verify_jwt
+
+_LONGEST_CREDENTIAL = 8192
+_REMEMBERED_JWTS = 4096
+# Lets the answer to a revocation reach a caller that revoked or rotated itself.
+_PARTING_SECONDS = 0.1
+
+
+class Registry:
+    def __init__(self, broker_did: str) -> None:
+        self.roster = Roster()
+        self.on_change: list[Callable[[Roster, Roster], None]] = []
+        """Each is called with the roster before and after."""
+        self._broker_did = broker_did
+        self._proofs: dict[str, Proof] = {}
+        self._open: dict[asyncio.Timeout, Caller] = {}
+
+    def authenticate(self, bearer: str | None, door: str) -> Caller:
+        if not bearer or len(bearer) > _LONGEST_CREDENTIAL:
+            raise _stranger("Send `authorization: Bearer X`, where X is an API token or a JWT signed by your key.")
+        caller = self._by_token(bearer, door) if bearer.startswith(API_TOKEN_PREFIX) else self._by_key(bearer, door)
+        self.current(caller)
+        return caller
+
+    def current(self, caller: Caller) -> Agent:
+        return self.roster.current(caller, now_ms())
+
+    @asynccontextmanager
+    async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
+        """Ends the block, with the reason, when the caller is revoked or its API token expires."""
+        self.current(caller)
+        expires_ms = self.roster.tokens[caller.token_id].expires_ms if caller.token_id else None
+        limit = asyncio.timeout(expires_ms and (expires_ms - now_ms()) / 1000 + _PARTING_SECONDS)
+        try:
+            async with limit:
+                self._open[limit] = caller
+                try:
+                    yield
+                finally:
+                    self._open.pop(limit, None)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            self.current(caller)
+            raise SubstrateError(Reason.REVOKED, "This credential was withdrawn. Connect again.") from None
+
+    @asynccontextmanager
+    async def changing(self, tx: Transaction) -> AsyncIterator[Roster]:
+        """Yields the roster as `tx` sees it. What the block writes is in force from the commit on."""
+        yield await rows.load(tx)
+        after = await rows.load(tx)
+        if not after.has_operator:
+            raise SubstrateError(
+                Reason.CONFLICT, "That would leave nobody to run the broker. Give another agent admin.* first."
+            )
+        tx.after_commit(lambda: self._adopt(after))
+
+    def _adopt(self, roster: Roster) -> None:
+        before, self.roster = self.roster, roster
+        for limit, caller in list(self._open.items()):
+            try:
+                self.current(caller)
+            except SubstrateError:
+                del self._open[limit]
+                if not limit.expired():
+                    limit.reschedule(asyncio.get_running_loop().time() + _PARTING_SECONDS)
+        for listener in self.on_change:
+            listener(before, roster)
+
+    def _by_token(self, token: str, door: str) -> Caller:
+        token_id = self.roster.token_ids.get(hash_api_token(token))
+        if token_id is None:
+            raise _stranger("This broker did not issue that token. Get one with `substrate token create NAME`.")
+        return Caller(self.roster.tokens[token_id].agent, door, token_id=token_id)
+
+    def _by_key(self, jwt: str, door: str) -> Caller:
+        now = time.time()
+        proof = self._proofs.get(jwt)
+        if proof is None or proof.expires <= now:
+            try:
+                proof = verify_jwt(jwt, self._broker_did, now)
+            except TokenExpired as error:
+                raise SubstrateError(Reason.CREDENTIAL_EXPIRED, str(error)) from None
+            except IdentityError as error:
+                raise _stranger(str(error)) from None
+        if proof.did not in self.roster.key_owners:
+            raise _stranger(f"This key is not enrolled. An operator runs `substrate agent add NAME --did {proof.did}`.")
+        if len(self._proofs) >= _REMEMBERED_JWTS:
+            self._proofs.clear()
+        self._proofs[jwt] = proof
+        return Caller(self.roster.key_owners[proof.did], door, did=proof.did)
+
+
+def _stranger(message: str) -> SubstrateError:
+    return SubstrateError(Reason.UNAUTHENTICATED, message)

@@ -1,0 +1,81 @@
+"""A right is a glob, `TOOL` or `TOOL:OBJECT`. Whatever no right names is denied."""
+
+from __future__ import annotations
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from urllib.parse import unquote
+
+_ADMIN = "admin."
+_URI = re.compile(r"(?P<origin>[A-Za-z][A-Za-z0-9+.-]*:(?://[^/?#\\]*)?)(?P<path>[^?#]*)(?P<rest>.*)", re.DOTALL)
+_UNRESERVED_ESCAPE = re.compile(r"%(2[DdEe]|3[0-9]|[46][1-9A-Fa-f]|[57][0-9Aa]|5[Ff]|7[Ee])")
+
+
+def check_pattern(pattern: str) -> str:
+    tool, colon, thing = pattern.partition(":")
+    if not tool or (colon and not thing) or len(pattern) > 1024 or re.search(r"[\s,]", tool) or "\0" in pattern:
+        raise ValueError(f"{pattern[:80]!r} is not a right; write one TOOL or TOOL:OBJECT, such as files.read_*")
+    if "." not in tool and "*" not in tool:
+        raise ValueError(f"{pattern!r} matches no tool, as their names are provider.tool; you may mean {tool}.*")
+    return pattern
+
+
+class Rights:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = tuple(patterns)
+        self._objects_by_tool: dict[str, tuple[str, ...]] = {}
+
+    def names(self, tool: str) -> bool:
+        """Whether the tool is allowed for at least some object."""
+        return bool(self._objects(tool))
+
+    def allows(self, tool: str, thing: str | None = None) -> bool:
+        """With no object given, only a right that names none will do."""
+        objects = self._objects(tool)
+        return "" in objects or (thing is not None and any(_covers(glob, thing) for glob in objects))
+
+    def _objects(self, tool: str) -> tuple[str, ...]:
+        objects = self._objects_by_tool.get(tool)
+        if objects is None:
+            admin = tool.startswith(_ADMIN)
+            parts = (pattern.partition(":") for pattern in self.patterns if pattern.startswith(_ADMIN) == admin)
+            objects = tuple(thing for glob, _, thing in parts if _matcher(glob)(tool))
+            if len(self._objects_by_tool) < 64:
+                self._objects_by_tool[tool] = objects
+        return objects
+
+
+@lru_cache(maxsize=4096)
+def _matcher(glob: str) -> Callable[[str], object]:
+    return re.compile(fnmatch.translate(glob)).match
+
+
+def _covers(glob: str, thing: str) -> bool:
+    # We cannot know how a server reads a URI, so it must fall under the right in both of the usual readings.
+    return all(_matcher(reading(glob))(reading(thing)) for reading in (_by_the_standard, _as_a_file_path))
+
+
+def _by_the_standard(text: str) -> str:
+    """RFC 3986's normal form. What is not a URI stays as it is."""
+    uri = _URI.fullmatch(text)
+    if not uri:
+        return text
+    segments: list[str] = []
+    for segment in _UNRESERVED_ESCAPE.sub(lambda escape: unquote(escape[0]), uri["path"]).split("/"):
+        if segment == ".." and len(segments) > 1:
+            segments.pop()
+        elif segment not in (".", ".."):
+            segments.append(segment)
+    return uri["origin"].lower() + "/".join(segments) + uri["rest"]
+
+
+def _as_a_file_path(text: str) -> str:
+    """What a careless server makes of a URI: all decoded, with backslashes and doubled slashes as separators."""
+    uri = _URI.fullmatch(text)
+    if not uri:
+        return text
+    path = re.sub(r"[\t\r\n]", "", unquote(unquote(uri["path"] + uri["rest"]))).replace("\\", "/")
+    return uri["origin"].lower() + (posixpath.normpath(path) + "/" * path.endswith("/") if path else "")

@@ -1,0 +1,70 @@
+"""Everything known about agents at one moment, and the decisions that follow from it. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from substrate.agents.agent import Agent, Caller, Group, Token
+from substrate.errors import Reason, SubstrateError
+from substrate.names import suggestion
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    agents: Mapping[str, Agent] = field(default_factory=dict)
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    key_owners: Mapping[str, str] = field(default_factory=dict)
+    """Each DID ever enrolled, and whose it was."""
+    tokens: Mapping[str, Token] = field(default_factory=dict)
+    token_ids: Mapping[str, str] = field(default_factory=dict)
+    """By the token's hash."""
+
+    def current(self, caller: Caller, now_ms: int) -> Agent:
+        """The caller's agent as it is now, if the credential that it showed still holds."""
+        agent = self.agents[caller.name]
+        if agent.state != "active":
+            how = "revoked" if agent.state == "revoked" else "removed from the config"
+            raise SubstrateError(Reason.REVOKED, f"The agent {agent.name} was {how}. Ask an operator.")
+        if caller.token_id:
+            token = self.tokens[caller.token_id]
+            if token.revoked:
+                raise SubstrateError(Reason.REVOKED, "This token was revoked. Ask an operator for a new one.")
+            if token.expires_ms is not None and token.expires_ms <= now_ms:
+                raise SubstrateError(
+                    Reason.CREDENTIAL_EXPIRED, "This token has expired. Ask an operator for a new one."
+                )
+        elif caller.did != agent.did:
+            raise SubstrateError(Reason.REVOKED, f"This key of {agent.name} was replaced. Use its current one.")
+        return agent
+
+    def is_retired(self, did: str) -> bool:
+        owner = self.agents.get(self.key_owners.get(did, ""))
+        return owner is not None and (owner.did != did or owner.state == "revoked")
+
+    def named(self, name: str) -> Agent:
+        if name not in self.agents:
+            hint = suggestion(name, self.agents) or " `substrate agent list` shows them."
+            raise SubstrateError(Reason.NOT_FOUND, f"There is no agent called {name}.{hint}")
+        return self.agents[name]
+
+    def active(self, name: str) -> Agent:
+        agent = self.named(name)
+        if agent.state != "active":
+            raise SubstrateError(Reason.CONFLICT, f"The agent {name} is {agent.state}. Enrol another.")
+        return agent
+
+    def namesake(self, name: str) -> Agent | None:
+        folded = name.lower()
+        return next((agent for agent in self.agents.values() if agent.name.lower() == folded), None)
+
+    def check_unused(self, did: str) -> None:
+        if owner := self.key_owners.get(did):
+            whose = f"was {owner}'s and is retired for good" if self.is_retired(did) else f"belongs to {owner}"
+            raise SubstrateError(Reason.ALREADY_EXISTS, f"That key {whose}. Generate a new one.")
+
+    @property
+    def has_operator(self) -> bool:
+        """Whether anyone could still hand out rights."""
+        active = (agent for agent in self.agents.values() if agent.state == "active")
+        return any(agent.rights.allows("admin.agent_allow") for agent in active)

@@ -1,0 +1,180 @@
+"""The operator's tools for agents and groups."""
+
+from collections.abc import Callable, Sequence
+
+from pydantic import BaseModel
+
+from substrate.agents import rows
+from substrate.agents.agent import Agent, AgentState
+from substrate.agents.registry import Registry
+from substrate.agents.roster import Roster
+from substrate.clock import rfc3339
+from substrate.config.types import Did, Name, Pattern
+from substrate.errors import Reason, SubstrateError
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
+
+
+class AgentView(BaseModel):
+    name: str
+    did: str
+    state: AgentState
+    declared: bool
+    groups: list[str]
+    allow: list[str]
+    created: str
+
+
+class AgentList(BaseModel):
+    agents: list[AgentView]
+
+
+class GroupView(BaseModel):
+    name: str
+    declared: bool
+    allow: list[str]
+    members: list[str]
+
+
+class GroupList(BaseModel):
+    groups: list[GroupView]
+
+
+class AgentTools:
+    def __init__(self, registry: Registry, is_provider: Callable[[str], bool]) -> None:
+        self._registry = registry
+        self._is_provider = is_provider
+
+    @builtin("admin.agent_add", Kind.CHANGE, object="name")
+    async def add(
+        self, call: BuiltinCall, name: Name, did: Did, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
+    ) -> AgentView:
+        """Enrol an agent by its public key. It can do only what `allow` and its groups name."""
+        async with self._registry.changing(call.tx) as roster:
+            if taken := roster.namesake(name):
+                why = "already exists" if taken.state == "active" else f"was {taken.state}, and a name is never reused"
+                raise SubstrateError(Reason.ALREADY_EXISTS, f"The agent {taken.name} {why}. Choose another name.")
+            if self._is_provider(name):
+                raise SubstrateError(Reason.ALREADY_EXISTS, f"A provider is called {name}. Choose another name.")
+            roster.check_unused(did)
+            await rows.add_agent(call.tx, name, did)
+            await rows.set_rights(call.tx, name, allow, groups)
+        return await _reread(call, name)
+
+    @builtin("admin.agent_list", Kind.QUERY)
+    async def list_agents(self) -> AgentList:
+        """List every agent, revoked ones too."""
+        return AgentList(agents=[_view(agent) for agent in self._registry.roster.agents.values()])
+
+    @builtin("admin.agent_allow", Kind.CHANGE, object="name")
+    async def allow(
+        self, call: BuiltinCall, name: Name, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
+    ) -> AgentView:
+        """Give an agent more rights or groups."""
+        async with self._registry.changing(call.tx) as roster:
+            agent = _editable(roster, name)
+            await rows.set_rights(call.tx, name, [*agent.allow, *allow], [*agent.groups, *groups])
+        return await _reread(call, name)
+
+    @builtin("admin.agent_disallow", Kind.CHANGE, object="name")
+    async def disallow(
+        self, call: BuiltinCall, name: Name, allow: Sequence[str] = (), groups: Sequence[str] = ()
+    ) -> AgentView:
+        """Take rights or groups from an agent, each spelled as it was given."""
+        async with self._registry.changing(call.tx) as roster:
+            agent = _editable(roster, name)
+            await rows.set_rights(
+                call.tx, name, _without(agent.allow, allow, name), _without(agent.groups, groups, name)
+            )
+        return await _reread(call, name)
+
+    @builtin("admin.agent_rotate", Kind.CHANGE, object="name")
+    async def rotate(self, call: BuiltinCall, name: Name, did: Did) -> AgentView:
+        """Give an agent a new key. The old one is retired for good; rights, tokens and calls stay."""
+        async with self._registry.changing(call.tx) as roster:
+            _editable(roster, name)
+            roster.check_unused(did)
+            await rows.set_key(call.tx, name, did)
+        return await _reread(call, name)
+
+    @builtin("admin.agent_revoke", Kind.CHANGE, object="name")
+    async def revoke(self, call: BuiltinCall, name: Name) -> AgentView:
+        """End an agent for good, with its key, its tokens, its open streams and its running calls."""
+        async with self._registry.changing(call.tx) as roster:
+            await rows.set_state(call.tx, roster.named(name).name, "revoked")
+        return await _reread(call, name)
+
+    @builtin("admin.group_allow", Kind.CHANGE, object="name")
+    async def group_allow(self, call: BuiltinCall, name: Name, allow: Sequence[Pattern]) -> GroupView:
+        """Give rights to every member of a group."""
+        async with self._registry.changing(call.tx) as roster:
+            await rows.set_group(call.tx, name, [*_group_rights(roster, name), *allow])
+        return _group_view(await rows.load(call.tx), name)
+
+    @builtin("admin.group_disallow", Kind.CHANGE, object="name")
+    async def group_disallow(self, call: BuiltinCall, name: Name, allow: Sequence[str]) -> GroupView:
+        """Take rights from a group, each spelled as it was given."""
+        async with self._registry.changing(call.tx) as roster:
+            await rows.set_group(call.tx, name, _without(_group_rights(roster, name), allow, name))
+        return _group_view(await rows.load(call.tx), name)
+
+    @builtin("admin.group_list", Kind.QUERY)
+    async def list_groups(self) -> GroupList:
+        """List the groups that have rights or members."""
+        roster = self._registry.roster
+        names = {*roster.groups, *(group for agent in roster.agents.values() for group in agent.groups)}
+        return GroupList(groups=[_group_view(roster, name) for name in sorted(names)])
+
+
+def _editable(roster: Roster, name: str) -> Agent:
+    agent = roster.active(name)
+    if agent.declared:
+        raise _belongs_to_config(f"agent {name}")
+    return agent
+
+
+def _group_rights(roster: Roster, name: str) -> tuple[str, ...]:
+    group = roster.groups.get(name)
+    if group and group.declared:
+        raise _belongs_to_config(f"group {name}")
+    return group.allow if group else ()
+
+
+def _belongs_to_config(what: str) -> SubstrateError:
+    return SubstrateError(
+        Reason.CONFLICT, f"The config declares the {what}. Change it there and run `substrate reload`."
+    )
+
+
+def _without(held: Sequence[str], dropped: Sequence[str], holder: str) -> list[str]:
+    # Saying nothing would let an operator believe that `files.write` had been cut out of `files.*`.
+    if absent := [item for item in dropped if item not in held]:
+        raise SubstrateError(
+            Reason.NOT_FOUND, f"{holder} was not given {absent[0]}. Name one of: {', '.join(held) or '(none)'}."
+        )
+    return [item for item in held if item not in dropped]
+
+
+async def _reread(call: BuiltinCall, name: str) -> AgentView:
+    return _view((await rows.load(call.tx)).agents[name])
+
+
+def _view(agent: Agent) -> AgentView:
+    return AgentView(
+        name=agent.name,
+        did=agent.did,
+        state=agent.state,
+        declared=agent.declared,
+        groups=list(agent.groups),
+        allow=list(agent.allow),
+        created=rfc3339(agent.created_ms),
+    )
+
+
+def _group_view(roster: Roster, name: str) -> GroupView:
+    group = roster.groups.get(name)
+    return GroupView(
+        name=name,
+        declared=bool(group and group.declared),
+        allow=list(group.allow) if group else [],
+        members=[agent.name for agent in roster.agents.values() if name in agent.groups and agent.state == "active"],
+    )

@@ -1,0 +1,49 @@
+"""How a dispatch ends, decided without I/O."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from substrate import strictjson
+from substrate.call import State
+from substrate.errors import Reason, SubstrateError
+from substrate.providers.base import NoAnswer, NotDelivered
+from substrate.strictjson import JsonObject
+from substrate.units import format_size
+
+_MAY_HAVE_RUN = " It may or may not have had its effect: check before you call again."
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    state: State
+    result: bytes | None = None
+    error: SubstrateError | None = None
+
+    @classmethod
+    def answered(cls, result: JsonObject, limit: int) -> Outcome:
+        try:
+            stored = strictjson.dump(result)
+        except (TypeError, ValueError, RecursionError):
+            return cls.raised(SubstrateError(Reason.PROVIDER_ERROR, "The tool ran, but its result is not valid JSON."))
+        if len(stored) > limit:
+            message = f"The tool ran, but its result is over {format_size(limit)} (caps.result). Ask it for less."
+            return cls.raised(SubstrateError(Reason.TOO_LARGE, message, {"limit": "caps.result", "maximum": limit}))
+        if result.get("isError") is True:
+            return cls(State.FAILED, stored, SubstrateError(Reason.TOOL_ERROR, "The tool answered with an error."))
+        return cls(State.SUCCEEDED, stored)
+
+    @classmethod
+    def raised(cls, error: SubstrateError) -> Outcome:
+        if isinstance(error, NoAnswer):
+            return cls(State.UNKNOWN, error=error)
+        refused = isinstance(error, NotDelivered) or error.reason == Reason.BAD_ARGUMENTS
+        return cls(State.REFUSED if refused else State.FAILED, error=error)
+
+    @classmethod
+    def interrupted(cls, why: SubstrateError, *, dispatched: bool, confirmed: bool = False) -> Outcome:
+        if not dispatched and why.reason == Reason.INTERRUPTED:
+            return cls(State.REFUSED, error=SubstrateError(Reason.SHUTTING_DOWN, "The broker is stopping. Try again."))
+        if not dispatched or (confirmed and why.reason == Reason.CANCELLED):
+            return cls(State.CANCELLED, error=why)
+        return cls(State.UNKNOWN, error=SubstrateError(why.reason, why.message + _MAY_HAVE_RUN, why.details))

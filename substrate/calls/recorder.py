@@ -1,0 +1,117 @@
+"""Writes calls, and gives each outcome its receipt in the same transaction."""
+
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from substrate.call import Call
+from substrate.calls import rows
+from substrate.calls.outcome import Outcome
+from substrate.calls.rows import Opening
+from substrate.clock import new_id, now_ms, rfc3339
+from substrate.envelope import salted_hash
+from substrate.errors import Reason, SubstrateError
+from substrate.gate.request import Request
+from substrate.ledger.book import Ledger
+from substrate.store import Store, Transaction
+from substrate.strictjson import JsonObject
+
+log = logging.getLogger("substrate.calls")
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Recorder:
+    def __init__(self, store: Store, ledger: Ledger, broker_did: str) -> None:
+        self.store = store
+        self._ledger = ledger
+        self._broker_did = broker_did
+        self._node = new_id()
+
+    def opening(self, request: Request) -> Opening:
+        """Of a refused request it claims only what the gate had established."""
+        caller, header = request.caller, getattr(request, "header", None)
+        claims: JsonObject = {
+            "id": new_id(),
+            "broker": self._broker_did,
+            "agent": caller.name,
+            "did": request.agent.did,
+            "credential": caller.credential,
+            "door": caller.door,
+            "tool": header.tool if header else "",
+            "started": rfc3339(request.now_ms),
+            "config_hash": request.config.hash,
+        }
+        if header:
+            claims |= {"assurance": request.assurance, "request_hash": request.hash, "body_hash": header.body_hash}
+            if header.traceparent and _TRACEPARENT.fullmatch(header.traceparent):
+                claims["traceparent"] = header.traceparent
+            if header.cause:
+                claims["cause"] = header.cause
+        if hasattr(request, "tool"):
+            claims["tool_hash"] = request.tool.hash
+        salt = request.envelope.salt if hasattr(request, "arguments") else b""
+        return Opening(claims["id"], caller.name, claims["tool"], request.now_ms, claims, salt)
+
+    async def admit(self, tx: Transaction, opening: Opening, request: Request) -> bool:
+        """False if a duplicate got there first."""
+        key = request.header.idempotency_key
+        return await rows.insert(tx, opening, self._node, request.envelope, key, request.fingerprint)
+
+    async def refuse(self, tx: Transaction, opening: Opening, request: Request, outcome: Outcome) -> Call | None:
+        await rows.insert(tx, opening, self._node, request.envelope if hasattr(request, "header") else None, None, None)
+        return await self.closing(opening, outcome)(tx)
+
+    def closing(
+        self, opening: Opening, outcome: Outcome, node: str | None = None
+    ) -> Callable[[Transaction], Awaitable[Call | None]]:
+        """Sign now, and return the work that writes the outcome. That gives None if the call has one already."""
+        ended_ms = now_ms()
+        claims = opening.claims | {"state": outcome.state.value, "time": rfc3339(ended_ms)}
+        if outcome.error:
+            claims["reason"] = outcome.error.reason
+        if outcome.result is not None:
+            claims["result_hash"] = salted_hash(opening.salt, outcome.result)
+        receipt = self._ledger.sign_receipt(claims)
+        call = Call(
+            opening.id, opening.agent, opening.tool, outcome.state, outcome.result, outcome.error, receipt, opening.salt
+        )
+
+        async def write(tx: Transaction) -> Call | None:
+            if not await rows.finish(tx, call, node or self._node, ended_ms):
+                return None
+            await self._ledger.add_receipt(tx, claims, receipt)
+            return call
+
+        return write
+
+    async def load(self, call_id: str) -> Call | None:
+        call = await rows.load(self.store, call_id)
+        return replace(call, receipt=await self._ledger.receipt(call_id)) if call and call.state.final else call
+
+    async def note_late_answer(self, opening: Opening, result: JsonObject) -> None:
+        answer = Outcome.answered(result, limit=2**29)
+        facts = {"call": opening.id, "agent": opening.agent, "tool": opening.tool, "state": answer.state.value}
+        if answer.result is not None:
+            facts["result_hash"] = salted_hash(opening.salt, answer.result)
+
+        async def write(tx: Transaction) -> None:
+            await rows.keep_late_answer(tx, opening.id, answer.result)
+            await self._ledger.add_note(tx, "late_answer", facts)
+
+        await self.store.write(write)
+
+    async def recover(self) -> None:
+        """Close the calls that a broker left running when it ended. They are never dispatched again."""
+        why = SubstrateError(Reason.INTERRUPTED, "The broker ended while this call was running.")
+        outcome = Outcome.interrupted(why, dispatched=True)
+        abandoned = await rows.abandoned(self.store, self._node)
+
+        async def write(tx: Transaction) -> None:
+            for node, opening in abandoned:
+                await self.closing(opening, outcome, node)(tx)
+
+        if abandoned:
+            await self.store.write(write)
+            log.warning("%d calls were running when the broker last ended, and are now unknown", len(abandoned))

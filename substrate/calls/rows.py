@@ -1,0 +1,147 @@
+"""The calls' SQL."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from substrate import strictjson
+from substrate.call import Call, Event, State
+from substrate.envelope import Envelope
+from substrate.errors import SubstrateError
+from substrate.store import Reader, Transaction
+from substrate.strictjson import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """What is known of a call before its outcome."""
+
+    id: str
+    agent: str
+    tool: str
+    started_ms: int
+    claims: JsonObject
+    salt: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    id: str
+    tool: str
+    ended_ms: int | None
+    body: bytes
+    same_envelope: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """What is stored of a call beside its outcome."""
+
+    header: bytes | None = None
+    signature: bytes | None = None
+    body: bytes | None = None
+    late_result: bytes | None = None
+
+
+async def insert(
+    tx: Transaction, opening: Opening, node: str, envelope: Envelope | None, key: str | None, fingerprint: str | None
+) -> bool:
+    """False if the key or the envelope is taken. With no fingerprint it was never admitted, and no body is kept."""
+    inserted = await tx.execute(
+        """INSERT INTO calls (id, agent, tool, state, node, idempotency_key, fingerprint, started_ms, claims, salt,
+                              header, signature, body)
+           VALUES ($1, $2, $3, 'running', $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT DO NOTHING""",
+        opening.id,
+        opening.agent,
+        opening.tool,
+        node,
+        key,
+        fingerprint,
+        opening.started_ms,
+        strictjson.dump(opening.claims),
+        opening.salt,
+        envelope and envelope.header,
+        envelope and envelope.signature,
+        envelope.body if envelope and fingerprint else None,
+    )
+    return inserted == 1
+
+
+async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
+    """False if the call has an outcome already, or is no longer that node's."""
+    written = await tx.execute(
+        """UPDATE calls SET state = $1, ended_ms = $2, result = $3, error = $4, claims = NULL
+           WHERE id = $5 AND node = $6 AND ended_ms IS NULL""",
+        call.state.value,
+        ended_ms,
+        call.result_bytes,
+        call.error and strictjson.dump(call.error.to_json()),
+        call.id,
+        node,
+    )
+    if written and call.state is State.REFUSED:
+        await free_key(tx, call.id)
+    return written == 1
+
+
+async def free_key(tx: Transaction, call_id: str) -> None:
+    await tx.execute("UPDATE calls SET idempotency_key = NULL WHERE id = $1", call_id)
+
+
+async def earlier(db: Reader, agent: str, key: str | None, fingerprint: str) -> Earlier | None:
+    row = await db.fetch_one(
+        """SELECT id, tool, ended_ms, body, TRUE FROM calls WHERE fingerprint = $1
+           UNION ALL
+           SELECT id, tool, ended_ms, body, FALSE FROM calls WHERE agent = $2 AND idempotency_key = $3
+           LIMIT 1""",
+        fingerprint,
+        agent,
+        key,
+    )
+    return Earlier(*row) if row else None
+
+
+async def load(db: Reader, call_id: str) -> Call | None:
+    """The call without its receipt, which the ledger has."""
+    row = await db.fetch_one("SELECT agent, tool, state, result, error, salt FROM calls WHERE id = $1", call_id)
+    if row is None:
+        return None
+    agent, tool, state, result, error, salt = row
+    cause = SubstrateError.from_json(json.loads(error)) if error else None
+    return Call(call_id, agent, tool, State(state), result, cause, salt=salt)
+
+
+async def load_kept(db: Reader, call_id: str) -> Kept:
+    row = await db.fetch_one("SELECT header, signature, body, late_result FROM calls WHERE id = $1", call_id)
+    return Kept(*row or ())
+
+
+async def abandoned(db: Reader, node: str) -> list[tuple[str, Opening]]:
+    """Unfinished calls of other nodes than this, each with its node."""
+    return [
+        (row[0], Opening(row[1], row[2], row[3], row[4], json.loads(row[5]), row[6]))
+        for row in await db.fetch(
+            "SELECT node, id, agent, tool, started_ms, claims, salt FROM calls WHERE ended_ms IS NULL AND node != $1",
+            node,
+        )
+    ]
+
+
+async def add_events(tx: Transaction, call_id: str, events: Sequence[tuple[Event, bytes]]) -> None:
+    await tx.execute_many(
+        "INSERT INTO call_events VALUES ($1, $2, $3, $4)",
+        [(call_id, event.seq, event.kind, data) for event, data in events],
+    )
+
+
+async def events(db: Reader, call_id: str, after: int) -> list[Event]:
+    return [
+        Event(seq, kind, json.loads(data))
+        for seq, kind, data in await db.fetch(
+            "SELECT seq, kind, data FROM call_events WHERE call_id = $1 AND seq > $2 ORDER BY seq", call_id, after
+        )
+    ]
+
+
+async def keep_late_answer(tx: Transaction, call_id: str, result: bytes | None) -> None:
+    await tx.execute("UPDATE calls SET late_result = $1 WHERE id = $2", result, call_id)

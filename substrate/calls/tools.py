@@ -1,0 +1,119 @@
+"""Tools for looking at calls and cancelling them."""
+
+from base64 import b64encode
+from typing import Any
+
+from pydantic import BaseModel
+
+from substrate.call import Call, State
+from substrate.calls import rows
+from substrate.calls.gateway import Follow, Gateway
+from substrate.calls.recorder import Recorder
+from substrate.calls.runner import Runner
+from substrate.clock import rfc3339
+from substrate.errors import Reason, SubstrateError
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
+
+
+class CallView(BaseModel):
+    """JSON that a hash covers is given as text, byte for byte as it is stored. Salt and signature are base64."""
+
+    id: str
+    agent: str
+    tool: str
+    state: State
+    error: dict[str, Any] | None
+    receipt: dict[str, Any] | None
+    header: str | None
+    signature: str | None
+    salt: str
+    body: str | None
+    result: str | None
+    late_result: str | None
+
+
+class RunningCall(BaseModel):
+    id: str
+    agent: str
+    tool: str
+    started: str
+
+
+class RunningCalls(BaseModel):
+    calls: list[RunningCall]
+
+
+class CallTools:
+    def __init__(self, gateway: Gateway, recorder: Recorder, runner: Runner) -> None:
+        self._gateway = gateway
+        self._recorder = recorder
+        self._runner = runner
+
+    @builtin("substrate.call_get", Kind.QUERY, personal=True)
+    async def get_own(self, call: BuiltinCall, id: str, wait: bool = False) -> CallView:
+        """Fetch one of your calls with its stored request and result. With `wait`, wait for it to end first."""
+        return await self._view(await self._gateway.watch(call.caller, id, Follow(wait=wait)))
+
+    @builtin("substrate.call_cancel", Kind.ACTION, personal=True)
+    async def cancel_own(self, call: BuiltinCall, id: str) -> CallView:
+        """Cancel one of your calls. It ends as `unknown` unless the tool confirms that it stopped."""
+        return _brief(await self._gateway.cancel(call.caller, id))
+
+    @builtin("substrate.call_list", Kind.QUERY, personal=True)
+    async def list_own(self, call: BuiltinCall) -> RunningCalls:
+        """List your calls that have not ended."""
+        return await self.list_all(call.agent)
+
+    @builtin("admin.call_get", Kind.QUERY)
+    async def get_any(self, id: str) -> CallView:
+        """Fetch any agent's call with its stored request and result."""
+        return await self._view(await self._find(id))
+
+    @builtin("admin.call_cancel", Kind.ACTION)
+    async def cancel_any(self, call: BuiltinCall, id: str) -> CallView:
+        """Cancel any agent's call."""
+        await self._find(id)
+        return _brief(await self._gateway.cancel_any(id, f"{call.agent} cancelled the call."))
+
+    @builtin("admin.call_list", Kind.QUERY)
+    async def list_all(self, agent: str | None = None) -> RunningCalls:
+        """List the calls that have not ended, of one agent or of all."""
+        running = (live.opening for live in self._runner.all() if agent in (None, live.agent))
+        return RunningCalls(
+            calls=[RunningCall(id=c.id, agent=c.agent, tool=c.tool, started=rfc3339(c.started_ms)) for c in running]
+        )
+
+    async def _find(self, call_id: str) -> Call:
+        call = await self._recorder.load(call_id)
+        if call is None:
+            raise SubstrateError(Reason.NOT_FOUND, "No call has that id. `substrate audit log` shows the ids.")
+        return call
+
+    async def _view(self, call: Call) -> CallView:
+        return _described(call, call.result_bytes, await rows.load_kept(self._recorder.store, call.id))
+
+
+def _brief(call: Call) -> CallView:
+    """For an answer that is itself recorded, and should not store the other call's content again."""
+    return _described(call, None, rows.Kept())
+
+
+def _described(call: Call, result: bytes | None, kept: rows.Kept) -> CallView:
+    return CallView(
+        id=call.id,
+        agent=call.agent,
+        tool=call.tool,
+        state=call.state,
+        error=call.error.to_json() if call.error else None,
+        receipt=call.receipt.to_json() if call.receipt else None,
+        header=_text(kept.header),
+        signature=b64encode(kept.signature).decode() if kept.signature else None,
+        salt=b64encode(call.salt).decode(),
+        body=_text(kept.body),
+        result=_text(result),
+        late_result=_text(kept.late_result),
+    )
+
+
+def _text(stored: bytes | None) -> str | None:
+    return None if stored is None else stored.decode()

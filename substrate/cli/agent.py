@@ -1,0 +1,141 @@
+"""`substrate agent`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from substrate.call import CallError
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.client.blocking import Client
+from substrate.daemon.keys import key_at
+from substrate.errors import Reason, SubstrateError
+from substrate.home import read_key
+from substrate.strictjson import JsonObject
+
+app = typer.Typer(help="Enrol agents, and manage their rights and keys.")
+
+_Name = Annotated[str, typer.Argument(help="The agent's name.")]
+_Patterns = Annotated[list[str] | None, typer.Argument(metavar="[PATTERN]...", help="TOOL or TOOL:OBJECT, as globs.")]
+_Groups = Annotated[list[str] | None, typer.Option("--group", metavar="GROUP", help="May be repeated.")]
+_Did = Annotated[
+    str | None, typer.Option(help="A key that the agent keeps to itself. Without it, one is made in the home.")
+]
+
+
+@app.command()
+@with_session
+def add(
+    session: Session,
+    name: _Name,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="A right, such as 'files.read_*'. May be repeated.")
+    ] = None,
+    group: _Groups = None,
+    did: _Did = None,
+) -> None:
+    """Enrol an agent. It can do only what its rights and groups name."""
+    path = session.home.key_path(name)
+    session.client.info()
+    fresh = did is None and not path.exists()
+    try:
+        # The key is on disk before the broker hears of it, so no agent is ever enrolled with a key that was lost.
+        agent = session.ask("admin.agent_add", name=name, did=did or key_at(path).did, allow=allow, groups=group)
+    except CallError:
+        if fresh:
+            path.unlink()
+        raise
+    _report(session, agent, f"Enrolled {name} as {agent['did']}." + ("" if did else f"\nIts key is in {path}."))
+    if not (allow or group or session.json):
+        remark(f"It can call nothing yet. Give it rights with `substrate agent allow {name} PATTERN`.")
+
+
+@app.command("list")
+@with_session
+def list_agents(session: Session) -> None:
+    """List the agents."""
+    agents = session.ask("admin.agent_list")["agents"]
+    if session.json:
+        return print_json(agents)
+    return print_table(
+        ["agent", "state", "from", "groups", "rights", "did"],
+        ([a["name"], a["state"], "config" if a["declared"] else "cli", *_lists(a), a["did"]] for a in agents),
+        empty="There are no agents.",
+    )
+
+
+@app.command()
+@with_session
+def allow(session: Session, name: _Name, patterns: _Patterns = None, group: _Groups = None) -> None:
+    """Give an agent rights or groups."""
+    _change_rights(session, "admin.agent_allow", name, patterns, group)
+
+
+@app.command()
+@with_session
+def disallow(session: Session, name: _Name, patterns: _Patterns = None, group: _Groups = None) -> None:
+    """Take rights or groups from an agent."""
+    _change_rights(session, "admin.agent_disallow", name, patterns, group)
+
+
+@app.command()
+@with_session
+def rotate(session: Session, name: _Name, did: _Did = None) -> None:
+    """Give an agent a new key, and retire its old one for good."""
+    path = session.home.key_path(name)
+    if did:
+        agent = session.ask("admin.agent_rotate", name=name, did=did)
+        return _report(session, agent, f"{name} is now {did}.")
+    pending = path.with_suffix(".pem.new")
+    if pending.exists() and _is_key_of(name, pending, session):
+        agent = {"name": name, "did": read_key(pending).did}  # an earlier rotation lost its answer
+    else:
+        session.client.info()
+        try:
+            agent = session.ask("admin.agent_rotate", name=name, did=key_at(pending).did)
+        except CallError:
+            pending.unlink()
+            raise
+    pending.replace(path)
+    return _report(session, agent, f"{name} is now {agent['did']}.\nIts key is in {path}.")
+
+
+@app.command()
+@with_session
+def revoke(session: Session, name: _Name) -> None:
+    """End an agent for good: its key, tokens, streams and running calls."""
+    _report(session, session.ask("admin.agent_revoke", name=name), f"Revoked {name}.")
+
+
+def _change_rights(
+    session: Session, tool: str, name: str, patterns: list[str] | None, groups: list[str] | None
+) -> None:
+    if not (patterns or groups):
+        raise SubstrateError(Reason.BAD_USAGE, "Give at least one PATTERN or --group.")
+    agent = session.ask(tool, name=name, allow=patterns, groups=groups)
+    member_of, rights = _lists(agent)
+    _report(
+        session, agent, f"{name} has the rights: {rights or 'none'}" + (member_of and f"\nand the groups: {member_of}")
+    )
+
+
+def _is_key_of(name: str, key: Path, session: Session) -> bool:
+    with Client(home=session.home.path, url=session.url, key=key, ca=session.ca) as client:
+        try:
+            return client.info().agent == name
+        except SubstrateError as error:
+            if error.retryable:
+                raise
+            return False
+
+
+def _lists(agent: JsonObject) -> tuple[str, str]:
+    return " ".join(agent["groups"]), " ".join(agent["allow"])
+
+
+def _report(session: Session, agent: JsonObject, sentence: str) -> None:
+    if session.json:
+        print_json(agent)
+    else:
+        say(sentence)

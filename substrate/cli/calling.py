@@ -1,0 +1,139 @@
+"""`tools` and `call`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from substrate import textfile
+from substrate.call import Call, Event, State
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.errors import Reason, SubstrateError
+from substrate.strictjson import JsonObject
+from substrate.units import parse_duration
+
+app = typer.Typer()
+
+
+@app.command()
+@with_session
+def tools(
+    session: Session, pattern: Annotated[str, typer.Argument(help="Only tools like this, such as 'files.*'.")] = "*"
+) -> None:
+    """List the tools that you may call. --json gives their schemas."""
+    from fnmatch import fnmatchcase
+
+    listed = [tool for tool in session.client.tools() if fnmatchcase(tool["name"], pattern)]
+    if session.json:
+        return print_json(listed)
+    return print_table(
+        ["tool", "arguments", "description"],
+        ([tool["name"], _parameters(tool), _summary(tool)] for tool in listed),
+        empty="There is no such tool that you may call. An operator gives rights with `substrate agent allow`.",
+    )
+
+
+@app.command()
+@with_session
+def call(
+    session: Session,
+    tool: Annotated[str, typer.Argument(help="provider.tool")],
+    arguments: Annotated[str, typer.Argument(help="A JSON object, @FILE, or - for standard input.")] = "{}",
+    idempotency_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Calling again with this key returns the first call.")
+    ] = None,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 5s. Default: the broker's.")] = None,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the call's id once it is on disk.")] = False,
+) -> None:
+    """Call a tool and print its result. Ctrl-C cancels the call."""
+    body, seconds = _read_arguments(arguments), duration(timeout, "--timeout")
+    made = session.client.call(
+        tool,
+        body,
+        timeout=seconds,
+        idempotency_key=idempotency_key,
+        wait=not no_wait,
+        check=False,
+        on_event=None if session.json else show_event,
+    )
+    report(session, made, id_only=no_wait)
+
+
+def report(session: Session, call: Call, *, id_only: bool = False) -> None:
+    """Print a call, and exit with 1 unless it succeeded or still runs."""
+    failed = call.state.final and call.state is not State.SUCCEEDED
+    if session.json:
+        print_json(call.to_json())
+    elif id_only and not failed:
+        say(call.id)
+    elif call.result is not None:
+        say(_readable(call.result))
+    if call.error and not session.json:
+        remark(f"{call.state}: {call.error.message} [{call.error.reason}]" + (call.id and f"\ncall {call.id}"))
+    if failed:
+        raise typer.Exit(1)
+
+
+def show_event(event: Event) -> None:
+    data = event.data
+    if event.kind == "progress":
+        total = f"/{data['total']}" if "total" in data else ""
+        remark(f"progress {data.get('progress')}{total} {data.get('message', '')}".rstrip())
+    else:
+        remark(f"{event.kind} {json.dumps(data, ensure_ascii=False)}")
+
+
+def duration(text: str | None, flag: str) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise SubstrateError(Reason.BAD_USAGE, f"{flag}: {error}.") from None
+
+
+def _read_arguments(given: str) -> bytes:
+    """The text goes as it was written, so that the broker's strict reading is the only one."""
+    if given == "-":
+        source, text = "standard input", textfile.decode(sys.stdin.buffer.read(), "standard input")
+    elif given.startswith("@"):
+        source, text = given[1:], textfile.read_text(Path(given[1:]).expanduser())
+    else:
+        source, text = "the argument", given
+    try:
+        json.loads(text, parse_int=len)
+        return text.strip().encode()
+    except RecursionError:
+        return text.encode()  # the broker names its limit
+    except ValueError as error:
+        raise SubstrateError(
+            Reason.BAD_USAGE, f"""{source} is not JSON: {error}. Write the arguments like '{{"name": "value"}}'."""
+        ) from None
+
+
+def _readable(result: JsonObject) -> str:
+    content = result.get("content")
+    if not isinstance(content, list) or not content:
+        data = result.get("structuredContent", result)
+        return "" if data == {"result": None} else json.dumps(data, indent=2, ensure_ascii=False)
+    blocks = [block if isinstance(block, dict) else {} for block in content]
+    return "\n".join(
+        str(block.get("text")).replace("\r\n", "\n")
+        if block.get("type") == "text"
+        else f"[{block.get('type')} content: --json shows it]"
+        for block in blocks
+    )
+
+
+def _parameters(tool: JsonObject) -> str:
+    schema = tool.get("inputSchema")
+    if not isinstance(schema, dict) or not isinstance(schema.get("properties"), dict):
+        return ""
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    return " ".join(name if name in required else f"[{name}]" for name in schema["properties"])
+
+
+def _summary(tool: JsonObject) -> str:
+    first = " ".join(str(tool.get("description") or "").split()).partition(". ")[0].rstrip(".")
+    return first if len(first) <= 100 else first[:97] + "..."

@@ -1,0 +1,79 @@
+"""`serve`, `status` and `reload`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from substrate.address import Address
+from substrate.cli.output import print_json, remark, say
+from substrate.cli.provider import print_providers
+from substrate.cli.session import HomeOption, Session, with_session
+from substrate.errors import Reason, SubstrateError
+from substrate.home import Home
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    config: Annotated[Path | None, typer.Argument(help="The config. Default: substrate.yaml in the home.")] = None,
+    grpc: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7450. Port 0 picks a free one.")
+    ] = None,
+    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7451.")] = None,
+    store: Annotated[str | None, typer.Option(metavar="URL", help="Default: substrate.db in the home.")] = None,
+    insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback without TLS.")] = False,
+    log_format: Annotated[Literal["text", "json"], typer.Option(help="For people, or for programs.")] = "text",
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option()] = "info",
+    json: Annotated[bool, typer.Option("--json", help="The same as --log-format json.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Run the broker. SIGTERM drains its calls and stops it; SIGHUP reloads its config."""
+    from substrate.daemon.logs import set_up_logs
+    from substrate.daemon.serve import Options, run
+
+    set_up_logs("json" if json else log_format, log_level)
+    run(Options(Home.find(home), config, _address(grpc, "--grpc"), _address(http, "--http"), store, insecure))
+
+
+@app.command()
+@with_session
+def status(
+    session: Session,
+    wait: Annotated[bool, typer.Option("--wait", help="First wait for providers that are starting.")] = False,
+) -> None:
+    """Show the broker and the health of its providers."""
+    state = session.ask("admin.status", wait=wait)
+    if session.json:
+        return print_json(state)
+    facts = {
+        "broker": state["did"],
+        "version": f"{state['version']}, running since {state['started']} as process {state['pid']}",
+        "gRPC": state["grpc"],
+        "HTTP": state["http"],
+        "config": state["config"],
+        "store": state["store"],
+        "calls": f"{state['running_calls']} running",
+    }
+    say("\n".join(f"{name:<8} {fact}" for name, fact in facts.items()) + "\n")
+    return print_providers(state["providers"])
+
+
+@app.command()
+@with_session
+def reload(session: Session) -> None:
+    """Read the config again. If it has a fault, the old one stays."""
+    reloaded = session.ask("admin.reload")
+    if session.json:
+        return print_json(reloaded)
+    for warning in reloaded["warnings"]:
+        remark(f"warning: {warning}")
+    return say(f"Reloaded {reloaded['config']}.")
+
+
+def _address(text: str | None, flag: str) -> Address | None:
+    try:
+        return None if text is None else Address.parse(text)
+    except ValueError as error:
+        raise SubstrateError(Reason.BAD_USAGE, f"{flag}: {error}.") from None

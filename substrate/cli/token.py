@@ -1,0 +1,57 @@
+"""`substrate token`."""
+
+from typing import Annotated
+
+import typer
+
+from substrate.cli.calling import duration
+from substrate.cli.output import print_json, print_table, say
+from substrate.cli.session import Session, with_session
+from substrate_identity.tokens import id_of_api_token
+
+app = typer.Typer(help="Issue and revoke bearer tokens, for callers that cannot sign.")
+
+
+@app.command()
+@with_session
+def create(
+    session: Session,
+    name: Annotated[str, typer.Argument(help="The agent that the token stands for.")],
+    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 90d. Default: until revoked.")] = None,
+    label: Annotated[str | None, typer.Option(help="A note on where the token is used.")] = None,
+) -> None:
+    """Print a new token and nothing else. It is not shown again."""
+    created = session.ask("admin.token_create", name=name, ttl=duration(ttl, "--ttl"), label=label)
+    if session.json:
+        return print_json(created)
+    return say(created["token"])
+
+
+@app.command("list")
+@with_session
+def list_tokens(
+    session: Session, name: Annotated[str | None, typer.Argument(help="Only this agent's.")] = None
+) -> None:
+    """List the tokens by id."""
+    tokens = session.ask("admin.token_list", name=name)["tokens"]
+    if session.json:
+        return print_json(tokens)
+    columns = ["id", "agent", "state", "created", "expires", "label"]
+    return print_table(
+        columns,
+        ([token[column] for column in columns] for token in tokens),
+        empty="There are no tokens yet. Make one with `substrate token create NAME`.",
+    )
+
+
+@app.command()
+@with_session
+def revoke(
+    session: Session,
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="As `substrate token list` shows it, or the token.")],
+) -> None:
+    """End one token, and the streams that were opened with it."""
+    revoked = session.ask("admin.token_revoke", id=id_of_api_token(token_id) or token_id)
+    if session.json:
+        return print_json(revoked)
+    return say(f"Revoked the token {revoked['id']} of {revoked['agent']}.")

@@ -1,0 +1,145 @@
+"""The client for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Mapping
+from functools import partial
+from typing import Any, Self
+
+from substrate import strictjson
+from substrate.call import Call, CallError, Event, State
+from substrate.client.link import Info, Link, OnEvent
+from substrate.client.target import Credential, PathLike, Target
+from substrate.clock import new_id
+from substrate.envelope import Draft
+from substrate.errors import Reason, SubstrateError
+from substrate.home import Home
+from substrate.strictjson import JsonObject
+from substrate_identity import Key
+
+_LONGEST_TIMEOUT = (2**32 - 1) // 1000
+
+
+class AsyncClient:
+    """One agent's connection to a broker. It connects on first use, and carries any number of calls at once."""
+
+    def __init__(
+        self,
+        agent: str | None = None,
+        *,
+        home: PathLike | None = None,
+        url: str | None = None,
+        key: Key | PathLike | None = None,
+        token: str | None = None,
+        ca: PathLike | None = None,
+        broker: str | None = None,
+        reconnect: float = 30.0,
+    ) -> None:
+        """
+        agent: sign with this agent's key in the home. With no agent, key or token: $SUBSTRATE_TOKEN, else `operator`.
+        home: where to find keys and a running broker. Default: $SUBSTRATE_HOME, else ~/.substrate.
+        url: the broker's gRPC address, if not the home's. Default: $SUBSTRATE_URL.
+        key: a key or its file. Calls are then `signed`.
+        token: an API token. Calls are then `attested`.
+        ca: a file of certificates to trust in place of the system's.
+        broker: the DID that the broker must have.
+        reconnect: for how many seconds to wait for a broker that has gone away.
+        """
+        from substrate.client.remote import RemoteLink  # gRPC is slow to import, and an embedded broker needs none
+
+        found = Home.find(home)
+        target = Target(found, url or os.environ.get("SUBSTRATE_URL"), ca, broker)
+        self._link: Link = RemoteLink(target, partial(Credential.choose, agent, key, token, found), agent, reconnect)
+
+    @classmethod
+    def _over(cls, link: Link) -> Self:
+        client = cls.__new__(cls)
+        client._link = link
+        return client
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Calls that are running go on in the broker."""
+        await self._link.close()
+
+    async def info(self) -> Info:
+        return await self._link.info()
+
+    async def tools(self) -> list[JsonObject]:
+        """The MCP Tools that this agent's rights name."""
+        return await self._link.tools()
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | bytes | None = None,
+        *,
+        timeout: float | None = None,
+        idempotency_key: str | None = None,
+        wait: bool = True,
+        check: bool = True,
+        on_event: OnEvent | None = None,
+        traceparent: str | None = None,
+    ) -> Call:
+        """Call a tool once, however often the connection breaks. Cancelling this cancels the call.
+
+        arguments: a mapping, or a JSON object as bytes.
+        timeout: seconds from dispatch. Default: the broker's.
+        idempotency_key: makes the call once across runs of your program too. Default: a fresh one.
+        wait: False returns as soon as the call is on disk.
+        check: False returns the call whatever its state, instead of raising `CallError`.
+        on_event: is given each `Event`, such as progress.
+        """
+        if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
+            raise SubstrateError(Reason.BAD_USAGE, "A timeout must be a positive number of seconds, under 49 days.")
+        draft = Draft(
+            tool,
+            _body(arguments),
+            idempotency_key=new_id() if idempotency_key is None else idempotency_key,
+            timeout_ms=None if timeout is None else max(1, round(timeout * 1000)),
+            detach=True,
+            traceparent=traceparent,
+        )
+        return _checked(await self._link.call(draft, wait, on_event), check)
+
+    async def wait(self, call_id: str, *, check: bool = True, on_event: OnEvent | None = None, after: int = 0) -> Call:
+        """The outcome of one of this agent's calls. Cancelling this leaves the call running."""
+        return _checked(await self._link.watch(call_id, after, on_event), check)
+
+    async def watch(self, call_id: str, after: int = 0) -> AsyncGenerator[Event | Call, None]:
+        """Yield a call's events after the one numbered `after`, and at last the call with its outcome."""
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        watching = asyncio.create_task(self._link.watch(call_id, after, events.put_nowait))
+        watching.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            yield await watching
+        finally:
+            watching.cancel()
+
+    async def cancel(self, call_id: str) -> Call:
+        """Returns how the call ended: `cancelled`, `unknown` if the tool did not confirm, or as it had already."""
+        return await self._link.cancel(call_id)
+
+
+def _body(arguments: Mapping[str, Any] | bytes | None) -> bytes:
+    if isinstance(arguments, bytes):
+        return arguments
+    try:
+        return strictjson.dump({**(arguments or {})})
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SubstrateError(Reason.BAD_ARGUMENTS, f"The arguments cannot be sent as a JSON object: {error}.") from None
+
+
+def _checked(call: Call, check: bool) -> Call:
+    if check and call.state is not State.SUCCEEDED and call.state.final:
+        raise CallError(call)
+    return call

@@ -1,0 +1,109 @@
+"""The client for code that does not use asyncio."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import closing
+from typing import Any, Self
+
+from substrate.call import Call, Event
+from substrate.client.asynchronous import AsyncClient
+from substrate.client.link import Info, OnEvent
+from substrate.client.loop import shared_loop
+from substrate.client.target import PathLike
+from substrate.strictjson import JsonObject
+from substrate_identity import Key
+
+
+class Client:
+    """`AsyncClient` without the awaits. Threads may share one, and `on_event` runs in the thread that called."""
+
+    def __init__(
+        self,
+        agent: str | None = None,
+        *,
+        home: PathLike | None = None,
+        url: str | None = None,
+        key: Key | PathLike | None = None,
+        token: str | None = None,
+        ca: PathLike | None = None,
+        broker: str | None = None,
+        reconnect: float = 30.0,
+    ) -> None:
+        self._client = AsyncClient(
+            agent, home=home, url=url, key=key, token=token, ca=ca, broker=broker, reconnect=reconnect
+        )
+
+    @classmethod
+    def _over(cls, client: AsyncClient) -> Self:
+        blocking = cls.__new__(cls)
+        blocking._client = client
+        return blocking
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        shared_loop().run(self._client.close())
+
+    def info(self) -> Info:
+        return shared_loop().run(self._client.info())
+
+    def tools(self) -> list[JsonObject]:
+        return shared_loop().run(self._client.tools())
+
+    def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | bytes | None = None,
+        *,
+        timeout: float | None = None,
+        idempotency_key: str | None = None,
+        wait: bool = True,
+        check: bool = True,
+        on_event: OnEvent | None = None,
+        traceparent: str | None = None,
+    ) -> Call:
+        """See `AsyncClient.call`. Ctrl-C cancels the call."""
+        return _following(
+            on_event,
+            lambda relay: self._client.call(
+                tool,
+                arguments,
+                timeout=timeout,
+                idempotency_key=idempotency_key,
+                wait=wait,
+                check=check,
+                on_event=relay,
+                traceparent=traceparent,
+            ),
+        )
+
+    def wait(self, call_id: str, *, check: bool = True, on_event: OnEvent | None = None, after: int = 0) -> Call:
+        return _following(on_event, lambda relay: self._client.wait(call_id, check=check, on_event=relay, after=after))
+
+    def watch(self, call_id: str, after: int = 0) -> Iterator[Event | Call]:
+        yield (
+            yield from shared_loop().stream(
+                lambda relay: self._client.wait(call_id, check=False, on_event=relay, after=after)
+            )
+        )
+
+    def cancel(self, call_id: str) -> Call:
+        return shared_loop().run(self._client.cancel(call_id))
+
+
+def _following(on_event: OnEvent | None, work: Callable[[OnEvent | None], Coroutine[Any, Any, Call]]) -> Call:
+    if on_event is None:
+        return shared_loop().run(work(None))
+    with closing(shared_loop().stream(work)) as events:
+        while True:
+            try:
+                event = next(events)
+            except StopIteration as finished:
+                call: Call = finished.value
+                return call
+            on_event(event)

@@ -1,0 +1,171 @@
+"""One gRPC channel and its `Connect` stream, for as long as both last."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from substrate import wire
+from substrate.call import Call, Event
+from substrate.client.target import Credential, Endpoint
+from substrate.errors import Reason, SubstrateError
+from substrate.outbox import Outbox
+from substrate.v1 import broker_pb2 as pb
+from substrate.v1.broker_pb2_grpc import BrokerServiceStub
+
+_HANDSHAKE_SECONDS = 10
+_STOP_SECONDS = 2
+_OPTIONS: dict[str, int | str] = {
+    "grpc.max_receive_message_length": -1,
+    "grpc.keepalive_time_ms": 20_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.max_pings_without_data": 0,
+    # We reconnect by ourselves, and a shared pool would make a new channel inherit an old one's backoff.
+    "grpc.use_local_subchannel_pool": 1,
+}
+
+
+class Connection:
+    info: pb.GetInfoResponse
+
+    def __init__(self, endpoint: Endpoint, credential: Credential) -> None:
+        self.fault: SubstrateError | None = None
+        """Why it ended."""
+        self._endpoint = endpoint
+        self._credential = credential
+        self._channel = _channel(endpoint)
+        self._stub = BrokerServiceStub(self._channel)  # type: ignore[no-untyped-call]
+        self._outbox: Outbox[pb.AgentMessage] = Outbox()
+        self._refs = itertools.count(1)
+        self._open: dict[int, tuple[asyncio.Future[Call], Callable[[Event], None] | None]] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        try:
+            did = self._endpoint.broker_did or (await self._get_info(())).did
+            self.info = await self._get_info(self._metadata(did))
+            if self.info.did != did:
+                raise SubstrateError(Reason.WRONG_BROKER, f"The broker at {self._endpoint.address} is not {did}.")
+        except BaseException:
+            await self._channel.close()
+            raise
+        self._task = asyncio.create_task(self._run())
+
+    async def close(self) -> None:
+        self._fail(SubstrateError(Reason.BAD_USAGE, "The client is closed."))
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        await self._channel.close()
+
+    async def list_tools(self) -> list[bytes]:
+        try:
+            listed = await self._stub.ListTools(pb.ListToolsRequest(), metadata=self._metadata(self.info.did))
+        except grpc.aio.AioRpcError as error:
+            raise self._explain(error) from None
+        return list(listed.tools)
+
+    async def request(self, message: pb.AgentMessage, on_event: Callable[[Event], None] | None, size: int = 0) -> Call:
+        if self.fault:
+            raise self.fault
+        loop = asyncio.get_running_loop()
+        message.ref = ref = next(self._refs)
+        answer: asyncio.Future[Call] = loop.create_future()
+        self._open[ref] = (answer, on_event)
+        self._outbox.put(message, size)
+        try:
+            return await answer
+        except asyncio.CancelledError:
+            if ref in self._open:
+                # Waiting for the broker's answer lets a program that exits on Ctrl-C get its cancel out first.
+                self._open[ref] = (answer := loop.create_future(), None)
+                self._outbox.put(pb.AgentMessage(ref=ref, stop=pb.Stop()))
+                with suppress(SubstrateError, TimeoutError):
+                    await asyncio.wait_for(answer, _STOP_SECONDS)
+            raise
+        finally:
+            self._open.pop(ref, None)
+
+    async def _run(self) -> None:
+        stream = self._stub.Connect(metadata=self._metadata(self.info.did))
+        writer = asyncio.create_task(self._write(stream))
+        try:
+            async for frame in stream:
+                for message in frame.messages:
+                    self._deliver(message)
+        except grpc.aio.AioRpcError as error:
+            self._fail(self._explain(error))
+        finally:
+            self._fail(self._unreachable("it closed the stream"))
+            writer.cancel()
+            stream.cancel()
+
+    async def _write(self, stream: Any) -> None:
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reading side reports why the stream broke
+            await self._outbox.pump(lambda batch: stream.write(pb.ConnectRequest(messages=batch)))
+
+    def _deliver(self, message: pb.BrokerMessage) -> None:
+        answer, on_event = self._open.get(message.ref, (None, None))
+        if answer is None or answer.done():
+            return
+        match message.WhichOneof("kind"):
+            case "call":
+                answer.set_result(wire.call_from_wire(message.call))
+            case "error":
+                answer.set_exception(wire.error_from_wire(message.error))
+            case "event" if on_event:
+                on_event(wire.event_from_wire(message.event))
+
+    def _fail(self, fault: SubstrateError) -> None:
+        self.fault = fault = self.fault or fault
+        for answer, _ in self._open.values():
+            if not answer.done():
+                answer.set_exception(SubstrateError(fault.reason, fault.message, fault.details))
+        self._open.clear()
+
+    async def _get_info(self, metadata: tuple[tuple[str, str], ...]) -> pb.GetInfoResponse:
+        try:
+            info: pb.GetInfoResponse = await self._stub.GetInfo(
+                pb.GetInfoRequest(), metadata=metadata, timeout=_HANDSHAKE_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            raise self._explain(error) from None
+        return info
+
+    def _metadata(self, broker_did: str) -> tuple[tuple[str, str], ...]:
+        return (("authorization", self._credential.authorization(broker_did)),)
+
+    def _explain(self, error: grpc.aio.AioRpcError) -> SubstrateError:
+        from google.rpc import error_details_pb2, status_pb2
+
+        for name, value in error.trailing_metadata() or ():
+            for detail in status_pb2.Status.FromString(value).details if name == "grpc-status-details-bin" else ():
+                if detail.Unpack(info := error_details_pb2.ErrorInfo()) and info.domain == wire.ERROR_DOMAIN:
+                    return SubstrateError(info.reason, error.details() or "", dict(info.metadata))
+        if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return SubstrateError(Reason.TOO_LARGE, f"gRPC turned the message away: {error.details()}.")
+        return self._unreachable((error.details() or error.code().name).rpartition("last error: ")[2])
+
+    def _unreachable(self, cause: str) -> SubstrateError:
+        how = "over TLS" if self._endpoint.tls else "without TLS"
+        return SubstrateError(
+            Reason.BROKER_UNREACHABLE,
+            f"Cannot reach a broker at {self._endpoint.address} {how} ({cause}). Is `substrate serve` running there?",
+        )
+
+
+def _channel(endpoint: Endpoint) -> grpc.aio.Channel:
+    options = dict(_OPTIONS)
+    if endpoint.address.is_loopback:
+        options["grpc.enable_http_proxy"] = 0
+    if not endpoint.tls:
+        return grpc.aio.insecure_channel(str(endpoint.address), list(options.items()))
+    if endpoint.server_name:
+        options["grpc.ssl_target_name_override"] = endpoint.server_name
+    credentials = grpc.ssl_channel_credentials(endpoint.roots)
+    return grpc.aio.secure_channel(str(endpoint.address), credentials, list(options.items()))

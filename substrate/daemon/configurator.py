@@ -1,0 +1,107 @@
+"""Puts a config in force, whole or not at all."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+
+from substrate.agents import rows
+from substrate.agents.declared import apply_declared
+from substrate.agents.registry import Registry
+from substrate.config.model import Config
+from substrate.daemon.keys import key_at
+from substrate.home import Home
+from substrate.ledger.book import Ledger
+from substrate.names import fit_name
+from substrate.providers.adapters import Adapter
+from substrate.providers.catalogue import Catalogue, Planned
+from substrate.providers.tools import disabled_providers
+from substrate.store import Store, Transaction
+
+log = logging.getLogger("substrate.config")
+
+
+class ActiveConfig:
+    """Call it for the config in force."""
+
+    def __init__(self, load: Callable[[], Config]) -> None:
+        self.load = load
+        self.at_start = self.current = load()
+
+    def __call__(self) -> Config:
+        return self.current
+
+
+class Configurator:
+    def __init__(
+        self,
+        config: ActiveConfig,
+        home: Home,
+        store: Store,
+        ledger: Ledger,
+        registry: Registry,
+        catalogue: Catalogue,
+        adapters: Sequence[Adapter],
+    ) -> None:
+        self._config = config
+        self._home = home
+        self._store = store
+        self._ledger = ledger
+        self._registry = registry
+        self._catalogue = catalogue
+        self._adapters = adapters
+        self._one_at_a_time = asyncio.Lock()
+
+    async def reload(self) -> list[str]:
+        """Returns warnings. If it raises, the old config stays."""
+        # Shielded, or a caller's departure could leave the store and the providers on different configs.
+        return await asyncio.shield(self.apply(self._config.load()))
+
+    async def apply(self, config: Config) -> list[str]:
+        async with self._one_at_a_time:
+            wanted, warnings = plan_providers(config, self._adapters)
+            warnings += _needing_restart(self._config.at_start, config)
+
+            async def write(tx: Transaction) -> set[str]:
+                warnings.extend(await apply_declared(tx, self._registry, config, self._local_did))
+                roster = await rows.load(tx)
+                for name, planned in wanted.items():
+                    if roster.namesake(name):
+                        raise config.source.error(planned.plan.where, f"an agent is or was called {name}. Rename this.")
+                await self._ledger.add_note(tx, "config_loaded", {"config_hash": config.hash})
+                return await disabled_providers(tx)
+
+            disabled = await self._store.write(write)
+            self._config.current = config
+            self._catalogue.apply(wanted, disabled, config.settings.timeouts.drain)
+        for warning in warnings:
+            log.warning("%s", warning)
+        return warnings
+
+    def _local_did(self, agent: str) -> str:
+        return key_at(self._home.key_path(agent)).did
+
+
+def plan_providers(config: Config, adapters: Sequence[Adapter]) -> tuple[dict[str, Planned], list[str]]:
+    """The providers that a config asks for, by the names that they will have, and warnings."""
+    wanted: dict[str, Planned] = {}
+    spelled: dict[str, str] = {}
+    warnings: list[str] = []
+    for adapter in adapters:
+        for plan in adapter.plan(config):
+            name = fit_name(plan.name)
+            if name.lower() in spelled:
+                other = spelled[name.lower()]
+                raise config.source.error(plan.where, f"this and {other!r} would both be called {name}. Rename one.")
+            wanted[name], spelled[name.lower()] = Planned(adapter.kind, plan), plan.name
+            renamed = [f"this name does not fit, so its tools are called {name}.TOOL."] if name != plan.name else []
+            warnings += [config.source.describe(plan.where, warning) for warning in (*renamed, *plan.warnings)]
+    return wanted, warnings
+
+
+def _needing_restart(started: Config, config: Config) -> list[str]:
+    before, after = started.settings, config.settings
+    changed = [(key,) for key in ("grpc", "http", "tls", "store") if getattr(before, key) != getattr(after, key)]
+    raised = [("caps", "body")] if after.caps.body > before.caps.body else []
+    return [
+        config.source.describe(where, "this change takes effect at the next start.") for where in (*changed, *raised)
+    ]

@@ -1,0 +1,177 @@
+"""The whole broker inside a Python program: the same gate, store and ledger, and no socket."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from substrate import strictjson
+from substrate.agents.agent import Caller
+from substrate.call import Call
+from substrate.calls.gateway import Follow, Gateway
+from substrate.client.asynchronous import AsyncClient
+from substrate.client.blocking import Client
+from substrate.client.link import Info, OnEvent, Progress
+from substrate.client.loop import shared_loop
+from substrate.client.target import Credential, PathLike
+from substrate.clock import now_ms
+from substrate.config.load import load_config, parse_config
+from substrate.config.model import Config
+from substrate.daemon.configurator import ActiveConfig
+from substrate.daemon.node import Node, claim_home, open_node
+from substrate.envelope import Draft, Envelope
+from substrate.errors import Reason, SubstrateError
+from substrate.home import Announcement, Home
+from substrate.names import OPERATOR
+from substrate.strictjson import JsonObject
+from substrate.version import __version__
+from substrate_identity import Key
+
+Functions: TypeAlias = Mapping[str, Iterable[Callable[..., Any]]]
+
+
+class AsyncBroker:
+    """A broker on the running event loop, for the length of an `async with`."""
+
+    def __init__(
+        self,
+        config: PathLike | Mapping[str, Any] | None = None,
+        *,
+        home: PathLike | None = None,
+        functions: Functions | None = None,
+    ) -> None:
+        """
+        config: a config file, or its content as data. Default: the home's, if it has one.
+        home: where keys and store are kept. Default: $SUBSTRATE_HOME, else ~/.substrate.
+        functions: more providers, each a name and the functions that are its tools.
+        """
+        self._home = Home.find(home)
+        self._config = config
+        self._functions = {name: tuple(members) for name, members in (functions or {}).items()}
+        self._stack = AsyncExitStack()
+        self._node: Node | None = None
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            claim_home(self._home, stack)
+            node = await stack.enter_async_context(open_node(self._home, ActiveConfig(self._load)))
+            stack.push_async_callback(node.drain)
+            self._home.announce(Announcement(node.gateway.did, node.store.url, str(self._home.config), os.getpid()))
+            self._node, self._stack = node, stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._node = None
+        await self._stack.aclose()
+
+    @property
+    def did(self) -> str:
+        return self._gateway().did
+
+    def client(
+        self, agent: str | None = None, *, key: Key | PathLike | None = None, token: str | None = None
+    ) -> AsyncClient:
+        """A client that acts as `agent`, whose key is in the home, or by the given credential. Default: operator."""
+        credential = Credential.choose(OPERATOR if agent is None else agent, key, token, self._home)
+        return AsyncClient._over(_DirectLink(self._gateway, credential))
+
+    def _gateway(self) -> Gateway:
+        if self._node is None:
+            raise SubstrateError(Reason.BAD_USAGE, "The broker is not running. Use it inside its `with` block.")
+        return self._node.gateway
+
+    def _load(self) -> Config:
+        if isinstance(self._config, Mapping):
+            config = parse_config(strictjson.dump(_plain(self._config)), Path.cwd() / "<config>")
+        elif self._config is None and not self._home.config.exists():
+            config = parse_config(b"", self._home.config)
+        else:
+            config = load_config(Path(self._config or self._home.config).absolute())
+        if not self._functions:
+            return config
+        functions = {**config.sections.get("functions", {}), **self._functions}
+        return replace(config, sections={**config.sections, "functions": functions})
+
+
+class Broker:
+    """`AsyncBroker` for blocking code. It runs in a thread for the length of a `with`."""
+
+    def __init__(
+        self,
+        config: PathLike | Mapping[str, Any] | None = None,
+        *,
+        home: PathLike | None = None,
+        functions: Functions | None = None,
+    ) -> None:
+        self._broker = AsyncBroker(config, home=home, functions=functions)
+
+    def __enter__(self) -> Self:
+        shared_loop().run(self._broker.__aenter__())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        shared_loop().run(self._broker.__aexit__())
+
+    @property
+    def did(self) -> str:
+        return self._broker.did
+
+    def client(
+        self, agent: str | None = None, *, key: Key | PathLike | None = None, token: str | None = None
+    ) -> Client:
+        return Client._over(self._broker.client(agent, key=key, token=token))
+
+
+class _DirectLink:
+    """The embedded door."""
+
+    def __init__(self, gateway: Callable[[], Gateway], credential: Credential) -> None:
+        self._gateway = gateway
+        self._credential = credential
+        self._known: Caller | None = None
+
+    async def info(self) -> Info:
+        return Info(self._gateway().did, __version__, (await self._caller()).name)
+
+    async def tools(self) -> list[JsonObject]:
+        return await self._gateway().tools(await self._caller())
+
+    async def call(self, draft: Draft, wait: bool, on_event: OnEvent | None) -> Call:
+        gateway, caller, key = self._gateway(), await self._caller(), self._credential.key
+        said = Envelope.seal(draft, key, agent=caller.name, broker=gateway.did, now_ms=now_ms()) if key else draft
+        ids: list[str] = []
+        try:
+            return await gateway.call(caller, said, Follow(wait, on_event and Progress(on_event), on_id=ids.append))
+        except asyncio.CancelledError:
+            with suppress(SubstrateError):
+                if ids:
+                    await gateway.cancel(caller, ids[-1])
+            raise
+
+    async def watch(self, call_id: str, after: int, on_event: OnEvent | None) -> Call:
+        return await self._gateway().watch(await self._caller(), call_id, Follow(True, Progress(on_event), after))
+
+    async def cancel(self, call_id: str) -> Call:
+        return await self._gateway().cancel(await self._caller(), call_id)
+
+    async def close(self) -> None:
+        return
+
+    async def _caller(self) -> Caller:
+        if self._known is None:
+            gateway = self._gateway()
+            self._known = await gateway.authenticate(self._credential.authorization(gateway.did), "embedded")
+        return self._known
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(member) for member in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

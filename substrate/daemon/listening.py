@@ -1,0 +1,48 @@
+"""What is checked before the broker listens anywhere."""
+
+import errno
+import socket
+import ssl
+from typing import NoReturn
+
+from substrate.address import Address
+from substrate.config.model import Config
+from substrate.errors import Reason, SubstrateError
+
+
+def check_tls(config: Config) -> None:
+    """gRPC would report a bad certificate only as a failure to bind."""
+
+    def no_password() -> NoReturn:
+        raise ssl.SSLError("the key is encrypted")
+
+    tls = config.settings.tls
+    if tls is None:
+        return
+    for key, path in (("cert", tls.cert), ("key", tls.key)):
+        if not path.is_file():
+            raise config.source.error(("tls", key), f"there is no file {path}.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.cert, tls.key, no_password)
+    except OSError as error:
+        raise config.source.error(
+            ("tls",), f"these are not a certificate and its unencrypted key, both readable and in PEM ({error})."
+        ) from None
+
+
+def listen(address: Address, flag: str, *, protected: bool) -> socket.socket:
+    """`protected` says that there is TLS, or that the operator has waived it."""
+    if not (address.is_loopback or protected):
+        raise SubstrateError(
+            Reason.BAD_USAGE,
+            f"{address} can be reached from other machines, so it needs `tls` in the config. "
+            "If something in front of the broker encrypts, pass --insecure.",
+        )
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server((address.host, address.port), family=family, backlog=2048)
+    except OSError as error:
+        cause = "it is in use, perhaps by another broker" if error.errno == errno.EADDRINUSE else error.strerror
+        raise SubstrateError(
+            Reason.CANNOT_START, f"Cannot listen on {address}: {cause}. Choose another address with {flag}."
+        ) from None

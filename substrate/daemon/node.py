@@ -1,0 +1,125 @@
+"""A whole broker but for its listeners. This is the one place that knows all the parts."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from substrate.agents.registry import Registry
+from substrate.agents.roster import Roster
+from substrate.agents.token_tools import TokenTools
+from substrate.agents.tools import AgentTools
+from substrate.calls.gateway import Gateway
+from substrate.calls.recorder import Recorder
+from substrate.calls.runner import Runner
+from substrate.calls.tools import CallTools
+from substrate.daemon.configurator import ActiveConfig, Configurator
+from substrate.daemon.keys import broker_key
+from substrate.daemon.tools import DaemonTools
+from substrate.errors import Reason, SubstrateError
+from substrate.gate import Gate
+from substrate.gate.body import parse_body
+from substrate.gate.capacity import HasCapacity
+from substrate.gate.cause import ServesCause
+from substrate.gate.duplicate import NotDuplicate
+from substrate.gate.rights import HasRight
+from substrate.gate.schema import FitsSchema
+from substrate.gate.signature import SignatureAndTime
+from substrate.gate.tool import FindTool
+from substrate.home import Home
+from substrate.ledger.book import Ledger
+from substrate.lockfile import exclusive
+from substrate.providers.adapters import Adapter, Host, installed_adapters
+from substrate.providers.catalogue import Catalogue
+from substrate.providers.tools import ProviderTools
+from substrate.store import Store, migrate, open_store
+
+_FEATURES = [f"substrate.{name}" for name in ("daemon", "agents", "providers", "calls", "ledger")]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    config: ActiveConfig
+    store: Store
+    gateway: Gateway
+    runner: Runner
+    adapters: Sequence[Adapter]
+    configurator: Configurator
+    listeners: dict[str, str]
+    """Whoever opens a listener enters its address here, for `admin.status`."""
+
+    async def drain(self, hurry: asyncio.Event | None = None) -> None:
+        await self.runner.drain(self.config().settings.timeouts.drain, hurry or asyncio.Event())
+
+
+def claim_home(home: Home, stack: AsyncExitStack) -> None:
+    try:
+        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        stack.enter_context(exclusive(home.lock, f"the home {home.path}"))
+    except OSError as error:
+        raise SubstrateError(
+            Reason.CANNOT_START, f"Cannot use {home.path} as the home: {error.strerror}. Set SUBSTRATE_HOME."
+        ) from None
+
+
+@asynccontextmanager
+async def open_node(home: Home, config: ActiveConfig, store_url: str | None = None) -> AsyncIterator[Node]:
+    """The caller has claimed the home."""
+    async with AsyncExitStack() as stack:
+        store = await open_store(store_url or config().store_url or str(home.database))
+        stack.push_async_callback(store.close)
+        await migrate(store, _FEATURES)
+        key = await broker_key(home, store)
+
+        ledger = Ledger(store, key, config)
+        await ledger.start()
+        stack.push_async_callback(ledger.stop)
+
+        recorder = Recorder(store, ledger, key.did)
+        await recorder.recover()
+        runner = Runner(recorder)
+        stack.push_async_callback(runner.close)
+
+        registry, catalogue = Registry(key.did), Catalogue()
+        registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue))
+        gate = Gate(
+            [
+                SignatureAndTime(key.did, registry),
+                parse_body,
+                HasRight(catalogue),
+                NotDuplicate(store),
+                ServesCause(runner),
+                FindTool(catalogue),
+                FitsSchema(),
+                HasCapacity(runner),
+            ]
+        )
+        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner)
+
+        adapters = [adapter(Host(home, gateway, config, catalogue.changed)) for adapter in installed_adapters()]
+        for adapter in adapters:
+            stack.push_async_callback(adapter.close)
+        stack.push_async_callback(catalogue.close)
+
+        configurator = Configurator(config, home, store, ledger, registry, catalogue, adapters)
+        node = Node(config, store, gateway, runner, adapters, configurator, {})
+        toolsets = [
+            AgentTools(registry, catalogue.has),
+            TokenTools(registry),
+            CallTools(gateway, recorder, runner),
+            ProviderTools(catalogue, store),
+            DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
+            *ledger.toolsets(),
+        ]
+        for builtins in catalogue.builtins.values():
+            builtins.add(toolsets)
+
+        await configurator.apply(config())
+        yield node
+
+
+def _see_off(before: Roster, after: Roster, runner: Runner, catalogue: Catalogue) -> None:
+    for name, agent in before.agents.items():
+        if agent.state == "active" and (state := after.agents[name].state) != "active":
+            runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, f"The agent was {state}."))
+            catalogue.forget(name)

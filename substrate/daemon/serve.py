@@ -1,0 +1,139 @@
+"""The daemon: a node with listeners, from start to signal."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from substrate import textfile
+from substrate.address import Address
+from substrate.config.load import load_config
+from substrate.daemon.configurator import ActiveConfig
+from substrate.daemon.http import HttpListener
+from substrate.daemon.listening import check_tls, listen
+from substrate.daemon.node import Node, claim_home, open_node
+from substrate.errors import SubstrateError
+from substrate.home import Announcement, Home
+from substrate.rpc.server import GrpcListener
+from substrate.tasks import Tasks
+from substrate.version import __version__
+
+log = logging.getLogger("substrate")
+
+_FIRST_CONFIG = b"""\
+# Substrate's config. Add a server with `substrate wrap NAME -- COMMAND`, or edit this and run `substrate reload`.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The flags of `substrate serve`, which win over the config."""
+
+    home: Home
+    config: Path | None = None
+    grpc: Address | None = None
+    http: Address | None = None
+    store: str | None = None
+    insecure: bool = False
+
+
+def run(options: Options) -> None:
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        from asyncio import new_event_loop  # type: ignore[assignment]
+
+    with suppress(ValueError, OSError):  # each connection and each child takes descriptors
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(serve(options))
+
+
+async def serve(options: Options) -> None:
+    signals = _Signals()
+    async with AsyncExitStack() as stack:
+        home = options.home
+        claim_home(home, stack)
+        if options.config is None and not home.config.exists():
+            textfile.replace_file(home.config, _FIRST_CONFIG)
+        config = ActiveConfig(partial(load_config, (options.config or home.config).absolute()))
+        settings = config().settings
+        check_tls(config())
+
+        # Both addresses are tried before any server is started. gRPC must bind its own socket.
+        protected = options.insecure or settings.tls is not None
+        grpc_address = options.grpc or Address.parse(settings.grpc)
+        http_address = options.http or Address.parse(settings.http)
+        with listen(grpc_address, "--grpc", protected=protected):
+            http_socket = stack.enter_context(listen(http_address, "--http", protected=protected))
+        http_address = replace(http_address, port=http_socket.getsockname()[1])
+
+        node = await stack.enter_async_context(open_node(home, config, options.store))
+        grpc = GrpcListener(node.gateway, config, grpc_address, settings.tls)
+        await grpc.start()
+        stack.push_async_callback(grpc.stop)
+        routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
+        http = HttpListener(routes, lambda: not node.runner.draining, settings.tls)
+        await http.start(http_socket)
+        stack.push_async_callback(http.stop)
+
+        gc.freeze()  # what exists by now lives for ever, and need not be scanned again
+        _announce(node, home, grpc.address, http_address, stack)
+        await signals.until_stopped(node)
+        log.info("Stopping")
+        await grpc.announce_stop()
+        await node.drain(signals.hurry)
+    log.info("Stopped")
+
+
+def _announce(node: Node, home: Home, grpc: Address, http: Address, stack: AsyncExitStack) -> None:
+    tls = node.config().settings.tls
+    secure = "s" if tls else ""
+    node.listeners.update(grpc=str(grpc.dialable), http=f"http{secure}://{http.dialable}")
+    stopped = Announcement(node.gateway.did, node.store.url, str(node.config().source.path), os.getpid())
+    running = replace(
+        stopped,
+        grpc_url=f"grpc{secure}://{grpc.dialable}",
+        http_url=node.listeners["http"],
+        certificate=str(tls.cert) if tls else None,
+    )
+    log.info("Substrate %s is ready: gRPC on %s, HTTP on %s, home %s", __version__, grpc, http, home.path)
+    log.info("This broker is %s", node.gateway.did)
+    home.announce(running)
+    stack.callback(home.announce, stopped)
+
+
+class _Signals:
+    """SIGTERM or SIGINT drains, a second one stops waiting for calls, and SIGHUP reloads."""
+
+    def __init__(self) -> None:
+        self.hurry = asyncio.Event()
+        self._stop = asyncio.Event()
+        self._reload = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._reload.set)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, lambda: (self.hurry if self._stop.is_set() else self._stop).set())
+
+    async def until_stopped(self, node: Node) -> None:
+        tasks = Tasks()
+        tasks.spawn(self._reload_on_request(node))
+        await self._stop.wait()
+        await tasks.close()
+
+    async def _reload_on_request(self, node: Node) -> None:
+        while await self._reload.wait():
+            self._reload.clear()
+            try:
+                await node.configurator.reload()
+                log.info("Reloaded %s", node.config().source.path)
+            except SubstrateError as error:
+                for fault in error.message.splitlines():
+                    log.error("The old config stays. %s", fault)

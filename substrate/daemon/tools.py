@@ -1,0 +1,85 @@
+"""The operator's tools for the broker as a whole."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+
+from pydantic import BaseModel
+
+from substrate.calls.gateway import Gateway
+from substrate.calls.runner import Runner
+from substrate.clock import now_ms, rfc3339
+from substrate.daemon.configurator import ActiveConfig, Configurator
+from substrate.providers.builtin import Kind, builtin
+from substrate.providers.catalogue import Catalogue
+from substrate.providers.tools import SETTLE_SECONDS, ProviderView
+from substrate.store import Store
+from substrate.version import __version__
+
+
+class Status(BaseModel):
+    did: str
+    version: str
+    pid: int
+    started: str
+    grpc: str | None
+    http: str | None
+    store: str
+    config: str
+    config_hash: str
+    running_calls: int
+    strangers_refused: int
+    providers: list[ProviderView]
+
+
+class Reloaded(BaseModel):
+    config: str
+    config_hash: str
+    warnings: list[str]
+
+
+class DaemonTools:
+    def __init__(
+        self,
+        config: ActiveConfig,
+        configurator: Configurator,
+        gateway: Gateway,
+        runner: Runner,
+        catalogue: Catalogue,
+        store: Store,
+        listeners: Mapping[str, str],
+    ) -> None:
+        self._config = config
+        self._configurator = configurator
+        self._gateway = gateway
+        self._runner = runner
+        self._catalogue = catalogue
+        self._store = store
+        self._listeners = listeners
+        self._started = rfc3339(now_ms())
+
+    @builtin("admin.status", Kind.QUERY)
+    async def status(self, wait: bool = False) -> Status:
+        """Describe the broker and its providers. With `wait`, first wait for those that are starting."""
+        if wait:
+            await asyncio.gather(*(slot.settled(SETTLE_SECONDS) for slot in self._catalogue.configured()))
+        return Status(
+            did=self._gateway.did,
+            version=__version__,
+            pid=os.getpid(),
+            started=self._started,
+            grpc=self._listeners.get("grpc"),
+            http=self._listeners.get("http"),
+            store=self._store.url,
+            config=str(self._config().source.path),
+            config_hash=self._config().hash,
+            running_calls=len(self._runner),
+            strangers_refused=self._gateway.strangers,
+            providers=[ProviderView.of(slot) for slot in self._catalogue.configured()],
+        )
+
+    @builtin("admin.reload", Kind.ACTION)
+    async def reload(self) -> Reloaded:
+        """Read the config file again. If it has a fault, that is reported and the old config stays."""
+        warnings = await self._configurator.reload()
+        return Reloaded(config=str(self._config().source.path), config_hash=self._config().hash, warnings=warnings)

@@ -1,0 +1,33 @@
+"""The broker can take on this call: for so long, at this moment, and beside the agent's others."""
+
+from substrate.calls.runner import Runner
+from substrate.errors import Reason, SubstrateError
+from substrate.gate.request import Request
+from substrate.units import format_duration
+
+
+class HasCapacity:
+    """It must be the last check: nothing may be awaited between counting the calls and starting another."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    async def __call__(self, request: Request) -> None:
+        settings = request.config.settings
+        if request.header.timeout_ms and request.timeout > settings.timeouts.longest_call:
+            longest = settings.timeouts.longest_call
+            raise SubstrateError(
+                Reason.BAD_ENVELOPE,
+                f"A call may run for {format_duration(longest)} at most (timeouts.longest_call). Ask for less.",
+                {"limit": "timeouts.longest_call", "maximum": longest},
+            )
+        if self._runner.draining and request.tool.recorded:
+            raise SubstrateError(Reason.SHUTTING_DOWN, "The broker is stopping. Try again when it is back.")
+        most = settings.caps.calls_in_flight
+        # Built-ins are exempt, so that an agent at its limit can still look at its calls and cancel them.
+        if self._runner.in_flight(request.agent.name) >= most and request.slot.kind != "builtin":
+            raise SubstrateError(
+                Reason.TOO_MANY_CALLS,
+                f"You have {most} calls in flight, which is the limit (caps.calls_in_flight). Wait for one to end.",
+                {"limit": "caps.calls_in_flight", "maximum": most, "retry_after": 0.1},
+            )

@@ -1,0 +1,54 @@
+"""A request on its way through the gate."""
+
+import hashlib
+from typing import Literal
+
+from substrate.agents.agent import Agent, Caller
+from substrate.config.model import Config
+from substrate.envelope import Envelope, Header
+from substrate.providers.base import Tool
+from substrate.providers.slot import Slot
+from substrate.strictjson import JsonObject
+
+
+class Request:
+    """The attributes below are set by the checks, in this order. Reading one too early raises, and so refuses."""
+
+    header: Header
+    arguments: JsonObject
+    slot: Slot
+    tool: Tool
+
+    def __init__(
+        self,
+        caller: Caller,
+        agent: Agent,
+        envelope: Envelope,
+        assurance: Literal["signed", "attested"],
+        config: Config,
+        now_ms: int,
+    ) -> None:
+        self.caller = caller
+        self.agent = agent
+        self.envelope = envelope
+        self.assurance = assurance
+        self.config = config
+        self.now_ms = now_ms
+        self.hash = hashlib.sha256(envelope.header).hexdigest()
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies this very envelope. It begins with the time so that the index on it grows at one end."""
+        return f"{self.header.created_ms:012x}{self.hash[:32]}"
+
+    @property
+    def timeout(self) -> float:
+        asked = self.header.timeout_ms
+        return asked / 1000 if asked else self.config.settings.timeouts.call
+
+
+class Duplicate(Exception):
+    """The request was admitted before, as the call `id`. It is answered with that call."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id

@@ -1,0 +1,130 @@
+"""Which providers there are, and which of their tools an agent can see."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from substrate.agents.agent import Agent
+from substrate.providers.adapters import ProviderPlan
+from substrate.providers.base import NotDelivered, ProviderState, Tool
+from substrate.providers.builtin import Builtins
+from substrate.providers.slot import Slot
+from substrate.tasks import Tasks
+
+# A listing waits this long after a provider's start for its tools, so that one which hangs delays nobody for long.
+_LISTING_GRACE_SECONDS = 5
+_SHORTEST_START_WAIT, _LONGEST_START_WAIT = 10, 40
+_UNAVAILABLE = {
+    ProviderState.STARTING: "is still starting. Try again shortly.",
+    ProviderState.FAILED: "could not be started. An operator can see why with `substrate status`.",
+    ProviderState.DISABLED: "is disabled. Ask an operator to enable it.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    kind: str
+    plan: ProviderPlan
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self.builtins = {name: Builtins(name) for name in ("admin", "substrate")}
+        self.on_change: set[Callable[[str], None]] = set()
+        """Each is called with the name of a provider whose tools have changed."""
+        self._slots: dict[str, Slot] = {}
+        self._disabled: set[str] = set()
+        self._retiring: set[Slot] = set()
+        self._tasks = Tasks()
+        for name in self.builtins:
+            self._replace(name, Planned("builtin", ProviderPlan(name, (), None, self.builtins.__getitem__)))
+
+    def slot(self, name: str) -> Slot | None:
+        return self._slots.get(name)
+
+    def configured(self) -> list[Slot]:
+        return [slot for name, slot in sorted(self._slots.items()) if name not in self.builtins]
+
+    def has(self, name: str) -> bool:
+        return any(name.lower() == known.lower() for known in self._slots)
+
+    def visible(self, agent: Agent, provider: str | None = None) -> Iterator[tuple[str, Tool]]:
+        """Each tool that the agent's rights name, with its full name."""
+        for slot in self._slots.values():
+            for own_name, tool in slot.tools(agent.name).items() if provider in (None, slot.name) else ():
+                if agent.rights.names(name := f"{slot.name}.{own_name}"):
+                    yield name, tool
+
+    def is_personal(self, name: str) -> bool:
+        provider, _, own_name = name.partition(".")
+        tool = self.builtins[provider].tools("").get(own_name) if provider in self.builtins else None
+        return tool is not None and tool.personal
+
+    async def find(self, name: str, agent: str, patience: float) -> tuple[Slot | None, Tool | None]:
+        """Waits for a provider that is starting. Raises PROVIDER_UNAVAILABLE if it cannot say what its tools are."""
+        provider, _, own_name = name.partition(".")
+        slot = self._slots.get(provider)
+        tool = slot.tools(agent).get(own_name) if slot else None
+        if slot and not tool:
+            await slot.settled(min(max(patience, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
+            tool = slot.tools(agent).get(own_name)
+            if not tool and (state := slot.status().state) is not ProviderState.READY:
+                raise NotDelivered(f"{provider} {_UNAVAILABLE[state]}")
+        return slot, tool
+
+    async def settled_briefly(self) -> None:
+        for slot in self.configured():
+            await slot.settled(slot.started + _LISTING_GRACE_SECONDS - time.monotonic())
+
+    def apply(self, wanted: Mapping[str, Planned], disabled: Collection[str], drain: float) -> None:
+        """Start and stop providers until they are as planned. One that has not changed is left alone."""
+        self._disabled = set(disabled)
+        for slot in self.configured():
+            if slot.name not in wanted:
+                self._retire(self._slots.pop(slot.name), drain)
+                self.changed(slot.name)
+        for name, planned in wanted.items():
+            old = self._slots.get(name)
+            if old is None or (old.kind, _identity(old.plan)) != (planned.kind, _identity(planned.plan)):
+                self._replace(name, planned, drain)
+
+    async def restart(self, name: str, *, disabled: bool = False) -> Slot:
+        """Stop a provider now, whatever it is running, and start it afresh unless it is to be disabled."""
+        (self._disabled.add if disabled else self._disabled.discard)(name)
+        old = self._slots[name]
+        if stopping := self._replace(name, Planned(old.kind, old.plan)):
+            await asyncio.wait([stopping])
+        return self._slots.get(name, old)
+
+    def changed(self, provider: str) -> None:
+        for listener in list(self.on_change):
+            listener(provider)
+
+    def forget(self, agent: str) -> None:
+        for slot in self._slots.values():
+            if slot.provider:
+                slot.provider.forget(agent)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(slot.stop() for slot in (*self._slots.values(), *self._retiring)))
+        await self._tasks.close()
+
+    def _replace(self, name: str, planned: Planned, drain: float = 0) -> asyncio.Task[None] | None:
+        old = self._slots.get(name)
+        stopping = self._retire(old, drain) if old else None
+        self._slots[name] = slot = Slot(name, planned.kind, planned.plan)
+        if not (planned.plan.disabled or name in self._disabled):
+            slot.start(after=None if old and old.busy and drain else stopping)
+        self.changed(name)
+        return stopping
+
+    def _retire(self, slot: Slot, drain: float) -> asyncio.Task[None]:
+        self._retiring.add(slot)
+        stopping = self._tasks.spawn(slot.stop(drain))
+        stopping.add_done_callback(lambda _: self._retiring.discard(slot))
+        return stopping
+
+
+def _identity(plan: ProviderPlan) -> tuple[object, bool]:
+    return plan.fingerprint, plan.disabled

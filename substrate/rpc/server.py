@@ -1,0 +1,62 @@
+"""The gRPC listener, with health and reflection."""
+
+from collections.abc import Callable
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from substrate.address import Address
+from substrate.calls.gateway import Gateway
+from substrate.config.model import Config, Tls
+from substrate.errors import Reason, SubstrateError
+from substrate.rpc.service import BrokerService
+from substrate.v1 import broker_pb2, broker_pb2_grpc
+
+_SERVICE = broker_pb2.DESCRIPTOR.services_by_name["BrokerService"].full_name
+_OPTIONS = {
+    "grpc.so_reuseport": 0,  # or a second broker would share the port without a word
+    "grpc.max_send_message_length": -1,
+    "grpc.max_concurrent_streams": 2048,
+    "grpc.keepalive_time_ms": 60_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.http2.min_ping_interval_without_data_ms": 500,
+    "grpc.http2.max_ping_strikes": 0,
+}
+
+
+class GrpcListener:
+    def __init__(self, gateway: Gateway, config: Callable[[], Config], address: Address, tls: Tls | None) -> None:
+        # With room beyond the limit, a body that is too large is refused by name instead of breaking its stream.
+        largest = 2 * config().settings.caps.body + 2 * 2**20
+        self._server = grpc.aio.server(options=[*_OPTIONS.items(), ("grpc.max_receive_message_length", largest)])
+        self._service = BrokerService(gateway, config, largest)
+        self._health = health.aio.HealthServicer()
+        broker_pb2_grpc.add_BrokerServiceServicer_to_server(self._service, self._server)  # type: ignore[no-untyped-call]
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection((_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), self._server)
+        self.address = Address(address.host, self._bind(address, tls))
+
+    async def start(self) -> None:
+        await self._health.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+
+    async def announce_stop(self) -> None:
+        await self._health.enter_graceful_shutdown()
+
+    async def stop(self) -> None:
+        self._service.end_streams()
+        await self._server.stop(grace=2)
+
+    def _bind(self, address: Address, tls: Tls | None) -> int:
+        try:
+            if tls is None:
+                return self._server.add_insecure_port(str(address))
+            credentials = grpc.ssl_server_credentials([(tls.key.read_bytes(), tls.cert.read_bytes())])
+            return self._server.add_secure_port(str(address), credentials)
+        except RuntimeError:
+            raise SubstrateError(
+                Reason.CANNOT_START, f"Cannot listen for gRPC on {address}. Choose another address with --grpc."
+            ) from None
