@@ -1,0 +1,16 @@
+"""MCP servers as providers.
+
+    servers/       What the config asks for. An *entry* is what the user wrote; a *server* is that with its variables
+                   expanded. Nothing here starts anything.
+    supervision/   When servers run. An *instance* is one child process or one HTTP session, held by one agent or by
+                   all, and the *room* caps the children of all servers together.
+    upstream/      How to speak to one instance. A *transport* carries messages, the *peer* pairs requests with their
+                   answers, and the *session* knows MCP in both *eras*: legacy, with a handshake, and modern.
+
+Definitions and results are plain dicts throughout. The `mcp` package is not used on this side: its models drop the
+fields they do not know, and its client cannot supervise a process.
+"""
+
+from substrate_adapters.mcp.adapter import McpAdapter
+
+__all__ = ["McpAdapter"]

@@ -1,0 +1,53 @@
+"""Joins `mcpServers` to the broker."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+from substrate.adapter import Adapter, Config, Host, Provider, ProviderPlan, Text
+from substrate_adapters.mcp.servers.entry import SECTION, Entry
+from substrate_adapters.mcp.servers.exposure import exposure_warnings
+from substrate_adapters.mcp.servers.server import Command, Server, Unusable, resolve
+from substrate_adapters.mcp.supervision.provider import McpProvider
+from substrate_adapters.mcp.supervision.room import Room
+from substrate_adapters.mcp.supervision.unusable import UnusableProvider
+from substrate_adapters.mcp.upstream.connector import Connector
+from substrate_adapters.mcp.upstream.reaper import Reaper
+
+
+class McpAdapter(Adapter):
+    kind = "mcp"
+    sections: ClassVar[Mapping[str, Any]] = {SECTION: dict[Text, Entry]}
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._room = Room(lambda: host.config().settings.caps.children)
+        self._reaper = Reaper()
+
+    def plan(self, config: Config) -> list[ProviderPlan]:
+        entries: Mapping[str, Entry] = config.sections.get(SECTION) or {}
+        return [self._plan(name, entry, config) for name, entry in entries.items()]
+
+    async def close(self) -> None:
+        await self._reaper.close()
+
+    def _plan(self, name: str, entry: Entry, config: Config) -> ProviderPlan:
+        server = resolve(entry, config.folder, os.environ)
+        warnings = [f"`{key}` is a setting for MCP clients, and has no effect here." for key in entry.client_settings]
+        if isinstance(server, Server) and isinstance(server.target, Command) and not entry.disabled:
+            warnings += map(server.secrets.hide, exposure_warnings(server.target, self.host.home.path))
+        return ProviderPlan(
+            name=name,
+            where=(SECTION, name),
+            fingerprint=server,
+            build=partial(self._build, server),
+            disabled=entry.disabled,
+            warnings=tuple(warnings),
+        )
+
+    def _build(self, server: Server | Unusable, name: str) -> Provider:
+        if isinstance(server, Unusable):
+            return UnusableProvider(name, server.cause)
+        connector = Connector(server, self._reaper, lambda: self.host.config().settings.caps.result)
+        return McpProvider(name, server, connector, self._room, partial(self.host.tools_changed, name))

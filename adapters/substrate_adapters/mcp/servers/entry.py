@@ -1,0 +1,71 @@
+"""One server as the config spells it."""
+
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from substrate.adapter import Duration, Section, Text
+
+SECTION = "mcpServers"
+
+Era: TypeAlias = Literal["auto", "legacy", "modern"]
+
+_COMMAND_KEYS = ("args", "env", "cwd", "user", "launcher")
+
+
+def _usual_spelling(kind: Any) -> Any:
+    return "streamable-http" if kind in ("streamableHttp", "streamable_http") else kind
+
+
+class Entry(Section):
+    command: Text | None = None
+    """The program of a server that speaks over its standard streams."""
+    args: tuple[Text, ...] = ()
+    env: dict[Text, Text] = Field(default_factory=dict)
+    """Added to the few variables that a child inherits."""
+    cwd: Text | None = None
+    """Where the command runs. The default is the config's folder."""
+    url: Text | None = None
+    """The address of a server that speaks HTTP."""
+    headers: dict[Text, Text] = Field(default_factory=dict)
+    type: Annotated[Literal["stdio", "http", "streamable-http", "sse"], BeforeValidator(_usual_spelling)] | None = None
+    """Without it, a url is tried as streamable HTTP and then as SSE."""
+    disabled: bool = False
+    isolation: Literal["per-agent", "shared"] = "per-agent"
+    """Whether each agent gets a process or session of its own."""
+    protocol: Era = "auto"
+    """The era of MCP to speak: legacy is 2025-11-25 and earlier."""
+    idle: Duration = 900.0
+    """How long a process or session is kept after its last call."""
+    start_timeout: Duration = 60.0
+    """How long the server gets to start and list its tools."""
+    user: Text | None = None
+    """The account that the command runs as. The broker must be root."""
+    launcher: tuple[Text, ...] = ()
+    """A program and its arguments to put in front of the command, such as a sandbox."""
+
+    # READMEs written for particular clients carry these, and their blocks must paste unchanged.
+    description: Text | None = None
+    """A note for people."""
+    timeout: Any = None
+    """Ignored. Each call states its own."""
+    autoApprove: Any = None
+    """Ignored. Rights decide what an agent may call."""
+    alwaysAllow: Any = None
+    """Ignored. Rights decide what an agent may call."""
+
+    @property
+    def client_settings(self) -> list[str]:
+        return [key for key in ("timeout", "autoApprove", "alwaysAllow") if getattr(self, key)]
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("a server needs either `command` or `url`" + (", not both" if self.url else ""))
+        given, other = ("url", "command") if self.url else ("command", "url")
+        if self.type and (self.type == "stdio") != (given == "command"):
+            raise ValueError(f"`type: {self.type}` needs `{other}`, but this server has `{given}`; remove `type`")
+        for key in _COMMAND_KEYS if self.url else ("headers",):
+            if getattr(self, key):
+                raise ValueError(f"`{key}` applies to a server with `{other}`, but this one has `{given}`; remove it")
+        return self

@@ -1,0 +1,72 @@
+"""Keeps a server's credentials out of what is said about it."""
+
+from __future__ import annotations
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+HIDDEN = "[hidden]"
+
+# Hiding `1` or `on` wherever it occurs would ruin the text and protect nothing.
+_SHORTEST = 4
+_SHORTEST_IN_PATH = 16
+_TELLING_NAME = re.compile(r"key|token|secret|pass|credential|auth|header", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str]) -> None:
+        forms = {form for value in values for form in _forms(value) if len(form) >= _SHORTEST}
+        longest_first = sorted(forms, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first))) if forms else None
+
+    def hide(self, text: str) -> str:
+        return self._pattern.sub(HIDDEN, text) if self._pattern else text
+
+    def hide_within(self, value: Any) -> Any:
+        """Hide them in every string of a JSON value."""
+        if isinstance(value, dict):
+            return {key: self.hide_within(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.hide_within(item) for item in value]
+        return self.hide(value) if isinstance(value, str) else value
+
+
+def in_command(args: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
+    """Credentials written out in the config, which only their names give away."""
+    named = list(env.items())
+    previous = ""
+    for arg in args:
+        name, equals, value = arg.partition("=")
+        named.append((name, value) if equals else (previous if previous.startswith("-") else "", arg))
+        previous = "" if equals else arg
+    for name, value in named:
+        yield from _URL_PASSWORD.findall(value)
+        if _TELLING_NAME.search(name):
+            yield from _with_bare_token(value)
+
+
+def in_request(url: str, headers: Mapping[str, str]) -> Iterator[str]:
+    for value in headers.values():
+        yield from _with_bare_token(value)
+    parts = urlsplit(url)
+    if parts.username or parts.password:
+        yield parts.password or parts.username or ""
+        yield b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    yield from (pair.split("=", 1)[-1] for pair in parts.query.split("&"))
+    yield from (segment for segment in parts.path.split("/") if len(segment) >= _SHORTEST_IN_PATH)
+
+
+def _with_bare_token(value: str) -> tuple[str, str]:
+    """`Bearer X` is also leaked by X alone."""
+    return value, value.rpartition(" ")[2]
+
+
+def _forms(value: str) -> set[str]:
+    """The ways in which a program is likely to print it. Output is captured by the line, so each line counts."""
+    escaped = {json.dumps(value)[1:-1], quote(value, safe="", errors="replace"), unquote(value)}
+    return {value, *escaped, *map(str.strip, value.splitlines())}

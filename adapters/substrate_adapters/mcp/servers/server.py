@@ -1,0 +1,133 @@
+"""An entry with its variables expanded. Two servers are equal when a reload has no reason to restart."""
+
+from __future__ import annotations
+
+import os.path
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from substrate.adapter import UnsetVariable, expand
+from substrate_adapters.mcp.servers import secrets
+from substrate_adapters.mcp.servers.entry import Entry, Era
+from substrate_adapters.mcp.servers.environment import inherited
+from substrate_adapters.mcp.servers.secrets import Secrets
+
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Command:
+    program: str
+    """A bare name or an absolute path, as is the first word of `launcher`."""
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+    cwd: Path
+    user: str | None
+    launcher: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Endpoint:
+    url: str
+    headers: Mapping[str, str]
+    transport: Literal["streamable", "sse"] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    target: Command | Endpoint
+    shared: bool
+    era: Era
+    idle: float
+    start_timeout: float
+    secrets: Secrets = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Unusable:
+    """An entry that is well formed, but cannot be honoured in this environment."""
+
+    cause: str
+
+
+def resolve(entry: Entry, folder: Path, environment: Mapping[str, str]) -> Server | Unusable:
+    fields = _Fields(folder, environment)
+    try:
+        target = _endpoint(entry, fields) if entry.url else _command(entry, fields)
+    except _BadField as error:
+        return Unusable(str(error))
+    shared = entry.isolation == "shared"
+    return Server(target, shared, entry.protocol, entry.idle, entry.start_timeout, Secrets(fields.secrets))
+
+
+class _BadField(Exception):
+    pass
+
+
+@dataclass
+class _Fields:
+    folder: Path
+    environment: Mapping[str, str]
+    secrets: set[str] = field(default_factory=set)
+
+    def text(self, key: str, text: str) -> str:
+        try:
+            return expand(text, self.environment, self.secrets)
+        except UnsetVariable as unset:
+            raise _BadField(
+                f"The variable {unset.name}, used in `{key}`, is not set. Start the broker with it set, "
+                f"or give it a default: ${{{unset.name}:-value}}."
+            ) from None
+
+    def words(self, key: str, words: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self.text(f"{key}[{index}]", word) for index, word in enumerate(words))
+
+    def mapping(self, key: str, mapping: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.text(f"{key}.{name}", value) for name, value in mapping.items()}
+
+    def path(self, text: str) -> Path:
+        return self.folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+
+    def program(self, text: str) -> str:
+        return str(self.path(text)) if "/" in text else text
+
+
+def _command(entry: Entry, fields: _Fields) -> Command:
+    launcher = fields.words("launcher", entry.launcher)
+    command = Command(
+        program=fields.program(fields.text("command", entry.command or "")),
+        args=fields.words("args", entry.args),
+        env=inherited(fields.environment, same_user=not entry.user) | fields.mapping("env", entry.env),
+        cwd=fields.path(fields.text("cwd", entry.cwd or ".")),
+        user=fields.text("user", entry.user) if entry.user else None,
+        launcher=(fields.program(launcher[0]), *launcher[1:]) if launcher else (),
+    )
+    fields.secrets.update(secrets.in_command(command.args, command.env))
+    return command
+
+
+def _endpoint(entry: Entry, fields: _Fields) -> Endpoint:
+    url = fields.text("url", entry.url or "").strip()
+    if not _is_web_address(url):
+        raise _BadField("`url` is not an HTTP address. Write it like https://example.com/mcp.")
+    headers = {name: value.strip() for name, value in fields.mapping("headers", entry.headers).items()}
+    for name, value in headers.items():
+        if not HEADER_NAME.fullmatch(name):
+            raise _BadField("A name in `headers` has a character that HTTP forbids, such as a space or a colon.")
+        if not _HEADER_VALUE.fullmatch(value):
+            raise _BadField(f"`headers.{name}` holds a line break or a character outside ASCII. Remove it.")
+    fields.secrets.update(secrets.in_request(url, headers))
+    return Endpoint(url, headers, None if not entry.type else "sse" if entry.type == "sse" else "streamable")
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return url.isprintable() and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

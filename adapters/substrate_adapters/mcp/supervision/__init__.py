@@ -1,0 +1,1 @@
+"""Starting, sharing, retiring and restarting the instances of each server."""

@@ -1,0 +1,33 @@
+"""What an agent is told of a failure. The cause can hold paths and a child's output, so that is left to operators."""
+
+from substrate.adapter import NoAnswer, NotDelivered, Reason, SubstrateError
+from substrate_adapters.mcp.servers.secrets import Secrets
+from substrate_adapters.mcp.supervision.instance import NotStarted
+from substrate_adapters.mcp.supervision.room import PATIENCE, NoRoom
+from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Oversized, Rejected, RpcError, Unsent
+
+SEE_STATUS = "An operator can see why with `substrate status`."
+
+
+def outcome_of(failure: Failure, name: str, secrets: Secrets) -> SubstrateError:
+    match failure:
+        case RpcError():
+            error = secrets.hide_within(failure.error)
+            message = str(error.get("message") or f"The server {name} answered with an error.")
+            return SubstrateError(Reason.PROVIDER_ERROR, message, {"jsonrpc": error})
+        case Oversized():
+            message = f"The answer of the server {name} was dropped. {failure} Ask for less, or raise the limit."
+            return SubstrateError(Reason.TOO_LARGE, message, {"limit": "caps.result", "maximum": failure.limit})
+        case BadAnswer():
+            return SubstrateError(Reason.PROVIDER_ERROR, f"The server {name} gave no usable answer. {failure}")
+        case NotStarted(failure=NoRoom() as full):
+            return NotDelivered(f"The server {name} cannot start now. {full}", retry_after=PATIENCE)
+        case NotStarted():
+            return NotDelivered(f"The server {name} did not start. {SEE_STATUS}")
+        case Rejected():
+            message = f"The server {name} refused the request with HTTP {failure.status}. {SEE_STATUS}"
+            return NotDelivered(message, retry_after=failure.retry_after)
+        case Unsent():
+            return NotDelivered(f"The request could not be sent to the server {name}. {SEE_STATUS}")
+    why = failure.__cause__ if isinstance(failure.__cause__, Oversized) else SEE_STATUS
+    return NoAnswer(f"The server {name} was lost before it answered, so the tool may or may not have run. {why}")

@@ -1,0 +1,1 @@
+"""The client side of MCP, for one connection to one server."""

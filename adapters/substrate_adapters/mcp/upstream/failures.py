@@ -1,0 +1,47 @@
+"""What can go wrong with a server, split by what it means for the request.
+
+The text of a failure is for operators. It may hold paths and secrets, so an agent never sees it as it is.
+"""
+
+from substrate.adapter import JsonObject, format_size
+
+
+class Failure(Exception):
+    pass
+
+
+class Unsent(Failure):
+    """The server certainly did not act on the request."""
+
+
+class Rejected(Unsent):
+    """HTTP refused the request."""
+
+    def __init__(self, cause: str, status: int, retry_after: float | None = None) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class SessionGone(Unsent):
+    """The session ended before the request reached it, so a new session may be given the same request."""
+
+
+class Lost(Failure):
+    """The server may have acted on the request, and no answer will come."""
+
+
+class BadAnswer(Failure):
+    """The server answered with something that cannot be used. The text quotes none of it."""
+
+
+class Oversized(Failure):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"It sent a message larger than {format_size(limit)} (caps.result).")
+        self.limit = limit
+
+
+class RpcError(Failure):
+    def __init__(self, error: JsonObject) -> None:
+        super().__init__(f"It answered with the error {error.get('code')}: {error.get('message')}")
+        self.error = error

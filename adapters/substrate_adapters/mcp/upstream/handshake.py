@@ -1,0 +1,104 @@
+"""Finds out which era a server speaks, and opens the conversation in it."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+from substrate.adapter import JsonObject
+from substrate_adapters.mcp.servers.entry import Era
+from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure
+from substrate_adapters.mcp.upstream.headers import request_headers
+from substrate_adapters.mcp.upstream.peer import Peer
+from substrate_adapters.mcp.upstream.protocol import LEGACY, MODERN, initialize_params, modern_meta
+
+_PATIENCE = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Greeting:
+    version: str
+    result: JsonObject
+    """What the server said of itself."""
+
+    @property
+    def era(self) -> Era:
+        return "modern" if self.version == MODERN else "legacy"
+
+    def offers(self, capability: str) -> JsonObject | None:
+        capabilities = self.result.get("capabilities")
+        offered = capabilities.get(capability) if isinstance(capabilities, dict) else None
+        return offered if isinstance(offered, dict) else None
+
+
+class StartOver(Failure):
+    """The probe has spoilt this connection, but has shown which era to use on the next."""
+
+    def __init__(self, era: Era) -> None:
+        super().__init__(f"It has to be started again in the {era} era.")
+        self.era: Era = era
+
+
+async def shake_hands(peer: Peer, era: Era) -> Greeting:
+    greeting = await {"auto": _detect, "modern": _discover, "legacy": _initialize}[era](peer)
+    peer.transport.version = greeting.version
+    if greeting.era == "legacy":
+        await peer.transport.deliver({"jsonrpc": "2.0", "method": "notifications/initialized"})
+        peer.transport.listen()
+    return greeting
+
+
+async def _discover(peer: Peer) -> Greeting:
+    method, params = "server/discover", {"_meta": modern_meta()}
+    result = await peer.request(method, params, headers=request_headers(method, params), cancellable=False)
+    versions = result.get("supportedVersions")
+    if not isinstance(versions, list) or MODERN not in versions:
+        raise BadAnswer(f"It does not speak MCP {MODERN}. Remove `protocol: modern`.")
+    return Greeting(MODERN, result)
+
+
+async def _initialize(peer: Peer) -> Greeting:
+    result = await peer.request("initialize", initialize_params(), cancellable=False)
+    if result.get("protocolVersion") not in LEGACY:
+        raise BadAnswer(f"It speaks none of these versions of MCP: {', '.join((MODERN, *LEGACY))}.")
+    return Greeting(result["protocolVersion"], result)
+
+
+async def _detect(peer: Peer) -> Greeting:
+    """Silence after the probe may be a slow start or a legacy server that ignores it.
+
+    No timeout tells those apart, so `initialize` is sent behind the probe and the answers decide.
+    """
+    asked = [probe := asyncio.create_task(_discover(peer))]
+    try:
+        await asyncio.wait(asked, timeout=_PATIENCE)
+        if _succeeded(probe):
+            return probe.result()
+        asked.append(legacy := asyncio.create_task(_initialize(peer)))
+        await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
+        if _succeeded(probe):
+            await asyncio.wait([legacy], timeout=_PATIENCE)
+        else:
+            await asyncio.wait([legacy])
+            if not _succeeded(legacy):
+                await asyncio.wait([probe])
+        return _decide(peer, probe, legacy)
+    finally:
+        for task in asked:
+            task.cancel()
+        await asyncio.gather(*asked, return_exceptions=True)
+
+
+def _decide(peer: Peer, probe: asyncio.Task[Greeting], legacy: asyncio.Task[Greeting]) -> Greeting:
+    if _succeeded(probe):
+        if _succeeded(legacy) or peer.failure:
+            raise StartOver("modern")
+        return probe.result()
+    if peer.failure:
+        # Some legacy servers exit on a method that they do not know.
+        raise StartOver("legacy")
+    return legacy.result()
+
+
+def _succeeded(task: asyncio.Task[Greeting]) -> bool:
+    return task.done() and task.exception() is None

@@ -1,0 +1,176 @@
+"""JSON-RPC: pairs each request with its answer. Every call passes through here, at the cost of one future."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeAlias
+
+from substrate.adapter import JsonObject
+from substrate_adapters.mcp.upstream import messages
+from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, Oversized, RpcError, SessionGone
+from substrate_adapters.mcp.upstream.framing import Clipped
+from substrate_adapters.mcp.upstream.transport import Transport
+
+Callback: TypeAlias = Callable[[JsonObject], None]
+
+# Most servers never answer a cancelled request, so the wait for a late answer is bounded both ways.
+_MOST_LATE = 64
+_LATE_SECONDS = 300.0
+
+
+class Listener(Protocol):
+    def asked(self, request_id: Any, method: str, params: JsonObject) -> None:
+        """The server made a request. Answer it, now or later, with `Peer.respond`."""
+
+    def notified(self, method: str, params: JsonObject) -> None: ...
+
+    def resynchronise(self) -> None:
+        """Notifications may have been missed."""
+
+    def ended(self, failure: Failure) -> None:
+        """No more requests will be taken. This is said once."""
+
+
+class Peer:
+    def __init__(self, transport: Transport, listener: Listener) -> None:
+        self.transport = transport
+        self.listener = listener
+        self.failure: Failure | None = None
+        self._loop = asyncio.get_running_loop()
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, asyncio.Future[JsonObject]] = {}
+        self._progress: dict[int, Callback] = {}
+        self._late: dict[int, tuple[Callback, asyncio.TimerHandle]] = {}
+
+    async def request(
+        self,
+        method: str,
+        params: JsonObject,
+        *,
+        headers: Mapping[str, str] | None = None,
+        on_progress: Callback | None = None,
+        on_late: Callback | None = None,
+        cancellable: bool = True,
+    ) -> JsonObject:
+        """Return the result or raise a `Failure`. Cancelling this tells the server, if the request is `cancellable`."""
+        if self.failure:
+            raise SessionGone(str(self.failure))
+        request_id = next(self._ids)
+        answer: asyncio.Future[JsonObject] = self._loop.create_future()
+        self._waiting[request_id] = answer
+        if on_progress:
+            self._progress[request_id] = on_progress
+            params.setdefault("_meta", {})["progressToken"] = request_id
+        try:
+            self.transport.send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}, headers)
+            return await answer
+        except asyncio.CancelledError:
+            if answer.cancelled():
+                self._abandon(request_id, on_late, tell=cancellable)
+            elif not answer.exception() and on_late:
+                self._loop.call_soon(on_late, answer.result())
+            raise
+        finally:
+            del self._waiting[request_id]
+            self._progress.pop(request_id, None)
+
+    def respond(self, request_id: Any, outcome: JsonObject) -> None:
+        """`outcome` holds either `result` or `error`."""
+        self._send_if_possible({"jsonrpc": "2.0", "id": request_id, **outcome})
+
+    def expects(self, request_id: int) -> bool:
+        answer = self._waiting.get(request_id)
+        return request_id in self._late or (answer is not None and not answer.done())
+
+    def receive(self, data: bytes | Clipped) -> bool:
+        """Take one line, event or body. Returns whether it was JSON-RPC at all."""
+        if isinstance(data, Clipped):
+            if (request_id := messages.answered_id(data.head, data.tail)) is None:
+                self.end(Oversized(data.limit))
+            else:
+                self.fail(request_id, Oversized(data.limit))
+            return True
+        parsed = messages.parse(data)
+        for message in parsed:
+            self._dispatch(message)
+        if not parsed and (request_id := messages.answered_id(data[:256], data[-256:])) is not None:
+            self.fail(request_id, BadAnswer("Its answer is not valid JSON-RPC."))
+        return bool(parsed)
+
+    def fail(self, request_id: int, failure: Failure) -> None:
+        if (answer := self._waiting.get(request_id)) and not answer.done():
+            answer.set_exception(failure)
+        self._forget_late(request_id)
+
+    def retire(self, failure: Failure) -> None:
+        """Take no more requests, and let those under way find their own end."""
+        if self.failure is None:
+            self.failure = failure
+            self.listener.ended(failure)
+
+    def end(self, failure: Failure) -> None:
+        """Take no more requests, and give up on those under way."""
+        self.retire(failure)
+        for request_id in [*self._waiting, *self._late]:
+            lost = Lost(str(failure))
+            lost.__cause__ = failure
+            self.fail(request_id, lost)
+
+    def _dispatch(self, message: JsonObject) -> None:
+        method = message.get("method")
+        if not isinstance(method, str):
+            self._answered(message)
+            return
+        params = message.get("params")
+        params = params if isinstance(params, dict) else {}
+        if message.get("id") is not None:
+            self.listener.asked(message["id"], method, params)
+        elif method != "notifications/progress":
+            self.listener.notified(method, params)
+        elif self.expects(token := _our_id(params.pop("progressToken", None))) and token in self._progress:
+            self._progress[token](params)
+
+    def _answered(self, message: JsonObject) -> None:
+        request_id, result, error = _our_id(message.get("id")), message.get("result"), message.get("error")
+        if error is not None:
+            self.fail(request_id, RpcError(error if isinstance(error, dict) else {"message": error}))
+        elif not isinstance(result, dict):
+            self.fail(request_id, BadAnswer("Its answer has no result, or one that is not an object."))
+        elif (answer := self._waiting.get(request_id)) and not answer.done():
+            answer.set_result(result)
+        elif late := self._late.get(request_id):
+            self._forget_late(request_id)
+            late[0](result)
+
+    def _abandon(self, request_id: int, on_late: Callback | None, *, tell: bool) -> None:
+        speaks = tell and not self.transport.stateless
+        if speaks:
+            params = {"requestId": request_id, "reason": "The call was cancelled or ran out of time."}
+            self._send_if_possible({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+        if not (speaks and on_late):
+            self.transport.release(request_id)
+            return
+        self._late[request_id] = (on_late, self._loop.call_later(_LATE_SECONDS, self._forget_late, request_id))
+        if len(self._late) > _MOST_LATE:
+            self._forget_late(next(iter(self._late)))
+
+    def _forget_late(self, request_id: int) -> None:
+        if late := self._late.pop(request_id, None):
+            late[1].cancel()
+            self.transport.release(request_id)
+
+    def _send_if_possible(self, message: JsonObject) -> None:
+        try:
+            self.transport.send(message)
+        except (Failure, ValueError):
+            # Nobody waits for this message, and a broken connection shows in the requests that do wait.
+            return
+
+
+def _our_id(value: Any) -> int:
+    """Our ids count from 1, so 0 matches no request. Some servers hand a number back as a string."""
+    if type(value) is int:
+        return value
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 19 else 0

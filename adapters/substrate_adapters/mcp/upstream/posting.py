@@ -1,0 +1,96 @@
+"""What the two HTTP transports share: each message is a POST of its own, made by a task of its own."""
+
+import asyncio
+import logging
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+
+from substrate.adapter import JsonObject, Tasks, strictjson
+from substrate_adapters.mcp.servers.server import Endpoint
+from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
+from substrate_adapters.mcp.upstream.framing import ServerEvent
+from substrate_adapters.mcp.upstream.peer import Peer
+from substrate_adapters.mcp.upstream.transport import Transport
+from substrate_adapters.mcp.upstream.web import Web
+
+log = logging.getLogger("substrate.mcp")
+
+_NOTIFICATION_TIMEOUT = 10.0
+_MOST_NOTIFICATIONS = 1024
+_FAREWELL_TIMEOUT = 1.0
+
+
+class PostingTransport(Transport):
+    def __init__(self, endpoint: Endpoint, limit: Callable[[], int]) -> None:
+        self._web = Web(endpoint, limit)
+        self._streams = Tasks()
+        self._notifications = Tasks()
+        self._requests: dict[int, asyncio.Task[None]] = {}
+
+    async def open(self, peer: Peer) -> None:
+        self._peer = peer
+
+    def send(self, message: JsonObject, headers: Mapping[str, str] | None = None) -> None:
+        body = strictjson.dump(message)
+        if "method" in message and "id" in message:
+            request_id = message["id"]
+            task = self._requests[request_id] = self._streams.spawn(self._request(request_id, body, headers or {}))
+            task.add_done_callback(lambda _: self._requests.pop(request_id))
+        elif len(self._notifications) < _MOST_NOTIFICATIONS:
+            self._notifications.spawn(self._notify(body))
+        else:
+            raise Unsent("It is not accepting notifications.")
+
+    async def deliver(self, message: JsonObject) -> None:
+        await self._post(None, strictjson.dump(message), {})
+
+    def release(self, request_id: int) -> None:
+        if task := self._requests.get(request_id):
+            task.cancel()
+
+    async def close(self) -> None:
+        try:
+            # A cancellation that is still on its way should arrive.
+            await self._notifications.wait(_FAREWELL_TIMEOUT)
+            async with asyncio.timeout(_FAREWELL_TIMEOUT):
+                await self._say_farewell()
+        except (Failure, TimeoutError) as error:
+            log.debug("An MCP session was left without a farewell: %s", type(error).__name__)
+        finally:
+            self._notifications.cancel()
+            await self._streams.close()
+            await self._notifications.close()
+            await self._web.close()
+
+    @abstractmethod
+    async def _post(self, request_id: int | None, body: bytes, headers: Mapping[str, str]) -> None:
+        """Send one message and deal with the response to it, or raise a `Failure`."""
+
+    async def _say_farewell(self) -> None:
+        """Tell the server that the session is over, where hanging up does not."""
+
+    def _session_gone(self) -> SessionGone:
+        """Other requests under way are left to get their own refusals, so that they too can safely be sent again."""
+        gone = SessionGone("It no longer knows the session.")
+        self._peer.retire(gone)
+        return gone
+
+    def _take(self, event: ServerEvent) -> None:
+        if event.kind == b"message":
+            self._peer.receive(event.data)
+
+    async def _request(self, request_id: int, body: bytes, headers: Mapping[str, str]) -> None:
+        try:
+            await self._post(request_id, body, headers)
+        except Failure as failure:
+            self._peer.fail(request_id, failure)
+        except Exception:
+            self._peer.fail(request_id, Lost("The broker hit an error of its own. Its log has the cause."))
+            raise
+
+    async def _notify(self, body: bytes) -> None:
+        try:
+            async with asyncio.timeout(_NOTIFICATION_TIMEOUT):
+                await self._post(None, body, {})
+        except (Failure, TimeoutError) as error:
+            log.debug("A notification did not reach its MCP server: %s", type(error).__name__)

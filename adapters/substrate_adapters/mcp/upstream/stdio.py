@@ -1,0 +1,83 @@
+"""A child process that speaks one message a line."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from substrate.adapter import JsonObject, strictjson
+from substrate_adapters.mcp.servers.server import Command
+from substrate_adapters.mcp.upstream import launch
+from substrate_adapters.mcp.upstream.failures import Lost, Oversized, Unsent
+from substrate_adapters.mcp.upstream.framing import Lines
+from substrate_adapters.mcp.upstream.peer import Peer
+from substrate_adapters.mcp.upstream.pipes import Reader, Writer
+from substrate_adapters.mcp.upstream.process import Process, describe_exit
+from substrate_adapters.mcp.upstream.reaper import Reaper
+from substrate_adapters.mcp.upstream.stderr import StderrTail
+from substrate_adapters.mcp.upstream.transport import Transport
+
+_LONGEST_BACKLOG = 128 * 2**20
+# A closed pipe nearly always means an exit, whose status says more.
+_WAIT_FOR_STATUS = 0.5
+
+
+class StdioTransport(Transport):
+    def __init__(self, command: Command, reaper: Reaper, stderr: StderrTail, limit: Callable[[], int]) -> None:
+        self._command = command
+        self._reaper = reaper
+        self._stderr = stderr
+        self._lines = Lines(limit)
+        self._process: Process | None = None
+
+    async def open(self, peer: Peer) -> None:
+        self._peer = peer
+        try:
+            process = self._reaper.spawn(*launch.prepare(self._command), self._command.cwd)
+        except (OSError, ValueError) as error:
+            raise Unsent(f"`{self._command.program}` could not be run: {error}. Check its command line.") from None
+        popen = process.popen
+        assert popen.stdin and popen.stdout and popen.stderr
+        self._input = Writer(popen.stdin, partial(self._pipe_closed, "input"))
+        self._outputs = (
+            Reader(popen.stdout, self._received, partial(self._pipe_closed, "output")),
+            Reader(popen.stderr, self._stderr.feed, self._stderr.flush),
+        )
+        self._process, self.pid = process, process.pid
+        process.exited.add_done_callback(self._exited)
+
+    def send(self, message: JsonObject, headers: Mapping[str, str] | None = None) -> None:
+        if self._input.backlog > _LONGEST_BACKLOG:
+            raise Unsent("It is not reading its input. If it is stuck, run `substrate provider restart`.")
+        self._input.write(strictjson.dump(message) + b"\n")
+
+    async def close(self) -> None:
+        if self._process is None:
+            return
+        self._input.close()
+        try:
+            await self._process.stop()
+        finally:
+            self._reaper.release(self._process)
+            for output in self._outputs:
+                output.close()
+            self._stderr.flush()
+
+    def _received(self, data: bytes) -> None:
+        try:
+            for line in self._lines.feed(data):
+                if not self._peer.receive(line):
+                    self._stderr.add(line)
+        except Oversized as endless:
+            self._peer.end(endless)
+
+    def _pipe_closed(self, which: str) -> None:
+        failure = Lost(f"It closed its standard {which}.")
+        asyncio.get_running_loop().call_later(_WAIT_FOR_STATUS, self._peer.end, failure)
+
+    def _exited(self, exited: asyncio.Future[int]) -> None:
+        self.pid = None
+        for output in self._outputs:
+            output.drain()
+        self._received(b"\n")
+        self._stderr.flush()
+        self._peer.end(Lost(describe_exit(exited.result())))

@@ -1,0 +1,143 @@
+"""Every HTTP request to a server leaves through here."""
+
+from __future__ import annotations
+
+import logging
+import ssl
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from functools import cache
+
+import httpx2
+
+from substrate.adapter import __version__
+from substrate_adapters.mcp.servers.server import Endpoint
+from substrate_adapters.mcp.upstream.failures import Lost, Oversized, Rejected, Unsent
+from substrate_adapters.mcp.upstream.framing import Cursor, Events, ServerEvent
+
+EVENT_STREAM = "text/event-stream"
+
+_MOST_REDIRECTS = 5
+_NOT_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+# Node and uvicorn hang up after five idle seconds, and a request that crosses that moment has an unknown fate.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=3)
+
+# httpx2 logs each URL, and ours may hold credentials. An embedding program's own requests are still logged.
+_sending = ContextVar("sending", default=False)
+logging.getLogger("httpx2").addFilter(lambda _: not _sending.get())
+
+
+class Web:
+    """One for each session, so that agents never share cookies."""
+
+    def __init__(self, endpoint: Endpoint, limit: Callable[[], int]) -> None:
+        self._limit = limit
+        headers = httpx2.Headers({"user-agent": f"substrate/{__version__}", "accept-encoding": "identity"})
+        headers.update(endpoint.headers)
+        try:
+            self.url = httpx2.URL(endpoint.url)
+            self._client = httpx2.AsyncClient(
+                auth=(self.url.username, self.url.password) if self.url.userinfo else None,
+                headers=headers,
+                verify=_trust(),
+                limits=_LIMITS,
+                timeout=httpx2.Timeout(None, connect=10),
+            )
+        except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
+            raise Unsent(f"Its url, or the broker's proxy or certificate settings, will not do: {error}") from None
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AsyncIterator[httpx2.Response]:
+        """Yields the response before its body is read. Network errors come out as `Unsent` or `Lost`."""
+        try:
+            response = await self._follow(method, url, headers, body)
+            try:
+                yield response
+            finally:
+                await response.aclose()
+        except _NOT_CONNECTED as error:
+            where = self.url.netloc.decode()
+            raise Unsent(f"Cannot connect to {where} ({_say(error)}). Check `url`, and that it is running.") from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+            raise Lost(f"The connection broke ({_say(error)}).") from None
+
+    async def body(self, response: httpx2.Response) -> bytes:
+        body, limit = bytearray(), self._limit()
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > limit:
+                raise Oversized(limit)
+        return bytes(body)
+
+    async def events(self, response: httpx2.Response, cursor: Cursor, take: Callable[[ServerEvent], None]) -> None:
+        parser = Events(self._limit, cursor)
+        async for chunk in response.aiter_bytes():
+            for event in parser.feed(chunk):
+                take(event)
+
+    def within_origin(self, base: httpx2.URL, reference: str) -> httpx2.URL:
+        """Resolve an address that the server gave. Its headers must not travel to anyone else."""
+        try:
+            url = base.join(reference)
+        except (httpx2.InvalidURL, ValueError):
+            raise Unsent("It points to an address that is not a URL.") from None
+        if (url.scheme, url.host, url.port) != (self.url.scheme, self.url.host, self.url.port):
+            origin = f"{url.scheme}://{url.netloc.decode()}"
+            raise Unsent(f"It points to another origin, {origin}. If you trust that one, put it in `url`.")
+        return url
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _follow(
+        self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | None
+    ) -> httpx2.Response:
+        for _ in range(_MOST_REDIRECTS):
+            response = await self._send(self._client.build_request(method, url, headers=headers, content=body))
+            # 303 says that the request was acted on, so it must not be repeated.
+            if response.status_code not in (301, 302, 307, 308) or "location" not in response.headers:
+                return response
+            await response.aclose()
+            url = self.within_origin(url, response.headers["location"])
+        raise Unsent(f"It redirected {_MOST_REDIRECTS} times in a row. Put its final address in `url`.")
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        token = _sending.set(True)
+        try:
+            return await self._client.send(request, stream=True)
+        finally:
+            _sending.reset(token)
+
+
+def is_event_stream(response: httpx2.Response) -> bool:
+    return response.is_success and response.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
+
+
+def stream_headers(cursor: Cursor) -> dict[str, str]:
+    last_id = cursor.last_id.decode("ascii", "ignore").strip()
+    return {"accept": EVENT_STREAM} | ({"last-event-id": last_id} if last_id else {})
+
+
+def failure_of(response: httpx2.Response, said: object = None) -> Rejected | Lost:
+    """Only 4xx promises that nothing was done: a gateway says 502 or 503 also for a server that died at work."""
+    status = response.status_code
+    cause = f"It answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
+    cause += f" ({said})." if said else "."
+    if not response.is_client_error:
+        return Lost(cause)
+    remedy = {401: "`headers`", 403: "`headers`", 404: "`url`", 405: "`url` and `type`"}.get(status)
+    wait = response.headers.get("retry-after", "")
+    retry_after = float(wait) if wait.isdecimal() and len(wait) < 9 else None
+    return Rejected(f"{cause} Check its {remedy}." if remedy else cause, status, retry_after)
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def _say(error: Exception) -> str:
+    return str(error).rstrip(".") or type(error).__name__
