@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -114,10 +114,10 @@ def proof(
     """Fetch an inclusion or a consistency proof, and check it."""
     if id and not checkpoint:
         answer = _inclusion(session, id)
-        remote.check_inclusion(answer, id, _signer(session.client.broker))
+        remote.check_inclusion(answer, id, _signer(session.client.info().broker))
         claim = f"{id} is entry {answer['position']} of {answer['size']}"
     elif checkpoint and not id:
-        broker = _signer(session.client.broker)
+        broker = _signer(session.client.info().broker)
         old = saved.load_checkpoint(checkpoint, broker)
         answer = session.ask("admin.audit_consistency", old_size=old.size)
         remote.check_consistency(answer, old, broker)
@@ -228,20 +228,15 @@ def _show_receipts(session: Session, receipts: list[JsonObject]) -> None:
     remark("No ledger was checked.")
 
 
-def _inclusion(session: Session, entry_id: str) -> JsonObject:
-    answer: JsonObject
-    try:
-        answer = session.ask("admin.audit_inclusion", id=entry_id)
-    except SubstrateError as error:
-        if error.reason != Reason.NOT_ALLOWED:
-            raise
-        answer = session.ask("substrate.call_proof", id=entry_id)
-    return answer
+def _inclusion(session: Session, entry_id: str) -> Any:
+    # Not found out by trying the administrative tool, as that refusal would itself be recorded.
+    audits = any(tool["name"] == "admin.audit_inclusion" for tool in session.client.tools())
+    return session.ask("admin.audit_inclusion" if audits else "substrate.call_proof", id=entry_id)
 
 
 def _known_did(session: Session) -> str:
     if session.url:
-        return session.client.broker
+        return session.client.info().broker
     if announcement := session.home.announcement():
         return announcement.did
     raise _no_broker(session, "--did with an export or a receipt")

@@ -5,7 +5,7 @@ from hashlib import sha256
 from substrate.envelope import SALT_BYTES, salted_hash
 from substrate.errors import SubstrateError
 from substrate.ledger.pages import ENTRY_COLUMNS, Stored, read_page, stored_entry
-from substrate.ledger.records import RECEIPT, as_bytes
+from substrate.ledger.records import RECEIPT, Record, as_bytes
 from substrate.ledger.verifier import Reading, Report, Verifier, broken
 from substrate.store import Reader, Row
 from substrate.strictjson import JsonObject
@@ -22,6 +22,7 @@ SELECT arrival, {ENTRY_COLUMNS} FROM ledger
 WHERE arrival BETWEEN $1 AND $2 AND (position IS NULL OR position >= $3) ORDER BY arrival LIMIT 512
 """
 _CALL = "SELECT agent, tool, state, salt, header, body, result FROM calls WHERE id = $1"
+_LATE_ANSWER = "SELECT salt, late_result FROM calls WHERE id = $1 AND late_result IS NOT NULL"
 _UNRECEIPTED = """
 SELECT id FROM calls WHERE ended_ms IS NOT NULL AND NOT EXISTS (SELECT 1 FROM ledger WHERE ledger.id = calls.id)
 ORDER BY id LIMIT 1
@@ -58,17 +59,26 @@ async def _verify(store: Reader, verifier: Verifier) -> Report:
         raise broken(f"Entry {report.size} has no seal: the seal was removed, or the entry added", position=report.size)
     if row := await store.fetch_one(_UNRECEIPTED):
         raise broken(f"The call {row[0]} has ended, but its entry was removed", id=str(row[0]))
+    if not (report.size or report.unsealed):
+        raise broken("Entry 0 and all after it were removed: a broker notes its config as it starts", position=0)
     return report
 
 
 async def _fault(store: Reader, stored: Stored) -> str | None:
-    claims = stored.record.claims
-    if column := _differing(stored.copies, claims):
+    if column := _differing(stored.copies, stored.record.claims):
         return f"its column {column!r} is not what was signed"
-    # Read one at a time, as a body can be large. A call that was pruned has no row.
-    call = await store.fetch_one(_CALL, stored.copies["id"]) if stored.record.kind == RECEIPT else None
-    if call and (part := _altered_part(call, claims)):
-        return f"the call's stored {part} is not what its receipt was given for"
+    if part := await _altered_in_call(store, stored.record):
+        return f"the call's stored {part} is not what was signed for"
+    return None
+
+
+async def _altered_in_call(store: Reader, record: Record) -> str | None:
+    """Calls are read one at a time, as a body can be large. One that was pruned has no row."""
+    claims = record.claims
+    if record.kind == RECEIPT and (call := await store.fetch_one(_CALL, claims["id"])):
+        return _altered_part(call, claims)
+    if claims.get("event") == "late_answer" and (late := await store.fetch_one(_LATE_ANSWER, claims.get("call"))):
+        return None if _is_bound(as_bytes(late[0]), as_bytes(late[1]), claims.get("result_hash")) else "late answer"
     return None
 
 

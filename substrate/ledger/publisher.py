@@ -70,6 +70,8 @@ class Publisher:
             return error.message
         except OSError as error:
             return error.strerror or "the folder does not answer"
+        except Exception as error:  # Neither the schedule nor the broker's stop may end over a checkpoint.
+            return repr(error)
         return None
 
     def _save(self, folder: Path, head: Checkpoint) -> None:

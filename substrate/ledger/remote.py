@@ -49,7 +49,7 @@ class Export:
 
 
 def check_inclusion(answer: JsonObject, entry_id: str, broker: PublicKey) -> None:
-    head = Checkpoint.verified(answer["checkpoint"], broker, "The broker's answer")
+    head = _head(answer, broker)
     signed = Signed.from_json(answer["entry"])
     kind = next((kind for kind, name in TYPES.items() if name == answer["entry"]["payloadType"]), "")
     entry = Record(kind, signed.payload, signed.signature)
@@ -62,7 +62,7 @@ def check_inclusion(answer: JsonObject, entry_id: str, broker: PublicKey) -> Non
 
 
 def check_consistency(answer: JsonObject, old: Checkpoint, broker: PublicKey) -> None:
-    head = Checkpoint.verified(answer["checkpoint"], broker, "The broker's answer")
+    head = _head(answer, broker)
     if not proves_consistency(_hashes(answer), old.size, old.root, head.size, head.root):
         raise _unproven(f"that it has only grown since the checkpoint of {old.size} entries")
 
@@ -74,6 +74,13 @@ def _log_pages(ask: Ask, arguments: JsonObject) -> Iterator[list[JsonObject]]:
         yield page["entries"]
         if (cursor := page["next"]) is None:
             return
+
+
+def _head(answer: JsonObject, broker: PublicKey) -> Checkpoint:
+    head = Checkpoint.verified(answer["checkpoint"], broker, "The broker's answer")
+    if head != Checkpoint(answer["size"], b64decode(answer["root"])):
+        raise _unproven("the size and root that it states")
+    return head
 
 
 def _hashes(answer: JsonObject) -> list[bytes]:

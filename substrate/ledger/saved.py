@@ -51,7 +51,8 @@ def load_receipt(path: Path, broker: PublicKey) -> Receipt:
         raise SubstrateError(
             Reason.BAD_RECEIPT,
             f"{path}: the receipt is genuine, but the {member} beside it is not what the broker signed for. It was "
-            "edited, or held a secret, which is never signed. To check the receipt alone, keep only that member.",
+            "edited, had its keys sorted, or held a secret, which is never signed. To check only the receipt, save "
+            "that member by itself.",
         )
     return receipt
 

@@ -90,9 +90,9 @@ class Verifier:
         if record is None:
             raise self._broken(f"was edited or cut off: {reading.fault}")
         if record.kind == OPENING:
-            self._open(Opening.of(self._genuine(record, reading.fault, "follows an opening line that")))
+            self._open(Opening.of(self._genuine(record, reading.fault)))
         elif record.kind == SEAL:
-            self._take_seal(Seal.of(self._genuine(record, reading.fault, "or one soon after it has a seal that")))
+            self._take_seal(Seal.of(self._genuine(record, reading.fault)))
             self._nodes = reading.nodes
         else:
             self._take_entry(record, reading.fault)
@@ -190,9 +190,10 @@ class Verifier:
     def _fault_of(self, record: Record, fault: str | None) -> str | None:
         return fault if record.is_signed_by(self._broker) else f"it is not signed by {self._broker.did}"
 
-    def _genuine(self, record: Record, fault: str | None, relation: str) -> Record:
+    def _genuine(self, record: Record, fault: str | None) -> Record:
         if fault := self._fault_of(record, fault):
-            raise self._broken(f"{relation} was edited, or is another broker's: {fault}")
+            name = f"The {record.kind} before entry {self.position}" + (f" ({self._where})" if self._where else "")
+            raise broken(f"{name} was edited, or is another broker's: {fault}", position=self.position)
         return record
 
     def _broken(self, finding: str) -> SubstrateError:
