@@ -4,7 +4,7 @@ from substrate import strictjson
 from substrate.agents.agent import Caller
 from substrate.call import Call, Event, State
 from substrate.calls.gateway import Follow, Gateway
-from substrate.cli.output import console, say
+from substrate.cli.output import console, print_json, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.config.edit import edit_config
 from substrate.config.model import Config
@@ -77,7 +77,9 @@ __all__ = [
     "format_duration",
     "format_size",
     "marks_of",
+    "print_json",
     "read_text",
+    "remark",
     "say",
     "strictjson",
     "with_session",

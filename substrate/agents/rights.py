@@ -54,8 +54,9 @@ def _matcher(glob: str) -> Callable[[str], object]:
 
 
 def _covers(glob: str, thing: str) -> bool:
-    # We cannot know how a server reads a URI, so it must fall under the right in both of the usual readings.
-    return all(_matcher(reading(glob))(reading(thing)) for reading in (_by_the_standard, _as_a_file_path))
+    # We cannot know how a server reads a URI, so it must fall under the right in each of the usual readings.
+    readings = (_by_the_standard, _as_a_file_path, lambda text: _as_a_file_path(text, with_query=False))
+    return all(_matcher(reading(glob))(reading(thing)) for reading in readings)
 
 
 def _by_the_standard(text: str) -> str:
@@ -72,10 +73,10 @@ def _by_the_standard(text: str) -> str:
     return uri["origin"].lower() + "/".join(segments) + uri["rest"]
 
 
-def _as_a_file_path(text: str) -> str:
+def _as_a_file_path(text: str, *, with_query: bool = True) -> str:
     """What a careless server makes of a URI: all decoded, with backslashes and doubled slashes as separators."""
     uri = _URI.fullmatch(text)
     if not uri:
         return text
-    path = re.sub(r"[\t\r\n]", "", unquote(unquote(uri["path"] + uri["rest"]))).replace("\\", "/")
+    path = re.sub(r"[\t\r\n]", "", unquote(unquote(uri["path"] + uri["rest"] * with_query))).replace("\\", "/")
     return uri["origin"].lower() + (posixpath.normpath(path) + "/" * path.endswith("/") if path else "")

@@ -97,8 +97,8 @@ class Recorder:
             facts["result_hash"] = salted_hash(opening.salt, answer.result)
 
         async def write(tx: Transaction) -> None:
-            await rows.keep_late_answer(tx, opening.id, answer.result)
-            await self._ledger.add_note(tx, "late_answer", facts)
+            if await rows.keep_late_answer(tx, opening.id, answer.result):
+                await self._ledger.add_note(tx, "late_answer", facts)
 
         await self.store.write(write)
 

@@ -143,5 +143,8 @@ async def events(db: Reader, call_id: str, after: int) -> list[Event]:
     ]
 
 
-async def keep_late_answer(tx: Transaction, call_id: str, result: bytes | None) -> None:
-    await tx.execute("UPDATE calls SET late_result = $1 WHERE id = $2", result, call_id)
+async def keep_late_answer(tx: Transaction, call_id: str, result: bytes | None) -> bool:
+    """False if the call has one already."""
+    return bool(
+        await tx.execute("UPDATE calls SET late_result = $1 WHERE id = $2 AND late_result IS NULL", result, call_id)
+    )

@@ -1,0 +1,72 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from substrate import SubstrateError
+from substrate.gate import Gate
+from substrate.gate.schema import FitsSchema
+from substrate.providers.base import Tool
+
+pytestmark = pytest.mark.anyio
+
+
+async def crashes(request):
+    raise KeyError("hunter2")
+
+
+async def hangs(request):
+    await asyncio.Future()
+
+
+@pytest.mark.parametrize("check", [crashes, hangs])
+async def test_a_check_that_gives_no_verdict_refuses(check):
+    with pytest.raises(SubstrateError) as caught:
+        await Gate([check], patience=0.01).admit(None)
+    assert caught.value.reason == "INTERNAL"
+    assert "hunter2" not in caught.value.message
+
+
+async def verdict(schema, arguments, unchecked=()):
+    request = SimpleNamespace(
+        tool=Tool({"name": "t", "inputSchema": schema}),
+        header=SimpleNamespace(tool="p.t"),
+        config=SimpleNamespace(settings=SimpleNamespace(unchecked=unchecked)),
+        arguments=arguments,
+    )
+    try:
+        await FitsSchema()(request)
+    except SubstrateError as error:
+        return error.details.get("field", error.reason)
+    return "fits"
+
+
+TREE = {
+    "$ref": "#/$defs/node",
+    "$defs": {"node": {"properties": {"n": {"type": "integer"}, "kids": {"items": {"$ref": "#/$defs/node"}}}}},
+}
+REMOTE = {"properties": {"a": {"$ref": "urn:example:a#/x"}, "$ref": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "arguments", "expected"),
+    [
+        ({}, {"a": 1}, "fits"),
+        (TREE, {"kids": [{"kids": [{"n": 2**80}]}]}, "fits"),
+        (TREE, {"kids": [{"kids": [{"n": "x"}]}]}, "/kids/0/kids/0/n"),
+        ({"required": ["a/b"]}, {}, "/a~1b"),
+        ({"properties": {"a": {}}, "additionalProperties": False}, {"b": 1}, "/b"),
+        (REMOTE, {"a": 1}, "fits"),
+        (REMOTE, {"$ref": 1}, "/$ref"),
+        ({"$schema": "urn:example:meta", "required": ["a"]}, {}, "/a"),
+        ({"properties": {"a": {"items": [{"type": "string"}]}}}, {"a": [1]}, "/a/0"),
+        ({"properties": {"a": {"format": "email"}}}, {"a": "anything"}, "fits"),
+        ({"properties": {"a": {"type": "strnig"}}}, {}, "PROVIDER_ERROR"),
+    ],
+)
+async def test_arguments_are_judged_by_the_schemas_that_servers_really_have(schema, arguments, expected):
+    assert await verdict(schema, arguments) == expected
+
+
+async def test_an_operator_can_waive_a_broken_schema():
+    assert await verdict({"type": "strnig"}, {}, unchecked=["p.*"]) == "fits"
