@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from substrate.envelope import salted_hash
+from substrate.envelope import SALT_BYTES, salted_hash
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
 from substrate_identity import IdentityError, PublicKey, Signed
@@ -32,7 +32,8 @@ class Receipt:
         except IdentityError as error:
             raise SubstrateError(Reason.BAD_RECEIPT, f"The receipt does not verify. {error}") from None
         claims = self.claims
-        if result is not None and claims.get("result_hash") != salted_hash(salt, result):
+        # With a salt of any other length, bytes could be moved between salt and result under one hash.
+        if result is not None and (len(salt) != SALT_BYTES or claims.get("result_hash") != salted_hash(salt, result)):
             raise SubstrateError(Reason.BAD_RECEIPT, "The receipt is genuine, but it was given for another result.")
         return claims
 
