@@ -1,0 +1,35 @@
+import re
+
+import pytest
+
+from substrate import Reason
+from substrate.config.load import parse_config
+from tests.harness import ROOT
+
+PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")])
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_configs_are_valid(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+    for config in blocks(page, "yaml"):
+        assert parse_config(config.encode(), page).source.data
+
+
+def test_every_reason_is_explained():
+    assert set(re.findall(r"`([A-Z_]+)`", (ROOT / "docs" / "errors.md").read_text())) == set(Reason)
+
+
+def test_the_adapter_in_the_manual_works_as_a_third_partys(serve, tmp_path):
+    (tmp_path / "greetings.py").write_text(blocks(ROOT / "docs" / "adapters.md", "python")[0])
+    about = tmp_path / "greetings-1.0.dist-info"
+    about.mkdir()
+    (about / "METADATA").write_text("Name: greetings\nVersion: 1.0\n")
+    (about / "entry_points.txt").write_text("[substrate.adapters]\ngreetings = greetings:GreetingsAdapter\n")
+    broker = serve({"greetings": {"french": "Bonjour"}}, env={"PYTHONPATH": str(tmp_path)})
+    assert broker.client().call("french.greet").text == "Bonjour, operator"
