@@ -9,6 +9,8 @@ M = TypeVar("M")
 
 # Well under the 4 MiB that gRPC clients accept by default, so batching alone never breaks one.
 _BATCH_BYTES = 2**20
+# With no bound, all callers end up in one batch, and each side idles while the other works on it.
+_BATCH_MESSAGES = 16
 _BACKLOG_BYTES = 32 * 2**20
 _MESSAGE_OVERHEAD = 1024
 
@@ -50,7 +52,7 @@ class Outbox(Generic[M]):
     def _take_batch(self) -> list[M]:
         batch: list[M] = []
         taken = 0
-        while self._queue and (not batch or taken + self._queue[0][1] <= _BATCH_BYTES):
+        while self._queue and len(batch) < _BATCH_MESSAGES and (not batch or taken + self._queue[0][1] <= _BATCH_BYTES):
             message, size = self._queue.popleft()
             batch.append(message)
             taken += size

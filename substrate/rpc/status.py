@@ -73,4 +73,6 @@ def _status(error: SubstrateError) -> Any:
     status = status_pb2.Status(code=_CODES.get(error.reason, _Code.FAILED_PRECONDITION).value[0], message=message)
     for detail in details:
         status.details.add().Pack(detail)
-    return rpc_status.to_status(status)
+    rich = rpc_status.to_status(status)
+    # Reading the details takes Google's own .proto files, which a small client can do without.
+    return rich._replace(trailing_metadata=(*rich.trailing_metadata, ("substrate-reason", error.reason)))

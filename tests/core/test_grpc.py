@@ -40,6 +40,7 @@ def test_a_refusal_is_a_status_with_reason_field_and_receipt(raw):
     with pytest.raises(grpc.RpcError) as caught:
         raw.stub.Call(raw.draft("lab.order", {"lines": [{"sku": 1, "quantity": 1}]}), **raw.options)
     assert caught.value.code() is grpc.StatusCode.INVALID_ARGUMENT
+    assert ("substrate-reason", "BAD_ARGUMENTS") in caught.value.trailing_metadata()
     assert detail(caught.value, error_details_pb2.ErrorInfo).reason == "BAD_ARGUMENTS"
     assert detail(caught.value, error_details_pb2.BadRequest).field_violations[0].field == "/lines/0/sku"
     assert json.loads(detail(caught.value, pb.CallRecord).receipt.payload)["state"] == "refused"

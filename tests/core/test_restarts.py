@@ -61,7 +61,8 @@ async def test_kill_9_under_load_loses_nothing_acknowledged_and_runs_nothing_twi
         for number in range(32):
             callers.create_task(caller(client, number))
         for _ in range(3):
-            await asyncio.to_thread(eventually, lambda goal=len(heard) + 300: len(heard) > goal)
+            goal = len(heard) + 300
+            await asyncio.to_thread(eventually, lambda goal=goal: len(heard) > goal)
             await asyncio.to_thread(broker.kill)
             await asyncio.to_thread(broker.start)
         stop.set()

@@ -1,13 +1,22 @@
 """`substrate wrap`: put a server behind the broker without opening an editor."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from substrate.adapter import JsonObject, Reason, Session, SubstrateError, edit_config, fit_name, say, with_session
+from substrate.adapter import (
+    JsonObject,
+    Reason,
+    Session,
+    SubstrateError,
+    edit_config,
+    fit_name,
+    print_json,
+    say,
+    with_session,
+)
 from substrate_adapters.mcp.servers.entry import SECTION
 
 app = typer.Typer()
@@ -105,7 +114,7 @@ def _put(path: Path, name: str, entry: JsonObject | None, *, replace: bool) -> J
 def _report(session: Session, path: Path, provider: JsonObject) -> None:
     name, state = provider["name"], provider["state"]
     if session.json:
-        say(json.dumps(provider))
+        print_json(provider)
     elif state == "configured":
         say(f"Added {name} to {path}. No broker is running: start one with `substrate serve {path}`.")
     elif state == "ready":
