@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -14,6 +15,13 @@ from substrate.strictjson import DEEPEST, MAX_DEPTH
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
 _Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
+
+
+def _checked_public_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query or parts.fragment:
+        raise ValueError("write it like https://broker.example.com")
+    return url.rstrip("/")
 
 
 class Tls(Section):
@@ -69,6 +77,8 @@ class Settings(Section):
     """Where gRPC listens."""
     http: _Listen = "127.0.0.1:7451"
     """Where HTTP listens."""
+    public_url: Annotated[str, AfterValidator(_checked_public_url)] | None = None
+    """How outsiders reach the HTTP listener, if not by its own address."""
     tls: Tls | None = None
     """Serves both listeners over TLS."""
     store: str | None = None

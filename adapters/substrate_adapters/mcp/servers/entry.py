@@ -43,6 +43,14 @@ class Entry(Section):
     """The account that the command runs as. The broker must be root."""
     launcher: tuple[Text, ...] = ()
     """A program and its arguments to put in front of the command, such as a sandbox."""
+    include_tools: tuple[Text, ...] | None = None
+    """Offer only these of its tools."""
+    exclude_tools: tuple[Text, ...] = ()
+    """Offer none of these."""
+    call_timeout: Duration | None = None
+    """For a call that states none. The default is `timeouts.call`."""
+    forward_roots: bool = False
+    """Tell it the caller's roots. Some servers then drop the folders that they were configured with."""
 
     # READMEs written for particular clients carry these, and their blocks must paste unchanged.
     description: Text | None = None

@@ -46,6 +46,13 @@ class Server:
     idle: float
     start_timeout: float
     secrets: Secrets = field(compare=False)
+    include_tools: tuple[str, ...] | None = None
+    exclude_tools: tuple[str, ...] = ()
+    call_timeout: float | None = None
+    forward_roots: bool = False
+
+    def offers(self, tool: str) -> bool:
+        return tool not in self.exclude_tools and (self.include_tools is None or tool in self.include_tools)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +68,18 @@ def resolve(entry: Entry, folder: Path, environment: Mapping[str, str]) -> Serve
         target = _endpoint(entry, fields) if entry.url else _command(entry, fields)
     except _BadField as error:
         return Unusable(str(error))
-    shared = entry.isolation == "shared"
-    return Server(target, shared, entry.protocol, entry.idle, entry.start_timeout, Secrets(fields.secrets))
+    return Server(
+        target,
+        shared=entry.isolation == "shared",
+        era=entry.protocol,
+        idle=entry.idle,
+        start_timeout=entry.start_timeout,
+        secrets=Secrets(fields.secrets),
+        include_tools=entry.include_tools,
+        exclude_tools=entry.exclude_tools,
+        call_timeout=entry.call_timeout,
+        forward_roots=entry.forward_roots,
+    )
 
 
 class _BadField(Exception):
