@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= .
 
-.PHONY: demo test lint proto generated bench clean
+.PHONY: demo test conformance lint proto generated bench clean
 
 demo: .venv/.demo
 	@$(BIN)/substrate demo
 
 test: .venv/.test tests/node/node_modules
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not conformance' $(ARGS)
+
+conformance: .venv/.test tests/node/node_modules
+	$(BIN)/pytest -m conformance $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check
