@@ -102,7 +102,7 @@ class AsyncClient:
         draft = Draft(
             tool,
             _body(arguments),
-            idempotency_key=new_id() if idempotency_key is None else idempotency_key,
+            idempotency_key=_key(idempotency_key),
             timeout_ms=None if timeout is None else max(1, round(timeout * 1000)),
             detach=True,
             traceparent=traceparent,
@@ -111,12 +111,12 @@ class AsyncClient:
 
     async def wait(self, call_id: str, *, check: bool = True, on_event: OnEvent | None = None, after: int = 0) -> Call:
         """The outcome of one of this agent's calls. Cancelling this leaves the call running."""
-        return _checked(await self._link.watch(call_id, after, on_event), check)
+        return _checked(await self._link.watch(_id(call_id), after, on_event), check)
 
     async def watch(self, call_id: str, after: int = 0) -> AsyncGenerator[Event | Call, None]:
         """Yield a call's events after the one numbered `after`, and at last the call with its outcome."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        watching = asyncio.create_task(self._link.watch(call_id, after, events.put_nowait))
+        watching = asyncio.create_task(self._link.watch(_id(call_id), after, events.put_nowait))
         watching.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -127,7 +127,25 @@ class AsyncClient:
 
     async def cancel(self, call_id: str) -> Call:
         """Returns how the call ended: `cancelled`, `unknown` if the tool did not confirm, or as it had already."""
-        return await self._link.cancel(call_id)
+        return await self._link.cancel(_id(call_id))
+
+
+def _key(given: object) -> str:
+    if given is None:
+        return new_id()
+    # On the wire an empty key is no key, and a call without one would run again after a reconnect.
+    if not isinstance(given, str) or not given:
+        raise SubstrateError(
+            Reason.BAD_USAGE,
+            f"An idempotency key must be a string that is not empty, not {given!r:.80}. Leave it out for a fresh one.",
+        )
+    return given
+
+
+def _id(given: object) -> str:
+    if not isinstance(given, str):
+        raise SubstrateError(Reason.BAD_USAGE, f"A call's id is a string, not a {type(given).__name__}. Give call.id.")
+    return given
 
 
 def _body(arguments: Mapping[str, Any] | bytes | None) -> bytes:

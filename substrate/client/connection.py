@@ -19,7 +19,7 @@ from substrate.v1 import broker_pb2 as pb
 from substrate.v1.broker_pb2_grpc import BrokerServiceStub
 
 _HANDSHAKE_SECONDS = 10
-_STOP_SECONDS = 2
+STOP_SECONDS = 2
 _OPTIONS: dict[str, int | str] = {
     "grpc.max_receive_message_length": -1,
     "grpc.keepalive_time_ms": 20_000,
@@ -37,7 +37,7 @@ class Connection:
         self.fault: SubstrateError | None = None
         """Why it ended."""
         self._endpoint = endpoint
-        self._credential = credential
+        self.credential = credential
         self._channel = _channel(endpoint)
         self._stub = BrokerServiceStub(self._channel)  # type: ignore[no-untyped-call]
         self._outbox: Outbox[pb.AgentMessage] = Outbox()
@@ -57,7 +57,7 @@ class Connection:
         self._task = asyncio.create_task(self._run())
 
     async def close(self) -> None:
-        self._fail(SubstrateError(Reason.BAD_USAGE, "The client is closed."))
+        self.fail(SubstrateError(Reason.BAD_USAGE, "The client is closed."))
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
@@ -70,7 +70,14 @@ class Connection:
             raise self._explain(error) from None
         return list(listed.tools)
 
-    async def request(self, message: pb.AgentMessage, on_event: Callable[[Event], None] | None, size: int = 0) -> Call:
+    async def request(
+        self,
+        message: pb.AgentMessage,
+        on_event: Callable[[Event], None] | None,
+        size: int = 0,
+        on_stopped: Callable[[], None] = lambda: None,
+    ) -> Call:
+        """Cancelling this stops the request, and `on_stopped` is called if the broker answers that in time."""
         if self.fault:
             raise self.fault
         loop = asyncio.get_running_loop()
@@ -86,7 +93,9 @@ class Connection:
                 self._open[ref] = (answer := loop.create_future(), None)
                 self._outbox.put(pb.AgentMessage(ref=ref, stop=pb.Stop()))
                 with suppress(SubstrateError, TimeoutError):
-                    await asyncio.wait_for(answer, _STOP_SECONDS)
+                    await asyncio.wait_for(answer, STOP_SECONDS)
+                if not (answer.cancelled() or self.fault):
+                    on_stopped()
             raise
         finally:
             self._open.pop(ref, None)
@@ -99,9 +108,9 @@ class Connection:
                 for message in frame.messages:
                     self._deliver(message)
         except grpc.aio.AioRpcError as error:
-            self._fail(self._explain(error))
+            self.fail(self._explain(error))
         finally:
-            self._fail(self._unreachable("it closed the stream"))
+            self.fail(self._unreachable("it closed the stream"))
             writer.cancel()
             stream.cancel()
 
@@ -121,7 +130,7 @@ class Connection:
             case "event" if on_event:
                 on_event(wire.event_from_wire(message.event))
 
-    def _fail(self, fault: SubstrateError) -> None:
+    def fail(self, fault: SubstrateError) -> None:
         self.fault = fault = self.fault or fault
         for answer, _ in self._open.values():
             if not answer.done():
@@ -138,7 +147,7 @@ class Connection:
         return info
 
     def _metadata(self, broker_did: str) -> tuple[tuple[str, str], ...]:
-        return (("authorization", self._credential.authorization(broker_did)),)
+        return (("authorization", self.credential.authorization(broker_did)),)
 
     def _explain(self, error: grpc.aio.AioRpcError) -> SubstrateError:
         from google.rpc import error_details_pb2, status_pb2

@@ -5,10 +5,12 @@ import json
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from substrate import wire
+from substrate import strictjson, wire
 from substrate.call import Call, CallError
+from substrate.client.cancels import LateCancels
 from substrate.client.connection import Connection
 from substrate.client.link import Info, OnEvent, Progress
 from substrate.client.target import Credential, Target
@@ -22,6 +24,8 @@ T = TypeVar("T")
 
 _GONE = (Reason.BROKER_UNREACHABLE, Reason.SHUTTING_DOWN)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+# A rotation replaces the key file only after the broker has retired the old key.
+_ROTATION_SECONDS = 1.0
 
 
 class RemoteLink:
@@ -30,11 +34,11 @@ class RemoteLink:
     ) -> None:
         self._target = target
         self._choose_credential = credential
-        self._credential: Credential | None = None
         self._agent = agent
         self._patience = patience
         self._connection: Connection | None = None
         self._connecting: asyncio.Task[Connection] | None = None
+        self._cancels = LateCancels(self._ask)
         self._closed = False
 
     async def info(self) -> Info:
@@ -48,30 +52,35 @@ class RemoteLink:
 
     async def call(self, draft: Draft, wait: bool, on_event: OnEvent | None) -> Call:
         progress = Progress(on_event) if on_event else None
-        sent = False
+        unanswered = 0  # sends that may have started the call, for all that we know
+
+        def answered() -> None:
+            nonlocal unanswered
+            unanswered -= 1
 
         async def attempt(connection: Connection) -> Call:
-            nonlocal sent
-            message = self._call_message(draft, wait, connection.info)
+            nonlocal unanswered
+            message = _call_message(draft, wait, connection)
             if progress:
                 message.events_after = progress.after
-            earlier, sent = sent, True
-            call = await connection.request(message, progress, len(draft.body))
-            if call.error and call.error.reason == Reason.SHUTTING_DOWN:
-                sent = earlier
+            unanswered += 1
+            call = await connection.request(message, progress, len(draft.body), answered)
+            answered()
+            # A refusal speaks for this send alone, and an earlier one may have been admitted.
+            if call.error and (call.error.reason == Reason.SHUTTING_DOWN or (unanswered and call.state == "refused")):
                 raise CallError(call)
             return call
 
         try:
             return await self._persistently(attempt)
         except SubstrateError as error:
-            if not sent or error.reason not in (*_GONE, Reason.STORE_UNAVAILABLE):
-                raise
-            key = draft.idempotency_key
-            advice = f" The call may have been made: send it again with the idempotency key {key} to find out."
-            raise SubstrateError(
-                error.reason, error.message + advice, {**error.details, "idempotency_key": key}
-            ) from None
+            if unanswered:
+                raise _in_doubt(error, draft) from None
+            raise
+        except asyncio.CancelledError:
+            if unanswered and not self._closed:
+                await self._cancels.deliver(draft)
+            raise
 
     async def watch(self, call_id: str, after: int, on_event: OnEvent | None) -> Call:
         progress = Progress(on_event, after)
@@ -88,24 +97,23 @@ class RemoteLink:
 
     async def close(self) -> None:
         self._closed = True
+        await self._cancels.close()
         if self._connecting:
             await asyncio.wait([self._connecting])
         if self._connection:
             await self._connection.close()
 
-    def _call_message(self, draft: Draft, wait: bool, info: pb.GetInfoResponse) -> pb.AgentMessage:
-        if len(draft.body) + 2 * MAX_HEADER_BYTES > info.max_message_bytes:
-            raise body_too_large(len(draft.body), info.max_body_bytes)
-        key = self._credential and self._credential.key
-        said = Envelope.seal(draft, key, agent=info.agent, broker=info.did, now_ms=now_ms()) if key else draft
-        message = pb.AgentMessage()
-        message.call.no_wait = not wait
-        wire.request_to_wire(said, message.call)
-        return message
+    async def _ask(self, tool: str, arguments: JsonObject) -> Any:
+        """For built-ins that do no harm if they run twice."""
+        draft = Draft(tool, strictjson.dump(arguments))
+        call = await self._persistently(lambda over: over.request(_call_message(draft, True, over), None))
+        if call.error:
+            raise CallError(call)
+        return call.value
 
     async def _persistently(self, attempt: Callable[[Connection], Awaitable[T]]) -> T:
         """A broker that was never reached fails at once. One that goes away is waited for."""
-        deadline, pause = None, _FIRST_PAUSE
+        deadline, pause, rekeyed = None, _FIRST_PAUSE, False
         while True:
             connection, began = self._connection, time.monotonic()
             try:
@@ -114,6 +122,10 @@ class RemoteLink:
                     connection = await self._connect()
                 return await attempt(connection)
             except SubstrateError as error:
+                if error.reason == Reason.REVOKED and connection and not rekeyed and await self._rotated(connection):
+                    rekeyed = True
+                    connection.fail(error)
+                    continue
                 now = time.monotonic()
                 if deadline is None or (connection and now - began > _LONGEST_PAUSE):
                     deadline, pause = now + self._patience, _FIRST_PAUSE
@@ -121,6 +133,16 @@ class RemoteLink:
                     raise
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _rotated(self, connection: Connection) -> bool:
+        """Whether the file of this connection's key holds another, now or in a moment."""
+        old, deadline = connection.credential.key, time.monotonic() + _ROTATION_SECONDS
+        while old and connection.credential.from_file and time.monotonic() < deadline:
+            with suppress(SubstrateError):  # the file may be half written
+                if (new := self._choose_credential().key) and new.did != old.did:
+                    return True
+            await asyncio.sleep(_FIRST_PAUSE)
+        return False
 
     async def _connect(self) -> Connection:
         """Requests that need a connection at the same time share one attempt."""
@@ -133,15 +155,33 @@ class RemoteLink:
 
     async def _dial(self) -> Connection:
         endpoint = self._target.endpoint()
-        self._credential = self._choose_credential()
-        connection = Connection(endpoint, self._credential)
+        connection = Connection(endpoint, self._choose_credential())
         await connection.open()
         if self._agent not in (None, connection.info.agent):
             await connection.close()
             raise SubstrateError(
                 Reason.BAD_USAGE, f"That credential is {connection.info.agent}'s, not {self._agent}'s."
             )
+        # Idempotency keys belong to an agent, so a request sent again as another would run again.
+        self._agent = connection.info.agent
         broken, self._connection = self._connection, connection
         if broken:
             await broken.close()
         return connection
+
+
+def _call_message(draft: Draft, wait: bool, connection: Connection) -> pb.AgentMessage:
+    info, key = connection.info, connection.credential.key
+    if len(draft.body) + 2 * MAX_HEADER_BYTES > info.max_message_bytes:
+        raise body_too_large(len(draft.body), info.max_body_bytes)
+    said = Envelope.seal(draft, key, agent=info.agent, broker=info.did, now_ms=now_ms()) if key else draft
+    message = pb.AgentMessage()
+    message.call.no_wait = not wait
+    wire.request_to_wire(said, message.call)
+    return message
+
+
+def _in_doubt(error: SubstrateError, draft: Draft) -> SubstrateError:
+    key = draft.idempotency_key
+    advice = f" The call may have been made: send it again with the idempotency key {key} to find out."
+    return SubstrateError(error.reason, error.message + advice, {**error.details, "idempotency_key": key})

@@ -23,16 +23,18 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 class Credential:
     key: Key | None = None
     token: str | None = field(default=None, repr=False)
+    from_file: bool = False
+    """Then a rotation may put another key in its place."""
 
     @classmethod
     def choose(cls, agent: str | None, key: Key | PathLike | None, token: str | None, home: Home) -> Credential:
         """What was given comes first, then $SUBSTRATE_TOKEN, and only then the operator's key."""
         if key is not None:
-            return cls(key if isinstance(key, Key) else read_key(key))
+            return cls(key) if isinstance(key, Key) else cls(read_key(key), from_file=True)
         if token is None and agent is None:
             token = os.environ.get("SUBSTRATE_TOKEN")
         if token is None:
-            return cls(home.key(OPERATOR if agent is None else agent))
+            return cls(home.key(OPERATOR if agent is None else agent), from_file=True)
         # An empty token is most likely a script's failed lookup, and must not fall back to the operator's rights.
         if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
             raise SubstrateError(Reason.BAD_USAGE, "The token is empty or garbled. Check SUBSTRATE_TOKEN.")

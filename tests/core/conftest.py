@@ -1,8 +1,10 @@
 import itertools
+from contextlib import closing
 
 import pytest
 
 from tests.core.raw import LAB
+from tests.core.relay import Relay
 
 _numbers = itertools.count()
 
@@ -34,3 +36,9 @@ def gate(tmp_path):
 def marks(tmp_path):
     (tmp_path / "marks").touch()
     return tmp_path / "marks"
+
+
+@pytest.fixture
+def relay(broker):
+    with closing(Relay(broker)) as relay:
+        yield relay

@@ -1,0 +1,62 @@
+"""A network between a client and a broker, which a test can cut and mend."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    def __init__(self, broker):
+        host, _, port = broker.address.rpartition(":")
+        self._broker = (host, int(port))
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = []
+        self._lock = threading.Lock()
+        self._up = True
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.turned_away = 0
+        self.loses = None
+        """Bytes at which, in either direction, it is cut instead of carrying them."""
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        with self._lock:
+            self._up = False
+            while self._sockets:
+                _drop(self._sockets.pop())
+
+    def mend(self):
+        self._up = True
+
+    def close(self):
+        self.cut()
+        _drop(self._listener)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                with self._lock:
+                    if not self._up:
+                        self.turned_away += 1
+                        _drop(near)
+                        continue
+                    far = socket.create_connection(self._broker)
+                    self._sockets += [near, far]
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if self.loses and self.loses in data:
+                    self.loses = None
+                    self.cut()
+                    return
+                sink.sendall(data)
+
+
+def _drop(connection):
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    connection.close()
