@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,17 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+ODD_SPACES = "\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff"
+_PASTED = re.compile(
+    r""""(?:[^"\\\n]|\\.)*"|(?<!\w)'[^'\n]*'|(?<![^ \t\n])(?:#|//).*"""  # strings and comments may hold anything
+    rf"|(?P<fence>^ *(?:```|~~~))|(?P<space>[{ODD_SPACES}])|(?P<quote>[\u201c\u201d\u201e])",
+    re.MULTILINE,
+)
+_UNPASTE = {
+    "fence": "this is a Markdown fence. Remove it, and the one at the other end.",
+    "space": "this line has a no-break or invisible space (U+{code:04X}). Type an ordinary one in its place.",
+    "quote": 'this line has a curly quote. Type a straight one (") in its place.',
+}
 
 
 def encoding_of(start: bytes) -> str:
@@ -35,9 +47,30 @@ def decode(data: bytes, source: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a\0")
 
 
+def encode_like(text: str, original: bytes) -> bytes:
+    """The reverse of `decode`: with the encoding, byte-order mark and line ends that `original` has."""
+    encoding = encoding_of(original)
+    if encoding in ("utf-16", "utf-32"):
+        encoding += "-le" if original.startswith(codecs.BOM_UTF16_LE) else "-be"
+    encoding = encoding.removesuffix("-sig")
+    before = original.decode(encoding, "replace")
+    mark = "\ufeff" if before.startswith("\ufeff") else ""
+    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding)
+
+
+def pasting_fault(text: str) -> tuple[int, str] | None:
+    """The first line that copying from a web page or a chat has damaged, and the remedy. Ask once parsing failed."""
+    for found in _PASTED.finditer(text):
+        if found.lastgroup:
+            return text.count("\n", 0, found.start()) + 1, _UNPASTE[found.lastgroup].format(code=ord(found[0][0]))
+    return None
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
+    except ValueError:
+        raise SubstrateError(Reason.BAD_FILE, f"Cannot read {str(path)!r}: no file can have this name.") from None
     except OSError as error:
         raise SubstrateError(Reason.BAD_FILE, f"Cannot read {path}: {error.strerror}.") from None
 

@@ -17,7 +17,12 @@ app = typer.Typer()
 
 @app.command()
 def serve(
-    config: Annotated[Path | None, typer.Argument(help="The config. Default: substrate.yaml in the home.")] = None,
+    config: Annotated[
+        Path | None, typer.Argument(help="A config, or an MCP client's file. Default: substrate.yaml in the home.")
+    ] = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose file it is, such as cursor. Default: detected.")
+    ] = None,
     grpc: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7450. Port 0 picks a free one.")
     ] = None,
@@ -30,11 +35,16 @@ def serve(
     home: HomeOption = None,
 ) -> None:
     """Run the broker. SIGTERM drains its calls and stops it; SIGHUP reloads its config."""
+    from substrate.config.load import Flags, flags_by_path
     from substrate.daemon.logs import set_up_logs
     from substrate.daemon.serve import Options, run
 
     set_up_logs("json" if json else log_format, log_level)
-    run(Options(Home.find(home), config, _address(grpc, "--grpc"), _address(http, "--http"), store, insecure))
+    if client and not config:
+        raise SubstrateError(Reason.BAD_USAGE, "--client says whose file is served. Name the file too.")
+    options = Options(Home.find(home), config, _address(grpc, "--grpc"), _address(http, "--http"), store, insecure)
+    flags_by_path[(config or options.home.config).absolute()] = Flags(client, http and str(options.http))
+    run(options)
 
 
 @app.command()

@@ -23,12 +23,17 @@ def edit_config(path: Path) -> Iterator[MutableMapping[str, Any]]:
     """Yield the file's content. What is made of it is checked, then written whole, with its comments kept."""
     with _only_editor(path.parent):
         before = textfile.read_bytes(path) if path.exists() else b""
-        parse_config(before, path)
+        if owner := parse_config(before, path).owner:
+            raise SubstrateError(
+                Reason.BAD_USAGE,
+                f"The broker serves {path}, which belongs to {owner} and is not ours to add to. Put "
+                f"`include: [{path}]` in a substrate.yaml, and serve that in its place.",
+            )
         text = textfile.decode(before, str(path))
         edited = io.StringIO()
         with (_as_json if is_json(text) else _as_yaml)(text, edited, path) as document:
             yield document
-        after = edited.getvalue().replace("\n", "\r\n" if b"\r" in before else "\n").encode()
+        after = textfile.encode_like(edited.getvalue(), before)
         parse_config(after, path)
         textfile.replace_file(path, after)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from pydantic import ValidationError, create_model
 from pydantic_core import ErrorDetails
 
 from substrate import textfile
+from substrate.config.include import Include, Included, IncludeReader
 from substrate.config.model import Config, Settings
 from substrate.config.source import KeyPath, Source
 from substrate.errors import Reason, SubstrateError
+from substrate.home import Home
 from substrate.names import suggestion
 from substrate.providers.adapters import installed_adapters
 from substrate.strictjson import JsonObject
@@ -29,19 +32,81 @@ _PLAINLY = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Flags:
+    """What the command line says about a config, which holds each time that it is read."""
+
+    client: str | None = None
+    http: str | None = None
+
+
+flags_by_path: dict[Path, Flags] = {}
+
+
 def load_config(path: Path) -> Config:
-    return parse_config(textfile.read_bytes(path), path)
+    flags = flags_by_path.get(path, Flags())
+    config = parse_config(textfile.read_bytes(path), path, flags.client)
+    return replace(config, settings=config.settings.model_copy(update={"http": flags.http})) if flags.http else config
 
 
-def parse_config(content: bytes, path: Path) -> Config:
-    source = Source.parse(textfile.decode(content, str(path)), path)
+def parse_config(content: bytes, path: Path, client: str | None = None) -> Config:
+    """Another program's file counts as a config that includes it and says nothing else."""
+    text, itself = textfile.decode(content, str(path)), Include(path=path, client=client)
+    if client or any(reader.claims(itself, text, set(_model().model_fields)) for reader in _readers()):
+        return _including(Config(_model()(), {}, Source(path), _digest(content)), [_read(itself, content)])
+    config = _parse_own(text, path, _digest(content))
+    files = list(_included_files(config))
+    if not files:
+        return config
+    digests = [config.hash, *(_digest(content) for _, content in files)]
+    return _including(replace(config, hash=_digest("".join(digests).encode())), [_read(*file) for file in files])
+
+
+def _included_files(config: Config) -> Iterator[tuple[Include, bytes]]:
+    for index, include in enumerate(config.settings.include):
+        try:
+            if not include.optional or include.path.exists():
+                yield include, textfile.read_bytes(include.path)
+        except SubstrateError as error:
+            remedy = "Correct the path, or add `optional: true` if it may be missing."
+            raise config.source.error(("include", index), f"{error.message} {remedy}") from None
+
+
+def _read(include: Include, content: bytes) -> Included:
+    text = textfile.decode(content, str(include.path))
+    for reader in _readers():
+        if included := reader.read(include, text):
+            return included
+    raise SubstrateError(Reason.BAD_CONFIG, f"{include.path}: only an MCP client's JSON or TOML file can be included.")
+
+
+def _including(config: Config, included: list[Included]) -> Config:
+    source = replace(config.source, included=tuple(file.source for file in included))
+    return replace(config, source=source, included=tuple(included))
+
+
+def review_included(config: Config, home: Home) -> list[str]:
+    return [note for reader in _readers() for note in reader.review(config, home)]
+
+
+@cache
+def _readers() -> list[type[IncludeReader]]:
+    return [adapter for adapter in installed_adapters() if issubclass(adapter, IncludeReader)]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _parse_own(text: str, path: Path, digest: str) -> Config:
+    source = Source.parse(text, path)
     try:
         settings = _model().model_validate(source.data, context={"folder": path.parent})
     except ValidationError as error:
         faults = dict.fromkeys(_describe(fault, source) for fault in error.errors()[:_MOST_FAULTS])
         raise SubstrateError(Reason.BAD_CONFIG, "\n".join(faults)) from None
     sections = {key: getattr(settings, key) for key in settings.model_fields_set - Settings.model_fields.keys()}
-    return Config(settings, sections, source, hashlib.sha256(content).hexdigest())
+    return Config(settings, sections, source, digest)
 
 
 def config_schema() -> JsonObject:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from substrate.address import Address
+from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.strictjson import DEEPEST, MAX_DEPTH
@@ -83,6 +84,10 @@ class Settings(Section):
     """Serves both listeners over TLS."""
     store: str | None = None
     """sqlite:PATH. The default is substrate.db in the home."""
+    include: Annotated[
+        tuple[Include, ...], BeforeValidator(one_or_many, json_schema_input_type=list[Include | str] | str)
+    ] = ()
+    """MCP clients' config files, whose servers are served too."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
     checkpoints: Checkpoints | None = None
@@ -102,7 +107,14 @@ class Config:
     source: Source
     """`source.error(path, problem)` makes an error that names file, line and key."""
     hash: str
-    """SHA-256 of the file, as receipts give it."""
+    """SHA-256 of the file and those that it includes, as receipts give it."""
+    included: tuple[Included, ...] = ()
+    """The key path `("include", N, ...)` leads into the Nth of these."""
+
+    @property
+    def owner(self) -> str | None:
+        """The program whose file this is, if it stands in for a config of our own."""
+        return self.included[0].owner if self.included and not self.settings.include else None
 
     @property
     def folder(self) -> Path:

@@ -13,12 +13,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from substrate import textfile
 from substrate.errors import Reason, SubstrateError
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 
 _TAG = "tag:yaml.org,2002:"
 _MOST_VALUES = 200_000  # aliases can multiply a small file without bound
+_FALSE_SPACE = re.compile(rf"(?:^|[-:,])[{textfile.ODD_SPACES}]|[{textfile.ODD_SPACES}]$")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?P<noise>(?<![:\w/])//[^\n]*|(?<![\w/])/\*[\s\S]*?\*/|\t)')
 
 
@@ -39,10 +41,11 @@ class Source:
     path: Path
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    included: tuple[Source, ...] = ()
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Source:
-        reader = _Reader(cls(path))
+        reader = _Reader(cls(path), text)
         try:
             with warnings.catch_warnings(action="ignore"):
                 root = YAML(typ="safe", pure=True).compose(without_comments(text) if is_json(text) else text)
@@ -55,6 +58,9 @@ class Source:
 
     def describe(self, where: KeyPath, problem: str) -> str:
         """`file:line: key: problem`, with the line of the nearest key that the file has."""
+        match where:
+            case ("include", int(index), *inner) if inner and index < len(self.included):
+                return self.included[index].describe(tuple(inner), problem)
         known = (self.lines.get(where[:length]) for length in range(len(where), -1, -1))
         line = next((line for line in known if line), 1)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
@@ -74,8 +80,9 @@ def without_comments(text: str) -> str:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, text: str) -> None:
         self.source = source
+        self._text = text.split("\n")
         self._values = 0
 
     def read(self, node: Node, where: KeyPath) -> Any:
@@ -89,7 +96,16 @@ class _Reader:
             return self._mapping(node, where)
         if isinstance(node, SequenceNode):
             return [self.read(item, (*where, index)) for index, item in enumerate(node.value)]
+        self._check_spaces(node)
         return _scalar(str(node.tag).removeprefix(_TAG), node.value)
+
+    def _check_spaces(self, node: Node) -> None:
+        """YAML takes a no-break space for a letter, so one that was meant as a space changes what the file says."""
+        if isinstance(node, ScalarNode) and not node.style and _FALSE_SPACE.search(node.value):
+            for number, line in enumerate(self._text[node.start_mark.line : node.end_mark.line + 1]):
+                if found := textfile.pasting_fault(line):
+                    place = f"{self.source.path}:{node.start_mark.line + number + 1}"
+                    raise SubstrateError(Reason.BAD_CONFIG, f"{place}: {found[1]}")
 
     def _mapping(self, node: MappingNode, where: KeyPath) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -103,6 +119,7 @@ class _Reader:
                         raise self.source.error(where, "`<<` merges only mappings.")
                     merged = self.read(base, where) | merged
                 continue
+            self._check_spaces(key)
             name = _scalar("str", key.value)
             path = (*where, name)
             earlier, self.source.lines[path] = self.source.lines.get(path), key.start_mark.line + 1
@@ -131,6 +148,8 @@ def _scalar(kind: str, text: str) -> Any:
 
 def _syntax_error(error: MarkedYAMLError, text: str, path: Path) -> SubstrateError:
     number = (error.problem_mark or error.context_mark).line
+    if found := textfile.pasting_fault("\n".join(text.split("\n")[: number + 1])):
+        return SubstrateError(Reason.BAD_CONFIG, f"{path}:{found[0]}: {found[1]}")
     line = (text.split("\n")[number:] or [""])[0]
     if "\t" in line and not is_json(text):
         remedy = "Indent with spaces, not tabs."

@@ -1,9 +1,18 @@
-"""`${NAME}` and `${NAME:-default}`, which keep secrets out of the config file."""
+"""`${NAME}`, `${NAME:-default}` and `${file:PATH}`, which keep secrets out of the config file."""
 
+import io
+import os.path
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
-_REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+from substrate import textfile
+from substrate.errors import Reason, SubstrateError
+
+_REFERENCE = re.compile(
+    r"\$(?P<escaped>\$?)\{(?:file:(?P<file>[^}]+)|(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?)\}"
+)
+_LARGEST_FILE = 2**20
 
 
 class UnsetVariable(LookupError):
@@ -12,20 +21,52 @@ class UnsetVariable(LookupError):
         self.name = name
 
 
-def expand(text: str, environment: Mapping[str, str], used: set[str] | None = None) -> str:
-    """Replace each reference; `$${NAME}` stays as `${NAME}`. Values taken are added to `used`, to be kept from logs."""
+def expand(text: str, environment: Mapping[str, str], used: set[str] | None = None, folder: Path = Path()) -> str:
+    """Replace each reference; `$${NAME}` stays as `${NAME}`. Values taken are added to `used`, to be kept from logs.
+
+    A relative PATH starts at `folder`. A file that cannot be read raises a `SubstrateError`.
+    """
 
     def value_of(reference: re.Match[str]) -> str:
-        escaped, name, default = reference.groups()
-        if escaped:
+        if reference["escaped"]:
             return reference[0][1:]
-        value = environment.get(name)
-        if not value and default is not None:
-            return str(default)
-        if value is None:
-            raise UnsetVariable(name)
+        if reference["file"]:
+            value = _read(folder / os.path.expanduser(reference["file"])).strip()  # noqa: PTH111 (Path's can raise)
+        elif not environment.get(reference["name"]) and reference["default"] is not None:
+            return reference["default"]
+        elif reference["name"] in environment:
+            value = environment[reference["name"]]
+        else:
+            raise UnsetVariable(reference["name"])
         if used is not None:
             used.add(value)
         return value
 
     return _REFERENCE.sub(value_of, text)
+
+
+def escape(text: str) -> str:
+    """What `expand` turns into exactly this text."""
+    return _REFERENCE.sub(lambda reference: "$" + reference[0], text)
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """The `NAME=value` lines of a dotenv file. Values are taken as written."""
+    from dotenv.parser import parse_stream
+
+    variables = {}
+    for binding in parse_stream(io.StringIO(_read(path))):
+        if binding.error:
+            passage = binding.original.string
+            line = binding.original.line + passage.removesuffix(passage.lstrip()).count("\n")
+            raise SubstrateError(Reason.BAD_FILE, f"{path}:{line}: write this line like NAME=value.")
+        if binding.key and binding.value is not None:
+            variables[binding.key] = binding.value
+    return variables
+
+
+def _read(path: Path) -> str:
+    # A pipe or a device would hold up the whole broker.
+    if os.path.exists(path) and (not path.is_file() or path.stat().st_size > _LARGEST_FILE):  # noqa: PTH110
+        raise SubstrateError(Reason.BAD_FILE, f"Cannot read {path}: it must be an ordinary file of 1 MiB at most.")
+    return textfile.read_text(path)

@@ -23,6 +23,10 @@ class Entry(Section):
     args: tuple[Text, ...] = ()
     env: dict[Text, Text] = Field(default_factory=dict)
     """Added to the few variables that a child inherits."""
+    env_file: Text | None = None
+    """A file of NAME=value lines. A command gets them all, and `${NAME}` finds them."""
+    variables_file: Text | None = None
+    """A file of NAME=value lines that only `${NAME}` finds."""
     cwd: Text | None = None
     """Where the command runs. The default is the config's folder."""
     url: Text | None = None

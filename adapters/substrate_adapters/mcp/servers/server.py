@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
-from substrate.adapter import UnsetVariable, expand
+from substrate.adapter import SubstrateError, UnsetVariable, expand, read_env_file
 from substrate_adapters.mcp.servers import secrets
 from substrate_adapters.mcp.servers.entry import Entry, Era
 from substrate_adapters.mcp.servers.environment import inherited
 from substrate_adapters.mcp.servers.secrets import Secrets
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_OPTIONAL = re.compile(r"\$\{\w+:-\}")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
 
@@ -65,7 +66,9 @@ class Unusable:
 def resolve(entry: Entry, folder: Path, environment: Mapping[str, str]) -> Server | Unusable:
     fields = _Fields(folder, environment)
     try:
-        target = _endpoint(entry, fields) if entry.url else _command(entry, fields)
+        from_file = fields.learn("env_file", entry.env_file)
+        fields.learn("variables_file", entry.variables_file)
+        target = _endpoint(entry, fields) if entry.url else _command(entry, fields, from_file)
     except _BadField as error:
         return Unusable(str(error))
     return Server(
@@ -91,10 +94,22 @@ class _Fields:
     folder: Path
     environment: Mapping[str, str]
     secrets: set[str] = field(default_factory=set)
+    learned: dict[str, str] = field(default_factory=dict)
+
+    def learn(self, key: str, path: str | None) -> dict[str, str]:
+        """Read a file of variables, for references to find if the environment lacks them."""
+        try:
+            variables = read_env_file(self.path(self.text(key, path))) if path else {}
+        except SubstrateError as error:
+            raise _BadField(f"`{key}`: {error.message}") from None
+        self.learned = variables | self.learned
+        return variables
 
     def text(self, key: str, text: str) -> str:
         try:
-            return expand(text, self.environment, self.secrets)
+            return expand(text, {**self.learned, **self.environment}, self.secrets, self.folder)
+        except SubstrateError as error:
+            raise _BadField(f"`{key}`: {error.message}") from None
         except UnsetVariable as unset:
             raise _BadField(
                 f"The variable {unset.name}, used in `{key}`, is not set. Start the broker with it set, "
@@ -105,7 +120,8 @@ class _Fields:
         return tuple(self.text(f"{key}[{index}]", word) for index, word in enumerate(words))
 
     def mapping(self, key: str, mapping: Mapping[str, str]) -> dict[str, str]:
-        return {name: self.text(f"{key}.{name}", value) for name, value in mapping.items()}
+        expanded = {name: self.text(f"{key}.{name}", value) for name, value in mapping.items()}
+        return {name: value for name, value in expanded.items() if value or not _OPTIONAL.fullmatch(mapping[name])}
 
     def path(self, text: str) -> Path:
         return self.folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
@@ -114,17 +130,17 @@ class _Fields:
         return str(self.path(text)) if "/" in text else text
 
 
-def _command(entry: Entry, fields: _Fields) -> Command:
+def _command(entry: Entry, fields: _Fields, from_file: dict[str, str]) -> Command:
     launcher = fields.words("launcher", entry.launcher)
     command = Command(
         program=fields.program(fields.text("command", entry.command or "")),
         args=fields.words("args", entry.args),
-        env=inherited(fields.environment, same_user=not entry.user) | fields.mapping("env", entry.env),
+        env=inherited(fields.environment, same_user=not entry.user) | from_file | fields.mapping("env", entry.env),
         cwd=fields.path(fields.text("cwd", entry.cwd or ".")),
         user=fields.text("user", entry.user) if entry.user else None,
         launcher=(fields.program(launcher[0]), *launcher[1:]) if launcher else (),
     )
-    fields.secrets.update(secrets.in_command(command.args, command.env))
+    fields.secrets.update(secrets.in_command(command.args, command.env), from_file.values())
     return command
 
 
