@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from substrate.cli.output import say
+from substrate import textfile
+from substrate.cli.output import remark, say
 from substrate.cli.session import HomeOption
 from substrate.home import Home
 
@@ -16,12 +17,20 @@ app = typer.Typer(help="Check a config file.")
 @app.command()
 def check(
     file: Annotated[Path | None, typer.Argument(help="Default: substrate.yaml in the home.")] = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose file it is, such as cursor. Default: detected.")
+    ] = None,
     home: HomeOption = None,
 ) -> None:
-    """Check a config's keys and values without starting anything."""
-    from substrate.config.load import load_config
+    """Check a config, or an MCP client's file, without starting anything."""
+    from substrate.config.load import parse_config, review_included
 
-    config = load_config((file or Home.find(home).config).absolute())
+    path = (file or Home.find(home).config).absolute()
+    config = parse_config(textfile.read_bytes(path), path, client)
+    for included in config.included:
+        say(f"Read {included.source.path} as the file of {included.owner}.")
+    for note in review_included(config, Home.find(home)):
+        remark(f"warning: {note}")
     say(f"{config.source.path} is valid. Its hash is {config.hash}.")
 
 

@@ -77,6 +77,11 @@ def test_json_may_have_tabs_comments_and_trailing_commas():
         ('store: "C:\\Users\\me"', "Double each backslash"),
         ("- a\n- b", "my.yaml:1: this must be a mapping"),
         ("a: &a [*a]", "nests without end"),
+        ("```yaml\ncaps: {}\n```", "my.yaml:1: this is a Markdown fence"),
+        ("caps:\n\u00a0\u00a0body: 1", "my.yaml:2: this line has a no-break or invisible space (U+00A0)"),
+        ("# a\u00a0b\ncaps:\u00a0{}\ngrpc: x", "my.yaml:2: this line has a no-break"),
+        ("mcpServers:\n  a: {command: x, env: {A:\u00a0b}}", "my.yaml:2: this line has a no-break"),
+        ("include: [{path: a.json, clint: zed}]", "include[0].clint: unknown key. Did you mean client?"),
         ("grpc: !ENV x", "my.yaml:1: grpc: the tag !ENV"),
     ],
 )

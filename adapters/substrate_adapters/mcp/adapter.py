@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 from substrate.adapter import Adapter, Config, Host, Provider, ProviderPlan, Text
+from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
 from substrate_adapters.mcp.servers.entry import SECTION, Entry
 from substrate_adapters.mcp.servers.exposure import exposure_warnings
 from substrate_adapters.mcp.servers.server import Command, Server, Unusable, resolve
@@ -16,7 +18,7 @@ from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.reaper import Reaper
 
 
-class McpAdapter(Adapter):
+class McpAdapter(Adapter, ClientFileReader):
     kind = "mcp"
     sections: ClassVar[Mapping[str, Any]] = {SECTION: dict[Text, Entry]}
 
@@ -27,7 +29,9 @@ class McpAdapter(Adapter):
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         entries: Mapping[str, Entry] = config.sections.get(SECTION) or {}
-        return [self._plan(name, entry, config) for name, entry in entries.items()]
+        borrowed, left_out = borrow(config, self.host.home)
+        plans = [self._plan(name, entry, config) for name, entry in entries.items()]
+        return with_notes(plans + [self._plan_borrowed(one, config) for one in borrowed], left_out)
 
     async def close(self) -> None:
         await self._reaper.close()
@@ -45,6 +49,13 @@ class McpAdapter(Adapter):
             disabled=entry.disabled,
             warnings=tuple(warnings),
         )
+
+    def _plan_borrowed(self, one: Borrowed, config: Config) -> ProviderPlan:
+        name, entry = one.server.name, one.entry
+        if isinstance(entry, Unusable):
+            return ProviderPlan(name, one.where, entry, partial(self._build, entry), one.server.disabled)
+        plan = self._plan(name, entry, config)
+        return replace(plan, where=one.where, warnings=(*one.warnings, *plan.warnings))
 
     def _build(self, server: Server | Unusable, name: str) -> Provider:
         if isinstance(server, Unusable):

@@ -17,9 +17,14 @@ from substrate.adapter import (
     say,
     with_session,
 )
+from substrate_adapters.mcp.clients.connect import connect
+from substrate_adapters.mcp.clients.moving.command import import_file
+from substrate_adapters.mcp.clients.moving.site import config_path, is_running
 from substrate_adapters.mcp.servers.entry import SECTION
 
 app = typer.Typer()
+app.command("import")(import_file)
+app.command()(connect)
 
 
 @app.command()
@@ -41,9 +46,8 @@ def wrap(
     if session.url:
         raise _misuse("`wrap` edits the broker's config file. Run it on the broker's machine, without --url.")
     entry = _entry(target, env or [], header or []) | ({"isolation": "shared"} if shared else {})
-    announcement = session.home.announcement()
-    path = Path(announcement.config) if announcement else session.home.config
-    running = announcement is not None and _is_running(session)
+    running = is_running(session)
+    path = config_path(session.home, running=running)
     previous = _put(path, name, entry, replace=replace)
     if not running:
         _report(session, path, {"name": fit_name(name), "state": "configured"})
@@ -83,16 +87,6 @@ def _pairs(given: Iterable[str], separator: str, form: str) -> dict[str, str]:
     if not all(name.strip() and found for name, found, _ in pairs):
         raise _misuse(f"Write it like {form}.")
     return {name.strip(): value.strip() if separator == ":" else value for name, _, value in pairs}
-
-
-def _is_running(session: Session) -> bool:
-    try:
-        session.ask("admin.status")
-    except SubstrateError as error:
-        if error.reason != Reason.BROKER_UNREACHABLE:
-            raise
-        return False
-    return True
 
 
 def _put(path: Path, name: str, entry: JsonObject | None, *, replace: bool) -> JsonObject | None:

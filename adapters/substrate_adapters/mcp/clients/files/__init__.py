@@ -1,0 +1,1 @@
+"""The two syntaxes in which clients keep their settings."""

@@ -1,0 +1,1 @@
+"""`substrate import`: moving servers from a client to the broker, and back."""

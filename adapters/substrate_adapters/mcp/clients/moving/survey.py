@@ -1,0 +1,70 @@
+"""What an import must know of the broker before it plans, and the faults that stop it before it changes anything."""
+
+from pathlib import Path
+
+from substrate.adapter import Config, JsonObject, Reason, Session, SubstrateError, fit_name, load_config
+from substrate_adapters.mcp.clients.dialects import OTHER
+from substrate_adapters.mcp.clients.including import borrow
+from substrate_adapters.mcp.clients.moving.plan import Situation
+from substrate_adapters.mcp.clients.moving.record import Record
+from substrate_adapters.mcp.clients.moving.site import config_path
+from substrate_adapters.mcp.clients.pointers import ThisBroker
+from substrate_adapters.mcp.clients.reading import ClientFile
+from substrate_adapters.mcp.servers.entry import SECTION
+
+
+def survey(session: Session, file: ClientFile, agent: str | None, *, running: bool) -> tuple[Record, Situation]:
+    path, home = file.source.path, session.home
+    config_file = config_path(home, running=running)
+    config = load_config(config_file) if config_file.exists() else None
+    if config and (config.owner or config_file.resolve() == path.resolve()):
+        raise SubstrateError(
+            Reason.BAD_USAGE,
+            f"The broker serves {config_file} as it is, and has no config of its own to move servers to. Stop it, "
+            "start it with plain `substrate serve`, and run this again.",
+        )
+    record = Record.load(home, path) or Record(file=path, client=file.dialect.name, config=config_file)
+    if record.config != config_file:
+        raise SubstrateError(
+            Reason.CONFLICT, f"{path} was imported into {record.config}, which the broker no longer uses. --undo that."
+        )
+    usual = "mcp-client" if file.dialect is OTHER else file.dialect.name
+    agent = agent or (record.moves[-1].agent if record.moves else usual)
+    agents = session.ask("admin.agent_list")["agents"] if running else []
+    providers = _provider_names(session, config, path) if config else []
+    _check_agent(session, agent, agents, providers)
+    others = [other for other in Record.all(home) if other.file.resolve() != path.resolve()]
+    return record, Situation(
+        broker=ThisBroker.of(config, home),
+        agent=agent,
+        entries=(config.sections.get(SECTION) if config else None) or {},
+        taken=["operator", *providers, *(one["name"] for one in agents)],
+        earlier=record.moves,
+        imported={move.name for other in others for move in other.moves},
+    )
+
+
+def _provider_names(session: Session, config: Config, leaving: Path) -> list[str]:
+    """Without those that are included from the file at hand: their copies take over their names."""
+    own = [name for section in config.sections.values() if isinstance(section, dict) for name in section]
+    borrowed, _ = borrow(config, session.home)
+    included = [one.server.name for one in borrowed if one.path.resolve() != leaving.resolve()]
+    return [fit_name(name) for name in (*own, *included)]
+
+
+def _check_agent(session: Session, name: str, agents: list[JsonObject], providers: list[str]) -> None:
+    key = session.home.key_path(name)
+    agent = next((agent for agent in agents if agent["name"].lower() == name.lower()), None)
+    if name.lower() in map(str.lower, providers):
+        problem = f"A provider is called {name}."
+    elif agent is None:
+        return
+    elif agent["name"] != name or agent["state"] != "active":
+        problem = f"The name {agent['name']} is taken by an agent that is {agent['state']}."
+    elif agent["declared"] or name == "operator":
+        problem = f"The rights of the agent {name} are not an import's to change."
+    elif not key.exists() or session.home.key(name).did != agent["did"]:
+        problem = f"The key of the agent {name} is not in {key.parent}."
+    else:
+        return
+    raise SubstrateError(Reason.CONFLICT, f"{problem} Choose another agent for this client with --agent NAME.")

@@ -1,0 +1,226 @@
+"""One server of a client's file as an entry of our own config.
+
+A key that limits a server, such as a disabled flag or a tool filter, is honoured whichever client's spelling it has:
+entries are pasted from one client to another, and to ignore a limit would be to fail open.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from substrate.adapter import JsonObject, escape, suggestion
+from substrate_adapters.mcp.clients.references import CannotHonour, Context, respell, variable
+from substrate_adapters.mcp.servers.entry import Entry
+
+_TYPES = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
+_RELATIVE = re.compile(r"(--?[\w-]+=)?\.\.?(/.*)?")
+_IDLE_KEYS = ("source", "gallery", "version", "name", "settings", "$schema")
+_REFUSED = {
+    "headersHelper": "the broker runs nothing from this file but a server's own command. Put the value in `headers`.",
+    "sandboxEnabled": "the broker lacks the editor's sandbox. Put the server in the broker's config with a `launcher`.",
+    "remote": "the broker cannot start a server on the editor's remote host.",
+    "authProviderType": "the broker cannot use Google's credentials. Put a token in `headers`.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    entry: JsonObject
+    notes: tuple[tuple[str, str], ...]
+    """By the client's key, what has no effect or needs the reader's attention."""
+    fault: tuple[str | None, str] | None
+    """The key and the cause, if the server must not start."""
+
+
+def translate(server: Any, context: Context) -> Translation:
+    translator = _Translator(context)
+    try:
+        return Translation(translator.run(server), tuple(translator.notes), None)
+    except CannotHonour as error:
+        off = isinstance(server, dict) and (server.get("disabled") is True or server.get("enabled") is False)
+        return Translation({"disabled": off or context.disabled}, (), (translator.key, str(error)))
+
+
+class _Translator:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.entry: JsonObject = {}
+        self.notes: list[tuple[str, str]] = []
+        self.key: str | None = None
+
+    def run(self, server: Any) -> JsonObject:
+        if not isinstance(server, dict):
+            raise CannotHonour("this must be a mapping with `command` or `url`.")
+        if isinstance(older := server.get("command"), dict):  # Zed's older form
+            server = server | {"command": None} | {"command" if key == "path" else key: older[key] for key in older}
+        for self.key, value in server.items():
+            if value is not None and self.key:
+                self._take(self.key, value)
+        self.key = None
+        self._complete(server)
+        try:
+            Entry.model_validate(self.entry)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise CannotHonour(
+                ": ".join([*map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")]) + "."
+            ) from None
+        return self.entry
+
+    def _take(self, key: str, value: Any) -> None:
+        if key in _REFUSED:
+            if value and value != "dynamic_discovery":
+                raise CannotHonour(_REFUSED[key])
+        elif key == "timeout" and self.context.dialect.timeout_unit:
+            self.entry["call_timeout"] = _duration(value, self.context.dialect.timeout_unit)
+        elif key in _KEYS:
+            ours, convert = _KEYS[key]
+            self._merge(ours, convert(self, value))
+        elif value and key not in _IDLE_KEYS:
+            hint = suggestion(key, _KEYS)
+            self.notes.append((key, f"this key has no effect in the broker.{hint}"))
+
+    def _merge(self, ours: str, value: Any) -> None:
+        earlier = self.entry.get(ours)
+        if isinstance(earlier, dict):
+            value = earlier | value
+        elif ours == "include_tools" and earlier is not None:
+            value = [tool for tool in earlier if tool in value]
+        elif isinstance(earlier, list):
+            value = earlier + value
+        elif ours == "disabled":
+            value = earlier or value
+        elif ours == "url" and earlier and self.key != "httpUrl":
+            value = earlier
+        if value or ours == "include_tools":
+            self.entry[ours] = value
+
+    def _complete(self, server: JsonObject) -> None:
+        entry, context = self.entry, self.context
+        if "url" in entry and "command" not in entry:
+            for self.key in ("args", "env", "cwd"):
+                if entry.pop(self.key, None):
+                    self.notes.append((self.key, "this key has no effect on a server with a URL."))
+            if server.get("httpUrl") or context.dialect.streamable_only:
+                entry.setdefault("type", "http")
+            elif entry.get("type") == "http" and context.dialect.name == "vscode":
+                del entry["type"]  # VS Code falls back to SSE
+        elif "command" in entry:
+            self._place_command()
+        elif context.dialect.name == "zed":
+            raise CannotHonour("an extension provides this server, so only Zed can start it.")
+        self.key = None
+        self.entry = entry | {key: value for key, value in context.defaults.items() if key not in entry}
+        if context.disabled:
+            self.entry["disabled"] = True
+
+    def _place_command(self) -> None:
+        """Our entries count paths from the broker's config, so these must say where they start."""
+        entry = self.entry
+        if "cwd" not in entry:
+            self.key = "args"
+            for word in filter(_RELATIVE.fullmatch, entry.get("args", ())):
+                self.context.project(f"the path {word}")
+            entry["cwd"] = escape(str(self.context.workspace or Path.home()))
+        if "/" in entry["command"] and not entry["command"].startswith(("/", "~", "$")):
+            entry["command"] = str(Path(entry["cwd"], entry["command"]))
+
+    def text(self, value: Any) -> str:
+        notes: list[str] = []
+        respelled = respell(_scalar(value), self.context, notes)
+        self.notes += [(self.key or "", note) for note in notes if (self.key, note) not in self.notes]
+        return respelled
+
+    def path(self, value: Any) -> str:
+        path = self.text(value)
+        if not path or path.startswith(("/", "~", "$")):
+            return path
+        return str(Path(escape(str(self.context.project(f"the path {path}"))), path))
+
+    def texts(self, value: Any) -> list[str]:
+        return [self.text(item) for item in _of(list, value)]
+
+    def pairs(self, value: Any) -> dict[str, str]:
+        return {name: self.text(item) for name, item in _of(dict, value).items() if item is not None}
+
+
+def _scalar(value: Any) -> str:
+    if not isinstance(value, str | int | float):
+        raise CannotHonour("this must be text.")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _of(kind: type, value: Any) -> Any:
+    if not isinstance(value, kind):
+        raise CannotHonour('this must be a list, such as ["a", "b"].' if kind is list else "this must be a mapping.")
+    return value
+
+
+def _flag(value: Any) -> bool:
+    if (spelled := str(value).lower()) not in ("true", "false"):
+        raise CannotHonour("this must be true or false.")
+    return spelled == "true"
+
+
+def _duration(value: Any, unit: float) -> str:
+    try:
+        milliseconds = float(_scalar(value)) * unit * 1000
+    except ValueError:
+        milliseconds = math.nan
+    if not 1 <= milliseconds < 1e12:
+        raise CannotHonour(f"this must be a number of {'seconds' if unit == 1 else 'milliseconds'}, above 0.")
+    whole = round(milliseconds)
+    return f"{whole}ms" if whole % 1000 else f"{whole // 1000}s"
+
+
+def _type(_: _Translator, value: Any) -> str:
+    if kind := _TYPES.get(re.sub(r"[-_]", "", _scalar(value).lower())):
+        return kind
+    raise CannotHonour("the broker speaks only stdio, http and sse.")
+
+
+def _tools(_: _Translator, value: Any) -> list[str]:
+    return [_scalar(tool) for tool in _of(list, value)]
+
+
+def _forwarded(_: _Translator, value: Any) -> dict[str, str]:
+    names = [item.get("name") if isinstance(item, dict) else item for item in _of(list, value)]
+    return {str(name): variable(name, optional=True) for name in names}
+
+
+def _forwarded_headers(_: _Translator, value: Any) -> dict[str, str]:
+    return {header: variable(name, optional=True) for header, name in _of(dict, value).items()}
+
+
+_Rule = tuple[str, Callable[[_Translator, Any], Any]]
+_REACH: dict[str, _Rule] = {
+    "command": ("command", _Translator.text),
+    "args": ("args", _Translator.texts),
+    "env": ("env", _Translator.pairs),
+    "env_vars": ("env", _forwarded),
+    "envFile": ("env_file", _Translator.path),
+    "cwd": ("cwd", _Translator.path),
+    "type": ("type", _type),
+    **dict.fromkeys(("url", "serverUrl", "httpUrl"), ("url", _Translator.text)),
+    **dict.fromkeys(("headers", "http_headers"), ("headers", _Translator.pairs)),
+    "env_http_headers": ("headers", _forwarded_headers),
+    "bearer_token_env_var": ("headers", lambda _, name: {"Authorization": f"Bearer {variable(name)}"}),
+}
+_KEYS: dict[str, _Rule] = _REACH | {
+    "disabled": ("disabled", lambda _, value: _flag(value)),
+    "enabled": ("disabled", lambda _, value: not _flag(value)),
+    **dict.fromkeys(("includeTools", "enabled_tools"), ("include_tools", _tools)),
+    **dict.fromkeys(("excludeTools", "disabledTools", "disabled_tools"), ("exclude_tools", _tools)),
+    "tool_timeout_sec": ("call_timeout", lambda _, value: _duration(value, 1)),
+    "startup_timeout_sec": ("start_timeout", lambda _, value: _duration(value, 1)),
+    "startup_timeout_ms": ("start_timeout", lambda _, value: _duration(value, 0.001)),
+    "description": ("description", lambda _, value: _scalar(value)),
+}
+
+REACH_KEYS = frozenset({*_REACH, "dev", "oauth", "auth", "scopes", "oauth_resource", "authProviderType"})
+"""The keys that say how to reach a server, which a pointer replaces. The others are the client's own business."""
