@@ -182,3 +182,9 @@ def test_without_a_broker_an_import_can_be_previewed_or_undone_but_not_made(serv
 )
 def test_the_preview_shows_no_secret(entry):
     assert "hunter2" not in json.dumps(masked(entry))
+
+
+def test_a_toml_comment_stays_with_the_table_that_it_describes():
+    text = '[mcp_servers.a]\nargs = [\n  "x",  # Why\n]\n[mcp_servers.a.env]\nA = "#b"\n\n# About z\n[z]\n'
+    changed = parse(text, Path("config.toml")).changed(("mcp_servers", "a"), {"args", "env"}, {"command": "y"})
+    assert changed.replace("\n\n", "\n") == '# Why\n[mcp_servers.a]\ncommand = "y"\n# About z\n[z]\n'

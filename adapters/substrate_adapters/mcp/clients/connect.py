@@ -22,7 +22,7 @@ def connect(
     ] = None,
     http: Annotated[bool, typer.Option("--http", help="By URL and token, as for a client on another machine.")] = False,
 ) -> None:
-    """Print what an MCP client's config needs to use the broker as the agent --as NAME."""
+    """Print the lines that let an MCP client use the broker. Needs --as NAME."""
     dialect, agent = dialects.named(client), session.agent
     if agent is None:
         raise SubstrateError(Reason.BAD_USAGE, f"Say which agent {dialect.title} acts as: --as NAME.")

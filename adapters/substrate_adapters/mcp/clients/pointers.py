@@ -40,7 +40,7 @@ def http_pointer(dialect: Dialect, url: str, variable: str) -> JsonObject:
 class ThisBroker:
     home: Path
     urls: tuple[str, ...]
-    """Its HTTP and gRPC addresses, the one for outsiders first."""
+    """Its HTTP and gRPC addresses."""
 
     @classmethod
     def of(cls, config: Config | None, home: Home) -> ThisBroker:

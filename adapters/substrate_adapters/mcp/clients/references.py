@@ -36,7 +36,7 @@ class Context:
         if self.workspace is None:
             raise CannotHonour(
                 f"{need} depends on the project that is open, and this file is for all projects. Write a full path, "
-                "or name the project: `workspace` under `include`, or --workspace."
+                "or name the project: `workspace` under `include`, or `substrate import --workspace`."
             )
         return self.workspace
 

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from substrate_adapters.mcp.clients.files.document import Document
 _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
 _KEY = re.compile(r"""[\w-]+|"[^"]*"|'[^']*'""")
 _DOTTED = rf"(?:{_KEY.pattern})(?:\s*\.\s*(?:{_KEY.pattern}))*"
+_COMMENT = re.compile(r"""("{3}|\'{3})[\s\S]*?\1|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|(?P<comment>#.*)""")
 _STATEMENT = re.compile(rf"\s*(?:\[+\s*(?P<table>{_DOTTED})\s*\]|(?P<key>{_DOTTED})\s*=)")
 
 
@@ -37,15 +38,23 @@ class TomlDocument(Document):
         table: Any = document
         for key in where:
             table = table[key]
-        comments = [comment for key in drop if key in table and key not in add for comment in _comments(table[key])]
         for key, value in add.items():
             table[key] = _inline(value)
         for key in [key for key in drop if key in table and key not in add]:
             del table[key]
-        lines = tomlkit.dumps(document).split("\n")
-        if lost := [comment for comment in comments if not any(comment in line for line in lines)]:
-            first = TomlDocument("\n".join(lines), self.path).lines(where) or [len(lines) + 1]
-            lines[first[0] - 1 : first[0] - 1] = lost
+        return self._with_comments_kept(TomlDocument(tomlkit.dumps(document), self.path), where)
+
+    def _with_comments_kept(self, changed: "TomlDocument", where: KeyPath) -> str:
+        """tomlkit drops the comments in what it removes, and counts the next table's heading among them."""
+        lines = changed.text.split("\n")
+        surviving = {path: line for line, path in reversed(changed._statements)}
+        for found in reversed(list(_COMMENT.finditer(self.text))):
+            if found["comment"] and found["comment"] not in changed.text:
+                number = self.text.count("\n", 0, found.start()) + 1
+                following = [surviving[path] for line, path in self._statements if line > number and path in surviving]
+                is_heading = self.text.split("\n")[number - 1].lstrip() == found["comment"]
+                line = (following if is_heading and following else changed.lines(where) or [1])[0]
+                lines[line - 1] = f"{found['comment']}\n{lines[line - 1]}"
         return "\n".join(lines)
 
     @cached_property
@@ -69,10 +78,3 @@ def _inline(value: Any) -> Any:
     table = tomlkit.inline_table()
     table.update(value)
     return table
-
-
-def _comments(item: Any) -> Iterator[str]:
-    """Those that would vanish with this item, such as the heading of the next table, which tomlkit counts to this."""
-    if hasattr(item, "as_string"):
-        written = item.as_string() + getattr(getattr(item, "trivia", None), "comment", "")
-        yield from filter(None, re.findall(r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|(#.*)""", written))

@@ -44,8 +44,7 @@ def plan_import(file: ClientFile, situation: Situation) -> Plan:
         if server.disabled or server.fault:
             plan.staying[server.name] = server.fault or "It is disabled."
             continue
-        move = _move(server, file, situation, plan)
-        plan.moves.append(move)
+        plan.moves.append(_move(server, file, situation, plan))
         plan.notes += [file.source.describe(where, note) for where, note in server.notes if where[-1] in REACH_KEYS]
     return plan
 
