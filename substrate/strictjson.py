@@ -7,6 +7,7 @@ one value to a check and another to a tool. `parse` refuses them all.
 import json
 import math
 import re
+import sys
 from typing import Any, TypeAlias
 
 from substrate.errors import Reason, SubstrateError
@@ -26,6 +27,8 @@ def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
         value = _decoder.decode(data.decode())
     except UnicodeDecodeError as error:
         raise ValueError(f"byte {error.start} is not UTF-8") from None
+    except ValueError as error:
+        raise _in_our_words(error) from None
     except RecursionError:
         raise _too_deep(max_depth) from None
     if data.count(b"[") + data.count(b"{") > max_depth and _deeper_than(value, max_depth):
@@ -40,13 +43,23 @@ def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
 
 def dump(value: Any) -> bytes:
     """Compact UTF-8 on one line. Raises `ValueError` or `TypeError` for what JSON cannot hold."""
-    # A tool's result may hold a lone surrogate, and the handler writes it as the escape that it arrived as.
-    return _encoder.encode(value).encode(errors="backslashreplace")
+    try:
+        # A tool's result may hold a lone surrogate, and the handler writes it as the escape that it arrived as.
+        return _encoder.encode(value).encode(errors="backslashreplace")
+    except ValueError as error:
+        raise _in_our_words(error) from None
 
 
 def canonical(value: Any) -> bytes:
     """Like `dump` with keys in order, so that equal values give equal bytes."""
     return _sorting_encoder.encode(value).encode(errors="backslashreplace")
+
+
+def _in_our_words(error: ValueError) -> ValueError:
+    """Python bounds integers because converting one takes quadratic time, and its advice is to lift the bound."""
+    if "set_int_max_str_digits()" not in str(error):
+        return error
+    return ValueError(f"an integer has more than {sys.get_int_max_str_digits()} digits; send it as a string")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> JsonObject:

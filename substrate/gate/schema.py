@@ -1,5 +1,7 @@
 """The arguments fit the tool's input schema."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -9,8 +11,10 @@ from substrate.agents.rights import Rights
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Request
 from substrate.providers.base import Tool
+from substrate.strictjson import JsonObject
 
 _LONGEST_FAULT = 400
+_SMALL_BODY = 4096
 _DATA_KEYWORDS = ("const", "default", "enum", "examples")
 _NAMING_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
 
@@ -34,12 +38,19 @@ class FitsSchema:
                 f"The input schema of {name} is broken ({validator}), so no arguments can be checked. "
                 "An operator can list the tool under `unchecked` in the config.",
             )
-        raise _refusal(name, next(iter(validator.iter_errors(request.arguments))))
+        if len(request.envelope.body) > _SMALL_BODY:
+            validator = _compile(_rewritten(request.tool.definition["inputSchema"], _quick_to_explain))
+        try:
+            if not isinstance(validator, str):
+                validator.validate(request.arguments)  # `iter_errors` would build every error, and hold up the loop
+        except jsonschema_rs.ValidationError as error:
+            raise _refusal(name, error) from None
+        raise SubstrateError(Reason.BAD_ARGUMENTS, f"The arguments do not fit the input schema of {name}. Follow it.")
 
 
 def _compile(schema: Any) -> jsonschema_rs.Validator | str:
     """A validator, or what is wrong with the schema. Servers often write an older draft without saying so."""
-    local = _without_remote_refs({} if schema is None else schema, _ids_in(schema))
+    local = _rewritten({} if schema is None else schema, partial(_without_remote_ref, ids=_ids_in(schema)))
     undeclared = {key: value for key, value in local.items() if key != "$schema"} if isinstance(local, dict) else local
     attempts: list[tuple[Any, Any]] = [
         (jsonschema_rs.validator_for, local),
@@ -72,19 +83,38 @@ def _ids_in(schema: Any) -> set[str]:
     return ({own.rstrip("#")} if isinstance(own, str) else set[str]()).union(*nested)
 
 
-def _without_remote_refs(schema: Any, ids: set[str], *, naming: bool = False) -> Any:
-    """What a remote `$ref` would have checked is left to the tool, and the rest of the schema still holds."""
+def _rewritten(schema: Any, change: Callable[[JsonObject], JsonObject], *, naming: bool = False) -> Any:
+    """With `change` applied to every subschema, the innermost first."""
     if isinstance(schema, list):
-        return [_without_remote_refs(item, ids) for item in schema]
+        return [_rewritten(item, change) for item in schema]
     if not isinstance(schema, dict):
         return schema
     if naming:
-        return {name: _without_remote_refs(value, ids) for name, value in schema.items()}
-    return {
-        key: value if key in _DATA_KEYWORDS else _without_remote_refs(value, ids, naming=key in _NAMING_KEYWORDS)
-        for key, value in schema.items()
-        if not (key == "$ref" and isinstance(value, str) and _is_remote(value.partition("#")[0], ids))
-    }
+        return {name: _rewritten(value, change) for name, value in schema.items()}
+    return change(
+        {
+            key: value if key in _DATA_KEYWORDS else _rewritten(value, change, naming=key in _NAMING_KEYWORDS)
+            for key, value in schema.items()
+        }
+    )
+
+
+def _quick_to_explain(schema: JsonObject) -> JsonObject:
+    """For finding the wrong field, never for the verdict.
+
+    The error of an `anyOf` or `oneOf` holds every error of every branch, and that of a double negation holds none.
+    A negation also hides what was evaluated, so the keywords that ask must go.
+    """
+    choices = [{"not": {"not": {key: schema[key]}}} for key in ("anyOf", "oneOf") if key in schema]
+    dropped = ("anyOf", "oneOf", "unevaluatedItems", "unevaluatedProperties")
+    rest = {key: value for key, value in schema.items() if key not in dropped}
+    return rest | {"allOf": [*rest.get("allOf", ()), *choices]} if choices else rest
+
+
+def _without_remote_ref(schema: JsonObject, ids: set[str]) -> JsonObject:
+    """What a remote `$ref` would have checked is left to the tool, and the rest of the schema still holds."""
+    remote = isinstance(ref := schema.get("$ref"), str) and _is_remote(ref.partition("#")[0], ids)
+    return {key: value for key, value in schema.items() if key != "$ref"} if remote else schema
 
 
 def _is_remote(document: str, ids: set[str]) -> bool:
@@ -98,9 +128,10 @@ def _refusal(tool: str, error: jsonschema_rs.ValidationError) -> SubstrateError:
     elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
         path.append(error.kind.unexpected[0])
     field = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)[:_LONGEST_FAULT]
+    negated = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Not)
+    fault = "the value has none of the forms that are allowed there" if negated else error.message[:_LONGEST_FAULT]
     return SubstrateError(
         Reason.BAD_ARGUMENTS,
-        f"The arguments of {tool} are wrong{field and ' at ' + field}: {error.message[:_LONGEST_FAULT]}. "
-        "Follow the tool's input schema.",
+        f"The arguments of {tool} are wrong{field and ' at ' + field}: {fault}. Follow the tool's input schema.",
         {"field": field},
     )

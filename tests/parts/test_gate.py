@@ -1,4 +1,6 @@
 import asyncio
+import json
+import tracemalloc
 from types import SimpleNamespace
 
 import pytest
@@ -32,6 +34,7 @@ async def verdict(schema, arguments, unchecked=()):
         tool=Tool({"name": "t", "inputSchema": schema}),
         header=SimpleNamespace(tool="p.t"),
         config=SimpleNamespace(settings=SimpleNamespace(unchecked=unchecked)),
+        envelope=SimpleNamespace(body=json.dumps(arguments)),
         arguments=arguments,
     )
     try:
@@ -70,3 +73,26 @@ async def test_arguments_are_judged_by_the_schemas_that_servers_really_have(sche
 
 async def test_an_operator_can_waive_a_broken_schema():
     assert await verdict({"type": "strnig"}, {}, unchecked=["p.*"]) == "fits"
+
+
+TEXTS = {"type": "array", "items": {"type": "string"}}
+
+
+@pytest.mark.parametrize(
+    ("member", "expected"),
+    [
+        (TEXTS, "/a/0"),
+        ({"anyOf": [TEXTS, {"type": "null"}]}, "/a"),
+        ({"oneOf": [TEXTS, {"type": "null"}]}, "/a"),
+        ({"anyOf": [TEXTS], "$ref": "#/properties/a/anyOf/0"}, "BAD_ARGUMENTS"),
+    ],
+)
+async def test_of_many_wrong_items_only_the_first_is_described(member, expected):
+    schema, arguments = {"properties": {"a": member}}, {"a": [1] * 50_000}
+    tracemalloc.start()
+    try:
+        assert await verdict(schema, arguments) == expected
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**23

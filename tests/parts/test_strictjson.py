@@ -31,3 +31,10 @@ def test_depth_counts_nesting_and_not_brackets():
     for depth in (129, 100_000):
         with pytest.raises(SubstrateError, match="TOO_DEEP"):
             strictjson.parse(b"[" * depth + b"]" * depth)
+
+
+def test_integers_are_exact_up_to_a_limit_that_the_refusal_names():
+    assert strictjson.parse(b"9" * 4300) == 10**4300 - 1
+    for attempt in (lambda: strictjson.parse(b"9" * 4301), lambda: strictjson.dump(10**4300)):
+        with pytest.raises(ValueError, match="more than 4300 digits; send it as a string"):
+            attempt()
