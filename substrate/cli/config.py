@@ -24,9 +24,13 @@ def check(
 ) -> None:
     """Check a config, or an MCP client's file, without starting anything."""
     from substrate.config.load import parse_config, review_included
+    from substrate.providers.adapters import installed_adapters
 
     path = (file or Home.find(home).config).absolute()
     config = parse_config(textfile.read_bytes(path), path, client)
+    for adapter in installed_adapters():
+        if check_files := getattr(adapter, "check", None):
+            check_files(config)
     for included in config.included:
         say(f"Read {included.source.path} as the file of {included.owner}.")
     for note in review_included(config, Home.find(home)):

@@ -1,23 +1,19 @@
 """From a Python file, or a list of functions, to tools."""
 
-import itertools
-import sys
 import traceback
-import types
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import PydanticUserError
 
-from substrate.adapter import Tool, ToolMarks, TypedFunction, marks_of, read_text
+from substrate.adapter import Tool, ToolMarks, TypedFunction, marks_of
+from substrate_adapters.functions.modules import Modules
+from substrate_adapters.functions.sources import LoadError
 
-_module_numbers = itertools.count()
-
-
-class LoadError(Exception):
-    """Says where and why, for an operator."""
+Source: TypeAlias = Path | Iterable[Callable[..., Any]]
+"""A file or, where a program embeds the broker, the functions themselves."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +23,21 @@ class Function:
     tool: Tool
 
 
-def load(source: Path | Iterable[Callable[..., Any]]) -> dict[str, Function]:
-    """By their tools' names. This runs the file's top level, which may block."""
+def load(source: Source, modules: Modules) -> dict[str, Function]:
+    """By their tools' names. This runs the file's top level, which may block. It raises only `LoadError`."""
+    try:
+        if isinstance(source, Path):
+            return _by_name([value for value in vars(modules.run(source)).values() if marks_of(value)])
+        return _by_name(source)
+    except LoadError:
+        raise
+    except BaseException as error:
+        raise LoadError(_explain(error, source)) from None
+
+
+def _by_name(members: Iterable[Callable[..., Any]]) -> dict[str, Function]:
     functions: dict[str, Function] = {}
-    for run in _marked_in(source) if isinstance(source, Path) else source:
+    for run in members:
         function = _describe(run)
         if functions.setdefault(function.tool.name, function).run != run:
             raise LoadError(f"Two functions are both called {function.tool.name}. Give one another name.")
@@ -39,36 +46,13 @@ def load(source: Path | Iterable[Callable[..., Any]]) -> dict[str, Function]:
     return functions
 
 
-def _marked_in(path: Path) -> list[Callable[..., Any]]:
-    # Each load gets a module of its own, so a reload neither finds stale bytecode nor disturbs running calls.
-    module = types.ModuleType(f"substrate_functions_{next(_module_numbers)}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # last, so that a neighbour cannot shadow a module of the broker's
-    try:
-        exec(compile(_source_of(path), path, "exec", dont_inherit=True), vars(module))
-    except LoadError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise LoadError(_explain(error, path)) from None
-    return [value for value in vars(module).values() if marks_of(value)]
-
-
-def _source_of(path: Path) -> bytes | str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise LoadError(f"Cannot read {path}: {error.strerror}.") from None
-    # Python itself honours a UTF-8 mark and a coding comment, but not UTF-16.
-    return read_text(path) if b"\0" in content[:4] else content
-
-
-def _explain(error: BaseException, path: Path) -> str:
-    if isinstance(error, SyntaxError):
-        return f"{error.filename or path}:{error.lineno}: {error.msg}."
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    return f"{path}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}"
+def _explain(error: BaseException, source: Source) -> str:
+    summary = traceback.TracebackException.from_exception(error)  # it survives an exception that cannot be printed
+    cause = f"{type(error).__name__}: {summary}".removesuffix(": ")
+    if not isinstance(source, Path):
+        return cause
+    lines = [frame.lineno for frame in summary.stack if frame.filename == str(source)]
+    return f"{source}:{lines[-1] if lines else 1}: {cause}"
 
 
 def _describe(run: Callable[..., Any]) -> Function:

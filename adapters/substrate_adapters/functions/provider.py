@@ -3,11 +3,9 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from substrate.adapter import (
     Host,
@@ -16,11 +14,14 @@ from substrate.adapter import (
     Provider,
     ProviderState,
     ProviderStatus,
+    SubstrateError,
     Tasks,
     Tool,
-    ToolError,
 )
-from substrate_adapters.functions.loading import Function, LoadError, load
+from substrate_adapters.functions.answers import Answer
+from substrate_adapters.functions.loading import Function, Source, load
+from substrate_adapters.functions.modules import Modules
+from substrate_adapters.functions.sources import LoadError
 from substrate_adapters.functions.threads import Threads
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _STOP_SECONDS = 0.5
 
 
 class FunctionsProvider(Provider):
-    def __init__(self, name: str, source: Path | Iterable[Callable[..., Any]], host: Host) -> None:
+    def __init__(self, name: str, source: Source, host: Host) -> None:
         self._name = name
         self._source = source
         self._host = host
@@ -42,8 +43,17 @@ class FunctionsProvider(Provider):
         self._tasks = Tasks()
 
     async def run(self) -> None:
+        modules = Modules()
         try:
-            self._functions = await asyncio.wrap_future(self._threads.submit(partial(load, self._source)))
+            await self._load(modules)
+            await asyncio.Future()
+        finally:
+            await self._tasks.close(_STOP_SECONDS)
+            modules.forget()
+
+    async def _load(self, modules: Modules) -> None:
+        try:
+            self._functions = await asyncio.wrap_future(self._threads.submit(partial(load, self._source, modules)))
             self._tools = {name: function.tool for name, function in self._functions.items()}
             self._status = ProviderStatus(ProviderState.READY)
             self._host.tools_changed(self._name)
@@ -51,10 +61,6 @@ class FunctionsProvider(Provider):
             log.error("%s cannot be loaded: %s", self._name, error)
             self._status = ProviderStatus(ProviderState.FAILED, str(error))
         self._settled.set()
-        try:
-            await asyncio.Future()
-        finally:
-            await self._tasks.close(_STOP_SECONDS)
 
     async def settled(self) -> None:
         await self._settled.wait()
@@ -67,9 +73,15 @@ class FunctionsProvider(Provider):
 
     async def call(self, invocation: Invocation) -> JsonObject:
         function = self._functions[invocation.tool]
-        arguments = function.typed.bind(invocation)
+        answer = Answer(f"{self._name}.{invocation.tool}", function, invocation, self._threads)
+        try:
+            arguments = function.typed.bind(invocation)
+        except SubstrateError:
+            raise
+        except BaseException as error:  # from a validator of the function's own
+            return answer.failure(error)
         # In a task of its own, a function that ignores its cancellation cannot keep the call from ending.
-        running = self._tasks.spawn(self._answer(function, arguments))
+        running = self._tasks.spawn(answer.of(arguments))
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
@@ -81,34 +93,3 @@ class FunctionsProvider(Provider):
                     invocation.confirm_cancelled()
             running.add_done_callback(lambda done: done.cancelled() or invocation.answered_late(done.result()))
             raise
-
-    async def _answer(self, function: Function, arguments: dict[str, Any]) -> JsonObject:
-        name = f"{self._name}.{function.tool.name}"
-        try:
-            if inspect.iscoroutinefunction(function.run):
-                value = function.run(**arguments)
-            else:
-                value = await asyncio.wrap_future(self._threads.submit(partial(_guarded, function.run, arguments)))
-            if inspect.isawaitable(value):
-                value = await value
-        except ToolError as error:
-            return _failure(str(error))
-        except (Exception, SystemExit, KeyboardInterrupt) as error:
-            log.exception("%s failed", name)
-            return _failure(f"{name} raised {type(error).__name__}. The broker's log has the details.")
-        try:
-            return function.typed.result(function.typed.plain(value))
-        except (ValueError, TypeError):
-            log.exception("%s returned what its annotation or JSON cannot hold", name)
-            return _failure(f"{name} ran, but returned a value that does not fit its declared type or JSON.")
-
-
-def _guarded(run: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    try:
-        return run(**arguments)
-    except StopIteration as error:  # an asyncio future cannot carry this one, and would never complete
-        raise RuntimeError("StopIteration") from error
-
-
-def _failure(text: str) -> JsonObject:
-    return {"content": [{"type": "text", "text": text}], "isError": True}
