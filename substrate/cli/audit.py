@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from substrate.call import State
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.output import console, print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger import exportfile, remote, saved
@@ -56,8 +56,7 @@ def log(
         return
     shown = limit or _TABLE_ROWS
     entries = list(remote.log_entries(session.ask, filters, shown + 1))
-    columns = ("time", "id", "agent", "tool", "state", "reason")
-    print_table(columns, map(_log_row, entries[-shown:]), empty="The ledger has no such call.")
+    print_table(*_log_table(entries[-shown:], console().width), empty="The ledger has no such call.")
     if len(entries) > shown and limit is None:
         remark(f"These are the latest {shown}. For more, give --limit or --json.")
 
@@ -265,6 +264,17 @@ def _moment(option: str, text: str | None) -> str | None:
         with suppress(ValueError):
             return (datetime.now(UTC) - timedelta(seconds=parse_duration(text))).isoformat()
     raise SubstrateError(Reason.BAD_USAGE, f"{option} cannot be {text!r}. {_WHEN}")
+
+
+def _log_table(entries: list[JsonObject], width: int) -> tuple[list[str], list[list[str]]]:
+    """Where one line a call does not fit, it gets two, so that its id stays whole and can be copied."""
+    columns = ["time", "id", "agent", "tool", "state", "reason"]
+    rows = [[str(cell or "") for cell in _log_row(entry)] for entry in entries]
+    if sum(max(map(len, cells)) + 2 for cells in zip(columns, *rows, strict=True)) - 2 <= width:
+        return columns, rows
+    return ["time, id", "tool, agent", "state"], [
+        line for when, id, agent, tool, state, reason in rows for line in ([when, tool, state], [id, agent, reason])
+    ]
 
 
 def _log_row(entry: JsonObject) -> list[object]:

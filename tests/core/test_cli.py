@@ -1,4 +1,7 @@
 import json
+import os
+import pty
+import re
 import signal
 import subprocess
 
@@ -90,3 +93,14 @@ def test_foreign_text_cannot_drive_the_terminal(broker, agent, name):
 def test_the_shell_can_complete_commands(broker):
     asking = {"_SUBSTRATE_COMPLETE": "complete_bash", "COMP_WORDS": "substrate agent r", "COMP_CWORD": "2"}
     assert broker.run(env=asking).stdout.split() == ["rotate", "revoke"]
+
+
+def test_the_log_fits_a_terminal_of_80_columns_with_its_ids_whole(broker, agent, name):
+    calls = [agent.call(tool, check=False) for tool in ("lab.echo", "clock.get_current_time")]
+    ours, theirs = pty.openpty()
+    with os.fdopen(ours, "rb", 0) as screen, os.fdopen(theirs, "wb") as terminal:
+        command, env = [BIN / "substrate", "audit", "log", "--agent", name], {"COLUMNS": "80", "TERM": "xterm"}
+        subprocess.run(command, env=broker.env | env, stdout=terminal, check=True, timeout=PATIENCE)
+        shown = re.sub(r"\x1b\[[\d;]*m", "", screen.read(65536).decode())
+    assert max(map(len, shown.splitlines())) <= 80
+    assert {calls[0].id, calls[1].id, "clock.get_current_time", "NOT_ALLOWED", name} <= set(shown.split())
