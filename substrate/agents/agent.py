@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from substrate.agents.rights import Rights
 
 AgentState: TypeAlias = Literal["active", "removed", "revoked"]
-"""`removed` is an agent that left the config. It returns with the config; a revoked one never does."""
+"""`removed` is an agent that left the config. It may return, without its tokens; a revoked one never does."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ async def apply_declared(
         for agent in roster.agents.values():
             if agent.declared and agent.state == "active" and agent.name not in settings.agents:
                 await rows.set_state(tx, agent.name, "removed")
+                await rows.revoke_tokens_of(tx, agent.name)  # whoever is given the name next may be somebody else
         claimed: set[str] = set()
         for name, declared in settings.agents.items():
             try:

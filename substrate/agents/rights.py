@@ -35,7 +35,18 @@ class Rights:
     def allows(self, tool: str, thing: str | None = None) -> bool:
         """With no object given, only a right that names none will do."""
         objects = self._objects(tool)
-        return "" in objects or (thing is not None and any(_covers(glob, thing) for glob in objects))
+        if "" in objects:
+            return True
+        return thing is not None and any(_in_each_reading(_matches, glob, thing) for glob in objects)
+
+    def includes(self, pattern: str) -> bool:
+        """Whether one of these rights allows all that `pattern` does. In doubt, it does not."""
+        tool, _, thing = pattern.partition(":")
+        held = (own.partition(":") for own in self.patterns if own.startswith(_ADMIN) == tool.startswith(_ADMIN))
+        return any(
+            _contains(glob, tool) and (not scope or (thing and _in_each_reading(_contains, scope, thing)))
+            for glob, _, scope in held
+        )
 
     def _objects(self, tool: str) -> tuple[str, ...]:
         objects = self._objects_by_tool.get(tool)
@@ -53,10 +64,25 @@ def _matcher(glob: str) -> Callable[[str], object]:
     return re.compile(fnmatch.translate(glob)).match
 
 
-def _covers(glob: str, thing: str) -> bool:
+def _matches(glob: str, text: str) -> bool:
+    return bool(_matcher(glob)(text))
+
+
+def _contains(outer: str, inner: str) -> bool:
+    """Whether the glob `outer` matches whatever the glob `inner` does."""
+    if outer == inner:
+        return True
+    if not re.search(r"[*?[]", inner):
+        return _matches(outer, inner)
+    # Read as text, a wildcard of `inner` can be matched only by a star, provided that `outer` has no other kind.
+    head, bracket, _ = inner.partition("[")
+    return not re.search(r"[?[]", outer) and _matches(outer, head + "*" * len(bracket))
+
+
+def _in_each_reading(holds: Callable[[str, str], bool], glob: str, thing: str) -> bool:
     # We cannot know how a server reads a URI, so it must fall under the right in each of the usual readings.
     readings = (_by_the_standard, _as_a_file_path, lambda text: _as_a_file_path(text, with_query=False))
-    return all(_matcher(reading(glob))(reading(thing)) for reading in readings)
+    return all(holds(reading(glob), reading(thing)) for reading in readings)
 
 
 def _by_the_standard(text: str) -> str:

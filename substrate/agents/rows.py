@@ -89,5 +89,9 @@ async def revoke_token(tx: Transaction, token_id: str) -> None:
     await tx.execute("UPDATE tokens SET revoked_ms = $1 WHERE id = $2 AND revoked_ms IS NULL", now_ms(), token_id)
 
 
+async def revoke_tokens_of(tx: Transaction, agent: str) -> None:
+    await tx.execute("UPDATE tokens SET revoked_ms = $1 WHERE agent = $2 AND revoked_ms IS NULL", now_ms(), agent)
+
+
 def _array(items: Iterable[str]) -> str:
     return json.dumps(list(dict.fromkeys(items)))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from substrate.agents import rows
 from substrate.agents.agent import Token
+from substrate.agents.delegation import check_credential
 from substrate.agents.registry import Registry
 from substrate.agents.roster import Roster
 from substrate.clock import now_ms, rfc3339
@@ -48,8 +49,9 @@ class TokenTools:
         """Issue a bearer token for an agent. It is shown this once, and without `ttl` lasts until it is revoked."""
         (token_id, secret), now = new_api_token(), now_ms()
         async with self._registry.changing(call.tx) as roster:
+            check_credential(call, roster, roster.active(name))
             expires_ms = now + round(ttl * 1000) if ttl else None
-            token = Token(token_id, roster.active(name).name, label, now, expires_ms, revoked=False)
+            token = Token(token_id, name, label, now, expires_ms, revoked=False)
             await rows.add_token(call.tx, token, hash_api_token(secret))
         return NewToken(**_view(token, roster).model_dump(), token=secret)
 

@@ -1,11 +1,13 @@
 """The operator's tools for agents and groups."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel
 
 from substrate.agents import rows
 from substrate.agents.agent import Agent, AgentState
+from substrate.agents.delegation import check_credential, check_grant
 from substrate.agents.registry import Registry
 from substrate.agents.roster import Roster
 from substrate.clock import rfc3339
@@ -22,6 +24,11 @@ class AgentView(BaseModel):
     groups: list[str]
     allow: list[str]
     created: str
+
+
+class Granted(AgentView):
+    warnings: list[str]
+    """About what was given but allows nothing yet, and so may be misspelled."""
 
 
 class AgentList(BaseModel):
@@ -47,9 +54,10 @@ class AgentTools:
     @builtin("admin.agent_add", Kind.CHANGE, object="name")
     async def add(
         self, call: BuiltinCall, name: Name, did: Did, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
-    ) -> AgentView:
+    ) -> Granted:
         """Enrol an agent by its public key. It can do only what `allow` and its groups name."""
         async with self._registry.changing(call.tx) as roster:
+            check_grant(call, roster, allow, groups)
             if taken := roster.namesake(name):
                 why = "already exists" if taken.state == "active" else f"was {taken.state}, and a name is never reused"
                 raise SubstrateError(Reason.ALREADY_EXISTS, f"The agent {taken.name} {why}. Choose another name.")
@@ -58,7 +66,7 @@ class AgentTools:
             roster.check_unused(did)
             await rows.add_agent(call.tx, name, did)
             await rows.set_rights(call.tx, name, allow, groups)
-        return await _reread(call, name)
+        return self._granted(await _reread(call, name), roster, allow, groups)
 
     @builtin("admin.agent_list", Kind.QUERY)
     async def list_agents(self) -> AgentList:
@@ -68,12 +76,13 @@ class AgentTools:
     @builtin("admin.agent_allow", Kind.CHANGE, object="name")
     async def allow(
         self, call: BuiltinCall, name: Name, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
-    ) -> AgentView:
+    ) -> Granted:
         """Give an agent more rights or groups."""
         async with self._registry.changing(call.tx) as roster:
             agent = _editable(roster, name)
+            check_grant(call, roster, allow, groups)
             await rows.set_rights(call.tx, name, [*agent.allow, *allow], [*agent.groups, *groups])
-        return await _reread(call, name)
+        return self._granted(await _reread(call, name), roster, allow, groups)
 
     @builtin("admin.agent_disallow", Kind.CHANGE, object="name")
     async def disallow(
@@ -91,7 +100,7 @@ class AgentTools:
     async def rotate(self, call: BuiltinCall, name: Name, did: Did) -> AgentView:
         """Give an agent a new key. The old one is retired for good; rights, tokens and calls stay."""
         async with self._registry.changing(call.tx) as roster:
-            _editable(roster, name)
+            check_credential(call, roster, _editable(roster, name))
             roster.check_unused(did)
             await rows.set_key(call.tx, name, did)
         return await _reread(call, name)
@@ -107,6 +116,7 @@ class AgentTools:
     async def group_allow(self, call: BuiltinCall, name: Name, allow: Sequence[Pattern]) -> GroupView:
         """Give rights to every member of a group."""
         async with self._registry.changing(call.tx) as roster:
+            check_grant(call, roster, allow)
             await rows.set_group(call.tx, name, [*_group_rights(roster, name), *allow])
         return _group_view(await rows.load(call.tx), name)
 
@@ -123,6 +133,19 @@ class AgentTools:
         roster = self._registry.roster
         names = {*roster.groups, *(group for agent in roster.agents.values() for group in agent.groups)}
         return GroupList(groups=[_group_view(roster, name) for name in sorted(names)])
+
+    def _granted(self, agent: AgentView, roster: Roster, allow: Sequence[str], groups: Sequence[str]) -> Granted:
+        warnings = [
+            f"There is no provider called {named[1]}, so {pattern} allows nothing yet."
+            for pattern in allow
+            if (named := re.match(r"([^.*?[:]+)\.", pattern)) and not self._is_provider(named[1])
+        ]
+        warnings += [
+            f"The group {group} has no rights yet. Give it some with `substrate group allow`."
+            for group in groups
+            if not (group in roster.groups and roster.groups[group].allow)
+        ]
+        return Granted(**agent.model_dump(), warnings=warnings)
 
 
 def _editable(roster: Roster, name: str) -> Agent:

@@ -1,7 +1,7 @@
 """`substrate agent`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -88,8 +88,15 @@ def rotate(session: Session, name: _Name, did: _Did = None) -> None:
         agent = session.ask("admin.agent_rotate", name=name, did=did)
         return _report(session, agent, f"{name} is now {did}.")
     pending = path.with_suffix(".pem.new")
-    if pending.exists() and _is_key_of(name, pending, session):
-        agent = {"name": name, "did": read_key(pending).did}  # an earlier rotation lost its answer
+    answer_was_lost = pending.exists() and _standing(pending, name, session) == "current"
+    if path.exists() and _standing(path, name, session) != ("retired" if answer_was_lost else "current"):
+        raise SubstrateError(
+            Reason.CONFLICT,
+            f"{path} is not the key that {name} has at this broker, so nothing was changed. "
+            "Give another --home, or make a key with `substrate key new FILE` and give its --did.",
+        )
+    if answer_was_lost:
+        agent = {"name": name, "did": read_key(pending).did}
     else:
         session.client.info()
         try:
@@ -120,14 +127,15 @@ def _change_rights(
     )
 
 
-def _is_key_of(name: str, key: Path, session: Session) -> bool:
+def _standing(key: Path, name: str, session: Session) -> Literal["current", "retired", "foreign"]:
+    """What the broker makes of a key as this agent's. Showing it the key takes no right, unlike listing agents."""
     with Client(home=session.home.path, url=session.url, key=key, ca=session.ca) as client:
         try:
-            return client.info().agent == name
+            return "current" if client.info().agent == name else "foreign"
         except SubstrateError as error:
-            if error.retryable:
+            if error.reason not in (Reason.REVOKED, Reason.UNAUTHENTICATED):
                 raise
-            return False
+            return "retired" if error.reason == Reason.REVOKED else "foreign"
 
 
 def _lists(agent: JsonObject) -> tuple[str, str]:
@@ -139,3 +147,5 @@ def _report(session: Session, agent: JsonObject, sentence: str) -> None:
         print_json(agent)
     else:
         say(sentence)
+        for warning in agent.get("warnings", ()):
+            remark(f"warning: {warning}")

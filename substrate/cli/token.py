@@ -7,6 +7,7 @@ import typer
 from substrate.cli.calling import duration
 from substrate.cli.output import print_json, print_table, say
 from substrate.cli.session import Session, with_session
+from substrate.errors import Reason, SubstrateError
 from substrate_identity.tokens import id_of_api_token
 
 app = typer.Typer(help="Issue and revoke bearer tokens, for callers that cannot sign.")
@@ -21,7 +22,14 @@ def create(
     label: Annotated[str | None, typer.Option(help="A note on where the token is used.")] = None,
 ) -> None:
     """Print a new token and nothing else. It is not shown again."""
-    created = session.ask("admin.token_create", name=name, ttl=duration(ttl, "--ttl"), label=label)
+    call = session.client.call("admin.token_create", {"name": name, "ttl": duration(ttl, "--ttl"), "label": label})
+    created = call.value
+    if not call.secrets:
+        raise SubstrateError(
+            Reason.CONFLICT,
+            "The token was made, but the connection broke before it arrived, and it is not stored. "
+            f"Run `substrate token revoke {created['id']}`, and create another.",
+        )
     if session.json:
         return print_json(created)
     return say(created["token"])

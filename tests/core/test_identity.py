@@ -8,7 +8,7 @@ import substrate
 from substrate.v1 import broker_pb2 as pb
 from substrate_identity.tokens import sign_jwt
 from tests.core.raw import LAB, Raw, grpc_reason, refusal, start
-from tests.harness import PATIENCE
+from tests.harness import PATIENCE, eventually
 
 
 def names(client):
@@ -190,3 +190,66 @@ def test_agents_declared_in_the_config_follow_it_but_a_revoked_one_never_returns
     broker.stop()
     broker.start()
     assert {refusal(broker.client(key=key).info).reason for key in (first, second)} == {"REVOKED"}
+
+
+def test_the_tokens_of_a_removed_agent_do_not_pass_to_the_next_of_its_name(serve):
+    broker = serve({"agents": {"intern": {}}})
+    token = broker.admin("token_create", name="intern")["token"]
+    for agents in ({}, {"intern": {"did": substrate.Key.generate().did}}):
+        broker.configure({"agents": agents})
+        broker.admin("reload")
+    assert refusal(broker.client(token=token).info).reason == "REVOKED"
+
+
+def test_a_scoped_right_gives_only_what_its_holder_has(broker, name):
+    broker.admin("group_allow", name=f"{name}-root", allow=["admin.*"])
+    lead = broker.enrol(name, "lab.e*", f"admin.*:{name}*", groups=[f"{name}-team"])
+    changes = {
+        "admin.agent_add": {"name": f"{name}-bot", "did": substrate.Key.generate().did},
+        "admin.agent_allow": {"name": name},
+        "admin.group_allow": {"name": f"{name}-team"},
+    }
+    for tool, arguments in changes.items():
+        greedy = [{"allow": [pattern]} for pattern in ("admin.*", "admin.agent_allow", "lab.*")]
+        for more in greedy + [{"groups": [f"{name}-root"]}] * ("agent" in tool):
+            error = refusal(lambda tool=tool, asked=arguments | more: lead.call(tool, asked))
+            assert (error.reason, "you lack" in error.message) == ("NOT_ALLOWED", True)
+        assert "lab.echo" in lead.call(tool, arguments | {"allow": ["lab.echo"]}).value["allow"]
+    assert lead.call("admin.agent_allow", {"name": f"{name}-bot", "groups": [f"{name}-team"]}).value["groups"]
+
+
+@pytest.mark.parametrize("tool", ["admin.token_create", "admin.agent_rotate"])
+def test_a_scoped_right_makes_no_credential_for_a_stronger_agent(broker, name, tool):
+    lead = broker.enrol(name, "lab.*", f"{tool}:*")
+    broker.enrol(f"{name}-weaker", "lab.echo")
+    broker.enrol(f"{name}-member", groups=["others"])
+    key = {"did": substrate.Key.generate().did} if "rotate" in tool else {}
+    for stronger in ("operator", f"{name}-member"):
+        assert refusal(lambda who=stronger: lead.call(tool, {"name": who} | key)).reason == "NOT_ALLOWED"
+    assert lead.call(tool, {"name": f"{name}-weaker"} | key).state == "succeeded"
+
+
+def test_a_rotation_at_another_broker_spares_the_key_of_a_local_namesake(broker, agent, name, serve):
+    other = serve()
+    other.enrol(name)
+    elsewhere = ["--url", other.address, "--key", other.home / "keys" / "operator.pem"]
+    assert "nothing was changed" in broker.run("agent", "rotate", name, *elsewhere, status=1).stderr
+    assert broker.client(name).info().agent == other.client(name).info().agent == name
+
+
+def test_a_token_that_was_lost_on_the_way_is_an_error_and_not_a_placeholder(broker, agent, name, relay):
+    relay.loses = b"shown once"
+    with ThreadPoolExecutor() as pool:
+        creating = pool.submit(broker.run, "token", "create", name, "--url", relay.address, status=1)
+        eventually(lambda: relay.turned_away or creating.done())
+        relay.mend()
+    (token,) = broker.admin("token_list", name=name)["tokens"]
+    assert creating.result().stdout == ""
+    assert f"substrate token revoke {token['id']}" in creating.result().stderr
+
+
+def test_a_right_or_group_that_allows_nothing_is_remarked_on(broker, name):
+    added = broker.run("agent", "add", name, "--allow", "lba.*", "--allow", "lab.echo", "--allow", "l*.order")
+    assert added.stderr == "warning: There is no provider called lba, so lba.* allows nothing yet.\n"
+    (remark,) = broker.run("agent", "allow", name, "admin.status", "--group", "suport").stderr.splitlines()
+    assert "group suport has no rights" in remark

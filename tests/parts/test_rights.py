@@ -64,3 +64,23 @@ def test_a_pattern_that_cannot_mean_what_was_intended_is_refused(pattern):
 def test_any_text_maps_to_a_name_that_then_stays(text):
     assert is_name(name := fit_name(text))
     assert fit_name(name) == name
+
+
+@pytest.mark.parametrize(
+    ("held", "pattern", "included"),
+    [
+        ("files.*", "files.read_*", True),
+        ("files.*", "files.[rw]*:x", True),
+        ("files.read_?", "files.read_a", True),
+        ("admin.*:bot-*", "admin.agent_add:bot-a*", True),
+        ("files.read_*", "files.*", False),
+        ("files.?", "files.*", False),
+        ("files.*a*", "files.[ab]", False),
+        ("*", "admin.*", False),
+        ("admin.*:*", "admin.agent_allow", False),
+        ("r.read:file:///a/*", "r.read:file:///a/b/*", True),
+        ("r.read:file:///a/*", "r.read:file:///a/%2e%2e/*", False),
+    ],
+)
+def test_a_right_includes_only_the_patterns_that_it_plainly_contains(held, pattern, included):
+    assert Rights([held]).includes(pattern) is included
