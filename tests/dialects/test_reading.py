@@ -187,6 +187,7 @@ def test_claude_codes_projects_may_share_a_name(tmp_path):
         (".mcp.json", "mcpServers", {"comand": "x"}, ":3: mcpServers.a: a server needs either"),
         (".mcp.json", "mcpServers", "npx x", "mcpServers.a: this must be a mapping"),
         ("mcp.json", "servers", {"command": "x", "sandboxEnabled": True}, "servers.a.sandboxEnabled"),
+        (".mcp.json", "mcpServers", {"command": "x", "launcher": ["bwrap"]}, "a.launcher: only the broker's own"),
         ("mcp.json", "servers", {"command": "${command:pick}"}, "servers.a.command: only the editor knows"),
         ("mcp.json", "servers", {"command": "x", "args": ["${input:my.key}"]}, "MCP_INPUT_MY_KEY"),
         ("mcp.json", "servers", {"command": "x", "envFile": "gone.env"}, "gone.env: No such file"),

@@ -23,6 +23,7 @@ _IDLE_KEYS = ("source", "gallery", "version", "name", "settings", "$schema")
 _REFUSED = {
     "headersHelper": "the broker runs nothing from this file but a server's own command. Put the value in `headers`.",
     "sandboxEnabled": "the broker lacks the editor's sandbox. Put the server in the broker's config with a `launcher`.",
+    **dict.fromkeys(("launcher", "user"), "only the broker's own config can confine a server. Put this one there."),
     "remote": "the broker cannot start a server on the editor's remote host.",
     "authProviderType": "the broker cannot use Google's credentials. Put a token in `headers`.",
 }

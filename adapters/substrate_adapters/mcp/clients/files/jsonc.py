@@ -6,6 +6,7 @@ and take seconds over the megabytes that ~/.claude.json grows to.
 
 import json
 import re
+from bisect import bisect
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,7 @@ class JsonDocument(Document):
         super().__init__(text, path)
         self._plain = _LAST_COMMA.sub(_blank, _NOISE.sub(_blank, text))
         self._objects: dict[int, list[_Member]] = {}
+        self._line_starts = [0, *(found.end() for found in re.finditer("\n", text))]
         try:
             self.data = _DECODER.decode(self._plain) if self._plain.strip() else {}
         except json.JSONDecodeError as error:
@@ -43,7 +45,7 @@ class JsonDocument(Document):
             raise self._fault(1, "this must be a JSON object, in { and }.")
 
     def lines(self, where: KeyPath) -> list[int]:
-        return [self.text.count("\n", 0, member.start) + 1 for member in self._find(where)]
+        return [bisect(self._line_starts, member.start) for member in self._find(where)]
 
     def changed(self, where: KeyPath, drop: Collection[str], add: JsonObject) -> str:
         entry = self._find(where)[-1]
