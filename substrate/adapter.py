@@ -19,6 +19,11 @@ from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
 from substrate.marker import ToolError, ToolMarks, marks_of
 from substrate.names import fit_name, suggestion
+from substrate.oidc.discovery import issuer_metadata, same_issuer
+from substrate.oidc.settings import SCOPE, HttpsUrl, Scopes
+from substrate.outgoing.exchange import Fetched
+from substrate.outgoing.guard import Guard
+from substrate.outgoing.url import Origin, Url
 from substrate.providers.adapters import Adapter, AsgiApp, Host, ProviderPlan
 from substrate.providers.base import (
     Invocation,
@@ -29,40 +34,52 @@ from substrate.providers.base import (
     ProviderStatus,
     Tool,
 )
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.providers.typed import TypedFunction
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 from substrate.textfile import read_text
 from substrate.units import format_duration, format_size
+from substrate.vault import Kept, Label, Vault
 from substrate.version import __version__
 
 __all__ = [
+    "SCOPE",
     "Adapter",
     "AsgiApp",
+    "BuiltinCall",
     "Call",
     "Caller",
     "Config",
     "Draft",
     "Duration",
     "Event",
+    "Fetched",
     "FilePath",
     "Follow",
     "Gateway",
+    "Guard",
     "Home",
     "Host",
+    "HttpsUrl",
     "Include",
     "IncludeReader",
     "Included",
     "Invocation",
     "JsonObject",
+    "Kept",
     "KeyPath",
+    "Kind",
+    "Label",
     "NoAnswer",
     "NotDelivered",
+    "Origin",
     "Provider",
     "ProviderPlan",
     "ProviderState",
     "ProviderStatus",
     "Reason",
+    "Scopes",
     "Section",
     "Session",
     "Size",
@@ -76,7 +93,10 @@ __all__ = [
     "ToolMarks",
     "TypedFunction",
     "UnsetVariable",
+    "Url",
+    "Vault",
     "__version__",
+    "builtin",
     "console",
     "edit_config",
     "escape",
@@ -84,6 +104,7 @@ __all__ = [
     "fit_name",
     "format_duration",
     "format_size",
+    "issuer_metadata",
     "key_at",
     "load_config",
     "marks_of",
@@ -91,6 +112,7 @@ __all__ = [
     "read_env_file",
     "read_text",
     "remark",
+    "same_issuer",
     "say",
     "strictjson",
     "suggestion",

@@ -43,6 +43,11 @@ class Reason(StrEnum):
     TIMEOUT = auto()
     CANCELLED = auto()
     INTERRUPTED = auto()
+    # Other parties
+    LOGIN_REQUIRED = auto()
+    LOGIN_FAILED = auto()
+    ADDRESS_NOT_ALLOWED = auto()
+    FETCH_FAILED = auto()
     # The broker
     SHUTTING_DOWN = auto()
     STORE_UNAVAILABLE = auto()
@@ -61,6 +66,7 @@ _RETRYABLE = frozenset(
     {
         Reason.TOO_MANY_CALLS,
         Reason.PROVIDER_UNAVAILABLE,
+        Reason.FETCH_FAILED,
         Reason.SHUTTING_DOWN,
         Reason.STORE_UNAVAILABLE,
         Reason.BROKER_UNREACHABLE,

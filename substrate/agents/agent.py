@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from substrate.agents.rights import Rights
+from substrate.agents.vouched import Vouched
 
 AgentState: TypeAlias = Literal["active", "removed", "revoked"]
 """`removed` is an agent that left the config. It may return, without its tokens; a revoked one never does."""
@@ -49,7 +50,11 @@ class Caller:
     did: str | None = None
     """The key that it proved, unless it showed a token."""
     token_id: str | None = None
+    vouched: Vouched | None = None
+    """What an OIDC issuer said of it, if it showed such a JWT."""
 
     @property
     def credential(self) -> str:
+        if self.vouched:
+            return self.vouched.credential
         return f"token:{self.token_id}" if self.token_id else "key"

@@ -17,6 +17,7 @@ async def apply_declared(
     """Returns warnings. `local_did` gives the DID of an agent's key in the home, which it makes if need be."""
     settings = config.settings
     warnings: list[str] = []
+    tx.after_commit(lambda: registry.trust(settings.oidc))
     async with registry.changing(tx) as roster:
         if OPERATOR not in roster.agents:
             await rows.add_agent(tx, OPERATOR, local_did(OPERATOR))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
 from substrate.agents import rows
@@ -10,6 +10,7 @@ from substrate.agents.agent import Agent, Caller
 from substrate.agents.roster import Roster
 from substrate.clock import now_ms
 from substrate.errors import Reason, SubstrateError
+from substrate.oidc.settings import Issuer
 from substrate.store import Transaction
 from substrate_identity import IdentityError, TokenExpired
 from substrate_identity.tokens import API_TOKEN_PREFIX, Proof, hash_api_token, verify_jwt
@@ -25,6 +26,8 @@ class Registry:
         self.roster = Roster()
         self.on_change: list[Callable[[Roster, Roster], None]] = []
         """Each is called with the roster before and after."""
+        self.issuers: Mapping[str, Issuer] = {}
+        """The OIDC issuers that are trusted, by name."""
         self._broker_did = broker_did
         self._proofs: dict[str, Proof] = {}
         self._open: dict[asyncio.Timeout, Caller] = {}
@@ -37,13 +40,20 @@ class Registry:
         return caller
 
     def current(self, caller: Caller) -> Agent:
+        if (who := caller.vouched) and self.issuers.get(who.issuer) != who.settings:
+            raise SubstrateError(Reason.REVOKED, "The broker's settings for this JWT's issuer changed. Connect again.")
         return self.roster.current(caller, now_ms())
+
+    def trust(self, issuers: Mapping[str, Issuer]) -> None:
+        """The next change of the roster ends the streams that other settings admitted."""
+        self.issuers = issuers
 
     @asynccontextmanager
     async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
-        """Ends the block, with the reason, when the caller is revoked or its API token expires."""
+        """Ends the block, with the reason, when the caller is revoked or its token expires."""
         self.current(caller)
         expires_ms = self.roster.tokens[caller.token_id].expires_ms if caller.token_id else None
+        expires_ms = caller.vouched.expires_ms if caller.vouched else expires_ms
         limit = asyncio.timeout(expires_ms and (expires_ms - now_ms()) / 1000 + _PARTING_SECONDS)
         try:
             async with limit:

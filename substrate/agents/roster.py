@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from substrate.agents.agent import Agent, Caller, Group, Token
+from substrate.agents.vouched import Vouched, rights_within
 from substrate.errors import Reason, SubstrateError
 from substrate.names import suggestion
 
@@ -19,6 +20,8 @@ class Roster:
     tokens: Mapping[str, Token] = field(default_factory=dict)
     token_ids: Mapping[str, str] = field(default_factory=dict)
     """By the token's hash."""
+    subjects: Mapping[tuple[str, str, str], str] = field(default_factory=dict)
+    """The agents enrolled on an issuer's word, by `Vouched.identity`."""
 
     def current(self, caller: Caller, now_ms: int) -> Agent:
         """The caller's agent as it is now, if the credential that it showed still holds."""
@@ -26,6 +29,8 @@ class Roster:
         if agent.state != "active":
             how = "revoked" if agent.state == "revoked" else "removed from the config"
             raise SubstrateError(Reason.REVOKED, f"The agent {agent.name} was {how}. Ask an operator.")
+        if caller.vouched:
+            return self._as_vouched(agent, caller.vouched, now_ms)
         if caller.token_id:
             token = self.tokens[caller.token_id]
             if token.revoked:
@@ -37,6 +42,17 @@ class Roster:
         elif caller.did != agent.did:
             raise SubstrateError(Reason.REVOKED, f"This key of {agent.name} was replaced. Use its current one.")
         return agent
+
+    def _as_vouched(self, agent: Agent, who: Vouched, now_ms: int) -> Agent:
+        if who.expires_ms <= now_ms:
+            raise SubstrateError(Reason.CREDENTIAL_EXPIRED, "The JWT has expired. Get a new one from its issuer.")
+        # Otherwise a user could take a name early, and inherit what the config later gives to that name.
+        if agent.declared and who.settings.subjects.get(who.subject) != agent.name:
+            advice = f"If it is yours, an operator lists you in `oidc.{who.issuer}.subjects`."
+            raise SubstrateError(Reason.REVOKED, f"The config now declares the agent {agent.name}. {advice}")
+        shared = (pattern for name in who.groups if name in self.groups for pattern in self.groups[name].allow)
+        rights = rights_within((*agent.rights.patterns, *shared), who.providers)
+        return replace(agent, groups=tuple(dict.fromkeys((*agent.groups, *who.groups))), rights=rights)
 
     def is_retired(self, did: str) -> bool:
         owner = self.agents.get(self.key_owners.get(did, ""))

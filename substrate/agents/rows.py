@@ -25,18 +25,24 @@ async def load(db: Reader) -> Roster:
     tokens = await db.fetch(
         "SELECT hash, id, agent, label, created_ms, expires_ms, revoked_ms FROM tokens ORDER BY created_ms, id"
     )
+    subjects = await db.fetch("SELECT issuer, claim, subject, agent FROM agent_subjects")
     return Roster(
         agents,
         groups,
         key_owners={did: agent for did, agent in await db.fetch("SELECT did, agent FROM agent_keys")},  # noqa: C416
         tokens={row[1]: Token(row[1], row[2], row[3], row[4], row[5], row[6] is not None) for row in tokens},
         token_ids={row[0]: row[1] for row in tokens},
+        subjects={row[:3]: row[3] for row in subjects},
     )
 
 
 async def add_agent(tx: Transaction, name: str, did: str) -> None:
     await tx.execute("INSERT INTO agents VALUES ($1, $2, 'active', FALSE, '[]', '[]', $3)", name, did, now_ms())
     await set_key(tx, name, did)
+
+
+async def add_subject(tx: Transaction, identity: tuple[str, str, str], name: str) -> None:
+    await tx.execute("INSERT INTO agent_subjects VALUES ($1, $2, $3, $4)", *identity, name)
 
 
 async def set_key(tx: Transaction, name: str, did: str) -> None:

@@ -1,7 +1,7 @@
 """The narrow waist: all that any door can ask of the broker."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
@@ -51,6 +51,7 @@ class Gateway:
         gate: Gate,
         recorder: Recorder,
         runner: Runner,
+        identify: Callable[[str | None, str], Awaitable[Caller]],
     ) -> None:
         self.did = key.did
         self.strangers = 0
@@ -62,13 +63,14 @@ class Gateway:
         self._gate = gate
         self._recorder = recorder
         self._runner = runner
+        self._identify = identify
         self._refusals = Refusals(recorder)
 
     async def authenticate(self, authorization: str | None, door: str) -> Caller:
         """`authorization` is the whole header, `Bearer X`."""
         scheme, _, bearer = (authorization or "").partition(" ")
         try:
-            return self._registry.authenticate(bearer.strip() if scheme.lower() == "bearer" else None, door)
+            return await self._identify(bearer.strip() if scheme.lower() == "bearer" else None, door)
         except SubstrateError:
             self.strangers += 1
             raise

@@ -12,6 +12,8 @@ from substrate.address import Address
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
+from substrate.oidc.settings import Issuer, distinct_issuers
+from substrate.outgoing.settings import OutgoingSettings
 from substrate.strictjson import DEEPEST, MAX_DEPTH
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
@@ -95,6 +97,9 @@ class Settings(Section):
     """Agents kept in version control. The CLI may only revoke these."""
     groups: dict[Name, DeclaredGroup] = Field(default_factory=dict)
     """Rights that every member of a group holds."""
+    oidc: Annotated[dict[Name, Issuer], AfterValidator(distinct_issuers)] = Field(default_factory=dict)
+    """Identity providers whose JWTs every door accepts, each under a short name."""
+    outgoing: OutgoingSettings = OutgoingSettings()
     unchecked: _Patterns = ()
     """Tools whose input schema is broken, and whose arguments are passed on without being checked against it."""
 

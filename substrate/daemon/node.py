@@ -29,12 +29,15 @@ from substrate.gate.tool import FindTool
 from substrate.home import Home
 from substrate.ledger.book import Ledger
 from substrate.lockfile import exclusive
+from substrate.oidc.authenticator import Authenticator
+from substrate.outgoing.guard import Guard
 from substrate.providers.adapters import Adapter, Host, installed_adapters
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.tools import ProviderTools
 from substrate.store import Store, migrate, open_store
+from substrate.vault import Vault
 
-_FEATURES = [f"substrate.{name}" for name in ("daemon", "agents", "providers", "calls", "ledger")]
+_FEATURES = [f"substrate.{name}" for name in ("daemon", "agents", "providers", "calls", "ledger", "vault")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,9 +97,12 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
                 HasCapacity(runner),
             ]
         )
-        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner)
+        guard = Guard(lambda: config().settings.outgoing.allow)
+        identify = Authenticator(registry, guard, store, ledger, catalogue.has)
+        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, identify)
 
-        adapters = [adapter(Host(home, gateway, config, catalogue.changed)) for adapter in installed_adapters()]
+        host = Host(home, gateway, config, catalogue.changed, guard=guard, vault=Vault(store, key))
+        adapters = [adapter(host) for adapter in installed_adapters()]
         for adapter in adapters:
             stack.push_async_callback(adapter.close)
         stack.push_async_callback(catalogue.close)
@@ -110,6 +116,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             ProviderTools(catalogue, store),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
             *ledger.toolsets(),
+            *(toolset for adapter in adapters for toolset in adapter.toolsets()),
         ]
         for builtins in catalogue.builtins.values():
             builtins.add(toolsets)

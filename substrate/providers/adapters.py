@@ -14,6 +14,8 @@ from substrate.providers.base import Provider
 
 if TYPE_CHECKING:
     from substrate.calls.gateway import Gateway
+    from substrate.outgoing.guard import Guard
+    from substrate.vault import Vault
 
 _Message: TypeAlias = MutableMapping[str, Any]
 AsgiApp: TypeAlias = Callable[[_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Any]
@@ -30,6 +32,10 @@ class Host:
     """The config in force, which a reload replaces."""
     tools_changed: Callable[[str], None]
     """A provider calls this, with its name, after its `tools` have changed."""
+    guard: Guard
+    """Makes every request to an address that the config did not give."""
+    vault: Vault
+    """Keeps secrets, encrypted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +70,10 @@ class Adapter:
     def routes(self) -> Mapping[str, AsgiApp]:
         """Doors on the HTTP listener, by the path that they serve together with all below it."""
         return {}
+
+    def toolsets(self) -> list[object]:
+        """Objects whose `@builtin` methods join the tools of `admin` and `substrate`."""
+        return []
 
     async def close(self) -> None:
         """Release what its providers shared. They have all stopped."""

@@ -1,0 +1,6 @@
+"""The one guard on requests to addresses that were learned from outside.
+
+policy     What may be dialled, decided without I/O.
+guard      Resolves, asks the policy, and follows redirects, within limits of size and time.
+network    The real resolver, and the connector that makes one exchange with one address.
+"""

@@ -1,0 +1,56 @@
+"""One request and its answer, as they pass between the guard and a connector."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from substrate import strictjson
+from substrate.errors import Reason, SubstrateError
+from substrate.outgoing.addresses import IpAddress
+from substrate.outgoing.url import Url
+from substrate.strictjson import JsonObject
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Outgoing:
+    method: str
+    url: Url
+    headers: Mapping[str, str]
+    body: bytes | None
+    limit: int
+    """The largest answer, in bytes after decompression."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Fetched:
+    status: int
+    headers: Mapping[str, str]
+    """By their names in lower case."""
+    body: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def json(self) -> JsonObject:
+        """The body as an object, which is empty if the body is anything else."""
+        try:
+            value = strictjson.parse(self.body.removeprefix(b"\xef\xbb\xbf"))
+        except (ValueError, SubstrateError):
+            return {}
+        return value if isinstance(value, dict) else {}
+
+
+class NotFetched(SubstrateError):
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.FETCH_FAILED, message)
+
+
+class NotConnected(NotFetched):
+    """Nothing was sent, so another address may be tried."""
+
+
+Resolver: TypeAlias = Callable[[str], Awaitable[Sequence[IpAddress]]]
+"""Gives every address of a name, or raises `OSError`."""
+Connector: TypeAlias = Callable[[Outgoing, IpAddress | None], Awaitable[Fetched]]
+"""Sends the request to that address and no other. Given None, it goes by the URL's own host."""

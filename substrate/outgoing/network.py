@@ -1,0 +1,90 @@
+"""Where the guard touches the network. httpx2 is imported on first use, as many brokers never dial out."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import ssl
+from contextlib import aclosing
+from functools import cache
+from ipaddress import ip_address
+from typing import TYPE_CHECKING
+
+from substrate.outgoing.addresses import IpAddress, is_loopback
+from substrate.outgoing.exchange import Fetched, NotConnected, NotFetched, Outgoing
+from substrate.outgoing.url import Origin
+from substrate.units import format_size
+from substrate.version import __version__
+
+if TYPE_CHECKING:
+    import httpx2
+
+# Short enough that a dead first address leaves time for the next.
+_CONNECT_SECONDS = 5
+
+
+async def resolve(host: str) -> list[IpAddress]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
+
+
+async def dial(request: Outgoing, address: IpAddress | None) -> Fetched:
+    """A bare transport of its own: it keeps no cookie, logs no URL, and lends its connection to no other name."""
+    import httpx2
+
+    origin = request.url.origin
+    try:
+        transport = httpx2.AsyncHTTPTransport(verify=_trust(), proxy=_proxy(origin, address))
+    except (httpx2.InvalidURL, ImportError, OSError, ValueError):
+        raise NotFetched("The broker's proxy or certificate settings will not do. Check its environment.") from None
+    try:
+        async with transport, aclosing(await transport.handle_async_request(_pinned(request, address))) as response:
+            return Fetched(response.status_code, dict(response.headers), await _body(response, request))
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        raise NotConnected(f"Cannot connect to {origin} ({str(error).rstrip('.') or 'no answer'}).") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+        # The error's text may quote a header.
+        raise NotFetched(f"The exchange with {origin} broke off ({type(error).__name__}).") from None
+
+
+def _pinned(request: Outgoing, address: IpAddress | None) -> httpx2.Request:
+    """The connection goes to the address, while the Host header and the certificate's check use the name."""
+    import httpx2
+
+    origin = request.url.origin
+    dialled = Origin(origin.scheme, str(address), origin.port) if address else origin
+    return httpx2.Request(
+        request.method,
+        f"{dialled}{request.url.target}",
+        headers={"user-agent": f"substrate/{__version__}", **request.headers, "host": origin.authority},
+        content=request.body,
+        extensions={"sni_hostname": origin.host, "timeout": {"connect": _CONNECT_SECONDS}},
+    )
+
+
+async def _body(response: httpx2.Response, request: Outgoing) -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > request.limit:
+            raise NotFetched(f"{request.url.origin} answered with more than {format_size(request.limit)}.")
+    return bytes(body)
+
+
+def _proxy(origin: Origin, address: IpAddress | None) -> str | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    if origin.is_loopback or (address and is_loopback(address)):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(origin.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(origin.authority):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    import httpx2
+
+    return httpx2.create_ssl_context()

@@ -1,0 +1,97 @@
+"""Each change is one conditional statement, so any number of nodes can share the table."""
+
+import json
+import os
+from dataclasses import astuple, dataclass, field
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from substrate.clock import new_id, now_ms
+from substrate.store import Store
+from substrate_identity import Key
+
+_NONCE_BYTES = 12
+_ROW = "kind = $1 AND provider = $2 AND agent = $3"
+_PUT = """
+INSERT INTO secrets VALUES ($1, $2, $3, $4, $5, 0)
+ON CONFLICT (kind, provider, agent) DO UPDATE SET sealed = $4, revision = $5, claimed_to_ms = 0
+"""
+_REPLACE = f"UPDATE secrets SET sealed = $4, revision = $5, claimed_to_ms = 0 WHERE {_ROW} AND revision = $6"
+_CLAIM = f"UPDATE secrets SET claimed_to_ms = $4 WHERE {_ROW} AND revision = $5 AND claimed_to_ms <= $6"
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """What a secret is and whose. It opens under no other label, wherever its row is moved."""
+
+    kind: str
+    """Begins with the adapter's name, as in `mcp.login`."""
+    provider: str
+    agent: str
+    """Empty if all agents share it."""
+    bound_to: str = field(repr=False)
+    """Whom it may be shown to, such as a URL. This is not stored: once it changes, the secret is as good as absent."""
+
+    @property
+    def row(self) -> tuple[str, str, str]:
+        return self.kind, self.provider, self.agent
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    value: bytes = field(repr=False)
+    revision: str
+
+
+class Vault:
+    def __init__(self, store: Store, broker_key: Key) -> None:
+        self._store = store
+        derivation = HKDF(SHA256(), length=32, salt=None, info=b"substrate vault 1")
+        self._cipher = AESGCM(derivation.derive(broker_key.ed25519.private_bytes_raw()))
+
+    async def get(self, label: Label) -> Kept | None:
+        row = await self._store.fetch_one(f"SELECT sealed, revision FROM secrets WHERE {_ROW}", *label.row)
+        if row is None:
+            return None
+        sealed, revision = row
+        try:
+            return Kept(self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], _context(label)), revision)
+        except (InvalidTag, ValueError):
+            return None
+
+    async def agents(self, kind: str, provider: str) -> list[str]:
+        """Those with a secret of their own."""
+        query = "SELECT agent FROM secrets WHERE kind = $1 AND provider = $2 AND agent <> '' ORDER BY agent"
+        return [agent for (agent,) in await self._store.fetch(query, kind, provider)]
+
+    async def put(self, label: Label, value: bytes) -> None:
+        await self._changes(_PUT, *label.row, self._seal(label, value), new_id())
+
+    async def replace(self, label: Label, old: Kept, value: bytes) -> bool:
+        """False, and nothing is written, if `old` was replaced or deleted meanwhile. It ends any claim."""
+        return await self._changes(_REPLACE, *label.row, self._seal(label, value), new_id(), old.revision)
+
+    async def claim(self, label: Label, old: Kept, seconds: float) -> bool:
+        """Win the sole right to work out what replaces `old`. It lapses after this long, in case the winner dies."""
+        now = now_ms()
+        return await self._changes(_CLAIM, *label.row, now + round(seconds * 1000), old.revision, now)
+
+    async def delete(self, label: Label, old: Kept | None = None) -> bool:
+        """Given `old`, it deletes that revision alone, so of several who try only one gets True."""
+        if old is None:
+            return await self._changes(f"DELETE FROM secrets WHERE {_ROW}", *label.row)
+        return await self._changes(f"DELETE FROM secrets WHERE {_ROW} AND revision = $4", *label.row, old.revision)
+
+    async def _changes(self, sql: str, *args: object) -> bool:
+        return await self._store.write(lambda tx: tx.execute(sql, *args)) > 0
+
+    def _seal(self, label: Label, value: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, value, _context(label))
+
+
+def _context(label: Label) -> bytes:
+    return json.dumps(astuple(label)).encode()
