@@ -26,6 +26,7 @@ from substrate.client.blocking import Client
 from substrate.client.link import Info
 from substrate.errors import Reason, SubstrateError
 from substrate.marker import ToolError, tool
+from substrate.questions import Questions, Unanswered
 from substrate.receipt import Receipt
 from substrate.version import __version__
 from substrate_identity import Key, load_key, save_key
@@ -45,11 +46,13 @@ __all__ = [
     "Info",
     "Invocation",
     "Key",
+    "Questions",
     "Reason",
     "Receipt",
     "State",
     "SubstrateError",
     "ToolError",
+    "Unanswered",
     "__version__",
     "load_key",
     "save_key",

@@ -1,6 +1,6 @@
 """Everything that an adapter may use. docs/adapters.md shows how to write one."""
 
-from substrate import strictjson, textfile
+from substrate import questions, strictjson, textfile
 from substrate.agents.agent import Caller
 from substrate.call import Call, Event, State
 from substrate.calls.gateway import Follow, Gateway
@@ -24,11 +24,13 @@ from substrate.oidc.settings import SCOPE, HttpsUrl, Scopes
 from substrate.outgoing.exchange import Fetched
 from substrate.outgoing.guard import Guard
 from substrate.outgoing.url import Origin, Url
+from substrate.providers import methods
 from substrate.providers.adapters import Adapter, AsgiApp, Host, ProviderPlan
 from substrate.providers.base import (
     Invocation,
     NoAnswer,
     NotDelivered,
+    Notice,
     Provider,
     ProviderState,
     ProviderStatus,
@@ -36,6 +38,8 @@ from substrate.providers.base import (
 )
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.providers.typed import TypedFunction
+from substrate.providers.view import Offer, View
+from substrate.questions import Questions, Unanswered
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 from substrate.textfile import read_text
@@ -73,11 +77,14 @@ __all__ = [
     "Label",
     "NoAnswer",
     "NotDelivered",
+    "Notice",
+    "Offer",
     "Origin",
     "Provider",
     "ProviderPlan",
     "ProviderState",
     "ProviderStatus",
+    "Questions",
     "Reason",
     "Scopes",
     "Section",
@@ -92,9 +99,11 @@ __all__ = [
     "ToolError",
     "ToolMarks",
     "TypedFunction",
+    "Unanswered",
     "UnsetVariable",
     "Url",
     "Vault",
+    "View",
     "__version__",
     "builtin",
     "console",
@@ -108,7 +117,9 @@ __all__ = [
     "key_at",
     "load_config",
     "marks_of",
+    "methods",
     "print_json",
+    "questions",
     "read_env_file",
     "read_text",
     "remark",

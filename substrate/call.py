@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 from substrate.errors import Reason, SubstrateError
+from substrate.questions import Questions
 from substrate.receipt import Receipt
 from substrate.strictjson import JsonObject
 
@@ -55,6 +56,8 @@ class Call:
     salt: bytes = field(default=b"", repr=False)
     secrets: JsonObject | None = field(default=None, repr=False)
     """Fields of the result that are returned this once and never stored."""
+    questions: Questions | None = None
+    """What it waits for, in the state `input_required`."""
 
     @property
     def result(self) -> JsonObject | None:
@@ -92,6 +95,7 @@ class Call:
         return claims
 
     def to_json(self) -> JsonObject:
+        asked = self.questions and {"round": self.questions.round, "requests": self.questions.requests}
         return {
             "id": self.id,
             "agent": self.agent,
@@ -101,7 +105,7 @@ class Call:
             "error": self.error and self.error.to_json(),
             "receipt": self.receipt and self.receipt.to_json(),
             "salt": b64encode(self.salt).decode(),
-        }
+        } | ({"questions": asked} if asked else {})
 
 
 class CallError(SubstrateError):

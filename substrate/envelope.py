@@ -9,6 +9,7 @@ from typing import Any
 
 from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
+from substrate.strictjson import JsonObject
 from substrate.units import format_size
 from substrate_identity import Key, PublicKey, Signed, pae
 
@@ -35,7 +36,9 @@ _MEMBERS = _REQUIRED | {
     "detach": (bool, 0),
     "cause": (str, 64),
     "traceparent": (str, 128),
+    "meta": (dict, 0),
 }
+_TYPE_NAMES = {str: "a string", int: "an integer", bool: "a boolean", dict: "an object"}
 
 
 def salted_hash(salt: bytes, content: bytes) -> str:
@@ -64,6 +67,8 @@ class Draft:
     detach: bool = False
     cause: str | None = None
     traceparent: str | None = None
+    meta: JsonObject | None = None
+    """MCP's `_meta` for the tool. It is also where a caller says which requests for input it can answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +85,12 @@ class Header:
     detach: bool = False
     cause: str | None = None
     traceparent: str | None = None
+    meta: JsonObject | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> Header:
         try:
-            members = strictjson.parse(data, max_depth=8)
+            members = strictjson.parse(data, max_depth=16)
         except (ValueError, SubstrateError) as error:
             raise _malformed(f"is not valid JSON: {error}") from None
         if not isinstance(members, dict):
@@ -130,6 +136,7 @@ class Envelope:
             "detach": draft.detach or None,
             "cause": draft.cause,
             "traceparent": draft.traceparent,
+            "meta": draft.meta or None,
         }
         header = strictjson.dump({name: value for name, value in members.items() if value is not None})
         return cls(header, key.sign(pae(ATTESTED_TYPE if on_behalf_of else REQUEST_TYPE, header)), draft.body, salt)
@@ -149,7 +156,7 @@ def _check_member(name: str, value: Any) -> None:
         raise _malformed(f"has the member {name[:40]!r}, which this broker does not know")
     kind, longest = _MEMBERS[name]
     if type(value) is not kind:
-        raise _malformed(f"member {name} must be {({str: 'a string', int: 'an integer', bool: 'a boolean'})[kind]}")
+        raise _malformed(f"member {name} must be {_TYPE_NAMES[kind]}")
     if isinstance(value, str) and not (0 < len(value) <= longest and "\0" not in value):
         raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")
     if type(value) is int and not 0 < value < 2**53:

@@ -41,6 +41,7 @@ class Reason(StrEnum):
     PROVIDER_UNAVAILABLE = auto()
     PROVIDER_LOST = auto()
     TIMEOUT = auto()
+    UNANSWERED = auto()
     CANCELLED = auto()
     INTERRUPTED = auto()
     # Other parties

@@ -6,7 +6,9 @@ from substrate import strictjson
 from substrate.call import Call, Event, State
 from substrate.envelope import Draft, Envelope
 from substrate.errors import Reason, SubstrateError
+from substrate.questions import Questions
 from substrate.receipt import Receipt
+from substrate.strictjson import JsonObject
 from substrate.v1 import broker_pb2 as pb
 
 ERROR_DOMAIN = "substrate"
@@ -29,6 +31,7 @@ def request_to_wire(request: Envelope | Draft, target: pb.CallRequest) -> None:
                 timeout_ms=request.timeout_ms,
                 detach=request.detach,
                 traceparent=request.traceparent,
+                meta=strictjson.dump(request.meta) if request.meta else None,
             )
         )
 
@@ -47,7 +50,18 @@ def request_from_wire(request: pb.CallRequest) -> Envelope | Draft:
         timeout_ms=draft.timeout_ms or None,
         detach=draft.detach,
         traceparent=draft.traceparent or None,
+        meta=_meta(draft.meta) if draft.meta else None,
     )
+
+
+def _meta(data: bytes) -> JsonObject:
+    try:
+        meta = strictjson.parse(data)
+    except ValueError:
+        meta = None
+    if not isinstance(meta, dict):
+        raise SubstrateError(Reason.BAD_ENVELOPE, "The draft's meta must be a JSON object, or empty.")
+    return meta
 
 
 def call_to_wire(call: Call) -> pb.CallRecord:
@@ -65,6 +79,9 @@ def call_to_wire(call: Call) -> pb.CallRecord:
         record.error.CopyFrom(error_to_wire(call.error))
     if call.secrets:
         record.secrets = strictjson.dump(call.secrets)
+    if call.questions:
+        record.questions.round = call.questions.round
+        record.questions.requests = strictjson.dump(call.questions.requests)
     return record
 
 
@@ -79,6 +96,7 @@ def call_from_wire(record: pb.CallRecord) -> Call:
         Receipt(record.receipt.payload, record.receipt.signature) if record.HasField("receipt") else None,
         record.salt,
         json.loads(record.secrets) if record.secrets else None,
+        Questions(record.questions.round, json.loads(record.questions.requests)) if record.questions.round else None,
     )
 
 

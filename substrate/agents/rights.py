@@ -48,6 +48,13 @@ class Rights:
             for glob, _, scope in held
         )
 
+    def reaches(self, provider: str) -> bool:
+        """Whether any tool of this provider could be allowed, whatever its tools turn out to be."""
+        prefix = f"{provider}."
+        tools = (pattern.partition(":")[0] for pattern in self.patterns)
+        stems = (re.split(r"[*?\[]", tool)[0] for tool in tools if tool.startswith(_ADMIN) == (prefix == _ADMIN))
+        return any(stem.startswith(prefix) or prefix.startswith(stem) for stem in stems)
+
     def _objects(self, tool: str) -> tuple[str, ...]:
         objects = self._objects_by_tool.get(tool)
         if objects is None:

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from substrate import strictjson
 from substrate.agents.agent import Caller
 from substrate.agents.registry import Registry
 from substrate.call import Call, Event
 from substrate.calls import rows
-from substrate.calls.live import LiveCall
+from substrate.calls.events import InOrder
+from substrate.calls.live import MOST_ROUNDS, LiveCall
 from substrate.calls.recorder import Recorder
 from substrate.calls.refusals import Refusals
 from substrate.calls.runner import LostRace, NotRecorded, Runner
@@ -20,7 +22,9 @@ from substrate.envelope import Draft, Envelope
 from substrate.errors import Reason, SubstrateError
 from substrate.gate import Gate
 from substrate.gate.request import Duplicate, Request
+from substrate.gate.rights import no_longer_allowed, permits
 from substrate.providers.catalogue import Catalogue
+from substrate.providers.view import View
 from substrate.strictjson import JsonObject
 from substrate_identity import Key
 
@@ -36,6 +40,8 @@ class Follow:
     """Skips the events up to and including this one."""
     on_id: Callable[[str], None] | None = None
     """Told the call's id as soon as it has one, by which it can be cancelled."""
+    known_round: int = 0
+    """A call comes back unfinished when it has questions, unless they are of this round or an earlier one."""
 
 
 _PLAINLY = Follow()
@@ -79,11 +85,13 @@ class Gateway:
         """A door holds each open request or stream inside this, so that a revocation ends it."""
         return self._registry.while_valid(caller)
 
+    def view(self, caller: Caller) -> View:
+        """What the caller can see of the catalogue."""
+        return View(self._catalogue, partial(self._registry.current, caller))
+
     async def tools(self, caller: Caller) -> list[JsonObject]:
         """MCP Tools named `provider.tool`, in order."""
-        await self._catalogue.settled_briefly()
-        visible = sorted(self._catalogue.visible(self._registry.current(caller)), key=lambda named: named[0])
-        return [tool.definition | {"name": name} for name, tool in visible]
+        return [tool.definition | {"name": name} for name, tool in await self.view(caller).tools()]
 
     async def call(self, caller: Caller, said: Envelope | Draft, follow: Follow = _PLAINLY) -> Call:
         """A refusal is a call too. Cancelling this cancels the call, unless its header says `detach`."""
@@ -97,7 +105,7 @@ class Gateway:
             except SubstrateError as error:
                 return await self._refusals.record(request, error)
             if not request.tool.recorded:
-                return await self._runner.query(request)
+                return await self._runner.query(request, follow.on_event and partial(self._tell, follow.on_event))
             live = self._runner.start(request)
             try:
                 return await self._follow(live, follow, stored=False)
@@ -106,13 +114,23 @@ class Gateway:
             except NotRecorded as turned_down:
                 return await self._refusals.record(request, turned_down.error)
             except asyncio.CancelledError:
-                if follow.wait and not request.header.detach:
-                    live.interrupt(SubstrateError(Reason.CANCELLED, "The caller left before the call ended."))
+                if follow.wait:
+                    _abandon(live)
                 raise
 
     async def watch(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
         await self.check_own(caller, call_id)
         return await self._join(call_id, follow)
+
+    async def resume(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
+        """Like `watch`, for the one that made the call and has answered it: cancelling this cancels the call."""
+        await self.check_own(caller, call_id)
+        try:
+            return await self._join(call_id, follow)
+        except asyncio.CancelledError:
+            if live := self._runner.live(call_id):
+                _abandon(live)
+            raise
 
     async def cancel(self, caller: Caller, call_id: str) -> Call:
         await self.check_own(caller, call_id)
@@ -122,7 +140,7 @@ class Gateway:
         """With no check of ownership, which is the business of whoever calls this."""
         if live := self._runner.live(call_id):
             live.interrupt(SubstrateError(Reason.CANCELLED, why))
-        return await self._join(call_id, _PLAINLY)
+        return await self._join(call_id, Follow(known_round=MOST_ROUNDS))
 
     async def check_own(self, caller: Caller, call_id: str) -> None:
         """The call is the caller's, who still has the right to make it."""
@@ -134,13 +152,26 @@ class Gateway:
         refused = isinstance(call, Call) and call.state == "refused"
         if refused or agent.rights.allows(call.tool) or self._catalogue.is_personal(call.tool):
             return
-        if agent.rights.names(call.tool):
-            _, tool = await self._catalogue.find(call.tool, agent.name, 0)
-            body = live.request.envelope.body if live else (await rows.load_kept(self._recorder.store, call_id)).body
-            arguments = strictjson.parse(body or b"{}", max_depth=strictjson.DEEPEST)
-            if tool and tool.object_of and agent.rights.allows(call.tool, tool.object_of(arguments)):
-                return
-        raise SubstrateError(Reason.NOT_ALLOWED, f"You no longer have the right to {call.tool}. Ask an operator.")
+        if live:
+            self.check_still_allowed(caller, live)
+            return
+        body = (await rows.load_kept(self._recorder.store, call_id)).body
+        arguments = strictjson.parse(body or b"{}", max_depth=strictjson.DEEPEST)
+        if not permits(agent, call.tool, self.view(caller).tool(call.tool), arguments):
+            raise no_longer_allowed(call.tool)
+
+    def check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
+        if not permits(self._registry.current(caller), live.opening.tool, live.request.tool, live.arguments):
+            raise no_longer_allowed(live.opening.tool)
+
+    def _tell(self, on_event: Callable[[Event], None], live: LiveCall, event: Event) -> None:
+        """A subscription can outlast the right to it."""
+        try:
+            self.check_still_allowed(live.caller, live)
+        except SubstrateError as error:
+            live.interrupt(error)
+        else:
+            on_event(event)
 
     def _request(self, caller: Caller, said: Envelope | Draft) -> Request:
         agent, now = self._registry.current(caller), now_ms()
@@ -172,35 +203,19 @@ class Gateway:
             await live.recorded.wait()
             return live.snapshot()
         if follow.on_event is None:
-            return await live.outcome()
-        relay = _InOrder(follow.on_event, follow.after if stored else 0)
-        live.listeners.append(relay.heard)
+            return await live.next_stop(follow.known_round)
+        relay = InOrder(follow.on_event, follow.after if stored else 0)
+        live.events.listeners.append(relay.heard)
         try:
             relay.catch_up(await rows.events(self._recorder.store, live.id, follow.after) if stored else [])
-            return await live.outcome()
+            return await live.next_stop(follow.known_round)
         finally:
-            live.listeners.remove(relay.heard)
+            live.events.listeners.remove(relay.heard)
 
 
-class _InOrder:
-    """Joins the events that were read from the store to those that arrived meanwhile, each once."""
-
-    def __init__(self, deliver: Callable[[Event], None], after: int) -> None:
-        self._deliver = deliver
-        self._last = after
-        self._early: list[Event] | None = []
-
-    def heard(self, event: Event) -> None:
-        if self._early is not None:
-            self._early.append(event)
-        elif event.seq > self._last:
-            self._last = event.seq
-            self._deliver(event)
-
-    def catch_up(self, stored: list[Event]) -> None:
-        early, self._early = self._early or [], None
-        for event in (*stored, *early):
-            self.heard(event)
+def _abandon(live: LiveCall) -> None:
+    if not live.request.header.detach:
+        live.interrupt(SubstrateError(Reason.CANCELLED, "The caller left before the call ended."))
 
 
 def no_such_call(call_id: str) -> SubstrateError:

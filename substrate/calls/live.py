@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Literal
 
-from substrate import strictjson
-from substrate.call import Call, Event, State
+from substrate.call import Call, State
 from substrate.calls import rows
+from substrate.calls.events import Events
 from substrate.calls.outcome import Outcome
 from substrate.calls.recorder import Recorder
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.gate.request import Request
+from substrate.providers import methods
 from substrate.providers.base import NotDelivered
 from substrate.providers.builtin import BuiltinCall
+from substrate.questions import Questions, Unanswered, check_answerable
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 from substrate.units import format_duration
 
 log = logging.getLogger("substrate.calls")
 
-_LARGEST_EVENT = 2**20
+MOST_ROUNDS = 100
 
 
 class LiveCall(BuiltinCall):
@@ -37,12 +39,14 @@ class LiveCall(BuiltinCall):
         self.agent = request.caller.name
         self.tool = request.tool.name
         self.arguments = request.arguments
+        self.meta = request.header.meta or {}
         self.traceparent = self.opening.claims.get("traceparent")
         self.secrets = None
 
-        self.listeners: list[Callable[[Event], None]] = []
+        self.events = Events(self.id, recorder.store if request.tool.recorded else None, tasks)
         self.recorded = asyncio.Event()
-        self._ended = asyncio.Event()
+        self.questions: Questions | None = None
+        self._moved = asyncio.Event()
         self._ending: Call | Exception | None = None
 
         self._recorder = recorder
@@ -51,26 +55,39 @@ class LiveCall(BuiltinCall):
         self._thread = threading.get_ident()
         self._dispatch: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._time_left = request.timeout
+        self._clock_started = 0.0
         self._interruption: SubstrateError | None = None
         self._dispatched = self._confirmed = False
-        self._events = 0
-        self._unwritten: list[tuple[Event, bytes]] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._rounds = 0
+        self._one_round_at_a_time = asyncio.Lock()
+        self._answer: asyncio.Future[Mapping[str, JsonObject] | Unanswered] | None = None
 
     # What followers use
 
     def snapshot(self) -> Call:
         if isinstance(self._ending, Exception):
             raise self._ending
-        return self._ending or Call(self.id, self.agent, self.opening.tool, State.RUNNING, salt=self.opening.salt)
+        state = State.INPUT_REQUIRED if self.questions else State.RUNNING
+        opening = self.opening
+        return self._ending or Call(
+            self.id, self.agent, opening.tool, state, salt=opening.salt, questions=self.questions
+        )
 
-    async def outcome(self) -> Call:
-        await self._ended.wait()
+    async def next_stop(self, known_round: int = 0) -> Call:
+        """Wait until the call has ended, or has questions of a later round."""
+        while self._ending is None and not (self.questions and self.questions.round > known_round):
+            await self._moved.wait()
         return self.snapshot()
+
+    def answer(self, round: int, answer: Mapping[str, JsonObject] | Unanswered) -> None:
+        if round == self._rounds and self._answer and not self._answer.done():
+            self.questions = None
+            self._answer.set_result(answer)
 
     def interrupt(self, why: SubstrateError) -> None:
         if self._interruption is None:
-            self._interruption = why
+            self._interruption, self.questions = why, None
             if self._dispatch:
                 self._dispatch.cancel()
 
@@ -79,7 +96,7 @@ class LiveCall(BuiltinCall):
     def end(self, ending: Call | Exception) -> None:
         self._ending = ending
         self.recorded.set()
-        self._ended.set()
+        self._move()
 
     async def dispatch(self) -> Outcome:
         """Hand the call to its provider, and wait for whatever comes of it."""
@@ -88,11 +105,12 @@ class LiveCall(BuiltinCall):
         try:
             return await self._ask_provider()
         except asyncio.CancelledError:
-            if self._interruption is None and task.cancelling():
+            if task.cancelling() > (self._interruption is not None):
                 raise
             task.uncancel()
             why = self._interruption or SubstrateError(Reason.PROVIDER_LOST, "The tool was stopped.")
-            return Outcome.interrupted(why, dispatched=self._dispatched, confirmed=self._confirmed)
+            had_effect = self._dispatched and self.request.tool.recorded
+            return Outcome.interrupted(why, dispatched=had_effect, confirmed=self._confirmed)
         except SubstrateError as error:
             return Outcome.raised(error)
         except Exception:
@@ -101,10 +119,8 @@ class LiveCall(BuiltinCall):
         finally:
             self._dispatch = None
             self._stop_clock()
-
-    async def events_written(self) -> None:
-        if self._writer:
-            await self._writer
+            if self._answer:
+                self.answer(self._rounds, Unanswered("The call has ended."))
 
     # What the provider uses
 
@@ -112,12 +128,28 @@ class LiveCall(BuiltinCall):
     def cancelled(self) -> bool:
         return self._interruption is not None
 
-    def emit(self, kind: Literal["progress", "log"], data: JsonObject) -> None:
+    def emit(self, kind: str, data: JsonObject) -> None:
         if threading.get_ident() != self._thread:
             if not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(self.emit, kind, data)
-        elif self._dispatch and self.request.tool.recorded and self._events < self.request.config.settings.caps.events:
-            self._add_event(kind, data)
+            return
+        full = self.request.tool.recorded and self.events.count >= self.request.config.settings.caps.events
+        if self._dispatch and not full and not self.events.add(kind, data):
+            log.warning("%s sent a %s event that is not JSON of at most 1 MiB", self.opening.tool, kind)
+
+    async def ask(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
+        check_answerable(self.meta if self.request.tool.recorded else {}, requests)
+        async with self._one_round_at_a_time:
+            if self._dispatch is None or self._rounds == MOST_ROUNDS:
+                raise Unanswered(f"The call has ended, or has asked for input {MOST_ROUNDS} times.")
+            self._rounds += 1
+            self._answer = self._loop.create_future()
+            with self._waiting_for_input():
+                await self._publish(Questions(self._rounds, requests))
+                answer = await self._answer
+        if isinstance(answer, Unanswered):
+            raise answer
+        return answer
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
@@ -130,56 +162,69 @@ class LiveCall(BuiltinCall):
         self._confirmed = True
 
     def answered_late(self, result: JsonObject) -> None:
-        self._tasks.spawn(self._note(result))
+        if self.request.tool.recorded:
+            self._tasks.spawn(self._note(result))
 
     async def _ask_provider(self) -> Outcome:
         if self._interruption:
             return Outcome.interrupted(self._interruption, dispatched=False)
-        slot = self.request.slot
-        if slot.provider is None:
-            raise NotDelivered(f"{slot.name} has just been stopped. Try again.")
+        request = self.request
+        if request.slot.provider is None:
+            raise NotDelivered(f"{request.slot.name} has just been stopped. Try again.")
         self._start_clock()
-        return Outcome.answered(await slot.provider.call(self), self.request.config.settings.caps.result)
+        result = methods.screened(request.agent.rights, request.header.tool, await request.slot.provider.call(self))
+        return Outcome.answered(result, request.config.settings.caps.result)
+
+    async def _publish(self, questions: Questions) -> None:
+        asked = {"round": questions.round, "requests": questions.requests}
+        if not self.events.add("input_required", asked, self.request.config.settings.caps.result):
+            raise Unanswered("The tool's request for input is not JSON, or is larger than caps.result.")
+        await self.events.written()
+        await self._recorder.store.write(lambda tx: rows.open_round(tx, self.id, questions.round))
+        if self._answer and not self._answer.done() and not self.cancelled:
+            self.questions = questions
+            self._move()
+
+    @contextmanager
+    def _waiting_for_input(self) -> Iterator[None]:
+        """A person may be thinking, so a longer clock runs in place of the call's."""
+        patience = self.request.config.settings.timeouts.input
+        why = f"{self.opening.tool} asked for input, and had none within {format_duration(patience)} (timeouts.input)."
+        self._stop_clock()
+        timer = self._loop.call_later(patience, self.interrupt, SubstrateError(Reason.UNANSWERED, why))
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if self.questions and self._dispatch:  # the tool has withdrawn them
+                close = partial(rows.close_round, call_id=self.id, round=self.questions.round)
+                self._tasks.spawn(self._recorder.store.write(close))
+            self.questions = None
+            if self._dispatch:
+                self._start_clock()
+
+    def _move(self) -> None:
+        self._moved.set()
+        self._moved.clear()
 
     def _start_clock(self) -> None:
+        self._stop_clock()
         self._dispatched = True
-        self._timer = self._loop.call_later(self.request.timeout, self._time_out)
+        if self._time_left != math.inf:
+            self._clock_started = self._loop.time()
+            self._timer = self._loop.call_later(self._time_left, self._time_out)
 
     def _stop_clock(self) -> None:
         if self._timer:
+            self._time_left = max(self._time_left - (self._loop.time() - self._clock_started), 0)
             self._timer.cancel()
+            self._timer = None
 
     def _time_out(self) -> None:
         waited = format_duration(self.request.timeout)
         self.interrupt(SubstrateError(Reason.TIMEOUT, f"{self.opening.tool} gave no answer within {waited}."))
 
-    def _add_event(self, kind: str, data: JsonObject) -> None:
-        try:
-            stored = strictjson.dump(data)
-        except (TypeError, ValueError, RecursionError):
-            stored = None
-        if stored is None or len(stored) > _LARGEST_EVENT:
-            log.warning("%s sent a %s event that is not JSON of at most 1 MiB", self.opening.tool, kind)
-            return
-        self._events += 1
-        self._unwritten.append((Event(self._events, kind, data), stored))
-        if self._writer is None:
-            self._writer = self._tasks.spawn(self._write_events())
-
-    async def _write_events(self) -> None:
-        """Watchers hear of an event only once it is stored, so one that returns after a restart misses none."""
-        try:
-            while batch := self._unwritten:
-                self._unwritten = []
-                await self._recorder.store.write(partial(rows.add_events, call_id=self.id, events=batch))
-                for event, _ in batch:
-                    for listener in list(self.listeners):
-                        listener(event)
-        except SubstrateError as error:
-            log.warning("Events of the call %s are lost: %s", self.id, error.message)
-        finally:
-            self._writer = None
-
     async def _note(self, result: JsonObject) -> None:
-        await self._ended.wait()
+        while self._ending is None:
+            await self._moved.wait()
         await self._recorder.note_late_answer(self.opening, result)

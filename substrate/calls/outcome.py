@@ -44,6 +44,6 @@ class Outcome:
     def interrupted(cls, why: SubstrateError, *, dispatched: bool, confirmed: bool = False) -> Outcome:
         if not dispatched and why.reason == Reason.INTERRUPTED:
             return cls(State.REFUSED, error=SubstrateError(Reason.SHUTTING_DOWN, "The broker is stopping. Try again."))
-        if not dispatched or (confirmed and why.reason == Reason.CANCELLED):
+        if not dispatched or (confirmed and why.reason in (Reason.CANCELLED, Reason.UNANSWERED)):
             return cls(State.CANCELLED, error=why)
         return cls(State.UNKNOWN, error=SubstrateError(why.reason, why.message + _MAY_HAVE_RUN, why.details))

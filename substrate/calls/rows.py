@@ -84,6 +84,23 @@ async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
     return written == 1
 
 
+async def open_round(tx: Transaction, call_id: str, round: int) -> None:
+    await tx.execute(
+        "UPDATE calls SET state = 'input_required', round = $1 WHERE id = $2 AND ended_ms IS NULL", round, call_id
+    )
+
+
+async def close_round(tx: Transaction, call_id: str, round: int) -> bool:
+    """False if that round is not the open one."""
+    return bool(
+        await tx.execute(
+            "UPDATE calls SET state = 'running' WHERE id = $1 AND round = $2 AND state = 'input_required'",
+            call_id,
+            round,
+        )
+    )
+
+
 async def free_key(tx: Transaction, call_id: str) -> None:
     await tx.execute("UPDATE calls SET idempotency_key = NULL WHERE id = $1", call_id)
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
-from collections import Counter
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
-from substrate.call import Call, State
+from substrate.call import Call, Event, State
 from substrate.calls.live import LiveCall
 from substrate.calls.outcome import Outcome
 from substrate.calls.recorder import Recorder
@@ -37,6 +40,7 @@ class Runner:
         self._recorder = recorder
         self._live: dict[str, LiveCall] = {}
         self._in_flight: Counter[str] = Counter()
+        self._waits: defaultdict[str, set[LiveCall]] = defaultdict(set)
         self._tasks = Tasks()
 
     def __len__(self) -> int:
@@ -51,6 +55,10 @@ class Runner:
     def in_flight(self, agent: str) -> int:
         return self._in_flight[agent]
 
+    def waits(self, agent: str) -> int:
+        """How many waits it has open that have no timeout, such as subscriptions."""
+        return len(self._waits[agent])
+
     def start(self, request: Request) -> LiveCall:
         """Whoever follows the call may be handed `LostRace` or `NotRecorded`."""
         live = LiveCall(request, self._recorder, self._tasks)
@@ -60,9 +68,17 @@ class Runner:
         self._tasks.spawn(self._run(live))
         return live
 
-    async def query(self, request: Request) -> Call:
+    async def query(self, request: Request, on_event: Callable[[LiveCall, Event], None] | None) -> Call:
         """Run a tool that leaves no record, in the caller's own task."""
-        outcome = await LiveCall(request, self._recorder, self._tasks).dispatch()
+        live = LiveCall(request, self._recorder, self._tasks)
+        if on_event:
+            live.events.listeners.append(lambda event: on_event(live, event))
+        if request.tool.timeout == math.inf:
+            self._waits[live.agent].add(live)
+        try:
+            outcome = await live.dispatch()
+        finally:
+            self._waits[live.agent].discard(live)
         return Call("", request.agent.name, request.header.tool, outcome.state, outcome.result, outcome.error)
 
     def interrupt_agent(self, agent: str, why: SubstrateError) -> None:
@@ -73,6 +89,10 @@ class Runner:
     async def drain(self, patience: float, hurry: asyncio.Event) -> None:
         """Take no new calls, let the running ones finish, and record as `unknown` those that will not."""
         self.draining = True
+        stopped = SubstrateError(Reason.INTERRUPTED, "The broker stopped while this call was running.")
+        # These would wait for ever: no answer to a question is admitted from here on.
+        for live in [*chain(*self._waits.values()), *(live for live in self.all() if live.questions)]:
+            live.interrupt(stopped)
         if self._live:
             log.info("Waiting up to %g seconds for %d running calls", patience, len(self._live))
             waits = [asyncio.create_task(self._tasks.wait(patience)), asyncio.create_task(hurry.wait())]
@@ -80,7 +100,7 @@ class Runner:
             for waiting in waits:
                 waiting.cancel()
         for live in self.all():
-            live.interrupt(SubstrateError(Reason.INTERRUPTED, "The broker stopped while this call was running."))
+            live.interrupt(stopped)
         await self._tasks.wait(_LONGEST_PAUSE)
 
     async def close(self) -> None:
@@ -95,13 +115,16 @@ class Runner:
             else:
                 await self._record(live)
                 outcome = await live.dispatch()
-                await live.events_written()
+                await live.events.written()
                 live.end(await self._finish(live, outcome))
         except (LostRace, NotRecorded) as turned_down:
             live.end(turned_down)
         except Exception:
             log.exception("The call %s could not be completed", live.id)
             live.end(internal_error())
+        except BaseException:
+            live.end(internal_error())
+            raise
         finally:
             del self._live[live.id]
             self._in_flight[live.agent] -= 1

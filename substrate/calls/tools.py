@@ -1,6 +1,7 @@
-"""Tools for looking at calls and cancelling them."""
+"""Tools for looking at calls, answering their questions and cancelling them."""
 
 from base64 import b64encode
+from dataclasses import asdict
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from substrate.calls.runner import Runner
 from substrate.clock import rfc3339
 from substrate.errors import Reason, SubstrateError
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.questions import Unanswered
 
 
 class CallView(BaseModel):
@@ -30,6 +32,7 @@ class CallView(BaseModel):
     body: str | None
     result: str | None
     late_result: str | None
+    questions: dict[str, Any] | None
 
 
 class RunningCall(BaseModel):
@@ -54,10 +57,29 @@ class CallTools:
         """Fetch one of your calls with its stored request and result. With `wait`, wait for it to end first."""
         return await self._view(await self._gateway.watch(call.caller, id, Follow(wait=wait)))
 
-    @builtin("substrate.call_cancel", Kind.ACTION, personal=True)
+    @builtin("substrate.call_cancel", Kind.SIGNAL, personal=True)
     async def cancel_own(self, call: BuiltinCall, id: str) -> CallView:
         """Cancel one of your calls. It ends as `unknown` unless the tool confirms that it stopped."""
         return _brief(await self._gateway.cancel(call.caller, id))
+
+    @builtin("substrate.call_answer", Kind.CHANGE, personal=True)
+    async def answer(
+        self,
+        call: BuiltinCall,
+        id: str,
+        round: int,
+        responses: dict[str, dict[str, Any]] | None = None,
+        error: dict[str, Any] | None = None,
+    ) -> None:
+        """Answer the questions of one of your calls: MCP results under the requests' keys, or one JSON-RPC error."""
+        live = self._runner.live(id)
+        if live is None or live.agent != call.agent:
+            raise SubstrateError(Reason.NOT_FOUND, f"You have no running call with the id {id[:64]!r}.")
+        self._gateway.check_still_allowed(call.caller, live)
+        if not (live.questions and live.questions.round == round and await rows.close_round(call.tx, id, round)):
+            raise SubstrateError(Reason.CONFLICT, "The call is not waiting for that round. Watch it to see what it is.")
+        declined = error and Unanswered(f"The caller did not answer: {str(error.get('message'))[:500]}", error)
+        call.tx.after_commit(lambda: live.answer(round, declined or responses or {}))
 
     @builtin("substrate.call_list", Kind.QUERY, personal=True)
     async def list_own(self, call: BuiltinCall) -> RunningCalls:
@@ -94,7 +116,7 @@ class CallTools:
 
 
 def _brief(call: Call) -> CallView:
-    """For an answer that is itself recorded, and should not store the other call's content again."""
+    """For the answer to a cancel, which may be recorded and should not store the other call's content again."""
     return _described(call, None, rows.Kept())
 
 
@@ -112,6 +134,7 @@ def _described(call: Call, result: bytes | None, kept: rows.Kept) -> CallView:
         body=_text(kept.body),
         result=_text(result),
         late_result=_text(kept.late_result),
+        questions=call.questions and asdict(call.questions),
     )
 
 

@@ -29,8 +29,7 @@ def check(
     path = (file or Home.find(home).config).absolute()
     config = parse_config(textfile.read_bytes(path), path, client)
     for adapter in installed_adapters():
-        if check_files := getattr(adapter, "check", None):
-            check_files(config)
+        adapter.check(config)
     for included in config.included:
         say(f"Read {included.source.path} as the file of {included.owner}.")
     for note in review_included(config, Home.find(home)):

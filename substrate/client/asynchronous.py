@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 from collections.abc import AsyncGenerator, Mapping
 from functools import partial
@@ -10,7 +11,9 @@ from typing import Any, Self
 
 from substrate import strictjson
 from substrate.call import Call, CallError, Event, State
-from substrate.client.link import Info, Link, OnEvent
+from substrate.client import answering
+from substrate.client.answering import Inputs
+from substrate.client.link import Info, Link, OnEvent, Progress
 from substrate.client.target import Credential, PathLike, Target
 from substrate.clock import new_id
 from substrate.envelope import Draft
@@ -86,6 +89,8 @@ class AsyncClient:
         wait: bool = True,
         check: bool = True,
         on_event: OnEvent | None = None,
+        inputs: Inputs | None = None,
+        meta: JsonObject | None = None,
         traceparent: str | None = None,
     ) -> Call:
         """Call a tool once, however often the connection breaks. Cancelling this cancels the call.
@@ -96,6 +101,8 @@ class AsyncClient:
         wait: False returns as soon as the call is on disk.
         check: False returns the call whatever its state, instead of raising `CallError`.
         on_event: is given each `Event`, such as progress.
+        inputs: handlers for the tool's requests for input, by `elicitation`, `sampling` or `roots`.
+        meta: MCP's `_meta` for the tool.
         """
         if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
             raise SubstrateError(Reason.BAD_USAGE, "A timeout must be a positive number of seconds, under 49 days.")
@@ -106,11 +113,20 @@ class AsyncClient:
             timeout_ms=None if timeout is None else max(1, round(timeout * 1000)),
             detach=True,
             traceparent=traceparent,
+            meta=answering.declaring(inputs, meta and json.loads(_body(meta))),
         )
-        return _checked(await self._link.call(draft, wait, on_event), check)
+        if not (inputs and wait):
+            return _checked(await self._link.call(draft, wait, on_event), check)
+        progress = Progress(on_event)
+        call = await self._link.call(draft, wait, progress)
+        return _checked(await answering.see_through(self._link, call, inputs, progress), check)
+
+    async def answer(self, call: Call, responses: Mapping[str, JsonObject]) -> None:
+        """Answer `call.questions` without handlers, under the requests' own keys. Then `wait` for the call."""
+        await answering.answer(self._link, call, responses)
 
     async def wait(self, call_id: str, *, check: bool = True, on_event: OnEvent | None = None, after: int = 0) -> Call:
-        """The outcome of one of this agent's calls. Cancelling this leaves the call running."""
+        """One of this agent's calls, once it has ended or has questions. Cancelling this leaves it running."""
         return _checked(await self._link.watch(_id(call_id), after, on_event), check)
 
     async def watch(self, call_id: str, after: int = 0) -> AsyncGenerator[Event | Call, None]:

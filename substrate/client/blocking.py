@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any, Self
 
 from substrate.call import Call, Event
+from substrate.client.answering import Inputs
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.link import Info, OnEvent
 from substrate.client.loop import shared_loop
@@ -65,6 +66,8 @@ class Client:
         wait: bool = True,
         check: bool = True,
         on_event: OnEvent | None = None,
+        inputs: Inputs | None = None,
+        meta: JsonObject | None = None,
         traceparent: str | None = None,
     ) -> Call:
         """See `AsyncClient.call`. Ctrl-C cancels the call."""
@@ -78,9 +81,14 @@ class Client:
                 wait=wait,
                 check=check,
                 on_event=relay,
+                inputs=inputs,
+                meta=meta,
                 traceparent=traceparent,
             ),
         )
+
+    def answer(self, call: Call, responses: Mapping[str, JsonObject]) -> None:
+        shared_loop().run(self._client.answer(call, responses))
 
     def wait(self, call_id: str, *, check: bool = True, on_event: OnEvent | None = None, after: int = 0) -> Call:
         return _following(on_event, lambda relay: self._client.wait(call_id, check=check, on_event=relay, after=after))

@@ -18,6 +18,11 @@ from substrate.strictjson import DEEPEST, MAX_DEPTH
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
 _Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
+_Globs = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
+
+
+def _door_address(value: Any) -> str:
+    return "off" if value in ("off", False) else str(Address.parse(str(value)))
 
 
 def _checked_public_url(url: str) -> str:
@@ -54,6 +59,8 @@ class Timeouts(Section):
     """For a call that states none."""
     longest_call: Duration = 86400.0
     """The most that a call may ask for."""
+    input: Duration = 600.0
+    """How long a call waits for its caller to answer a request for input."""
     drain: Duration = 30.0
     """How long running calls get to finish when the broker stops, or their provider is replaced."""
 
@@ -82,6 +89,12 @@ class Settings(Section):
     """Where HTTP listens."""
     public_url: Annotated[str, AfterValidator(_checked_public_url)] | None = None
     """How outsiders reach the HTTP listener, if not by its own address."""
+    allowed_hosts: _Globs = ()
+    """Names that HTTP answers to, beside addresses, localhost and that of `public_url`."""
+    allowed_origins: _Globs = ()
+    """Web pages that may use it, such as https://*.example.com, beside its own and those on loopback."""
+    doors: dict[str, Annotated[Text, BeforeValidator(_door_address)]] = Field(default_factory=dict)
+    """For an HTTP path such as `mcp`: `off`, or the address of a listener of its own."""
     tls: Tls | None = None
     """Serves both listeners over TLS."""
     store: str | None = None

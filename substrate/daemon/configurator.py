@@ -100,7 +100,9 @@ def plan_providers(config: Config, adapters: Sequence[Adapter]) -> tuple[dict[st
 
 def _needing_restart(started: Config, config: Config) -> list[str]:
     before, after = started.settings, config.settings
-    changed = [(key,) for key in ("grpc", "http", "tls", "store") if getattr(before, key) != getattr(after, key)]
+    changed = [
+        (key,) for key in ("grpc", "http", "doors", "tls", "store") if getattr(before, key) != getattr(after, key)
+    ]
     raised = [("caps", "body")] if after.caps.body > before.caps.body else []
     return [
         config.source.describe(where, "this change takes effect at the next start.") for where in (*changed, *raised)

@@ -1,4 +1,4 @@
-"""The HTTP listener: `/healthz`, and the doors that adapters bring."""
+"""An HTTP listener: `/healthz`, and the doors that adapters bring."""
 
 import asyncio
 import contextlib
@@ -6,11 +6,16 @@ import socket
 from collections.abc import Callable, Iterator, Mapping
 
 import uvicorn
+from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from substrate.config.model import Tls
+from substrate.config.model import Config
+from substrate.daemon.origins import host_allowed, origin_allowed
+from substrate.errors import Reason
 from substrate.providers.adapters import AsgiApp
+
+HEALTH = "/healthz"
 
 
 class _Server(uvicorn.Server):
@@ -19,13 +24,30 @@ class _Server(uvicorn.Server):
         yield  # they are the daemon's
 
 
+def health(healthy: Callable[[], bool]) -> AsgiApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        response = JSONResponse({"status": "ok"}) if healthy() else JSONResponse({"status": "stopping"}, 503)
+        await response(scope, receive, send)
+
+    return answer
+
+
 class HttpListener:
-    def __init__(self, routes: Mapping[str, AsgiApp], healthy: Callable[[], bool], tls: Tls | None) -> None:
+    def __init__(self, routes: Mapping[str, AsgiApp], config: Callable[[], Config]) -> None:
         self._routes = routes
-        self._healthy = healthy
+        self._config = config
+        # It sees only requests whose origin has been accepted.
+        self._for_pages = CORSMiddleware(
+            self._route,
+            allow_origin_regex=".*",
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["mcp-session-id", "www-authenticate"],
+        )
+        tls = config().settings.tls
         self._server = _Server(
             uvicorn.Config(
-                self._route,
+                self._admit,
                 interface="asgi3",
                 lifespan="off",
                 ws="none",
@@ -49,16 +71,28 @@ class HttpListener:
         if self._serving:
             await self._serving
 
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        settings, host, origin = self._config().settings, _header(scope, b"host"), _header(scope, b"origin")
+        app: AsgiApp = self._for_pages if origin else self._route
+        if scope["path"] == HEALTH:  # load balancers probe under any name
+            app = self._route
+        elif not host_allowed(host, settings):
+            advice = f"The broker does not answer to {host[:100]!r}. Add it to `allowed_hosts`, or set `public_url`."
+            app = _refusal(Reason.NOT_ALLOWED, advice, 421)
+        elif origin and not origin_allowed(origin, host, settings):
+            advice = f"Pages from {origin[:100]!r} may not use the broker. Add it to `allowed_origins`."
+            app = _refusal(Reason.NOT_ALLOWED, advice, 403)
+        await app(scope, receive, send)
+
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]
-        for prefix, door in self._routes.items():
-            if path == prefix or path.startswith(f"{prefix}/"):
-                await door(scope, receive, send)
-                return
-        if path != "/healthz":
-            response = JSONResponse({"reason": "NOT_FOUND", "message": "Nothing is served at this path."}, 404)
-        elif self._healthy():
-            response = JSONResponse({"status": "ok"})
-        else:
-            response = JSONResponse({"status": "stopping"}, 503)
-        await response(scope, receive, send)
+        door = next((door for at, door in self._routes.items() if path == at or path.startswith(f"{at}/")), None)
+        await (door or _refusal(Reason.NOT_FOUND, "Nothing is served at this path.", 404))(scope, receive, send)
+
+
+def _header(scope: Scope, name: bytes) -> str:
+    return ", ".join(value.decode("latin-1") for key, value in scope["headers"] if key == name)
+
+
+def _refusal(reason: Reason, message: str, status: int) -> AsgiApp:
+    return JSONResponse({"reason": reason, "message": message}, status)

@@ -33,6 +33,7 @@ from substrate.oidc.authenticator import Authenticator
 from substrate.outgoing.guard import Guard
 from substrate.providers.adapters import Adapter, Host, installed_adapters
 from substrate.providers.catalogue import Catalogue
+from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
 from substrate.store import Store, migrate, open_store
 from substrate.vault import Vault
@@ -101,7 +102,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         identify = Authenticator(registry, guard, store, ledger, catalogue.has)
         gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, identify)
 
-        host = Host(home, gateway, config, catalogue.changed, guard=guard, vault=Vault(store, key))
+        host = Host(home, gateway, config, catalogue.notify, guard=guard, vault=Vault(store, key))
         adapters = [adapter(host) for adapter in installed_adapters()]
         for adapter in adapters:
             stack.push_async_callback(adapter.close)
@@ -114,6 +115,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             TokenTools(registry),
             CallTools(gateway, recorder, runner),
             ProviderTools(catalogue, store),
+            NoticeTools(catalogue, registry),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
             *ledger.toolsets(),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),

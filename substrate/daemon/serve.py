@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import signal
+import socket
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,8 @@ from substrate import textfile
 from substrate.address import Address
 from substrate.config.load import load_config
 from substrate.daemon.configurator import ActiveConfig
-from substrate.daemon.http import HttpListener
+from substrate.daemon.doors import place
+from substrate.daemon.http import HEALTH, HttpListener, health
 from substrate.daemon.listening import check_tls, listen
 from substrate.daemon.node import Node, claim_home, open_node
 from substrate.errors import SubstrateError
@@ -29,6 +31,9 @@ log = logging.getLogger("substrate")
 _FIRST_CONFIG = b"""\
 # Substrate's config. Add a server with `substrate wrap NAME -- COMMAND`, or edit this and run `substrate reload`.
 """
+
+_Sockets = dict[str | None, socket.socket]
+"""By the address that `doors` gives. None is the main listener."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,22 +72,21 @@ async def serve(options: Options) -> None:
         settings = config().settings
         check_tls(config())
 
-        # Both addresses are tried before any server is started. gRPC must bind its own socket.
+        # All addresses are tried before any server is started. gRPC must bind its own socket.
         protected = options.insecure or settings.tls is not None
         grpc_address = options.grpc or Address.parse(settings.grpc)
         http_address = options.http or Address.parse(settings.http)
         with listen(grpc_address, "--grpc", protected=protected):
-            http_socket = stack.enter_context(listen(http_address, "--http", protected=protected))
-        http_address = replace(http_address, port=http_socket.getsockname()[1])
+            sockets: _Sockets = {None: stack.enter_context(listen(http_address, "--http", protected=protected))}
+            for own in set(settings.doors.values()) - {"off"}:
+                sockets[own] = stack.enter_context(listen(Address.parse(own), "`doors`", protected=protected))
+        http_address = replace(http_address, port=sockets[None].getsockname()[1])
 
         node = await stack.enter_async_context(open_node(home, config, options.store))
         grpc = GrpcListener(node.gateway, config, grpc_address, settings.tls)
         await grpc.start()
         stack.push_async_callback(grpc.stop)
-        routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
-        http = HttpListener(routes, lambda: not node.runner.draining, settings.tls)
-        await http.start(http_socket)
-        stack.push_async_callback(http.stop)
+        await _open_doors(node, sockets, stack)
 
         gc.freeze()  # what exists by now lives for ever, and need not be scanned again
         _announce(node, home, grpc.address, http_address, stack)
@@ -91,6 +95,18 @@ async def serve(options: Options) -> None:
         await grpc.announce_stop()
         await node.drain(signals.hurry)
     log.info("Stopped")
+
+
+async def _open_doors(node: Node, sockets: _Sockets, stack: AsyncExitStack) -> None:
+    routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
+    routes[HEALTH] = health(lambda: not node.runner.draining)
+    scheme = "https" if node.config().settings.tls else "http"
+    for own, served in place(routes, node.config()).items():
+        listener = HttpListener(served, node.config)
+        await listener.start(sockets[own])
+        stack.push_async_callback(listener.stop)
+        address = Address(*sockets[own].getsockname()[:2]).dialable
+        node.listeners.update({path: f"{scheme}://{address}{path}" for path in served})
 
 
 def _announce(node: Node, home: Home, grpc: Address, http: Address, stack: AsyncExitStack) -> None:

@@ -24,6 +24,7 @@ class Status(BaseModel):
     started: str
     grpc: str | None
     http: str | None
+    doors: dict[str, str]
     store: str
     config: str
     config_hash: str
@@ -70,6 +71,7 @@ class DaemonTools:
             started=self._started,
             grpc=self._listeners.get("grpc"),
             http=self._listeners.get("http"),
+            doors={path[1:]: url for path, url in self._listeners.items() if path[0] == "/" and path[1] != "."},
             store=self._store.url,
             config=str(self._config().source.path),
             config_hash=self._config().hash,

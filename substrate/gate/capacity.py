@@ -1,9 +1,13 @@
 """The broker can take on this call: for so long, at this moment, and beside the agent's others."""
 
+import math
+
 from substrate.calls.runner import Runner
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Request
 from substrate.units import format_duration
+
+_WAITS_PER_CALL = 4
 
 
 class HasCapacity:
@@ -21,9 +25,16 @@ class HasCapacity:
                 f"A call may run for {format_duration(longest)} at most (timeouts.longest_call). Ask for less.",
                 {"limit": "timeouts.longest_call", "maximum": longest},
             )
-        if self._runner.draining and request.tool.recorded:
+        endless = request.tool.timeout == math.inf
+        if self._runner.draining and (request.tool.recorded or endless):
             raise SubstrateError(Reason.SHUTTING_DOWN, "The broker is stopping. Try again when it is back.")
         most = settings.caps.calls_in_flight
+        if endless and self._runner.waits(request.agent.name) >= _WAITS_PER_CALL * most:
+            raise SubstrateError(
+                Reason.TOO_MANY_CALLS,
+                f"You have {_WAITS_PER_CALL * most} subscriptions, the most that caps.calls_in_flight allows. End one.",
+                {"limit": "caps.calls_in_flight", "maximum": most},
+            )
         # Built-ins are exempt, so that an agent at its limit can still look at its calls and cancel them.
         if self._runner.in_flight(request.agent.name) >= most and request.slot.kind != "builtin":
             raise SubstrateError(

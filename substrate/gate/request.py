@@ -43,8 +43,9 @@ class Request:
 
     @property
     def timeout(self) -> float:
-        asked = self.header.timeout_ms
-        return asked / 1000 if asked else self.config.settings.timeouts.call
+        if asked := self.header.timeout_ms:
+            return asked / 1000
+        return (self.tool.timeout if hasattr(self, "tool") else None) or self.config.settings.timeouts.call
 
 
 class Duplicate(Exception):

@@ -4,7 +4,10 @@ from substrate.agents.agent import Agent
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Request
 from substrate.names import suggestion
+from substrate.providers import methods
+from substrate.providers.base import Tool
 from substrate.providers.catalogue import Catalogue
+from substrate.strictjson import JsonObject
 
 
 class HasRight:
@@ -15,6 +18,10 @@ class HasRight:
         agent, name = request.agent, request.header.tool
         if agent.rights.allows(name):
             return
+        if methods.is_method(name):
+            if not methods.permits(agent.rights, name, request.arguments):
+                raise _not_allowed(*methods.needed(name, request.arguments))
+            return
         if not agent.rights.names(name):
             if not self._catalogue.is_personal(name):
                 raise no_such_tool(name, agent, self._catalogue)
@@ -22,10 +29,26 @@ class HasRight:
         _, tool = await self._catalogue.find(name, agent.name, request.timeout)
         if tool is None:
             raise no_such_tool(name, agent, self._catalogue)
-        thing = tool.object_of and tool.object_of(request.arguments)
-        if not (tool.personal or agent.rights.allows(name, thing)):
-            what = f"on {thing[:200]!r}" if thing else "like this"
-            raise SubstrateError(Reason.NOT_ALLOWED, f"You may not call {name} {what}. Ask an operator for the right.")
+        if not permits(agent, name, tool, request.arguments):
+            raise _not_allowed(name, tool.object_of and tool.object_of(request.arguments))
+
+
+def permits(agent: Agent, name: str, tool: Tool | None, arguments: JsonObject) -> bool:
+    """The same decision for a call whose tool has been looked up, such as one that is running."""
+    if agent.rights.allows(name) or (tool and tool.personal):
+        return True
+    if methods.is_method(name):
+        return methods.permits(agent.rights, name, arguments)
+    return bool(tool and tool.object_of and agent.rights.allows(name, tool.object_of(arguments)))
+
+
+def no_longer_allowed(name: str) -> SubstrateError:
+    return SubstrateError(Reason.NOT_ALLOWED, f"You no longer have the right to {name}. Ask an operator.")
+
+
+def _not_allowed(name: str, thing: str | None) -> SubstrateError:
+    what = f"on {thing[:200]!r}" if thing else "like this"
+    return SubstrateError(Reason.NOT_ALLOWED, f"You may not call {name} {what}. Ask an operator for the right.")
 
 
 def no_such_tool(name: str, agent: Agent, catalogue: Catalogue) -> SubstrateError:

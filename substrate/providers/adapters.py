@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from substrate.config.model import Config
 from substrate.config.source import KeyPath
 from substrate.home import Home
-from substrate.providers.base import Provider
+from substrate.providers.base import Notice, Provider
 
 if TYPE_CHECKING:
     from substrate.calls.gateway import Gateway
@@ -30,8 +30,8 @@ class Host:
     """Where a door hands in its requests."""
     config: Callable[[], Config]
     """The config in force, which a reload replaces."""
-    tools_changed: Callable[[str], None]
-    """A provider calls this, with its name, after its `tools` have changed."""
+    notify: Callable[[Notice], None]
+    """For what a provider has to say outside a call, such as that its `tools` have changed."""
     guard: Guard
     """Makes every request to an address that the config did not give."""
     vault: Vault
@@ -62,6 +62,10 @@ class Adapter:
 
     def __init__(self, host: Host) -> None:
         self.host = host
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        """Raise for a fault that can be found without a broker, for `substrate config check`."""
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         """Say which providers a config asks for, and start nothing: the config may yet be rejected."""

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal
 
 from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
@@ -26,6 +25,10 @@ class Tool:
     """Every agent may call it, because it concerns only that agent. It is listed only where a right names it."""
     object_of: Callable[[JsonObject], str | None] | None = None
     """Finds the OBJECT of a right `TOOL:OBJECT` in arguments that are not validated yet."""
+    listed: bool = True
+    """False for the tools that stand for resources and prompts, which a model should not be shown as tools."""
+    timeout: float | None = None
+    """For a call that states none, in place of `timeouts.call`. Infinity marks a wait that only its caller ends."""
 
     @property
     def name(self) -> str:
@@ -34,6 +37,21 @@ class Tool:
     @cached_property
     def hash(self) -> str:
         return hashlib.sha256(strictjson.canonical(self.definition)).hexdigest()
+
+
+LIST_CHANGES = ("tools_changed", "resources_changed", "prompts_changed")
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that a provider says outside any call. Agents hear it through `substrate.listen`."""
+
+    provider: str | None
+    kind: str
+    """`tools_changed`, `resources_changed`, `prompts_changed`, `log` or `elicitation_complete`."""
+    data: JsonObject | None = None
+    agent: str | None = None
+    """The one agent that it is meant for. None is every agent with a right to the provider."""
 
 
 class ProviderState(StrEnum):
@@ -76,6 +94,8 @@ class Invocation(ABC):
     tool: str
     """The tool's own name, with no provider in front."""
     arguments: JsonObject
+    meta: JsonObject
+    """MCP's `_meta`, as the caller gave it."""
     traceparent: str | None
 
     @property
@@ -84,8 +104,15 @@ class Invocation(ABC):
         """Whether the call was cancelled or ran out of time. A blocking function can poll this."""
 
     @abstractmethod
-    def emit(self, kind: Literal["progress", "log"], data: JsonObject) -> None:
-        """Tell watchers something. It never waits, keeps its order, and may be called from any thread."""
+    def emit(self, kind: str, data: JsonObject) -> None:
+        """Send watchers an event, such as `progress` or `log`. It never waits, and may be called from any thread."""
+
+    @abstractmethod
+    async def ask(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
+        """Put MCP requests for input to the caller, and return its results under the same keys. Some may be missing.
+
+        The call's timeout does not run meanwhile. Raises `Unanswered` if the caller cannot answer, or will not.
+        """
 
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         data = {"progress": progress, "total": total, "message": message}
@@ -135,6 +162,10 @@ class Provider(ABC):
         A timeout or a cancel arrives as `CancelledError`: tell the tool, and re-raise at once. Raise `NotDelivered`
         or `NoAnswer` where they apply; any other `SubstrateError` makes the call `failed`.
         """
+
+    def about(self) -> JsonObject:
+        """What it would say of itself as an MCP server: `serverInfo`, `instructions` and `capabilities`."""
+        return {}
 
     def forget(self, agent: str) -> None:  # noqa: B027
         """Release whatever is kept for an agent that will not return."""

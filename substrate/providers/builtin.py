@@ -22,6 +22,8 @@ WITHHELD = "[shown once, not stored]"
 class Kind(Enum):
     QUERY = auto()
     """Reads or waits. It is checked but not recorded."""
+    SIGNAL = auto()
+    """Acts on something whose own record shows it, as a cancel does. It is checked but not recorded."""
     CHANGE = auto()
     """Writes through `call.tx`, the transaction of its own record. If it raises, the call is `refused`."""
     ACTION = auto()
@@ -44,10 +46,17 @@ class _Marks:
     personal: bool
     object: str | None
     secret: str | None
+    timeout: float | None
 
 
 def builtin(
-    name: str, kind: Kind, *, personal: bool = False, object: str | None = None, secret: str | None = None
+    name: str,
+    kind: Kind,
+    *,
+    personal: bool = False,
+    object: str | None = None,
+    secret: str | None = None,
+    timeout: float | None = None,
 ) -> Callable[[F], F]:
     """Mark a typed async method as the tool `name`. Its docstring is the description.
 
@@ -56,7 +65,7 @@ def builtin(
     """
 
     def mark(method: F) -> F:
-        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret)
+        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret, timeout)
         return method
 
     return mark
@@ -107,7 +116,8 @@ class Builtins(Provider):
         self._methods[name] = (method, typed, marks)
         self._tools[name] = Tool(
             typed.definition | {"annotations": {"readOnlyHint": marks.kind is Kind.QUERY}},
-            recorded=marks.kind is not Kind.QUERY,
+            recorded=marks.kind in (Kind.CHANGE, Kind.ACTION),
+            timeout=marks.timeout,
             personal=marks.personal,
             object_of=_text_argument(marks.object) if marks.object else None,
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from substrate.agents.agent import Agent
 from substrate.providers.adapters import ProviderPlan
-from substrate.providers.base import NotDelivered, ProviderState, Tool
+from substrate.providers.base import LIST_CHANGES, NotDelivered, Notice, ProviderState, Tool
 from substrate.providers.builtin import Builtins
 from substrate.providers.slot import Slot
 from substrate.tasks import Tasks
@@ -31,8 +31,7 @@ class Planned:
 class Catalogue:
     def __init__(self) -> None:
         self.builtins = {name: Builtins(name) for name in ("admin", "substrate")}
-        self.on_change: set[Callable[[str], None]] = set()
-        """Each is called with the name of a provider whose tools have changed."""
+        self.listeners: set[Callable[[Notice], None]] = set()
         self._slots: dict[str, Slot] = {}
         self._disabled: set[str] = set()
         self._retiring: set[Slot] = set()
@@ -53,7 +52,7 @@ class Catalogue:
         """Each tool that the agent's rights name, with its full name."""
         for slot in self._slots.values():
             for own_name, tool in slot.tools(agent.name).items() if provider in (None, slot.name) else ():
-                if agent.rights.names(name := f"{slot.name}.{own_name}"):
+                if tool.listed and agent.rights.names(name := f"{slot.name}.{own_name}"):
                     yield name, tool
 
     def is_personal(self, name: str) -> bool:
@@ -67,11 +66,17 @@ class Catalogue:
         slot = self._slots.get(provider)
         tool = slot.tools(agent).get(own_name) if slot else None
         if slot and not tool:
-            await slot.settled(min(max(patience, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
+            trouble = await self.trouble_of(slot, patience)
             tool = slot.tools(agent).get(own_name)
-            if not tool and (state := slot.status().state) is not ProviderState.READY:
-                raise NotDelivered(f"{provider} {_UNAVAILABLE[state]}")
+            if trouble and not tool:
+                raise trouble
         return slot, tool
+
+    async def trouble_of(self, slot: Slot, patience: float = _LONGEST_START_WAIT) -> NotDelivered | None:
+        """Waits for a provider that is starting, and says why it is not ready if it is not."""
+        await slot.settled(min(max(patience, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
+        state = slot.status().state
+        return None if state is ProviderState.READY else NotDelivered(f"{slot.name} {_UNAVAILABLE[state]}")
 
     async def settled_briefly(self) -> None:
         for slot in self.configured():
@@ -98,8 +103,12 @@ class Catalogue:
         return self._slots.get(name, old)
 
     def changed(self, provider: str) -> None:
-        for listener in list(self.on_change):
-            listener(provider)
+        for kind in LIST_CHANGES:
+            self.notify(Notice(provider, kind))
+
+    def notify(self, notice: Notice) -> None:
+        for listener in list(self.listeners):
+            listener(notice)
 
     def forget(self, agent: str) -> None:
         for slot in self._slots.values():

@@ -30,7 +30,7 @@ class ProviderView(BaseModel):
             name=slot.name,
             kind=slot.kind,
             state=status.state,
-            tools=len(slot.tools("")),
+            tools=sum(tool.listed for tool in slot.tools("").values()),
             cause=status.cause,
             stderr=list(status.stderr),
             pids=list(status.pids),

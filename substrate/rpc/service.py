@@ -66,6 +66,7 @@ class BrokerService:
             follow = Follow(
                 on_event=lambda event: outbox.put(pb.WatchCallResponse(event=wire.event_to_wire(event))),
                 after=request.after,
+                known_round=request.known_round,
             )
             watching = asyncio.create_task(self._gateway.watch(caller, request.id, follow))
             watching.add_done_callback(lambda _: outbox.close())

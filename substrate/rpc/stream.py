@@ -119,8 +119,9 @@ class Stream:
                 follow = Follow(not message.call.no_wait, on_event, message.events_after, request.got_id)
                 return self._gateway.call(self._caller, wire.request_from_wire(message.call), follow)
             case "watch":
-                follow = Follow(on_event=partial(self._send_event, message.ref), after=message.watch.after)
-                return self._gateway.watch(self._caller, message.watch.id, follow)
+                watch, on_event = message.watch, partial(self._send_event, message.ref)
+                follow = Follow(on_event=on_event, after=watch.after, known_round=watch.known_round)
+                return self._gateway.watch(self._caller, watch.id, follow)
             case "cancel":
                 return self._gateway.cancel(self._caller, message.cancel.id)
         raise SubstrateError(Reason.BAD_USAGE, "The message is empty, or of a kind that this broker does not know.")

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19substrate/v1/broker.proto\x12\x0csubstrate.v1\"I\n\x08\x45nvelope\x12\x0e\n\x06header\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0c\n\x04salt\x18\x04 \x01(\x0c\"u\n\x05\x44raft\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\x12\x12\n\ntimeout_ms\x18\x04 \x01(\r\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\"9\n\x05\x45rror\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65tails\x18\x03 \x01(\x0c\"-\n\x07Receipt\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\xd8\x01\n\nCallRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12&\n\x05state\x18\x04 \x01(\x0e\x32\x17.substrate.v1.CallState\x12\x0e\n\x06result\x18\x05 \x01(\x0c\x12\"\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x13.substrate.v1.Error\x12&\n\x07receipt\x18\x07 \x01(\x0b\x32\x15.substrate.v1.Receipt\x12\x0c\n\x04salt\x18\x08 \x01(\x0c\x12\x0f\n\x07secrets\x18\t \x01(\x0c\"0\n\x05\x45vent\x12\x0b\n\x03seq\x18\x01 \x01(\r\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x10\n\x0eGetInfoRequest\"q\n\x0fGetInfoResponse\x12\x0b\n\x03\x64id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x16\n\x0emax_body_bytes\x18\x04 \x01(\r\x12\x19\n\x11max_message_bytes\x18\x05 \x01(\r\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\";\n\x11ListToolsResponse\x12\r\n\x05tools\x18\x01 \x03(\x0c\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"{\n\x0b\x43\x61llRequest\x12*\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x16.substrate.v1.EnvelopeH\x00\x12$\n\x05\x64raft\x18\x02 \x01(\x0b\x32\x13.substrate.v1.DraftH\x00\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\x42\t\n\x07request\"6\n\x0c\x43\x61llResponse\x12&\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x18.substrate.v1.CallRecord\"-\n\x10WatchCallRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\"m\n\x11WatchCallResponse\x12$\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.substrate.v1.EventH\x00\x12(\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x18.substrate.v1.CallRecordH\x00\x42\x08\n\x06update\"\x1f\n\x11\x43\x61ncelCallRequest\x12\n\n\x02id\x18\x01 \x01(\t\"<\n\x12\x43\x61ncelCallResponse\x12&\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x18.substrate.v1.CallRecord\"\x82\x02\n\x0c\x41gentMessage\x12\x0b\n\x03ref\x18\x01 \x01(\x04\x12)\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x19.substrate.v1.CallRequestH\x00\x12/\n\x05watch\x18\x03 \x01(\x0b\x32\x1e.substrate.v1.WatchCallRequestH\x00\x12\x31\n\x06\x63\x61ncel\x18\x04 \x01(\x0b\x32\x1f.substrate.v1.CancelCallRequestH\x00\x12\"\n\x04stop\x18\x05 \x01(\x0b\x32\x12.substrate.v1.StopH\x00\x12\x19\n\x0c\x65vents_after\x18\x06 \x01(\rH\x01\x88\x01\x01\x42\x06\n\x04kindB\x0f\n\r_events_after\"\x06\n\x04Stop\"\x9a\x01\n\rBrokerMessage\x12\x0b\n\x03ref\x18\x01 \x01(\x04\x12$\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x13.substrate.v1.EventH\x00\x12(\n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x18.substrate.v1.CallRecordH\x00\x12$\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x13.substrate.v1.ErrorH\x00\x42\x06\n\x04kind\">\n\x0e\x43onnectRequest\x12,\n\x08messages\x18\x01 \x03(\x0b\x32\x1a.substrate.v1.AgentMessage\"@\n\x0f\x43onnectResponse\x12-\n\x08messages\x18\x01 \x03(\x0b\x32\x1b.substrate.v1.BrokerMessage*\xee\x01\n\tCallState\x12\x1a\n\x16\x43\x41LL_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43\x41LL_STATE_HELD\x10\x01\x12\x16\n\x12\x43\x41LL_STATE_RUNNING\x10\x02\x12\x1d\n\x19\x43\x41LL_STATE_INPUT_REQUIRED\x10\x03\x12\x18\n\x14\x43\x41LL_STATE_SUCCEEDED\x10\x04\x12\x15\n\x11\x43\x41LL_STATE_FAILED\x10\x05\x12\x16\n\x12\x43\x41LL_STATE_REFUSED\x10\x06\x12\x18\n\x14\x43\x41LL_STATE_CANCELLED\x10\x07\x12\x16\n\x12\x43\x41LL_STATE_UNKNOWN\x10\x08\x32\xd1\x03\n\rBrokerService\x12\x46\n\x07GetInfo\x12\x1c.substrate.v1.GetInfoRequest\x1a\x1d.substrate.v1.GetInfoResponse\x12L\n\tListTools\x12\x1e.substrate.v1.ListToolsRequest\x1a\x1f.substrate.v1.ListToolsResponse\x12=\n\x04\x43\x61ll\x12\x19.substrate.v1.CallRequest\x1a\x1a.substrate.v1.CallResponse\x12N\n\tWatchCall\x12\x1e.substrate.v1.WatchCallRequest\x1a\x1f.substrate.v1.WatchCallResponse0\x01\x12O\n\nCancelCall\x12\x1f.substrate.v1.CancelCallRequest\x1a .substrate.v1.CancelCallResponse\x12J\n\x07\x43onnect\x12\x1c.substrate.v1.ConnectRequest\x1a\x1d.substrate.v1.ConnectResponse(\x01\x30\x01\x42\x45\n\x0csubstrate.v1B\x0b\x42rokerProtoP\x01Z&substrate/gen/substrate/v1;substratev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19substrate/v1/broker.proto\x12\x0csubstrate.v1\"I\n\x08\x45nvelope\x12\x0e\n\x06header\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0c\n\x04salt\x18\x04 \x01(\x0c\"\x83\x01\n\x05\x44raft\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\x12\x12\n\ntimeout_ms\x18\x04 \x01(\r\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x0c\n\x04meta\x18\x07 \x01(\x0c\"9\n\x05\x45rror\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65tails\x18\x03 \x01(\x0c\"-\n\x07Receipt\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\x84\x02\n\nCallRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12&\n\x05state\x18\x04 \x01(\x0e\x32\x17.substrate.v1.CallState\x12\x0e\n\x06result\x18\x05 \x01(\x0c\x12\"\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x13.substrate.v1.Error\x12&\n\x07receipt\x18\x07 \x01(\x0b\x32\x15.substrate.v1.Receipt\x12\x0c\n\x04salt\x18\x08 \x01(\x0c\x12\x0f\n\x07secrets\x18\t \x01(\x0c\x12*\n\tquestions\x18\n \x01(\x0b\x32\x17.substrate.v1.Questions\",\n\tQuestions\x12\r\n\x05round\x18\x01 \x01(\r\x12\x10\n\x08requests\x18\x02 \x01(\x0c\"0\n\x05\x45vent\x12\x0b\n\x03seq\x18\x01 \x01(\r\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x10\n\x0eGetInfoRequest\"q\n\x0fGetInfoResponse\x12\x0b\n\x03\x64id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x16\n\x0emax_body_bytes\x18\x04 \x01(\r\x12\x19\n\x11max_message_bytes\x18\x05 \x01(\r\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\";\n\x11ListToolsResponse\x12\r\n\x05tools\x18\x01 \x03(\x0c\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"{\n\x0b\x43\x61llRequest\x12*\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x16.substrate.v1.EnvelopeH\x00\x12$\n\x05\x64raft\x18\x02 \x01(\x0b\x32\x13.substrate.v1.DraftH\x00\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\x42\t\n\x07request\"6\n\x0c\x43\x61llResponse\x12&\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x18.substrate.v1.CallRecord\"B\n\x10WatchCallRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12\x13\n\x0bknown_round\x18\x03 \x01(\r\"m\n\x11WatchCallResponse\x12$\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.substrate.v1.EventH\x00\x12(\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x18.substrate.v1.CallRecordH\x00\x42\x08\n\x06update\"\x1f\n\x11\x43\x61ncelCallRequest\x12\n\n\x02id\x18\x01 \x01(\t\"<\n\x12\x43\x61ncelCallResponse\x12&\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x18.substrate.v1.CallRecord\"\x82\x02\n\x0c\x41gentMessage\x12\x0b\n\x03ref\x18\x01 \x01(\x04\x12)\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x19.substrate.v1.CallRequestH\x00\x12/\n\x05watch\x18\x03 \x01(\x0b\x32\x1e.substrate.v1.WatchCallRequestH\x00\x12\x31\n\x06\x63\x61ncel\x18\x04 \x01(\x0b\x32\x1f.substrate.v1.CancelCallRequestH\x00\x12\"\n\x04stop\x18\x05 \x01(\x0b\x32\x12.substrate.v1.StopH\x00\x12\x19\n\x0c\x65vents_after\x18\x06 \x01(\rH\x01\x88\x01\x01\x42\x06\n\x04kindB\x0f\n\r_events_after\"\x06\n\x04Stop\"\x9a\x01\n\rBrokerMessage\x12\x0b\n\x03ref\x18\x01 \x01(\x04\x12$\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x13.substrate.v1.EventH\x00\x12(\n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x18.substrate.v1.CallRecordH\x00\x12$\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x13.substrate.v1.ErrorH\x00\x42\x06\n\x04kind\">\n\x0e\x43onnectRequest\x12,\n\x08messages\x18\x01 \x03(\x0b\x32\x1a.substrate.v1.AgentMessage\"@\n\x0f\x43onnectResponse\x12-\n\x08messages\x18\x01 \x03(\x0b\x32\x1b.substrate.v1.BrokerMessage*\xee\x01\n\tCallState\x12\x1a\n\x16\x43\x41LL_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43\x41LL_STATE_HELD\x10\x01\x12\x16\n\x12\x43\x41LL_STATE_RUNNING\x10\x02\x12\x1d\n\x19\x43\x41LL_STATE_INPUT_REQUIRED\x10\x03\x12\x18\n\x14\x43\x41LL_STATE_SUCCEEDED\x10\x04\x12\x15\n\x11\x43\x41LL_STATE_FAILED\x10\x05\x12\x16\n\x12\x43\x41LL_STATE_REFUSED\x10\x06\x12\x18\n\x14\x43\x41LL_STATE_CANCELLED\x10\x07\x12\x16\n\x12\x43\x41LL_STATE_UNKNOWN\x10\x08\x32\xd1\x03\n\rBrokerService\x12\x46\n\x07GetInfo\x12\x1c.substrate.v1.GetInfoRequest\x1a\x1d.substrate.v1.GetInfoResponse\x12L\n\tListTools\x12\x1e.substrate.v1.ListToolsRequest\x1a\x1f.substrate.v1.ListToolsResponse\x12=\n\x04\x43\x61ll\x12\x19.substrate.v1.CallRequest\x1a\x1a.substrate.v1.CallResponse\x12N\n\tWatchCall\x12\x1e.substrate.v1.WatchCallRequest\x1a\x1f.substrate.v1.WatchCallResponse0\x01\x12O\n\nCancelCall\x12\x1f.substrate.v1.CancelCallRequest\x1a .substrate.v1.CancelCallResponse\x12J\n\x07\x43onnect\x12\x1c.substrate.v1.ConnectRequest\x1a\x1d.substrate.v1.ConnectResponse(\x01\x30\x01\x42\x45\n\x0csubstrate.v1B\x0b\x42rokerProtoP\x01Z&substrate/gen/substrate/v1;substratev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,50 +32,52 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'substrate.v1.broker_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014substrate.v1B\013BrokerProtoP\001Z&substrate/gen/substrate/v1;substratev1'
-  _globals['_CALLSTATE']._serialized_start=1856
-  _globals['_CALLSTATE']._serialized_end=2094
+  _globals['_CALLSTATE']._serialized_start=1982
+  _globals['_CALLSTATE']._serialized_end=2220
   _globals['_ENVELOPE']._serialized_start=43
   _globals['_ENVELOPE']._serialized_end=116
-  _globals['_DRAFT']._serialized_start=118
-  _globals['_DRAFT']._serialized_end=235
-  _globals['_ERROR']._serialized_start=237
-  _globals['_ERROR']._serialized_end=294
-  _globals['_RECEIPT']._serialized_start=296
-  _globals['_RECEIPT']._serialized_end=341
-  _globals['_CALLRECORD']._serialized_start=344
-  _globals['_CALLRECORD']._serialized_end=560
-  _globals['_EVENT']._serialized_start=562
-  _globals['_EVENT']._serialized_end=610
-  _globals['_GETINFOREQUEST']._serialized_start=612
-  _globals['_GETINFOREQUEST']._serialized_end=628
-  _globals['_GETINFORESPONSE']._serialized_start=630
-  _globals['_GETINFORESPONSE']._serialized_end=743
-  _globals['_LISTTOOLSREQUEST']._serialized_start=745
-  _globals['_LISTTOOLSREQUEST']._serialized_end=802
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=804
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=863
-  _globals['_CALLREQUEST']._serialized_start=865
-  _globals['_CALLREQUEST']._serialized_end=988
-  _globals['_CALLRESPONSE']._serialized_start=990
-  _globals['_CALLRESPONSE']._serialized_end=1044
-  _globals['_WATCHCALLREQUEST']._serialized_start=1046
-  _globals['_WATCHCALLREQUEST']._serialized_end=1091
-  _globals['_WATCHCALLRESPONSE']._serialized_start=1093
-  _globals['_WATCHCALLRESPONSE']._serialized_end=1202
-  _globals['_CANCELCALLREQUEST']._serialized_start=1204
-  _globals['_CANCELCALLREQUEST']._serialized_end=1235
-  _globals['_CANCELCALLRESPONSE']._serialized_start=1237
-  _globals['_CANCELCALLRESPONSE']._serialized_end=1297
-  _globals['_AGENTMESSAGE']._serialized_start=1300
-  _globals['_AGENTMESSAGE']._serialized_end=1558
-  _globals['_STOP']._serialized_start=1560
-  _globals['_STOP']._serialized_end=1566
-  _globals['_BROKERMESSAGE']._serialized_start=1569
-  _globals['_BROKERMESSAGE']._serialized_end=1723
-  _globals['_CONNECTREQUEST']._serialized_start=1725
-  _globals['_CONNECTREQUEST']._serialized_end=1787
-  _globals['_CONNECTRESPONSE']._serialized_start=1789
-  _globals['_CONNECTRESPONSE']._serialized_end=1853
-  _globals['_BROKERSERVICE']._serialized_start=2097
-  _globals['_BROKERSERVICE']._serialized_end=2562
+  _globals['_DRAFT']._serialized_start=119
+  _globals['_DRAFT']._serialized_end=250
+  _globals['_ERROR']._serialized_start=252
+  _globals['_ERROR']._serialized_end=309
+  _globals['_RECEIPT']._serialized_start=311
+  _globals['_RECEIPT']._serialized_end=356
+  _globals['_CALLRECORD']._serialized_start=359
+  _globals['_CALLRECORD']._serialized_end=619
+  _globals['_QUESTIONS']._serialized_start=621
+  _globals['_QUESTIONS']._serialized_end=665
+  _globals['_EVENT']._serialized_start=667
+  _globals['_EVENT']._serialized_end=715
+  _globals['_GETINFOREQUEST']._serialized_start=717
+  _globals['_GETINFOREQUEST']._serialized_end=733
+  _globals['_GETINFORESPONSE']._serialized_start=735
+  _globals['_GETINFORESPONSE']._serialized_end=848
+  _globals['_LISTTOOLSREQUEST']._serialized_start=850
+  _globals['_LISTTOOLSREQUEST']._serialized_end=907
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=909
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=968
+  _globals['_CALLREQUEST']._serialized_start=970
+  _globals['_CALLREQUEST']._serialized_end=1093
+  _globals['_CALLRESPONSE']._serialized_start=1095
+  _globals['_CALLRESPONSE']._serialized_end=1149
+  _globals['_WATCHCALLREQUEST']._serialized_start=1151
+  _globals['_WATCHCALLREQUEST']._serialized_end=1217
+  _globals['_WATCHCALLRESPONSE']._serialized_start=1219
+  _globals['_WATCHCALLRESPONSE']._serialized_end=1328
+  _globals['_CANCELCALLREQUEST']._serialized_start=1330
+  _globals['_CANCELCALLREQUEST']._serialized_end=1361
+  _globals['_CANCELCALLRESPONSE']._serialized_start=1363
+  _globals['_CANCELCALLRESPONSE']._serialized_end=1423
+  _globals['_AGENTMESSAGE']._serialized_start=1426
+  _globals['_AGENTMESSAGE']._serialized_end=1684
+  _globals['_STOP']._serialized_start=1686
+  _globals['_STOP']._serialized_end=1692
+  _globals['_BROKERMESSAGE']._serialized_start=1695
+  _globals['_BROKERMESSAGE']._serialized_end=1849
+  _globals['_CONNECTREQUEST']._serialized_start=1851
+  _globals['_CONNECTREQUEST']._serialized_end=1913
+  _globals['_CONNECTRESPONSE']._serialized_start=1915
+  _globals['_CONNECTRESPONSE']._serialized_end=1979
+  _globals['_BROKERSERVICE']._serialized_start=2223
+  _globals['_BROKERSERVICE']._serialized_end=2688
 # @@protoc_insertion_point(module_scope)

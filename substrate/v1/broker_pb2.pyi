@@ -41,20 +41,22 @@ class Envelope(_message.Message):
     def __init__(self, header: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., body: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Draft(_message.Message):
-    __slots__ = ("tool", "body", "idempotency_key", "timeout_ms", "detach", "traceparent")
+    __slots__ = ("tool", "body", "idempotency_key", "timeout_ms", "detach", "traceparent", "meta")
     TOOL_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     DETACH_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    META_FIELD_NUMBER: _ClassVar[int]
     tool: str
     body: bytes
     idempotency_key: str
     timeout_ms: int
     detach: bool
     traceparent: str
-    def __init__(self, tool: _Optional[str] = ..., body: _Optional[bytes] = ..., idempotency_key: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., detach: _Optional[bool] = ..., traceparent: _Optional[str] = ...) -> None: ...
+    meta: bytes
+    def __init__(self, tool: _Optional[str] = ..., body: _Optional[bytes] = ..., idempotency_key: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., detach: _Optional[bool] = ..., traceparent: _Optional[str] = ..., meta: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("reason", "message", "details")
@@ -75,7 +77,7 @@ class Receipt(_message.Message):
     def __init__(self, payload: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class CallRecord(_message.Message):
-    __slots__ = ("id", "agent", "tool", "state", "result", "error", "receipt", "salt", "secrets")
+    __slots__ = ("id", "agent", "tool", "state", "result", "error", "receipt", "salt", "secrets", "questions")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     TOOL_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +87,7 @@ class CallRecord(_message.Message):
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
     SECRETS_FIELD_NUMBER: _ClassVar[int]
+    QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     tool: str
@@ -94,7 +97,16 @@ class CallRecord(_message.Message):
     receipt: Receipt
     salt: bytes
     secrets: bytes
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., tool: _Optional[str] = ..., state: _Optional[_Union[CallState, str]] = ..., result: _Optional[bytes] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., salt: _Optional[bytes] = ..., secrets: _Optional[bytes] = ...) -> None: ...
+    questions: Questions
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., tool: _Optional[str] = ..., state: _Optional[_Union[CallState, str]] = ..., result: _Optional[bytes] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., salt: _Optional[bytes] = ..., secrets: _Optional[bytes] = ..., questions: _Optional[_Union[Questions, _Mapping]] = ...) -> None: ...
+
+class Questions(_message.Message):
+    __slots__ = ("round", "requests")
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    round: int
+    requests: bytes
+    def __init__(self, round: _Optional[int] = ..., requests: _Optional[bytes] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("seq", "kind", "data")
@@ -157,12 +169,14 @@ class CallResponse(_message.Message):
     def __init__(self, call: _Optional[_Union[CallRecord, _Mapping]] = ...) -> None: ...
 
 class WatchCallRequest(_message.Message):
-    __slots__ = ("id", "after")
+    __slots__ = ("id", "after", "known_round")
     ID_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_ROUND_FIELD_NUMBER: _ClassVar[int]
     id: str
     after: int
-    def __init__(self, id: _Optional[str] = ..., after: _Optional[int] = ...) -> None: ...
+    known_round: int
+    def __init__(self, id: _Optional[str] = ..., after: _Optional[int] = ..., known_round: _Optional[int] = ...) -> None: ...
 
 class WatchCallResponse(_message.Message):
     __slots__ = ("event", "call")

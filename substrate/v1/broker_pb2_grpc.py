@@ -99,13 +99,14 @@ class BrokerServiceServicer:
 
     def Call(self, request, context):
         """Calls a tool. A refusal is an error status; every other outcome, a tool's failure included, is a response.
+        So is a call that waits for input, which happens only to a caller whose `meta` offers some.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def WatchCall(self, request, context):
-        """Streams a call's events, those stored before included, and ends with its outcome.
+        """Streams a call's events, those stored before included, and ends with its outcome or its next questions.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -26,9 +26,8 @@ class FunctionsAdapter(Adapter):
         super().__init__(host)
         self._built: dict[str, object] = {}
 
-    @staticmethod
-    def check(config: Config) -> None:
-        """For `substrate config check`, which has no broker."""
+    @classmethod
+    def check(cls, config: Config) -> None:
         for name, path in config.sections.get(_SECTION, {}).items():
             if fault := survey(path).fault:
                 raise config.source.error((_SECTION, name), fault)

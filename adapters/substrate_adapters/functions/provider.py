@@ -11,6 +11,7 @@ from substrate.adapter import (
     Host,
     Invocation,
     JsonObject,
+    Notice,
     Provider,
     ProviderState,
     ProviderStatus,
@@ -56,7 +57,7 @@ class FunctionsProvider(Provider):
             self._functions = await asyncio.wrap_future(self._threads.submit(partial(load, self._source, modules)))
             self._tools = {name: function.tool for name, function in self._functions.items()}
             self._status = ProviderStatus(ProviderState.READY)
-            self._host.tools_changed(self._name)
+            self._host.notify(Notice(self._name, "tools_changed"))
         except LoadError as error:
             log.error("%s cannot be loaded: %s", self._name, error)
             self._status = ProviderStatus(ProviderState.FAILED, str(error))

@@ -1,4 +1,4 @@
-"""MCP servers as providers.
+"""MCP servers as providers, and the door for MCP clients.
 
     servers/       What the config asks for. An *entry* is what the user wrote; a *server* is that with its variables
                    expanded. Nothing here starts anything.
@@ -6,8 +6,9 @@
                    all, and the *room* caps the children of all servers together.
     upstream/      How to speak to one instance. A *transport* carries messages, the *peer* pairs requests with their
                    answers, and the *session* knows MCP in both *eras*: legacy, with a handshake, and modern.
+    door/          How to speak to clients.
 
-Definitions and results are plain dicts throughout. The `mcp` package is not used on this side: its models drop the
+Definitions and results are plain dicts throughout. The `mcp` package is not used: its models drop the
 fields they do not know, and its client cannot supervise a process.
 """
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from substrate.adapter import Adapter, Config, Host, Provider, ProviderPlan, Text
+from substrate.adapter import Adapter, AsgiApp, Config, Host, Provider, ProviderPlan, Text
 from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
+from substrate_adapters.mcp.door.app import PATH, Door
 from substrate_adapters.mcp.servers.entry import SECTION, Entry
 from substrate_adapters.mcp.servers.exposure import exposure_warnings
 from substrate_adapters.mcp.servers.server import Command, Server, Unusable, resolve
@@ -26,6 +27,7 @@ class McpAdapter(Adapter, ClientFileReader):
         super().__init__(host)
         self._room = Room(lambda: host.config().settings.caps.children)
         self._reaper = Reaper()
+        self._door = Door(host)
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         entries: Mapping[str, Entry] = config.sections.get(SECTION) or {}
@@ -33,7 +35,11 @@ class McpAdapter(Adapter, ClientFileReader):
         plans = [self._plan(name, entry, config) for name, entry in entries.items()]
         return with_notes(plans + [self._plan_borrowed(one, config) for one in borrowed], left_out)
 
+    def routes(self) -> Mapping[str, AsgiApp]:
+        return {PATH: self._door}
+
     async def close(self) -> None:
+        self._door.close()
         await self._reaper.close()
 
     def _plan(self, name: str, entry: Entry, config: Config) -> ProviderPlan:
@@ -61,4 +67,4 @@ class McpAdapter(Adapter, ClientFileReader):
         if isinstance(server, Unusable):
             return UnusableProvider(name, server.cause)
         connector = Connector(server, self._reaper, lambda: self.host.config().settings.caps.result)
-        return McpProvider(name, server, connector, self._room, partial(self.host.tools_changed, name))
+        return McpProvider(name, server, connector, self._room, self.host.notify)

@@ -9,6 +9,8 @@ CREATE TABLE calls (
     idempotency_key TEXT,
     -- The header's creation time and hash, which keep one envelope from being admitted twice. NULL if it never was.
     fingerprint     TEXT,
+    -- The last round of questions that it put to its caller. The questions themselves are among its events.
+    round           INTEGER NOT NULL DEFAULT 0,
     started_ms      BIGINT NOT NULL,
     ended_ms        BIGINT,
     -- What the receipt will say whatever the outcome, as JSON. NULL once the receipt is in the ledger.

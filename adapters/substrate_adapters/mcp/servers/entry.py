@@ -53,6 +53,10 @@ class Entry(Section):
     """Offer none of these."""
     call_timeout: Duration | None = None
     """For a call that states none. The default is `timeouts.call`."""
+    forward_elicitation: bool = True
+    """Let it put questions to the caller's user."""
+    forward_sampling: bool = True
+    """Let it ask for the use of the caller's model."""
     forward_roots: bool = False
     """Tell it the caller's roots. Some servers then drop the folders that they were configured with."""
 

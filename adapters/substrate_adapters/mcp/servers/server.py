@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
-from substrate.adapter import SubstrateError, UnsetVariable, expand, read_env_file
+from substrate.adapter import SubstrateError, UnsetVariable, expand, questions, read_env_file
 from substrate_adapters.mcp.servers import secrets
 from substrate_adapters.mcp.servers.entry import Entry, Era
 from substrate_adapters.mcp.servers.environment import inherited
@@ -50,7 +50,8 @@ class Server:
     include_tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] = ()
     call_timeout: float | None = None
-    forward_roots: bool = False
+    forwards: frozenset[str] = frozenset()
+    """The capabilities of callers that it may use."""
 
     def offers(self, tool: str) -> bool:
         return tool not in self.exclude_tools and (self.include_tools is None or tool in self.include_tools)
@@ -81,7 +82,7 @@ def resolve(entry: Entry, folder: Path, environment: Mapping[str, str]) -> Serve
         include_tools=entry.include_tools,
         exclude_tools=entry.exclude_tools,
         call_timeout=entry.call_timeout,
-        forward_roots=entry.forward_roots,
+        forwards=frozenset(name for name in questions.METHODS if getattr(entry, f"forward_{name}")),
     )
 
 

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from substrate.adapter import Invocation, JsonObject, Tasks, format_duration
@@ -26,6 +27,9 @@ _AFTER_FAILED_LISTING = 5.0
 class Owner(Protocol):
     def listed(self, instance: Instance, session: Session, definitions: dict[str, JsonObject]) -> None:
         """The instance has listed its tools. The first time, `started` is still false."""
+
+    def noticed(self, instance: Instance, kind: str, data: JsonObject | None) -> None:
+        """It said something that belongs to no call."""
 
     def ended(self, instance: Instance, failure: Failure | None) -> None:
         """It takes no more calls. There is no failure if it was retired."""
@@ -74,7 +78,7 @@ class Instance:
                     await self._settled.wait()
             if not self.started or self._session is None:
                 raise NotStarted(self._failure)
-            return await self._session.call_tool(invocation)
+            return await self._session.call(invocation)
         finally:
             self._calls -= 1
             self._last_used = time.monotonic()
@@ -125,7 +129,7 @@ class Instance:
             ) from None
         self._owner.listed(self, session, definitions)
         self.started, self._last_used = True, time.monotonic()
-        session.on_end = self._end
+        session.on_end, session.on_notice = self._end, partial(self._owner.noticed, self)
         if session.failure:
             self._end(session.failure)
         self._settled.set()

@@ -12,6 +12,7 @@ from substrate.adapter import (
     Invocation,
     JsonObject,
     NotDelivered,
+    Notice,
     Provider,
     ProviderState,
     ProviderStatus,
@@ -46,13 +47,15 @@ class _Setback:
 
 class McpProvider(Provider):
     def __init__(
-        self, name: str, server: Server, connector: Connector, room: Room, tools_changed: Callable[[], None]
+        self, name: str, server: Server, connector: Connector, room: Room, notify: Callable[[Notice], None]
     ) -> None:
         self._name = name
         self._server = server
         self._connector = connector
         self._room = room
-        self._catalogue = Catalogue(tools_changed)
+        self._catalogue = Catalogue(server.call_timeout)
+        self._notify = notify
+        self._about: JsonObject = {}
         self._tasks = Tasks()
         self._current: dict[str | None, Instance] = {}
         self._alive: list[Instance] = []
@@ -95,6 +98,9 @@ class McpProvider(Provider):
     def tools(self, agent: str) -> Mapping[str, Tool]:
         return self._catalogue.tools(agent)
 
+    def about(self) -> JsonObject:
+        return self._about
+
     async def call(self, invocation: Invocation) -> JsonObject:
         try:
             try:
@@ -112,7 +118,7 @@ class McpProvider(Provider):
     def listed(self, instance: Instance, session: Session, definitions: dict[str, JsonObject]) -> None:
         fresh = not instance.started
         if fresh:
-            self._trouble, self._protocol = None, session.greeting.version
+            self._trouble, self._protocol, self._about = None, session.greeting.version, session.greeting.about
             self._down.clear()
             self._settled.set()
         for tool, reason in session.left_out.items() - self._left_out.items():
@@ -120,11 +126,22 @@ class McpProvider(Provider):
         self._left_out = session.left_out
         # Without sessions a server cannot tell our agents apart, so what it lists for one holds for all.
         agent = None if session.transport.stateless or instance.ended else instance.agent
-        self._catalogue.learn(definitions, agent=agent, common=fresh or agent is None)
+        capabilities = session.greeting.about["capabilities"]
+        changed = self._catalogue.learn(definitions, capabilities, agent=agent, common=fresh or agent is None)
+        announced, session.tools_announced = session.tools_announced, False
+        for whose in changed or ({instance.agent} if announced and not fresh else ()):
+            self._notify(Notice(self._name, "tools_changed", agent=whose))
+        for name in capabilities.keys() & {"resources", "prompts"} if fresh and None in changed else ():
+            self._notify(Notice(self._name, f"{name}_changed"))
+
+    def noticed(self, instance: Instance, kind: str, data: JsonObject | None) -> None:
+        # That a list has changed is safe to tell anyone. What a shared instance logs may be about any agent's call.
+        if instance.agent is not None or data is None:
+            self._notify(Notice(self._name, kind, data, instance.agent))
 
     def ended(self, instance: Instance, failure: Failure | None) -> None:
-        if instance.agent is not None:
-            self._catalogue.drop(instance.agent)
+        if instance.agent is not None and self._catalogue.drop(instance.agent):
+            self._notify(Notice(self._name, "tools_changed", agent=instance.agent))
         if failure is None or (instance.started and isinstance(failure, SessionGone)):
             return
         self._report(instance, failure)

@@ -28,7 +28,7 @@ class Connector:
 
         async def attempt(kind: _Kind, era: Era) -> Session:
             stderr.clear()
-            session = Session(self._transport(kind, stderr))
+            session = Session(self._transport(kind, stderr), self._server)
             keep(session)
             try:
                 await session.open(era)

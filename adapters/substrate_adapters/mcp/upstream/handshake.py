@@ -6,11 +6,11 @@ import asyncio
 from dataclasses import dataclass
 
 from substrate.adapter import JsonObject
+from substrate_adapters.mcp.headers import request_headers
+from substrate_adapters.mcp.protocol import LEGACY, MODERN, SERVER_INFO, initialize_params, modern_meta
 from substrate_adapters.mcp.servers.entry import Era
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure
-from substrate_adapters.mcp.upstream.headers import request_headers
 from substrate_adapters.mcp.upstream.peer import Peer
-from substrate_adapters.mcp.upstream.protocol import LEGACY, MODERN, initialize_params, modern_meta
 
 _PATIENCE = 1.0
 
@@ -24,6 +24,19 @@ class Greeting:
     @property
     def era(self) -> Era:
         return "modern" if self.version == MODERN else "legacy"
+
+    @property
+    def about(self) -> JsonObject:
+        """The same in both eras."""
+        meta, capabilities = self.result.get("_meta"), self.result.get("capabilities")
+        said = {
+            "serverInfo": self.result.get("serverInfo") or (meta.get(SERVER_INFO) if isinstance(meta, dict) else None),
+            "instructions": self.result.get("instructions"),
+        }
+        offered = (
+            [name for name in capabilities if self.offers(name) is not None] if isinstance(capabilities, dict) else []
+        )
+        return {"capabilities": {name: self.offers(name) for name in offered}} | {k: v for k, v in said.items() if v}
 
     def offers(self, capability: str) -> JsonObject | None:
         capabilities = self.result.get("capabilities")
@@ -39,8 +52,8 @@ class StartOver(Failure):
         self.era: Era = era
 
 
-async def shake_hands(peer: Peer, era: Era) -> Greeting:
-    greeting = await {"auto": _detect, "modern": _discover, "legacy": _initialize}[era](peer)
+async def shake_hands(peer: Peer, era: Era, capabilities: JsonObject) -> Greeting:
+    greeting = await {"auto": _detect, "modern": _discover, "legacy": _initialize}[era](peer, capabilities)
     peer.transport.version = greeting.version
     if greeting.era == "legacy":
         await peer.transport.deliver({"jsonrpc": "2.0", "method": "notifications/initialized"})
@@ -48,8 +61,8 @@ async def shake_hands(peer: Peer, era: Era) -> Greeting:
     return greeting
 
 
-async def _discover(peer: Peer) -> Greeting:
-    method, params = "server/discover", {"_meta": modern_meta()}
+async def _discover(peer: Peer, capabilities: JsonObject) -> Greeting:
+    method, params = "server/discover", {"_meta": modern_meta(capabilities)}
     result = await peer.request(method, params, headers=request_headers(method, params), cancellable=False)
     versions = result.get("supportedVersions")
     if not isinstance(versions, list) or MODERN not in versions:
@@ -57,24 +70,24 @@ async def _discover(peer: Peer) -> Greeting:
     return Greeting(MODERN, result)
 
 
-async def _initialize(peer: Peer) -> Greeting:
-    result = await peer.request("initialize", initialize_params(), cancellable=False)
+async def _initialize(peer: Peer, capabilities: JsonObject) -> Greeting:
+    result = await peer.request("initialize", initialize_params(capabilities), cancellable=False)
     if result.get("protocolVersion") not in LEGACY:
         raise BadAnswer(f"It speaks none of these versions of MCP: {', '.join((MODERN, *LEGACY))}.")
     return Greeting(result["protocolVersion"], result)
 
 
-async def _detect(peer: Peer) -> Greeting:
+async def _detect(peer: Peer, capabilities: JsonObject) -> Greeting:
     """Silence after the probe may be a slow start or a legacy server that ignores it.
 
     No timeout tells those apart, so `initialize` is sent behind the probe and the answers decide.
     """
-    asked = [probe := asyncio.create_task(_discover(peer))]
+    asked = [probe := asyncio.create_task(_discover(peer, capabilities))]
     try:
         await asyncio.wait(asked, timeout=_PATIENCE)
         if _succeeded(probe):
             return probe.result()
-        asked.append(legacy := asyncio.create_task(_initialize(peer)))
+        asked.append(legacy := asyncio.create_task(_initialize(peer, capabilities)))
         await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
         if _succeeded(probe):
             await asyncio.wait([legacy], timeout=_PATIENCE)

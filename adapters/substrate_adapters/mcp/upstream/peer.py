@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias
 
-from substrate.adapter import JsonObject
+from substrate.adapter import Invocation, JsonObject
+from substrate_adapters.mcp.protocol import LISTEN, SUBSCRIPTION_ID
 from substrate_adapters.mcp.upstream import messages
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, Oversized, RpcError, SessionGone
 from substrate_adapters.mcp.upstream.framing import Clipped
@@ -21,10 +22,13 @@ _LATE_SECONDS = 300.0
 
 
 class Listener(Protocol):
-    def asked(self, request_id: Any, method: str, params: JsonObject) -> None:
-        """The server made a request. Answer it, now or later, with `Peer.respond`."""
+    def asked(self, request_id: Any, method: str, params: JsonObject, caller: Invocation | None) -> None:
+        """The server made a request. Answer it, now or later, with `Peer.respond`.
 
-    def notified(self, method: str, params: JsonObject) -> None: ...
+        `caller` is given where the message itself, or the stream that brought it, shows which call it belongs to.
+        """
+
+    def notified(self, method: str, params: JsonObject, caller: Invocation | None) -> None: ...
 
     def resynchronise(self) -> None:
         """Notifications may have been missed."""
@@ -41,17 +45,16 @@ class Peer:
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[JsonObject]] = {}
-        self._progress: dict[int, Callback] = {}
+        self._callers: dict[int, Invocation] = {}
         self._late: dict[int, tuple[Callback, asyncio.TimerHandle]] = {}
 
     async def request(
         self,
         method: str,
         params: JsonObject,
-        *,
         headers: Mapping[str, str] | None = None,
-        on_progress: Callback | None = None,
-        on_late: Callback | None = None,
+        caller: Invocation | None = None,
+        *,
         cancellable: bool = True,
     ) -> JsonObject:
         """Return the result or raise a `Failure`. Cancelling this tells the server, if the request is `cancellable`."""
@@ -60,9 +63,12 @@ class Peer:
         request_id = next(self._ids)
         answer: asyncio.Future[JsonObject] = self._loop.create_future()
         self._waiting[request_id] = answer
-        if on_progress:
-            self._progress[request_id] = on_progress
-            params.setdefault("_meta", {})["progressToken"] = request_id
+        on_late = None
+        if caller:
+            self._callers[request_id] = caller
+            if method != LISTEN:
+                on_late = caller.answered_late
+                params = params | {"_meta": params.get("_meta", {}) | {"progressToken": request_id}}
         try:
             self.transport.send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}, headers)
             return await answer
@@ -74,7 +80,7 @@ class Peer:
             raise
         finally:
             del self._waiting[request_id]
-            self._progress.pop(request_id, None)
+            self._callers.pop(request_id, None)
 
     def respond(self, request_id: Any, outcome: JsonObject) -> None:
         """`outcome` holds either `result` or `error`."""
@@ -84,8 +90,8 @@ class Peer:
         answer = self._waiting.get(request_id)
         return request_id in self._late or (answer is not None and not answer.done())
 
-    def receive(self, data: bytes | Clipped) -> bool:
-        """Take one line, event or body. Returns whether it was JSON-RPC at all."""
+    def receive(self, data: bytes | Clipped, parent: int = 0) -> bool:
+        """Take one line, event or body, from the stream of the request `parent`. Returns whether it was JSON-RPC."""
         if isinstance(data, Clipped):
             if (request_id := messages.answered_id(data.head, data.tail)) is None:
                 self.end(Oversized(data.limit))
@@ -94,7 +100,7 @@ class Peer:
             return True
         parsed = messages.parse(data)
         for message in parsed:
-            self._dispatch(message)
+            self._dispatch(message, parent)
         if not parsed and (request_id := messages.answered_id(data[:256], data[-256:])) is not None:
             self.fail(request_id, BadAnswer("Its answer is not valid JSON-RPC."))
         return bool(parsed)
@@ -118,19 +124,24 @@ class Peer:
             lost.__cause__ = failure
             self.fail(request_id, lost)
 
-    def _dispatch(self, message: JsonObject) -> None:
+    def _dispatch(self, message: JsonObject, parent: int) -> None:
         method = message.get("method")
         if not isinstance(method, str):
             self._answered(message)
             return
         params = message.get("params")
         params = params if isinstance(params, dict) else {}
+        if method == "notifications/progress":
+            parent = _our_id(params.pop("progressToken", None))
+        elif isinstance(meta := params.get("_meta"), dict) and SUBSCRIPTION_ID in meta:
+            parent = _our_id(meta[SUBSCRIPTION_ID])
+        caller = self._callers.get(parent)
         if message.get("id") is not None:
-            self.listener.asked(message["id"], method, params)
+            self.listener.asked(message["id"], method, params, caller)
         elif method != "notifications/progress":
-            self.listener.notified(method, params)
-        elif self.expects(token := _our_id(params.pop("progressToken", None))) and token in self._progress:
-            self._progress[token](params)
+            self.listener.notified(method, params, caller)
+        elif caller and self.expects(parent):
+            caller.emit("progress", params)
 
     def _answered(self, message: JsonObject) -> None:
         request_id, result, error = _our_id(message.get("id")), message.get("result"), message.get("error")

@@ -75,9 +75,9 @@ class PostingTransport(Transport):
         self._peer.retire(gone)
         return gone
 
-    def _take(self, event: ServerEvent) -> None:
+    def _take(self, event: ServerEvent, parent: int = 0) -> None:
         if event.kind == b"message":
-            self._peer.receive(event.data)
+            self._peer.receive(event.data, parent)
 
     async def _request(self, request_id: int, body: bytes, headers: Mapping[str, str]) -> None:
         try:

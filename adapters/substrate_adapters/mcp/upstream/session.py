@@ -3,36 +3,50 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from substrate.adapter import Invocation, JsonObject, Tasks, strictjson
+from substrate.adapter import Invocation, JsonObject, Tasks, methods, strictjson
+from substrate_adapters.mcp import protocol
+from substrate_adapters.mcp.headers import Mirrors, mirrors_of, request_headers
+from substrate_adapters.mcp.protocol import CAPABILITIES, HEADER_MISMATCH, LOG_LEVEL, LOG_LEVELS, MODERN, modern_meta
 from substrate_adapters.mcp.servers.entry import Era
-from substrate_adapters.mcp.upstream.backoff import Backoff
+from substrate_adapters.mcp.servers.server import Server
+from substrate_adapters.mcp.upstream.callers import Callers
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, RpcError
 from substrate_adapters.mcp.upstream.handshake import Greeting, shake_hands
-from substrate_adapters.mcp.upstream.headers import Mirrors, mirrors_of, request_headers
-from substrate_adapters.mcp.upstream.peer import Callback, Peer
-from substrate_adapters.mcp.upstream.protocol import HEADER_MISMATCH, METHOD_NOT_FOUND, MODERN, modern_meta
+from substrate_adapters.mcp.upstream.inputs import Inputs
+from substrate_adapters.mcp.upstream.peer import Peer
+from substrate_adapters.mcp.upstream.subscriptions import Subscriptions
 from substrate_adapters.mcp.upstream.transport import Transport
 
 _MOST_PAGES = 1000
+_KINDS = {method: kind for kind, method in protocol.NOTIFICATIONS.items()}
+_OURS = ("io.modelcontextprotocol/", "substrate/", "progressToken")
 
 
 class Session:
     greeting: Greeting
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, server: Server) -> None:
         self.transport = transport
         self.tools_stale = asyncio.Event()
+        self.tools_announced = False
+        """The server itself said that they changed, which clients are told even if they are the same again."""
         self.on_end: Callable[[Failure], None] | None = None
+        self.on_notice: Callable[[str, JsonObject | None], None] | None = None
         self.left_out: dict[str, str] = {}
         """The tools of the last listing that cannot be offered, each with the reason."""
+        self._server = server
         self._peer = Peer(transport, self)
         self._tasks = Tasks()
+        self._callers = Callers()
+        self._inputs = Inputs(server, self._peer, self._callers, self._tasks)
+        self._subscriptions: Subscriptions | None = None
         self._mirrors: dict[str, Mirrors] = {}
+        self._log_level = len(LOG_LEVELS)
 
     @property
     def failure(self) -> Failure | None:
@@ -40,12 +54,12 @@ class Session:
 
     async def open(self, era: Era) -> None:
         await self.transport.open(self._peer)
-        self.greeting = await shake_hands(self._peer, era)
-        if self.greeting.era == "modern" and (self.greeting.offers("tools") or {}).get("listChanged"):
-            self._tasks.spawn(self._subscribe())
+        self.greeting = await shake_hands(self._peer, era, self._inputs.declared)
+        self._subscriptions = Subscriptions(self.request, self.greeting, self._tasks)
+        self._subscriptions.start()
 
     async def close(self) -> None:
-        self.on_end = None
+        self.on_end = self.on_notice = None
         self._tasks.cancel()
         self._peer.end(Lost("The broker stopped it."))
         try:
@@ -53,20 +67,14 @@ class Session:
         finally:
             await self._tasks.close()
 
-    async def request(
-        self,
-        method: str,
-        params: JsonObject,
-        *,
-        mirrors: Mirrors | None = None,
-        on_progress: Callback | None = None,
-        on_late: Callback | None = None,
-    ) -> JsonObject:
+    async def request(self, method: str, params: JsonObject, *, caller: Invocation | None = None) -> JsonObject:
         """Make any request. It takes `params` over, and adds what the era and the transport require."""
+        mirrors = self._mirrors.get(params["name"]) if method == "tools/call" else None
         headers = request_headers(method, params, mirrors) if self.transport.stateless else None
+        meta = self._meta_of(caller) if caller else {}
         if self.greeting.version == MODERN:
-            params["_meta"] = params.get("_meta", {}) | modern_meta()
-        return await self._peer.request(method, params, headers=headers, on_progress=on_progress, on_late=on_late)
+            meta = modern_meta(self._inputs.declared) | meta
+        return await self._peer.request(method, params | {"_meta": meta} if meta else params, headers, caller)
 
     async def list_tools(self) -> dict[str, JsonObject]:
         self.tools_stale.clear()
@@ -80,50 +88,81 @@ class Session:
         self._mirrors, self.left_out = {}, {}
         return {name: tool for name, tool in named.items() if name and self._admit(name, tool)}
 
-    async def call_tool(self, invocation: Invocation) -> JsonObject:
-        try:
-            result = await self._call(invocation)
-        except RpcError as refusal:
-            if not self.transport.stateless or refusal.error.get("code") != HEADER_MISMATCH:
-                raise
-            # The tool did not run: its schema now asks for other headers than the one we knew.
-            await self.list_tools()
-            self.resynchronise()
-            result = await self._call(invocation)
-        if result.get("resultType") == "input_required":
-            raise BadAnswer("It asked for more input, which the broker does not pass on to callers.")
-        return result
+    async def call(self, invocation: Invocation) -> JsonObject:
+        if invocation.tool == methods.SUBSCRIBE and self._subscriptions:
+            return await self._subscriptions.hold(invocation)
+        with self._callers.during(invocation):
+            if invocation.meta and self.greeting.era == "legacy":
+                await self._lower_log_level(invocation.meta.get(LOG_LEVEL))
+                await self._inputs.share_roots(invocation)
+            if invocation.tool in methods.TOOLS:
+                return methods.result(await self._inputs.converse(invocation, partial(self._ask, invocation)))
+            return await self._inputs.converse(invocation, partial(self._call_tool, invocation))
 
-    def asked(self, request_id: Any, method: str, params: JsonObject) -> None:
-        """Every request that a server makes of its client is answered here."""
-        if method == "ping":
-            self._peer.respond(request_id, {"result": {}})
-        else:
-            self._peer.respond(request_id, {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}})
+    def asked(self, request_id: Any, method: str, params: JsonObject, caller: Invocation | None) -> None:
+        self._inputs.asked(request_id, method, params, caller)
 
-    def notified(self, method: str, params: JsonObject) -> None:
-        # A change may also have slipped in between the last listing and the start of a subscription.
-        if method in ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged"):
+    def notified(self, method: str, params: JsonObject, caller: Invocation | None) -> None:
+        kind = _KINDS.get(method, "")
+        if method in (protocol.ACKNOWLEDGED, protocol.UPDATED) and self._subscriptions:
+            self._subscriptions.notified(method, params, caller)
+        if method == "notifications/cancelled":
+            self._inputs.withdrawn(params.get("requestId"))
+        elif kind == "tools_changed" or (method == protocol.ACKNOWLEDGED and not caller):
+            # A change may also have slipped in between the last listing and the start of a subscription.
+            self.tools_announced |= kind == "tools_changed"
             self.resynchronise()
+        elif kind.endswith("_changed") and self.on_notice:
+            self.on_notice(kind, None)
+        elif kind in ("log", "elicitation_complete"):
+            self._pass_on(kind, self._server.secrets.hide_within(params), caller)
 
     def resynchronise(self) -> None:
         self.tools_stale.set()
 
     def ended(self, failure: Failure) -> None:
+        if self._subscriptions:
+            self._subscriptions.end()
         if self.on_end:
             self.on_end(failure)
 
-    async def _call(self, invocation: Invocation) -> JsonObject:
-        params: JsonObject = {"name": invocation.tool, "arguments": invocation.arguments}
-        if invocation.traceparent:
-            params["_meta"] = {"traceparent": invocation.traceparent}
-        return await self.request(
-            "tools/call",
-            params,
-            mirrors=self._mirrors.get(invocation.tool),
-            on_progress=partial(invocation.emit, "progress"),
-            on_late=invocation.answered_late,
-        )
+    def _pass_on(self, kind: str, data: JsonObject, caller: Invocation | None) -> None:
+        if caller := caller or next(iter(self._callers.candidates()), None):
+            caller.emit(kind, data)
+        elif self.on_notice:
+            self.on_notice(kind, data)
+
+    def _meta_of(self, caller: Invocation) -> JsonObject:
+        meta = {key: value for key, value in caller.meta.items() if not key.startswith(_OURS)}
+        if caller.traceparent:
+            meta["traceparent"] = caller.traceparent
+        if self.greeting.version == MODERN:
+            meta[CAPABILITIES] = self._inputs.offered_by(caller)
+            if caller.meta.get(LOG_LEVEL) in LOG_LEVELS:
+                meta[LOG_LEVEL] = caller.meta[LOG_LEVEL]
+        return meta
+
+    async def _lower_log_level(self, level: Any) -> None:
+        """A legacy session has one level, so it is the lowest that any caller has wanted. The door filters."""
+        if level in LOG_LEVELS[: self._log_level] and self.greeting.offers("logging") is not None:
+            self._log_level = LOG_LEVELS.index(level)
+            with suppress(RpcError, TimeoutError):
+                await asyncio.wait_for(self.request("logging/setLevel", {"level": level}), 2)
+
+    async def _ask(self, invocation: Invocation, answers: JsonObject) -> JsonObject:
+        return await self.request(invocation.tool, invocation.arguments | answers, caller=invocation)
+
+    async def _call_tool(self, invocation: Invocation, answers: JsonObject) -> JsonObject:
+        params = {"name": invocation.tool, "arguments": invocation.arguments} | answers
+        try:
+            return await self.request("tools/call", params, caller=invocation)
+        except RpcError as refusal:
+            if not self.transport.stateless or refusal.error.get("code") != HEADER_MISMATCH:
+                raise
+        # The tool did not run: its schema now asks for other headers than the one we knew.
+        await self.list_tools()
+        self.resynchronise()
+        return await self.request("tools/call", params, caller=invocation)
 
     async def _list(self, method: str, key: str) -> list[Any]:
         items: list[Any] = []
@@ -140,7 +179,11 @@ class Session:
         raise BadAnswer(f"Its answer to {method} has more than {_MOST_PAGES} pages.")
 
     def _admit(self, name: str, tool: JsonObject) -> bool:
+        if not self._server.offers(name):
+            return False
         try:
+            if name in methods.TOOLS:
+                raise ValueError("its name is that of an MCP method")
             # Python's JSON lets NaN and Infinity in, and a definition that holds one can be neither hashed nor sent.
             strictjson.dump(tool)
             if self.transport.stateless:
@@ -148,14 +191,3 @@ class Session:
         except (ValueError, RecursionError) as error:
             self.left_out[name] = str(error)
         return name not in self.left_out
-
-    async def _subscribe(self) -> None:
-        backoff = Backoff()
-        while not self.failure:
-            began = time.monotonic()
-            try:
-                await self.request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
-            except Failure as failure:
-                if isinstance(failure, RpcError) and failure.error.get("code") == METHOD_NOT_FOUND:
-                    return
-            await asyncio.sleep(backoff.after_lasting(time.monotonic() - began))

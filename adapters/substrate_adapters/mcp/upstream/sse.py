@@ -56,7 +56,7 @@ class SseTransport(PostingTransport):
                     raise Unsent("It did not answer with an event stream. Check that `url` is its MCP endpoint.")
                 await self._web.events(response, cursor, self._take)
 
-    def _take(self, event: ServerEvent) -> None:
+    def _take(self, event: ServerEvent, parent: int = 0) -> None:
         if event.kind != b"endpoint" or not isinstance(event.data, bytes):
             super()._take(event)
             return

@@ -7,12 +7,12 @@ from functools import partial
 
 import httpx2
 
+from substrate_adapters.mcp.protocol import INVALID_PARAMS, MODERN
 from substrate_adapters.mcp.upstream import messages
 from substrate_adapters.mcp.upstream.backoff import Backoff
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, Oversized, RpcError, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.framing import Clipped, Cursor, ServerEvent
 from substrate_adapters.mcp.upstream.posting import PostingTransport
-from substrate_adapters.mcp.upstream.protocol import INVALID_PARAMS, MODERN
 from substrate_adapters.mcp.upstream.web import EVENT_STREAM, failure_of, is_event_stream, stream_headers
 
 _POST_HEADERS = {"content-type": "application/json", "accept": f"application/json, {EVENT_STREAM}"}
@@ -69,7 +69,7 @@ class StreamableTransport(PostingTransport):
     def _take_for(self, request_id: int, event: ServerEvent) -> None:
         if isinstance(event.data, Clipped):
             raise Oversized(event.data.limit)
-        self._take(event)
+        self._take(event, request_id)
         if not self._peer.expects(request_id):
             asyncio.get_running_loop().call_later(_LINGER, self.release, request_id)
 

@@ -1,16 +1,18 @@
 """The parts of a modern request that HTTP repeats in headers, for the benefit of load balancers."""
 
 import re
-from base64 import b64encode
-from collections.abc import Iterator
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from substrate.adapter import JsonObject
+from substrate_adapters.mcp.protocol import MODERN
 from substrate_adapters.mcp.servers.server import HEADER_NAME
-from substrate_adapters.mcp.upstream.protocol import MODERN
 
 Mirrors: TypeAlias = dict[str, tuple[str, ...]]
 """For each header, the path of the argument that it repeats."""
+
+_Value: TypeAlias = str | int | float
 
 _ANNOTATION = "x-mcp-header"
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
@@ -19,16 +21,27 @@ _DATA_KEYWORDS = ("const", "default", "enum", "examples")
 
 
 def request_headers(method: str, params: JsonObject, mirrors: Mirrors | None = None) -> dict[str, str]:
-    headers = {"mcp-protocol-version": MODERN, "mcp-method": method}
-    if method in _NAMED_BY:
-        headers["mcp-name"] = _encode(params[_NAMED_BY[method]])
+    repeated = {header: _encode(value) for header, value in _repeated(method, params, mirrors) if value is not None}
+    return {"mcp-protocol-version": MODERN, "mcp-method": method} | repeated
+
+
+def mismatch(headers: Mapping[str, str], method: str, params: JsonObject, mirrors: Mirrors | None) -> str | None:
+    """The first header of a request that is missing, or says something else than the body."""
+    if headers.get("mcp-method") != method:
+        return "mcp-method"
+    return next(
+        (name for name, value in _repeated(method, params, mirrors) if not _says(headers.get(name), value)), None
+    )
+
+
+def _repeated(method: str, params: JsonObject, mirrors: Mirrors | None) -> Iterator[tuple[str, _Value | None]]:
+    if method in _NAMED_BY and isinstance(name := params.get(_NAMED_BY[method]), str):
+        yield "mcp-name", name
     for header, path in (mirrors or {}).items():
         value: Any = params.get("arguments")
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
-        if isinstance(value, str | int | float):
-            headers[header] = _encode(value)
-    return headers
+        yield header, value if isinstance(value, str | int | float) else None
 
 
 def mirrors_of(schema: Any) -> Mirrors:
@@ -65,8 +78,23 @@ def _annotated(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[
             yield from _annotated(value, None)
 
 
-def _encode(value: str | int | float) -> str:
+def _says(header: str | None, value: _Value | None) -> bool:
+    if header is None or value is None or not header.isascii():
+        return header is value
+    try:
+        if header.startswith("=?base64?") and header.endswith("?="):
+            header = b64decode(header[9:-2], validate=True).decode()
+    except ValueError:
+        return False
+    return (header if isinstance(value, str) else re.sub(r"\.0+\Z", "", header)) == _text(value)
+
+
+def _text(value: _Value) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _encode(value: _Value) -> str:
+    text = _text(value)
     return text if _PLAIN.fullmatch(text) else f"=?base64?{b64encode(text.encode(errors='replace')).decode()}?="

@@ -1,0 +1,149 @@
+"""The door's HTTP: who is asking, at which path, and in which era."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from substrate.adapter import Host, Reason, SubstrateError, format_size
+from substrate_adapters.mcp.door import legacy, messages, modern, shapes
+from substrate_adapters.mcp.door.fronts import Combined, Front, Single
+from substrate_adapters.mcp.door.messages import Fault, Message
+from substrate_adapters.mcp.door.reply import Reply, stoppable
+from substrate_adapters.mcp.door.searching import Searching
+from substrate_adapters.mcp.door.sessions import Session, Sessions
+from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_REQUEST, LEGACY, VERSION
+
+log = logging.getLogger("substrate.mcp")
+
+PATH = "/mcp"
+
+# What a request may have beside its arguments. The gate holds those to the limit exactly.
+_WRAPPING = 64 * 1024
+_LARGEST_BATCH = 100
+_STRANGER = (Reason.UNAUTHENTICATED, Reason.CREDENTIAL_EXPIRED, Reason.REVOKED)
+
+_Receive = Callable[[], Awaitable[Any]]
+
+
+class Door:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._sessions = Sessions()
+
+    def close(self) -> None:
+        self._sessions.close()
+
+    async def __call__(self, scope: Any, receive: _Receive, send: Callable[[Any], Awaitable[None]]) -> None:
+        headers = _headers(scope)
+        reply = Reply(receive, send, headers.get("accept", ""))
+        exchange = _Exchange(self._host, self._sessions, scope, headers, reply)
+        try:
+            await reply.finish(*await exchange.answer(receive))
+        finally:
+            reply.close()
+
+
+class _Exchange:
+    def __init__(self, host: Host, sessions: Sessions, scope: Any, headers: Mapping[str, str], reply: Reply) -> None:
+        self._host = host
+        self._sessions = sessions
+        self._scope = scope
+        self._headers = headers
+        self._reply = reply
+        self._request_id: str | int | None = None
+
+    async def answer(self, receive: _Receive) -> tuple[Any, int]:
+        """The body and the status."""
+        gateway, provider = self._host.gateway, self._scope["path"].removeprefix(PATH).strip("/")
+        try:
+            caller = await gateway.authenticate(self._headers.get("authorization"), "mcp")
+            combined = Searching if b"tools=search" in self._scope["query_string"].split(b"&") else Combined
+            front = Single(gateway, caller, provider) if provider else combined(gateway, caller, None)
+            async with gateway.while_valid(caller), stoppable() as self._reply.on_hang_up:
+                return await self._serve(front, receive)
+            return None, 202
+        except Fault as fault:
+            return fault.response(self._request_id), fault.status or 200
+        except SubstrateError as error:
+            if error.reason not in _STRANGER:
+                return shapes.fault_of(error).response(self._request_id), 503 if error.retryable else 200
+            self._reply.headers.append((b"www-authenticate", b"Bearer"))
+            return Fault(INVALID_REQUEST, error.message, {"reason": error.reason}).response(self._request_id), 401
+        except Exception:
+            log.exception("A request at the MCP door failed")
+            message = "The broker hit an error of its own. Its log has the cause."
+            return Fault(INTERNAL_ERROR, message).response(self._request_id), 500
+
+    async def _serve(self, front: Front, receive: _Receive) -> tuple[Any, int]:
+        method = self._scope["method"]
+        if method == "POST":
+            parsed = messages.parse(await self._body(receive))
+            self._reply.attend()
+            return await (self._batch(front, parsed) if isinstance(parsed, list) else self._post(front, parsed))
+        session = self._session(front) if method in ("GET", "DELETE") else None
+        if session and method == "DELETE":
+            self._sessions.end(front, session)
+        elif session and self._reply.can_stream and self._reply.on_hang_up:
+            try:
+                await session.stream(front, self._reply, self._reply.on_hang_up)
+            except Fault as fault:
+                return fault.response(None), 503
+        else:
+            self._reply.headers.append((b"allow", b"POST"))
+            raise Fault(INVALID_REQUEST, "This is MCP over streamable HTTP. POST a request here.", status=405)
+        return None, 200
+
+    async def _post(self, front: Front, parsed: Any) -> tuple[Any, int]:
+        message = Message.of(parsed)
+        self._request_id = message.id
+        if VERSION in message.meta or self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
+            is_request = message.method is not None and message.id is not None
+            return await modern.serve(front, message, self._headers, self._reply) if is_request else (None, 202)
+        if message.method == "initialize" and message.id is not None:
+            return await legacy.initialize(front, message, self._sessions, self._reply), 200
+        response = await legacy.serve(front, message, self._lasting_session(front), self._reply)
+        return response, 200 if response else 202
+
+    async def _batch(self, front: Front, parsed: list[Any]) -> tuple[Any, int]:
+        """Only 2025-03-26 has batches."""
+        if self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY or not 0 < len(parsed) <= _LARGEST_BATCH:
+            raise Fault(INVALID_REQUEST, "Send each message in a request of its own.", status=400)
+        batch, session = [Message.of(one) for one in parsed], self._lasting_session(front)
+        responses = await asyncio.gather(*(legacy.serve(front, message, session, self._reply) for message in batch))
+        answers = [response for response in responses if response]
+        return answers or None, 200 if answers else 202
+
+    def _session(self, front: Front) -> Session | None:
+        session_id = self._headers.get("mcp-session-id")
+        return self._sessions.find(front, session_id) if session_id else None
+
+    def _lasting_session(self, front: Front) -> Session | None:
+        """Within a session a client cancels by saying so, and a broken connection must not be taken for that."""
+        if session := self._session(front):
+            self._reply.on_hang_up = None
+        return session
+
+    async def _body(self, receive: _Receive) -> bytes:
+        limit = self._host.config().settings.caps.body
+        chunks: list[bytes] = []
+        size, more = 0, True
+        while more:
+            part = await receive()
+            if part["type"] == "http.disconnect":
+                raise Fault(INVALID_REQUEST, "The request was cut off.", status=400)
+            chunks.append(part.get("body", b""))
+            size, more = size + len(chunks[-1]), part.get("more_body", False)
+            if size > limit + _WRAPPING:
+                message = f"The request is over the limit of {format_size(limit)} (caps.body). Send less at a time."
+                raise Fault(INVALID_REQUEST, message, {"reason": Reason.TOO_LARGE, "limit": "caps.body"}, status=413)
+        return b"".join(chunks)
+
+
+def _headers(scope: Any) -> dict[str, str]:
+    """A header that is given twice is joined, and so matches nothing that either copy claims."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers

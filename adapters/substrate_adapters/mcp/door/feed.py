@@ -1,0 +1,84 @@
+"""Changes that a client has subscribed to. A subscription outlasts the restarts of the server behind it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from substrate.adapter import Draft, Event, Follow, JsonObject, Reason, SubstrateError, Tasks, methods, strictjson
+from substrate_adapters.mcp.door import names, shapes
+from substrate_adapters.mcp.door.fronts import Front
+from substrate_adapters.mcp.door.messages import Fault
+from substrate_adapters.mcp.protocol import INTERNAL_ERROR
+from substrate_adapters.mcp.upstream.backoff import Backoff
+
+_PATIENCE = 60.0
+_FOR_GOOD = (Reason.SHUTTING_DOWN, Reason.NOT_ALLOWED, Reason.REVOKED, Reason.CREDENTIAL_EXPIRED)
+
+
+class Feed:
+    """Each method returns once the subscription is in force, with the task that keeps it, or raises a `Fault`."""
+
+    def __init__(self, front: Front, tell: Callable[[Event], None]) -> None:
+        self._front = front
+        self._tell = tell
+        self._tasks = Tasks()
+
+    async def of_notices(self) -> asyncio.Task[None]:
+        return await self._open("substrate.listen", {"provider": self._front.provider}, self._tell, None)
+
+    async def of_resource(self, asked: str) -> asyncio.Task[None]:
+        provider, uri = await self._front.resource(asked)
+
+        def tell(event: Event) -> None:
+            as_asked = event.data["uri"] if uri == asked else names.qualified(provider, event.data["uri"])
+            self._tell(replace(event, data=event.data | {"uri": as_asked}))
+
+        missed = Event(0, "resource_updated", {"uri": uri})
+        return await self._open(f"{provider}.{methods.SUBSCRIBE}", {"uri": uri}, tell, missed)
+
+    def close(self) -> None:
+        self._tasks.cancel()
+
+    async def _open(
+        self, tool: str, arguments: JsonObject, tell: Callable[[Event], None], missed: Event | None
+    ) -> asyncio.Task[None]:
+        """`missed` is told after a gap, in which anything may have happened."""
+        opened: asyncio.Future[SubstrateError | None] = asyncio.get_running_loop().create_future()
+
+        def heard(event: Event) -> None:
+            if event.kind != "listening":
+                tell(event)
+            elif not opened.done():
+                opened.set_result(None)
+            elif missed:
+                tell(missed)
+
+        keeping = self._tasks.spawn(self._keep(Draft(tool, strictjson.dump(arguments)), heard, opened))
+        try:
+            refusal = await asyncio.wait_for(opened, _PATIENCE)
+        except TimeoutError:
+            keeping.cancel()
+            raise Fault(INTERNAL_ERROR, "The server did not confirm the subscription.") from None
+        except asyncio.CancelledError:
+            keeping.cancel()
+            raise
+        if refusal:
+            raise shapes.fault_of(refusal)
+        return keeping
+
+    async def _keep(
+        self, draft: Draft, heard: Callable[[Event], None], opened: asyncio.Future[SubstrateError | None]
+    ) -> None:
+        backoff, loop = Backoff(), asyncio.get_running_loop()
+        while True:
+            began = loop.time()
+            try:
+                why = (await self._front.gateway.call(self._front.caller, draft, Follow(on_event=heard))).error
+            except SubstrateError as error:
+                why = error
+            if not opened.done():
+                opened.set_result(why)
+                return
+            if why is None or why.reason in _FOR_GOOD:
+                return
+            await asyncio.sleep(backoff.after_lasting(loop.time() - began))

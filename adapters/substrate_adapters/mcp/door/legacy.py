@@ -1,0 +1,140 @@
+"""MCP 2025-11-25 and earlier, with its handshake, its sessions and its requests to the client.
+
+A request with no session is served too, as a script would send it. Nothing can then be asked of its sender.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+
+from substrate.adapter import Call, JsonObject, Questions, SubstrateError
+from substrate_adapters.mcp import protocol
+from substrate_adapters.mcp.door import shapes
+from substrate_adapters.mcp.door.fronts import Front
+from substrate_adapters.mcp.door.messages import Fault, Message, notification
+from substrate_adapters.mcp.door.reply import Reply, stoppable
+from substrate_adapters.mcp.door.serving import Serving
+from substrate_adapters.mcp.door.sessions import Session, Sessions
+from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, LEGACY
+
+
+async def initialize(front: Front, request: Message, sessions: Sessions, reply: Reply) -> JsonObject:
+    wanted, about = request.params.get("protocolVersion"), await front.about()
+    session = sessions.begin(front, request.members("capabilities"))
+    reply.headers.append((b"mcp-session-id", session.id.encode()))
+    return request.answered({"protocolVersion": wanted if wanted in LEGACY else LEGACY[0]} | about)
+
+
+async def serve(front: Front, message: Message, session: Session | None, reply: Reply) -> JsonObject | None:
+    """The response, unless the message needs none or the client has cancelled it."""
+    if message.method is None or message.id is None:
+        if session:
+            _take(session, message)
+        return None
+    if session is None:
+        return await _respond(_Legacy(front, message, None, reply))
+    if message.id in session.open:
+        return Fault(INVALID_REQUEST, "This id belongs to an open request. Give each its own.").response(message.id)
+    async with stoppable() as session.open[message.id]:
+        try:
+            return await _respond(_Legacy(front, message, session, reply))
+        finally:
+            del session.open[message.id]
+    reply.push(None)  # a cancelled request gets no answer, which only a stream can give
+    return None
+
+
+def _take(session: Session, message: Message) -> None:
+    if message.method == "notifications/cancelled":
+        request_id = message.params.get("requestId")
+        if isinstance(request_id, str | int) and (stop := session.open.get(request_id)):
+            stop()
+    elif message.method == "notifications/roots/list_changed":
+        session.roots_changed()
+    elif message.id is not None and (waiting := session.asked.pop(message.id, None)) and not waiting.done():
+        waiting.set_result(message.whole)
+
+
+async def _respond(serving: _Legacy) -> JsonObject:
+    request = serving.request
+    try:
+        return request.answered(shapes.for_legacy(request.method, await serving.result()))
+    except Fault as fault:
+        return fault.response(request.id)
+
+
+class _Legacy(Serving):
+    def __init__(self, front: Front, request: Message, session: Session | None, reply: Reply) -> None:
+        can_be_asked = session and reply.can_stream
+        meta: JsonObject = (
+            (session.meta if session else {}) | request.meta | ({} if can_be_asked else {CAPABILITIES: {}})
+        )
+        super().__init__(front, request, meta, reply)
+        self._session = session
+
+    async def result(self) -> JsonObject:
+        request = self.request
+        match request.method:
+            case "ping":
+                pass
+            case "logging/setLevel":
+                if request.text("level") not in protocol.LOG_LEVELS:
+                    raise Fault(INVALID_PARAMS, f"The level must be one of {', '.join(protocol.LOG_LEVELS)}.")
+                self._in_session().meta[protocol.LOG_LEVEL] = request.text("level")
+            case "resources/subscribe":
+                await self._in_session().subscribe(self.front, request.text("uri"))
+            case "resources/unsubscribe":
+                self._in_session().unsubscribe(request.text("uri"))
+            case _:
+                return await super().result()
+        return {}
+
+    async def see_through(self, tool: str, arguments: JsonObject) -> Call:
+        call = await self.start(tool, arguments)
+        while call.questions:
+            # The call may end, or the server withdraw its question, while the client is still thinking.
+            asking = asyncio.create_task(self._put(call.id, call.questions))
+            try:
+                call = await self.resume(call.id, call.questions.round)
+            finally:
+                asking.cancel()
+                await asyncio.wait([asking])
+        return call
+
+    async def _put(self, call_id: str, questions: Questions) -> None:
+        responses: JsonObject = {}
+        error: object = None
+        for key, request in questions.requests.items():
+            response = await self._ask(request)
+            if (error := response.get("error")) is not None:
+                break
+            responses[key] = response.get("result")
+        with suppress(SubstrateError):  # the client's credential has gone, which ends the request too
+            if error is None and (refusal := await self.answer(call_id, questions.round, responses=responses)):
+                error = {"code": INTERNAL_ERROR, "message": refusal.message}
+            if error is not None:
+                said = error if isinstance(error, dict) and error else {"message": str(error)}
+                await self.answer(call_id, questions.round, error=said)
+
+    async def _ask(self, request: JsonObject) -> JsonObject:
+        session = self._session
+        if session is None or self.reply.gone or not self.reply.can_stream:
+            return {"error": {"code": INTERNAL_ERROR, "message": "The client cannot be reached."}}
+        request_id = f"substrate-{next(session.ids)}"
+        params = request.get("params") or {}
+        if params.get("mode") == "url":
+            params = {"elicitationId": request_id} | params  # which only the legacy era has, and requires
+        response: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
+        session.asked[request_id] = response
+        self.reply.push({"jsonrpc": "2.0", "id": request_id, "method": request["method"], "params": params})
+        try:
+            return await response
+        finally:
+            if session.asked.pop(request_id, None):
+                self.reply.push(notification("notifications/cancelled", {"requestId": request_id}))
+
+    def _in_session(self) -> Session:
+        if self._session is None:
+            raise Fault(INVALID_REQUEST, f"{self.request.method} needs a session. Begin with `initialize`.")
+        return self._session

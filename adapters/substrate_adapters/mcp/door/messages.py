@@ -1,0 +1,83 @@
+"""JSON-RPC as clients send it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from substrate.adapter import JsonObject, SubstrateError, strictjson
+from substrate_adapters.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR
+
+
+class Fault(Exception):
+    """Answered as a JSON-RPC error. `status` is set where HTTP has to say so too."""
+
+    def __init__(self, code: int, message: str, data: Any = None, *, status: int | None = None) -> None:
+        self.error: JsonObject = {"code": code, "message": message} | ({} if data is None else {"data": data})
+        self.status = status
+
+    def response(self, request_id: str | int | None) -> JsonObject:
+        return {"jsonrpc": "2.0", "id": request_id, "error": self.error}
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """A request, or with no id a notification, or with no method a response."""
+
+    id: str | int | None
+    method: str | None
+    params: JsonObject
+    meta: JsonObject
+    whole: JsonObject
+
+    @classmethod
+    def of(cls, value: Any) -> Message:
+        if not isinstance(value, dict) or value.get("jsonrpc") != "2.0":
+            raise _invalid('A message must be a JSON object with "jsonrpc": "2.0".')
+        request_id, method, params = value.get("id"), value.get("method"), value.get("params")
+        if not (isinstance(method, str) or (method is None and ("result" in value or "error" in value))):
+            raise _invalid("A message needs a method, a result or an error.")
+        if method and "id" in value and type(request_id) not in (str, int):
+            raise _invalid("A request's id must be a string or an integer.")
+        params = {} if params is None else params
+        meta = params.get("_meta") if isinstance(params, dict) else None
+        if not isinstance(params, dict) or not isinstance(meta, dict | None):
+            raise _invalid("params and its _meta must be objects.")
+        return cls(request_id if type(request_id) in (str, int) else None, method, params, meta or {}, value)
+
+    def text(self, name: str) -> str:
+        value = self.params.get(name)
+        if not isinstance(value, str):
+            raise Fault(INVALID_PARAMS, f"{self.method} needs `{name}`, a string.")
+        return value
+
+    def members(self, name: str) -> JsonObject:
+        value = self.params.get(name)
+        if not isinstance(value, dict | None):
+            raise Fault(INVALID_PARAMS, f"The `{name}` of {self.method} must be an object.")
+        return value or {}
+
+    def answered(self, result: JsonObject) -> JsonObject:
+        return {"jsonrpc": "2.0", "id": self.id, "result": result}
+
+
+def parse(body: bytes) -> Any:
+    try:
+        # The gate has the real limit, and its refusal reaches the model.
+        return strictjson.parse(body, max_depth=strictjson.DEEPEST + 3)
+    except ValueError as error:
+        raise Fault(PARSE_ERROR, f"The request is not valid JSON: {error}.", status=400) from None
+    except SubstrateError:
+        raise _invalid("The request is nested deeper than caps.json_depth allows. Flatten it.") from None
+
+
+def notification(method: str, params: JsonObject | None = None) -> JsonObject:
+    return {"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {})
+
+
+def no_such_method(method: str | None) -> Fault:
+    return Fault(METHOD_NOT_FOUND, f"Method not found: {str(method)[:100]}")
+
+
+def _invalid(message: str) -> Fault:
+    return Fault(INVALID_REQUEST, message, status=400)

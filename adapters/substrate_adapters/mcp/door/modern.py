@@ -1,0 +1,179 @@
+"""MCP 2026-07-28, in which each request stands alone."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool, strictjson
+from substrate_adapters.mcp import protocol
+from substrate_adapters.mcp.door import shapes
+from substrate_adapters.mcp.door.feed import Feed
+from substrate_adapters.mcp.door.fronts import Front
+from substrate_adapters.mcp.door.messages import Fault, Message, notification
+from substrate_adapters.mcp.door.reply import Reply
+from substrate_adapters.mcp.door.serving import Serving
+from substrate_adapters.mcp.headers import Mirrors, mirrors_of, mismatch
+from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_PARAMS, MODERN, SUBSCRIPTION_ID, VERSION
+
+_MOST_RESOURCES = 1000
+_STATE = re.compile(r"([\w-]{1,64})\.([0-9]{1,4})\.([0-9]{1,9})\.[0-9a-f]+")
+_STATUS = {
+    protocol.METHOD_NOT_FOUND: 404,
+    protocol.HEADER_MISMATCH: 400,
+    protocol.MISSING_CAPABILITY: 400,
+    protocol.UNSUPPORTED_VERSION: 400,
+}
+_mirrors: WeakKeyDictionary[Tool, Mirrors] = WeakKeyDictionary()
+
+
+class _Parked(Exception):
+    """The call waits for the client to come again with answers."""
+
+    def __init__(self, result: JsonObject) -> None:
+        self.result = result
+
+
+async def serve(front: Front, request: Message, headers: Mapping[str, str], reply: Reply) -> tuple[JsonObject, int]:
+    """The response to a request, and its HTTP status."""
+    try:
+        _check(request, headers)
+        try:
+            result = await _Modern(front, request, headers, reply).result()
+        except _Parked as parked:
+            result = parked.result
+    except Fault as fault:
+        response = shapes.error_for_modern(fault).response(request.id)
+        return response, fault.status or _STATUS.get(fault.error["code"], 200)
+    return request.answered(shapes.for_modern(request.method, result, front.server_info())), 200
+
+
+def _check(request: Message, headers: Mapping[str, str]) -> None:
+    version = request.meta.get(VERSION)
+    if not isinstance(version, str) or not isinstance(request.meta.get(CAPABILITIES), dict):
+        raise Fault(INVALID_PARAMS, f"params._meta must have {VERSION} and {CAPABILITIES}.", status=400)
+    if headers.get("mcp-protocol-version") != version:
+        raise Fault(protocol.HEADER_MISMATCH, "The header MCP-Protocol-Version must repeat the version in _meta.")
+    if version != MODERN:
+        message = f"Use MCP {MODERN}, or begin with `initialize` for one of {', '.join(protocol.LEGACY)}."
+        raise Fault(protocol.UNSUPPORTED_VERSION, message, {"supported": [MODERN], "requested": version})
+    if request.meta.get(protocol.LOG_LEVEL, "info") not in protocol.LOG_LEVELS:
+        raise Fault(INVALID_PARAMS, f"The log level must be one of {', '.join(protocol.LOG_LEVELS)}.")
+    _check_headers(request, headers, None)
+
+
+def _check_headers(request: Message, headers: Mapping[str, str], mirrors: Mirrors | None) -> None:
+    if wrong := mismatch(headers, request.method or "", request.params, mirrors):
+        raise Fault(protocol.HEADER_MISMATCH, f"The header {wrong} must repeat what the request's body says.")
+
+
+class _Modern(Serving):
+    def __init__(self, front: Front, request: Message, headers: Mapping[str, str], reply: Reply) -> None:
+        super().__init__(front, request, request.meta, reply)
+        self._headers = headers
+
+    async def result(self) -> JsonObject:
+        if self.request.method == "server/discover":
+            about = await self.front.about()
+            return {"supportedVersions": [MODERN]} | {key: about[key] for key in about.keys() - {"serverInfo"}}
+        if self.request.method == protocol.LISTEN:
+            return await self._listen()
+        return await super().result()
+
+    async def see_through(self, tool: str, arguments: JsonObject) -> Call:
+        self._check_mirrored(tool, arguments)
+        responses = self.request.members("inputResponses")
+        if not all(isinstance(response, dict) for response in responses.values()):
+            raise Fault(INVALID_PARAMS, "Each of the inputResponses must be an object.")
+        if self.request.params.get("requestState") is not None:
+            call = await self._go_on(*self._read_state(tool, arguments), responses)
+        else:
+            call = await self.start(tool, arguments)
+            # A server that keeps no state lets a client answer without having been asked.
+            if call.questions and responses.keys() & call.questions.requests.keys():
+                call = await self._go_on(call.id, call.questions.round, responses)
+        if call.questions:
+            state = _state(call.id, call.questions.round, self.after, tool, arguments)
+            raise _Parked(
+                {"resultType": "input_required", "inputRequests": call.questions.requests, "requestState": state}
+            )
+        if call.error and call.error.details.get("jsonrpc", {}).get("code") == protocol.MISSING_CAPABILITY:
+            raise shapes.fault_of(call.error)
+        return call
+
+    async def _go_on(self, call_id: str, round: int, responses: JsonObject) -> Call:
+        try:
+            if refusal := await self.answer(call_id, round, responses=responses):
+                raise refusal
+            return await self.resume(call_id, round)
+        except SubstrateError as error:
+            raise _bad_state() if error.reason == Reason.NOT_FOUND else shapes.fault_of(error) from None
+
+    def _read_state(self, tool: str, arguments: JsonObject) -> tuple[str, int]:
+        """The state holds no secret and grants nothing: only the agent that made a call can answer or follow it."""
+        state = self.request.text("requestState")
+        found = _STATE.fullmatch(state)
+        if not found or state != _state(found[1], int(found[2]), int(found[3]), tool, arguments):
+            raise _bad_state()
+        self.after = int(found[3])
+        return found[1], int(found[2])
+
+    def _check_mirrored(self, name: str, arguments: JsonObject) -> None:
+        wrapped = self.request.params.get("arguments") is not arguments and bool(arguments)
+        if self.request.method != "tools/call" or wrapped or (tool := self.front.view.tool(name)) is None:
+            return
+        if tool not in _mirrors:
+            _mirrors[tool] = {}
+            with suppress(ValueError, RecursionError):  # clients leave such a tool out
+                _mirrors[tool] = mirrors_of(tool.definition.get("inputSchema"))
+        if _mirrors[tool]:
+            _check_headers(self.request, self._headers, _mirrors[tool])
+
+    async def _listen(self) -> JsonObject:
+        wanted = self.request.members("notifications")
+        uris = wanted.get("resourceSubscriptions") or []
+        if not isinstance(uris, list) or len(uris) > _MOST_RESOURCES or not all(isinstance(uri, str) for uri in uris):
+            raise Fault(INVALID_PARAMS, f"resourceSubscriptions must be a list of at most {_MOST_RESOURCES} URIs.")
+        if not self.reply.can_stream:
+            raise Fault(protocol.INVALID_REQUEST, "Send the header Accept: text/event-stream.", status=406)
+        offered = (await self.front.about())["capabilities"]
+        lists = [name for name in protocol.LISTS if wanted.get(f"{name}ListChanged") is True and name in offered]
+        kinds = {"resource_updated", *(f"{name}_changed" for name in lists)}
+        tag = {"_meta": {SUBSCRIPTION_ID: self.request.id}}
+        early: list[Event] = []
+        acknowledged = False
+
+        def tell(event: Event) -> None:
+            if not acknowledged:
+                early.append(event)
+            elif event.kind in kinds and (message := shapes.announcement(event, None)):
+                self.reply.push(message | {"params": message.get("params", {}) | tag})
+
+        feed = Feed(self.front, tell)
+        try:
+            notices, uris = await feed.of_notices(), list(dict.fromkeys(uris))
+            opened = await asyncio.gather(*map(feed.of_resource, uris), return_exceptions=True)
+            held = [uri for uri, outcome in zip(uris, opened, strict=True) if not isinstance(outcome, BaseException)]
+            agreed = {f"{name}ListChanged": True for name in lists} | ({"resourceSubscriptions": held} if held else {})
+            self.reply.push(notification(protocol.ACKNOWLEDGED, {"notifications": agreed} | tag))
+            acknowledged = True
+            for event in early:
+                tell(event)
+            await asyncio.wait([notices])
+            return tag
+        finally:
+            feed.close()
+
+
+def _state(call_id: str, round: int, after: int, tool: str, arguments: JsonObject) -> str:
+    """The digest ties it to its request, so that answers given for one are never taken for another's."""
+    place = f"{call_id}.{round}.{after}"
+    return f"{place}.{hashlib.sha256(strictjson.canonical([place, tool, arguments])).hexdigest()[:32]}"
+
+
+def _bad_state() -> Fault:
+    return Fault(INVALID_PARAMS, "This requestState was not given to you for this request. Send it again without one.")

@@ -1,0 +1,131 @@
+"""One HTTP response: plain JSON if the answer is all there is, and an event stream once anything precedes it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from substrate.adapter import JsonObject, Tasks, strictjson
+
+# Most answers come sooner, and never pay for the tasks that watch the connection.
+_QUICK = 0.05
+_KEEP_ALIVE = 15.0
+_LARGEST_BACKLOG = 64 * 2**20
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+@asynccontextmanager
+async def stoppable() -> AsyncIterator[Callable[[], None]]:
+    """Yields a function that ends the block quietly, from anywhere on the loop."""
+    scope, running = asyncio.timeout(None), True
+
+    def stop() -> None:
+        if running and not scope.expired():
+            scope.reschedule(0)
+
+    try:
+        async with scope:
+            yield stop
+    except TimeoutError:
+        if not scope.expired():
+            raise
+    finally:
+        running = False
+
+
+class Reply:
+    def __init__(self, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]], accept: str):
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.can_stream = "text/event-stream" in accept or "*/*" in accept
+        self.streaming = False
+        self.gone = False
+        self.on_hang_up: Callable[[], None] | None = None
+        self._receive = receive
+        self._send = send
+        self._timer: asyncio.TimerHandle | None = None
+        self._tasks: Tasks | None = None
+        self._pump: asyncio.Task[None] | None = None
+        self._queue: list[bytes] = []
+        self._queued = 0
+        self._filled = asyncio.Event()
+        self._finished = False
+
+    def attend(self) -> None:
+        """Begin to look after the connection. The request's body has been read."""
+        self._timer = asyncio.get_running_loop().call_later(_QUICK, self._start_tasks)
+
+    def push(self, message: JsonObject | None) -> None:
+        """Send a message ahead of the answer, or with None, only a sign of life."""
+        if self.gone or not self.can_stream:
+            return
+        self._queue.append(b": \n\n" if message is None else b"event: message\ndata: %b\n\n" % strictjson.dump(message))
+        if self._queued > _LARGEST_BACKLOG:
+            self._hang_up()
+        self._queued += len(self._queue[-1])
+        self.streaming = True
+        self._filled.set()
+        self._start_tasks()
+
+    async def finish(self, answer: Any, status: int = 200) -> None:
+        if self.streaming:
+            if answer is not None:
+                self.push(answer)
+            self._finished = True
+            self._filled.set()
+            if self._pump:
+                await asyncio.wait([self._pump])
+            return
+        self.close()
+        body = b"" if answer is None else strictjson.dump(answer)
+        headers = [(b"content-type", b"application/json")] if body else []
+        headers += [(b"content-length", b"%d" % len(body)), *self.headers]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send({"type": "http.response.body", "body": body})
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._tasks is not None:
+            self._tasks.cancel()
+
+    def _start_tasks(self) -> None:
+        if self._tasks is None:
+            self._tasks = Tasks()
+            self._tasks.spawn(self._notice_hang_up())
+            self._pump = self._tasks.spawn(self._write())
+
+    async def _notice_hang_up(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        self.gone = True
+        self._queue.clear()
+        self.close()
+        if self.on_hang_up:
+            self.on_hang_up()
+
+    async def _write(self) -> None:
+        started = False
+        while not (started and self._finished and not self._queue):
+            try:
+                await asyncio.wait_for(self._filled.wait(), _KEEP_ALIVE)
+            except TimeoutError:
+                self.push(None)  # proxies and clients give up on a silent response
+                continue
+            self._filled.clear()
+            if not started:
+                started = True
+                await self._send(
+                    {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS + self.headers}
+                )
+            chunk, self._queue, self._queued = b"".join(self._queue), [], 0
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await self._send({"type": "http.response.body"})

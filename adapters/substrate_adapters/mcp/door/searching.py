@@ -1,0 +1,31 @@
+"""`/mcp?tools=search`: two tools in place of thousands, for clients that let a model call only what was listed."""
+
+from substrate.adapter import JsonObject
+from substrate_adapters.mcp.door import shapes
+from substrate_adapters.mcp.door.fronts import Combined
+from substrate_adapters.mcp.door.messages import Fault
+from substrate_adapters.mcp.protocol import INVALID_PARAMS
+
+_CALL: JsonObject = {
+    "name": "call_tool",
+    "description": "Call a tool that substrate__find_tools has found, with arguments that fit its input schema.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+        "required": ["name"],
+    },
+}
+
+
+class Searching(Combined):
+    async def tools(self) -> list[JsonObject]:
+        find = self.view.tool("substrate.find_tools")
+        return [shapes.beside_others(find.definition, "substrate__find_tools"), _CALL] if find else [_CALL]
+
+    def unwrap(self, name: str, arguments: JsonObject) -> tuple[str, JsonObject]:
+        if name != _CALL["name"]:
+            return name, arguments
+        inner, given = arguments.get("name"), arguments.get("arguments") or {}
+        if not isinstance(inner, str) or not isinstance(given, dict):
+            raise Fault(INVALID_PARAMS, "call_tool takes `name`, a string, and `arguments`, an object.")
+        return inner, given

@@ -1,0 +1,117 @@
+"""The methods that both eras have. Each that reaches a provider becomes a call, which the gate decides on."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from substrate.adapter import Call, Draft, Event, Follow, JsonObject, Reason, SubstrateError, methods, strictjson
+from substrate_adapters.mcp.door import names, shapes
+from substrate_adapters.mcp.door.fronts import Front
+from substrate_adapters.mcp.door.messages import Fault, Message, no_such_method
+from substrate_adapters.mcp.door.reply import Reply
+from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, INVALID_PARAMS, LOG_LEVEL, VERSION
+
+_KEY, _TIMEOUT = "substrate/idempotencyKey", "substrate/timeoutMs"
+_NOT_FOR_THE_TOOL = {VERSION, CLIENT_INFO, "progressToken", "traceparent", _KEY, _TIMEOUT}
+
+
+class Serving(ABC):
+    """One request. `meta` is its `_meta` as a modern client would have sent it."""
+
+    def __init__(self, front: Front, request: Message, meta: JsonObject, reply: Reply) -> None:
+        self.front = front
+        self.request = request
+        self.reply = reply
+        self.after = 0
+        """The last of the call's events that has been seen."""
+        self._meta = meta
+
+    @abstractmethod
+    async def see_through(self, tool: str, arguments: JsonObject) -> Call:
+        """Make a call, and deal with its questions in the way of the era."""
+
+    async def result(self) -> JsonObject:
+        request, front = self.request, self.front
+        match request.method:
+            case "tools/call":
+                return await self._call_tool()
+            case "tools/list":
+                return {"tools": await front.tools()}
+            case str(method) if method in methods.LISTINGS:
+                return await front.listing(method, request.text("cursor") if request.params.get("cursor") else None)
+            case methods.READ:
+                return await self._read()
+            case methods.GET:
+                provider, name = await front.prompt(request.text("name"))
+                given = {"arguments": request.members("arguments")} if "arguments" in request.params else {}
+                return shapes.method_result(await self.see_through(f"{provider}.{methods.GET}", {"name": name} | given))
+            case methods.COMPLETE:
+                return await self._complete()
+        raise no_such_method(request.method)
+
+    async def start(self, tool: str, arguments: JsonObject) -> Call:
+        meta = {key: value for key, value in self._meta.items() if key not in _NOT_FOR_THE_TOOL}
+        if not meta.get(CAPABILITIES):
+            meta.pop(CAPABILITIES, None)
+        traceparent = self._meta.get("traceparent")
+        draft = Draft(
+            tool,
+            strictjson.dump(arguments),
+            idempotency_key=self._meta.get(_KEY),
+            timeout_ms=self._meta.get(_TIMEOUT),
+            traceparent=traceparent if isinstance(traceparent, str) and 0 < len(traceparent) <= 128 else None,
+            meta=meta,
+        )
+        return await self.front.gateway.call(self.front.caller, draft, self._follow(0))
+
+    async def answer(self, call_id: str, round: int, **answer: Any) -> SubstrateError | None:
+        """Returns the refusal, unless that says only that the call has moved on."""
+        draft = Draft("substrate.call_answer", strictjson.dump({"id": call_id, "round": round, **answer}))
+        error = (await self.front.gateway.call(self.front.caller, draft)).error
+        return None if error is None or error.reason in (Reason.CONFLICT, Reason.NOT_FOUND) else error
+
+    async def resume(self, call_id: str, known_round: int) -> Call:
+        return await self.front.gateway.resume(self.front.caller, call_id, self._follow(known_round))
+
+    async def _call_tool(self) -> JsonObject:
+        name, arguments = self.front.unwrap(self.request.text("name"), self.request.members("arguments"))
+        tool = await self.front.tool(name)
+        if methods.is_method(tool):
+            raise Fault(INVALID_PARAMS, "That is a method of MCP, not a tool.")
+        return shapes.tool_result(await self.see_through(tool, arguments))
+
+    async def _read(self) -> JsonObject:
+        asked = self.request.text("uri")
+        provider, uri = await self.front.resource(asked)
+        result = shapes.method_result(await self.see_through(f"{provider}.{methods.READ}", {"uri": uri}))
+        for content in result["contents"] if uri != asked and isinstance(result.get("contents"), list) else ():
+            if isinstance(content, dict) and "uri" in content:
+                content["uri"] = names.qualified(provider, content["uri"])
+        return result
+
+    async def _complete(self) -> JsonObject:
+        request, ref = self.request, self.request.members("ref")
+        field, find = ("name", self.front.prompt) if ref.get("type") == "ref/prompt" else ("uri", self.front.resource)
+        if not isinstance(ref.get(field), str):
+            raise Fault(INVALID_PARAMS, "`ref` must give a prompt's name or a resource's uri.")
+        provider, own = await find(ref[field])
+        offer = await self.front.view.offer(provider)
+        if offer and "completions" not in offer.about.get("capabilities", {}):
+            return {"completion": {"values": []}}
+        arguments = {name: request.members(name) for name in ("argument", "context") if name in request.params}
+        call = await self.start(f"{provider}.{methods.COMPLETE}", arguments | {"ref": ref | {field: own}})
+        return shapes.method_result(call)
+
+    def _follow(self, known_round: int) -> Follow:
+        listens = "progressToken" in self._meta or LOG_LEVEL in self._meta
+        return Follow(on_event=self._heard if listens else None, after=self.after, known_round=known_round)
+
+    def _heard(self, event: Event) -> None:
+        self.after = event.seq
+        if event.kind == "progress":
+            if "progressToken" not in self._meta:
+                return
+            event = Event(event.seq, event.kind, event.data | {"progressToken": self._meta["progressToken"]})
+        if message := shapes.announcement(event, self._meta.get(LOG_LEVEL)):
+            self.reply.push(message)

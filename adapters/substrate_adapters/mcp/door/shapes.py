@@ -1,0 +1,108 @@
+"""How calls, results and refusals look to an MCP client of either era."""
+
+import json
+from base64 import b64encode
+from typing import Any
+
+from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, methods
+from substrate_adapters.mcp import protocol
+from substrate_adapters.mcp.door.messages import Fault, notification
+from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, LOG_LEVELS, RESOURCE_NOT_FOUND, SERVER_INFO
+
+_CACHEABLE = {"server/discover", "tools/list", methods.READ, *methods.LISTINGS}
+_CALLERS_FAULT = (Reason.NOT_ALLOWED, Reason.BAD_ARGUMENTS, Reason.NOT_FOUND, Reason.TOO_DEEP, Reason.BAD_ENVELOPE)
+
+
+def tool_result(call: Call) -> JsonObject:
+    """Whatever the broker has to say goes to the model as a tool error. A server's protocol error stays one."""
+    result = call.result
+    if result is None:
+        assert call.error
+        said = call.error.details.get("jsonrpc")
+        if said and call.error.reason == Reason.PROVIDER_ERROR:
+            raise fault_of(call.error)
+        result = {"content": [{"type": "text", "text": str(call.error)}], "isError": True}
+    return _with_record(result, call)
+
+
+def method_result(call: Call) -> JsonObject:
+    if call.error:
+        raise fault_of(call.error)
+    return _with_record((call.result or {})["structuredContent"], call)
+
+
+def fault_of(error: SubstrateError) -> Fault:
+    said = error.details.get("jsonrpc")
+    if said and type(said.get("code")) is int:
+        return Fault(said["code"], str(said.get("message", "")), said.get("data"))
+    code = INVALID_PARAMS if error.reason in _CALLERS_FAULT else INTERNAL_ERROR
+    return Fault(code, error.message, {"reason": error.reason, **error.details})
+
+
+def announcement(event: Event, log_level: str | None) -> JsonObject | None:
+    """The notification for an event, unless the client has no use for it."""
+    method = protocol.NOTIFICATIONS.get(event.kind)
+    if method is None or (event.kind == "log" and _severity(event.data.get("level")) < _severity(log_level, 99)):
+        return None
+    return notification(method, None if event.kind.endswith("_changed") else event.data)
+
+
+def for_modern(method: str | None, result: JsonObject, server_info: JsonObject) -> JsonObject:
+    """What an agent may see is its own affair, so nothing that the door says may be cached for others."""
+    result = {"resultType": "complete"} | result | {"_meta": {SERVER_INFO: server_info} | _meta(result)}
+    if method in _CACHEABLE and result["resultType"] == "complete":
+        return {"ttlMs": 0} | result | {"cacheScope": "private"}
+    return result
+
+
+def for_legacy(method: str | None, result: JsonObject) -> JsonObject:
+    """Legacy clients reject a whole answer over structured output that is not an object."""
+    result = {key: value for key, value in result.items() if key not in ("resultType", "ttlMs", "cacheScope")}
+    if method == "tools/list":
+        result["tools"] = [
+            _without(tool, "outputSchema") if _gives_no_object(tool) else tool for tool in result["tools"]
+        ]
+    elif not isinstance(result.get("structuredContent", {}), dict):
+        text = json.dumps(result.pop("structuredContent"), ensure_ascii=False)
+        result["content"] = result.get("content") or [{"type": "text", "text": text}]
+    return result
+
+
+def error_for_modern(fault: Fault) -> Fault:
+    if fault.error["code"] == RESOURCE_NOT_FOUND:
+        fault.error["code"] = INVALID_PARAMS
+    return fault
+
+
+def beside_others(tool: JsonObject, name: str) -> JsonObject:
+    """On `/mcp`, one schema with no `type` would make typed clients reject every provider's tools."""
+    schema = tool.get("inputSchema")
+    return tool | {"name": name, "inputSchema": {"type": "object"} | (schema if isinstance(schema, dict) else {})}
+
+
+def _with_record(result: JsonObject, call: Call) -> JsonObject:
+    meta = _without(_meta(result), "substrate/receipt", "substrate/call")  # nobody else may speak for the broker
+    if call.receipt:
+        meta["substrate/receipt"] = call.receipt.to_json()
+    if call.receipt or call.error:
+        record = {"id": call.id, "state": call.state.value, "salt": b64encode(call.salt).decode()}
+        meta["substrate/call"] = record | ({"error": call.error.to_json()} if call.error else {})
+    return result | {"_meta": meta} if meta or "_meta" in result else result
+
+
+def _meta(result: JsonObject) -> JsonObject:
+    meta = result.get("_meta")
+    return meta if isinstance(meta, dict) else {}
+
+
+def _without(members: JsonObject, *keys: str) -> JsonObject:
+    return {key: value for key, value in members.items() if key not in keys}
+
+
+def _gives_no_object(tool: JsonObject) -> bool:
+    schema = tool.get("outputSchema")
+    return isinstance(schema, dict) and schema.get("type") != "object"
+
+
+def _severity(level: Any, unknown: int = len(LOG_LEVELS)) -> int:
+    return LOG_LEVELS.index(level) if level in LOG_LEVELS else unknown

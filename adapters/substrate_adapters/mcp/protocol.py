@@ -1,0 +1,51 @@
+"""MCP's versions, codes and names, which the door and the upstream side share."""
+
+from substrate.adapter import JsonObject, __version__, questions
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05", "2024-10-07")
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+# Keys of `_meta`
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+CAPABILITIES = questions.CAPABILITIES
+LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
+ROOTS_VERSION = "substrate/rootsVersion"
+"""Differs from the last call's when the caller's roots may have changed."""
+
+LISTEN = "subscriptions/listen"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+UPDATED = "notifications/resources/updated"
+LISTS = ("tools", "resources", "prompts")
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+NOTIFICATIONS = {
+    **{f"{name}_changed": f"notifications/{name}/list_changed" for name in LISTS},
+    "resource_updated": UPDATED,
+    "progress": "notifications/progress",
+    "log": "notifications/message",
+    "elicitation_complete": "notifications/elicitation/complete",
+}
+"""By the kind of event that each is within the broker."""
+
+BROKER = {"name": "substrate", "version": __version__}
+
+
+def modern_meta(capabilities: JsonObject) -> JsonObject:
+    return {VERSION: MODERN, CLIENT_INFO: BROKER, CAPABILITIES: capabilities}
+
+
+def initialize_params(capabilities: JsonObject) -> JsonObject:
+    return {"protocolVersion": LEGACY[0], "capabilities": capabilities, "clientInfo": BROKER}

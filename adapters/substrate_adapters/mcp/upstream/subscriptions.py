@@ -1,0 +1,88 @@
+"""Subscriptions to resources, and in the modern era, to the changes that a legacy server announces unasked."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from substrate.adapter import Invocation, JsonObject, Tasks
+from substrate_adapters.mcp.protocol import ACKNOWLEDGED, LISTEN, LISTS, METHOD_NOT_FOUND, UPDATED
+from substrate_adapters.mcp.upstream.backoff import Backoff
+from substrate_adapters.mcp.upstream.failures import Failure, Lost, RpcError
+from substrate_adapters.mcp.upstream.handshake import Greeting
+
+_FAREWELL_TIMEOUT = 5.0
+
+
+class Subscriptions:
+    def __init__(self, request: Callable[..., Awaitable[JsonObject]], greeting: Greeting, tasks: Tasks) -> None:
+        self._request = request
+        self._greeting = greeting
+        self._tasks = tasks
+        self._subscribers: dict[str, list[Invocation]] = {}
+        self._leaving: dict[str, asyncio.Task[None]] = {}
+        self._ended = asyncio.Event()
+
+    def start(self) -> None:
+        changing = [name for name in LISTS if (self._greeting.offers(name) or {}).get("listChanged")]
+        if changing and self._greeting.era == "modern":
+            self._tasks.spawn(self._follow_lists({f"{name}ListChanged": True for name in changing}))
+
+    def end(self) -> None:
+        self._ended.set()
+
+    async def hold(self, invocation: Invocation) -> JsonObject:
+        """Keep one caller's subscription until it is cancelled, or the server ends it."""
+        uri = invocation.arguments["uri"]
+        if self._greeting.era == "modern":
+            await self._request(LISTEN, {"notifications": {"resourceSubscriptions": [uri]}}, caller=invocation)
+        else:
+            await self._hold_legacy(invocation, uri)
+        raise Lost("It ended the subscription.")
+
+    def notified(self, method: str, params: JsonObject, subscriber: Invocation | None) -> None:
+        uri = params.get("uri")
+        if method == ACKNOWLEDGED and subscriber:
+            subscriber.emit("listening", {})
+        elif method == UPDATED and isinstance(uri, str):
+            # An update may name a part of the resource that was subscribed to.
+            held = [held for held in self._subscribers if uri == held or uri.startswith(held.rstrip("/") + "/")]
+            legacy = [invocation for one in held for invocation in self._subscribers[one]]
+            for invocation in [subscriber] if subscriber and self._greeting.era == "modern" else legacy:
+                invocation.emit("resource_updated", {name: value for name, value in params.items() if name != "_meta"})
+
+    async def _hold_legacy(self, invocation: Invocation, uri: str) -> None:
+        if leaving := self._leaving.get(uri):
+            await asyncio.wait([leaving])
+        subscribers = self._subscribers.setdefault(uri, [])
+        subscribers.append(invocation)
+        try:
+            await self._request("resources/subscribe", {"uri": uri})
+            invocation.emit("listening", {})
+            await self._ended.wait()
+        finally:
+            subscribers.remove(invocation)
+            if not subscribers:
+                del self._subscribers[uri]
+                if not self._ended.is_set():
+                    self._leaving[uri] = self._tasks.spawn(self._unsubscribe(uri))
+
+    async def _unsubscribe(self, uri: str) -> None:
+        try:
+            with suppress(Failure, TimeoutError):
+                await asyncio.wait_for(self._request("resources/unsubscribe", {"uri": uri}), _FAREWELL_TIMEOUT)
+        finally:
+            self._leaving.pop(uri, None)
+
+    async def _follow_lists(self, wanted: JsonObject) -> None:
+        backoff = Backoff()
+        while not self._ended.is_set():
+            began = time.monotonic()
+            try:
+                await self._request(LISTEN, {"notifications": wanted})
+            except Failure as failure:
+                if isinstance(failure, RpcError) and failure.error.get("code") == METHOD_NOT_FOUND:
+                    return
+            await asyncio.sleep(backoff.after_lasting(time.monotonic() - began))

@@ -1,0 +1,84 @@
+"""Resources, prompts and completion, as tools named after their MCP methods, so that they pass the one gate.
+
+Two rights cover them all: `PROVIDER.resources/read:URI` and `PROVIDER.prompts/get:NAME`. Each tool takes the
+method's parameters as its arguments, and answers with the method's result as its `structuredContent`.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from substrate.agents.rights import Rights
+from substrate.providers.base import Tool
+from substrate.strictjson import JsonObject
+
+READ, SUBSCRIBE, GET, COMPLETE = "resources/read", "resources/subscribe", "prompts/get", "completion/complete"
+
+LISTINGS = {
+    "resources/list": (READ, "resources", "uri"),
+    "resources/templates/list": (READ, "resourceTemplates", "uriTemplate"),
+    "prompts/list": (GET, "prompts", "name"),
+}
+"""For each: the right that covers it, where its result has the items, and the field that the right matches."""
+
+_TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
+
+
+def _tool(name: str, required: JsonObject, optional: JsonObject | None = None, **traits: Any) -> Tool:
+    schema = {"type": "object", "properties": required | (optional or {}), "required": list(required)}
+    return Tool({"name": name, "inputSchema": schema | {"additionalProperties": False}}, listed=False, **traits)
+
+
+TOOLS: Mapping[str, Tool] = {
+    tool.name: tool
+    for tool in (
+        _tool(READ, {"uri": _TEXT}),
+        _tool(GET, {"name": _TEXT}, {"arguments": _OBJECT}),
+        _tool(SUBSCRIBE, {"uri": _TEXT}, recorded=False, timeout=math.inf),
+        _tool(COMPLETE, {"ref": _OBJECT, "argument": _OBJECT}, {"context": _OBJECT}, recorded=False),
+        *(_tool(name, {}, {"cursor": _TEXT}, recorded=False) for name in LISTINGS),
+    )
+}
+
+
+def offered(capabilities: JsonObject) -> dict[str, Tool]:
+    """The tools that stand for what a server with these MCP capabilities can do."""
+    capability_of = {name: "completions" if name == COMPLETE else name.partition("/")[0] for name in TOOLS}
+    return {name: tool for name, tool in TOOLS.items() if capability_of[name] in capabilities}
+
+
+def result(answer: JsonObject) -> JsonObject:
+    return {"content": [], "structuredContent": answer}
+
+
+def is_method(tool: str) -> bool:
+    return tool.partition(".")[2] in TOOLS
+
+
+def needed(tool: str, arguments: JsonObject) -> tuple[str, str | None]:
+    """The right that covers a call of one of these tools, and its object. The arguments are not validated yet."""
+    provider, _, method = tool.partition(".")
+    if method in LISTINGS:
+        return f"{provider}.{LISTINGS[method][0]}", None
+    subject = arguments.get("ref") if method == COMPLETE else arguments
+    subject = subject if isinstance(subject, dict) else {}
+    of_prompt = method == GET or (method == COMPLETE and subject.get("type") == "ref/prompt")
+    thing = subject.get("name" if of_prompt else "uri")
+    return f"{provider}.{GET if of_prompt else READ}", thing if isinstance(thing, str) else None
+
+
+def permits(rights: Rights, tool: str, arguments: JsonObject) -> bool:
+    right, thing = needed(tool, arguments)
+    return rights.names(right) if tool.partition(".")[2] in LISTINGS else rights.allows(right, thing)
+
+
+def screened(rights: Rights, tool: str, answered: JsonObject) -> JsonObject:
+    """A tool's result, and if it is a listing, without what the rights do not cover."""
+    provider, _, method = tool.partition(".")
+    if method not in LISTINGS:
+        return answered
+    right, key, field = LISTINGS[method]
+    page = answered.get("structuredContent") or {}
+    items = page[key] if isinstance(page.get(key), list) else []
+    named = (item for item in items if isinstance(item, dict) and isinstance(item.get(field), str))
+    return result(page | {key: [item for item in named if rights.allows(f"{provider}.{right}", item[field])]})

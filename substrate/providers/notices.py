@@ -1,0 +1,55 @@
+"""What providers say outside any call, and the tool by which agents hear it."""
+
+import asyncio
+import math
+
+from substrate.agents.registry import Registry
+from substrate.agents.roster import Roster
+from substrate.errors import SubstrateError
+from substrate.providers import methods
+from substrate.providers.base import LIST_CHANGES, Notice
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.catalogue import Catalogue
+
+_RIGHTS = {"resources_changed": methods.READ, "prompts_changed": methods.GET}
+
+
+class NoticeTools:
+    def __init__(self, catalogue: Catalogue, registry: Registry) -> None:
+        self._catalogue = catalogue
+        self._registry = registry
+        registry.on_change.append(self._announce_new_rights)
+
+    @builtin("substrate.listen", Kind.QUERY, personal=True, timeout=math.inf)
+    async def listen(self, call: BuiltinCall, provider: str | None = None) -> None:
+        """Wait until cancelled, with an event for each change in what you may use, of one provider or of all.
+
+        The events are `listening`, then `tools_changed`, `resources_changed`, `prompts_changed` and `log`.
+        """
+
+        def heard(notice: Notice) -> None:
+            wanted = provider is None or notice.provider in (None, provider)
+            if wanted and notice.agent in (None, call.agent) and self._concerns(call, notice):
+                call.emit(notice.kind, notice.data or ({"provider": notice.provider} if notice.provider else {}))
+
+        self._catalogue.listeners.add(heard)
+        try:
+            call.emit("listening", {})
+            await asyncio.Future()
+        finally:
+            self._catalogue.listeners.discard(heard)
+
+    def _concerns(self, call: BuiltinCall, notice: Notice) -> bool:
+        try:
+            rights = self._registry.current(call.caller).rights
+        except SubstrateError:
+            return False
+        if notice.provider and notice.kind in _RIGHTS:
+            return rights.names(f"{notice.provider}.{_RIGHTS[notice.kind]}")
+        return notice.provider is None or rights.reaches(notice.provider)
+
+    def _announce_new_rights(self, before: Roster, after: Roster) -> None:
+        for name, agent in before.agents.items():
+            if agent.rights.patterns != after.agents[name].rights.patterns:
+                for kind in LIST_CHANGES:
+                    self._catalogue.notify(Notice(None, kind, agent=name))

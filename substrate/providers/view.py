@@ -1,0 +1,63 @@
+"""The catalogue as one agent sees it. Nothing here admits a call: that is the gate's business."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from substrate.agents.agent import Agent
+from substrate.errors import SubstrateError
+from substrate.providers import methods
+from substrate.providers.base import Tool
+from substrate.providers.catalogue import Catalogue
+from substrate.providers.slot import Slot
+from substrate.strictjson import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What one provider has for an agent beside its tools."""
+
+    name: str
+    about: JsonObject
+    methods: Collection[str]
+    """Those of `resources/read` and `prompts/get` that it has, and that the agent's rights name."""
+    trouble: SubstrateError | None = None
+    """Why it cannot be used now."""
+
+
+class View:
+    def __init__(self, catalogue: Catalogue, agent: Callable[[], Agent]) -> None:
+        self._catalogue = catalogue
+        self._agent = agent
+
+    async def tools(self, provider: str | None = None) -> list[tuple[str, Tool]]:
+        """Those to list, by their full names, in order. Providers that are starting get a moment."""
+        if provider is None:
+            await self._catalogue.settled_briefly()
+        return sorted(self._catalogue.visible(self._agent(), provider), key=lambda named: named[0])
+
+    def tool(self, name: str) -> Tool | None:
+        """One that is known now, and that the agent's rights name or that is everybody's."""
+        agent, (provider, _, own_name) = self._agent(), name.partition(".")
+        slot = self._catalogue.slot(provider)
+        tool = slot.tools(agent.name).get(own_name) if slot else None
+        return tool if tool and (tool.personal or agent.rights.names(name)) else None
+
+    def about(self, provider: str) -> JsonObject:
+        slot = self._catalogue.slot(provider)
+        return slot.provider.about() if slot and slot.provider and self._agent().rights.reaches(provider) else {}
+
+    async def offer(self, provider: str) -> Offer | None:
+        """None for a provider that the agent has no right to, just as for one that does not exist."""
+        slot = self._catalogue.slot(provider)
+        if slot is None or not self._agent().rights.reaches(provider):
+            return None
+        return self._offer(slot, await self._catalogue.trouble_of(slot))
+
+    async def offers(self) -> list[Offer]:
+        await self._catalogue.settled_briefly()
+        rights = self._agent().rights
+        return [self._offer(slot) for slot in self._catalogue.configured() if rights.reaches(slot.name)]
+
+    def _offer(self, slot: Slot, trouble: SubstrateError | None = None) -> Offer:
+        usable = [method for method in (methods.READ, methods.GET) if self.tool(f"{slot.name}.{method}")]
+        return Offer(slot.name, self.about(slot.name), usable, trouble)
