@@ -1,7 +1,9 @@
 """`tools` and `call`."""
 
 import json
+import re
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +11,9 @@ import typer
 
 from substrate import textfile
 from substrate.call import Call, Event, State
+from substrate.cli.forms import terminal_inputs
 from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.results import readable
 from substrate.cli.session import Session, with_session
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
@@ -21,18 +25,27 @@ app = typer.Typer()
 @app.command()
 @with_session
 def tools(
-    session: Session, pattern: Annotated[str, typer.Argument(help="Only tools like this, such as 'files.*'.")] = "*"
+    session: Session,
+    pattern: Annotated[str, typer.Argument(help="Only tools like this, such as 'files.*'.")] = "*",
+    search: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Search names and descriptions, and show the best first.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=50, help="How many --search shows. Default: 5.")] = None,
 ) -> None:
     """List the tools that you may call. --json gives their schemas."""
-    from fnmatch import fnmatchcase
-
-    listed = [tool for tool in session.client.tools() if fnmatchcase(tool["name"], pattern)]
+    if search is not None:
+        listed, empty = _found(session, search, pattern, limit), "No tool that you may call matches. Try other words."
+    elif limit is not None:
+        raise SubstrateError(Reason.BAD_USAGE, "--limit goes with --search WORDS.")
+    else:
+        listed = [tool for tool in session.client.tools() if fnmatchcase(tool["name"], pattern)]
+        empty = "There is no such tool that you may call. An operator gives rights with `substrate agent allow`."
     if session.json:
         return print_json(listed)
     return print_table(
         ["tool", "arguments", "description"],
         ([tool["name"], _parameters(tool), _summary(tool)] for tool in listed),
-        empty="There is no such tool that you may call. An operator gives rights with `substrate agent allow`.",
+        empty=empty,
     )
 
 
@@ -48,7 +61,7 @@ def call(
     timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 5s. Default: the broker's.")] = None,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the call's id once it is on disk.")] = False,
 ) -> None:
-    """Call a tool and print its result. Ctrl-C cancels the call."""
+    """Call a tool and print its result. On a terminal, the tool may ask you questions. Ctrl-C cancels the call."""
     body, seconds = _read_arguments(arguments), duration(timeout, "--timeout")
     made = session.client.call(
         tool,
@@ -58,6 +71,7 @@ def call(
         wait=not no_wait,
         check=False,
         on_event=None if session.json else show_event,
+        inputs=None if no_wait else terminal_inputs(tool),
     )
     report(session, made, id_only=no_wait)
 
@@ -70,7 +84,7 @@ def report(session: Session, call: Call, *, id_only: bool = False) -> None:
     elif id_only and not failed:
         say(call.id)
     elif call.result is not None:
-        say(_readable(call.result))
+        say(readable(call.tool, call.result))
     if call.error and not session.json:
         remark(f"{call.state}: {call.error.message} [{call.error.reason}]" + (call.id and f"\ncall {call.id}"))
     if failed:
@@ -112,18 +126,15 @@ def _read_arguments(given: str) -> bytes:
         ) from None
 
 
-def _readable(result: JsonObject) -> str:
-    content = result.get("content")
-    if not isinstance(content, list) or not content:
-        data = result.get("structuredContent", result)
-        return "" if data == {"result": None} else json.dumps(data, indent=2, ensure_ascii=False)
-    blocks = [block if isinstance(block, dict) else {} for block in content]
-    return "\n".join(
-        str(block.get("text")).replace("\r\n", "\n")
-        if block.get("type") == "text"
-        else f"[{block.get('type')} content: --json shows it]"
-        for block in blocks
-    )
+def _found(session: Session, words: str, pattern: str, limit: int | None) -> list[JsonObject]:
+    scope = re.fullmatch(r"\*|([\w-]+)(?:\.\*)?", pattern)
+    if scope is None:
+        raise SubstrateError(Reason.BAD_USAGE, "With --search, PATTERN can only name a provider, as 'files.*' does.")
+    answer = session.ask("substrate.find_tools", query=words, provider=scope[1], limit=limit)
+    found: list[JsonObject] = answer["tools"]
+    if answer["matched"] > len(found) and not session.json:
+        remark(f"The best {len(found)} of {answer['matched']} that match. --limit sets how many.")
+    return found
 
 
 def _parameters(tool: JsonObject) -> str:

@@ -1,10 +1,11 @@
 """`substrate group`."""
 
+import re
 from typing import Annotated
 
 import typer
 
-from substrate.cli.output import print_json, print_table
+from substrate.cli.output import print_json, print_table, remark
 from substrate.cli.session import Session, with_session
 from substrate.strictjson import JsonObject
 
@@ -27,6 +28,8 @@ def list_groups(session: Session) -> None:
 def allow(session: Session, name: _Name, patterns: _Patterns) -> None:
     """Give a group rights. Agents join it with `substrate agent allow NAME --group GROUP`."""
     _report(session, session.ask("admin.group_allow", name=name, allow=patterns))
+    if not session.json:
+        _warn_of_unknown_providers(session, patterns)
 
 
 @app.command()
@@ -34,6 +37,16 @@ def allow(session: Session, name: _Name, patterns: _Patterns) -> None:
 def disallow(session: Session, name: _Name, patterns: _Patterns) -> None:
     """Take rights from a group."""
     _report(session, session.ask("admin.group_disallow", name=name, allow=patterns))
+
+
+def _warn_of_unknown_providers(session: Session, patterns: list[str]) -> None:
+    # Asking without the right would leave a refusal in the ledger.
+    if not any(tool["name"] == "admin.status" for tool in session.client.tools()):
+        return
+    known = {"admin", "substrate", *(provider["name"] for provider in session.ask("admin.status")["providers"])}
+    for pattern in patterns:
+        if (named := re.match(r"([^.*?[:]+)\.", pattern)) and named[1] not in known:
+            remark(f"warning: There is no provider called {named[1]}, so {pattern} allows nothing yet.")
 
 
 def _report(session: Session, group: JsonObject) -> None:

@@ -33,6 +33,7 @@ from substrate.oidc.authenticator import Authenticator
 from substrate.outgoing.guard import Guard
 from substrate.providers.adapters import Adapter, Host, installed_adapters
 from substrate.providers.catalogue import Catalogue
+from substrate.providers.finding import FindingTools
 from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
 from substrate.store import Store, migrate, open_store
@@ -116,6 +117,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             CallTools(gateway, recorder, runner),
             ProviderTools(catalogue, store),
             NoticeTools(catalogue, registry),
+            FindingTools(gateway.view),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
             *ledger.toolsets(),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),
