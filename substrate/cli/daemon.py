@@ -35,16 +35,13 @@ def serve(
     home: HomeOption = None,
 ) -> None:
     """Run the broker. SIGTERM drains its calls and stops it; SIGHUP reloads its config."""
-    from substrate.config.load import Flags, flags_by_path
     from substrate.daemon.logs import set_up_logs
     from substrate.daemon.serve import Options, run
 
     set_up_logs("json" if json else log_format, log_level)
     if client and not config:
         raise SubstrateError(Reason.BAD_USAGE, "--client says whose file is served. Name the file too.")
-    options = Options(Home.find(home), config, _address(grpc, "--grpc"), _address(http, "--http"), store, insecure)
-    flags_by_path[(config or options.home.config).absolute()] = Flags(client, http and str(options.http))
-    run(options)
+    run(Options(Home.find(home), config, client, _address(grpc, "--grpc"), _address(http, "--http"), store, insecure))
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,21 +32,8 @@ _PLAINLY = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Flags:
-    """What the command line says about a config, which holds each time that it is read."""
-
-    client: str | None = None
-    http: str | None = None
-
-
-flags_by_path: dict[Path, Flags] = {}
-
-
-def load_config(path: Path) -> Config:
-    flags = flags_by_path.get(path, Flags())
-    config = parse_config(textfile.read_bytes(path), path, flags.client)
-    return replace(config, settings=config.settings.model_copy(update={"http": flags.http})) if flags.http else config
+def load_config(path: Path, client: str | None = None) -> Config:
+    return parse_config(textfile.read_bytes(path), path, client)
 
 
 def parse_config(content: bytes, path: Path, client: str | None = None) -> Config:

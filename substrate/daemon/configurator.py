@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from substrate.agents import rows
 from substrate.agents.declared import apply_declared
 from substrate.agents.registry import Registry
+from substrate.agents.roster import Roster
 from substrate.config.model import Config
 from substrate.daemon.keys import key_at
 from substrate.home import Home
@@ -63,10 +64,7 @@ class Configurator:
 
             async def write(tx: Transaction) -> set[str]:
                 warnings.extend(await apply_declared(tx, self._registry, config, self._local_did))
-                roster = await rows.load(tx)
-                for name, planned in wanted.items():
-                    if roster.namesake(name):
-                        raise config.source.error(planned.plan.where, f"an agent is or was called {name}. Rename this.")
+                warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
                 await self._ledger.add_note(tx, "config_loaded", {"config_hash": config.hash})
                 return await disabled_providers(tx)
 
@@ -96,6 +94,17 @@ def plan_providers(config: Config, adapters: Sequence[Adapter]) -> tuple[dict[st
             renamed = [f"this name does not fit, so its tools are called {name}.TOOL."] if name != plan.name else []
             warnings += [config.source.describe(plan.where, warning) for warning in (*renamed, *plan.warnings)]
     return wanted, warnings
+
+
+def _leave_out_namesakes(wanted: dict[str, Planned], roster: Roster, config: Config) -> list[str]:
+    """Agents and providers share one namespace. A clash in another program's file costs only that server."""
+    warnings = []
+    for name in [name for name in wanted if roster.namesake(name)]:
+        where, clash = wanted.pop(name).plan.where, f"an agent is or was called {name}. Rename this."
+        if where[:1] != ("include",):
+            raise config.source.error(where, clash)
+        warnings.append(config.source.describe(where, f"left out, because {clash}"))
+    return warnings
 
 
 def _needing_restart(started: Config, config: Config) -> list[str]:

@@ -9,12 +9,12 @@ import signal
 import socket
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from substrate import textfile
 from substrate.address import Address
 from substrate.config.load import load_config
+from substrate.config.model import Config
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.doors import place
 from substrate.daemon.http import HEALTH, HttpListener, health
@@ -42,10 +42,17 @@ class Options:
 
     home: Home
     config: Path | None = None
+    client: str | None = None
     grpc: Address | None = None
     http: Address | None = None
     store: str | None = None
     insecure: bool = False
+
+    def load(self) -> Config:
+        """The flags hold each time that the config is read. `http` is how the broker knows its own URL and host."""
+        config = load_config((self.config or self.home.config).absolute(), self.client)
+        flagged = {"http": str(self.http)} if self.http else {}
+        return replace(config, settings=config.settings.model_copy(update=flagged))
 
 
 def run(options: Options) -> None:
@@ -68,14 +75,14 @@ async def serve(options: Options) -> None:
         claim_home(home, stack)
         if options.config is None and not home.config.exists():
             textfile.replace_file(home.config, _FIRST_CONFIG)
-        config = ActiveConfig(partial(load_config, (options.config or home.config).absolute()))
+        config = ActiveConfig(options.load)
         settings = config().settings
         check_tls(config())
 
         # All addresses are tried before any server is started. gRPC must bind its own socket.
         protected = options.insecure or settings.tls is not None
         grpc_address = options.grpc or Address.parse(settings.grpc)
-        http_address = options.http or Address.parse(settings.http)
+        http_address = Address.parse(settings.http)
         with listen(grpc_address, "--grpc", protected=protected):
             sockets: _Sockets = {None: stack.enter_context(listen(http_address, "--http", protected=protected))}
             for own in set(settings.doors.values()) - {"off"}:

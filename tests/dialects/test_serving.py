@@ -73,6 +73,17 @@ def test_of_two_servers_with_one_name_the_configs_own_wins_and_then_the_first_in
         assert f"mcpServers.both: left out, because both in {broker.folder / 'one.json'} comes first" in said
 
 
+def test_an_included_server_that_is_named_like_an_agent_is_reported_and_the_rest_start(broker):
+    broker.enrol("github")
+    file = write(broker.folder / ".mcp.json", {"mcpServers": {"GitHub": unruly(), "plain": unruly()}})
+    broker.configure({"include": ".mcp.json"})
+    assert f"{file}:3: mcpServers.GitHub: left out, because an agent" in broker.run("reload").stderr
+    reaches(broker, "plain", "ready")
+    assert names(broker) == {"plain"}
+    broker.configure({"mcpServers": {"GitHub": unruly()}})
+    assert "an agent is or was called GitHub" in broker.run("reload", status=2).stderr
+
+
 def test_nothing_but_a_servers_own_command_is_run(broker):
     mark = broker.folder / "ran"
     helped = {"type": "http", "url": "http://127.0.0.1:9/mcp", "headersHelper": f"touch {mark}"}
