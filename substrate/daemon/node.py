@@ -85,8 +85,11 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         runner = Runner(recorder)
         stack.push_async_callback(runner.close)
 
+        vault = Vault(store, key)
+        stack.push_async_callback(vault.close)
+
         registry, catalogue = Registry(key.did), Catalogue()
-        registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue))
+        registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue, vault))
         gate = Gate(
             [
                 SignatureAndTime(key.did, registry),
@@ -103,7 +106,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         identify = Authenticator(registry, guard, store, ledger, catalogue.has)
         gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, identify)
 
-        host = Host(home, gateway, config, catalogue.notify, guard=guard, vault=Vault(store, key))
+        host = Host(home, gateway, config, catalogue.notify, guard, vault, lambda name: registry.roster.active(name))
         adapters = [adapter(host) for adapter in installed_adapters()]
         for adapter in adapters:
             stack.push_async_callback(adapter.close)
@@ -129,8 +132,9 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         yield node
 
 
-def _see_off(before: Roster, after: Roster, runner: Runner, catalogue: Catalogue) -> None:
+def _see_off(before: Roster, after: Roster, runner: Runner, catalogue: Catalogue, vault: Vault) -> None:
     for name, agent in before.agents.items():
         if agent.state == "active" and (state := after.agents[name].state) != "active":
             runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, f"The agent was {state}."))
             catalogue.forget(name)
+            vault.forget(name)

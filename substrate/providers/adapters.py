@@ -13,6 +13,7 @@ from substrate.home import Home
 from substrate.providers.base import Notice, Provider
 
 if TYPE_CHECKING:
+    from substrate.agents.agent import Agent
     from substrate.calls.gateway import Gateway
     from substrate.outgoing.guard import Guard
     from substrate.vault import Vault
@@ -35,7 +36,9 @@ class Host:
     guard: Guard
     """Makes every request to an address that the config did not give."""
     vault: Vault
-    """Keeps secrets, encrypted."""
+    """Keeps secrets, encrypted. An agent's are deleted when it is revoked or removed."""
+    agent: Callable[[str], Agent]
+    """The active agent of this name. It raises if there is none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -163,7 +163,11 @@ class Provider(ABC):
         or `NoAnswer` where they apply; any other `SubstrateError` makes the call `failed`.
         """
 
-    def about(self) -> JsonObject:
+    async def state_for(self, agent: str) -> ProviderState:
+        """For a provider that serves some agents and not others. It may raise `NotDelivered` to say why not."""
+        return self.status().state
+
+    def about(self, agent: str) -> JsonObject:
         """What it would say of itself as an MCP server: `serverInfo`, `instructions` and `capabilities`."""
         return {}
 

@@ -66,16 +66,19 @@ class Catalogue:
         slot = self._slots.get(provider)
         tool = slot.tools(agent).get(own_name) if slot else None
         if slot and not tool:
-            trouble = await self.trouble_of(slot, patience)
+            trouble = await self.trouble_of(slot, agent, patience)
             tool = slot.tools(agent).get(own_name)
             if trouble and not tool:
                 raise trouble
         return slot, tool
 
-    async def trouble_of(self, slot: Slot, patience: float = _LONGEST_START_WAIT) -> NotDelivered | None:
+    async def trouble_of(self, slot: Slot, agent: str, patience: float = _LONGEST_START_WAIT) -> NotDelivered | None:
         """Waits for a provider that is starting, and says why it is not ready if it is not."""
         await slot.settled(min(max(patience, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
-        state = slot.status().state
+        try:
+            state = await slot.provider.state_for(agent) if slot.provider else slot.status().state
+        except NotDelivered as trouble:
+            return trouble
         return None if state is ProviderState.READY else NotDelivered(f"{slot.name} {_UNAVAILABLE[state]}")
 
     async def settled_briefly(self) -> None:

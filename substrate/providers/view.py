@@ -44,14 +44,15 @@ class View:
 
     def about(self, provider: str) -> JsonObject:
         slot = self._catalogue.slot(provider)
-        return slot.provider.about() if slot and slot.provider and self._agent().rights.reaches(provider) else {}
+        agent = self._agent()
+        return slot.provider.about(agent.name) if slot and slot.provider and agent.rights.reaches(provider) else {}
 
     async def offer(self, provider: str) -> Offer | None:
         """None for a provider that the agent has no right to, just as for one that does not exist."""
         slot = self._catalogue.slot(provider)
         if slot is None or not self._agent().rights.reaches(provider):
             return None
-        return self._offer(slot, await self._catalogue.trouble_of(slot))
+        return self._offer(slot, await self._catalogue.trouble_of(slot, self._agent().name))
 
     async def offers(self) -> list[Offer]:
         await self._catalogue.settled_briefly()

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from substrate.clock import new_id, now_ms
 from substrate.store import Store
+from substrate.tasks import Tasks
 from substrate_identity import Key
 
 _NONCE_BYTES = 12
@@ -49,6 +50,7 @@ class Kept:
 class Vault:
     def __init__(self, store: Store, broker_key: Key) -> None:
         self._store = store
+        self._deletions = Tasks()
         derivation = HKDF(SHA256(), length=32, salt=None, info=b"substrate vault 1")
         self._cipher = AESGCM(derivation.derive(broker_key.ed25519.private_bytes_raw()))
 
@@ -84,6 +86,14 @@ class Vault:
         if old is None:
             return await self._changes(f"DELETE FROM secrets WHERE {_ROW}", *label.row)
         return await self._changes(f"DELETE FROM secrets WHERE {_ROW} AND revision = $4", *label.row, old.revision)
+
+    def forget(self, agent: str) -> None:
+        """Delete all of an agent's secrets, so that none passes to a successor of the same name."""
+        self._deletions.spawn(self._changes("DELETE FROM secrets WHERE agent = $1", agent))
+
+    async def close(self) -> None:
+        await self._deletions.wait(5)
+        await self._deletions.close()
 
     async def _changes(self, sql: str, *args: object) -> bool:
         return await self._store.write(lambda tx: tx.execute(sql, *args)) > 0

@@ -67,7 +67,9 @@ class _Handler(BaseHTTPRequestHandler):
         url, site = urlsplit(self.path), self.server.site
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        site.seen.append(seen := Seen(self.command, url.path, dict(parse_qsl(url.query)), headers, body))
+        site.seen.append(
+            seen := Seen(self.command, url.path, dict(parse_qsl(url.query, keep_blank_values=True)), headers, body)
+        )
         reply = site.routes.get(url.path, lambda _: (404, b""))(seen)
         status, content, *extra = reply if isinstance(reply, tuple) else (200, reply)
         data = content if isinstance(content, bytes) else json.dumps(content).encode()

@@ -9,6 +9,9 @@ from typing import Any, ClassVar
 from substrate.adapter import Adapter, AsgiApp, Config, Host, Provider, ProviderPlan, Text
 from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
 from substrate_adapters.mcp.door.app import PATH, Door
+from substrate_adapters.mcp.oauth import resource
+from substrate_adapters.mcp.oauth.joining import OAuthClient
+from substrate_adapters.mcp.oauth.provider import Notify
 from substrate_adapters.mcp.servers.entry import SECTION, Entry
 from substrate_adapters.mcp.servers.exposure import exposure_warnings
 from substrate_adapters.mcp.servers.server import Command, Server, Unusable, resolve
@@ -28,6 +31,7 @@ class McpAdapter(Adapter, ClientFileReader):
         self._room = Room(lambda: host.config().settings.caps.children)
         self._reaper = Reaper()
         self._door = Door(host)
+        self._oauth = OAuthClient(host)
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         entries: Mapping[str, Entry] = config.sections.get(SECTION) or {}
@@ -36,10 +40,14 @@ class McpAdapter(Adapter, ClientFileReader):
         return with_notes(plans + [self._plan_borrowed(one, config) for one in borrowed], left_out)
 
     def routes(self) -> Mapping[str, AsgiApp]:
-        return {PATH: self._door}
+        return {PATH: self._door} | resource.routes(self.host.config)
+
+    def toolsets(self) -> list[object]:
+        return [self._oauth.tools]
 
     async def close(self) -> None:
         self._door.close()
+        await self._oauth.close()
         await self._reaper.close()
 
     def _plan(self, name: str, entry: Entry, config: Config) -> ProviderPlan:
@@ -66,5 +74,8 @@ class McpAdapter(Adapter, ClientFileReader):
     def _build(self, server: Server | Unusable, name: str) -> Provider:
         if isinstance(server, Unusable):
             return UnusableProvider(name, server.cause)
+        return self._oauth.provider(name, server, partial(self._supervise, name))
+
+    def _supervise(self, name: str, server: Server, notify: Notify) -> Provider:
         connector = Connector(server, self._reaper, lambda: self.host.config().settings.caps.result)
-        return McpProvider(name, server, connector, self._room, self.host.notify)
+        return McpProvider(name, server, connector, self._room, notify)

@@ -20,11 +20,14 @@ from substrate.adapter import (
 from substrate_adapters.mcp.clients.connect import connect
 from substrate_adapters.mcp.clients.moving.command import import_file
 from substrate_adapters.mcp.clients.moving.site import config_path, is_running
+from substrate_adapters.mcp.oauth.commands import login, logout
 from substrate_adapters.mcp.servers.entry import SECTION
 
 app = typer.Typer()
 app.command("import")(import_file)
 app.command()(connect)
+app.command()(login)
+app.command()(logout)
 
 
 @app.command()

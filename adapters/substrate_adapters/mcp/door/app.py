@@ -12,6 +12,7 @@ from substrate_adapters.mcp.door.messages import Fault, Message
 from substrate_adapters.mcp.door.reply import Reply, stoppable
 from substrate_adapters.mcp.door.searching import Searching
 from substrate_adapters.mcp.door.sessions import Session, Sessions
+from substrate_adapters.mcp.oauth.resource import challenge
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_REQUEST, LEGACY, VERSION
 
 log = logging.getLogger("substrate.mcp")
@@ -68,7 +69,7 @@ class _Exchange:
         except SubstrateError as error:
             if error.reason not in _STRANGER:
                 return shapes.fault_of(error).response(self._request_id), 503 if error.retryable else 200
-            self._reply.headers.append((b"www-authenticate", b"Bearer"))
+            self._reply.headers.append((b"www-authenticate", challenge(self._host.config(), self._scope).encode()))
             return Fault(INVALID_REQUEST, error.message, {"reason": error.reason}).response(self._request_id), 401
         except Exception:
             log.exception("A request at the MCP door failed")

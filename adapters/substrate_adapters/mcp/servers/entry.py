@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BeforeValidator, Field, model_validator
 
 from substrate.adapter import Duration, Section, Text
+from substrate_adapters.mcp.oauth.settings import OAuth
 
 SECTION = "mcpServers"
 
@@ -32,6 +33,8 @@ class Entry(Section):
     url: Text | None = None
     """The address of a server that speaks HTTP."""
     headers: dict[Text, Text] = Field(default_factory=dict)
+    oauth: OAuth | None = None
+    """How to get tokens for it. A server that lets clients register themselves needs only `substrate login`."""
     type: Annotated[Literal["stdio", "http", "streamable-http", "sse"], BeforeValidator(_usual_spelling)] | None = None
     """Without it, a url is tried as streamable HTTP and then as SSE."""
     disabled: bool = False
@@ -81,7 +84,7 @@ class Entry(Section):
         given, other = ("url", "command") if self.url else ("command", "url")
         if self.type and (self.type == "stdio") != (given == "command"):
             raise ValueError(f"`type: {self.type}` needs `{other}`, but this server has `{given}`; remove `type`")
-        for key in _COMMAND_KEYS if self.url else ("headers",):
+        for key in _COMMAND_KEYS if self.url else ("headers", "oauth"):
             if getattr(self, key):
                 raise ValueError(f"`{key}` applies to a server with `{other}`, but this one has `{given}`; remove it")
         return self

@@ -7,14 +7,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 from substrate.adapter import SubstrateError, UnsetVariable, expand, questions, read_env_file
+from substrate_adapters.mcp.oauth.settings import OAuth
 from substrate_adapters.mcp.servers import secrets
 from substrate_adapters.mcp.servers.entry import Entry, Era
 from substrate_adapters.mcp.servers.environment import inherited
 from substrate_adapters.mcp.servers.secrets import Secrets
+
+if TYPE_CHECKING:
+    from substrate_adapters.mcp.oauth.bearer import Bearer
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _OPTIONAL = re.compile(r"\$\{\w+:-\}")
@@ -37,6 +41,13 @@ class Endpoint:
     url: str
     headers: Mapping[str, str]
     transport: Literal["streamable", "sse"] | None
+    oauth: OAuth | None = None
+    bearer: Bearer | None = field(default=None, compare=False)
+    """Where its tokens come from, once it is known whose they are."""
+
+    @property
+    def has_authorization(self) -> bool:
+        return "@" in urlsplit(self.url).netloc or "authorization" in map(str.lower, self.headers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +167,11 @@ def _endpoint(entry: Entry, fields: _Fields) -> Endpoint:
         if not _HEADER_VALUE.fullmatch(value):
             raise _BadField(f"`headers.{name}` holds a line break or a character outside ASCII. Remove it.")
     fields.secrets.update(secrets.in_request(url, headers))
-    return Endpoint(url, headers, None if not entry.type else "sse" if entry.type == "sse" else "streamable")
+    oauth = entry.oauth and entry.oauth.expanded(fields.text)
+    endpoint = Endpoint(url, headers, None if not entry.type else "sse" if entry.type == "sse" else "streamable", oauth)
+    if oauth and endpoint.has_authorization:
+        raise _BadField("It has `oauth`, and also an Authorization header or a password in `url`. Remove one.")
+    return endpoint
 
 
 def _is_web_address(url: str) -> bool:

@@ -4,9 +4,23 @@ from substrate.adapter import NoAnswer, NotDelivered, Reason, SubstrateError
 from substrate_adapters.mcp.servers.secrets import Secrets
 from substrate_adapters.mcp.supervision.instance import NotStarted
 from substrate_adapters.mcp.supervision.room import PATIENCE, NoRoom
-from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Oversized, Rejected, RpcError, Unsent
+from substrate_adapters.mcp.upstream.failures import (
+    BadAnswer,
+    Failure,
+    LoginNeeded,
+    Oversized,
+    Rejected,
+    RpcError,
+    Unsent,
+)
 
 SEE_STATUS = "An operator can see why with `substrate status`."
+
+
+class LoginRequired(NotDelivered):
+    def __init__(self, need: LoginNeeded) -> None:
+        SubstrateError.__init__(self, Reason.LOGIN_REQUIRED, str(need), {"command": need.command})
+        self.need = need
 
 
 def outcome_of(failure: Failure, name: str, secrets: Secrets) -> SubstrateError:
@@ -20,6 +34,8 @@ def outcome_of(failure: Failure, name: str, secrets: Secrets) -> SubstrateError:
             return SubstrateError(Reason.TOO_LARGE, message, {"limit": "caps.result", "maximum": failure.limit})
         case BadAnswer():
             return SubstrateError(Reason.PROVIDER_ERROR, f"The server {name} gave no usable answer. {failure}")
+        case (LoginNeeded() as need) | NotStarted(failure=LoginNeeded() as need):
+            return LoginRequired(need)
         case NotStarted(failure=NoRoom() as full):
             return NotDelivered(f"The server {name} cannot start now. {full}", retry_after=PATIENCE)
         case NotStarted():

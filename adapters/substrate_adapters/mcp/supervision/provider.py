@@ -98,7 +98,7 @@ class McpProvider(Provider):
     def tools(self, agent: str) -> Mapping[str, Tool]:
         return self._catalogue.tools(agent)
 
-    def about(self) -> JsonObject:
+    def about(self, agent: str) -> JsonObject:
         return self._about
 
     async def call(self, invocation: Invocation) -> JsonObject:

@@ -3,6 +3,8 @@
 The text of a failure is for operators. It may hold paths and secrets, so an agent never sees it as it is.
 """
 
+import shlex
+
 from substrate.adapter import JsonObject, format_size
 
 
@@ -21,6 +23,17 @@ class Rejected(Unsent):
         super().__init__(cause)
         self.status = status
         self.retry_after = retry_after
+
+
+class LoginNeeded(Unsent):
+    """Only a person can get the server to take the request. The text holds no secret, so agents are told it."""
+
+    def __init__(self, provider: str, agent: str, fault: str | None = None, scopes: tuple[str, ...] = ()) -> None:
+        """`agent` is empty for the login that all share. There is no `fault` where there is no login yet."""
+        self.provider, self.fault = provider, fault
+        options = [*(("--as", agent) if agent else ()), *(("--scope", " ".join(scopes)) if scopes else ())]
+        self.command = shlex.join(["substrate", "login", provider, *options])
+        super().__init__(f"The server {provider} {fault or 'needs a login'}. Run `{self.command}`.")
 
 
 class SessionGone(Unsent):

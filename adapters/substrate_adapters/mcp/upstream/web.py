@@ -33,6 +33,7 @@ class Web:
 
     def __init__(self, endpoint: Endpoint, limit: Callable[[], int]) -> None:
         self._limit = limit
+        self._bearer = endpoint.bearer
         headers = httpx2.Headers({"user-agent": f"substrate/{__version__}", "accept-encoding": "identity"})
         headers.update(endpoint.headers)
         try:
@@ -53,7 +54,7 @@ class Web:
     ) -> AsyncIterator[httpx2.Response]:
         """Yields the response before its body is read. Network errors come out as `Unsent` or `Lost`."""
         try:
-            response = await self._follow(method, url, headers, body)
+            response = await self._authorized(method, url, headers, body)
             try:
                 yield response
             finally:
@@ -91,6 +92,17 @@ class Web:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+    async def _authorized(
+        self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | None
+    ) -> httpx2.Response:
+        if self._bearer is None:
+            return await self._follow(method, url, headers, body)
+        # Once a session is open, a server may refuse all but its POSTs and still be usable.
+        optional = method != "POST" and "mcp-protocol-version" in headers
+        return await self._bearer.send(
+            lambda more: self._follow(method, url, {**headers, **more}, body), optional=optional
+        )
 
     async def _follow(
         self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | None

@@ -1,0 +1,109 @@
+"""Who the broker is to an authorization server, and how it proves so."""
+
+import secrets
+import time
+from base64 import b64encode
+from urllib.parse import quote_plus
+
+from pydantic import BaseModel, Field
+
+from substrate.adapter import Fetched, JsonObject, Url, strictjson
+from substrate_adapters.mcp.oauth.discovery import Authority
+from substrate_adapters.mcp.oauth.party import Party, failed
+from substrate_adapters.mcp.oauth.settings import OAuth
+
+_BASIC, _POST = "client_secret_basic", "client_secret_post"
+_ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+_ASSERTION_SECONDS = 60
+_CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
+
+
+class Client(BaseModel, frozen=True):
+    id: str
+    secret: str | None = Field(None, repr=False)
+    """Only one that registration gave. The config's is read afresh, so it can be changed without a new login."""
+    method: str | None = None
+
+
+def description(redirect_uri: str) -> JsonObject:
+    """What the broker says of itself, when it registers or in its client ID metadata document."""
+    return {
+        "client_name": "Substrate",
+        "application_type": "native" if Url.parse(redirect_uri).origin.is_loopback else "web",
+        "redirect_uris": [redirect_uri],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+        "token_endpoint_auth_method": "none",
+    }
+
+
+async def client_for(party: Party, authority: Authority, redirect_uri: str, scopes: tuple[str, ...]) -> Client:
+    """Each login registers anew, so a client is never shown to another issuer, nor found to have lapsed."""
+    settings = party.settings
+    if settings.client_id:
+        return Client(id=settings.client_id)
+    if settings.client_metadata_url and authority.client_id_metadata_document_supported:
+        return Client(id=settings.client_metadata_url)
+    advice = f"Register one there, and put it in the `oauth.client_id` of {party.name}."
+    if not authority.registration_endpoint:
+        raise failed(f"{authority.issuer} does not let clients register themselves. {advice}")
+    offered = authority.token_endpoint_auth_methods_supported
+    method = next((method for method in ("none", _BASIC, _POST) if method in offered), "none")
+    wish = description(redirect_uri) | {"token_endpoint_auth_method": method}
+    body = strictjson.dump(wish | {"scope": " ".join(scopes)} if scopes else wish)
+    answer = await party.post(authority.registration_endpoint, "application/json", body, {})
+    given = {name: value for name, value in answer.json().items() if isinstance(value, str)}
+    if not answer.ok or not given.get("client_id"):
+        raise failed(f"{authority.issuer} would not register the broker as a client ({complaint(answer)}). {advice}")
+    return Client(
+        id=given["client_id"], secret=given.get("client_secret"), method=given.get("token_endpoint_auth_method")
+    )
+
+
+def proof(client: Client, settings: OAuth, authority: Authority) -> tuple[dict[str, str], dict[str, str]]:
+    """The form fields and the headers that authenticate the client."""
+    fields = {"client_id": client.id}
+    if settings.private_key:
+        assertion = _assertion(client, settings, authority)
+        return fields | {"client_assertion_type": _ASSERTION_TYPE, "client_assertion": assertion}, {}
+    secret = client.secret or settings.client_secret
+    if not secret or client.method == "none":
+        return fields, {}
+    offered = authority.token_endpoint_auth_methods_supported
+    if client.method == _POST or (not client.method and _POST in offered and _BASIC not in offered):
+        return fields | {"client_secret": secret}, {}
+    pair = b64encode(f"{quote_plus(client.id)}:{quote_plus(secret)}".encode()).decode()
+    return {}, {"authorization": f"Basic {pair}"}
+
+
+def complaint(answer: Fetched) -> str:
+    said = answer.json()
+    words = [said[key] for key in ("error", "error_description") if isinstance(said.get(key), str)]
+    return ": ".join(words).rstrip(".") if words else f"HTTP {answer.status}"
+
+
+def _assertion(client: Client, settings: OAuth, authority: Authority) -> str:
+    import jwt
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    unfit = failed("`oauth.private_key` must be an RSA, NIST curve or Ed25519 key in PEM, with no passphrase.")
+    try:
+        key = load_pem_private_key((settings.private_key or "").encode(), None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise unfit from None
+    if isinstance(key, rsa.RSAPrivateKey):
+        offered = authority.token_endpoint_auth_signing_alg_values_supported
+        algorithm = "PS256" if "PS256" in offered and "RS256" not in offered else "RS256"
+    elif isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES:
+        algorithm = _CURVES[key.curve.name]
+    elif isinstance(key, ed25519.Ed25519PrivateKey):
+        algorithm = "EdDSA"
+    else:
+        raise unfit
+    # The audience is the issuer, which discovery has verified. An endpoint's address is whatever the metadata says.
+    now = int(time.time())
+    claims = {"iss": client.id, "sub": client.id, "aud": authority.issuer, "jti": secrets.token_urlsafe()}
+    headers = {"kid": settings.key_id} if settings.key_id else None
+    return jwt.encode(claims | {"iat": now, "exp": now + _ASSERTION_SECONDS}, key, algorithm, headers)

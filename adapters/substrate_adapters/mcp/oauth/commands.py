@@ -1,0 +1,98 @@
+"""`substrate login` and `substrate logout`."""
+
+import os
+import sys
+import threading
+from contextlib import ExitStack
+from typing import Annotated
+from urllib.parse import parse_qs, urlsplit
+
+import typer
+
+from substrate.adapter import JsonObject, Session, Url, fit_name, print_json, remark, say, with_session
+from substrate_adapters.mcp.oauth.redirect import Listener, wait_for_redirect
+from substrate_adapters.mcp.oauth.sealing import seal
+
+_Provider = Annotated[str, typer.Argument(metavar="PROVIDER", help="An MCP server with a url.")]
+_For = Annotated[str | None, typer.Option("--for", metavar="NAME", help="As an operator, on this agent's behalf.")]
+_Shared = Annotated[bool, typer.Option("--shared", help="The login that all agents share, whoever you act as.")]
+
+
+@with_session
+def login(
+    session: Session,
+    provider: _Provider,
+    scope: Annotated[list[str] | None, typer.Option("--scope", metavar="SCOPE", help="Ask for this too.")] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")] = False,
+    for_: _For = None,
+    shared: _Shared = False,
+) -> None:
+    """Log in to an MCP server with OAuth: for all agents, or with --as for one."""
+    family, whom = _family(session, for_, shared), {"provider": fit_name(provider), "agent": for_}
+    with ExitStack() as stack:
+        free = stack.enter_context(Listener())
+        started = session.ask(f"{family}.login_start", **whom, port=free.port, scopes=scope)
+        listener = _listen(Url.parse(started["redirect_uri"]), free, stack)
+        (remark if session.json else say)(f"Open this address to log in:\n\n  {started['url']}\n")
+        remark("If the browser ends on a page that does not load, paste that page's address here.")
+        if not no_browser:
+            _open(started["url"])
+        state = parse_qs(urlsplit(started["url"]).query)["state"][-1]
+        query = wait_for_redirect(listener, state, started["expires_in"])
+    done = session.ask(f"{family}.login_finish", **whom, redirect=seal(query, started["public_key"]))
+    (print_json if session.json else _report)(done)
+    if done["state"] == "failed":
+        raise typer.Exit(1)
+
+
+@with_session
+def logout(session: Session, provider: _Provider, for_: _For = None, shared: _Shared = False) -> None:
+    """End the login that all agents share, or with --as one agent's."""
+    done = session.ask(f"{_family(session, for_, shared)}.logout", provider=fit_name(provider), agent=for_)
+    whose = f"login of {done['agent']}" if done["agent"] else "shared login"
+    if session.json:
+        print_json(done)
+    elif not done["existed"]:
+        say(f"There was no {whose} to {done['provider']}.")
+    else:
+        fate = "revoked" if done["revoked"] else "deleted here, but their issuer did not confirm a revocation"
+        say(f"Ended the {whose} to {done['provider']}. Its tokens were {fate}.")
+
+
+def _family(session: Session, for_: str | None, shared: bool) -> str:
+    """Whoever says who they are means their own login."""
+    if for_ is not None and shared:
+        raise typer.BadParameter("Give --for or --shared, not both.")
+    named = session.agent or session.key or os.environ.get("SUBSTRATE_TOKEN")
+    return "substrate" if named and for_ is None and not shared else "admin"
+
+
+def _listen(redirect: Url, free: Listener, stack: ExitStack) -> Listener | None:
+    origin = redirect.origin
+    if origin.scheme != "http" or not origin.is_loopback:
+        return None
+    try:
+        host = "127.0.0.1" if origin.host == "localhost" else origin.host
+        return free if origin.port == free.port else stack.enter_context(Listener(host, origin.port))
+    except OSError as error:
+        remark(f"Cannot listen on {origin.authority} ({error.strerror}), so you will have to paste the address.")
+        return None
+
+
+def _open(url: str) -> None:
+    import webbrowser
+
+    # With no display, Python would start a text browser in the terminal that the address is to be pasted into.
+    if sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+
+def _report(done: JsonObject) -> None:
+    name, count = done["provider"], done["tools"]
+    say(f"Logged in to {name} for {done['agent'] or 'every agent that may use it'}.")
+    if done["state"] == "ready":
+        say(f"It is ready, with {count} tool{'' if count == 1 else 's'}.")
+    else:
+        say(done["cause"] or f"But {name} is not ready. An operator can see why with `substrate status`.")
+    if not done["renewable"]:
+        remark(f"{done['issuer']} gave no refresh token, so this login lasts only until its token expires.")

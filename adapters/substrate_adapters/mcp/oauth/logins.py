@@ -1,0 +1,111 @@
+"""A login as it is kept, and its refresh."""
+
+import asyncio
+import logging
+
+from pydantic import BaseModel
+
+from substrate.adapter import Kept, SubstrateError
+from substrate_adapters.mcp.oauth.bearer import Bearer
+from substrate_adapters.mcp.oauth.challenge import Challenge
+from substrate_adapters.mcp.oauth.clients import Client
+from substrate_adapters.mcp.oauth.discovery import Authority
+from substrate_adapters.mcp.oauth.party import Party
+from substrate_adapters.mcp.oauth.tokens import Denied, Tokens, obtain, revoke
+from substrate_adapters.mcp.upstream.failures import Failure, LoginNeeded
+
+log = logging.getLogger("substrate.mcp")
+
+KIND = "login"
+
+# Longer than the guard lets a request take.
+_CLAIM_SECONDS = 20
+_WHILE_ANOTHER_REFRESHES = 0.1
+_WHILE_STORE_IS_DOWN = 0.5
+
+
+class Login(BaseModel, frozen=True):
+    id: str
+    """It outlasts refreshes, and tells one login of a holder from the next."""
+    authority: Authority
+    client: Client
+    scopes: tuple[str, ...]
+    tokens: Tokens | None
+    """None once it has ended. The rest stays, so that its agent does not silently fall back on a shared login."""
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+async def read_login(party: Party, holder: str) -> Login | None:
+    kept = await party.vault.get(party.label(KIND, holder))
+    return Login.model_validate_json(kept.value) if kept else None
+
+
+async def end_login(party: Party, holder: str) -> tuple[bool, bool]:
+    """Returns whether there was one, and whether its authorization server has confirmed the end of its tokens."""
+    login = await read_login(party, holder)
+    existed = await party.vault.delete(party.label(KIND, holder))
+    return existed, bool(login and login.tokens and await revoke(party, login.authority, login.client, login.tokens))
+
+
+class LoginBearer(Bearer):
+    """It reads the vault for each request, and so sees at once what another node has done."""
+
+    def __init__(self, party: Party, holder: str) -> None:
+        super().__init__(party)
+        self._holder = holder
+        self._label = party.label(KIND, holder)
+
+    async def _held(self) -> Tokens | None:
+        login = await read_login(self.party, self._holder)
+        if login and not login.tokens:
+            raise self._needs("has ended the login")
+        return login.tokens if login else None
+
+    def _can_answer(self, challenge: Challenge, refused: Tokens | None) -> bool:
+        return bool(refused and refused.refresh) and not challenge.wants_more
+
+    def _refusal(self, challenge: Challenge, refused: Tokens | None) -> Failure | None:
+        if challenge.wants_more and refused:
+            return self._needs("needs a login with more scopes", challenge.scopes)
+        if refused:
+            return self._needs("no longer accepts the login")
+        return self._needs(None) if challenge.bearer or self.party.endpoint.oauth else None
+
+    async def _replace(self, old: Tokens | None) -> None:
+        """A refresh token may be good for one use, so only the node that wins the claim spends it."""
+        vault = self.party.vault
+        while kept := await vault.get(self._label):
+            login = Login.model_validate_json(kept.value)
+            if login.tokens is None or login.tokens != old:
+                return
+            if await vault.claim(self._label, kept, _CLAIM_SECONDS):
+                await self._refresh(kept, login, login.tokens)
+                return
+            await asyncio.sleep(_WHILE_ANOTHER_REFRESHES)
+
+    async def _refresh(self, kept: Kept, login: Login, old: Tokens) -> None:
+        tokens: Tokens | None = old
+        grant = {"grant_type": "refresh_token", "refresh_token": old.refresh or ""}
+        try:
+            new = await obtain(self.party, login.authority, login.client, grant)
+            tokens = new.model_copy(update={"refresh": new.refresh or old.refresh})
+        except Denied as denial:
+            log.warning("%s: a login could not be refreshed. %s", self.party.name, denial.message)
+            tokens = None if denial.for_good else old
+            raise self._needs("would not renew the login") from None
+        finally:
+            await self._keep(kept, login.model_copy(update={"tokens": tokens}))
+
+    async def _keep(self, kept: Kept, login: Login) -> None:
+        """The old refresh token may be spent, so the new one is held in memory for as long as the store refuses it."""
+        while True:
+            try:
+                await self.party.vault.replace(self._label, kept, login.encode())
+                return
+            except SubstrateError:
+                await asyncio.sleep(_WHILE_STORE_IS_DOWN)
+
+    def _needs(self, fault: str | None, scopes: tuple[str, ...] = ()) -> LoginNeeded:
+        return LoginNeeded(self.party.name, self._holder, fault, scopes)

@@ -1,0 +1,189 @@
+"""One server under many logins.
+
+Each login has a provider of its own, so sessions, failures and lists of tools never pass from one to another, and a
+new login starts with a clean slate.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeAlias
+
+from substrate.adapter import (
+    Invocation,
+    JsonObject,
+    NotDelivered,
+    Notice,
+    Provider,
+    ProviderState,
+    ProviderStatus,
+    SubstrateError,
+    Tasks,
+    Tool,
+)
+from substrate_adapters.mcp.oauth import logins
+from substrate_adapters.mcp.oauth.challenge import Challenge
+from substrate_adapters.mcp.oauth.logins import LoginBearer, end_login, read_login
+from substrate_adapters.mcp.oauth.party import EVERYONE, Party
+from substrate_adapters.mcp.servers.server import Server
+from substrate_adapters.mcp.supervision.outcomes import LoginRequired
+from substrate_adapters.mcp.upstream.failures import LoginNeeded
+
+Notify: TypeAlias = Callable[[Notice], None]
+
+_LISTINGS_AT_ONCE = 8
+_WAIT_FOR_LISTINGS = 5.0
+_WAIT_FOR_START = 30.0
+_WAIT_FOR_CALLS = 30.0
+
+
+@dataclass(slots=True)
+class _Seat:
+    login: str | None
+    bearer: LoginBearer
+    provider: Provider
+    running: asyncio.Task[None]
+    calls: set[asyncio.Event] = field(default_factory=set)
+
+    @property
+    def need(self) -> LoginNeeded | None:
+        """What keeps it from starting, if that is a login."""
+        return self.bearer.need if self.provider.status().state is ProviderState.FAILED else None
+
+
+class LoginProvider(Provider):
+    def __init__(
+        self, party: Party, server: Server, build: Callable[[Server, Notify], Provider], notify: Notify
+    ) -> None:
+        self.party = party
+        self.shared = server.shared
+        """Whether all agents use one session, and so one login."""
+        self.stopped = False
+        self._server = server
+        self._build = build
+        self._notify = notify
+        self._seats: dict[str, _Seat] = {}
+        self._tasks = Tasks()
+        self._settled = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            listings = self._tasks.spawn(self._list_for_agents())
+            await (await self._seat_of(EVERYONE)).provider.settled()
+            await asyncio.wait([listings], timeout=_WAIT_FOR_LISTINGS)
+            self._settled.set()
+            await asyncio.Future()
+        finally:
+            self.stopped = True
+            await self._tasks.close()
+
+    async def settled(self) -> None:
+        await self._settled.wait()
+
+    def status(self) -> ProviderStatus:
+        if not self._settled.is_set():
+            return ProviderStatus(ProviderState.STARTING)
+        common = self._seats[EVERYONE]
+        statuses = {holder: seat.provider.status() for holder, seat in sorted(self._seats.items())}
+        ready = [holder for holder, status in statuses.items() if status.state is ProviderState.READY]
+        if not (common.need and ready):
+            return replace(statuses[EVERYONE], cause=str(common.need)) if common.need else statuses[EVERYONE]
+        names = ", ".join(ready[:10]) + (f" and {len(ready) - 10} more" if ready[10:] else "")
+        return replace(statuses[ready[0]], cause=f"Only for agents with a login of their own: {names}.")
+
+    async def state_for(self, agent: str) -> ProviderState:
+        seat = await self._seat_of(agent)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(seat.provider.settled(), _WAIT_FOR_START)
+        if seat.need:
+            raise self._refusal(seat.need, agent)
+        return seat.provider.status().state
+
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        seat = self._known_seat(agent)
+        return seat.provider.tools(agent) if seat else {}
+
+    def about(self, agent: str) -> JsonObject:
+        seat = self._known_seat(agent)
+        return seat.provider.about(agent) if seat else {}
+
+    def challenge(self, holder: str) -> Challenge | None:
+        """What the server last asked of this holder."""
+        seat = self._known_seat(holder)
+        return seat.bearer.challenge if seat else None
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        with invocation.preparing():
+            seat = await self._seat_of(invocation.agent)
+        seat.calls.add(ended := asyncio.Event())
+        try:
+            return await seat.provider.call(invocation)
+        except NotDelivered as refusal:
+            if need := refusal.need if isinstance(refusal, LoginRequired) else seat.need:
+                raise self._refusal(need, invocation.agent) from None
+            raise
+        finally:
+            seat.calls.discard(ended)
+            ended.set()
+
+    def forget(self, agent: str) -> None:
+        for seat in self._seats.values():
+            seat.provider.forget(agent)
+        self._vacate(agent)
+        self.party.errands.spawn(end_login(self.party, agent))
+
+    def _known_seat(self, agent: str) -> _Seat | None:
+        return self._seats.get(agent) or self._seats.get(EVERYONE)
+
+    async def _seat_of(self, agent: str) -> _Seat:
+        """The vault has the last word, because another node may have taken a login or a logout."""
+        try:
+            own = await read_login(self.party, agent) if agent != EVERYONE and not self.shared else None
+            login = own or await read_login(self.party, EVERYONE)
+        except SubstrateError as error:
+            raise NotDelivered(error.message) from None
+        if self.stopped:
+            raise NotDelivered(f"The server {self.party.name} is being stopped. Try again shortly.")
+        holder, login_id = agent if own else EVERYONE, login.id if login else None
+        if holder != agent:
+            self._vacate(agent)
+        if holder not in self._seats or self._seats[holder].login != login_id:
+            self._vacate(holder)
+            bearer = LoginBearer(self.party, holder)
+            provider = self._build(bearer.equip(self._server), partial(self._relay, holder))
+            self._seats[holder] = _Seat(login_id, bearer, provider, self._tasks.spawn(provider.run()))
+        return self._seats[holder]
+
+    def _vacate(self, holder: str) -> None:
+        if seat := self._seats.pop(holder, None):
+            self._tasks.spawn(self._stop(seat))
+            for what in ("tools", "resources", "prompts"):
+                self._relay(holder, Notice(self.party.name, f"{what}_changed"))
+
+    async def _stop(self, seat: _Seat) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_FOR_CALLS):
+                for ended in list(seat.calls):
+                    await ended.wait()
+        seat.running.cancel()
+
+    async def _list_for_agents(self) -> None:
+        """Learn the tools of those who logged in before this start."""
+        label = self.party.label(logins.KIND, EVERYONE)
+        agents = iter(await self.party.vault.agents(label.kind, label.provider))
+
+        async def work() -> None:
+            for agent in agents:
+                with suppress(NotDelivered):
+                    await self.state_for(agent)
+
+        await asyncio.gather(*(work() for _ in range(_LISTINGS_AT_ONCE)))
+
+    def _relay(self, holder: str, notice: Notice) -> None:
+        self._notify(replace(notice, agent=holder) if holder != EVERYONE else notice)
+
+    def _refusal(self, need: LoginNeeded, agent: str) -> LoginRequired:
+        """Where nobody has logged in yet, the agent is pointed to a login of its own."""
+        return LoginRequired(need if need.fault or self.shared else LoginNeeded(need.provider, agent))

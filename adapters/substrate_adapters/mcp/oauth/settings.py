@@ -1,0 +1,65 @@
+"""A server's `oauth` key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from substrate.adapter import HttpsUrl, Scopes, Section, Text
+
+# How MCP clients spell the same things, so that their entries paste unchanged.
+_SPELLINGS = {
+    "clientId": "client_id",
+    "clientSecret": "client_secret",
+    "redirectUri": "redirect_uri",
+    "scope": "scopes",
+}
+
+
+class OAuth(Section):
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    """Whether people log in with a browser, or the broker gets tokens in its own name."""
+    client_id: Text | None = None
+    """Of a client that was registered beforehand. Without one, the broker registers itself."""
+    client_secret: Text | None = Field(None, repr=False)
+    private_key: Text | None = Field(None, repr=False)
+    """A key in PEM with which the client proves itself, in place of a secret. Write it like ${file:key.pem}."""
+    key_id: Text | None = None
+    """The `kid` under which the authorization server knows that key."""
+    client_metadata_url: HttpsUrl | None = None
+    """A client ID metadata document, for an authorization server that takes one."""
+    issuer: HttpsUrl | None = None
+    """The only authorization server to use. The default is the one that the server names."""
+    scopes: Scopes | None = None
+    """What to ask for, in place of what the server suggests."""
+    redirect_uri: HttpsUrl | None = None
+    """For a client that was registered with a fixed one. The default is a free port on loopback."""
+
+    def expanded(self, expand: Callable[[str, str], str]) -> OAuth:
+        given = {key: getattr(self, key) for key in ("client_id", "client_secret", "private_key", "key_id")}
+        return self.model_copy(
+            update={key: expand(f"oauth.{key}", text).strip() for key, text in given.items() if text}
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_spelling(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        spelled = {_SPELLINGS.get(key, key): value for key, value in data.items()}
+        if port := spelled.pop("callbackPort", None):
+            spelled.setdefault("redirect_uri", f"http://localhost:{port}/callback")
+        return spelled
+
+    @model_validator(mode="after")
+    def _names_one_client(self) -> Self:
+        proofs = [key for key in ("client_secret", "private_key") if getattr(self, key)]
+        if len(proofs) == 2:
+            raise ValueError("give `client_secret` or `private_key`, not both")
+        if proofs and not self.client_id:
+            raise ValueError(f"`{proofs[0]}` needs a `client_id`")
+        if self.grant == "client_credentials" and not proofs:
+            raise ValueError("client credentials need a `client_id`, with `client_secret` or `private_key`")
+        return self

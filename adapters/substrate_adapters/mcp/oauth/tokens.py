@@ -1,0 +1,93 @@
+"""The requests that yield tokens, and the one that ends them."""
+
+import re
+import time
+from contextlib import suppress
+from urllib.parse import urlencode
+
+from pydantic import BaseModel, Field
+
+from substrate.adapter import Fetched, JsonObject, Reason, SubstrateError
+from substrate_adapters.mcp.oauth.clients import Client, complaint, proof
+from substrate_adapters.mcp.oauth.discovery import Authority
+from substrate_adapters.mcp.oauth.party import Party, failed
+from substrate_adapters.mcp.servers.secrets import Secrets
+
+_SENDABLE = re.compile(r"[\x21-\x7e]+")
+_SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "client_secret", "client_assertion")
+_EARLIEST_RENEWAL = 60
+_LONGEST_COMPLAINT = 300
+
+
+class Tokens(BaseModel, frozen=True):
+    access: str = Field(repr=False)
+    refresh: str | None = Field(None, repr=False)
+    renew_at: float | None = None
+    """A little before `expires_at`, so that a token does not expire on its way."""
+    expires_at: float | None = None
+
+    def due(self, now: float) -> bool:
+        return self.renew_at is not None and self.renew_at <= now
+
+    def expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+
+class Denied(SubstrateError):
+    """The authorization server understood, and said no."""
+
+    def __init__(self, message: str, code: object) -> None:
+        super().__init__(Reason.LOGIN_FAILED, message)
+        self.for_good = code == "invalid_grant"
+
+
+async def obtain(party: Party, authority: Authority, client: Client, grant: dict[str, str]) -> Tokens:
+    asked_at = time.time()
+    answer, hidden = await _post(
+        party, authority, client, authority.token_endpoint, grant | {"resource": authority.resource}
+    )
+    said = answer.json()
+    # Some servers report an error with the status 200.
+    if answer.ok and "error" not in said:
+        return _read(said, asked_at, authority.issuer)
+    message = f"{authority.issuer} gave no token ({hidden.hide(complaint(answer))[:_LONGEST_COMPLAINT]})."
+    if answer.status >= 500 or answer.status == 429 or "error" not in said:
+        raise SubstrateError(Reason.FETCH_FAILED, message)
+    raise Denied(message, said["error"])
+
+
+async def revoke(party: Party, authority: Authority, client: Client, tokens: Tokens) -> bool:
+    """Whether the authorization server has confirmed it."""
+    if authority.revocation_endpoint:
+        kind = "refresh_token" if tokens.refresh else "access_token"
+        fields = {"token": tokens.refresh or tokens.access, "token_type_hint": kind}
+        with suppress(SubstrateError):
+            return (await _post(party, authority, client, authority.revocation_endpoint, fields))[0].ok
+    return False
+
+
+async def _post(
+    party: Party, authority: Authority, client: Client, url: str, fields: dict[str, str]
+) -> tuple[Fetched, Secrets]:
+    """The answer, and the secrets that it might quote."""
+    credentials, headers = proof(client, party.settings, authority)
+    form = {name: value for name, value in (fields | credentials).items() if value}
+    answer = await party.post(url, "application/x-www-form-urlencoded", urlencode(form).encode(), headers)
+    sent = [*map(form.get, _SECRET_FIELDS), client.secret, party.settings.client_secret]
+    return answer, Secrets([*filter(None, sent), *(value.removeprefix("Basic ") for value in headers.values())])
+
+
+def _read(said: JsonObject, asked_at: float, issuer: str) -> Tokens:
+    access, refresh = said.get("access_token"), said.get("refresh_token")
+    if not isinstance(access, str) or not _SENDABLE.fullmatch(access):
+        raise failed(f"{issuer} answered with no usable access token.")
+    if str(said.get("token_type")).lower() == "dpop":
+        raise failed(f"{issuer} issues DPoP tokens, and the broker can only send bearer tokens.")
+    tokens = Tokens(access=access, refresh=refresh if isinstance(refresh, str) and refresh else None)
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        if 0 < (lifetime := float(said["expires_in"])) < 2**40:
+            ends = asked_at + lifetime
+            return tokens.model_copy(
+                update={"expires_at": ends, "renew_at": ends - min(lifetime / 4, _EARLIEST_RENEWAL)}
+            )
+    return tokens

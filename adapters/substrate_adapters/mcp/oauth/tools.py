@@ -1,0 +1,132 @@
+"""The built-in tools behind `substrate login` and `logout`."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from substrate.adapter import BuiltinCall, Host, Kind, NotDelivered, ProviderState, Reason, SubstrateError, builtin
+from substrate_adapters.mcp.oauth import flow
+from substrate_adapters.mcp.oauth.challenge import scopes_in
+from substrate_adapters.mcp.oauth.flow import Started
+from substrate_adapters.mcp.oauth.logins import end_login
+from substrate_adapters.mcp.oauth.party import EVERYONE
+from substrate_adapters.mcp.oauth.provider import LoginProvider
+
+_Port = Annotated[int, Field(gt=0, lt=2**16, description="The loopback port that the browser is sent back to.")]
+_Scopes = Annotated[tuple[str, ...], Field(description="To ask for beyond what the server suggests.")]
+_Sealed = Annotated[str, Field(max_length=2**16, description="The redirect's query, sealed to the login's public key.")]
+
+
+class LoggedIn(BaseModel):
+    provider: str
+    agent: str | None
+    issuer: str
+    scopes: list[str]
+    renewable: bool
+    state: ProviderState
+    tools: int
+    cause: str | None
+
+
+class LoggedOut(BaseModel):
+    provider: str
+    agent: str | None
+    existed: bool
+    revoked: bool
+
+
+class LoginTools:
+    def __init__(self, host: Host, providers: Mapping[str, LoginProvider]) -> None:
+        self._host = host
+        self._providers = providers
+
+    @builtin("admin.login_start", Kind.ACTION, object="provider")
+    async def start(self, provider: str, port: _Port, agent: str | None = None, scopes: _Scopes = ()) -> Started:
+        """Begin an OAuth login to a server, for one agent or else for all. `substrate login` takes both steps."""
+        if agent is not None:
+            self._host.agent(agent)
+        return await _start(self._find(provider), agent, port, scopes)
+
+    @builtin("admin.login_finish", Kind.ACTION, object="provider")
+    async def finish(self, provider: str, redirect: _Sealed, agent: str | None = None) -> LoggedIn:
+        """Finish a login with what the browser brought back."""
+        return await _finish(self._find(provider), agent, redirect)
+
+    @builtin("admin.logout", Kind.ACTION, object="provider")
+    async def logout(self, provider: str, agent: str | None = None) -> LoggedOut:
+        """End one agent's login to a server, or else the one that all share."""
+        return await _logout(self._find(provider), agent)
+
+    @builtin("substrate.login_start", Kind.ACTION, personal=True)
+    async def start_own(self, call: BuiltinCall, provider: str, port: _Port, scopes: _Scopes = ()) -> Started:
+        """Begin your own OAuth login to a server. It needs a person with a browser, who runs `substrate login`."""
+        return await _start(await self._usable(call, provider), call.agent, port, scopes)
+
+    @builtin("substrate.login_finish", Kind.ACTION, personal=True)
+    async def finish_own(self, call: BuiltinCall, provider: str, redirect: _Sealed) -> LoggedIn:
+        """Finish your login with what the browser brought back."""
+        return await _finish(await self._usable(call, provider), call.agent, redirect)
+
+    @builtin("substrate.logout", Kind.ACTION, personal=True)
+    async def logout_own(self, call: BuiltinCall, provider: str) -> LoggedOut:
+        """End your own login to a server."""
+        return await _logout(await self._usable(call, provider), call.agent)
+
+    async def _usable(self, call: BuiltinCall, name: str) -> LoginProvider:
+        if await self._host.gateway.view(call.caller).offer(name) is None:
+            raise _no_such_server(name)
+        return self._find(name)
+
+    def _find(self, name: str) -> LoginProvider:
+        provider = self._providers.get(name)
+        if provider is None or provider.stopped:
+            raise _no_such_server(name)
+        return provider
+
+
+async def _start(provider: LoginProvider, agent: str | None, port: int, scopes: tuple[str, ...]) -> Started:
+    if agent and provider.shared:
+        name = provider.party.name
+        message = f"{name} has `isolation: shared`, so it takes one login for all agents: `substrate login {name}`."
+        raise SubstrateError(Reason.CONFLICT, message)
+    holder = agent or EVERYONE
+    return await flow.start(provider.party, holder, port, scopes_in(" ".join(scopes)), provider.challenge(holder))
+
+
+async def _finish(provider: LoginProvider, agent: str | None, redirect: str) -> LoggedIn:
+    holder = agent or EVERYONE
+    login = await flow.finish(provider.party, holder, redirect)
+    state, cause = await _state(provider, holder)
+    return LoggedIn(
+        provider=provider.party.name,
+        agent=agent,
+        issuer=login.authority.issuer,
+        scopes=list(login.scopes),
+        renewable=bool(login.tokens and login.tokens.refresh),
+        state=state,
+        tools=sum(tool.listed for tool in provider.tools(holder).values()),
+        cause=cause,
+    )
+
+
+async def _logout(provider: LoginProvider, agent: str | None) -> LoggedOut:
+    existed, revoked = await end_login(provider.party, agent or EVERYONE)
+    await _state(provider, agent or EVERYONE)
+    return LoggedOut(provider=provider.party.name, agent=agent, existed=existed, revoked=revoked)
+
+
+async def _state(provider: LoginProvider, holder: str) -> tuple[ProviderState, str | None]:
+    """Puts a change of login in force before the caller hears of it."""
+    try:
+        return await provider.state_for(holder), None
+    except NotDelivered as refusal:
+        return ProviderState.FAILED, refusal.message
+
+
+def _no_such_server(name: str) -> SubstrateError:
+    return SubstrateError(
+        Reason.NOT_FOUND,
+        f"No server called {name[:80]!r} is open to you and takes a login. One that does is running, has a `url`, "
+        "and has neither client credentials nor an Authorization header.",
+    )
