@@ -29,7 +29,10 @@ FIELDS = {
 async def book(call: substrate.Invocation, short: bool = False) -> dict:
     form = {"type": "object", "properties": {} if short else FIELDS, "required": ["email", "seats"]}
     request = {"method": "elicitation/create", "params": {"message": "Who comes?", "requestedSchema": form}}
-    return (await call.ask({"form": request}))["form"]
+    try:
+        return (await call.ask({"form": request}))["form"]
+    except substrate.SubstrateError as error:
+        raise substrate.ToolError(error.message)
 """
 LIBRARY = """
 from mcp.server.mcpserver import MCPServer
@@ -122,7 +125,7 @@ def test_ctrl_c_at_a_question_cancels_the_call(broker):
 def test_a_script_is_never_asked(broker):
     done = broker.run("call", "desk.book", '{"short": true}', input="y\n", status=1)
     assert "Who comes?" not in done.stderr
-    assert "elicitation" in done.stdout + done.stderr or "Unanswered" in done.stdout
+    assert "needs elicitation" in done.stdout
 
 
 def test_resources_and_prompts_are_printed_as_text(broker):
