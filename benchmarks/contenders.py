@@ -47,7 +47,15 @@ def ours(folder: Path) -> Iterator[list[Contender]]:
 
     try:
         broker.start()
-        yield [Contender("Substrate, Python SDK, signed", broker.process.pid, through_the_sdk)]
+        pid, port = broker.process.pid, int(broker.http.rpartition(":")[2])
+        token = {"authorization": f"Bearer {broker.run('token', 'create', 'bench').stdout.strip()}"}
+        yield [
+            *(
+                Contender(f"Substrate, MCP door, {version}", pid, partial(over_mcp, port, "fast__echo", version, token))
+                for version in (LEGACY, MODERN)
+            ),
+            Contender("Substrate, Python SDK, signed", pid, through_the_sdk),
+        ]
     finally:
         broker.close()
 
