@@ -2,16 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= .
 
-.PHONY: demo test conformance lint proto generated bench clean
+.PHONY: demo test conformance peers frameworks lint proto generated bench clean
 
 demo: .venv/.demo
 	@$(BIN)/substrate demo
 
 test: .venv/.test tests/node/node_modules
-	$(BIN)/pytest -n 3 --dist loadfile -m 'not conformance' $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not conformance and not peers' $(ARGS)
 
 conformance: .venv/.test tests/node/node_modules
 	$(BIN)/pytest -m conformance $(ARGS)
+
+peers: .venv/.test tests/peers/node_modules frameworks
+	$(BIN)/pytest -m peers tests/peers $(ARGS)
+
+frameworks: .venvs/langgraph/.installed .venvs/openai-agents/.installed
 
 lint: .venv/.lint
 	$(BIN)/ruff check
@@ -33,7 +38,7 @@ bench: .venv/.test tests/node/node_modules
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .tools tests/node/node_modules
+	rm -rf .venv .venvs .tools tests/node/node_modules tests/peers/node_modules
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Substrate needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
@@ -44,7 +49,15 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
 	@touch $@
 
+# A venv for each framework, since their requirements conflict with ours.
+.venvs/%/.installed: examples/%/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+tests/peers/node_modules: export npm_config_ignore_scripts = true
+
 # Without npm, the tests that need these packages are skipped.
-tests/node/node_modules: tests/node/package.json
+tests/%/node_modules: tests/%/package.json
 	@export PATH="$(CURDIR)/.tools/bin:$$PATH"; if command -v npm >/dev/null; then \
-		cd tests/node && npm install --no-package-lock --no-audit --no-fund --loglevel=error && touch node_modules; fi
+		cd $(@D) && npm install --no-package-lock --no-audit --no-fund --loglevel=error && touch node_modules; fi
