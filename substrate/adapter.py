@@ -6,6 +6,8 @@ from substrate.call import Call, Event, State
 from substrate.calls.gateway import Follow, Gateway
 from substrate.cli.output import console, print_json, remark, say
 from substrate.cli.session import Session, with_session
+from substrate.client.doors import IDENTITY, Doorway, check_url, door_is_off, find_door
+from substrate.client.target import Credential, Target
 from substrate.config.edit import edit_config
 from substrate.config.include import Include, Included, IncludeReader
 from substrate.config.load import load_config
@@ -48,6 +50,7 @@ from substrate.vault import Kept, Label, Vault
 from substrate.version import __version__
 
 __all__ = [
+    "IDENTITY",
     "SCOPE",
     "Adapter",
     "AsgiApp",
@@ -55,6 +58,8 @@ __all__ = [
     "Call",
     "Caller",
     "Config",
+    "Credential",
+    "Doorway",
     "Draft",
     "Duration",
     "Event",
@@ -93,6 +98,7 @@ __all__ = [
     "Source",
     "State",
     "SubstrateError",
+    "Target",
     "Tasks",
     "Text",
     "Tool",
@@ -106,10 +112,13 @@ __all__ = [
     "View",
     "__version__",
     "builtin",
+    "check_url",
     "console",
+    "door_is_off",
     "edit_config",
     "escape",
     "expand",
+    "find_door",
     "fit_name",
     "format_duration",
     "format_size",

@@ -23,6 +23,8 @@ class Announcement:
     grpc_url: str | None = None
     http_url: str | None = None
     certificate: str | None = None
+    doors: dict[str, str] | None = None
+    """The URL of each that is open, by its name."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ from substrate.calls.recorder import Recorder
 from substrate.calls.runner import Runner
 from substrate.calls.tools import CallTools
 from substrate.daemon.configurator import ActiveConfig, Configurator
+from substrate.daemon.directions import DirectionTools
 from substrate.daemon.keys import broker_key
 from substrate.daemon.tools import DaemonTools
 from substrate.errors import Reason, SubstrateError
@@ -122,6 +123,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             NoticeTools(catalogue, registry),
             FindingTools(gateway.view),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
+            DirectionTools(config, node.listeners),
             *ledger.toolsets(),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),
         ]

@@ -11,11 +11,15 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from starlette.responses import JSONResponse
+
 from substrate import textfile
 from substrate.address import Address
+from substrate.client.doors import IDENTITY
 from substrate.config.load import load_config
 from substrate.config.model import Config
 from substrate.daemon.configurator import ActiveConfig
+from substrate.daemon.directions import doors_among
 from substrate.daemon.doors import place
 from substrate.daemon.http import HEALTH, HttpListener, health
 from substrate.daemon.listening import check_tls, listen
@@ -107,6 +111,7 @@ async def serve(options: Options) -> None:
 async def _open_doors(node: Node, sockets: _Sockets, stack: AsyncExitStack) -> None:
     routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
     routes[HEALTH] = health(lambda: not node.runner.draining)
+    routes[IDENTITY] = JSONResponse({"did": node.gateway.did})
     scheme = "https" if node.config().settings.tls else "http"
     for own, served in place(routes, node.config()).items():
         listener = HttpListener(served, node.config)
@@ -126,6 +131,7 @@ def _announce(node: Node, home: Home, grpc: Address, http: Address, stack: Async
         grpc_url=f"grpc{secure}://{grpc.dialable}",
         http_url=node.listeners["http"],
         certificate=str(tls.cert) if tls else None,
+        doors=doors_among(node.listeners),
     )
     log.info("Substrate %s is ready: gRPC on %s, HTTP on %s, home %s", __version__, grpc, http, home.path)
     log.info("This broker is %s", node.gateway.did)

@@ -17,6 +17,7 @@ from substrate.adapter import (
     say,
     with_session,
 )
+from substrate_adapters.mcp.bridge.command import stdio
 from substrate_adapters.mcp.clients.connect import connect
 from substrate_adapters.mcp.clients.moving.command import import_file
 from substrate_adapters.mcp.clients.moving.site import config_path, is_running
@@ -28,6 +29,7 @@ app.command("import")(import_file)
 app.command()(connect)
 app.command()(login)
 app.command()(logout)
+app.command()(stdio)
 
 
 @app.command()

@@ -1,0 +1,41 @@
+"""`substrate stdio`: its options."""
+
+import asyncio
+import os
+import sys
+from functools import partial
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from substrate.adapter import Credential, Reason, Session, SubstrateError, Target, check_url, remark, with_session
+from substrate_adapters.mcp.bridge.link import Link
+from substrate_adapters.mcp.bridge.relay import run
+
+
+@with_session
+def stdio(
+    session: Session,
+    server: Annotated[
+        str | None, typer.Option(metavar="PROVIDER", help="Only this server, with its tools' own names.")
+    ] = None,
+    search: Annotated[bool, typer.Option("--search", help="List two tools, which find and call the rest.")] = False,
+) -> None:
+    """Be the MCP server of a client that only launches commands. Needs --as NAME.
+
+    Here --url may also be the broker's HTTP address.
+    """
+    # Other commands fall back to the operator, whose rights no model should get by an omission.
+    if session.agent is None and session.key is None and "SUBSTRATE_TOKEN" not in os.environ:
+        raise SubstrateError(Reason.BAD_USAGE, "Say which agent the client acts as: --as NAME, or SUBSTRATE_TOKEN.")
+    if server is not None and (search or not server):
+        raise SubstrateError(Reason.BAD_USAGE, "Give either --server with a provider's name, or --search.")
+    target = Target(session.home, session.url or os.environ.get("SUBSTRATE_URL"), session.ca, None)
+    credential = partial(Credential.choose, session.agent, session.key, None, session.home)
+    check_url(target)
+    credential()
+    if sys.stdin.isatty():
+        remark("This speaks MCP, and is for a client to launch: see `substrate connect`. Ctrl-D ends it.")
+    path = f"/{quote(server, safe='')}" if server else "?tools=search" if search else ""
+    asyncio.run(run(Link(target, credential, path)))

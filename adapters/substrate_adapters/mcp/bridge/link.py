@@ -1,0 +1,240 @@
+"""HTTP exchanges with the door, which is looked up again whenever it cannot be reached."""
+
+from __future__ import annotations
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+import httpx2
+
+from substrate.adapter import (
+    IDENTITY,
+    Credential,
+    Doorway,
+    Reason,
+    SubstrateError,
+    Target,
+    __version__,
+    find_door,
+    remark,
+)
+from substrate_adapters.mcp.bridge.messages import LONGEST_LINE, Message, Say, members, parse
+from substrate_adapters.mcp.upstream.framing import Cursor, Events
+from substrate_adapters.mcp.upstream.web import EVENT_STREAM, is_event_stream
+
+T = TypeVar("T")
+
+_PATIENCE = 10.0
+_PAUSE = 0.2
+_HEADERS = {
+    "accept": f"application/json, {EVENT_STREAM}",
+    "content-type": "application/json",
+    "user-agent": f"substrate-stdio/{__version__}",
+}
+# The door shows life every 15 seconds, and hangs up on a connection that has been idle for 75.
+_TIMEOUT = httpx2.Timeout(60, connect=10, pool=None)
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=30)
+
+
+class Unsent(SubstrateError):
+    """No broker has acted on the message, so it can be sent again."""
+
+
+class SessionGone(Unsent):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class _Way:
+    door: Doorway
+    client: httpx2.AsyncClient
+    broker_did: str
+
+    @property
+    def extensions(self) -> dict[str, str]:
+        return {"sni_hostname": self.door.server_name} if self.door.server_name else {}
+
+
+class Link:
+    def __init__(self, target: Target, credential: Callable[[], Credential], path: str) -> None:
+        """`path` follows the door's own. The credential is read each time, since a key may be rotated."""
+        self.path = path
+        self._target = target
+        self._credential = credential
+        self._way: _Way | None = None
+        self._finding = asyncio.Lock()
+        self._clients: dict[object, httpx2.AsyncClient] = {}
+        self._reached = False
+        self._missing_since: float | None = None
+
+    async def post(self, message: Message, headers: Mapping[str, str], say: Say, path: str | None = None) -> Answer:
+        """What comes ahead of the response goes to `say`."""
+        async with self.request("POST", headers, message.line, path) as http:
+            response = await read(http, say)
+        if _refused_for_shutdown(response):
+            raise self._missing("The broker is stopping. Start it again with `substrate serve`.")
+        self._missing_since = None
+        if response and response.id != message.id:  # the door could not read the request as far as its id
+            response = response.but(id=message.id)
+        return Answer(response, http.headers.get("mcp-session-id"))
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None, path: str | None = None
+    ) -> AsyncIterator[httpx2.Response]:
+        """Raises `Unsent`, or if the door may have got the request, another `SubstrateError`."""
+        way = await self._find()
+        url = way.door.url + (self.path if path is None else path)
+        signed = {"authorization": self._credential().authorization(way.broker_did), **headers}
+        try:
+            async with way.client.stream(method, url, headers=signed, content=body, extensions=way.extensions) as http:
+                self._reached = True
+                if http.status_code == 404 and "mcp-session-id" in headers:
+                    self._missing_since = None
+                    raise SessionGone(Reason.BROKER_UNREACHABLE, "The broker no longer knows the session.")
+                if http.status_code == 401:
+                    self._way = None  # another broker may have taken the port
+                elif method == "GET" and http.is_success:
+                    self._missing_since = None
+                yield http
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            raise self._missing(_cannot_reach(way.door, error)) from None
+        except (httpx2.HTTPError, OSError):
+            self._way = None
+            raise lost() from None
+
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """A broker that was never reached fails at once. One that has just gone is given time to come back."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                return await attempt()
+            except Unsent:
+                if not self._reached or time.monotonic() >= min(
+                    deadline, (self._missing_since or deadline) + _PATIENCE
+                ):
+                    raise
+            await asyncio.sleep(_PAUSE)
+
+    async def look(self) -> None:
+        """Find the door ahead of the first request, and say on standard error if there is none."""
+        with suppress(SubstrateError):
+            await self._find()
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.aclose()
+
+    async def _find(self) -> _Way:
+        async with self._finding:
+            if self._way is None:
+                try:
+                    credential = self._credential()
+                    door = await find_door("mcp", self._target, credential)
+                    client = self._client(door)
+                    did = door.broker_did or (await _ask_did(door, client) if credential.key else "")
+                except SubstrateError as error:
+                    gone = error.reason in (Reason.BROKER_UNREACHABLE, Reason.SHUTTING_DOWN)
+                    raise self._missing(error.message) if gone else error from None
+                self._way = _Way(door, client, did)
+            return self._way
+
+    def _client(self, door: Doorway) -> httpx2.AsyncClient:
+        secure = door.url.lower().startswith("https:")
+        if (kind := (secure, door.roots, door.is_local)) not in self._clients:
+            try:
+                # Loading the system's certificates is slow. Without TLS, a context that trusts nothing will do.
+                trust = _trust(door.roots) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+                self._clients[kind] = httpx2.AsyncClient(
+                    headers=_HEADERS, verify=trust, timeout=_TIMEOUT, limits=_LIMITS, trust_env=not door.is_local
+                )
+            except (ImportError, OSError, ValueError) as error:
+                raise SubstrateError(Reason.BAD_USAGE, f"Check --ca and the proxy variables: {error}") from None
+        return self._clients[kind]
+
+    def _missing(self, cause: str) -> Unsent:
+        self._way = None
+        if self._missing_since is None:
+            self._missing_since = time.monotonic()
+            remark(f"substrate: {cause}")
+        return Unsent(Reason.BROKER_UNREACHABLE, cause)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    response: Message | None
+    session_id: str | None
+
+    def required(self) -> Message:
+        if self.response is None:
+            raise lost()
+        return self.response
+
+
+async def read(http: httpx2.Response, say: Say) -> Message | None:
+    """The response, if the door gives one."""
+    if not is_event_stream(http):
+        body = await http.aread()
+        if (response := _message(body)).is_response:
+            return response
+        if http.is_success and not body:
+            return None
+        said = response.whole.get("message") or "Check that this is the address of the broker's MCP door."
+        raise SubstrateError(Reason.BROKER_UNREACHABLE, f"{http.url} answered HTTP {http.status_code}. {said}")
+    events, last = Events(lambda: LONGEST_LINE, Cursor()), None
+    async for chunk in http.aiter_bytes():
+        for event in events.feed(chunk):
+            message = _message(event.data if isinstance(event.data, bytes) else b"")
+            if message.is_response:
+                last = message
+            elif message.method:
+                say(message)
+    return last
+
+
+def lost() -> SubstrateError:
+    return SubstrateError(
+        Reason.BROKER_UNREACHABLE,
+        "The connection to the broker broke before it answered. The request may or may not have had its effect, "
+        "and was not sent again.",
+    )
+
+
+def _message(data: bytes) -> Message:
+    try:
+        whole = members(parse(data))
+    except ValueError:
+        whole = {}
+    return Message(
+        data.replace(b"\n", b" ").replace(b"\r", b" "), whole if "jsonrpc" in whole or "reason" in whole else {}
+    )
+
+
+def _refused_for_shutdown(response: Message | None) -> bool:
+    call = members(members(members(response and response.whole.get("result")).get("_meta")).get("substrate/call"))
+    return call.get("state") == "refused" and members(call.get("error")).get("reason") == Reason.SHUTTING_DOWN
+
+
+async def _ask_did(door: Doorway, client: httpx2.AsyncClient) -> str:
+    try:
+        return str((await client.get(door.url.removesuffix("/mcp") + IDENTITY)).raise_for_status().json()["did"])
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, KeyError, TypeError) as error:
+        raise SubstrateError(Reason.BROKER_UNREACHABLE, _cannot_reach(door, error)) from None
+
+
+def _trust(roots: bytes | None) -> ssl.SSLContext:
+    if roots is None:
+        return httpx2.create_ssl_context()
+    context = ssl.create_default_context(cadata=roots.decode("ascii", "ignore") or " ")
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the broker's own certificate will do as a root
+    return context
+
+
+def _cannot_reach(door: Doorway, error: Exception) -> str:
+    cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    return f"Cannot reach a broker at {door.url} ({cause}). If none is running, start one with `substrate serve`."

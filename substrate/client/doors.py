@@ -1,0 +1,91 @@
+"""Where an HTTP door is, for a command that was given what any other is: a home, or the broker's URL."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from substrate import textfile
+from substrate.address import Address
+from substrate.client.asynchronous import AsyncClient
+from substrate.client.target import Credential, Target, not_running
+from substrate.errors import Reason, SubstrateError
+
+IDENTITY = "/.well-known/substrate"
+"""Every HTTP listener tells the broker's DID here, which a JWT must name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Doorway:
+    url: str
+    broker_did: str | None = None
+    server_name: str | None = None
+    """The name in the certificate, where the URL has another."""
+    roots: bytes | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return Address(urlsplit(self.url).hostname or "", 0).is_loopback
+
+
+async def find_door(name: str, target: Target, credential: Credential) -> Doorway:
+    """Look again after a failure, because a broker that restarts may have another port."""
+    if target.url and _is_http(target.url):
+        return Doorway(f"{target.url.rstrip('/').removesuffix(f'/{name}')}/{name}", roots=_roots(target))
+    if target.url:
+        return await _ask(name, target, credential)
+    endpoint, said = target.endpoint(), target.home.announcement()
+    if said is None or said.doors is None:
+        raise not_running(target.home)
+    return Doorway(_among(said.doors, name), said.did, endpoint.server_name, endpoint.roots)
+
+
+def check_url(target: Target) -> None:
+    """Raise for a URL or a file of certificates that could never work."""
+    _roots(target)
+    if target.url and not _is_http(target.url):
+        target.endpoint()
+    elif target.url:
+        with suppress(ValueError):
+            parts = urlsplit(target.url)
+            if parts.hostname and parts.port != 0 and not (parts.username or parts.query):
+                return
+        raise SubstrateError(Reason.BAD_USAGE, "Write the broker's HTTP address like https://HOST:PORT.")
+
+
+def _is_http(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def _roots(target: Target) -> bytes | None:
+    return textfile.read_bytes(Path(target.ca)) if target.ca else None
+
+
+async def _ask(name: str, target: Target, credential: Credential) -> Doorway:
+    endpoint = target.endpoint()
+    async with AsyncClient(
+        url=target.url, key=credential.key, token=credential.token, ca=target.ca, reconnect=0
+    ) as client:
+        said, did = (await client.call("substrate.doors")).value, (await client.info()).broker
+    own = urlsplit(_among(said["doors"], name))
+    if not endpoint.address.is_loopback and said["public_url"]:
+        return Doorway(f"{said['public_url']}/{name}", did, roots=endpoint.roots)
+    # The broker knows its door by a local address. Its host is the one that has just answered.
+    url = own._replace(netloc=str(Address(endpoint.address.host, own.port or 0))).geturl()
+    if endpoint.tls and own.scheme != "https":
+        raise SubstrateError(Reason.BAD_USAGE, f"The door at {url} has no TLS. Give its public URL as --url.")
+    return Doorway(url, did, roots=endpoint.roots)
+
+
+def _among(doors: dict[str, str], name: str) -> str:
+    if name not in doors:
+        raise door_is_off(name)
+    return doors[name]
+
+
+def door_is_off(name: str) -> SubstrateError:
+    return SubstrateError(
+        Reason.BAD_CONFIG, f"The broker's {name} door is off. Take it out of `doors` in the config, and restart."
+    )

@@ -1,0 +1,316 @@
+"""`substrate stdio`, through the official SDK's client and through raw lines."""
+
+import itertools
+import json
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import anyio
+import pytest
+from mcp import Client, StdioServerParameters, types
+
+from substrate_adapters.mcp.protocol import ACKNOWLEDGED, LISTEN, SUBSCRIPTION_ID, UPDATED, modern_meta
+from tests.core.test_daemon import tls  # noqa: F401
+from tests.harness import BIN, PATIENCE, eventually
+from tests.mcp.support import noted
+
+URI = "note://today"
+TOOLS_CHANGED = "notifications/tools/list_changed"
+CANCELLED = "notifications/cancelled"
+ERAS = pytest.mark.parametrize("era", ["legacy", "modern"])
+INITIALIZE = {"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}}, "clientInfo": {"name": "raw"}}
+
+
+def start(serve, **settings):
+    broker = serve(start=False)
+    broker.journal = broker.folder / "journal"
+    script = str(Path(__file__).with_name("talkative.py"))
+    server = {"command": sys.executable, "args": ["-S", script], "env": {"JOURNAL": broker.journal}}
+    broker.configure({"mcpServers": {"talk": server}, "timeouts": {"drain": "1s"}} | settings)
+    broker.start().enrol("ada", "talk.*")
+    return broker
+
+
+def received(broker, tool):
+    return [call for call in noted(broker.journal, "tools/call") if call["params"]["name"] == tool]
+
+
+class Lines:
+    """A client that writes lines, and keeps all that it is told."""
+
+    def __init__(self, broker, era, args, env):
+        self.meta = {"_meta": modern_meta({"elicitation": {}})} if era == "modern" else {}
+        self.heard, self.ids = [], itertools.count(1)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self.process = subprocess.Popen([BIN / "substrate", "stdio", *args], env=broker.env | env, **pipes)
+        self.reader = threading.Thread(target=lambda: self.heard.extend(map(self.parse, self.process.stdout)))
+        self.reader.start()
+        if era == "legacy":
+            self.send("initialize", **INITIALIZE)
+            self.notify("notifications/initialized")
+
+    @staticmethod
+    def parse(line):
+        try:
+            return json.loads(line)
+        except ValueError:
+            return {"stray": line}
+
+    def write(self, line):
+        self.process.stdin.write((line if isinstance(line, bytes) else json.dumps(line).encode()) + b"\n")
+        self.process.stdin.flush()
+
+    def notify(self, method, **params):
+        self.write({"jsonrpc": "2.0", "method": method, "params": params})
+
+    def send(self, method, /, _meta=(), **params):
+        meta = self.meta.get("_meta", {}) | dict(_meta)
+        request_id = next(self.ids)
+        self.write({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params | {"_meta": meta}})
+        return request_id
+
+    def begin(self, tool, /, _meta=(), **arguments):
+        return self.send("tools/call", _meta, name=tool, arguments=arguments)
+
+    def responses(self, request_id):
+        return [one for one in self.heard if "method" not in one and "id" in one and one["id"] == request_id]
+
+    def response(self, request_id):
+        return eventually(lambda: self.responses(request_id))[0]
+
+    def call(self, tool, /, _meta=(), **arguments):
+        return self.response(self.begin(tool, _meta, **arguments))["result"]["structuredContent"]
+
+    def tools(self):
+        return [tool["name"] for tool in self.response(self.send("tools/list"))["result"]["tools"]]
+
+    def told(self, method):
+        return [one for one in self.heard if isinstance(one, dict) and one.get("method") == method]
+
+    def end(self):
+        """Returns standard error."""
+        self.process.stdin.close()
+        assert self.process.wait(PATIENCE) == 0
+        self.reader.join(PATIENCE)
+        assert all(one.get("jsonrpc") == "2.0" for one in self.heard if isinstance(one, dict)), self.heard
+        errors = self.process.stderr.read().decode()
+        assert "Traceback" not in errors
+        return errors
+
+
+@pytest.fixture
+def launch():
+    with ExitStack() as running:
+
+        def launch(broker, era, *args, env=None):
+            client = Lines(broker, era, args or ["--as", "ada", "--server", "talk"], env or {})
+            running.enter_context(client.process)
+            running.callback(client.reader.join)
+            running.callback(client.process.kill)
+            return client
+
+        yield launch
+
+
+@pytest.fixture(scope="module")
+def broker(serve_for_module):
+    return start(serve_for_module, doors={"mcp": "127.0.0.1:0"})
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
+async def test_the_official_client_lists_calls_reads_and_is_asked(broker, mode, version):
+    steps = []
+
+    async def agree(context, params):
+        return types.ElicitResult(action="accept", content={"sure": params.message == "Sure?"})
+
+    async def stepped(progress, total, message):
+        steps.append(progress)
+
+    command = StdioServerParameters(command=str(BIN / "substrate"), args=["stdio", "--as", "ada"], env=broker.env)
+    with anyio.fail_after(PATIENCE):
+        async with Client(command, mode=mode, elicitation_callback=agree) as client:
+            assert client.protocol_version == version
+            assert "talk__echo" in [tool.name for tool in (await client.list_tools()).tools]
+            assert (await client.call_tool("talk__route", {"region": "Zürich"})).structured_content[
+                "region"
+            ] == "Zürich"
+            assert (await client.call_tool("talk__confirm")).structured_content["answer"]["content"] == {"sure": True}
+            await client.call_tool("talk__steps", {"count": 3}, progress_callback=stepped)
+            assert (await client.read_resource(URI)).contents[0].text == "sunny"
+            assert steps == [1, 2, 3]
+            if mode == "auto":
+                async with client.listen(resource_subscriptions=[URI]) as events:
+                    await client.call_tool("talk__touch")
+                    assert (await anext(aiter(events))).uri == URI
+
+
+@ERAS
+def test_calls_overlap_arrive_exactly_and_can_be_cancelled(broker, launch, era):
+    client, before = launch(broker, era), len(noted(broker.journal, CANCELLED))
+    hangs = len(received(broker, "hang"))
+    hanging = client.begin("hang")
+    many = {client.begin("echo", number=2**80 + n): 2**80 + n for n in range(30)}
+    assert {one: client.response(one)["result"]["structuredContent"]["number"] for one in many} == many
+    text = "é\u2028" + "x" * 5 * 2**20
+    assert client.call("echo", text=text) == {"text": text}
+
+    eventually(lambda: len(received(broker, "hang")) > hangs)
+    client.notify(CANCELLED, requestId=hanging)
+    eventually(lambda: len(noted(broker.journal, CANCELLED)) > before)
+    at_once = [client.begin("hang") for _ in range(5)]
+    for one in at_once:
+        client.notify(CANCELLED, requestId=one)
+    client.call("echo")
+    eventually(lambda: broker.admin("status")["running_calls"] == 0)
+    assert client.end() == ""
+    assert not any(map(client.responses, [hanging, *at_once]))
+
+
+def test_a_bad_line_gets_an_error_and_the_next_is_served(broker, launch):
+    client = launch(broker, "legacy")
+    for line in (b"", b"{broken", b"\xff", b"[]", b"7", b'{"jsonrpc": "2.0", "id": null, "method": "ping"}'):
+        client.write(line)
+    client.write(b'{"jsonrpc": "2.0", "id": "twice", "method": "ping", "params": {"a": 1, "a": 2}}')
+    client.write(b'{"jsonrpc": "2.0", "id": "long", "method": "ping", "params": {"a": %b}}' % (b"9" * 5000))
+    client.write(b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": 18446744073709551617, "method": "ping"}\r')
+    client.write([{"jsonrpc": "2.0", "id": name, "method": "ping"} for name in "ab"])
+    assert "caps.body" in client.response(client.begin("echo", text="x" * 20 * 2**20))["error"]["message"]
+    client.end()
+    assert [one["error"]["code"] for one in client.responses(None)] == [-32700] * 2 + [-32600] * 3
+    assert "appears twice" in client.response("twice")["error"]["message"]
+    assert "digits" in client.response("long")["error"]["message"]
+    assert client.response(2**64 + 1)["result"] == {}
+    assert [sorted(one["id"] for one in batch) for batch in client.heard if isinstance(batch, list)] == [["a", "b"]]
+
+
+def test_search_lists_two_tools_and_a_hidden_one_still_gets_its_headers(broker, launch):
+    client = launch(broker, "modern", "--as", "ada", "--search")
+    assert len(client.tools()) == 2
+    assert client.call("talk__route", region="north") == {"region": "north"}
+    for method in ("no/such", "née"):
+        assert "error" in client.response(client.send(method))
+    assert client.end() == ""
+
+
+def test_the_end_of_input_finishes_what_is_open_though_the_streams_are_files(broker, tmp_path):
+    requests = [("initialize", INITIALIZE), ("tools/call", {"name": "talk__confirm"}), ("tools/list", {})]
+    lines = [{"jsonrpc": "2.0", "id": n, "method": one[0], "params": one[1]} for n, one in enumerate(requests)]
+    (tmp_path / "in").write_text("\n".join(map(json.dumps, lines)))
+    with (tmp_path / "in").open() as given, (tmp_path / "out").open("w") as taken:
+        command = [BIN / "substrate", "stdio", "--as", "ada"]
+        subprocess.run(command, env=broker.env, stdin=given, stdout=taken, timeout=PATIENCE, check=True)
+    said = map(json.loads, (tmp_path / "out").read_text().splitlines())
+    assert sorted(one["id"] for one in said if "result" in one) == [0, 1, 2]
+
+
+def test_a_signal_ends_the_session_and_with_it_the_open_call(broker, launch):
+    client, hangs = launch(broker, "legacy"), len(received(broker, "hang"))
+    hanging = client.begin("hang")
+    eventually(lambda: len(received(broker, "hang")) > hangs)
+    client.process.send_signal(signal.SIGTERM)
+    client.end()
+    assert client.response(hanging)["error"]["data"] == {"reason": "CANCELLED"}
+    eventually(lambda: broker.admin("status")["running_calls"] == 0)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+def test_a_restart_costs_only_the_calls_in_flight(serve, launch, how):
+    broker = start(serve)
+    legacy, modern = clients = launch(broker, "legacy"), launch(broker, "modern")
+    legacy.send("logging/setLevel", level="error")
+    legacy.response(legacy.send("resources/subscribe", uri=URI))
+    listening = modern.send(LISTEN, notifications={"toolsListChanged": True, "resourceSubscriptions": [URI]})
+    in_flight = [client.begin("hang") for client in clients]
+    eventually(lambda: len(received(broker, "hang")) == 2 and modern.told(ACKNOWLEDGED))
+    legacy.begin("confirm")
+    (stale,) = eventually(lambda: legacy.told("elicitation/create"))
+
+    broker.stop(how)
+    for client, request_id in zip(clients, in_flight, strict=True):
+        response = client.response(request_id)
+        assert "error" in response or response["result"]["isError"]
+        client.heard[:] = [one for one in client.heard if one.get("method") not in (TOOLS_CHANGED, UPDATED)]
+    meanwhile = [client.begin("echo", at="night") for client in clients]
+    broker.start()
+    for client, request_id in zip(clients, meanwhile, strict=True):
+        assert client.response(request_id)["result"]["structuredContent"] == {"at": "night"}
+    eventually(lambda: all(client.told(TOOLS_CHANGED) and client.told(UPDATED) for client in clients))
+    legacy.call("touch")
+    eventually(lambda: all(len(client.told(UPDATED)) == 2 for client in clients))
+    legacy.call("chat")
+    assert [one["params"]["level"] for one in eventually(lambda: legacy.told("notifications/message"))] == ["error"]
+    assert {one["params"]["_meta"][SUBSCRIPTION_ID] for one in modern.told(UPDATED)} == {listening}
+    assert len(modern.told(ACKNOWLEDGED)) == 1 and not modern.responses(listening)
+
+    # A late yes to the old question must not be taken for the new one's answer.
+    assert [one["params"]["requestId"] for one in legacy.told(CANCELLED)] == [stale["id"]]
+    confirming = legacy.begin("confirm")
+    (fresh,) = eventually(lambda: legacy.told("elicitation/create")[1:])
+    for question, action in ((stale, "accept"), (fresh, "decline")):
+        legacy.write({"jsonrpc": "2.0", "id": question["id"], "result": {"action": action}})
+    assert legacy.response(confirming)["result"]["structuredContent"]["answer"] == {"action": "decline"}
+    assert (len(received(broker, "hang")), len(received(broker, "echo"))) == (2, 2)
+    assert len(legacy.responses(1)) == 1
+    for client in clients:
+        client.end()
+
+
+def test_without_a_broker_each_request_says_how_to_start_one_until_one_runs(serve, launch):
+    broker = start(serve)
+    broker.kill()
+    legacy, modern = launch(broker, "legacy"), launch(broker, "modern")
+    for client in (legacy, modern):
+        assert "`substrate serve`" in client.response(client.send("tools/list"))["error"]["message"]
+    assert "`substrate serve`" in legacy.response(1)["error"]["message"]
+    assert legacy.end().count("`substrate serve`") == 1
+    broker.start()
+    assert "echo" in modern.tools()
+    broker.run("agent", "rotate", "ada")
+    assert "echo" in modern.tools()
+    broker.admin("agent_revoke", name="ada")
+    assert modern.response(modern.send("tools/list"))["error"]["data"]["reason"] == "REVOKED"
+
+
+def test_from_another_home_either_url_leads_to_the_door_with_a_key_or_a_token(broker, launch, tmp_path):
+    door, key = broker.admin("status")["doors"]["mcp"], str(broker.home / "keys" / "ada.pem")
+    token = {"SUBSTRATE_TOKEN": broker.admin("token_create", name="ada")["token"]}
+    ways = [
+        (["--url", broker.address, "--key", key], {}),
+        (["--url", door, "--key", key], {}),
+        (["--url", door.removesuffix("mcp")], token),
+        ([], token | {"SUBSTRATE_URL": broker.address}),
+    ]
+    for client in [launch(broker, "legacy", "--home", tmp_path, *args, env=env) for args, env in ways]:
+        assert client.call("talk__echo", a=1) == {"a": 1}
+    astray = launch(broker, "legacy", "--as", "ada", "--url", broker.http)
+    assert "Nothing is served at this path" in astray.response(1)["error"]["message"]
+
+
+def test_tls_is_trusted_through_the_home_or_a_given_certificate_and_not_otherwise(serve, launch, tls):  # noqa: F811
+    broker = start(serve, tls=tls)
+    http, grpc = (url.replace("127.0.0.1", "localhost") for url in (broker.http, broker.address))
+    ways = [[], ["--url", http, "--ca", tls["cert"]], ["--url", grpc, "--ca", tls["cert"]], ["--url", http]]
+    *trusting, wary = [launch(broker, "modern", "--as", "ada", *args) for args in ways]
+    for client in trusting:
+        assert "talk__echo" in client.tools()
+    assert "certificate" in wary.response(wary.send("tools/list"))["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("args", "advice"),
+    [
+        ([], "--as NAME"),
+        (["--as", "nobody"], "substrate agent add nobody"),
+        (["--as", "ada", "--server", "talk", "--search"], "either --server"),
+        (["--as", "ada", "--url", "http://127.0.0.1:port"], "https://HOST:PORT"),
+    ],
+)
+def test_a_mistake_is_explained_on_standard_error(broker, args, advice):
+    done = broker.run("stdio", *args, status=2)
+    assert advice in done.stderr and not done.stdout
