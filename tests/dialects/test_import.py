@@ -1,20 +1,23 @@
 """`substrate import`, and its undoing."""
 
+import io
 import json
 import os
 import pty
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from substrate.adapter import Include, read_text
+from substrate.cli.main import main
 from substrate.config.load import load_config
 from substrate_adapters.mcp.clients.moving.preview import masked
 from substrate_adapters.mcp.clients.reading import parse, read_client_file
 from tests.dialects.samples import ENVIRONMENT, LITERAL, SAMPLES, TOKEN, write
-from tests.harness import BIN, PATIENCE
+from tests.harness import BIN, PATIENCE, Broker
 from tests.mcp.support import unruly
 
 CONFIG = "# Kept by hand.\nmcpServers:\n  mine: {command: 'true', disabled: true}  # for later\n"
@@ -26,6 +29,24 @@ def running(serve_for_module):
     broker = serve_for_module(CONFIG, env=ENVIRONMENT)
     broker.config.chmod(0o600)
     return broker
+
+
+@pytest.fixture(autouse=True)
+def commands_in_this_process(monkeypatch, capsys):
+    """A process for each would spend most of its time starting. test_end_to_end.py runs `import` as one."""
+
+    def run(broker, *args, status=0):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+            patch.setattr(os, "environ", dict(broker.env))
+            patch.setattr(sys, "argv", ["substrate", *map(str, args)])
+            patch.setattr(sys, "stdin", io.StringIO())
+            patch.chdir(broker.folder)
+            main()
+        done = subprocess.CompletedProcess(args, ended.value.code, *capsys.readouterr())
+        assert done.returncode == status and "[INTERNAL]" not in done.stderr, done
+        return done
+
+    monkeypatch.setattr(Broker, "run", run)
 
 
 @pytest.fixture
@@ -177,6 +198,7 @@ def test_without_a_broker_an_import_can_be_previewed_or_undone_but_not_made(serv
         {"command": "sh", "args": ["-c", "server --token hunter2"]},
         {"command": "x", "args": ["sk-live-hunter2-0123456789abcdef", "${A:-hunter2}"]},
         {"command": "x", "env": {"ANYTHING": "hunter2", "B": "${B:-hunter2}"}},
+        {"url": "https://example.com/mcp", "oauth": {"client_id": "me", "client_secret": "hunter2"}},
         {"url": "https://example.com/mcp?k=hunter2", "headers": {"X": "hunter2 ${A}"}},
     ],
 )

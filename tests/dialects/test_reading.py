@@ -152,6 +152,34 @@ env_http_headers = {{B = "T", C = "UNSET"}}\nstartup_timeout_ms = 2500\nenabled_
     assert (found.start_timeout, found.include_tools) == (2.5, ())
 
 
+@pytest.mark.parametrize(
+    ("path", "settings", "meaning"),
+    [
+        (
+            ".mcp.json",
+            {"oauth": {"clientId": "me", "callbackPort": 8080, "scopes": "read write"}},
+            {"client_id": "me", "redirect_uri": "http://localhost:8080/callback", "scopes": ("read", "write")},
+        ),
+        (
+            ".cursor/mcp.json",
+            {"auth": {"CLIENT_ID": "me", "CLIENT_SECRET": "${env:SECRET}", "scopes": ["read"]}},
+            {"client_id": "me", "client_secret": "hush", "scopes": ("read",)},
+        ),
+        (
+            ".gemini/settings.json",
+            {"oauth": {"enabled": True, "clientId": "me", "clientSecret": "$SECRET", "tokenUrl": "https://a.example"}},
+            {"client_id": "me", "client_secret": "hush"},
+        ),
+        (".mcp.json", {"scopes": ["read"], "oauth": {"client_id": "me"}}, {"client_id": "me", "scopes": ("read",)}),
+    ],
+)
+def test_oauth_settings_are_read_in_each_spelling(path, settings, meaning, tmp_path):
+    file = write(tmp_path / path, {"mcpServers": {"a": {"url": "http://127.0.0.1:9/mcp", **settings}}})
+    assert servers_in(file, {"SECRET": "hush"})["a"].target.oauth.model_dump(exclude_defaults=True) == meaning
+    notes = "".join(review_included(load_config(file), Home(tmp_path)))
+    assert ("`tokenUrl` has no effect" in notes) == ("tokenUrl" in str(settings))
+
+
 def test_claude_codes_projects_may_share_a_name(tmp_path):
     projects = {f"/src/{name}": {"mcpServers": {"db": {"command": name}}} for name in ("shop", "blog")}
     servers = servers_in(
@@ -185,6 +213,8 @@ def test_claude_codes_projects_may_share_a_name(tmp_path):
         (".mcp.json", "mcpServers", {"command": "x", "disabled": "maybe"}, "a.disabled: this must be true or false"),
         (".mcp.json", "mcpServers", {"command": "${UNSET}"}, "UNSET, used in `command`"),
         (".mcp.json", "mcpServers", {"comand": "x"}, ":3: mcpServers.a: a server needs either"),
+        (".mcp.json", "mcpServers", {"url": "http://127.0.0.1:9", "oauth": {"scopes": "${S}"}}, "a.oauth: only the"),
+        (".mcp.json", "mcpServers", {"url": "http://127.0.0.1:9", "auth": {"CLIENT_SECRET": "x"}}, "`client_id`"),
         (".mcp.json", "mcpServers", "npx x", "mcpServers.a: this must be a mapping"),
         ("mcp.json", "servers", {"command": "x", "sandboxEnabled": True}, "servers.a.sandboxEnabled"),
         (".mcp.json", "mcpServers", {"command": "x", "launcher": ["bwrap"]}, "a.launcher: only the broker's own"),

@@ -6,7 +6,7 @@ import asyncio
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -123,8 +123,11 @@ class Link:
 
     async def look(self) -> None:
         """Find the door ahead of the first request, and say on standard error if there is none."""
-        with suppress(SubstrateError):
+        try:
             await self._find()
+        except SubstrateError as error:
+            if not isinstance(error, Unsent):  # which has been said
+                remark(f"substrate: {error.message}")
 
     async def close(self) -> None:
         for client in self._clients.values():

@@ -2,15 +2,28 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from substrate.adapter import JsonObject, Reason, Session, SubstrateError, load_config, remark, say, with_session
+from substrate.adapter import (
+    Home,
+    JsonObject,
+    Reason,
+    Session,
+    SubstrateError,
+    door_is_off,
+    load_config,
+    remark,
+    say,
+    with_session,
+)
 from substrate_adapters.mcp.clients import dialects
 from substrate_adapters.mcp.clients.dialects import CODEX, DIALECTS, Dialect
 from substrate_adapters.mcp.clients.pointers import http_pointer, stdio_pointer
+from substrate_adapters.mcp.door.app import PATH
 
 
 @with_session
@@ -26,6 +39,8 @@ def connect(
     dialect, agent = dialects.named(client), session.agent
     if agent is None:
         raise SubstrateError(Reason.BAD_USAGE, f"Say which agent {dialect.title} acts as: --as NAME.")
+    if not session.url and _is_off(session.home):
+        raise door_is_off("mcp")
     pointer, advice = (_by_url if http else _by_command)(session, dialect, agent, server)
     snippet: JsonObject = {str(dialect.roots[0][0]): {server or "substrate": pointer}}
     if dialect is CODEX and not session.json:
@@ -52,18 +67,19 @@ def _by_url(session: Session, dialect: Dialect, agent: str, server: str | None) 
         raise SubstrateError(Reason.BAD_USAGE, f"{dialect.title}'s file can only name commands. Leave out --http.")
     # Not SUBSTRATE_TOKEN, which would make every `substrate` command in that shell act as this agent.
     variable = "SUBSTRATE_TOKEN_" + re.sub(r"\W", "_", agent).upper()
-    url = f"{_http_url(session)}/mcp" + (f"/{server}" if server else "")
+    url, caution = _door_url(session)
     create = f"substrate token create {agent}"
     if dialect.variables or dialect is CODEX:
         advice = f"Start it with the token in its environment:\n  export {variable}=$({create})"
     else:
         advice = f"It has no variables: replace TOKEN by what `{create}` prints, and keep the file private."
-    return http_pointer(dialect, url, variable), advice
+    return http_pointer(dialect, f"{url}/{server}" if server else url, variable), advice + caution
 
 
-def _http_url(session: Session) -> str:
+def _door_url(session: Session) -> tuple[str, str]:
+    """The URL, and any caution that goes with it."""
     if session.url and session.url.startswith(("http://", "https://")):
-        return session.url.rstrip("/").removesuffix("/mcp")
+        return session.url.rstrip("/").removesuffix(PATH) + PATH, ""
     said = session.home.announcement()
     if session.url or said is None:
         raise SubstrateError(
@@ -71,6 +87,20 @@ def _http_url(session: Session) -> str:
             "The broker's HTTP address is not known. Start it with `substrate serve`, or give --url https://HOST:PORT.",
         )
     settings = load_config(Path(said.config)).settings
-    if url := settings.public_url or said.http_url:
-        return url
-    raise SubstrateError(Reason.BROKER_UNREACHABLE, "No broker is running. Start one with `substrate serve`.")
+    if settings.public_url:
+        own = settings.doors.get("mcp")
+        caution = f"\nThe MCP door listens on {own} alone, so {settings.public_url}{PATH} must lead there."
+        return settings.public_url + PATH, caution if own else ""
+    if said.doors is None:
+        raise SubstrateError(Reason.BROKER_UNREACHABLE, "No broker is running. Start one with `substrate serve`.")
+    return said.doors["mcp"], ""
+
+
+def _is_off(home: Home) -> bool:
+    """In the broker that runs, or else in the config that it last had."""
+    said = home.announcement()
+    if said and said.doors is not None:
+        return "mcp" not in said.doors
+    with suppress(SubstrateError):
+        return said is not None and load_config(Path(said.config)).settings.doors.get("mcp") == "off"
+    return False

@@ -47,9 +47,11 @@ class ThisBroker:
         said = home.announcement()
         urls = [config and config.settings.public_url]
         if said and said.http_url:
-            urls += [said.http_url, said.grpc_url]
+            urls += [said.http_url, said.grpc_url, (said.doors or {}).get("mcp", "").removesuffix("/mcp")]
         if config:
-            urls += [f"http{'s' if config.settings.tls else ''}://{config.settings.http}", config.settings.grpc]
+            own = [config.settings.http, config.settings.doors.get("mcp", "off")]
+            urls += [f"http{'s' if config.settings.tls else ''}://{address}" for address in own if address != "off"]
+            urls += [config.settings.grpc]
         return cls(home.path, tuple(url for url in urls if url))
 
     def is_target_of(self, entry: JsonObject) -> bool:

@@ -14,12 +14,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from substrate.adapter import JsonObject, escape, suggestion
+from substrate_adapters.mcp.clients.logins import oauth_of
 from substrate_adapters.mcp.clients.references import CannotHonour, Context, respell, variable
 from substrate_adapters.mcp.servers.entry import Entry
 
 _TYPES = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 _RELATIVE = re.compile(r"(--?[\w-]+=)?\.\.?(/.*)?")
 _IDLE_KEYS = ("source", "gallery", "version", "name", "settings", "$schema")
+_LOGIN_KEYS = ("oauth", "auth", "scopes")
 _REFUSED = {
     "headersHelper": "the broker runs nothing from this file but a server's own command. Put the value in `headers`.",
     "sandboxEnabled": "the broker lacks the editor's sandbox. Put the server in the broker's config with a `launcher`.",
@@ -112,6 +114,8 @@ class _Translator:
             elif entry.get("type") == "http" and context.dialect.name == "vscode":
                 del entry["type"]  # VS Code falls back to SSE
         elif "command" in entry:
+            if entry.pop("oauth", None):
+                self.notes.append((next(filter(server.get, _LOGIN_KEYS)), "this key has no effect on a command."))
             self._place_command()
         elif context.dialect.name == "zed":
             raise CannotHonour("an extension provides this server, so only Zed can start it.")
@@ -148,6 +152,9 @@ class _Translator:
 
     def pairs(self, value: Any) -> dict[str, str]:
         return {name: self.text(item) for name, item in _of(dict, value).items() if item is not None}
+
+    def oauth(self, value: Any) -> JsonObject:
+        return oauth_of(value, self.text, lambda note: self.notes.append((self.key or "", note)))
 
 
 def _scalar(value: Any) -> str:
@@ -210,6 +217,8 @@ _REACH: dict[str, _Rule] = {
     **dict.fromkeys(("url", "serverUrl", "httpUrl"), ("url", _Translator.text)),
     **dict.fromkeys(("headers", "http_headers"), ("headers", _Translator.pairs)),
     "env_http_headers": ("headers", _forwarded_headers),
+    **dict.fromkeys(("oauth", "auth"), ("oauth", _Translator.oauth)),
+    "scopes": ("oauth", lambda translator, scopes: translator.oauth({"scopes": scopes})),
     "bearer_token_env_var": ("headers", lambda _, name: {"Authorization": f"Bearer {variable(name)}"}),
 }
 _KEYS: dict[str, _Rule] = _REACH | {
@@ -223,5 +232,5 @@ _KEYS: dict[str, _Rule] = _REACH | {
     "description": ("description", lambda _, value: _scalar(value)),
 }
 
-REACH_KEYS = frozenset({*_REACH, "dev", "oauth", "auth", "scopes", "oauth_resource", "authProviderType"})
+REACH_KEYS = frozenset({*_REACH, "dev", "oauth_resource", "authProviderType"})
 """The keys that say how to reach a server, which a pointer replaces. The others are the client's own business."""

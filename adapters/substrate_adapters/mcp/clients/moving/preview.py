@@ -20,6 +20,8 @@ def masked(entry: JsonObject) -> JsonObject:
     shown = {key: _hide(secrets, value) if key in ("command", "args", "url") else value for key, value in entry.items()}
     for key in {"env", "headers"} & entry.keys():
         shown[key] = {name: value if _only_refers(value) else HIDDEN for name, value in entry[key].items()}
+    if not _only_refers(entry.get("oauth", {}).get("client_secret", "")):
+        shown["oauth"] = entry["oauth"] | {"client_secret": HIDDEN}
     return shown
 
 
