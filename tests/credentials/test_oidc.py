@@ -1,12 +1,10 @@
 import queue
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,37 +17,9 @@ from substrate.oidc import keys
 from substrate.oidc.settings import Issuer
 from substrate.outgoing.guard import Guard
 from substrate.v1 import broker_pb2, broker_pb2_grpc
+from tests.credentials.identity import AUDIENCE, TOOLS, IdentityProvider
 from tests.credentials.sites import Site
 from tests.harness import PATIENCE
-
-AUDIENCE = "https://broker.test/mcp"
-TOOLS = """
-import substrate
-
-@substrate.tool
-def hello() -> str:
-    return "hello"
-"""
-
-
-class IdentityProvider(Site):
-    def __init__(self):
-        super().__init__()
-        self.keys = {"RS256": rsa.generate_private_key(65537, 2048), "ES256": ec.generate_private_key(ec.SECP256R1())}
-        self.routes["/.well-known/openid-configuration"] = lambda _: {
-            "issuer": self.url,
-            "jwks_uri": f"{self.url}/keys",
-        }
-        self.routes["/keys"] = lambda _: {"keys": [self.jwk(algorithm) for algorithm in self.keys]}
-
-    def jwk(self, algorithm):
-        public = self.keys[algorithm].public_key()
-        return jwt.get_algorithm_by_name(algorithm).to_jwk(public, as_dict=True) | {"kid": algorithm}
-
-    def token(self, algorithm="RS256", key=None, kid=None, **claims):
-        usual = {"iss": self.url, "aud": AUDIENCE, "sub": uuid.uuid4().hex, "exp": time.time() + 300, "hd": "corp.test"}
-        claims = {name: value for name, value in (usual | claims).items() if value is not None}
-        return jwt.encode(claims, key or self.keys.get(algorithm), algorithm, {"kid": kid or algorithm})
 
 
 @pytest.fixture(scope="module")
