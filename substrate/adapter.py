@@ -3,7 +3,8 @@
 from substrate import questions, strictjson, textfile
 from substrate.agents.agent import Caller
 from substrate.call import Call, Event, State
-from substrate.calls.gateway import Follow, Gateway
+from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
 from substrate.cli.output import console, print_json, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.client.doors import IDENTITY, Doorway, check_url, door_is_off, find_door
@@ -29,6 +30,7 @@ from substrate.outgoing.url import Origin, Url
 from substrate.providers import methods
 from substrate.providers.adapters import Adapter, AsgiApp, Host, ProviderPlan
 from substrate.providers.base import (
+    PINNED,
     Invocation,
     NoAnswer,
     NotDelivered,
@@ -51,6 +53,7 @@ from substrate.version import __version__
 
 __all__ = [
     "IDENTITY",
+    "PINNED",
     "SCOPE",
     "Adapter",
     "AsgiApp",

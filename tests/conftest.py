@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import settings
 pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness import Broker  # noqa: E402
+from tests.postgres import Postgres  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -16,11 +18,31 @@ def anyio_backend():
     return "asyncio"
 
 
-def _brokers(tmp_path_factory):
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by all the tests of a process. One that stops the database makes a `Postgres` of its own."""
+    server = Postgres()
+    try:
+        yield server.start()
+    finally:
+        server.close()
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def new_store(request):
+    """Runs a test on each database. `serve(config, store=new_store())` gives a broker an empty one."""
+    return request.getfixturevalue("postgres").new_store if request.param == "postgres" else lambda: None
+
+
+def _brokers(request, tmp_path_factory):
     with ExitStack() as running:
 
-        def serve(config=None, *, start=True, **options):
-            broker = Broker(tmp_path_factory.mktemp("broker"), config, **options)
+        def serve(config=None, *, start=True, beside=None, **options):
+            """`beside` is a broker on PostgreSQL, of which this is to be another node."""
+            if os.environ.get("TEST_STORE") == "postgres" and not beside:
+                options.setdefault("store", request.getfixturevalue("postgres").new_store())
+            folder = tmp_path_factory.mktemp("broker")
+            broker = beside.sibling(folder) if beside else Broker(folder, config, **options)
             running.callback(broker.close)
             return broker.start() if start else broker
 
@@ -28,12 +50,12 @@ def _brokers(tmp_path_factory):
 
 
 @pytest.fixture
-def serve(tmp_path_factory):
+def serve(request, tmp_path_factory):
     """`serve(config)` starts a broker that lasts for one test."""
-    yield from _brokers(tmp_path_factory)
+    yield from _brokers(request, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
-def serve_for_module(tmp_path_factory):
+def serve_for_module(request, tmp_path_factory):
     """For tests that can share a broker, each with agents of its own. Starting one takes about a second."""
-    yield from _brokers(tmp_path_factory)
+    yield from _brokers(request, tmp_path_factory)

@@ -53,12 +53,13 @@ def environment(**extra):
 class Broker:
     """`substrate serve` in a home of its own, on free loopback ports."""
 
-    def __init__(self, folder, config=None, *, env=None, args=()):
+    def __init__(self, folder, config=None, *, env=None, args=(), store=None):
         self.folder = folder
         self.home = folder / "home"
         self.config = folder / "substrate.yaml"
         self.env = environment(SUBSTRATE_HOME=str(self.home), **(env or {}))
-        self.args = list(args)
+        self.store = store
+        self.args = [*args, *(["--store", store] if store else [])]
         self.process = None
         self._clients = []
         folder.mkdir(parents=True, exist_ok=True)
@@ -77,6 +78,14 @@ class Broker:
         eventually(lambda: self.process.poll() is not None or self.announced.get("pid") == self.process.pid)
         assert self.process.poll() is None, self.log
         return self
+
+    def sibling(self, folder):
+        """Another node of this broker, not yet started: the same config and store, and its keys."""
+        node = Broker(folder, self.config.read_text(), store=self.store)
+        node.env = self.env | {"SUBSTRATE_HOME": str(node.home)}
+        node.home.mkdir(mode=0o700)
+        (node.home / "keys").symlink_to(self.home / "keys")  # so that agents enrolled later can use either node
+        return node
 
     def stop(self, how=signal.SIGTERM):
         """Returns the exit status."""

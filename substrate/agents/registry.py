@@ -9,6 +9,7 @@ from substrate.agents import rows
 from substrate.agents.agent import Agent, Caller
 from substrate.agents.roster import Roster
 from substrate.clock import now_ms
+from substrate.cluster.replicas import Replicas
 from substrate.errors import Reason, SubstrateError
 from substrate.oidc.settings import Issuer
 from substrate.store import Transaction
@@ -22,13 +23,14 @@ _PARTING_SECONDS = 0.1
 
 
 class Registry:
-    def __init__(self, broker_did: str) -> None:
+    def __init__(self, broker_did: str, replicas: Replicas) -> None:
         self.roster = Roster()
         self.on_change: list[Callable[[Roster, Roster], None]] = []
         """Each is called with the roster before and after."""
         self.issuers: Mapping[str, Issuer] = {}
         """The OIDC issuers that are trusted, by name."""
         self._broker_did = broker_did
+        self._replica = replicas.add("roster", rows.load, self._adopt)
         self._proofs: dict[str, Proof] = {}
         self._open: dict[asyncio.Timeout, Caller] = {}
 
@@ -71,13 +73,12 @@ class Registry:
     @asynccontextmanager
     async def changing(self, tx: Transaction) -> AsyncIterator[Roster]:
         """Yields the roster as `tx` sees it. What the block writes is in force from the commit on."""
+        await self._replica.lock(tx)
         yield await rows.load(tx)
-        after = await rows.load(tx)
-        if not after.has_operator:
+        if not (await self._replica.changed(tx)).has_operator:
             raise SubstrateError(
                 Reason.CONFLICT, "That would leave nobody to run the broker. Give another agent admin.* first."
             )
-        tx.after_commit(lambda: self._adopt(after))
 
     def _adopt(self, roster: Roster) -> None:
         before, self.roster = self.roster, roster

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
 from functools import partial
 
 from substrate import strictjson
@@ -11,12 +10,13 @@ from substrate.agents.agent import Caller
 from substrate.agents.registry import Registry
 from substrate.call import Call, Event
 from substrate.calls import rows
-from substrate.calls.events import InOrder
+from substrate.calls.following import Follow, Follower, no_such_call
 from substrate.calls.live import MOST_ROUNDS, LiveCall
 from substrate.calls.recorder import Recorder
 from substrate.calls.refusals import Refusals
 from substrate.calls.runner import LostRace, NotRecorded, Runner
 from substrate.clock import now_ms
+from substrate.cluster.replicas import Replicas
 from substrate.config.model import Config
 from substrate.envelope import Draft, Envelope
 from substrate.errors import Reason, SubstrateError
@@ -25,26 +25,12 @@ from substrate.gate.request import Duplicate, Request
 from substrate.gate.rights import no_longer_allowed, permits
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.view import View
+from substrate.store import Reader
 from substrate.strictjson import JsonObject
 from substrate_identity import Key
 
-
-@dataclass(frozen=True, slots=True)
-class Follow:
-    """How a caller wants to follow its call."""
-
-    wait: bool = True
-    """False asks for the call as soon as it is on disk, and lets it outlive the request."""
-    on_event: Callable[[Event], None] | None = None
-    after: int = 0
-    """Skips the events up to and including this one."""
-    on_id: Callable[[str], None] | None = None
-    """Told the call's id as soon as it has one, by which it can be cancelled."""
-    known_round: int = 0
-    """A call comes back unfinished when it has questions, unless they are of this round or an earlier one."""
-
-
 _PLAINLY = Follow()
+_LEFT = SubstrateError(Reason.CANCELLED, "The caller left before the call ended.")
 
 
 class Gateway:
@@ -57,6 +43,7 @@ class Gateway:
         gate: Gate,
         recorder: Recorder,
         runner: Runner,
+        replicas: Replicas,
         identify: Callable[[str | None, str], Awaitable[Caller]],
     ) -> None:
         self.did = key.did
@@ -70,11 +57,14 @@ class Gateway:
         self._recorder = recorder
         self._runner = runner
         self._identify = identify
+        self._replicas = replicas
+        self._follower = Follower(recorder, runner)
         self._refusals = Refusals(recorder)
 
     async def authenticate(self, authorization: str | None, door: str) -> Caller:
         """`authorization` is the whole header, `Bearer X`."""
         scheme, _, bearer = (authorization or "").partition(" ")
+        await self._replicas.fresh()
         try:
             return await self._identify(bearer.strip() if scheme.lower() == "bearer" else None, door)
         except SubstrateError:
@@ -98,38 +88,39 @@ class Gateway:
         while True:
             request = self._request(caller, said)
             try:
+                await self._replicas.fresh()
+                request.agent = self._registry.current(caller)
                 await self._gate.admit(request)
                 self._registry.current(caller)  # a check may have waited, and the caller been revoked meanwhile
             except Duplicate as duplicate:
-                return await self._join(duplicate.id, follow)
+                return await self._follower.join(duplicate.id, follow)
             except SubstrateError as error:
                 return await self._refusals.record(request, error)
             if not request.tool.recorded:
                 return await self._runner.query(request, follow.on_event and partial(self._tell, follow.on_event))
             live = self._runner.start(request)
             try:
-                return await self._follow(live, follow, stored=False)
+                return await self._follower.from_start(live, follow)
             except LostRace:
                 continue  # the gate will now find the call that won
             except NotRecorded as turned_down:
                 return await self._refusals.record(request, turned_down.error)
             except asyncio.CancelledError:
-                if follow.wait:
-                    _abandon(live)
+                if follow.wait and not request.header.detach:
+                    self._runner.cancel_soon(live.id, _LEFT)
                 raise
 
     async def watch(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
         await self.check_own(caller, call_id)
-        return await self._join(call_id, follow)
+        return await self._follower.join(call_id, follow)
 
     async def resume(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
         """Like `watch`, for the one that made the call and has answered it: cancelling this cancels the call."""
         await self.check_own(caller, call_id)
         try:
-            return await self._join(call_id, follow)
+            return await self._follower.join(call_id, follow)
         except asyncio.CancelledError:
-            if live := self._runner.live(call_id):
-                _abandon(live)
+            self._runner.cancel_soon(call_id, _LEFT)
             raise
 
     async def cancel(self, caller: Caller, call_id: str) -> Call:
@@ -138,36 +129,37 @@ class Gateway:
 
     async def cancel_any(self, call_id: str, why: str) -> Call:
         """With no check of ownership, which is the business of whoever calls this."""
-        if live := self._runner.live(call_id):
-            live.interrupt(SubstrateError(Reason.CANCELLED, why))
-        return await self._join(call_id, Follow(known_round=MOST_ROUNDS))
+        await self._runner.cancel(call_id, SubstrateError(Reason.CANCELLED, why))
+        return await self._follower.join(call_id, Follow(known_round=MOST_ROUNDS))
 
-    async def check_own(self, caller: Caller, call_id: str) -> None:
-        """The call is the caller's, who still has the right to make it."""
-        agent = self._registry.current(caller)
+    async def check_own(self, caller: Caller, call_id: str, db: Reader | None = None) -> None:
+        """The call is the caller's, who still has the right to make it. A built-in's change gives its transaction."""
+        if db is None:
+            await self._replicas.fresh()
+        agent, db = self._registry.current(caller), db or self._recorder.store
         live = self._runner.live(call_id)
-        call = live.opening if live else await rows.load(self._recorder.store, call_id)
+        call = live.opening if live else await rows.load(db, call_id)
         if call is None or call.agent != agent.name:
             raise no_such_call(call_id)
         refused = isinstance(call, Call) and call.state == "refused"
         if refused or agent.rights.allows(call.tool) or self._catalogue.is_personal(call.tool):
             return
         if live:
-            self.check_still_allowed(caller, live)
+            self._check_still_allowed(caller, live)
             return
-        body = (await rows.load_kept(self._recorder.store, call_id)).body
+        body = (await rows.load_kept(db, call_id)).body
         arguments = strictjson.parse(body or b"{}", max_depth=strictjson.DEEPEST)
         if not permits(agent, call.tool, self.view(caller).tool(call.tool), arguments):
             raise no_longer_allowed(call.tool)
 
-    def check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
+    def _check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
         if not permits(self._registry.current(caller), live.opening.tool, live.request.tool, live.arguments):
             raise no_longer_allowed(live.opening.tool)
 
     def _tell(self, on_event: Callable[[Event], None], live: LiveCall, event: Event) -> None:
         """A subscription can outlast the right to it."""
         try:
-            self.check_still_allowed(live.caller, live)
+            self._check_still_allowed(live.caller, live)
         except SubstrateError as error:
             live.interrupt(error)
         else:
@@ -179,44 +171,3 @@ class Gateway:
             return Request(caller, agent, said, "signed", self._config(), now)
         envelope = Envelope.seal(said, self._key, agent=agent.name, broker=self.did, now_ms=now, on_behalf_of=agent.did)
         return Request(caller, agent, envelope, "attested", self._config(), now)
-
-    async def _join(self, call_id: str, follow: Follow) -> Call:
-        if live := self._runner.live(call_id):
-            try:
-                call = await self._follow(live, follow, stored=True)
-            except (LostRace, NotRecorded):
-                raise no_such_call(call_id) from None
-            return replace(call, secrets=None)
-        ended = await self._recorder.load(call_id)
-        if ended is None:
-            raise no_such_call(call_id)
-        if follow.on_event:
-            for event in await rows.events(self._recorder.store, call_id, follow.after):
-                follow.on_event(event)
-        return ended
-
-    async def _follow(self, live: LiveCall, follow: Follow, *, stored: bool) -> Call:
-        """`stored` says that the call may have events already."""
-        if follow.on_id:
-            follow.on_id(live.id)
-        if not follow.wait:
-            await live.recorded.wait()
-            return live.snapshot()
-        if follow.on_event is None:
-            return await live.next_stop(follow.known_round)
-        relay = InOrder(follow.on_event, follow.after if stored else 0)
-        live.events.listeners.append(relay.heard)
-        try:
-            relay.catch_up(await rows.events(self._recorder.store, live.id, follow.after) if stored else [])
-            return await live.next_stop(follow.known_round)
-        finally:
-            live.events.listeners.remove(relay.heard)
-
-
-def _abandon(live: LiveCall) -> None:
-    if not live.request.header.detach:
-        live.interrupt(SubstrateError(Reason.CANCELLED, "The caller left before the call ended."))
-
-
-def no_such_call(call_id: str) -> SubstrateError:
-    return SubstrateError(Reason.NOT_FOUND, f"You have no call with the id {call_id[:64]!r}.")

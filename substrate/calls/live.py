@@ -15,6 +15,7 @@ from substrate.calls import rows
 from substrate.calls.events import Events
 from substrate.calls.outcome import Outcome
 from substrate.calls.recorder import Recorder
+from substrate.calls.rows import Opening
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.gate.request import Request
 from substrate.providers import methods
@@ -31,9 +32,9 @@ MOST_ROUNDS = 100
 
 
 class LiveCall(BuiltinCall):
-    def __init__(self, request: Request, recorder: Recorder, tasks: Tasks) -> None:
+    def __init__(self, request: Request, recorder: Recorder, tasks: Tasks, opening: Opening | None = None) -> None:
         self.request = request
-        self.opening = recorder.opening(request)
+        self.opening = opening or recorder.opening(request)
         self.id = self.opening.id
         self.caller = request.caller
         self.agent = request.caller.name
@@ -84,6 +85,10 @@ class LiveCall(BuiltinCall):
         if round == self._rounds and self._answer and not self._answer.done():
             self.questions = None
             self._answer.set_result(answer)
+
+    @property
+    def interruption(self) -> SubstrateError | None:
+        return self._interruption
 
     def interrupt(self, why: SubstrateError) -> None:
         if self._interruption is None:
@@ -227,4 +232,4 @@ class LiveCall(BuiltinCall):
     async def _note(self, result: JsonObject) -> None:
         while self._ending is None:
             await self._moved.wait()
-        await self._recorder.note_late_answer(self.opening, result)
+        await self._recorder.note_late_answer(self.opening, Outcome.answered(result, limit=2**29))

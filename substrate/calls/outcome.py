@@ -41,6 +41,10 @@ class Outcome:
         return cls(State.REFUSED if refused else State.FAILED, error=error)
 
     @classmethod
+    def refused(cls, error: SubstrateError) -> Outcome:
+        return cls(State.REFUSED, error=error)
+
+    @classmethod
     def interrupted(cls, why: SubstrateError, *, dispatched: bool, confirmed: bool = False) -> Outcome:
         if not dispatched and why.reason == Reason.INTERRUPTED:
             return cls(State.REFUSED, error=SubstrateError(Reason.SHUTTING_DOWN, "The broker is stopping. Try again."))

@@ -1,6 +1,5 @@
 """Writes calls, and gives each outcome its receipt in the same transaction."""
 
-import logging
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -11,23 +10,20 @@ from substrate.calls.outcome import Outcome
 from substrate.calls.rows import Opening
 from substrate.clock import new_id, now_ms, rfc3339
 from substrate.envelope import salted_hash
-from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Request
 from substrate.ledger.book import Ledger
 from substrate.store import Store, Transaction
 from substrate.strictjson import JsonObject
 
-log = logging.getLogger("substrate.calls")
-
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Recorder:
-    def __init__(self, store: Store, ledger: Ledger, broker_did: str) -> None:
+    def __init__(self, store: Store, ledger: Ledger, broker_did: str, node: str) -> None:
         self.store = store
         self._ledger = ledger
         self._broker_did = broker_did
-        self._node = new_id()
+        self._node = node
 
     def opening(self, request: Request) -> Opening:
         """Of a refused request it claims only what the gate had established."""
@@ -54,10 +50,10 @@ class Recorder:
         salt = request.envelope.salt if hasattr(request, "arguments") else b""
         return Opening(claims["id"], caller.name, claims["tool"], request.now_ms, claims, salt)
 
-    async def admit(self, tx: Transaction, opening: Opening, request: Request) -> bool:
+    async def admit(self, tx: Transaction, opening: Opening, request: Request, node: str | None = None) -> bool:
         """False if a duplicate got there first."""
         key = request.header.idempotency_key
-        return await rows.insert(tx, opening, self._node, request.envelope, key, request.fingerprint)
+        return await rows.insert(tx, opening, node or self._node, request.envelope, key, request.fingerprint)
 
     async def refuse(self, tx: Transaction, opening: Opening, request: Request, outcome: Outcome) -> Call | None:
         await rows.insert(tx, opening, self._node, request.envelope if hasattr(request, "header") else None, None, None)
@@ -90,8 +86,7 @@ class Recorder:
         call = await rows.load(self.store, call_id)
         return replace(call, receipt=await self._ledger.receipt(call_id)) if call and call.state.final else call
 
-    async def note_late_answer(self, opening: Opening, result: JsonObject) -> None:
-        answer = Outcome.answered(result, limit=2**29)
+    async def note_late_answer(self, opening: Opening, answer: Outcome) -> None:
         facts = {"call": opening.id, "agent": opening.agent, "tool": opening.tool, "state": answer.state.value}
         if answer.result is not None:
             facts["result_hash"] = salted_hash(opening.salt, answer.result)
@@ -101,17 +96,3 @@ class Recorder:
                 await self._ledger.add_note(tx, "late_answer", facts)
 
         await self.store.write(write)
-
-    async def recover(self) -> None:
-        """Close the calls that a broker left running when it ended. They are never dispatched again."""
-        why = SubstrateError(Reason.INTERRUPTED, "The broker ended while this call was running.")
-        outcome = Outcome.interrupted(why, dispatched=True)
-        abandoned = await rows.abandoned(self.store, self._node)
-
-        async def write(tx: Transaction) -> None:
-            for node, opening in abandoned:
-                await self.closing(opening, outcome, node)(tx)
-
-        if abandoned:
-            await self.store.write(write)
-            log.warning("%d calls were running when the broker last ended, and are now unknown", len(abandoned))

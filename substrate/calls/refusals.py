@@ -45,7 +45,7 @@ class Refusals:
             skipped, allowance.skipped = allowance.skipped, 0
             if skipped:
                 opening.claims["refusals_skipped"] = skipped
-            outcome = Outcome(State.REFUSED, error=error)
+            outcome = Outcome.refused(error)
             try:
                 if call := await self._recorder.store.write(
                     lambda tx: self._recorder.refuse(tx, opening, request, outcome)

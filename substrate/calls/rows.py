@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 from substrate import strictjson
 from substrate.call import Call, Event, State
+from substrate.cluster.membership import IS_GONE
 from substrate.envelope import Envelope
 from substrate.errors import SubstrateError
-from substrate.store import Reader, Transaction
+from substrate.questions import Questions
+from substrate.store import Reader, Row, Transaction
 from substrate.strictjson import JsonObject
+
+_OPENING = "id, agent, tool, started_ms, claims, salt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +83,7 @@ async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
         call.id,
         node,
     )
+    tx.signal(topic_of(call.id))
     if written and call.state is State.REFUSED:
         await free_key(tx, call.id)
     return written == 1
@@ -88,17 +93,14 @@ async def open_round(tx: Transaction, call_id: str, round: int) -> None:
     await tx.execute(
         "UPDATE calls SET state = 'input_required', round = $1 WHERE id = $2 AND ended_ms IS NULL", round, call_id
     )
+    tx.signal(topic_of(call_id))
 
 
-async def close_round(tx: Transaction, call_id: str, round: int) -> bool:
-    """False if that round is not the open one."""
-    return bool(
-        await tx.execute(
-            "UPDATE calls SET state = 'running' WHERE id = $1 AND round = $2 AND state = 'input_required'",
-            call_id,
-            round,
-        )
-    )
+async def close_round(tx: Transaction, call_id: str, round: int) -> str | None:
+    """Returns the call's node, or None if that round is not the open one."""
+    sql = "UPDATE calls SET state = 'running' WHERE id = $1 AND round = $2 AND state = 'input_required' RETURNING node"
+    row = await tx.fetch_one(sql, call_id, round)
+    return row[0] if row else None
 
 
 async def free_key(tx: Transaction, call_id: str) -> None:
@@ -125,7 +127,14 @@ async def load(db: Reader, call_id: str) -> Call | None:
         return None
     agent, tool, state, result, error, salt = row
     cause = SubstrateError.from_json(json.loads(error)) if error else None
-    return Call(call_id, agent, tool, State(state), result, cause, salt=salt)
+    questions = await _last_questions(db, call_id) if state == State.INPUT_REQUIRED else None
+    return Call(call_id, agent, tool, State(state), result, cause, salt=salt, questions=questions)
+
+
+async def _last_questions(db: Reader, call_id: str) -> Questions | None:
+    sql = "SELECT data FROM call_events WHERE call_id = $1 AND kind = 'input_required' ORDER BY seq DESC LIMIT 1"
+    row = await db.fetch_one(sql, call_id)
+    return Questions(**json.loads(row[0])) if row else None
 
 
 async def load_kept(db: Reader, call_id: str) -> Kept:
@@ -133,22 +142,45 @@ async def load_kept(db: Reader, call_id: str) -> Kept:
     return Kept(*row or ())
 
 
-async def abandoned(db: Reader, node: str) -> list[tuple[str, Opening]]:
-    """Unfinished calls of other nodes than this, each with its node."""
-    return [
-        (row[0], Opening(row[1], row[2], row[3], row[4], json.loads(row[5]), row[6]))
-        for row in await db.fetch(
-            "SELECT node, id, agent, tool, started_ms, claims, salt FROM calls WHERE ended_ms IS NULL AND node != $1",
-            node,
-        )
-    ]
+async def orphans(db: Reader, most: int) -> list[tuple[str, Opening]]:
+    """Unfinished calls of nodes that have ended, each with its node."""
+    sql = f"SELECT node, {_OPENING} FROM calls WHERE ended_ms IS NULL AND node {IS_GONE} LIMIT $1"
+    return [(row[0], _opening(row[1:])) for row in await db.fetch(sql, most)]
+
+
+async def unfinished(db: Reader, call_id: str) -> tuple[Opening, Envelope] | None:
+    sql = f"SELECT header, signature, body, {_OPENING} FROM calls WHERE id = $1 AND ended_ms IS NULL"
+    row = await db.fetch_one(sql, call_id)
+    return (opening := _opening(row[3:]), Envelope(row[0], row[1], row[2], opening.salt)) if row else None
+
+
+async def running(db: Reader, agent: str | None) -> list[Row]:
+    """Id, agent, tool, state and start of each unfinished call."""
+    sql = "SELECT id, agent, tool, state, started_ms FROM calls WHERE ended_ms IS NULL AND agent = COALESCE($1, agent)"
+    return sorted(await db.fetch(sql, agent))
+
+
+async def node_of(db: Reader, call_id: str) -> str | None:
+    """None once it has ended."""
+    row = await db.fetch_one("SELECT node FROM calls WHERE id = $1 AND ended_ms IS NULL", call_id)
+    return row[0] if row else None
+
+
+def topic_of(call_id: str) -> str:
+    """The signal that a call has moved on."""
+    return f"call:{call_id}"
+
+
+def _opening(row: Row) -> Opening:
+    return Opening(row[0], row[1], row[2], row[3], json.loads(row[4]), row[5])
 
 
 async def add_events(tx: Transaction, call_id: str, events: Sequence[tuple[Event, bytes]]) -> None:
     await tx.execute_many(
-        "INSERT INTO call_events VALUES ($1, $2, $3, $4)",
+        "INSERT INTO call_events VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         [(call_id, event.seq, event.kind, data) for event, data in events],
     )
+    tx.signal(topic_of(call_id))
 
 
 async def events(db: Reader, call_id: str, after: int) -> list[Event]:

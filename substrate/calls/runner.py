@@ -4,18 +4,24 @@ import asyncio
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
 from substrate.call import Call, Event, State
+from substrate.calls import rows
 from substrate.calls.live import LiveCall
 from substrate.calls.outcome import Outcome
+from substrate.calls.placement import Placement
 from substrate.calls.recorder import Recorder
+from substrate.calls.rows import Opening
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.gate.request import Request
 from substrate.providers.builtin import Builtins
-from substrate.store import Transaction
+from substrate.questions import Unanswered
+from substrate.store import InDoubt, Transaction
+from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 
 log = logging.getLogger("substrate.calls")
@@ -27,6 +33,10 @@ class LostRace(Exception):
     """A duplicate was recorded between this request's check and its own record."""
 
 
+class HandedOver(Exception):
+    """The call is recorded, and another node is to run it."""
+
+
 class NotRecorded(Exception):
     """The request was turned down at its record, so nothing of it was kept."""
 
@@ -35,9 +45,10 @@ class NotRecorded(Exception):
 
 
 class Runner:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, placement: Placement) -> None:
         self.draining = False
         self._recorder = recorder
+        self._placement = placement
         self._live: dict[str, LiveCall] = {}
         self._in_flight: Counter[str] = Counter()
         self._waits: defaultdict[str, set[LiveCall]] = defaultdict(set)
@@ -59,9 +70,14 @@ class Runner:
         """How many waits it has open that have no timeout, such as subscriptions."""
         return len(self._waits[agent])
 
-    def start(self, request: Request) -> LiveCall:
-        """Whoever follows the call may be handed `LostRace` or `NotRecorded`."""
-        live = LiveCall(request, self._recorder, self._tasks)
+    def start(self, request: Request, opening: Opening | None = None) -> LiveCall:
+        """`opening` is that of a call which another node has recorded.
+
+        Whoever follows any other may be handed `LostRace`, `NotRecorded` or `HandedOver`.
+        """
+        live = LiveCall(request, self._recorder, self._tasks, opening)
+        if opening:
+            live.recorded.set()
         self._live[live.id] = live
         self._in_flight[live.agent] += 1
         request.slot.enter()
@@ -81,6 +97,38 @@ class Runner:
             self._waits[live.agent].discard(live)
         return Call("", request.agent.name, request.header.tool, outcome.state, outcome.result, outcome.error)
 
+    async def instruct(self, tx: Transaction, node: str, call_id: str, instruction: JsonObject) -> None:
+        """Have the node that runs a call `obey`, once this transaction commits."""
+        if node == self._placement.here and call_id in self._live:
+            tx.after_commit(lambda: self.obey(call_id, instruction))
+        else:
+            await self._placement.instruct(tx, node, call_id, instruction)
+
+    def obey(self, call_id: str, instruction: JsonObject) -> None:
+        live = self._live.get(call_id)
+        if live and instruction["do"] == "cancel":
+            live.interrupt(SubstrateError.from_json(instruction["why"]))
+        elif live:
+            error = instruction["error"]
+            declined = error and Unanswered(f"The caller did not answer: {str(error.get('message'))[:500]}", error)
+            live.answer(instruction["round"], declined or instruction["responses"] or {})
+
+    async def cancel(self, call_id: str, why: SubstrateError) -> None:
+        """On whichever node it runs."""
+        if live := self._live.get(call_id):
+            live.interrupt(why)
+        else:
+            await self._cancel_elsewhere(call_id, why)
+
+    def cancel_soon(self, call_id: str, why: SubstrateError) -> None:
+        """For a caller that is being cancelled itself, and cannot wait."""
+
+        async def cancel() -> None:
+            with suppress(SubstrateError):  # the call's timeout will end it
+                await self.cancel(call_id, why)
+
+        self._tasks.spawn(cancel())
+
     def interrupt_agent(self, agent: str, why: SubstrateError) -> None:
         for live in self.all():
             if live.agent == agent:
@@ -93,6 +141,9 @@ class Runner:
         # These would wait for ever: no answer to a question is admitted from here on.
         for live in [*chain(*self._waits.values()), *(live for live in self.all() if live.questions)]:
             live.interrupt(stopped)
+        if self._recorder.store.shared:
+            with suppress(SubstrateError):
+                await self._placement.unpin_all()
         if self._live:
             log.info("Waiting up to %g seconds for %d running calls", patience, len(self._live))
             waits = [asyncio.create_task(self._tasks.wait(patience)), asyncio.create_task(hurry.wait())]
@@ -113,12 +164,13 @@ class Runner:
             if isinstance(provider, Builtins) and provider.is_change(live.tool):
                 live.end(await self._change(live, provider))
             else:
-                await self._record(live)
+                if not live.recorded.is_set():
+                    await self._record(live)
                 outcome = await live.dispatch()
                 await live.events.written()
                 live.end(await self._finish(live, outcome))
-        except (LostRace, NotRecorded) as turned_down:
-            live.end(turned_down)
+        except (LostRace, NotRecorded, HandedOver, InDoubt) as not_run_here:
+            live.end(not_run_here)
         except Exception:
             log.exception("The call %s could not be completed", live.id)
             live.end(internal_error())
@@ -131,28 +183,63 @@ class Runner:
             live.request.slot.leave()
 
     async def _record(self, live: LiveCall) -> None:
+        async def write(tx: Transaction) -> str:
+            node = await self._placement.node_for(tx, live.request)
+            if not await self._recorder.admit(tx, live.opening, live.request, node):
+                raise LostRace
+            if node != self._placement.here:
+                await self._placement.instruct(tx, node, live.id, {"do": "run"})
+            return node
+
         try:
-            admitted = await self._recorder.store.write(lambda tx: self._recorder.admit(tx, live.opening, live.request))
+            node = await self._recorder.store.write(write)
+        except InDoubt as doubt:
+            # If it was recorded for this node, nobody else would ever close it.
+            self._tasks.spawn(self._insist(self._recorder.closing(live.opening, Outcome.refused(doubt))))
+            raise
         except SubstrateError as error:
             raise NotRecorded(error) from None
-        if not admitted:
-            raise LostRace
+        if node != self._placement.here:
+            if live.interruption:
+                self.cancel_soon(live.id, live.interruption)
+            raise HandedOver
         live.recorded.set()
 
     async def _finish(self, live: LiveCall, outcome: Outcome) -> Call:
         """The tool has run, so its outcome is held in memory for as long as the store refuses it."""
-        write, pause = self._recorder.closing(live.opening, outcome), 0.1
+        close = self._recorder.closing(live.opening, outcome)
+
+        def delayed(error: SubstrateError) -> None:
+            advice = f" The call {live.id} did run: ask for it by that id, or by its idempotency key."
+            live.end(SubstrateError(error.reason, error.message + advice, {"id": live.id}))
+
+        if call := await self._insist(close, delayed):
+            return call
+        # A commit that was in doubt went through, or this node was given up for dead and the call closed for it.
+        stored = await self._recorder.load(live.id)
+        assert stored is not None
+        if outcome.result is not None and stored.result_bytes is None:
+            await self._recorder.note_late_answer(live.opening, outcome)
+        return stored
+
+    async def _insist(
+        self,
+        write: Callable[[Transaction], Awaitable[Call | None]],
+        delayed: Callable[[SubstrateError], None] = lambda _: None,
+    ) -> Call | None:
+        pause = 0.1
         while True:
             try:
-                call = await self._recorder.store.write(write) or await self._recorder.load(live.id)
+                return await self._recorder.store.write(write)
             except SubstrateError as error:
-                advice = f" The call {live.id} did run: ask for it by that id, or by its idempotency key."
-                live.end(SubstrateError(error.reason, error.message + advice, {"id": live.id}))
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
-            else:
-                assert call is not None
-                return call
+                delayed(error)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _cancel_elsewhere(self, call_id: str, why: SubstrateError) -> None:
+        store, instruction = self._recorder.store, {"do": "cancel", "why": why.to_json()}
+        if node := await rows.node_of(store, call_id):
+            await store.write(lambda tx: self.instruct(tx, node, call_id, instruction))
 
     async def _change(self, live: LiveCall, provider: Builtins) -> Call:
         """A built-in's change, its record and its receipt are one transaction."""
@@ -168,6 +255,8 @@ class Runner:
 
         try:
             call = await self._recorder.store.write(write)
+        except InDoubt:
+            raise
         except SubstrateError as error:
             raise NotRecorded(error) from None
         assert call is not None

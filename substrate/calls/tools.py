@@ -2,19 +2,20 @@
 
 from base64 import b64encode
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from substrate.call import Call, State
 from substrate.calls import rows
-from substrate.calls.gateway import Follow, Gateway
+from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
+from substrate.calls.live import MOST_ROUNDS
 from substrate.calls.recorder import Recorder
 from substrate.calls.runner import Runner
 from substrate.clock import rfc3339
 from substrate.errors import Reason, SubstrateError
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.questions import Unanswered
 
 
 class CallView(BaseModel):
@@ -39,6 +40,7 @@ class RunningCall(BaseModel):
     id: str
     agent: str
     tool: str
+    state: State
     started: str
 
 
@@ -67,19 +69,17 @@ class CallTools:
         self,
         call: BuiltinCall,
         id: str,
-        round: int,
+        round: Annotated[int, Field(ge=1, le=MOST_ROUNDS)],
         responses: dict[str, dict[str, Any]] | None = None,
         error: dict[str, Any] | None = None,
     ) -> None:
         """Answer the questions of one of your calls: MCP results under the requests' keys, or one JSON-RPC error."""
-        live = self._runner.live(id)
-        if live is None or live.agent != call.agent:
-            raise SubstrateError(Reason.NOT_FOUND, f"You have no running call with the id {id[:64]!r}.")
-        self._gateway.check_still_allowed(call.caller, live)
-        if not (live.questions and live.questions.round == round and await rows.close_round(call.tx, id, round)):
+        await self._gateway.check_own(call.caller, id, call.tx)
+        node = await rows.close_round(call.tx, id, round)
+        if node is None:
             raise SubstrateError(Reason.CONFLICT, "The call is not waiting for that round. Watch it to see what it is.")
-        declined = error and Unanswered(f"The caller did not answer: {str(error.get('message'))[:500]}", error)
-        call.tx.after_commit(lambda: live.answer(round, declined or responses or {}))
+        answer = {"do": "answer", "round": round, "responses": responses, "error": error}
+        await self._runner.instruct(call.tx, node, id, answer)
 
     @builtin("substrate.call_list", Kind.QUERY, personal=True)
     async def list_own(self, call: BuiltinCall) -> RunningCalls:
@@ -100,9 +100,9 @@ class CallTools:
     @builtin("admin.call_list", Kind.QUERY)
     async def list_all(self, agent: str | None = None) -> RunningCalls:
         """List the calls that have not ended, of one agent or of all."""
-        running = (live.opening for live in self._runner.all() if agent in (None, live.agent))
+        running = await rows.running(self._recorder.store, agent)
         return RunningCalls(
-            calls=[RunningCall(id=c.id, agent=c.agent, tool=c.tool, started=rfc3339(c.started_ms)) for c in running]
+            calls=[RunningCall(id=c[0], agent=c[1], tool=c[2], state=c[3], started=rfc3339(c[4])) for c in running]
         )
 
     async def _find(self, call_id: str) -> Call:

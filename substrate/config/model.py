@@ -61,6 +61,8 @@ class Timeouts(Section):
     """The most that a call may ask for."""
     input: Duration = 600.0
     """How long a call waits for its caller to answer a request for input."""
+    node: Duration = Field(10.0, ge=1)
+    """How long a node may be silent before the others give it up, and close its calls."""
     drain: Duration = 30.0
     """How long running calls get to finish when the broker stops, or their provider is replaced."""
 
@@ -98,7 +100,7 @@ class Settings(Section):
     tls: Tls | None = None
     """Serves both listeners over TLS."""
     store: str | None = None
-    """sqlite:PATH. The default is substrate.db in the home."""
+    """sqlite:PATH or postgresql://HOST/DATABASE. The default is substrate.db in the home."""
     include: Annotated[
         tuple[Include, ...], BeforeValidator(one_or_many, json_schema_input_type=list[Include | str] | str)
     ] = ()

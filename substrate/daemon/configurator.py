@@ -15,7 +15,6 @@ from substrate.ledger.book import Ledger
 from substrate.names import fit_name
 from substrate.providers.adapters import Adapter
 from substrate.providers.catalogue import Catalogue, Planned
-from substrate.providers.tools import disabled_providers
 from substrate.store import Store, Transaction
 
 log = logging.getLogger("substrate.config")
@@ -62,15 +61,15 @@ class Configurator:
             wanted, warnings = plan_providers(config, self._adapters)
             warnings += _needing_restart(self._config.at_start, config)
 
-            async def write(tx: Transaction) -> set[str]:
-                warnings.extend(await apply_declared(tx, self._registry, config, self._local_did))
+            async def write(tx: Transaction) -> list[str]:
+                of_agents = await apply_declared(tx, self._registry, config, self._local_did)
                 warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
                 await self._ledger.add_note(tx, "config_loaded", {"config_hash": config.hash})
-                return await disabled_providers(tx)
+                return of_agents
 
-            disabled = await self._store.write(write)
+            warnings += await self._store.write(write)
             self._config.current = config
-            self._catalogue.apply(wanted, disabled, config.settings.timeouts.drain)
+            self._catalogue.apply(wanted, config.settings.timeouts.drain)
         for warning in warnings:
             log.warning("%s", warning)
         return warnings

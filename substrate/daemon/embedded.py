@@ -13,7 +13,8 @@ from typing import Any, Self, TypeAlias
 from substrate import strictjson
 from substrate.agents.agent import Caller
 from substrate.call import Call
-from substrate.calls.gateway import Follow, Gateway
+from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking import Client
 from substrate.client.link import Info, OnEvent, Progress

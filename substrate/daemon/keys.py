@@ -22,6 +22,7 @@ async def broker_key(home: Home, store: Store) -> Key:
     """A store belongs to the key that first opened it. Under any other, its ledger would no longer verify."""
 
     async def claim(tx: Transaction) -> Key:
+        await tx.lock("broker")
         owner = await tx.fetch_one("SELECT did FROM broker")
         if owner is None:
             key = key_at(home.broker_key)
@@ -31,7 +32,7 @@ async def broker_key(home: Home, store: Store) -> Key:
             raise SubstrateError(
                 Reason.CANNOT_START,
                 f"{store.url} belongs to the broker {owner[0]}, and {home.broker_key} does not hold its key. "
-                "Restore that file, or start with an empty store.",
+                "Restore that file, or copy keys/ from another node, or start with an empty store.",
             )
         return key
 

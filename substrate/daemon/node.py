@@ -4,15 +4,22 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from substrate.agents.registry import Registry
 from substrate.agents.roster import Roster
 from substrate.agents.token_tools import TokenTools
 from substrate.agents.tools import AgentTools
 from substrate.calls.gateway import Gateway
+from substrate.calls.inbox import Inbox
+from substrate.calls.placement import Placement, inbox_of
 from substrate.calls.recorder import Recorder
+from substrate.calls.recovery import recover
 from substrate.calls.runner import Runner
 from substrate.calls.tools import CallTools
+from substrate.cluster.membership import Membership
+from substrate.cluster.queue import Queue
+from substrate.cluster.replicas import Replicas
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.directions import DirectionTools
 from substrate.daemon.keys import broker_key
@@ -38,9 +45,10 @@ from substrate.providers.finding import FindingTools
 from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
 from substrate.store import Store, migrate, open_store
+from substrate.tasks import Tasks
 from substrate.vault import Vault
 
-_FEATURES = [f"substrate.{name}" for name in ("daemon", "agents", "providers", "calls", "ledger", "vault")]
+_FEATURES = [f"substrate.{name}" for name in ("daemon", "cluster", "agents", "providers", "calls", "ledger", "vault")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,15 +89,20 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         await ledger.start()
         stack.push_async_callback(ledger.stop)
 
-        recorder = Recorder(store, ledger, key.did)
-        await recorder.recover()
-        runner = Runner(recorder)
+        membership = Membership(store, home.lock, lambda: config().settings.timeouts.node)
+        stack.push_async_callback(membership.leave)
+        queue, replicas, background = Queue(store), Replicas(store), Tasks()
+        stack.push_async_callback(replicas.close)
+
+        recorder, placement = Recorder(store, ledger, key.did, membership.id), Placement(store, queue, membership)
+        membership.sweepers += [partial(recover, recorder), ledger.sweep]
+        runner = Runner(recorder, placement)
         stack.push_async_callback(runner.close)
 
         vault = Vault(store, key)
         stack.push_async_callback(vault.close)
 
-        registry, catalogue = Registry(key.did), Catalogue()
+        registry, catalogue = Registry(key.did, replicas), Catalogue()
         registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue, vault))
         gate = Gate(
             [
@@ -97,7 +110,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
                 parse_body,
                 HasRight(catalogue),
                 NotDuplicate(store),
-                ServesCause(runner),
+                ServesCause(store),
                 FindTool(catalogue),
                 FitsSchema(),
                 HasCapacity(runner),
@@ -105,7 +118,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         )
         guard = Guard(lambda: config().settings.outgoing.allow)
         identify = Authenticator(registry, guard, store, ledger, catalogue.has)
-        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, identify)
+        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, replicas, identify)
 
         host = Host(home, gateway, config, catalogue.notify, guard, vault, lambda name: registry.roster.active(name))
         adapters = [adapter(host) for adapter in installed_adapters()]
@@ -119,7 +132,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             AgentTools(registry, catalogue.has),
             TokenTools(registry),
             CallTools(gateway, recorder, runner),
-            ProviderTools(catalogue, store),
+            ProviderTools(catalogue, store, replicas),
             NoticeTools(catalogue, registry),
             FindingTools(gateway.view),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
@@ -130,7 +143,13 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         for builtins in catalogue.builtins.values():
             builtins.add(toolsets)
 
+        await replicas.start()
+        await membership.join()
         await configurator.apply(config())
+        stack.push_async_callback(background.close)
+        if store.shared:
+            inbox = Inbox(config, replicas, registry, catalogue, recorder, runner, placement)
+            background.spawn(queue.serve(inbox_of(membership.id), inbox.handle))
         yield node
 
 

@@ -35,6 +35,10 @@ class Ledger:
         self._tasks.spawn(self._sealer.run())
         self._tasks.spawn(self._publisher.run())
 
+    async def sweep(self) -> None:
+        """Another node may have ended before it had sealed its entries."""
+        self._sealer.wake()
+
     async def stop(self) -> None:
         """End background work with a last seal and checkpoint. Nothing is appended after this."""
         await self._tasks.close()

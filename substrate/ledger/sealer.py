@@ -26,7 +26,7 @@ _ADD_SEAL = "INSERT INTO ledger_seals (start, size, signature, nodes, payload) V
 
 
 class Sealer:
-    """Each batch reads the tree afresh in its own transaction, so sealers on many nodes need only a lock around it."""
+    """Each batch reads the tree afresh in its own transaction, under a lock, so every node can run one."""
 
     def __init__(self, store: Store, key: Key, on_sealed: Callable[[], object]) -> None:
         self._store = store
@@ -76,6 +76,7 @@ class Sealer:
             waiting = await self._store.write(self._seal_batch) == _LARGEST_BATCH
 
     async def _seal_batch(self, tx: Transaction) -> int:
+        await tx.lock("sealer")
         tree = await signed_tree(tx, self._key.public)
         _require_no_loss(tree.size, self._sealed_size)
         rows = await tx.fetch(_UNSEALED, _LARGEST_BATCH)
@@ -93,7 +94,7 @@ class Sealer:
         return len(rows)
 
     def _note_sealed(self, size: int) -> None:
-        self._sealed_size = size
+        self._sealed_size = max(size, self._sealed_size)
         self._on_sealed()
 
 

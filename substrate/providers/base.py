@@ -39,6 +39,8 @@ class Tool:
         return hashlib.sha256(strictjson.canonical(self.definition)).hexdigest()
 
 
+PINNED = "pinned"
+
 LIST_CHANGES = ("tools_changed", "resources_changed", "prompts_changed")
 
 
@@ -166,6 +168,14 @@ class Provider(ABC):
     async def state_for(self, agent: str) -> ProviderState:
         """For a provider that serves some agents and not others. It may raise `NotDelivered` to say why not."""
         return self.status().state
+
+    def node_for(self, agent: str) -> str | None:
+        """Where a broker of several nodes runs this agent's recorded calls. None is wherever each arrives.
+
+        A provider that keeps state for the agent in memory says `PINNED`: the node that has its first call gets all.
+        One that knows of a better node gives that node's id.
+        """
+        return None
 
     def about(self, agent: str) -> JsonObject:
         """What it would say of itself as an MCP server: `serverInfo`, `instructions` and `capabilities`."""

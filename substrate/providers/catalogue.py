@@ -34,7 +34,7 @@ class Catalogue:
         self.listeners: set[Callable[[Notice], None]] = set()
         self._slots: dict[str, Slot] = {}
         self._disabled: set[str] = set()
-        self._retiring: set[Slot] = set()
+        self._retiring: dict[Slot, asyncio.Task[None]] = {}
         self._tasks = Tasks()
         for name in self.builtins:
             self._replace(name, Planned("builtin", ProviderPlan(name, (), None, self.builtins.__getitem__)))
@@ -85,9 +85,8 @@ class Catalogue:
         for slot in self.configured():
             await slot.settled(slot.started + _LISTING_GRACE_SECONDS - time.monotonic())
 
-    def apply(self, wanted: Mapping[str, Planned], disabled: Collection[str], drain: float) -> None:
+    def apply(self, wanted: Mapping[str, Planned], drain: float) -> None:
         """Start and stop providers until they are as planned. One that has not changed is left alone."""
-        self._disabled = set(disabled)
         for slot in self.configured():
             if slot.name not in wanted:
                 self._retire(self._slots.pop(slot.name), drain)
@@ -97,13 +96,21 @@ class Catalogue:
             if old is None or (old.kind, _identity(old.plan)) != (planned.kind, _identity(planned.plan)):
                 self._replace(name, planned, drain)
 
-    async def restart(self, name: str, *, disabled: bool = False) -> Slot:
-        """Stop a provider now, whatever it is running, and start it afresh unless it is to be disabled."""
-        (self._disabled.add if disabled else self._disabled.discard)(name)
+    def keep_off(self, disabled: Collection[str]) -> None:
+        """These are the providers that operators have disabled."""
+        switched, self._disabled = self._disabled ^ set(disabled), set(disabled)
+        for name in switched & self._slots.keys():
+            self.restart(name)
+
+    def restart(self, name: str) -> None:
+        """Stop a provider now, whatever it is running, and start it afresh unless it is disabled."""
         old = self._slots[name]
-        if stopping := self._replace(name, Planned(old.kind, old.plan)):
-            await asyncio.wait([stopping])
-        return self._slots.get(name, old)
+        self._replace(name, Planned(old.kind, old.plan))
+
+    async def stopped(self, name: str) -> None:
+        """Wait until the instance that a restart has replaced is gone."""
+        if stopping := [task for slot, task in self._retiring.items() if slot.name == name]:
+            await asyncio.wait(stopping[-1:])
 
     def changed(self, provider: str) -> None:
         for kind in LIST_CHANGES:
@@ -122,19 +129,17 @@ class Catalogue:
         await asyncio.gather(*(slot.stop() for slot in (*self._slots.values(), *self._retiring)))
         await self._tasks.close()
 
-    def _replace(self, name: str, planned: Planned, drain: float = 0) -> asyncio.Task[None] | None:
+    def _replace(self, name: str, planned: Planned, drain: float = 0) -> None:
         old = self._slots.get(name)
         stopping = self._retire(old, drain) if old else None
         self._slots[name] = slot = Slot(name, planned.kind, planned.plan)
         if not (planned.plan.disabled or name in self._disabled):
             slot.start(after=None if old and old.busy and drain else stopping)
         self.changed(name)
-        return stopping
 
     def _retire(self, slot: Slot, drain: float) -> asyncio.Task[None]:
-        self._retiring.add(slot)
-        stopping = self._tasks.spawn(slot.stop(drain))
-        stopping.add_done_callback(lambda _: self._retiring.discard(slot))
+        stopping = self._retiring[slot] = self._tasks.spawn(slot.stop(drain))
+        stopping.add_done_callback(lambda _: self._retiring.pop(slot))
         return stopping
 
 

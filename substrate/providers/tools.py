@@ -2,13 +2,14 @@
 
 from pydantic import BaseModel
 
+from substrate.cluster.replicas import Replicas
 from substrate.errors import Reason, SubstrateError
 from substrate.names import suggestion
 from substrate.providers.base import ProviderState
 from substrate.providers.builtin import Kind, builtin
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.slot import Slot
-from substrate.store import Reader, Store
+from substrate.store import Reader, Store, Transaction
 
 SETTLE_SECONDS = 40
 
@@ -38,30 +39,29 @@ class ProviderView(BaseModel):
         )
 
 
-async def disabled_providers(db: Reader) -> set[str]:
+async def _disabled(db: Reader) -> set[str]:
     return {name for (name,) in await db.fetch("SELECT name FROM disabled_providers")}
 
 
 class ProviderTools:
-    def __init__(self, catalogue: Catalogue, store: Store) -> None:
+    def __init__(self, catalogue: Catalogue, store: Store, replicas: Replicas) -> None:
         self._catalogue = catalogue
         self._store = store
+        self._replica = replicas.add("disabled providers", _disabled, catalogue.keep_off)
 
     @builtin("admin.provider_restart", Kind.ACTION, object="name")
     async def restart(self, name: str) -> ProviderView:
-        """Stop a provider at once and start it afresh. Calls that it was running become `unknown`."""
+        """Stop a provider on this node at once and start it afresh. Calls that it was running become `unknown`."""
         if self._find(name).status().state is ProviderState.DISABLED:
             raise SubstrateError(Reason.CONFLICT, f"{name} is disabled. Run `substrate provider enable {name}`.")
-        return await self._restart(name)
+        self._catalogue.restart(name)
+        return await self._settled(name)
 
     @builtin("admin.provider_disable", Kind.ACTION, object="name")
     async def disable(self, name: str) -> ProviderView:
-        """Stop a provider at once, and keep it off, across restarts too, until it is enabled."""
+        """Stop a provider at once, and keep it off, on every node and across restarts, until it is enabled."""
         self._find(name)
-        await self._store.write(
-            lambda tx: tx.execute("INSERT INTO disabled_providers VALUES ($1) ON CONFLICT DO NOTHING", name)
-        )
-        return await self._restart(name, disabled=True)
+        return await self._switch("INSERT INTO disabled_providers VALUES ($1) ON CONFLICT DO NOTHING", name)
 
     @builtin("admin.provider_enable", Kind.ACTION, object="name")
     async def enable(self, name: str) -> ProviderView:
@@ -69,12 +69,20 @@ class ProviderTools:
         slot = self._find(name)
         if slot.plan.disabled:
             raise SubstrateError(Reason.CONFLICT, f"The config disables {name}. Change it and run `substrate reload`.")
-        if not await self._store.write(lambda tx: tx.execute("DELETE FROM disabled_providers WHERE name = $1", name)):
-            return ProviderView.of(slot)
-        return await self._restart(name)
+        return await self._switch("DELETE FROM disabled_providers WHERE name = $1", name)
 
-    async def _restart(self, name: str, *, disabled: bool = False) -> ProviderView:
-        slot = await self._catalogue.restart(self._find(name).name, disabled=disabled)
+    async def _switch(self, sql: str, name: str) -> ProviderView:
+        async def write(tx: Transaction) -> None:
+            await self._replica.lock(tx)
+            await tx.execute(sql, name)
+            await self._replica.changed(tx)
+
+        await self._store.write(write)
+        return await self._settled(name)
+
+    async def _settled(self, name: str) -> ProviderView:
+        await self._catalogue.stopped(name)
+        slot = self._find(name)
         await slot.settled(SETTLE_SECONDS)
         return ProviderView.of(slot)
 

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 from substrate import strictjson, wire
 from substrate.agents.agent import Caller
 from substrate.call import CallError, State
-from substrate.calls.gateway import Follow, Gateway
+from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
 from substrate.config.model import Config
 from substrate.outbox import Outbox
 from substrate.rpc.status import Context, errors_as_status

@@ -10,7 +10,8 @@ from functools import partial
 from substrate import wire
 from substrate.agents.agent import Caller
 from substrate.call import Call, Event
-from substrate.calls.gateway import Follow, Gateway
+from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
 from substrate.config.model import Config
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.outbox import Outbox

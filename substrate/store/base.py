@@ -3,6 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from substrate.errors import Reason, SubstrateError
+from substrate.store.signals import Signals
+
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
 
@@ -21,22 +24,52 @@ class Transaction(Reader, Protocol):
 
     async def execute_script(self, sql: str) -> None: ...
 
+    async def lock(self, name: str) -> None:
+        """Keep out, until this ends, every transaction on any node that asks for the same name."""
+
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Call this once the transaction is on disk, before its writer resumes; never if it is rolled back."""
+
+    def signal(self, topic: str) -> None:
+        """Once it is on disk, wake those on every node that watch this topic, which has no line break."""
 
 
 class Store(Reader, Protocol):
     """Reads see only what is committed. Any method may raise STORE_UNAVAILABLE."""
 
+    shared: bool
+    """Whether other nodes may be using it too."""
+    signals: Signals
+
     @property
     def url(self) -> str:
         """Where the store is, with no secret in it."""
+
+    def now_ms(self) -> int:
+        """The time by the database's clock, on which all nodes agree. Leases and due times go by it."""
 
     async def write(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         """Run `work` as one transaction, and return its value once that is on disk.
 
         If `work` raises, nothing of it is kept. It must await nothing but its transaction, because other writers
-        queue behind it. Cancelling the caller does not stop it.
+        queue behind it, and change nothing else, because it may be run again. Cancelling the caller does not stop it.
+
+        Transactions may run side by side, and each statement sees what others have committed by then. So work that
+        writes what it has read takes a `lock` first, or is one conditional statement.
         """
 
     async def close(self) -> None: ...
+
+
+class InDoubt(SubstrateError):
+    """The connection broke during COMMIT, so the transaction may or may not be in the store."""
+
+    def __init__(self) -> None:
+        message = "The broker lost its store while writing, and cannot tell whether the write was kept."
+        super().__init__(Reason.STORE_UNAVAILABLE, message, {"retry_after": 1})
+
+
+def unavailable(cause: object) -> SubstrateError:
+    return SubstrateError(
+        Reason.STORE_UNAVAILABLE, f"The broker cannot use its store ({cause}). Try again shortly.", {"retry_after": 1}
+    )

@@ -29,6 +29,7 @@ async def migrate(store: Store, features: Iterable[str]) -> None:
     }
 
     async def apply(tx: Transaction) -> None:
+        await tx.lock("migrations")
         await tx.execute_script(_HISTORY)
         rows = await tx.fetch("SELECT feature, number, written_by FROM migrations")
         applied = {(feature, number): version for feature, number, version in rows}

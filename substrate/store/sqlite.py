@@ -12,15 +12,17 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import apsw
 
+from substrate.clock import now_ms
 from substrate.errors import Reason, SubstrateError
 from substrate.lockfile import exclusive
-from substrate.store.base import Row, Transaction
+from substrate.store.base import Row, Transaction, unavailable
+from substrate.store.signals import Signals
 
 log = logging.getLogger("substrate.store")
 T = TypeVar("T")
@@ -40,19 +42,14 @@ _OUTAGES = (
 
 @lru_cache(maxsize=1024)
 def _in_dialect(sql: str) -> str:
+    sql = re.sub(r"FOR UPDATE( SKIP LOCKED)?", "", sql)
     return re.sub(r"\$(\d+)", r"?\1", sql).replace("ROW_KEY", "INTEGER PRIMARY KEY")
 
 
-def _unavailable(cause: BaseException) -> SubstrateError:
-    return SubstrateError(
-        Reason.STORE_UNAVAILABLE,
-        f"The broker cannot use its store ({cause}). Try again once an operator has mended it.",
-    )
-
-
 class _Session:
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: apsw.Connection, signals: Signals) -> None:
         self.connection = connection
+        self._signals = signals
         self.callbacks: list[Callable[[], object]] = []
         self._cursor = connection.cursor()
 
@@ -60,7 +57,7 @@ class _Session:
         try:
             return self._cursor.execute(_in_dialect(sql), args).fetchall()
         except _OUTAGES as error:
-            raise _unavailable(error) from error
+            raise unavailable(error) from error
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
         return self.run(sql, args)
@@ -80,8 +77,14 @@ class _Session:
     async def execute_script(self, sql: str) -> None:
         self.run(sql)
 
+    async def lock(self, name: str) -> None:
+        """Transactions here run one after another."""
+
     def after_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)
+
+    def signal(self, topic: str) -> None:
+        self.callbacks.append(partial(self._signals.send, topic))
 
 
 @dataclass(slots=True)
@@ -109,8 +112,11 @@ class _Member:
 
 
 class SqliteStore:
+    shared = False
+
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self.url = f"sqlite:{path}"
+        self.signals = Signals()
         self._queue: list[_Member] = []
         self._draining: asyncio.Task[None] | None = None
         self._failing = False
@@ -120,14 +126,17 @@ class SqliteStore:
                     resources.enter_context(exclusive(path.with_name(path.name + ".lock"), f"the store {path}"))
                     if not path.exists():
                         path.touch(mode=0o600)
-                self._writer = _Session(_connect(path, resources, read_only=read_only))
-                self._reader = _Session(_connect(path, resources, read_only=True))
+                self._writer = _Session(_connect(path, resources, read_only=read_only), self.signals)
+                self._reader = _Session(_connect(path, resources, read_only=True), self.signals)
             except (apsw.Error, OSError) as error:
                 raise SubstrateError(
                     Reason.STORE_UNAVAILABLE, f"Cannot open the store {path}: {error}. Check the path and its rights."
                 ) from None
             self._committer = resources.enter_context(ThreadPoolExecutor(1, "substrate-commit"))
             self._resources = resources.pop_all()
+
+    def now_ms(self) -> int:
+        return now_ms()
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
         return self._reader.run(sql, args)
@@ -175,7 +184,7 @@ class SqliteStore:
             self._failing = True
             # Even a member that failed by itself may have judged by rows that are now gone.
             for member in batch:
-                member.error = _unavailable(cause)
+                member.error = unavailable(cause)
 
     async def _apply(self, member: _Member) -> None:
         writer = self._writer
@@ -185,7 +194,7 @@ class SqliteStore:
             member.value = await member.work(writer)
         except Exception as error:
             if not writer.connection.in_transaction:
-                raise _unavailable(error) from error.__cause__
+                raise unavailable(error) from error.__cause__
             member.error = error
             writer.run("ROLLBACK TO member")
         writer.run("RELEASE member")

@@ -38,3 +38,11 @@ CREATE TABLE call_events (
     data    BLOB NOT NULL,
     PRIMARY KEY (call_id, seq)
 );
+
+-- Which node has each agent's own instance of a provider, and so runs all its calls to that provider.
+CREATE TABLE pinned_agents (
+    provider TEXT NOT NULL,
+    agent    TEXT NOT NULL,
+    node     TEXT NOT NULL,
+    PRIMARY KEY (provider, agent)
+);

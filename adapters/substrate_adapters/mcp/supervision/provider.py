@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from substrate.adapter import (
+    PINNED,
     Invocation,
     JsonObject,
     NotDelivered,
@@ -19,7 +20,8 @@ from substrate.adapter import (
     Tasks,
     Tool,
 )
-from substrate_adapters.mcp.servers.server import Server
+from substrate_adapters.mcp.protocol import MODERN
+from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.supervision.catalogue import Catalogue
 from substrate_adapters.mcp.supervision.instance import Instance, NotStarted
 from substrate_adapters.mcp.supervision.outcomes import SEE_STATUS, outcome_of
@@ -97,6 +99,10 @@ class McpProvider(Provider):
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
         return self._catalogue.tools(agent)
+
+    def node_for(self, agent: str) -> str | None:
+        stateless = self._protocol == MODERN and not isinstance(self._server.target, Command)
+        return None if self._server.shared or stateless else PINNED
 
     def about(self, agent: str) -> JsonObject:
         return self._about

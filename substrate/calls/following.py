@@ -1,0 +1,101 @@
+"""Waiting for a call: in memory while this node runs it, and otherwise through the store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from substrate.call import Call, Event
+from substrate.calls import rows
+from substrate.calls.events import InOrder
+from substrate.calls.live import LiveCall
+from substrate.calls.recorder import Recorder
+from substrate.calls.runner import HandedOver, LostRace, NotRecorded, Runner
+from substrate.errors import Reason, SubstrateError
+
+
+@dataclass(frozen=True, slots=True)
+class Follow:
+    """How a caller wants to follow its call."""
+
+    wait: bool = True
+    """False asks for the call as soon as it is on disk, and lets it outlive the request."""
+    on_event: Callable[[Event], None] | None = None
+    after: int = 0
+    """Skips the events up to and including this one."""
+    on_id: Callable[[str], None] | None = None
+    """Told the call's id as soon as it has one, by which it can be cancelled."""
+    known_round: int = 0
+    """A call comes back unfinished when it has questions, unless they are of this round or an earlier one."""
+
+
+class Follower:
+    def __init__(self, recorder: Recorder, runner: Runner) -> None:
+        self._recorder = recorder
+        self._runner = runner
+        self._store = recorder.store
+
+    async def from_start(self, live: LiveCall, follow: Follow) -> Call:
+        """For whoever made the call. It may raise `LostRace` or `NotRecorded`."""
+        return await self._here(live, replace(follow, after=0) if follow.after else follow, stored=False)
+
+    async def join(self, call_id: str, follow: Follow) -> Call:
+        live = self._runner.live(call_id)
+        if live is None:
+            return await self._through_store(call_id, follow)
+        try:
+            return replace(await self._here(live, follow, stored=True), secrets=None)
+        except (LostRace, NotRecorded):
+            raise no_such_call(call_id) from None
+
+    async def _here(self, live: LiveCall, follow: Follow, *, stored: bool) -> Call:
+        """`stored` says that the call may have events already."""
+        if follow.on_id:
+            follow.on_id(live.id)
+        try:
+            if not follow.wait:
+                await live.recorded.wait()
+                return live.snapshot()
+            if follow.on_event is None:
+                return await live.next_stop(follow.known_round)
+            relay = InOrder(follow.on_event, follow.after)
+            live.events.listeners.append(relay.heard)
+            try:
+                relay.catch_up(await rows.events(self._store, live.id, follow.after) if stored else [])
+                return await live.next_stop(follow.known_round)
+            finally:
+                live.events.listeners.remove(relay.heard)
+        except HandedOver:
+            return await self._through_store(live.id, follow)
+
+    async def _through_store(self, call_id: str, follow: Follow) -> Call:
+        after, seen = follow.after, False
+        with self._store.signals.watch(rows.topic_of(call_id)) as moved:
+            while True:
+                moved.clear()
+                try:
+                    call = await self._recorder.load(call_id)
+                    events = await rows.events(self._store, call_id, after) if follow.on_event else []
+                except SubstrateError as error:
+                    if not seen:
+                        raise
+                    advice = f" The call {call_id} goes on: ask for it by that id, or by its idempotency key."
+                    raise SubstrateError(error.reason, error.message + advice, {"id": call_id}) from None
+                if call is None:
+                    raise no_such_call(call_id)
+                if follow.on_id and not seen:
+                    follow.on_id(call_id)
+                for event in events:
+                    assert follow.on_event
+                    after = event.seq
+                    follow.on_event(event)
+                if (
+                    call.state.final
+                    or not follow.wait
+                    or (call.questions and call.questions.round > follow.known_round)
+                ):
+                    return call
+                seen = True
+                await moved.wait()
+
+
+def no_such_call(call_id: str) -> SubstrateError:
+    return SubstrateError(Reason.NOT_FOUND, f"You have no call with the id {call_id[:64]!r}.")

@@ -1,0 +1,130 @@
+"""Carries signals between nodes by LISTEN and NOTIFY, and keeps the database's time.
+
+They are sent after their commits and many at once: inside a transaction, NOTIFY makes all commits queue for one lock.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import asyncpg
+
+from substrate.store.signals import EVERYTHING, Signals
+from substrate.tasks import Tasks
+
+log = logging.getLogger("substrate.store")
+
+BROKEN = (
+    OSError,
+    TimeoutError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.PostgresSystemError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InvalidCatalogNameError,
+)
+"""What says that the database cannot be used now, as opposed to a fault in what was asked of it."""
+
+_CHANNEL = "substrate"
+_LARGEST_PAYLOAD = 7000
+_MOST_UNSENT = 10_000
+_GATHER_SECONDS = 0.002
+_RETRY_SECONDS = 0.25
+# A connection that only listens would not notice that it has been cut off.
+_PROBE_SECONDS = 5.0
+
+
+class Notifier:
+    def __init__(self, connect: Callable[[], Awaitable[Any]], set_clock: Callable[[float], None]) -> None:
+        self.signals = Signals(self._forward)
+        self._connect = connect
+        self._set_clock = set_clock
+        self._unsent: set[str] = set()
+        self._wake = asyncio.Event()
+        self._tasks = Tasks()
+        self._connection: Any = None
+
+    async def start(self) -> None:
+        await self._open()
+        self._tasks.spawn(self._run())
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        with suppress(*BROKEN):
+            await asyncio.wait_for(self._flush(), 1)
+        self._connection.terminate()
+
+    def _forward(self, topic: str) -> None:
+        self._unsent.add(topic if len(self._unsent) < _MOST_UNSENT and len(topic) < 1000 else EVERYTHING)
+        self._wake.set()
+
+    async def _open(self) -> None:
+        self._connection = connection = await self._connect()
+        connection.add_termination_listener(lambda _: self._wake.set())
+        await connection.execute("SET synchronous_commit = off")
+        await connection.add_listener(_CHANNEL, self._heard)
+        await self._read_clock()
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                await self._serve()
+            except (*BROKEN, asyncpg.PostgresError):
+                await self._reopen()
+
+    async def _serve(self) -> None:
+        probed = asyncio.get_running_loop().time()
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), _PROBE_SECONDS)
+            self._wake.clear()
+            await self._flush()
+            if self._connection.is_closed() or asyncio.get_running_loop().time() - probed >= _PROBE_SECONDS:
+                await self._read_clock()
+                probed = asyncio.get_running_loop().time()
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    async def _reopen(self) -> None:
+        while True:
+            self._connection.terminate()
+            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(*BROKEN, asyncpg.PostgresError):
+                await self._open()
+                break
+        log.info("The store is back")
+        # We may have missed the others' signals, and they ours, such as that of a commit which we never saw end.
+        self.signals.send(EVERYTHING)
+
+    async def _flush(self) -> None:
+        topics, self._unsent = self._unsent, set()
+        for payload in _payloads(topics):
+            await self._connection.execute("SELECT pg_notify($1, $2)", _CHANNEL, payload, timeout=_PROBE_SECONDS)
+
+    async def _read_clock(self) -> None:
+        sql = "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS DOUBLE PRECISION)"
+        self._set_clock(await self._connection.fetchval(sql, timeout=_PROBE_SECONDS))
+
+    def _heard(self, connection: Any, sender: int, channel: str, payload: str) -> None:
+        if sender != connection.get_server_pid():
+            for topic in payload.split("\n"):
+                self.signals.hear(topic)
+
+
+def _payloads(topics: set[str]) -> Iterator[str]:
+    batch: list[str] = []
+    size = 0
+    for topic in topics:
+        if size + len(topic.encode()) > _LARGEST_PAYLOAD:
+            yield "\n".join(batch)
+            batch, size = [], 0
+        batch.append(topic)
+        size += len(topic.encode()) + 1
+    if batch:
+        yield "\n".join(batch)
