@@ -134,6 +134,12 @@ class Runner:
             if live.agent == agent:
                 live.interrupt(why)
 
+    async def disown(self) -> None:
+        """Stop what the other nodes closed while they took this one for dead."""
+        for live in self.all():
+            if live.recorded.is_set() and await rows.node_of(self._recorder.store, live.id) is None:
+                live.interrupt(SubstrateError(Reason.INTERRUPTED, "This node was given up for dead."))
+
     async def drain(self, patience: float, hurry: asyncio.Event) -> None:
         """Take no new calls, let the running ones finish, and record as `unknown` those that will not."""
         self.draining = True

@@ -97,6 +97,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         recorder, placement = Recorder(store, ledger, key.did, membership.id), Placement(store, queue, membership)
         membership.sweepers += [partial(recover, recorder), ledger.sweep]
         runner = Runner(recorder, placement)
+        membership.on_return.append(runner.disown)
         stack.push_async_callback(runner.close)
 
         vault = Vault(store, key)

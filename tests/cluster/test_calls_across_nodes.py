@@ -145,6 +145,6 @@ def test_a_node_that_was_paused_past_its_lease_cannot_change_the_outcome_and_ser
         eventually(lambda: nodes[1].admin("call_get", id=asked.id)["state"] == "unknown")
     finally:
         nodes[0].process.send_signal(signal.SIGCONT)
-    eventually(lambda: len(postgres.sql(nodes[0].store, "SELECT id FROM nodes")) == 2)
-    assert here.wait(asked.id, check=False).state == "unknown"
+    eventually(lambda: here.wait(asked.id, check=False).state == "unknown")
+    assert len(postgres.sql(nodes[0].store, "SELECT id FROM nodes")) == 2
     assert [client.call("own.count").value["count"] for client in (here, there)] == [1, 2]
