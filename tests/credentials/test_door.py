@@ -94,7 +94,7 @@ def test_a_token_limited_to_one_server_is_limited_on_the_combined_endpoint_too(w
 def test_a_stream_at_the_door_ends_when_its_token_expires(web, corp):
     token = corp.token(sub="brief")
     session = ask(web, "/mcp", token, "initialize", **INITIALIZE).headers["mcp-session-id"]
-    brief = corp.token(sub="brief", exp=(expiry := time.time() + 2))
+    brief = corp.token(sub="brief", exp=(expiry := time.time() + 3))
     headers = {"authorization": f"Bearer {brief}", "mcp-session-id": session, "accept": "text/event-stream"}
     assert web.get("/mcp", headers=headers).headers["content-type"].startswith("text/event-stream")
     assert time.time() > expiry
@@ -103,8 +103,9 @@ def test_a_stream_at_the_door_ends_when_its_token_expires(web, corp):
 def test_a_user_of_the_issuer_logs_in_upstream_with_its_token_which_stays_in_the_broker(web, broker, corp, tickets):
     token = corp.token(sub="ada")
     assert "substrate login tickets --as corp-ada" in ask(web, "/mcp/tickets", token, "tools/call", name="whoami").text
-    log_in(broker, "tickets", user="lovelace", SUBSTRATE_TOKEN=token)
+    log_in(broker, "tickets", "--as", "corp-ada", user="lovelace", SUBSTRATE_TOKEN=token)
     result = ask(web, "/mcp", token, "tools/call", name="tickets__whoami").json()["result"]
     assert result["content"][0]["text"] == "lovelace", json.dumps(result)
     assert "tickets__" not in ask(web, "/mcp", corp.token(sub="bob"), "tools/list").text
     assert token not in str(tickets.seen + tickets.authority.seen)
+    assert "Ended the login of corp-ada" in broker.run("logout", "tickets", "--as", "corp-ada").stdout

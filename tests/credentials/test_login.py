@@ -67,6 +67,10 @@ def test_a_call_is_refused_with_the_command_and_works_at_once_after_it(broker, w
     assert "substrate.login_finish" in broker.run("audit", "log", "--agent", f"alice-{world.name}").stdout
 
 
+def test_wrap_points_to_the_login(broker, world):
+    assert broker.run("wrap", "wrapped", world.server.mcp).stdout.endswith("Run `substrate login wrapped`.\n")
+
+
 def test_an_agents_own_login_comes_before_the_shared_one_until_it_logs_out(broker, world):
     assert "every agent" in log_in(broker, world.name, user="team")
     assert world.alice.call(world.whoami).text == "team"

@@ -112,6 +112,7 @@ def _put(path: Path, name: str, entry: JsonObject | None, *, replace: bool) -> J
 
 def _report(session: Session, path: Path, provider: JsonObject) -> None:
     name, state = provider["name"], provider["state"]
+    wants_login = f"`substrate login {name}" in (provider.get("cause") or "")
     if session.json:
         print_json(provider)
     elif state == "configured":
@@ -124,12 +125,14 @@ def _report(session: Session, path: Path, provider: JsonObject) -> None:
         say(f"Added {name} to {path}. It is still starting: follow it with `substrate status`.")
     elif state == "disabled":
         say(f"Added {name} to {path}. It was disabled earlier: run `substrate provider enable {name}`.")
+    elif wants_login:
+        say(f"Added {name} to {path}. {provider['cause']}")
     else:
         say(f"Added {name} to {path}, but it did not start. {provider['cause']}")
         for line in provider["stderr"]:
             say(f"  | {line}")
         say("To correct it, run this command again with --replace.")
-    if state == "failed":
+    if state == "failed" and not wants_login:
         raise typer.Exit(1)
 
 

@@ -55,6 +55,9 @@ class Bearer(ABC):
             raise
         except SubstrateError as error:
             raise Unsent(error.message) from None
+        except Exception:
+            self.need = None
+            raise
         if not optional:
             self.need = None
         return response

@@ -28,7 +28,8 @@ def login(
     shared: _Shared = False,
 ) -> None:
     """Log in to an MCP server with OAuth: for all agents, or with --as for one."""
-    family, whom = _family(session, for_, shared), {"provider": fit_name(provider), "agent": for_}
+    family, agent = _whose(session, for_, shared)
+    whom = {"provider": fit_name(provider), "agent": agent}
     with ExitStack() as stack:
         free = stack.enter_context(Listener())
         started = session.ask(f"{family}.login_start", **whom, port=free.port, scopes=scope)
@@ -48,7 +49,8 @@ def login(
 @with_session
 def logout(session: Session, provider: _Provider, for_: _For = None, shared: _Shared = False) -> None:
     """End the login that all agents share, or with --as one agent's."""
-    done = session.ask(f"{_family(session, for_, shared)}.logout", provider=fit_name(provider), agent=for_)
+    family, agent = _whose(session, for_, shared)
+    done = session.ask(f"{family}.logout", provider=fit_name(provider), agent=agent)
     whose = f"login of {done['agent']}" if done["agent"] else "shared login"
     if session.json:
         print_json(done)
@@ -59,12 +61,18 @@ def logout(session: Session, provider: _Provider, for_: _For = None, shared: _Sh
         say(f"Ended the {whose} to {done['provider']}. Its tokens were {fate}.")
 
 
-def _family(session: Session, for_: str | None, shared: bool) -> str:
-    """Whoever says who they are means their own login."""
+def _whose(session: Session, for_: str | None, shared: bool) -> tuple[str, str | None]:
+    """Whose tools to call, and the agent to name to them. Whoever says who they are means their own login."""
     if for_ is not None and shared:
         raise typer.BadParameter("Give --for or --shared, not both.")
-    named = session.agent or session.key or os.environ.get("SUBSTRATE_TOKEN")
-    return "substrate" if named and for_ is None and not shared else "admin"
+    if for_ is not None or shared or not (session.agent or session.key or os.environ.get("SUBSTRATE_TOKEN")):
+        return "admin", for_
+    if (agent := session.agent) and not session.key and not session.home.key_path(agent).exists():
+        # Refusals say `--as` to every agent, also to one that has only a token.
+        session.agent = None
+        if session.client.info().agent != agent:
+            return "admin", agent
+    return "substrate", None
 
 
 def _listen(redirect: Url, free: Listener, stack: ExitStack) -> Listener | None:
