@@ -1,10 +1,13 @@
 """Agents and their credentials, as values."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from substrate.agents.rights import Rights
 from substrate.agents.vouched import Vouched
+
+WITHIN = "broker"
+"""The door of a call that the broker makes itself on an agent's behalf, and whose cause it therefore knows."""
 
 AgentState: TypeAlias = Literal["active", "removed", "revoked"]
 """`removed` is an agent that left the config. It may return, without its tokens; a revoked one never does."""
@@ -58,3 +61,9 @@ class Caller:
         if self.vouched:
             return self.vouched.credential
         return f"token:{self.token_id}" if self.token_id else "key"
+
+    def to_json(self) -> dict[str, Any]:
+        """For a call that is taken up later, or on another node. `Registry.recall` reads it."""
+        who = self.vouched
+        said = who and {"issuer": who.issuer, "subject": who.subject, "groups": who.groups, "providers": who.providers}
+        return {"name": self.name, "door": self.door, "did": self.did, "token_id": self.token_id, "vouched": said}

@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from typing import Any
 
 from substrate.agents import rows
 from substrate.agents.agent import Agent, Caller
 from substrate.agents.roster import Roster
+from substrate.agents.vouched import Vouched
 from substrate.clock import now_ms
 from substrate.cluster.replicas import Replicas
 from substrate.errors import Reason, SubstrateError
@@ -45,6 +47,18 @@ class Registry:
         if (who := caller.vouched) and self.issuers.get(who.issuer) != who.settings:
             raise SubstrateError(Reason.REVOKED, "The broker's settings for this JWT's issuer changed. Connect again.")
         return self.roster.current(caller, now_ms())
+
+    def recall(self, stored: Mapping[str, Any]) -> Caller:
+        """The caller of a call that was admitted earlier. A JWT only had to be good then."""
+        who = stored["vouched"]
+        if who and who["issuer"] not in self.issuers:
+            raise SubstrateError(Reason.REVOKED, "The broker no longer trusts the issuer of the caller's JWT.")
+        if who:
+            providers = None if who["providers"] is None else tuple(who["providers"])
+            who = Vouched(
+                who["issuer"], self.issuers[who["issuer"]], who["subject"], 2**53, tuple(who["groups"]), providers
+            )
+        return Caller(**{**stored, "vouched": who})
 
     def trust(self, issuers: Mapping[str, Issuer]) -> None:
         """The next change of the roster ends the streams that other settings admitted."""

@@ -1,14 +1,17 @@
 """Waiting for a call: in memory while this node runs it, and otherwise through the store."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from substrate.call import Call, Event
+from substrate.call import Call, Event, State
 from substrate.calls import rows
 from substrate.calls.events import InOrder
 from substrate.calls.live import LiveCall
 from substrate.calls.recorder import Recorder
 from substrate.calls.runner import HandedOver, LostRace, NotRecorded, Runner
+from substrate.config.model import Config
 from substrate.errors import Reason, SubstrateError
 
 
@@ -25,10 +28,15 @@ class Follow:
     """Told the call's id as soon as it has one, by which it can be cancelled."""
     known_round: int = 0
     """A call comes back unfinished when it has questions, unless they are of this round or an earlier one."""
+    briefly: bool = False
+    """For a client that gives up on a slow answer: a call that is still held after `approvals.wait` comes back so."""
 
 
 class Follower:
-    def __init__(self, recorder: Recorder, runner: Runner) -> None:
+    def __init__(self, config: Callable[[], Config], recorder: Recorder, runner: Runner) -> None:
+        self.on_fetched: Callable[[Call], Awaitable[None]] | None = None
+        """Is told of each outcome that is handed to anyone who joined the call, or waited for it in the store."""
+        self._config = config
         self._recorder = recorder
         self._runner = runner
         self._store = recorder.store
@@ -42,7 +50,7 @@ class Follower:
         if live is None:
             return await self._through_store(call_id, follow)
         try:
-            return replace(await self._here(live, follow, stored=True), secrets=None)
+            return await self._fetched(replace(await self._here(live, follow, stored=True), secrets=None))
         except (LostRace, NotRecorded):
             raise no_such_call(call_id) from None
 
@@ -68,6 +76,7 @@ class Follower:
 
     async def _through_store(self, call_id: str, follow: Follow) -> Call:
         after, seen = follow.after, False
+        give_up = asyncio.get_running_loop().time() + self._config().settings.approvals.wait if follow.briefly else None
         with self._store.signals.watch(rows.topic_of(call_id)) as moved:
             while True:
                 moved.clear()
@@ -92,9 +101,19 @@ class Follower:
                     or not follow.wait
                     or (call.questions and call.questions.round > follow.known_round)
                 ):
-                    return call
+                    return await self._fetched(call)
                 seen = True
-                await moved.wait()
+                try:
+                    async with asyncio.timeout_at(give_up if call.state is State.HELD else None):
+                        await moved.wait()
+                except TimeoutError:
+                    return call
+
+    async def _fetched(self, call: Call) -> Call:
+        if self.on_fetched and call.state.final:
+            with suppress(SubstrateError):  # the outcome matters more
+                await self.on_fetched(call)
+        return call
 
 
 def no_such_call(call_id: str) -> SubstrateError:

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 
 from substrate import strictjson
-from substrate.agents.agent import Caller
+from substrate.agents.agent import WITHIN, Caller
 from substrate.agents.registry import Registry
 from substrate.call import Call, Event
 from substrate.calls import rows
@@ -43,6 +44,7 @@ class Gateway:
         gate: Gate,
         recorder: Recorder,
         runner: Runner,
+        follower: Follower,
         replicas: Replicas,
         identify: Callable[[str | None, str], Awaitable[Caller]],
     ) -> None:
@@ -58,7 +60,7 @@ class Gateway:
         self._runner = runner
         self._identify = identify
         self._replicas = replicas
-        self._follower = Follower(recorder, runner)
+        self._follower = follower
         self._refusals = Refusals(recorder)
 
     async def authenticate(self, authorization: str | None, door: str) -> Caller:
@@ -106,9 +108,15 @@ class Gateway:
             except NotRecorded as turned_down:
                 return await self._refusals.record(request, turned_down.error)
             except asyncio.CancelledError:
-                if follow.wait and not request.header.detach:
+                if follow.wait and not (request.header.detach or request.holds):
                     self._runner.cancel_soon(live.id, _LEFT)
                 raise
+
+    async def call_within(self, who: Caller | str, draft: Draft) -> Call:
+        """A call that the broker makes itself, as an earlier caller or as a configured agent. It passes the gate."""
+        if isinstance(who, str):
+            who = Caller(who, WITHIN, did=self._registry.roster.active(who).did)
+        return await self.call(replace(who, door=WITHIN), draft)
 
     async def watch(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
         await self.check_own(caller, call_id)

@@ -1,10 +1,9 @@
-"""What other nodes ask of this one: to run a call that they have admitted, to answer it, or to cancel it."""
+"""What is asked of this node through the store: to run a call that is recorded, to answer it, or to cancel it."""
 
 import json
 from collections.abc import Callable
 
 from substrate import strictjson
-from substrate.agents.agent import Caller
 from substrate.agents.registry import Registry
 from substrate.calls import rows
 from substrate.calls.outcome import Outcome
@@ -12,15 +11,17 @@ from substrate.calls.placement import Placement
 from substrate.calls.recorder import Recorder
 from substrate.calls.rows import Opening
 from substrate.calls.runner import Runner
+from substrate.clock import now_ms
 from substrate.cluster.queue import Item
 from substrate.cluster.replicas import Replicas
 from substrate.config.model import Config
 from substrate.envelope import Envelope, Header
-from substrate.errors import Reason, SubstrateError
+from substrate.errors import SubstrateError
 from substrate.gate.capacity import HasCapacity
 from substrate.gate.request import Request
 from substrate.providers.base import NotDelivered
 from substrate.providers.catalogue import Catalogue
+from substrate.strictjson import JsonObject
 
 
 class Inbox:
@@ -49,32 +50,35 @@ class Inbox:
             self._runner.obey(call_id, item.data)
         elif not self._runner.live(call_id) and (waiting := await rows.unfinished(self._recorder.store, call_id)):
             await self._replicas.fresh()
-            await self._run(*waiting)
+            await self._run(*waiting, item.data["caller"])
 
-    async def _run(self, opening: Opening, envelope: Envelope) -> None:
+    async def _run(self, opening: Opening, envelope: Envelope, caller: JsonObject) -> None:
+        events = await rows.count_events(self._recorder.store, opening.id)
         try:
-            request = self._request(opening, envelope)
+            request = restore(opening, envelope, caller, self._registry, self._config())
+            self._find_tool(request)
             await HasCapacity(self._runner)(request)
         except SubstrateError as error:
             if isinstance(error, NotDelivered):
                 await self._placement.unpin(opening.tool.partition(".")[0], opening.agent)
             await self._recorder.store.write(self._recorder.closing(opening, Outcome.refused(error)))
         else:
-            self._runner.start(request, opening)
+            self._runner.start(request, opening).events.count = events
 
-    def _request(self, opening: Opening, envelope: Envelope) -> Request:
-        """As the other node's gate left it."""
-        agent = self._registry.roster.agents[opening.agent]
-        if agent.state != "active":
-            raise SubstrateError(Reason.REVOKED, f"The agent was {agent.state}.")
-        caller = Caller(agent.name, opening.claims["door"], did=agent.did)
-        request = Request(caller, agent, envelope, opening.claims["assurance"], self._config(), opening.started_ms)
-        request.header = Header(**json.loads(envelope.header))
-        request.arguments = strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST)
-        provider, _, name = opening.tool.partition(".")
+    def _find_tool(self, request: Request) -> None:
+        provider, _, name = request.header.tool.partition(".")
         slot = self._catalogue.slot(provider)
-        tool = slot.tools(agent.name).get(name) if slot else None
+        tool = slot.tools(request.agent.name).get(name) if slot else None
         if slot is None or tool is None:
-            raise NotDelivered(f"The node that was to run {opening.tool} does not have it. Try again.")
+            raise NotDelivered(f"The node that was to run {request.header.tool} does not have it. Try again.")
         request.slot, request.tool = slot, tool
-        return request
+
+
+def restore(opening: Opening, envelope: Envelope, stored: JsonObject, registry: Registry, config: Config) -> Request:
+    """A recorded call's request, with its signature checked and its body parsed. Raises if its caller is revoked."""
+    caller = registry.recall(stored)
+    request = Request(caller, registry.current(caller), envelope, opening.claims["assurance"], config, now_ms())
+    request.header = Header(**json.loads(envelope.header))
+    request.arguments = strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST)
+    request.claims = dict(opening.claims)
+    return request

@@ -36,6 +36,7 @@ class LiveCall(BuiltinCall):
         self.request = request
         self.opening = opening or recorder.opening(request)
         self.id = self.opening.id
+        self.claims = self.opening.claims
         self.caller = request.caller
         self.agent = request.caller.name
         self.tool = request.tool.name

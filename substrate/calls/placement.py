@@ -1,5 +1,6 @@
 """Which node runs a call. Most run where they arrive; some need a process or a stream that one node alone has."""
 
+from substrate.agents.agent import Caller
 from substrate.cluster.membership import IS_GONE, Membership
 from substrate.cluster.queue import Queue
 from substrate.gate.request import Request
@@ -33,6 +34,9 @@ class Placement:
             if node == self.here:
                 tx.after_commit(lambda: self._pinned_here.add(pin))
         return str(node)
+
+    async def run_on(self, tx: Transaction, node: str, call_id: str, caller: Caller) -> None:
+        await self.instruct(tx, node, call_id, {"do": "run", "caller": caller.to_json()})
 
     async def instruct(self, tx: Transaction, node: str, call_id: str, instruction: JsonObject) -> None:
         """Have another node do something with one of its calls."""

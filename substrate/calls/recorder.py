@@ -21,6 +21,8 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 class Recorder:
     def __init__(self, store: Store, ledger: Ledger, broker_did: str, node: str) -> None:
         self.store = store
+        self.on_close: list[Callable[[Transaction, Call, JsonObject], Awaitable[None]]] = []
+        """Each is run, with the receipt's claims, in the transaction that writes a call's outcome."""
         self._ledger = ledger
         self._broker_did = broker_did
         self._node = node
@@ -45,15 +47,22 @@ class Recorder:
                 claims["traceparent"] = header.traceparent
             if header.cause:
                 claims["cause"] = header.cause
+        if request.config.policy_from:
+            claims["policy_from"] = request.config.policy_from
         if hasattr(request, "tool"):
             claims["tool_hash"] = request.tool.hash
         salt = request.envelope.salt if hasattr(request, "arguments") else b""
-        return Opening(claims["id"], caller.name, claims["tool"], request.now_ms, claims, salt)
+        return Opening(claims["id"], caller.name, claims["tool"], request.now_ms, claims | request.claims, salt)
 
     async def admit(self, tx: Transaction, opening: Opening, request: Request, node: str | None = None) -> bool:
         """False if a duplicate got there first."""
         key = request.header.idempotency_key
-        return await rows.insert(tx, opening, node or self._node, request.envelope, key, request.fingerprint)
+        node = self._node if node is None else node
+        if not await rows.insert(tx, opening, node, request.envelope, key, request.fingerprint):
+            return False
+        for work in request.on_record:
+            await work(tx, opening)
+        return True
 
     async def refuse(self, tx: Transaction, opening: Opening, request: Request, outcome: Outcome) -> Call | None:
         await rows.insert(tx, opening, self._node, request.envelope if hasattr(request, "header") else None, None, None)
@@ -75,9 +84,11 @@ class Recorder:
         )
 
         async def write(tx: Transaction) -> Call | None:
-            if not await rows.finish(tx, call, node or self._node, ended_ms):
+            if not await rows.finish(tx, call, self._node if node is None else node, ended_ms):
                 return None
             await self._ledger.add_receipt(tx, claims, receipt)
+            for work in self.on_close:
+                await work(tx, call, claims)
             return call
 
         return write

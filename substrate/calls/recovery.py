@@ -1,5 +1,6 @@
 """Closes the calls of nodes that have ended. They are never dispatched again."""
 
+import json
 import logging
 from functools import partial
 
@@ -16,7 +17,7 @@ from substrate.store import Transaction
 log = logging.getLogger("substrate.calls")
 
 _BATCH = 256
-_UNREAD = "DELETE FROM queue WHERE name = $1 AND call_id = $2 AND attempts = 0 AND data = $3"
+_UNREAD = "DELETE FROM queue WHERE name = $1 AND call_id = $2 AND attempts = 0 RETURNING data"
 _DEAD_INBOXES = f"FROM queue WHERE name > 'node:' AND name < 'node;' AND substr(name, 6) {IS_GONE}"
 _ENDED = "NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = queue.call_id AND ended_ms IS NULL)"
 
@@ -26,7 +27,7 @@ async def recover(recorder: Recorder) -> None:
     while orphans := await rows.orphans(store, _BATCH):
         if closed := await store.write(partial(_close, recorder, orphans)):
             log.warning("%d calls were running on a broker that ended, and are now closed", closed)
-    if store.shared and await store.fetch_one(f"SELECT 1 {_DEAD_INBOXES} LIMIT 1"):
+    if await store.fetch_one(f"SELECT 1 {_DEAD_INBOXES} LIMIT 1"):
         await store.write(lambda tx: tx.execute(f"DELETE {_DEAD_INBOXES} AND {_ENDED}"))
 
 
@@ -34,7 +35,7 @@ async def _close(recorder: Recorder, orphans: list[tuple[str, Opening]], tx: Tra
     await tx.lock("recovery")
     closed = 0
     for node, opening in orphans:
-        if await tx.execute(_UNREAD, inbox_of(node), opening.id, b'{"do":"run"}'):
+        if any(json.loads(data)["do"] == "run" for (data,) in await tx.fetch(_UNREAD, inbox_of(node), opening.id)):
             outcome = Outcome.raised(NotDelivered("The node that was to run this call ended first. Try again."))
         else:
             why = SubstrateError(Reason.INTERRUPTED, "The broker ended while this call was running.")

@@ -13,6 +13,9 @@ from substrate.questions import Questions
 from substrate.store import Reader, Row, Transaction
 from substrate.strictjson import JsonObject
 
+NOWHERE = ""
+"""The node of a call that is held."""
+
 _OPENING = "id, agent, tool, started_ms, claims, salt"
 
 
@@ -54,7 +57,7 @@ async def insert(
     inserted = await tx.execute(
         """INSERT INTO calls (id, agent, tool, state, node, idempotency_key, fingerprint, started_ms, claims, salt,
                               header, signature, body)
-           VALUES ($1, $2, $3, 'running', $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT DO NOTHING""",
+           VALUES ($1, $2, $3, $13, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT DO NOTHING""",
         opening.id,
         opening.agent,
         opening.tool,
@@ -67,6 +70,7 @@ async def insert(
         envelope and envelope.header,
         envelope and envelope.signature,
         envelope.body if envelope and fingerprint else None,
+        "held" if node == NOWHERE else "running",
     )
     return inserted == 1
 
@@ -87,6 +91,13 @@ async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
     if written and call.state is State.REFUSED:
         await free_key(tx, call.id)
     return written == 1
+
+
+async def release(tx: Transaction, opening: Opening, node: str) -> bool:
+    """Give a held call to a node. False if it is no longer held."""
+    sql = "UPDATE calls SET state = 'running', node = $1, claims = $2 WHERE id = $3 AND state = 'held'"
+    tx.signal(topic_of(opening.id))
+    return bool(await tx.execute(sql, node, strictjson.dump(opening.claims), opening.id))
 
 
 async def open_round(tx: Transaction, call_id: str, round: int) -> None:
@@ -144,7 +155,7 @@ async def load_kept(db: Reader, call_id: str) -> Kept:
 
 async def orphans(db: Reader, most: int) -> list[tuple[str, Opening]]:
     """Unfinished calls of nodes that have ended, each with its node."""
-    sql = f"SELECT node, {_OPENING} FROM calls WHERE ended_ms IS NULL AND node {IS_GONE} LIMIT $1"
+    sql = f"SELECT node, {_OPENING} FROM calls WHERE ended_ms IS NULL AND node > '' AND node {IS_GONE} LIMIT $1"
     return [(row[0], _opening(row[1:])) for row in await db.fetch(sql, most)]
 
 
@@ -190,6 +201,10 @@ async def events(db: Reader, call_id: str, after: int) -> list[Event]:
             "SELECT seq, kind, data FROM call_events WHERE call_id = $1 AND seq > $2 ORDER BY seq", call_id, after
         )
     ]
+
+
+async def count_events(db: Reader, call_id: str) -> int:
+    return int((await db.fetch("SELECT COUNT(*) FROM call_events WHERE call_id = $1", call_id))[0][0])
 
 
 async def keep_late_answer(tx: Transaction, call_id: str, result: bytes | None) -> bool:

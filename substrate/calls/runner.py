@@ -7,7 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
+from typing import TypeAlias
 
 from substrate.call import Call, Event, State
 from substrate.calls import rows
@@ -15,7 +17,7 @@ from substrate.calls.live import LiveCall
 from substrate.calls.outcome import Outcome
 from substrate.calls.placement import Placement
 from substrate.calls.recorder import Recorder
-from substrate.calls.rows import Opening
+from substrate.calls.rows import NOWHERE, Opening
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.gate.request import Request
 from substrate.providers.builtin import Builtins
@@ -28,13 +30,16 @@ log = logging.getLogger("substrate.calls")
 
 _LONGEST_PAUSE = 5.0
 
+Stage: TypeAlias = Callable[[LiveCall, Callable[[], Awaitable[Outcome]]], Awaitable[Outcome]]
+"""Stands around a call's dispatch, which it is given as a function. What it returns is what is recorded."""
+
 
 class LostRace(Exception):
     """A duplicate was recorded between this request's check and its own record."""
 
 
 class HandedOver(Exception):
-    """The call is recorded, and another node is to run it."""
+    """The call is recorded, and is to be run by another node, or once it is approved."""
 
 
 class NotRecorded(Exception):
@@ -47,6 +52,8 @@ class NotRecorded(Exception):
 class Runner:
     def __init__(self, recorder: Recorder, placement: Placement) -> None:
         self.draining = False
+        self.stages: list[Stage] = []
+        """The outermost first."""
         self._recorder = recorder
         self._placement = placement
         self._live: dict[str, LiveCall] = {}
@@ -92,7 +99,7 @@ class Runner:
         if request.tool.timeout == math.inf:
             self._waits[live.agent].add(live)
         try:
-            outcome = await live.dispatch()
+            outcome = await self._dispatch(live)
         finally:
             self._waits[live.agent].discard(live)
         return Call("", request.agent.name, request.header.tool, outcome.state, outcome.result, outcome.error)
@@ -167,12 +174,12 @@ class Runner:
     async def _run(self, live: LiveCall) -> None:
         provider = live.request.slot.provider
         try:
-            if isinstance(provider, Builtins) and provider.is_change(live.tool):
+            if isinstance(provider, Builtins) and provider.is_change(live.tool) and not live.request.holds:
                 live.end(await self._change(live, provider))
             else:
                 if not live.recorded.is_set():
                     await self._record(live)
-                outcome = await live.dispatch()
+                outcome = await self._dispatch(live)
                 await live.events.written()
                 live.end(await self._finish(live, outcome))
         except (LostRace, NotRecorded, HandedOver, InDoubt) as not_run_here:
@@ -188,13 +195,19 @@ class Runner:
             self._in_flight[live.agent] -= 1
             live.request.slot.leave()
 
+    def _dispatch(self, live: LiveCall) -> Awaitable[Outcome]:
+        proceed: Callable[[], Awaitable[Outcome]] = live.dispatch
+        for stage in reversed(self.stages):
+            proceed = partial(stage, live, proceed)
+        return proceed()
+
     async def _record(self, live: LiveCall) -> None:
         async def write(tx: Transaction) -> str:
-            node = await self._placement.node_for(tx, live.request)
+            node = NOWHERE if live.request.holds else await self._placement.node_for(tx, live.request)
             if not await self._recorder.admit(tx, live.opening, live.request, node):
                 raise LostRace
-            if node != self._placement.here:
-                await self._placement.instruct(tx, node, live.id, {"do": "run"})
+            if node not in (NOWHERE, self._placement.here):
+                await self._placement.run_on(tx, node, live.id, live.caller)
             return node
 
         try:
@@ -244,26 +257,36 @@ class Runner:
 
     async def _cancel_elsewhere(self, call_id: str, why: SubstrateError) -> None:
         store, instruction = self._recorder.store, {"do": "cancel", "why": why.to_json()}
-        if node := await rows.node_of(store, call_id):
-            await store.write(lambda tx: self.instruct(tx, node, call_id, instruction))
+
+        async def write(tx: Transaction) -> None:
+            await tx.lock(f"approval:{call_id}")
+            node, waiting = await rows.node_of(tx, call_id), await rows.unfinished(tx, call_id)
+            if node == NOWHERE and waiting:
+                await self._recorder.closing(waiting[0], Outcome.interrupted(why, dispatched=False), NOWHERE)(tx)
+            elif node:
+                await self.instruct(tx, node, call_id, instruction)
+
+        if await rows.node_of(store, call_id) is not None:
+            await store.write(write)
 
     async def _change(self, live: LiveCall, provider: Builtins) -> Call:
         """A built-in's change, its record and its receipt are one transaction."""
 
-        async def write(tx: Transaction) -> Call | None:
-            if not await self._recorder.admit(tx, live.opening, live.request):
+        async def write(tx: Transaction) -> Call:
+            if not (live.recorded.is_set() or await self._recorder.admit(tx, live.opening, live.request)):
                 raise LostRace
             live.tx = tx
             outcome = Outcome.answered(await provider.call(live), live.request.config.settings.caps.result)
             if outcome.state is not State.SUCCEEDED:
                 raise outcome.error or internal_error()
-            return await self._recorder.closing(live.opening, outcome)(tx)
+            call = await self._recorder.closing(live.opening, outcome)(tx)
+            if call is None:
+                raise SubstrateError(Reason.INTERRUPTED, "This node was given up for dead.")
+            return call
 
         try:
-            call = await self._recorder.store.write(write)
-        except InDoubt:
-            raise
+            return replace(await self._recorder.store.write(write), secrets=live.secrets)
         except SubstrateError as error:
-            raise NotRecorded(error) from None
-        assert call is not None
-        return replace(call, secrets=live.secrets)
+            if live.recorded.is_set():  # it was held
+                return await self._finish(live, Outcome.refused(error))
+            raise error if isinstance(error, InDoubt) else NotRecorded(error) from None

@@ -96,6 +96,8 @@ def show_event(event: Event) -> None:
     if event.kind == "progress":
         total = f"/{data['total']}" if "total" in data else ""
         remark(f"progress {data.get('progress')}{total} {data.get('message', '')}".rstrip())
+    elif event.kind == "held":
+        remark(f"held for approval by {', '.join(data['rules'])}. An approver runs: substrate approve {data['id']}")
     else:
         remark(f"{event.kind} {json.dumps(data, ensure_ascii=False)}")
 

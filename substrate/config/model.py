@@ -9,11 +9,13 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from substrate.address import Address
+from substrate.approvals.settings import ApprovalSettings
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.oidc.settings import Issuer, distinct_issuers
 from substrate.outgoing.settings import OutgoingSettings
+from substrate.rules.settings import Rule
 from substrate.strictjson import DEEPEST, MAX_DEPTH
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
@@ -48,6 +50,8 @@ class Caps(Section):
     """How deep arguments may nest."""
     calls_in_flight: int = Field(256, gt=0)
     """Unfinished calls of one agent."""
+    held: int = Field(100, gt=0)
+    """Calls of one agent that wait for approval."""
     events: int = Field(10_000, ge=0)
     """Progress and log events kept for one call. Later ones are dropped."""
     children: int = Field(64, gt=0)
@@ -84,7 +88,15 @@ class DeclaredGroup(Section):
     allow: _Patterns = ()
 
 
-class Settings(Section):
+class Policy(Section):
+    """The settings that every node enforces alike, whichever of them loaded the config. They hold no secret."""
+
+    rules: tuple[Rule, ...] = ()
+    """Each can deny a call that the rights allow, or hold it for approval."""
+    approvals: ApprovalSettings = ApprovalSettings()
+
+
+class Settings(Policy):
     grpc: _Listen = "127.0.0.1:7450"
     """Where gRPC listens."""
     http: _Listen = "127.0.0.1:7451"
@@ -130,6 +142,8 @@ class Config:
     """SHA-256 of the file and those that it includes, as receipts give it."""
     included: tuple[Included, ...] = ()
     """The key path `("include", N, ...)` leads into the Nth of these."""
+    policy_from: str | None = None
+    """The hash of the config whose `Policy` is in these settings, if another node has loaded a later one."""
 
     @property
     def owner(self) -> str | None:

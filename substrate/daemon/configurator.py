@@ -8,8 +8,10 @@ from substrate.agents import rows
 from substrate.agents.declared import apply_declared
 from substrate.agents.registry import Registry
 from substrate.agents.roster import Roster
+from substrate.cluster.replicas import Replicas
 from substrate.config.model import Config
 from substrate.daemon.keys import key_at
+from substrate.daemon.policy import InForce, SharedPolicy
 from substrate.home import Home
 from substrate.ledger.book import Ledger
 from substrate.names import fit_name
@@ -25,10 +27,18 @@ class ActiveConfig:
 
     def __init__(self, load: Callable[[], Config]) -> None:
         self.load = load
-        self.at_start = self.current = load()
+        self.at_start = self._own = self._current = load()
+        self._shared: InForce | None = None
 
     def __call__(self) -> Config:
-        return self.current
+        return self._current
+
+    def set_own(self, config: Config) -> None:
+        self._own = config
+        self.set_shared(self._shared)
+
+    def set_shared(self, shared: InForce | None) -> None:
+        self._shared, self._current = shared, shared.over(self._own) if shared else self._own
 
 
 class Configurator:
@@ -41,6 +51,7 @@ class Configurator:
         registry: Registry,
         catalogue: Catalogue,
         adapters: Sequence[Adapter],
+        replicas: Replicas,
     ) -> None:
         self._config = config
         self._home = home
@@ -49,6 +60,7 @@ class Configurator:
         self._registry = registry
         self._catalogue = catalogue
         self._adapters = adapters
+        self._policy = SharedPolicy(replicas, config.set_shared)
         self._one_at_a_time = asyncio.Lock()
 
     async def reload(self) -> list[str]:
@@ -64,11 +76,12 @@ class Configurator:
             async def write(tx: Transaction) -> list[str]:
                 of_agents = await apply_declared(tx, self._registry, config, self._local_did)
                 warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
+                await self._policy.publish(tx, config)
                 await self._ledger.add_note(tx, "config_loaded", {"config_hash": config.hash})
                 return of_agents
 
             warnings += await self._store.write(write)
-            self._config.current = config
+            self._config.set_own(config)
             self._catalogue.apply(wanted, config.settings.timeouts.drain)
         for warning in warnings:
             log.warning("%s", warning)

@@ -10,6 +10,11 @@ from substrate.agents.registry import Registry
 from substrate.agents.roster import Roster
 from substrate.agents.token_tools import TokenTools
 from substrate.agents.tools import AgentTools
+from substrate.approvals import rows as approvals
+from substrate.approvals.release import Releaser
+from substrate.approvals.tools import ApprovalTools
+from substrate.approvals.webhook import Webhook
+from substrate.calls.following import Follower
 from substrate.calls.gateway import Gateway
 from substrate.calls.inbox import Inbox
 from substrate.calls.placement import Placement, inbox_of
@@ -30,7 +35,9 @@ from substrate.gate.body import parse_body
 from substrate.gate.capacity import HasCapacity
 from substrate.gate.cause import ServesCause
 from substrate.gate.duplicate import NotDuplicate
+from substrate.gate.hold import HoldForApproval
 from substrate.gate.rights import HasRight
+from substrate.gate.rules import obey_rules
 from substrate.gate.schema import FitsSchema
 from substrate.gate.signature import SignatureAndTime
 from substrate.gate.tool import FindTool
@@ -48,7 +55,10 @@ from substrate.store import Store, migrate, open_store
 from substrate.tasks import Tasks
 from substrate.vault import Vault
 
-_FEATURES = [f"substrate.{name}" for name in ("daemon", "cluster", "agents", "providers", "calls", "ledger", "vault")]
+_FEATURES = [
+    f"substrate.{name}"
+    for name in ("daemon", "cluster", "agents", "providers", "calls", "ledger", "vault", "approvals")
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,21 +115,32 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
 
         registry, catalogue = Registry(key.did, replicas), Catalogue()
         registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue, vault))
+        guard = Guard(lambda: config().settings.outgoing.allow)
+        webhook = Webhook(config, store, queue, guard, key)
+        has_right, find_tool, fits_schema = HasRight(catalogue), FindTool(catalogue), FitsSchema()
         gate = Gate(
             [
                 SignatureAndTime(key.did, registry),
                 parse_body,
-                HasRight(catalogue),
+                has_right,
                 NotDuplicate(store),
                 ServesCause(store),
-                FindTool(catalogue),
-                FitsSchema(),
+                find_tool,
+                fits_schema,
+                obey_rules,
+                HoldForApproval(store, queue, ledger, webhook),
                 HasCapacity(runner),
             ]
         )
-        guard = Guard(lambda: config().settings.outgoing.allow)
+        once_approved = Gate([has_right, find_tool, fits_schema, obey_rules])
+        releaser = Releaser(
+            config, replicas, registry, once_approved, recorder, placement, queue, lambda: runner.draining
+        )
+        recorder.on_close.append(releaser.closed)
+        follower = Follower(config, recorder, runner)
+        follower.on_fetched = releaser.fetched
         identify = Authenticator(registry, guard, store, ledger, catalogue.has)
-        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, replicas, identify)
+        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, follower, replicas, identify)
 
         host = Host(home, gateway, config, catalogue.notify, guard, vault, lambda name: registry.roster.active(name))
         adapters = [adapter(host) for adapter in installed_adapters()]
@@ -127,7 +148,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             stack.push_async_callback(adapter.close)
         stack.push_async_callback(catalogue.close)
 
-        configurator = Configurator(config, home, store, ledger, registry, catalogue, adapters)
+        configurator = Configurator(config, home, store, ledger, registry, catalogue, adapters, replicas)
         node = Node(config, store, gateway, runner, adapters, configurator, {})
         toolsets = [
             AgentTools(registry, catalogue.has),
@@ -138,6 +159,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             FindingTools(gateway.view),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
             DirectionTools(config, node.listeners),
+            ApprovalTools(registry, recorder, queue),
             *ledger.toolsets(),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),
         ]
@@ -148,9 +170,10 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         await membership.join()
         await configurator.apply(config())
         stack.push_async_callback(background.close)
-        if store.shared:
-            inbox = Inbox(config, replicas, registry, catalogue, recorder, runner, placement)
-            background.spawn(queue.serve(inbox_of(membership.id), inbox.handle))
+        inbox = Inbox(config, replicas, registry, catalogue, recorder, runner, placement)
+        background.spawn(queue.serve(inbox_of(membership.id), inbox.handle))
+        background.spawn(queue.serve(approvals.QUEUE, releaser.handle))
+        background.spawn(webhook.run())
         yield node
 
 

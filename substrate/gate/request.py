@@ -1,13 +1,17 @@
 """A request on its way through the gate."""
 
 import hashlib
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from substrate.agents.agent import Agent, Caller
+from substrate.approvals.quorum import Hold
+from substrate.calls.rows import Opening
 from substrate.config.model import Config
 from substrate.envelope import Envelope, Header
 from substrate.providers.base import Tool
 from substrate.providers.slot import Slot
+from substrate.store import Transaction
 from substrate.strictjson import JsonObject
 
 
@@ -35,6 +39,16 @@ class Request:
         self.config = config
         self.now_ms = now_ms
         self.hash = hashlib.sha256(envelope.header).hexdigest()
+        self.claims: JsonObject = {}
+        """What checks add to the receipt."""
+        self.holds: list[Hold] = []
+        """The approvals that it needs before it may run."""
+        self.on_record: list[Callable[[Transaction, Opening], Awaitable[None]]] = []
+        """Work that checks leave for the transaction which records the call. If it raises, the call is refused."""
+
+    def involve(self, *agents: str) -> None:
+        """These caused or delegated the call, and so may not approve it."""
+        self.claims["involved"] = sorted({*self.claims.get("involved", ()), *agents})
 
     @property
     def fingerprint(self) -> str:

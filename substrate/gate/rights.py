@@ -16,7 +16,7 @@ class HasRight:
 
     async def __call__(self, request: Request) -> None:
         agent, name = request.agent, request.header.tool
-        if agent.rights.allows(name):
+        if agent.rights.allows(name) or _is_within(agent, self._catalogue.builtin(name)):
             return
         if methods.is_method(name):
             if not methods.permits(agent.rights, name, request.arguments):
@@ -35,11 +35,15 @@ class HasRight:
 
 def permits(agent: Agent, name: str, tool: Tool | None, arguments: JsonObject) -> bool:
     """The same decision for a call whose tool has been looked up, such as one that is running."""
-    if agent.rights.allows(name) or (tool and tool.personal):
+    if agent.rights.allows(name) or (tool and tool.personal) or _is_within(agent, tool):
         return True
     if methods.is_method(name):
         return methods.permits(agent.rights, name, arguments)
     return bool(tool and tool.object_of and agent.rights.allows(name, tool.object_of(arguments)))
+
+
+def _is_within(agent: Agent, tool: Tool | None) -> bool:
+    return bool(tool and tool.within and agent.rights.names(tool.within))
 
 
 def no_longer_allowed(name: str) -> SubstrateError:

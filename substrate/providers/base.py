@@ -25,6 +25,8 @@ class Tool:
     """Every agent may call it, because it concerns only that agent. It is listed only where a right names it."""
     object_of: Callable[[JsonObject], str | None] | None = None
     """Finds the OBJECT of a right `TOOL:OBJECT` in arguments that are not validated yet."""
+    within: str | None = None
+    """A right that covers it for whatever object. The tool then holds the caller to that right's objects itself."""
     listed: bool = True
     """False for the tools that stand for resources and prompts, which a model should not be shown as tools."""
     timeout: float | None = None

@@ -37,6 +37,8 @@ class BuiltinCall(Invocation):
     tx: Transaction
     """Set for a CHANGE alone."""
     secrets: JsonObject | None
+    claims: JsonObject
+    """What the receipt will say. A built-in may add to it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ class _Marks:
     object: str | None
     secret: str | None
     timeout: float | None
+    within: str | None
 
 
 def builtin(
@@ -57,6 +60,7 @@ def builtin(
     object: str | None = None,
     secret: str | None = None,
     timeout: float | None = None,
+    within: str | None = None,
 ) -> Callable[[F], F]:
     """Mark a typed async method as the tool `name`. Its docstring is the description.
 
@@ -65,7 +69,7 @@ def builtin(
     """
 
     def mark(method: F) -> F:
-        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret, timeout)
+        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret, timeout, within)
         return method
 
     return mark
@@ -118,6 +122,7 @@ class Builtins(Provider):
             typed.definition | {"annotations": {"readOnlyHint": marks.kind is Kind.QUERY}},
             recorded=marks.kind in (Kind.CHANGE, Kind.ACTION),
             timeout=marks.timeout,
+            within=marks.within,
             personal=marks.personal,
             object_of=_text_argument(marks.object) if marks.object else None,
         )

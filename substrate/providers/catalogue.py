@@ -52,13 +52,16 @@ class Catalogue:
         """Each tool that the agent's rights name, with its full name."""
         for slot in self._slots.values():
             for own_name, tool in slot.tools(agent.name).items() if provider in (None, slot.name) else ():
-                if tool.listed and agent.rights.names(name := f"{slot.name}.{own_name}"):
+                name = f"{slot.name}.{own_name}"
+                if tool.listed and (agent.rights.names(name) or (tool.within and agent.rights.names(tool.within))):
                     yield name, tool
 
-    def is_personal(self, name: str) -> bool:
+    def builtin(self, name: str) -> Tool | None:
         provider, _, own_name = name.partition(".")
-        tool = self.builtins[provider].tools("").get(own_name) if provider in self.builtins else None
-        return tool is not None and tool.personal
+        return self.builtins[provider].tools("").get(own_name) if provider in self.builtins else None
+
+    def is_personal(self, name: str) -> bool:
+        return (tool := self.builtin(name)) is not None and tool.personal
 
     async def find(self, name: str, agent: str, patience: float) -> tuple[Slot | None, Tool | None]:
         """Waits for a provider that is starting. Raises PROVIDER_UNAVAILABLE if it cannot say what its tools are."""

@@ -23,6 +23,9 @@ _REASONS = {
     _Code.UNAUTHENTICATED: (Reason.UNAUTHENTICATED, Reason.CREDENTIAL_EXPIRED, Reason.REVOKED),
     _Code.PERMISSION_DENIED: (
         Reason.NOT_ALLOWED,
+        Reason.DENIED,
+        Reason.APPROVAL_DENIED,
+        Reason.APPROVAL_EXPIRED,
         Reason.BAD_SIGNATURE,
         Reason.BODY_ALTERED,
         Reason.ENVELOPE_EXPIRED,

@@ -105,7 +105,9 @@ class Serving(ABC):
 
     def _follow(self, known_round: int) -> Follow:
         listens = "progressToken" in self._meta or LOG_LEVEL in self._meta
-        return Follow(on_event=self._heard if listens else None, after=self.after, known_round=known_round)
+        return Follow(
+            on_event=self._heard if listens else None, after=self.after, known_round=known_round, briefly=True
+        )
 
     def _heard(self, event: Event) -> None:
         self.after = event.seq

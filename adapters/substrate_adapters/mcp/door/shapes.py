@@ -16,6 +16,8 @@ _CALLERS_FAULT = (Reason.NOT_ALLOWED, Reason.BAD_ARGUMENTS, Reason.NOT_FOUND, Re
 def tool_result(call: Call) -> JsonObject:
     """Whatever the broker has to say goes to the model as a tool error. A server's protocol error stays one."""
     result = call.result
+    if not call.state.final:
+        return {"content": [{"type": "text", "text": _held(call)}], "isError": True, "_meta": _record(call)}
     if result is None:
         assert call.error
         said = call.error.details.get("jsonrpc")
@@ -26,6 +28,8 @@ def tool_result(call: Call) -> JsonObject:
 
 
 def method_result(call: Call) -> JsonObject:
+    if not call.state.final:
+        raise Fault(INTERNAL_ERROR, _held(call), {"reason": "HELD", "id": call.id})
     if call.error:
         raise fault_of(call.error)
     return _with_record((call.result or {})["structuredContent"], call)
@@ -80,13 +84,24 @@ def beside_others(tool: JsonObject, name: str) -> JsonObject:
     return tool | {"name": name, "inputSchema": {"type": "object"} | (schema if isinstance(schema, dict) else {})}
 
 
+def _held(call: Call) -> str:
+    return (
+        f"HELD: This needs a person's approval, and has not run yet (call {call.id}). Make the very same request "
+        "again later: that fetches the outcome, and does not ask twice."
+    )
+
+
+def _record(call: Call) -> JsonObject:
+    record = {"id": call.id, "state": call.state.value, "salt": b64encode(call.salt).decode()}
+    return {"substrate/call": record | ({"error": call.error.to_json()} if call.error else {})}
+
+
 def _with_record(result: JsonObject, call: Call) -> JsonObject:
     meta = _without(_meta(result), "substrate/receipt", "substrate/call")  # nobody else may speak for the broker
     if call.receipt:
         meta["substrate/receipt"] = call.receipt.to_json()
     if call.receipt or call.error:
-        record = {"id": call.id, "state": call.state.value, "salt": b64encode(call.salt).decode()}
-        meta["substrate/call"] = record | ({"error": call.error.to_json()} if call.error else {})
+        meta |= _record(call)
     return result | {"_meta": meta} if meta or "_meta" in result else result
 
 

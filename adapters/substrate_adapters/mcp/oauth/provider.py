@@ -105,6 +105,10 @@ class LoginProvider(Provider):
         seat = self._known_seat(agent)
         return seat.provider.tools(agent) if seat else {}
 
+    def node_for(self, agent: str) -> str | None:
+        seat = self._known_seat(agent)
+        return seat.provider.node_for(agent) if seat else None
+
     def about(self, agent: str) -> JsonObject:
         seat = self._known_seat(agent)
         return seat.provider.about(agent) if seat else {}

@@ -1,0 +1,52 @@
+"""Who may approve a held call, and when enough have. No I/O."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from substrate.agents.agent import Agent
+from substrate.errors import Reason, SubstrateError
+
+RIGHT = "admin.approve"
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """One rule's demand. A call that several rules hold must satisfy each."""
+
+    rule: str
+    approvers: Sequence[str] = ()
+    """Groups or agents. With none, the right to approve the tool is enough."""
+    needed: int = 1
+    expires: float | None = None
+
+    def counts(self, agent: Agent) -> bool:
+        return not self.approvers or any(name in self.approvers for name in (agent.name, *agent.groups))
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    agent: str
+    call: str
+    """The call of `admin.approve`, whose envelope and receipt are the signed decision."""
+    rules: Sequence[str]
+    """Those that it counts towards."""
+
+
+def may_decide(agent: Agent, tool: str, holds: Iterable[Hold]) -> bool:
+    return agent.rights.allows(RIGHT, tool) and any(hold.counts(agent) for hold in holds)
+
+
+def missing(holds: Iterable[Hold], given: Collection[Approval]) -> dict[str, int]:
+    """How many more approvals each rule wants. Empty once the call may run."""
+    wanted = {hold.rule: hold.needed - sum(hold.rule in approval.rules for approval in given) for hold in holds}
+    return {rule: count for rule, count in wanted.items() if count > 0}
+
+
+def check_independent(deciding: Collection[str], asking: Collection[str], given: Iterable[Approval]) -> None:
+    """Each collection has an agent and all that caused its call or delegated it."""
+    if set(deciding) & set(asking):
+        raise SubstrateError(
+            Reason.NOT_ALLOWED, "You made, caused or delegated this call, so somebody else has to approve it."
+        )
+    if any(approval.agent in deciding for approval in given):
+        raise SubstrateError(Reason.CONFLICT, "You have approved this call already. It needs somebody else too.")

@@ -1,0 +1,126 @@
+"""The approvers' tools. The one right `admin.approve:TOOL` covers all three."""
+
+import json
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from substrate.agents.registry import Registry
+from substrate.approvals import rows
+from substrate.approvals.quorum import RIGHT, Approval, check_independent, may_decide, missing
+from substrate.approvals.release import decisions
+from substrate.approvals.rows import Held
+from substrate.calls import rows as calls
+from substrate.calls.outcome import Outcome
+from substrate.calls.recorder import Recorder
+from substrate.clock import rfc3339
+from substrate.cluster.queue import Queue
+from substrate.errors import Reason, SubstrateError
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
+
+_LARGEST_PAGE = 8 * 2**20
+
+
+class HeldCall(BaseModel):
+    id: str
+    agent: str
+    tool: str
+    arguments: dict[str, Any]
+    rules: list[str]
+    involved: list[str]
+    """Who caused or delegated it."""
+    approved_by: list[str]
+    missing: dict[str, int]
+    """How many more approvals each rule wants."""
+    held: str
+    expires: str
+
+
+class HeldCalls(BaseModel):
+    approvals: list[HeldCall]
+    more: bool
+
+
+class Decided(BaseModel):
+    id: str
+    missing: dict[str, int]
+
+
+class ApprovalTools:
+    def __init__(self, registry: Registry, recorder: Recorder, queue: Queue) -> None:
+        self._registry = registry
+        self._recorder = recorder
+        self._queue = queue
+        self._store = recorder.store
+
+    @builtin("admin.approvals", Kind.QUERY, within=RIGHT)
+    async def list_held(self, call: BuiltinCall, after: str = "") -> HeldCalls:
+        """List the held calls that you may decide, oldest first. If there are more, give the last id as `after`."""
+        agent, room = self._registry.current(call.caller), _LARGEST_PAGE
+        listed: list[HeldCall] = []
+        for held in await rows.all_held(self._store):
+            if held.id > after and missing(held.holds, held.given) and may_decide(agent, held.tool, held.holds):
+                body = (await calls.load_kept(self._store, held.id)).body or b"{}"
+                if (room := room - len(body) - 1024) < 0 and listed:
+                    return HeldCalls(approvals=listed, more=True)
+                listed.append(_described(held, body))
+        return HeldCalls(approvals=listed, more=False)
+
+    @builtin("admin.approve", Kind.CHANGE, within=RIGHT)
+    async def approve(self, call: BuiltinCall, id: str) -> Decided:
+        """Approve a held call. Once it has enough approvals it runs, with exactly the arguments that were listed."""
+        held, agent = await self._claim(call, id), self._registry.current(call.caller)
+        deciding = {agent.name, *call.claims.get("involved", ())}
+        check_independent(deciding, {held.agent, *held.claims.get("involved", ())}, held.given)
+        given = [*held.given, Approval(agent.name, call.id, [hold.rule for hold in held.holds if hold.counts(agent)])]
+        await rows.set_given(call.tx, id, given)
+        if not missing(held.holds, given):
+            await self._queue.put(call.tx, rows.QUEUE, {"do": "run"}, call_id=id)
+        return Decided(id=id, missing=missing(held.holds, given))
+
+    @builtin("admin.deny", Kind.CHANGE, within=RIGHT)
+    async def deny(self, call: BuiltinCall, id: str, reason: Annotated[str, Field(max_length=1000)] = "") -> Decided:
+        """Refuse a held call for good. Its caller is told the reason."""
+        held, waiting = await self._claim(call, id), await calls.unfinished(call.tx, id)
+        said = f"{call.agent} denied this call" + (f": {reason.rstrip('.')}." if reason else ".")
+        outcome = Outcome.refused(SubstrateError(Reason.APPROVAL_DENIED, f"{said} Do not ask for the same again."))
+        claims = held.claims | decisions(held) | {"denial": {"agent": call.agent, "call": call.id}}
+        close = waiting and self._recorder.closing(replace(waiting[0], claims=claims), outcome, calls.NOWHERE)
+        if not (close and await close(call.tx)):
+            raise _not_held(id)
+        return Decided(id=id, missing={})
+
+    async def _claim(self, call: BuiltinCall, call_id: str) -> Held:
+        await call.tx.lock(f"approval:{call_id[:64]}")
+        held = await rows.held(call.tx, call_id)
+        if held is None or not may_decide(self._registry.current(call.caller), held.tool, held.holds):
+            raise _not_held(call_id)
+        if "grants" in call.claims:
+            raise SubstrateError(Reason.NOT_ALLOWED, "A decision cannot be delegated. Use a right of your own.")
+        if not missing(held.holds, held.given):
+            raise SubstrateError(Reason.CONFLICT, "This call is approved already. `substrate calls cancel` stops it.")
+        if held.expires_ms <= self._store.now_ms():
+            raise SubstrateError(Reason.APPROVAL_EXPIRED, "This call has expired. Its agent has to ask again.")
+        call.claims["decides"] = call_id
+        return held
+
+
+def _described(held: Held, body: bytes) -> HeldCall:
+    return HeldCall(
+        id=held.id,
+        agent=held.agent,
+        tool=held.tool,
+        arguments=json.loads(body),
+        rules=[hold.rule for hold in held.holds],
+        involved=held.claims.get("involved", []),
+        approved_by=[approval.agent for approval in held.given],
+        missing=missing(held.holds, held.given),
+        held=rfc3339(held.started_ms),
+        expires=rfc3339(held.expires_ms),
+    )
+
+
+def _not_held(call_id: str) -> SubstrateError:
+    message = f"No call {call_id[:64]!r} is waiting for your decision. `substrate approvals` lists those that are."
+    return SubstrateError(Reason.NOT_FOUND, message)

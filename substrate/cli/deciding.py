@@ -1,0 +1,70 @@
+"""`approvals`, `approve` and `deny`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from substrate.cli.output import print_json, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.strictjson import JsonObject
+
+app = typer.Typer()
+
+_Id = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
+
+
+@app.command()
+@with_session
+def approvals(session: Session) -> None:
+    """List the calls that wait for your decision, with their arguments in full."""
+    held: list[JsonObject] = []
+    more = True
+    while more:
+        page = session.ask("admin.approvals", after=held[-1]["id"] if held else None)
+        held, more = held + page["approvals"], page["more"]
+    if session.json:
+        print_json(held)
+    elif held:
+        say("\n\n".join(map(_described, held)))
+        remark("\nsubstrate approve ID, or substrate deny ID --reason TEXT")
+    else:
+        remark("No call is waiting for your decision.")
+
+
+@app.command()
+@with_session
+def approve(session: Session, call_id: _Id) -> None:
+    """Let a held call run."""
+    decided = session.ask("admin.approve", id=call_id)
+    if session.json:
+        return print_json(decided)
+    return say(f"Approved. It still needs {_wanted(decided)}." if decided["missing"] else "Approved. It will now run.")
+
+
+@app.command()
+@with_session
+def deny(
+    session: Session,
+    call_id: _Id,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="What to tell the caller.")] = None,
+) -> None:
+    """Refuse a held call."""
+    decided = session.ask("admin.deny", id=call_id, reason=reason)
+    return print_json(decided) if session.json else say("Denied.")
+
+
+def _described(held: JsonObject) -> str:
+    lines = {
+        "id": held["id"],
+        "agent": held["agent"] + (f", through {', '.join(held['involved'])}" if held["involved"] else ""),
+        "tool": held["tool"],
+        "needs": _wanted(held) + (f" (approved by {', '.join(held['approved_by'])})" if held["approved_by"] else ""),
+        "expires": held["expires"],
+        "arguments": json.dumps(held["arguments"], indent=2, ensure_ascii=False).replace("\n", "\n" + " " * 11),
+    }
+    return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
+
+
+def _wanted(held: JsonObject) -> str:
+    return ", ".join(f"{count} approval{'s' * (count > 1)} for {rule}" for rule, count in held["missing"].items())

@@ -1,0 +1,62 @@
+"""A request that a rule holds is recorded for its approvers, or joins the same request made earlier."""
+
+import hashlib
+from functools import partial
+
+from substrate import strictjson
+from substrate.approvals import rows
+from substrate.approvals.webhook import Webhook
+from substrate.call import Event
+from substrate.calls import rows as calls
+from substrate.calls.rows import Opening
+from substrate.calls.runner import LostRace
+from substrate.clock import rfc3339
+from substrate.cluster.queue import Queue
+from substrate.errors import Reason, SubstrateError
+from substrate.gate.request import Duplicate, Request
+from substrate.ledger.book import Ledger
+from substrate.store import Store, Transaction
+
+
+class HoldForApproval:
+    def __init__(self, store: Store, queue: Queue, ledger: Ledger, webhook: Webhook) -> None:
+        self._store = store
+        self._queue = queue
+        self._ledger = ledger
+        self._webhook = webhook
+
+    async def __call__(self, request: Request) -> None:
+        if not request.holds:
+            return
+        agent, tool = request.agent.name, request.header.tool
+        request.claims["held_by"] = rules = [hold.rule for hold in request.holds]
+        if not request.tool.recorded:
+            message = (
+                f"The rule {rules[0]} holds {tool}, which leaves no record and so cannot be held. Ask an operator."
+            )
+            raise SubstrateError(Reason.NOT_ALLOWED, message)
+        asked = hashlib.sha256(strictjson.canonical([agent, tool, request.arguments])).hexdigest()
+        if earlier := await rows.asked_before(self._store, asked):
+            raise Duplicate(earlier)
+        request.on_record.append(partial(self._record, request, asked))
+
+    async def _record(self, request: Request, asked: str, tx: Transaction, call: Opening) -> None:
+        settings = request.config.settings
+        await tx.lock(f"held:{call.agent}")
+        lasts = min(hold.expires or settings.approvals.expires for hold in request.holds)
+        expires_ms = self._store.now_ms() + round(lasts * 1000)
+        if not await rows.insert(tx, call.id, call.agent, asked, expires_ms, request.holds, request.caller.to_json()):
+            raise LostRace
+        if await rows.count_held(tx, call.agent) > (most := settings.caps.held):
+            message = (
+                f"You have {most} calls waiting for approval, which is the limit (caps.held). Cancel one, or wait."
+            )
+            raise SubstrateError(Reason.TOO_MANY_CALLS, message, {"limit": "caps.held", "maximum": most})
+        held = {"rules": call.claims["held_by"], "expires": rfc3339(expires_ms)}
+        facts = {"call": call.id, "agent": call.agent, "tool": call.tool} | held
+        event = Event(1, "held", {"id": call.id} | held)
+        await calls.add_events(tx, call.id, [(event, strictjson.dump(event.data))])
+        await self._queue.put(tx, rows.QUEUE, {"do": "expire"}, call_id=call.id, due_ms=expires_ms)
+        await self._ledger.add_note(tx, "call_held", facts)
+        text = f"{call.agent} wants to call {call.tool}. To let it: substrate approve {call.id}"
+        await self._webhook.tell(tx, "call_held", text, facts)
