@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
 from substrate.agents.agent import Agent, Caller
@@ -13,6 +15,18 @@ from substrate.providers.base import Tool
 from substrate.providers.slot import Slot
 from substrate.store import Transaction
 from substrate.strictjson import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Purse:
+    """A cap for life on what all the calls that name `key` may cost."""
+
+    key: str
+    amount: Decimal
+    label: str
+    """How a refusal speaks of it, such as `the grant from alice`."""
+    expires_ms: int | None = None
+    """When no call can name it any more, so that its count may be forgotten. None keeps it for ever."""
 
 
 class Request:
@@ -43,6 +57,8 @@ class Request:
         """What checks add to the receipt."""
         self.holds: list[Hold] = []
         """The approvals that it needs before it may run."""
+        self.purses: list[Purse] = []
+        """Its cost is reserved against each of these, beside the config's budgets."""
         self.on_record: list[Callable[[Transaction, Opening], Awaitable[None]]] = []
         """Work that checks leave for the transaction which records the call. If it raises, the call is refused."""
 
