@@ -53,6 +53,8 @@ class Request:
         self.config = config
         self.now_ms = now_ms
         self.hash = hashlib.sha256(envelope.header).hexdigest()
+        self.dry = False
+        """It is only being explained. A check decides as usual, but must record, charge, count and call nothing."""
         self.claims: JsonObject = {}
         """What checks add to the receipt."""
         self.holds: list[Hold] = []
