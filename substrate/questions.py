@@ -50,6 +50,8 @@ def lacking(meta: Mapping[str, Any], request: JsonObject) -> JsonObject | None:
 def check_answerable(meta: Mapping[str, Any], requests: Mapping[str, JsonObject]) -> None:
     missing: JsonObject = {}
     for request in requests.values():
+        if not isinstance(request, dict) or not isinstance(request.get("params"), dict | None):
+            raise Unanswered("The tool's request for input is not an object with a `method` and `params`.")
         missing |= lacking(meta, request) or {}
     if missing:
         message = f"The tool needs {' and '.join(missing)} from its caller. Call it from a client that offers that."

@@ -24,6 +24,7 @@ from substrate.errors import Reason, SubstrateError
 from substrate.gate import Gate
 from substrate.gate.request import Duplicate, Request
 from substrate.gate.rights import no_longer_allowed, permits
+from substrate.providers import methods
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.view import View
 from substrate.store import Reader
@@ -62,6 +63,7 @@ class Gateway:
         self._replicas = replicas
         self._follower = follower
         self._refusals = Refusals(recorder)
+        registry.on_change.append(self._review_subscriptions)
 
     async def authenticate(self, authorization: str | None, door: str) -> Caller:
         """`authorization` is the whole header, `Bearer X`."""
@@ -165,13 +167,25 @@ class Gateway:
             raise no_longer_allowed(live.opening.tool)
 
     def _tell(self, on_event: Callable[[Event], None], live: LiveCall, event: Event) -> None:
-        """A subscription can outlast the right to it."""
+        if not self._keeps_right(live):
+            return
+        if event.kind == "resource_updated":
+            rights = self._registry.current(live.caller).rights
+            event = replace(event, data=methods.screened_update(rights, live.opening.tool, live.arguments, event.data))
+        on_event(event)
+
+    def _review_subscriptions(self, *rosters: object) -> None:
+        for live in self._runner.waiting():
+            if not live.request.tool.personal:
+                self._keeps_right(live)
+
+    def _keeps_right(self, live: LiveCall) -> bool:
+        """A subscription can outlast the right to it, and is then ended."""
         try:
             self._check_still_allowed(live.caller, live)
         except SubstrateError as error:
             live.interrupt(error)
-        else:
-            on_event(event)
+        return not live.cancelled
 
     def _request(self, caller: Caller, said: Envelope | Draft) -> Request:
         agent, now = self._registry.current(caller), now_ms()

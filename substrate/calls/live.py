@@ -60,6 +60,7 @@ class LiveCall(BuiltinCall):
         self._time_left = request.timeout
         self._clock_started = 0.0
         self._interruption: SubstrateError | None = None
+        self._unanswerable: SubstrateError | None = None
         self._dispatched = self._confirmed = False
         self._rounds = 0
         self._one_round_at_a_time = asyncio.Lock()
@@ -98,6 +99,12 @@ class LiveCall(BuiltinCall):
                 self._dispatch.cancel()
 
     # What the runner uses
+
+    def interrupt_if_it_asks(self, why: SubstrateError) -> None:
+        """Now or later."""
+        self._unanswerable = why
+        if self.questions:
+            self.interrupt(why)
 
     def end(self, ending: Call | Exception) -> None:
         self._ending = ending
@@ -187,7 +194,9 @@ class LiveCall(BuiltinCall):
             raise Unanswered("The tool's request for input is not JSON, or is larger than caps.result.")
         await self.events.written()
         await self._recorder.store.write(lambda tx: rows.open_round(tx, self.id, questions.round))
-        if self._answer and not self._answer.done() and not self.cancelled:
+        if self._unanswerable:
+            self.interrupt(self._unanswerable)
+        elif self._answer and not self._answer.done() and not self.cancelled:
             self.questions = questions
             self._move()
 

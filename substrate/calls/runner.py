@@ -77,6 +77,9 @@ class Runner:
         """How many waits it has open that have no timeout, such as subscriptions."""
         return len(self._waits[agent])
 
+    def waiting(self) -> list[LiveCall]:
+        return list(chain(*self._waits.values()))
+
     def start(self, request: Request, opening: Opening | None = None) -> LiveCall:
         """`opening` is that of a call which another node has recorded.
 
@@ -152,8 +155,10 @@ class Runner:
         self.draining = True
         stopped = SubstrateError(Reason.INTERRUPTED, "The broker stopped while this call was running.")
         # These would wait for ever: no answer to a question is admitted from here on.
-        for live in [*chain(*self._waits.values()), *(live for live in self.all() if live.questions)]:
+        for live in self.waiting():
             live.interrupt(stopped)
+        for live in self.all():
+            live.interrupt_if_it_asks(stopped)
         if self._recorder.store.shared:
             with suppress(SubstrateError):
                 await self._placement.unpin_all()

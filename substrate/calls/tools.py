@@ -74,7 +74,12 @@ class CallTools:
         error: dict[str, Any] | None = None,
     ) -> None:
         """Answer the questions of one of your calls: MCP results under the requests' keys, or one JSON-RPC error."""
-        await self._gateway.check_own(call.caller, id, call.tx)
+        try:
+            await self._gateway.check_own(call.caller, id, call.tx)
+        except SubstrateError as refusal:
+            if refusal.reason == Reason.NOT_ALLOWED:  # it is the caller's, so nobody is left who could answer
+                self._runner.cancel_soon(id, SubstrateError(Reason.CANCELLED, refusal.message))
+            raise
         node = await rows.close_round(call.tx, id, round)
         if node is None:
             raise SubstrateError(Reason.CONFLICT, "The call is not waiting for that round. Watch it to see what it is.")

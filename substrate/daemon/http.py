@@ -17,6 +17,9 @@ from substrate.providers.adapters import AsgiApp
 
 HEALTH = "/healthz"
 
+_PARTING_SECONDS = 1.0
+_STALLED_SECONDS = 60
+
 
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
@@ -42,6 +45,7 @@ class HttpListener:
             allow_origin_regex=".*",
             allow_methods=["*"],
             allow_headers=["*"],
+            allow_private_network=True,
             expose_headers=["mcp-session-id", "www-authenticate"],
         )
         tls = config().settings.tls
@@ -56,7 +60,7 @@ class HttpListener:
                 server_header=False,
                 proxy_headers=False,
                 timeout_keep_alive=75,
-                timeout_graceful_shutdown=2,
+                timeout_graceful_shutdown=3,
                 ssl_certfile=tls.cert if tls else None,
                 ssl_keyfile=tls.key if tls else None,
             )
@@ -64,11 +68,16 @@ class HttpListener:
         self._serving: asyncio.Task[None] | None = None
 
     async def start(self, listening: socket.socket) -> None:
+        _drop_stalled_peers(listening)
         self._serving = asyncio.create_task(self._server.serve([listening]))
 
     async def stop(self) -> None:
         self._server.should_exit = True
         if self._serving:
+            await asyncio.wait([self._serving], timeout=_PARTING_SECONDS)
+            # Calls have ended by now, so these are peers that do not read, or do not finish their request.
+            for connection in list(self._server.server_state.connections):
+                connection.transport.abort()
             await self._serving
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -88,6 +97,14 @@ class HttpListener:
         path: str = scope["path"]
         door = next((door for at, door in self._routes.items() if path == at or path.startswith(f"{at}/")), None)
         await (door or _refusal(Reason.NOT_FOUND, "Nothing is served at this path.", 404))(scope, receive, send)
+
+
+def _drop_stalled_peers(listening: socket.socket) -> None:
+    """A peer that has vanished, or reads nothing, would keep its response in memory for ever."""
+    listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("TCP_KEEPIDLE", _STALLED_SECONDS), ("TCP_USER_TIMEOUT", _STALLED_SECONDS * 1000)):
+        if hasattr(socket, name):
+            listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _header(scope: Scope, name: bytes) -> str:

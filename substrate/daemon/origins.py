@@ -13,7 +13,8 @@ from substrate.config.model import Settings
 
 
 def host_allowed(host: str, settings: Settings) -> bool:
-    return _host_allowed(host, settings.public_url, settings.http, settings.allowed_hosts)
+    listeners = (settings.http, *(address for address in settings.doors.values() if address != "off"))
+    return _host_allowed(host, settings.public_url, listeners, settings.allowed_hosts)
 
 
 def origin_allowed(origin: str, host: str, settings: Settings) -> bool:
@@ -27,14 +28,14 @@ def origin_allowed(origin: str, host: str, settings: Settings) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _host_allowed(host: str, public_url: str | None, listener: str, allowed: tuple[str, ...]) -> bool:
+def _host_allowed(host: str, public_url: str | None, listeners: tuple[str, ...], allowed: tuple[str, ...]) -> bool:
     name = _hostname(host)
-    known = ("localhost", _hostname(listener), urlsplit(public_url or "").hostname)
-    return bool(name) and (_is_address(name) or name in known or _matches(name, allowed))
+    known = ("localhost", *map(_hostname, listeners), urlsplit(public_url or "").hostname)
+    return bool(name) and (_is_address(name) or name in known or _matches(name, allowed) or _matches(host, allowed))
 
 
 def _matches(text: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(text, pattern.lower().rstrip("/")) for pattern in patterns)
+    return any(fnmatchcase(text.lower(), pattern.lower().rstrip("/")) for pattern in patterns)
 
 
 def _hostname(authority: str) -> str:

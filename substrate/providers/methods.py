@@ -72,6 +72,11 @@ def permits(rights: Rights, tool: str, arguments: JsonObject) -> bool:
     return rights.names(right) if tool.partition(".")[2] in LISTINGS else rights.allows(right, thing)
 
 
+def screened_update(rights: Rights, tool: str, arguments: JsonObject, update: JsonObject) -> JsonObject:
+    """An update may name a part of what was subscribed to. If the rights do not cover that, it names the whole."""
+    return update if permits(rights, tool, update) else {"uri": arguments.get("uri")}
+
+
 def screened(rights: Rights, tool: str, answered: JsonObject) -> JsonObject:
     """A tool's result, and if it is a listing, without what the rights do not cover."""
     provider, _, method = tool.partition(".")

@@ -42,6 +42,9 @@ class View:
         tool = slot.tools(agent.name).get(own_name) if slot else None
         return tool if tool and (tool.personal or agent.rights.names(name)) else None
 
+    def may_read(self, provider: str, uri: str) -> bool:
+        return self._agent().rights.allows(f"{provider}.{methods.READ}", uri)
+
     def about(self, provider: str) -> JsonObject:
         slot = self._catalogue.slot(provider)
         agent = self._agent()
@@ -55,9 +58,11 @@ class View:
         return self._offer(slot, await self._catalogue.trouble_of(slot, self._agent().name))
 
     async def offers(self) -> list[Offer]:
+        """Those of the providers that now have something for the agent."""
         await self._catalogue.settled_briefly()
-        rights = self._agent().rights
-        return [self._offer(slot) for slot in self._catalogue.configured() if rights.reaches(slot.name)]
+        agent = self._agent()
+        offers = [self._offer(slot) for slot in self._catalogue.configured() if agent.rights.reaches(slot.name)]
+        return [offer for offer in offers if offer.methods or any(self._catalogue.visible(agent, offer.name))]
 
     def _offer(self, slot: Slot, trouble: SubstrateError | None = None) -> Offer:
         usable = [method for method in (methods.READ, methods.GET) if self.tool(f"{slot.name}.{method}")]
