@@ -55,7 +55,8 @@ class Feed:
 
         keeping = self._tasks.spawn(self._keep(Draft(tool, strictjson.dump(arguments)), heard, opened))
         try:
-            refusal = await asyncio.wait_for(opened, _PATIENCE)
+            async with asyncio.timeout(_PATIENCE):
+                refusal = await opened
         except TimeoutError:
             keeping.cancel()
             raise Fault(INTERNAL_ERROR, "The server did not confirm the subscription.") from None

@@ -127,9 +127,11 @@ class Combined(Front):
         if right == methods.GET:
             return {key: [item | {field: names.joined(provider, item[field])} for provider, item in found]}
         owners = Counter(uri for _, uri in {(provider, item[field]) for provider, item in found})
+        # One that looks qualified already, as another broker's would, must not be taken for ours.
+        unclear = {uri for uri, count in owners.items() if count > 1 or names.unqualified(uri)}
         return {
             key: [
-                item | {field: names.qualified(provider, item[field])} if owners[item[field]] > 1 else item
+                item | {field: names.qualified(provider, item[field])} if item[field] in unclear else item
                 for provider, item in found
             ]
         }
@@ -156,6 +158,8 @@ class Combined(Front):
         if stated := names.unqualified(uri):
             return stated
         providers = await self._having(methods.READ)
+        # If the rights allow it nowhere, the gate will say so.
+        providers = [provider for provider in providers if self.view.may_read(provider, uri)] or providers[:1]
         if len(providers) > 1:
             providers = await self._likeliest(providers, uri)
         if len(providers) != 1:

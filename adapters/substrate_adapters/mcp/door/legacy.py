@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 
-from substrate.adapter import Call, JsonObject, Questions, SubstrateError
+from substrate.adapter import Call, JsonObject, Questions, SubstrateError, strictjson
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.fronts import Front
@@ -18,8 +18,14 @@ from substrate_adapters.mcp.door.serving import Serving
 from substrate_adapters.mcp.door.sessions import Session, Sessions
 from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, LEGACY
 
+# They are kept for the session, and repeated in the header of each of its calls.
+_LARGEST_CAPABILITIES = 8192
+
 
 async def initialize(front: Front, request: Message, sessions: Sessions, reply: Reply) -> JsonObject:
+    if len(strictjson.dump(request.members("capabilities"))) > _LARGEST_CAPABILITIES:
+        raise Fault(INVALID_PARAMS, f"The capabilities are over {_LARGEST_CAPABILITIES} bytes. Declare less.")
+    reply.can_stream = False  # a server may be slow to start, and a stream would begin without the session's header
     wanted, about = request.params.get("protocolVersion"), await front.about()
     session = sessions.begin(front, request.members("capabilities"))
     reply.headers.append((b"mcp-session-id", session.id.encode()))
@@ -65,6 +71,8 @@ async def _respond(serving: _Legacy) -> JsonObject:
 
 
 class _Legacy(Serving):
+    passed_on = (*Serving.passed_on, "elicitation_complete")
+
     def __init__(self, front: Front, request: Message, session: Session | None, reply: Reply) -> None:
         can_be_asked = session and reply.can_stream
         meta: JsonObject = (

@@ -7,16 +7,17 @@ import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool, strictjson
+from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool, questions, strictjson
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.feed import Feed
 from substrate_adapters.mcp.door.fronts import Front
 from substrate_adapters.mcp.door.messages import Fault, Message, notification
 from substrate_adapters.mcp.door.reply import Reply
-from substrate_adapters.mcp.door.serving import Serving
+from substrate_adapters.mcp.door.serving import KEY, Serving
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, mismatch
 from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_PARAMS, MODERN, SUBSCRIPTION_ID, VERSION
 
@@ -32,7 +33,7 @@ _mirrors: WeakKeyDictionary[Tool, Mirrors] = WeakKeyDictionary()
 
 
 class _Parked(Exception):
-    """The call waits for the client to come again with answers."""
+    """The client is to come again with answers."""
 
     def __init__(self, result: JsonObject) -> None:
         self.result = result
@@ -53,14 +54,14 @@ async def serve(front: Front, request: Message, headers: Mapping[str, str], repl
 
 
 def _check(request: Message, headers: Mapping[str, str]) -> None:
-    version = request.meta.get(VERSION)
-    if not isinstance(version, str) or not isinstance(request.meta.get(CAPABILITIES), dict):
-        raise Fault(INVALID_PARAMS, f"params._meta must have {VERSION} and {CAPABILITIES}.", status=400)
-    if headers.get("mcp-protocol-version") != version:
+    version, stated = request.meta.get(VERSION), headers.get("mcp-protocol-version")
+    if isinstance(version, str) and stated != version:
         raise Fault(protocol.HEADER_MISMATCH, "The header MCP-Protocol-Version must repeat the version in _meta.")
-    if version != MODERN:
+    if stated not in (MODERN, None):
         message = f"Use MCP {MODERN}, or begin with `initialize` for one of {', '.join(protocol.LEGACY)}."
-        raise Fault(protocol.UNSUPPORTED_VERSION, message, {"supported": [MODERN], "requested": version})
+        raise Fault(protocol.UNSUPPORTED_VERSION, message, {"supported": [MODERN], "requested": stated})
+    if version != MODERN or not isinstance(request.meta.get(CAPABILITIES), dict):
+        raise Fault(INVALID_PARAMS, f"params._meta must have {VERSION} and {CAPABILITIES}.", status=400)
     if request.meta.get(protocol.LOG_LEVEL, "info") not in protocol.LOG_LEVELS:
         raise Fault(INVALID_PARAMS, f"The log level must be one of {', '.join(protocol.LOG_LEVELS)}.")
     _check_headers(request, headers, None)
@@ -91,6 +92,8 @@ class _Modern(Serving):
             raise Fault(INVALID_PARAMS, "Each of the inputResponses must be an object.")
         if self.request.params.get("requestState") is not None:
             call = await self._go_on(*self._read_state(tool, arguments), responses)
+            if call.tool != tool:
+                raise _bad_state()
         else:
             call = await self.start(tool, arguments)
             # A server that keeps no state lets a client answer without having been asked.
@@ -103,7 +106,19 @@ class _Modern(Serving):
             )
         if call.error and call.error.details.get("jsonrpc", {}).get("code") == protocol.MISSING_CAPABILITY:
             raise shapes.fault_of(call.error)
+        if call.error and (visits := shapes.demanded_visits(call.error)):
+            self._ask_to_visit(visits, responses)
+            urls = " ".join(str(visit["params"].get("url")) for visit in visits.values())
+            message = f"{call.error.message} The user must first visit {urls}"
+            return replace(call, error=SubstrateError(Reason.UNANSWERED, message))
         return call
+
+    def _ask_to_visit(self, visits: Mapping[str, JsonObject], responses: JsonObject) -> None:
+        """The call has failed, and the retry is a new one. Under an idempotency key it would be this one again."""
+        declined = any(responses[key].get("action") != "accept" for key in responses.keys() & visits.keys())
+        unable = any(questions.lacking(self.request.meta, visit) for visit in visits.values())
+        if not (declined or unable or KEY in self.request.meta):
+            raise _Parked({"resultType": "input_required", "inputRequests": visits})
 
     async def _go_on(self, call_id: str, round: int, responses: JsonObject) -> Call:
         try:
@@ -111,6 +126,8 @@ class _Modern(Serving):
                 raise refusal
             return await self.resume(call_id, round)
         except SubstrateError as error:
+            if error.reason == Reason.NOT_ALLOWED:
+                raise
             raise _bad_state() if error.reason == Reason.NOT_FOUND else shapes.fault_of(error) from None
 
     def _read_state(self, tool: str, arguments: JsonObject) -> tuple[str, int]:

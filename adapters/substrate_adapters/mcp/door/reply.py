@@ -64,9 +64,10 @@ class Reply:
         """Send a message ahead of the answer, or with None, only a sign of life."""
         if self.gone or not self.can_stream:
             return
-        self._queue.append(b": \n\n" if message is None else b"event: message\ndata: %b\n\n" % strictjson.dump(message))
         if self._queued > _LARGEST_BACKLOG:
             self._hang_up()
+            return
+        self._queue.append(b": \n\n" if message is None else b"event: message\ndata: %b\n\n" % strictjson.dump(message))
         self._queued += len(self._queue[-1])
         self.streaming = True
         self._filled.set()
@@ -116,7 +117,8 @@ class Reply:
         started = False
         while not (started and self._finished and not self._queue):
             try:
-                await asyncio.wait_for(self._filled.wait(), _KEEP_ALIVE)
+                async with asyncio.timeout(_KEEP_ALIVE):
+                    await self._filled.wait()
             except TimeoutError:
                 self.push(None)  # proxies and clients give up on a silent response
                 continue

@@ -12,12 +12,15 @@ from substrate_adapters.mcp.door.messages import Fault, Message, no_such_method
 from substrate_adapters.mcp.door.reply import Reply
 from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, INVALID_PARAMS, LOG_LEVEL, VERSION
 
-_KEY, _TIMEOUT = "substrate/idempotencyKey", "substrate/timeoutMs"
-_NOT_FOR_THE_TOOL = {VERSION, CLIENT_INFO, "progressToken", "traceparent", _KEY, _TIMEOUT}
+KEY, _TIMEOUT = "substrate/idempotencyKey", "substrate/timeoutMs"
+_NOT_FOR_THE_TOOL = {VERSION, CLIENT_INFO, "progressToken", "traceparent", KEY, _TIMEOUT}
 
 
 class Serving(ABC):
     """One request. `meta` is its `_meta` as a modern client would have sent it."""
+
+    passed_on: tuple[str, ...] = ("progress", "log")
+    """The kinds of a call's events that the era has notifications for."""
 
     def __init__(self, front: Front, request: Message, meta: JsonObject, reply: Reply) -> None:
         self.front = front
@@ -58,7 +61,7 @@ class Serving(ABC):
         draft = Draft(
             tool,
             strictjson.dump(arguments),
-            idempotency_key=self._meta.get(_KEY),
+            idempotency_key=self._meta.get(KEY),
             timeout_ms=self._meta.get(_TIMEOUT),
             traceparent=traceparent if isinstance(traceparent, str) and 0 < len(traceparent) <= 128 else None,
             meta=meta,
@@ -79,7 +82,12 @@ class Serving(ABC):
         tool = await self.front.tool(name)
         if methods.is_method(tool):
             raise Fault(INVALID_PARAMS, "That is a method of MCP, not a tool.")
-        return shapes.tool_result(await self.see_through(tool, arguments))
+        try:
+            return shapes.tool_result(await self.see_through(tool, arguments))
+        except SubstrateError as error:
+            if error.reason != Reason.NOT_ALLOWED:
+                raise
+            return shapes.tool_error(error)  # the right went while the call waited for input
 
     async def _read(self) -> JsonObject:
         asked = self.request.text("uri")
@@ -115,5 +123,5 @@ class Serving(ABC):
             if "progressToken" not in self._meta:
                 return
             event = Event(event.seq, event.kind, event.data | {"progressToken": self._meta["progressToken"]})
-        if message := shapes.announcement(event, self._meta.get(LOG_LEVEL)):
+        if event.kind in self.passed_on and (message := shapes.announcement(event, self._meta.get(LOG_LEVEL))):
             self.reply.push(message)

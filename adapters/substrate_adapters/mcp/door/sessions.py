@@ -7,19 +7,28 @@ import itertools
 import secrets
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
-from substrate.adapter import Event, JsonObject, Tasks
+from substrate.adapter import Caller, Event, JsonObject, Tasks
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.feed import Feed
 from substrate_adapters.mcp.door.fronts import Front
 from substrate_adapters.mcp.door.messages import Fault
 from substrate_adapters.mcp.door.reply import Reply
-from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_REQUEST, LOG_LEVEL, ROOTS_VERSION
+from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_REQUEST, LISTS, LOG_LEVEL, ROOTS_VERSION
 
 MOST_PER_AGENT = 1000
+_MOST_SUBSCRIPTIONS = 1000
 _FORGOTTEN_AFTER = 24 * 3600.0
+_BETWEEN_SWEEPS = 3600.0
 # A subscription keeps its server running, which is not worth doing for a client that has vanished.
 _UNHEARD_FOR = 300.0
+
+
+class _Subscription(NamedTuple):
+    keeping: asyncio.Task[None]
+    caller: Caller
+    """It ends with this credential."""
 
 
 class Session:
@@ -35,7 +44,10 @@ class Session:
         """Ours to the client."""
         self.ids = itertools.count(1)
         self._stream: tuple[Reply, Callable[[], None]] | None = None
-        self._subscriptions: dict[str, asyncio.Task[None] | None] = {}
+        self._subscriptions: dict[str, _Subscription] = {}
+        self._unheard: set[str] = set()
+        """The subscriptions that had an update while there was no stream."""
+        self._has_streamed = False
         self._pause: asyncio.TimerHandle | None = None
         self.roots_changed()
 
@@ -43,19 +55,32 @@ class Session:
     def busy(self) -> bool:
         return bool(self.open or self._stream)
 
+    @property
+    def stale(self) -> bool:
+        return not self.busy and time.monotonic() - self.used > _FORGOTTEN_AFTER
+
     def roots_changed(self) -> None:
         if "roots" in self.meta[CAPABILITIES]:
             self.meta[ROOTS_VERSION] = secrets.token_urlsafe(9)
 
     async def subscribe(self, front: Front, uri: str) -> None:
-        keeping = await Feed(front, self._tell).of_resource(uri)
-        self.unsubscribe(uri)
-        self._subscriptions[uri] = keeping
+        def tell(event: Event) -> None:
+            if self._stream is None:
+                self._unheard.add(uri)
+            self._tell(event)
+
+        if uri not in self._subscriptions and len(self._subscriptions) >= _MOST_SUBSCRIPTIONS:
+            raise Fault(INVALID_REQUEST, f"A session may have {_MOST_SUBSCRIPTIONS} subscriptions. End one.")
+        keeping = await Feed(front, tell).of_resource(uri)
+        if earlier := self._subscriptions.get(uri):
+            earlier.keeping.cancel()
+        self._subscriptions[uri] = _Subscription(keeping, front.caller)
         self._pause_unless_heard()
 
     def unsubscribe(self, uri: str) -> None:
-        if keeping := self._subscriptions.pop(uri, None):
-            keeping.cancel()
+        self._unheard.discard(uri)
+        if subscription := self._subscriptions.pop(uri, None):
+            subscription.keeping.cancel()
 
     async def stream(self, front: Front, reply: Reply, stop: Callable[[], None]) -> None:
         """Carry what belongs to no request, until the broker stops. A later stream replaces this one."""
@@ -66,8 +91,7 @@ class Session:
         try:
             notices = await feed.of_notices()
             reply.push(None)
-            for uri in [uri for uri, keeping in self._subscriptions.items() if keeping is None or keeping.done()]:
-                resuming.spawn(self._resume(front, uri))
+            self._catch_up(front, resuming)
             await asyncio.wait([notices])
         finally:
             feed.close()
@@ -81,12 +105,22 @@ class Session:
             stop()
         for uri in list(self._subscriptions):
             self.unsubscribe(uri)
+        self._pause_unless_heard()
+
+    def _catch_up(self, front: Front, resuming: Tasks) -> None:
+        for name in LISTS if self._has_streamed else ():
+            self._tell(Event(0, f"{name}_changed", {}))
+        self._has_streamed = True
+        for uri, (keeping, caller) in self._subscriptions.items():
+            if keeping.done() or caller != front.caller or uri in self._unheard:
+                resuming.spawn(self._resume(front, uri))
 
     async def _resume(self, front: Front, uri: str) -> None:
         try:
             await self.subscribe(front, uri)
         except Fault:
             return
+        self._unheard.discard(uri)
         self._tell(Event(0, "resource_updated", {"uri": uri}))
 
     def _tell(self, event: Event) -> None:
@@ -95,9 +129,8 @@ class Session:
 
     def _pause_unless_heard(self) -> None:
         def pause() -> None:
-            for uri in [] if self._stream else list(self._subscriptions):
-                self.unsubscribe(uri)
-                self._subscriptions[uri] = None
+            for subscription in () if self._stream else self._subscriptions.values():
+                subscription.keeping.cancel()
 
         if self._pause:
             self._pause.cancel()
@@ -109,21 +142,21 @@ class Sessions:
 
     def __init__(self) -> None:
         self._by_agent: dict[str, dict[str, Session]] = {}
+        self._swept = time.monotonic()
 
     def begin(self, front: Front, capabilities: JsonObject) -> Session:
+        if time.monotonic() - self._swept > _BETWEEN_SWEEPS:
+            self._sweep()
         sessions = self._by_agent.setdefault(front.caller.name, {})
-        for old in sorted(sessions.values(), key=lambda session: (session.busy, session.used)):
-            stale = not old.busy and time.monotonic() - old.used > _FORGOTTEN_AFTER
-            if not stale and len(sessions) < MOST_PER_AGENT:
-                break
-            self.end(front, old)
+        if len(sessions) >= MOST_PER_AGENT:
+            self.end(front, min(sessions.values(), key=lambda session: (session.busy, session.used)))
         session = Session(front, capabilities)
         sessions[session.id] = session
         return session
 
     def find(self, front: Front, session_id: str) -> Session:
         session = self._by_agent.get(front.caller.name, {}).get(session_id)
-        if session is None or session.provider != front.provider:
+        if session is None or session.stale or session.provider != front.provider:
             raise Fault(INVALID_REQUEST, "The session has ended. Initialize again.", status=404)
         session.used = time.monotonic()
         return session
@@ -136,3 +169,12 @@ class Sessions:
         for sessions in self._by_agent.values():
             for session in sessions.values():
                 session.close()
+
+    def _sweep(self) -> None:
+        """Every agent's, since one that is revoked or gone never begins another."""
+        self._swept = time.monotonic()
+        for agent, sessions in list(self._by_agent.items()):
+            for session in [session for session in sessions.values() if session.stale]:
+                sessions.pop(session.id).close()
+            if not sessions:
+                del self._by_agent[agent]

@@ -4,7 +4,7 @@ import json
 from base64 import b64encode
 from typing import Any
 
-from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, methods
+from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, methods, questions
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.door.messages import Fault, notification
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, LOG_LEVELS, RESOURCE_NOT_FOUND, SERVER_INFO
@@ -23,8 +23,24 @@ def tool_result(call: Call) -> JsonObject:
         said = call.error.details.get("jsonrpc")
         if said and call.error.reason == Reason.PROVIDER_ERROR:
             raise fault_of(call.error)
-        result = {"content": [{"type": "text", "text": str(call.error)}], "isError": True}
+        result = tool_error(call.error)
     return _with_record(result, call)
+
+
+def tool_error(error: SubstrateError) -> JsonObject:
+    return {"content": [{"type": "text", "text": str(error)}], "isError": True}
+
+
+def demanded_visits(error: SubstrateError) -> dict[str, JsonObject]:
+    """The URLs that a legacy server's error says must be visited first, as a modern server would ask for that."""
+    said = error.details.get("jsonrpc", {})
+    data = said.get("data") if said.get("code") == protocol.URL_REQUIRED else None
+    visits = data.get("elicitations") if isinstance(data, dict) else None
+    return {
+        f"visit-{number}": {"method": questions.METHODS["elicitation"], "params": _without(visit, "elicitationId")}
+        for number, visit in enumerate(visits if isinstance(visits, list) else (), 1)
+        if isinstance(visit, dict)
+    }
 
 
 def method_result(call: Call) -> JsonObject:
@@ -53,7 +69,7 @@ def announcement(event: Event, log_level: str | None) -> JsonObject | None:
 
 def for_modern(method: str | None, result: JsonObject, server_info: JsonObject) -> JsonObject:
     """What an agent may see is its own affair, so nothing that the door says may be cached for others."""
-    result = {"resultType": "complete"} | result | {"_meta": {SERVER_INFO: server_info} | _meta(result)}
+    result = {"resultType": "complete"} | result | {"_meta": _meta(result) | {SERVER_INFO: server_info}}
     if method in _CACHEABLE and result["resultType"] == "complete":
         return {"ttlMs": 0} | result | {"cacheScope": "private"}
     return result

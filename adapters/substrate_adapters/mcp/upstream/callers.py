@@ -1,5 +1,6 @@
 """Whose call a server means, when it asks something or logs without naming the call."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ class Callers:
     def __init__(self) -> None:
         self.asked: list[Invocation] = []
         """Those that have a question of the server's before them."""
+        self.agents: set[str] = set()
+        """All that have ever used the session."""
         self._began: dict[Invocation, float] = {}
         self._abandoned: dict[str, float] = {}
 
@@ -25,10 +28,11 @@ class Callers:
         self._began[invocation] = time.monotonic()
         try:
             yield
+        except asyncio.CancelledError:
+            self._abandoned[invocation.agent] = time.monotonic()
+            raise
         finally:
             del self._began[invocation]
-            if invocation.cancelled:
-                self._abandoned[invocation.agent] = time.monotonic()
 
     def candidates(self) -> list[Invocation]:
         """The calls that could be meant, the likeliest first. None if they might be different agents'."""

@@ -19,6 +19,8 @@ _MOST_OPEN = 256
 _MOST_EMPTY_ROUNDS = 1000
 _BETWEEN_EMPTY_ROUNDS = 0.25
 _ROOTS_PATIENCE = 1.0
+# Nothing tells when a server has put new roots to use, and `server-filesystem` first looks each one up on disk.
+_ROOTS_SETTLING = 0.1
 _NO_CALLER = "The broker cannot tell whose call this request belongs to, so it has nobody to ask."
 
 
@@ -33,6 +35,7 @@ class Inputs:
         self._roots: JsonObject | None = None
         self._roots_version: object = None
         self._roots_fetched = asyncio.Event()
+        self._roots_changing = asyncio.Lock()
 
     @property
     def declared(self) -> JsonObject:
@@ -103,13 +106,24 @@ class Inputs:
         if not self._wants_roots or self._server.shared or questions.lacking(invocation.meta, request):
             return
         version = invocation.meta.get(ROOTS_VERSION)
-        if self._roots is not None and version == self._roots_version:
-            return
-        with suppress(Unanswered, TimeoutError):
-            self._roots, self._roots_version = (await invocation.ask({"roots": request})).get("roots"), version
+        # A caller that names no version has no way to announce a change, so it is asked each time.
+        if version is None or version != self._roots_version:
+            with suppress(Unanswered):
+                if roots := (await invocation.ask({"roots": request})).get("roots"):
+                    await self._change_roots(roots)
+                    self._roots_version = version
+
+    async def _change_roots(self, roots: JsonObject) -> None:
+        async with self._roots_changing:
+            if roots == self._roots:
+                return
+            self._roots, self._roots_version = roots, None
             self._roots_fetched.clear()
             await self._peer.transport.deliver({"jsonrpc": "2.0", "method": "notifications/roots/list_changed"})
-            await asyncio.wait_for(self._roots_fetched.wait(), _ROOTS_PATIENCE)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ROOTS_PATIENCE):
+                    await self._roots_fetched.wait()
+                await asyncio.sleep(_ROOTS_SETTLING)
 
     def _forwards(self, method: Any) -> bool:
         return any(questions.METHODS[name] == method for name in self._server.forwards)

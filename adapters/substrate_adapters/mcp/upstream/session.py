@@ -89,6 +89,7 @@ class Session:
         return {name: tool for name, tool in named.items() if name and self._admit(name, tool)}
 
     async def call(self, invocation: Invocation) -> JsonObject:
+        self._callers.agents.add(invocation.agent)
         if invocation.tool == methods.SUBSCRIBE and self._subscriptions:
             return await self._subscriptions.hold(invocation)
         with self._callers.during(invocation):
@@ -127,6 +128,8 @@ class Session:
             self.on_end(failure)
 
     def _pass_on(self, kind: str, data: JsonObject, caller: Invocation | None) -> None:
+        if caller is None and len(self._callers.agents) > 1:
+            return  # a server also logs about calls that it has answered, so this may be about anybody's
         if caller := caller or next(iter(self._callers.candidates()), None):
             caller.emit(kind, data)
         elif self.on_notice:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from substrate.adapter import Invocation, JsonObject, Tasks
-from substrate_adapters.mcp.protocol import ACKNOWLEDGED, LISTEN, LISTS, METHOD_NOT_FOUND, UPDATED
+from substrate_adapters.mcp.protocol import ACKNOWLEDGED, INVALID_PARAMS, LISTEN, LISTS, METHOD_NOT_FOUND, UPDATED
 from substrate_adapters.mcp.upstream.backoff import Backoff
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, RpcError
 from substrate_adapters.mcp.upstream.handshake import Greeting
@@ -23,6 +23,7 @@ class Subscriptions:
         self._tasks = tasks
         self._subscribers: dict[str, list[Invocation]] = {}
         self._leaving: dict[str, asyncio.Task[None]] = {}
+        self._unconfirmed: dict[Invocation, asyncio.Timeout] = {}
         self._ended = asyncio.Event()
 
     def start(self) -> None:
@@ -37,7 +38,7 @@ class Subscriptions:
         """Keep one caller's subscription until it is cancelled, or the server ends it."""
         uri = invocation.arguments["uri"]
         if self._greeting.era == "modern":
-            await self._request(LISTEN, {"notifications": {"resourceSubscriptions": [uri]}}, caller=invocation)
+            await self._hold_modern(invocation, uri)
         else:
             await self._hold_legacy(invocation, uri)
         raise Lost("It ended the subscription.")
@@ -45,13 +46,27 @@ class Subscriptions:
     def notified(self, method: str, params: JsonObject, subscriber: Invocation | None) -> None:
         uri = params.get("uri")
         if method == ACKNOWLEDGED and subscriber:
-            subscriber.emit("listening", {})
+            agreed = params.get("notifications")
+            if isinstance(agreed, dict) and agreed.get("resourceSubscriptions"):
+                subscriber.emit("listening", {})
+            elif limit := self._unconfirmed.pop(subscriber, None):
+                limit.reschedule(0)
         elif method == UPDATED and isinstance(uri, str):
             # An update may name a part of the resource that was subscribed to.
             held = [held for held in self._subscribers if uri == held or uri.startswith(held.rstrip("/") + "/")]
             legacy = [invocation for one in held for invocation in self._subscribers[one]]
             for invocation in [subscriber] if subscriber and self._greeting.era == "modern" else legacy:
                 invocation.emit("resource_updated", {name: value for name, value in params.items() if name != "_meta"})
+
+    async def _hold_modern(self, invocation: Invocation, uri: str) -> None:
+        """A server declines by leaving the URI out of its acknowledgement, and keeps the request open."""
+        try:
+            async with asyncio.timeout(None) as self._unconfirmed[invocation]:
+                await self._request(LISTEN, {"notifications": {"resourceSubscriptions": [uri]}}, caller=invocation)
+        except TimeoutError:
+            raise RpcError({"code": INVALID_PARAMS, "message": "The server declined the subscription."}) from None
+        finally:
+            self._unconfirmed.pop(invocation, None)
 
     async def _hold_legacy(self, invocation: Invocation, uri: str) -> None:
         if leaving := self._leaving.get(uri):
