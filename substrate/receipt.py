@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode
 from dataclasses import dataclass
 from typing import Any
 
 from substrate.envelope import SALT_BYTES, salted_hash
 from substrate.errors import Reason, SubstrateError
+from substrate.results import verify_result
 from substrate.strictjson import JsonObject
 from substrate_identity import IdentityError, PublicKey, Signed
 
@@ -26,7 +28,10 @@ class Receipt:
         return claims
 
     def verify(self, broker: str, *, salt: bytes = b"", result: bytes | None = None) -> JsonObject:
-        """Return the claims if `broker` signed them and, where a result is given, signed for that very result."""
+        """Return the claims if `broker` signed them and, where a result is given, signed for that very result.
+
+        If they say that an agent signed the result, its signature is checked too.
+        """
         try:
             Signed(self.payload, self.signature).verify(PublicKey.from_did(broker), RECEIPT_TYPE)
         except IdentityError as error:
@@ -35,6 +40,8 @@ class Receipt:
         # With a salt of any other length, bytes could be moved between salt and result under one hash.
         if result is not None and (len(salt) != SALT_BYTES or claims.get("result_hash") != salted_hash(salt, result)):
             raise SubstrateError(Reason.BAD_RECEIPT, "The receipt is genuine, but it was given for another result.")
+        if claims.get("result_assurance") == "signed":
+            _verify_provider(claims)
         return claims
 
     def to_json(self) -> JsonObject:
@@ -48,3 +55,12 @@ class Receipt:
         except IdentityError as error:
             raise SubstrateError(Reason.BAD_RECEIPT, f"This is not a receipt. {error}") from None
         return cls(signed.payload, signed.signature)
+
+
+def _verify_provider(claims: JsonObject) -> None:
+    try:
+        signature = b64decode(claims["result_signature"], validate=True)
+        verify_result(claims["provider_did"], signature, claims["broker"], claims["id"], claims["result_hash"])
+    except (IdentityError, KeyError, TypeError, ValueError):
+        fault = "The broker signed this receipt, but the agent that it names as the provider did not sign the result."
+        raise SubstrateError(Reason.BAD_RECEIPT, fault) from None

@@ -30,6 +30,7 @@ def request_to_wire(request: Envelope | Draft, target: pb.CallRequest) -> None:
                 idempotency_key=request.idempotency_key,
                 timeout_ms=request.timeout_ms,
                 detach=request.detach,
+                cause=request.cause,
                 traceparent=request.traceparent,
                 meta=strictjson.dump(request.meta) if request.meta else None,
             )
@@ -49,6 +50,7 @@ def request_from_wire(request: pb.CallRequest) -> Envelope | Draft:
         idempotency_key=draft.idempotency_key or None,
         timeout_ms=draft.timeout_ms or None,
         detach=draft.detach,
+        cause=draft.cause or None,
         traceparent=draft.traceparent or None,
         meta=_meta(draft.meta) if draft.meta else None,
     )

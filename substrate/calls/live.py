@@ -141,6 +141,10 @@ class LiveCall(BuiltinCall):
     def cancelled(self) -> bool:
         return self._interruption is not None
 
+    @property
+    def time_left(self) -> float:
+        return max(self._time_left - (self._loop.time() - self._clock_started if self._timer else 0), 0)
+
     def emit(self, kind: str, data: JsonObject) -> None:
         if threading.get_ident() != self._thread:
             if not self._loop.is_closed():
@@ -231,7 +235,7 @@ class LiveCall(BuiltinCall):
 
     def _stop_clock(self) -> None:
         if self._timer:
-            self._time_left = max(self._time_left - (self._loop.time() - self._clock_started), 0)
+            self._time_left = self.time_left
             self._timer.cancel()
             self._timer = None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from substrate import strictjson
 from substrate.call import State
 from substrate.errors import Reason, SubstrateError
-from substrate.providers.base import NoAnswer, NotDelivered
+from substrate.providers.base import NoAnswer, NotDelivered, Verbatim
 from substrate.strictjson import JsonObject
 from substrate.units import format_size
 
@@ -19,19 +19,25 @@ class Outcome:
     state: State
     result: bytes | None = None
     error: SubstrateError | None = None
+    claims: JsonObject | None = None
+    """What the receipt is to say of the result, such as who signed it."""
 
     @classmethod
     def answered(cls, result: JsonObject, limit: int) -> Outcome:
         try:
-            stored = strictjson.dump(result)
+            stored, claims = (
+                (result.data, result.claims) if isinstance(result, Verbatim) else (strictjson.dump(result), None)
+            )
         except (TypeError, ValueError, RecursionError):
             return cls.raised(SubstrateError(Reason.PROVIDER_ERROR, "The tool ran, but its result is not valid JSON."))
         if len(stored) > limit:
             message = f"The tool ran, but its result is over {format_size(limit)} (caps.result). Ask it for less."
             return cls.raised(SubstrateError(Reason.TOO_LARGE, message, {"limit": "caps.result", "maximum": limit}))
         if result.get("isError") is True:
-            return cls(State.FAILED, stored, SubstrateError(Reason.TOOL_ERROR, "The tool answered with an error."))
-        return cls(State.SUCCEEDED, stored)
+            return cls(
+                State.FAILED, stored, SubstrateError(Reason.TOOL_ERROR, "The tool answered with an error."), claims
+            )
+        return cls(State.SUCCEEDED, stored, claims=claims)
 
     @classmethod
     def raised(cls, error: SubstrateError) -> Outcome:

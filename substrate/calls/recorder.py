@@ -77,7 +77,7 @@ class Recorder:
         if outcome.error:
             claims["reason"] = outcome.error.reason
         if outcome.result is not None:
-            claims["result_hash"] = salted_hash(opening.salt, outcome.result)
+            claims |= {"result_hash": salted_hash(opening.salt, outcome.result), **(outcome.claims or {})}
         receipt = self._ledger.sign_receipt(claims)
         call = Call(
             opening.id, opening.agent, opening.tool, outcome.state, outcome.result, outcome.error, receipt, opening.salt
@@ -100,7 +100,7 @@ class Recorder:
     async def note_late_answer(self, opening: Opening, answer: Outcome) -> None:
         facts = {"call": opening.id, "agent": opening.agent, "tool": opening.tool, "state": answer.state.value}
         if answer.result is not None:
-            facts["result_hash"] = salted_hash(opening.salt, answer.result)
+            facts |= {"result_hash": salted_hash(opening.salt, answer.result), **(answer.claims or {})}
 
         async def write(tx: Transaction) -> None:
             if await rows.keep_late_answer(tx, opening.id, answer.result):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import Any
 
 from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
@@ -41,6 +43,15 @@ class Tool:
         return hashlib.sha256(strictjson.canonical(self.definition)).hexdigest()
 
 
+class Verbatim(JsonObject):
+    """A result that is stored as the bytes that it came in, with claims about them for its receipt."""
+
+    def __init__(self, parsed: JsonObject, data: bytes, claims: JsonObject) -> None:
+        super().__init__(parsed)
+        self.data = data
+        self.claims = claims
+
+
 PINNED = "pinned"
 
 LIST_CHANGES = ("tools_changed", "resources_changed", "prompts_changed")
@@ -63,6 +74,7 @@ class ProviderState(StrEnum):
     READY = "ready"
     FAILED = "failed"
     DISABLED = "disabled"
+    OFFLINE = "offline"
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +144,9 @@ class Invocation(ABC):
     @abstractmethod
     def confirm_cancelled(self) -> None:
         """Say, while handling `CancelledError`, that the tool has really stopped."""
+
+    def runs_on(self, until: asyncio.Future[Any]) -> None:  # noqa: B027
+        """Say, while handling `CancelledError`, that the tool could not be stopped and is busy until this is done."""
 
     @abstractmethod
     def answered_late(self, result: JsonObject) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from substrate.agents.agent import Agent
 from substrate.providers.adapters import ProviderPlan
-from substrate.providers.base import LIST_CHANGES, NotDelivered, Notice, ProviderState, Tool
+from substrate.providers.base import LIST_CHANGES, NotDelivered, Notice, Provider, ProviderState, Tool
 from substrate.providers.builtin import Builtins
 from substrate.providers.slot import Slot
 from substrate.tasks import Tasks
@@ -19,7 +19,10 @@ _UNAVAILABLE = {
     ProviderState.STARTING: "is still starting. Try again shortly.",
     ProviderState.FAILED: "could not be started. An operator can see why with `substrate status`.",
     ProviderState.DISABLED: "is disabled. Ask an operator to enable it.",
+    ProviderState.OFFLINE: "is offline: no instance of that agent is offering tools. Try again when it is back.",
 }
+AGENT = "agent"
+"""The kind of the providers that are connected agents, which the config has no say in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,13 +94,22 @@ class Catalogue:
     def apply(self, wanted: Mapping[str, Planned], drain: float) -> None:
         """Start and stop providers until they are as planned. One that has not changed is left alone."""
         for slot in self.configured():
-            if slot.name not in wanted:
+            if slot.name not in wanted and slot.kind != AGENT:
                 self._retire(self._slots.pop(slot.name), drain)
                 self.changed(slot.name)
         for name, planned in wanted.items():
             old = self._slots.get(name)
             if old is None or (old.kind, _identity(old.plan)) != (planned.kind, _identity(planned.plan)):
                 self._replace(name, planned, drain)
+
+    def seat_agents(self, names: Collection[str], build: Callable[[str], Provider]) -> None:
+        """These are the agents that provide tools, or did before they went offline."""
+        for name in [name for name, slot in self._slots.items() if slot.kind == AGENT and name not in names]:
+            self._retire(self._slots.pop(name), drain=0)
+            self.changed(name)
+        for name in names:
+            if name not in self._slots:
+                self._replace(name, Planned(AGENT, ProviderPlan(name, (), None, build)))
 
     def keep_off(self, disabled: Collection[str]) -> None:
         """These are the providers that operators have disabled."""

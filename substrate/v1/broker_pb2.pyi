@@ -41,7 +41,7 @@ class Envelope(_message.Message):
     def __init__(self, header: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., body: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Draft(_message.Message):
-    __slots__ = ("tool", "body", "idempotency_key", "timeout_ms", "detach", "traceparent", "meta")
+    __slots__ = ("tool", "body", "idempotency_key", "timeout_ms", "detach", "traceparent", "meta", "cause")
     TOOL_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +49,7 @@ class Draft(_message.Message):
     DETACH_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     META_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     tool: str
     body: bytes
     idempotency_key: str
@@ -56,7 +57,8 @@ class Draft(_message.Message):
     detach: bool
     traceparent: str
     meta: bytes
-    def __init__(self, tool: _Optional[str] = ..., body: _Optional[bytes] = ..., idempotency_key: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., detach: _Optional[bool] = ..., traceparent: _Optional[str] = ..., meta: _Optional[bytes] = ...) -> None: ...
+    cause: str
+    def __init__(self, tool: _Optional[str] = ..., body: _Optional[bytes] = ..., idempotency_key: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., detach: _Optional[bool] = ..., traceparent: _Optional[str] = ..., meta: _Optional[bytes] = ..., cause: _Optional[str] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("reason", "message", "details")
@@ -199,36 +201,114 @@ class CancelCallResponse(_message.Message):
     def __init__(self, call: _Optional[_Union[CallRecord, _Mapping]] = ...) -> None: ...
 
 class AgentMessage(_message.Message):
-    __slots__ = ("ref", "call", "watch", "cancel", "stop", "events_after")
+    __slots__ = ("ref", "call", "watch", "cancel", "stop", "report", "events_after")
     REF_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     WATCH_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     EVENTS_AFTER_FIELD_NUMBER: _ClassVar[int]
     ref: int
     call: CallRequest
     watch: WatchCallRequest
     cancel: CancelCallRequest
     stop: Stop
+    report: Report
     events_after: int
-    def __init__(self, ref: _Optional[int] = ..., call: _Optional[_Union[CallRequest, _Mapping]] = ..., watch: _Optional[_Union[WatchCallRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelCallRequest, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., events_after: _Optional[int] = ...) -> None: ...
+    def __init__(self, ref: _Optional[int] = ..., call: _Optional[_Union[CallRequest, _Mapping]] = ..., watch: _Optional[_Union[WatchCallRequest, _Mapping]] = ..., cancel: _Optional[_Union[CancelCallRequest, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., events_after: _Optional[int] = ...) -> None: ...
 
 class Stop(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class BrokerMessage(_message.Message):
-    __slots__ = ("ref", "event", "call", "error")
+    __slots__ = ("ref", "event", "call", "error", "invocation", "abort", "answers", "withdrawn")
     REF_FIELD_NUMBER: _ClassVar[int]
     EVENT_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    INVOCATION_FIELD_NUMBER: _ClassVar[int]
+    ABORT_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     ref: int
     event: Event
     call: CallRecord
     error: Error
-    def __init__(self, ref: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ..., call: _Optional[_Union[CallRecord, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+    invocation: Invocation
+    abort: Abort
+    answers: Answers
+    withdrawn: Error
+    def __init__(self, ref: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ..., call: _Optional[_Union[CallRecord, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., invocation: _Optional[_Union[Invocation, _Mapping]] = ..., abort: _Optional[_Union[Abort, _Mapping]] = ..., answers: _Optional[_Union[Answers, _Mapping]] = ..., withdrawn: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class Invocation(_message.Message):
+    __slots__ = ("id", "caller", "tool", "arguments", "meta", "traceparent", "timeout_ms", "salt")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    META_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    caller: str
+    tool: str
+    arguments: bytes
+    meta: bytes
+    traceparent: str
+    timeout_ms: int
+    salt: bytes
+    def __init__(self, id: _Optional[str] = ..., caller: _Optional[str] = ..., tool: _Optional[str] = ..., arguments: _Optional[bytes] = ..., meta: _Optional[bytes] = ..., traceparent: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., salt: _Optional[bytes] = ...) -> None: ...
+
+class Abort(_message.Message):
+    __slots__ = ("id", "why")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    why: Error
+    def __init__(self, id: _Optional[str] = ..., why: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("id", "event", "questions", "result", "stopped", "error")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    QUESTIONS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    event: Event
+    questions: Questions
+    result: ToolResult
+    stopped: Stopped
+    error: Error
+    def __init__(self, id: _Optional[str] = ..., event: _Optional[_Union[Event, _Mapping]] = ..., questions: _Optional[_Union[Questions, _Mapping]] = ..., result: _Optional[_Union[ToolResult, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class ToolResult(_message.Message):
+    __slots__ = ("json", "signature")
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    json: bytes
+    signature: bytes
+    def __init__(self, json: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Stopped(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Answers(_message.Message):
+    __slots__ = ("id", "round", "responses", "error")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    round: int
+    responses: bytes
+    error: Error
+    def __init__(self, id: _Optional[str] = ..., round: _Optional[int] = ..., responses: _Optional[bytes] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class ConnectRequest(_message.Message):
     __slots__ = ("messages",)

@@ -121,6 +121,9 @@ class BrokerServiceServicer:
 
     def Connect(self, request_iterator, context):
         """Carries any number of concurrent requests on one stream, in batches. This is much the fastest way to call.
+
+        It is also how an agent serves tools. Call substrate.provide on the stream, with no idempotency key and the
+        arguments {"tools": [MCP Tool, ...], "concurrency": N}. Then answer each Invocation with Reports.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
