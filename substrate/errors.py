@@ -47,6 +47,7 @@ class Reason(StrEnum):
     UNANSWERED = auto()
     CANCELLED = auto()
     INTERRUPTED = auto()
+    PRUNED = auto()
     # Other parties
     LOGIN_REQUIRED = auto()
     LOGIN_FAILED = auto()

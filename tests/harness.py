@@ -1,14 +1,19 @@
 """Real brokers for tests, and the few helpers that every test file wants."""
 
+import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
+import apsw
+import asyncpg
 import pytest
 
 import substrate
@@ -48,6 +53,14 @@ def eventually(condition, timeout=PATIENCE):
 def environment(**extra):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SUBSTRATE_")}
     return inherited | {"PATH": PATH} | extra
+
+
+async def _ask_postgres(url, statement, args):
+    connection = await asyncpg.connect(url)
+    try:
+        return list(map(tuple, await connection.fetch(statement, *args)))
+    finally:
+        await connection.close()
 
 
 class Broker:
@@ -144,6 +157,14 @@ class Broker:
     def provider(self, name):
         """One provider as `substrate status` reports it: name, kind, state, tools, cause, stderr, pids, protocol."""
         return next(provider for provider in self.admin("status")["providers"] if provider["name"] == name)
+
+    def sql(self, statement, *args):
+        """Rows from its store, on either database, behind its back. Parameters are $1, $2, ..."""
+        if self.store:
+            return asyncio.run(_ask_postgres(self.store, statement, args))
+        with closing(apsw.Connection(str(self.home / "substrate.db"))) as database:
+            database.set_busy_timeout(1000 * PATIENCE)
+            return database.execute(re.sub(r"\$(\d)", r"?\1", statement), args).fetchall()
 
     def run(self, *args, status=0, input=None, env=None):
         """Run the CLI against this broker, and check its exit status."""

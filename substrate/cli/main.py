@@ -30,6 +30,7 @@ _COMMANDS = {
     "key": "key",
     "provider": "provider",
     "audit": "audit",
+    "store": "store",
     "config": "config",
 }
 _SHARED_OPTIONS = {"--as": 1, "--home": 1, "--url": 1, "--key": 1, "--ca": 1, "--json": 0}

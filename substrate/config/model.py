@@ -15,6 +15,7 @@ from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.oidc.settings import Issuer, distinct_issuers
 from substrate.outgoing.settings import OutgoingSettings
+from substrate.retention.settings import RetentionSettings
 from substrate.rules.settings import Rule
 from substrate.strictjson import DEEPEST, MAX_DEPTH
 
@@ -119,6 +120,7 @@ class Settings(Policy):
     """MCP clients' config files, whose servers are served too."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
+    retention: RetentionSettings = RetentionSettings()
     checkpoints: Checkpoints | None = None
     agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
     """Agents kept in version control. The CLI may only revoke these."""

@@ -51,13 +51,15 @@ from substrate.providers.catalogue import Catalogue
 from substrate.providers.finding import FindingTools
 from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
+from substrate.retention.calls import CallPruners
+from substrate.retention.pruning import Retention
 from substrate.store import Store, migrate, open_store
 from substrate.tasks import Tasks
 from substrate.vault import Vault
 
 _FEATURES = [
     f"substrate.{name}"
-    for name in ("daemon", "cluster", "agents", "providers", "calls", "ledger", "vault", "approvals")
+    for name in ("daemon", "cluster", "agents", "providers", "calls", "ledger", "vault", "approvals", "retention")
 ]
 
 
@@ -110,6 +112,9 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         membership.on_return.append(runner.disown)
         stack.push_async_callback(runner.close)
 
+        retention = Retention(store, config)
+        retention.pruners |= CallPruners(retention, store, ledger, key).by_name()
+
         vault = Vault(store, key)
         stack.push_async_callback(vault.close)
 
@@ -123,7 +128,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
                 SignatureAndTime(key.did, registry),
                 parse_body,
                 has_right,
-                NotDuplicate(store),
+                NotDuplicate(store, key),
                 ServesCause(store),
                 find_tool,
                 fits_schema,
@@ -160,6 +165,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
             DirectionTools(config, node.listeners),
             ApprovalTools(registry, recorder, queue),
+            retention,
             *ledger.toolsets(),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),
         ]
@@ -170,6 +176,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         await membership.join()
         await configurator.apply(config())
         stack.push_async_callback(background.close)
+        background.spawn(retention.run())
         inbox = Inbox(config, replicas, registry, catalogue, recorder, runner, placement)
         background.spawn(queue.serve(inbox_of(membership.id), inbox.handle))
         background.spawn(queue.serve(approvals.QUEUE, releaser.handle))

@@ -4,14 +4,16 @@ from substrate import strictjson
 from substrate.calls import rows
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Duplicate, Request
+from substrate.retention.digest import arguments_digest
+from substrate.retention.settings import KEY_MEMORY
 from substrate.store import Store
-
-KEY_MEMORY_MS = 7 * 24 * 3600 * 1000
+from substrate_identity import Key
 
 
 class NotDuplicate:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, broker_key: Key) -> None:
         self._store = store
+        self._broker_key = broker_key
 
     async def __call__(self, request: Request) -> None:
         key = request.header.idempotency_key
@@ -20,9 +22,9 @@ class NotDuplicate:
             return
         if earlier.same_envelope:
             raise Duplicate(earlier.id)
-        if earlier.ended_ms is not None and earlier.ended_ms + KEY_MEMORY_MS <= request.now_ms:
+        if earlier.ended_ms is not None and earlier.ended_ms + KEY_MEMORY * 1000 <= request.now_ms:
             await self._store.write(lambda tx: rows.free_key(tx, earlier.id))
-        elif earlier.tool == request.header.tool and _same_arguments(earlier, request):
+        elif earlier.tool == request.header.tool and await self._same_arguments(earlier, request):
             raise Duplicate(earlier.id)
         else:
             raise SubstrateError(
@@ -31,10 +33,12 @@ class NotDuplicate:
                 "Use a new key.",
             )
 
-
-def _same_arguments(earlier: rows.Earlier, request: Request) -> bool:
-    if earlier.body == request.envelope.body:
-        return True
-    # A client may order the keys of a map differently each time that it serialises one.
-    first = strictjson.parse(earlier.body, max_depth=strictjson.DEEPEST)
-    return strictjson.canonical(first) == strictjson.canonical(request.arguments)
+    async def _same_arguments(self, earlier: rows.Earlier, request: Request) -> bool:
+        if not earlier.body:
+            kept = await self._store.fetch_one("SELECT arguments_digest FROM calls WHERE id = $1", earlier.id)
+            return kept == (arguments_digest(self._broker_key, earlier.id, request.arguments),)
+        if earlier.body == request.envelope.body:
+            return True
+        # A client may order the keys of a map differently each time that it serialises one.
+        first = strictjson.parse(earlier.body, max_depth=strictjson.DEEPEST)
+        return strictjson.canonical(first) == strictjson.canonical(request.arguments)

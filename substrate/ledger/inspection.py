@@ -1,14 +1,13 @@
 """Verifies a store, with all that it keeps beside the signed bytes. A broker may be writing to it meanwhile."""
 
-from hashlib import sha256
-
-from substrate.envelope import SALT_BYTES, salted_hash
 from substrate.errors import SubstrateError
+from substrate.ledger.kept import CONTENT, PRUNED, RECORDS, differing, load_call
 from substrate.ledger.pages import ENTRY_COLUMNS, Stored, read_page, stored_entry
-from substrate.ledger.records import RECEIPT, Record, as_bytes
+from substrate.ledger.records import NOTE, RECEIPT, Record
 from substrate.ledger.verifier import Reading, Report, Verifier, broken
-from substrate.store import Reader, Row
+from substrate.store import Reader
 from substrate.strictjson import JsonObject
+from substrate_identity import PublicKey
 
 # One statement, so that all four are of the same moment.
 _EXTENT = """
@@ -21,8 +20,7 @@ _TAIL = f"""
 SELECT arrival, {ENTRY_COLUMNS} FROM ledger
 WHERE arrival BETWEEN $1 AND $2 AND (position IS NULL OR position >= $3) ORDER BY arrival LIMIT 512
 """
-_CALL = "SELECT agent, tool, state, salt, header, body, result FROM calls WHERE id = $1"
-_LATE_ANSWER = "SELECT salt, late_result FROM calls WHERE id = $1 AND late_result IS NOT NULL"
+_LATER_NOTES = "SELECT payload, signature FROM ledger WHERE (position IS NULL OR position >= $1) AND kind = 'note'"
 _UNRECEIPTED = """
 SELECT id FROM calls WHERE ended_ms IS NOT NULL AND NOT EXISTS (SELECT 1 FROM ledger WHERE ledger.id = calls.id)
 ORDER BY id LIMIT 1
@@ -44,15 +42,16 @@ async def verify_store(store: Reader, verifier: Verifier) -> Report:
 
 async def _verify(store: Reader, verifier: Verifier) -> Report:
     ((size, placed, first_unsealed, last_unsealed),) = await store.fetch(_EXTENT)
+    calls = _Calls(store)
     cursor: int | None = 0
     while cursor is not None:
         page = await read_page(store, cursor, size)
         for stored in page.rows:
-            verifier.read(Reading(stored.record, await _fault(store, stored), nodes=stored.nodes))
+            verifier.read(Reading(stored.record, await calls.fault(stored), nodes=stored.nodes))
         cursor = page.next
     while rows := await store.fetch(_TAIL, first_unsealed, last_unsealed, size):
         for stored in (stored_entry(row[1:]) for row in rows):
-            verifier.read_unsealed(stored.record, await _fault(store, stored))
+            verifier.read_unsealed(stored.record, await calls.fault(stored))
         first_unsealed = rows[-1][0] + 1
     report = verifier.finish()
     if placed != report.size:
@@ -61,44 +60,54 @@ async def _verify(store: Reader, verifier: Verifier) -> Report:
         raise broken(f"The call {row[0]} has ended, but its entry was removed", id=str(row[0]))
     if not (report.size or report.unsealed):
         raise broken("Entry 0 and all after it were removed: a broker notes its config as it starts", position=0)
+    await calls.account_for_the_missing(size, PublicKey.from_did(report.broker))
     return report
 
 
-async def _fault(store: Reader, stored: Stored) -> str | None:
-    if column := _differing(stored.copies, stored.record.claims):
-        return f"its column {column!r} is not what was signed"
-    if part := await _altered_in_call(store, stored.record):
-        return f"the call's stored {part} is not what was signed for"
-    return None
+class _Calls:
+    """Holds each entry's call to it, one at a time, as a body can be large."""
+
+    def __init__(self, store: Reader) -> None:
+        self._store = store
+        self._pruned_through = {CONTENT: "", RECORDS: ""}
+        self._newest_without: dict[str, JsonObject] = {}
+
+    async def fault(self, stored: Stored) -> str | None:
+        if column := differing(stored.copies, stored.record.claims):
+            return f"its column {column!r} is not what was signed"
+        if part := await self._altered_part(stored.record):
+            return f"the call's stored {part} is not what was signed for"
+        return None
+
+    async def account_for_the_missing(self, size: int, broker: PublicKey) -> None:
+        """Whatever is gone must have been pruned. A broker that runs may have done that since the reading began."""
+        for row in await self._store.fetch(_LATER_NOTES, size):
+            if (note := Record.stored(NOTE, *row)).is_signed_by(broker):
+                self._take_note(note.claims)
+        for what, claims in self._newest_without.items():
+            if claims["time"] > self._pruned_through[what]:
+                part = "content" if what == CONTENT else "record"
+                finding = f"The {part} of the call {claims['id']} was removed, and no pruning has reached its time"
+                raise broken(finding, id=claims["id"])
+
+    async def _altered_part(self, record: Record) -> str | None:
+        claims = record.claims
+        if record.kind == RECEIPT:
+            call = await load_call(self._store, claims.get("id"))
+            if call is None or call.pruned:
+                what = RECORDS if call is None else CONTENT
+                self._newest_without[what] = max(self._newest_without.get(what, claims), claims, key=_time_of)
+            return call.altered_part(claims) if call else None
+        self._take_note(claims)
+        if claims.get("event") == "late_answer" and "result_hash" in claims:
+            call = await load_call(self._store, claims.get("call"))
+            return "late answer" if call and not call.holds_late_answer(claims) else None
+        return None
+
+    def _take_note(self, claims: JsonObject) -> None:
+        if claims.get("event") == PRUNED and (what := claims.get("what")) in (CONTENT, RECORDS):
+            self._pruned_through[what] = max(self._pruned_through[what], str(claims.get("through")))
 
 
-async def _altered_in_call(store: Reader, record: Record) -> str | None:
-    """Calls are read one at a time, as a body can be large. One that was pruned has no row."""
-    claims = record.claims
-    if record.kind == RECEIPT and (call := await store.fetch_one(_CALL, claims["id"])):
-        return _altered_part(call, claims)
-    if claims.get("event") == "late_answer" and (late := await store.fetch_one(_LATE_ANSWER, claims.get("call"))):
-        return None if _is_bound(as_bytes(late[0]), as_bytes(late[1]), claims.get("result_hash")) else "late answer"
-    return None
-
-
-def _altered_part(call: Row, claims: JsonObject) -> str | None:
-    """What is NULL was never kept or has been pruned, and is no fault."""
-    agent, tool, state, salt, header, body, result = call
-    if column := _differing({"agent": agent, "tool": tool, "state": state}, claims):
-        return column
-    if header is not None and sha256(as_bytes(header)).hexdigest() != claims.get("request_hash"):
-        return "header"
-    for part, content in (("body", body), ("result", result)):
-        if content is not None and not _is_bound(as_bytes(salt), as_bytes(content), claims.get(f"{part}_hash")):
-            return part
-    return None
-
-
-def _is_bound(salt: bytes, content: bytes, signed_hash: object) -> bool:
-    # With a salt of any other length, bytes could be moved between salt and content under one hash.
-    return len(salt) == SALT_BYTES and salted_hash(salt, content) == signed_hash
-
-
-def _differing(copies: JsonObject, claims: JsonObject) -> str | None:
-    return next((name for name, copy in copies.items() if copy != claims.get(name)), None)
+def _time_of(claims: JsonObject) -> str:
+    return str(claims.get("time"))

@@ -19,7 +19,10 @@ _RETRY_SECONDS = 1.0
 _LARGEST_BATCH = 512
 
 # Not "after the last one sealed": where writers run side by side, an earlier row can commit later.
-_UNSEALED = "SELECT arrival, id, kind, payload, signature FROM ledger WHERE position IS NULL ORDER BY arrival LIMIT $1"
+# Ordered by arrival alone, PostgreSQL may choose to walk the whole ledger from its start.
+_UNSEALED = """
+SELECT arrival, id, kind, payload, signature FROM ledger WHERE position IS NULL ORDER BY position, arrival LIMIT $1
+"""
 _ANY_UNSEALED = "SELECT 1 FROM ledger WHERE position IS NULL LIMIT 1"
 _PLACE = "UPDATE ledger SET position = arrival + $1 WHERE arrival BETWEEN $2 AND $3"
 _ADD_SEAL = "INSERT INTO ledger_seals (start, size, signature, nodes, payload) VALUES ($1, $2, $3, $4, $5)"

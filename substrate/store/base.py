@@ -58,6 +58,9 @@ class Store(Reader, Protocol):
         writes what it has read takes a `lock` first, or is one conditional statement.
         """
 
+    async def shrink(self) -> None:
+        """Give back the space of deleted rows, where the database does not see to that itself."""
+
     async def close(self) -> None: ...
 
 

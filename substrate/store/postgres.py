@@ -128,6 +128,9 @@ class PostgresStore:
         self._tasks.spawn(run())
         return await answer
 
+    async def shrink(self) -> None:
+        """Autovacuum does it."""
+
     async def close(self) -> None:
         await self._tasks.wait(_CONNECT_SECONDS)
         await self._tasks.close()

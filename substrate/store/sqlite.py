@@ -28,6 +28,8 @@ log = logging.getLogger("substrate.store")
 T = TypeVar("T")
 
 _LARGEST_BATCH = 512
+_PAGES_AT_ONCE = 256
+_LOG_BYTES = 64 * 2**20
 _OUTAGES = (
     apsw.BusyError,
     apsw.CantOpenError,
@@ -153,6 +155,15 @@ class SqliteStore:
             self._draining = loop.create_task(self._drain())
         return await answer
 
+    async def shrink(self) -> None:
+        async def release(tx: Transaction) -> bool:
+            before = await tx.fetch("PRAGMA freelist_count")
+            await tx.fetch(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            return await tx.fetch("PRAGMA freelist_count") < before
+
+        while await self.write(release):
+            pass
+
     async def close(self) -> None:
         if self._draining:
             await asyncio.shield(self._draining)
@@ -207,7 +218,10 @@ def _connect(path: Path, resources: ExitStack, *, read_only: bool) -> apsw.Conne
     resources.callback(connection.close)
     connection.set_busy_timeout(1000)
     if not read_only:
+        if not connection.pragma("page_count"):
+            connection.pragma("auto_vacuum", "incremental")
         connection.pragma("journal_mode", "wal")
+        connection.pragma("journal_size_limit", _LOG_BYTES)
         connection.pragma("synchronous", "full")
         connection.pragma("fullfsync", True)  # macOS does not otherwise flush the disk's own cache
         connection.pragma("foreign_keys", True)

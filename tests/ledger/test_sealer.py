@@ -25,7 +25,7 @@ KEY = Key.from_seed(bytes(32))
 @pytest.fixture
 async def store(tmp_path):
     store = await open_store(str(tmp_path / "store.db"))
-    await migrate(store, ["substrate.ledger", "substrate.calls"])
+    await migrate(store, ["substrate.ledger", "substrate.calls", "substrate.retention"])
     yield store
     await store.close()
 

@@ -46,6 +46,8 @@ def test_a_stopped_brokers_store_verifies_against_what_was_saved(history, copy):
         ("ledger SET payload = replace(payload, 'succeeded', 'failed')", "not signed by"),
         ("ledger SET payload = x'ff00'", "not signed by"),
         ("ledger SET agent = 'mallory'", "'agent'"),
+        ("calls SET ended_ms = 1", "stored time"),
+        ("calls SET body = NULL", "stored body"),
         ("calls SET state = 'failed'", "stored state"),
         ("calls SET header = replace(header, 'shop', 'bank')", "stored header"),
         ("calls SET body = CAST('{}' AS BLOB)", "stored body"),
@@ -87,12 +89,6 @@ def test_a_reordering_is_named_though_every_hash_was_recomputed(history, copy):
 def test_damage_to_the_seals_is_found(copy, damage, named):
     sql(copy, damage)
     assert named in complaint(copy)
-
-
-def test_pruning_bodies_and_calls_leaves_the_ledger_intact(history, copy):
-    sql(copy, "UPDATE calls SET body = NULL, salt = NULL, result = NULL")
-    sql(copy, "DELETE FROM calls WHERE id = ?", history.victim["id"])
-    assert copy.json("audit", "verify")["size"] == history.size
 
 
 def test_a_truncated_history_is_exposed_by_a_saved_checkpoint_or_receipt(history, copy):

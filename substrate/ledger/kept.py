@@ -1,0 +1,96 @@
+"""Holds what the store keeps of a call to what the broker signed of it."""
+
+import asyncio
+from hashlib import sha256
+from typing import NamedTuple
+
+from substrate.clock import rfc3339
+from substrate.envelope import SALT_BYTES, salted_hash
+from substrate.ledger.records import NOTE, Record, as_bytes
+from substrate.store import Reader
+from substrate.strictjson import JsonObject
+from substrate_identity import PublicKey
+
+PRUNED = "pruned"
+"""The event of a note which says that calls that ended `through` some time may lack their `what`:"""
+CONTENT, RECORDS = "content", "records"
+
+_WINDOW = 2000
+_LATEST_TIME_MS = 2**46
+_SPAN = "SELECT arrival, (SELECT MAX(arrival) FROM ledger) FROM ledger WHERE id = $1"
+_NOTES = "SELECT payload, signature FROM ledger WHERE arrival >= $1 AND arrival < $2 AND kind = 'note' AND agent = $3"
+
+
+class KeptCall(NamedTuple):
+    id: str
+    agent: str
+    tool: str
+    state: str
+    ended_ms: int
+    pruned: bool
+    idempotency_key: str | None
+    error: bytes | None
+    salt: bytes
+    header: bytes | None
+    body: bytes | None
+    result: bytes | None
+    late_result: bytes | None
+
+    def altered_part(self, claims: JsonObject) -> str | None:
+        """What departs from the claims of its receipt, by being changed or by being gone."""
+        if column := differing({"id": self.id, "agent": self.agent, "tool": self.tool, "state": self.state}, claims):
+            return column
+        dated = isinstance(self.ended_ms, int) and 0 <= self.ended_ms < _LATEST_TIME_MS
+        if not dated or rfc3339(self.ended_ms) != claims.get("time"):
+            return "time"
+        if (None if self.header is None else sha256(as_bytes(self.header)).hexdigest()) != claims.get("request_hash"):
+            return "header"
+        if not self._holds(self.body, claims.get("body_hash"), optional=self.state == "refused"):
+            return "body"
+        return None if self._holds(self.result, claims.get("result_hash")) else "result"
+
+    def holds_late_answer(self, note: JsonObject) -> bool:
+        # An answer can come after the salt has been pruned, and then nothing binds it.
+        return bool(self.pruned) or self._holds(self.late_result, note.get("result_hash"))
+
+    def _holds(self, content: bytes | None, signed_hash: object, *, optional: bool = False) -> bool:
+        if content is None:
+            return signed_hash is None or optional or bool(self.pruned)
+        # With a salt of any other length, bytes could be moved between salt and content under one hash.
+        salt = as_bytes(self.salt)
+        return len(salt) == SALT_BYTES and salted_hash(salt, as_bytes(content)) == signed_hash
+
+
+CALL_COLUMNS = ", ".join(f"calls.{name}" for name in KeptCall._fields)
+
+
+async def load_call(store: Reader, call_id: object) -> KeptCall | None:
+    row = await store.fetch_one(f"SELECT {CALL_COLUMNS} FROM calls WHERE id = $1", str(call_id))
+    return KeptCall(*row) if row else None
+
+
+async def fault_in(store: Reader, call: KeptCall, receipt: Record, broker: PublicKey) -> str | None:
+    """What `audit verify` would find wrong with this one call."""
+    if not receipt.is_signed_by(broker):
+        return "its receipt was removed or edited"
+    if part := call.altered_part(receipt.claims):
+        return f"its stored {part} is not what was signed for"
+    if call.late_result is not None and not call.holds_late_answer(await _late_note(store, call, broker)):
+        return "its stored late answer is not what was signed for"
+    return None
+
+
+def differing(copies: JsonObject, claims: JsonObject) -> str | None:
+    return next((name for name, copy in copies.items() if copy != claims.get(name)), None)
+
+
+async def _late_note(store: Reader, call: KeptCall, broker: PublicKey) -> JsonObject:
+    """No index leads to it, but it mostly follows close on the receipt."""
+    ((first, last),) = await store.fetch(_SPAN, call.id)
+    for start in range(first, last + 1, _WINDOW):
+        for row in await store.fetch(_NOTES, start, start + _WINDOW, call.agent):
+            note = Record.stored(NOTE, *row)
+            if note.claims.get("call") == call.id and "result_hash" in note.claims and note.is_signed_by(broker):
+                return note.claims
+        await asyncio.sleep(0)
+    return {}
