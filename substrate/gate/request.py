@@ -57,6 +57,8 @@ class Request:
         """It is only being explained. A check decides as usual, but must record, charge, count and call nothing."""
         self.claims: JsonObject = {}
         """What checks add to the receipt."""
+        self.issuers: list[Agent] = []
+        """Who delegated the call, the root first. A rule or limit that is aimed at any of them applies to it too."""
         self.holds: list[Hold] = []
         """The approvals that it needs before it may run."""
         self.purses: list[Purse] = []
