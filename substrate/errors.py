@@ -18,6 +18,7 @@ class Reason(StrEnum):
     UNAUTHENTICATED = auto()
     CREDENTIAL_EXPIRED = auto()
     REVOKED = auto()
+    PAUSED = auto()
     # The envelope
     BAD_ENVELOPE = auto()
     BAD_SIGNATURE = auto()
@@ -69,6 +70,7 @@ class Reason(StrEnum):
 
 _RETRYABLE = frozenset(
     {
+        Reason.PAUSED,
         Reason.TOO_MANY_CALLS,
         Reason.PROVIDER_UNAVAILABLE,
         Reason.FETCH_FAILED,

@@ -25,6 +25,8 @@ class Agent:
     created_ms: int
     rights: Rights = field(compare=False)
     """Its own patterns and those of its groups."""
+    paused: bool = False
+    """It can do nothing for now, but keeps all that it has and can still be sent mail."""
 
 
 @dataclass(frozen=True, slots=True)

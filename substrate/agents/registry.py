@@ -35,6 +35,7 @@ class Registry:
         self._replica = replicas.add("roster", rows.load, self._adopt)
         self._proofs: dict[str, Proof] = {}
         self._open: dict[asyncio.Timeout, Caller] = {}
+        self._ended: dict[asyncio.Timeout, SubstrateError] = {}
 
     def authenticate(self, bearer: str | None, door: str) -> Caller:
         if not bearer or len(bearer) > _LONGEST_CREDENTIAL:
@@ -66,7 +67,7 @@ class Registry:
 
     @asynccontextmanager
     async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
-        """Ends the block, with the reason, when the caller is revoked or its token expires."""
+        """Ends the block, with the reason, when the caller is revoked or paused, or its token expires."""
         self.current(caller)
         expires_ms = self.roster.tokens[caller.token_id].expires_ms if caller.token_id else None
         expires_ms = caller.vouched.expires_ms if caller.vouched else expires_ms
@@ -81,8 +82,12 @@ class Registry:
         except TimeoutError:
             if not limit.expired():
                 raise
+            if why := self._ended.get(limit):  # a pause may be over by now
+                raise why from None
             self.current(caller)
             raise SubstrateError(Reason.REVOKED, "This credential was withdrawn. Connect again.") from None
+        finally:
+            self._ended.pop(limit, None)
 
     @asynccontextmanager
     async def changing(self, tx: Transaction) -> AsyncIterator[Roster]:
@@ -99,8 +104,9 @@ class Registry:
         for limit, caller in list(self._open.items()):
             try:
                 self.current(caller)
-            except SubstrateError:
+            except SubstrateError as why:
                 del self._open[limit]
+                self._ended[limit] = why
                 if not limit.expired():
                     limit.reschedule(asyncio.get_running_loop().time() + _PARTING_SECONDS)
         for listener in self.on_change:

@@ -24,7 +24,15 @@ class Roster:
     """The agents enrolled on an issuer's word, by `Vouched.identity`."""
 
     def current(self, caller: Caller, now_ms: int) -> Agent:
-        """The caller's agent as it is now, if the credential that it showed still holds."""
+        """The caller's agent as it is now, if the credential that it showed still holds and it is not paused."""
+        # The credential comes first, so that one which is gone for good is never told to try again.
+        agent = self._credited(caller, now_ms)
+        if agent.paused:
+            message = f"The agent {agent.name} is paused. An operator runs `substrate agent resume {agent.name}`."
+            raise SubstrateError(Reason.PAUSED, message)
+        return agent
+
+    def _credited(self, caller: Caller, now_ms: int) -> Agent:
         agent = self.agents[caller.name]
         if agent.state != "active":
             how = "revoked" if agent.state == "revoked" else "removed from the config"
@@ -82,5 +90,5 @@ class Roster:
     @property
     def has_operator(self) -> bool:
         """Whether anyone could still hand out rights."""
-        active = (agent for agent in self.agents.values() if agent.state == "active")
+        active = (agent for agent in self.agents.values() if agent.state == "active" and not agent.paused)
         return any(agent.rights.allows("admin.agent_allow") for agent in active)

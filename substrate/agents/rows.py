@@ -16,12 +16,13 @@ async def load(db: Reader) -> Roster:
         for name, declared, allow in await db.fetch("SELECT name, declared, allow FROM agent_groups ORDER BY name")
     }
     agents = {}
-    for name, did, state, declared, member_of, allow, created_ms in await db.fetch(
-        "SELECT name, did, state, declared, member_of, allow, created_ms FROM agents ORDER BY name"
+    for name, did, state, declared, member_of, allow, created_ms, paused in await db.fetch(
+        "SELECT name, did, state, declared, member_of, allow, created_ms, paused FROM agents ORDER BY name"
     ):
         own, joined = tuple(json.loads(allow)), tuple(json.loads(member_of))
         shared = [pattern for group in joined if group in groups for pattern in groups[group].allow]
-        agents[name] = Agent(name, did, state, bool(declared), joined, own, created_ms, Rights([*own, *shared]))
+        rights = Rights([*own, *shared])
+        agents[name] = Agent(name, did, state, bool(declared), joined, own, created_ms, rights, bool(paused))
     tokens = await db.fetch(
         "SELECT hash, id, agent, label, created_ms, expires_ms, revoked_ms FROM tokens ORDER BY created_ms, id"
     )
@@ -37,7 +38,7 @@ async def load(db: Reader) -> Roster:
 
 
 async def add_agent(tx: Transaction, name: str, did: str) -> None:
-    await tx.execute("INSERT INTO agents VALUES ($1, $2, 'active', FALSE, '[]', '[]', $3)", name, did, now_ms())
+    await tx.execute("INSERT INTO agents VALUES ($1, $2, 'active', FALSE, '[]', '[]', $3, FALSE)", name, did, now_ms())
     await set_key(tx, name, did)
 
 
@@ -64,6 +65,10 @@ async def set_rights(
 
 async def set_state(tx: Transaction, name: str, state: AgentState) -> None:
     await tx.execute("UPDATE agents SET state = $1 WHERE name = $2", state, name)
+
+
+async def set_paused(tx: Transaction, name: str, paused: bool) -> None:
+    await tx.execute("UPDATE agents SET paused = $1 WHERE name = $2", paused, name)
 
 
 async def set_group(tx: Transaction, name: str, allow: Iterable[str], *, declared: bool = False) -> None:

@@ -55,12 +55,13 @@ def add(
 @with_session
 def list_agents(session: Session) -> None:
     """List the agents."""
-    agents = session.ask("admin.agent_list")["agents"]
+    listed, paused = session.ask("admin.agent_list")["agents"], session.ask("admin.agent_paused")["names"]
+    agents = [agent | {"paused": agent["name"] in paused} for agent in listed]
     if session.json:
         return print_json(agents)
     return print_table(
         ["agent", "state", "from", "groups", "rights", "did"],
-        ([a["name"], a["state"], "config" if a["declared"] else "cli", *_lists(a), a["did"]] for a in agents),
+        ([a["name"], _state(a), "config" if a["declared"] else "cli", *_lists(a), a["did"]] for a in agents),
         empty="There are no agents.",
     )
 
@@ -110,6 +111,23 @@ def rotate(session: Session, name: _Name, did: _Did = None) -> None:
 
 @app.command()
 @with_session
+def pause(session: Session, name: _Name) -> None:
+    """Stop an agent at once, with its streams, running calls and delegates, until `resume`."""
+    done = session.ask("admin.agent_pause", name=name)
+    said = f"Paused {name}." if done["changed"] else f"{name} was paused already."
+    _report(session, done, f"{said} To let it go on: substrate agent resume {name}")
+
+
+@app.command()
+@with_session
+def resume(session: Session, name: _Name) -> None:
+    """Let a paused agent go on."""
+    done = session.ask("admin.agent_resume", name=name)
+    _report(session, done, f"Resumed {name}." if done["changed"] else f"{name} was not paused.")
+
+
+@app.command()
+@with_session
 def revoke(session: Session, name: _Name) -> None:
     """End an agent for good: its key, tokens, streams and running calls."""
     _report(session, session.ask("admin.agent_revoke", name=name), f"Revoked {name}.")
@@ -136,6 +154,10 @@ def _standing(key: Path, name: str, session: Session) -> Literal["current", "ret
             if error.reason not in (Reason.REVOKED, Reason.UNAUTHENTICATED):
                 raise
             return "retired" if error.reason == Reason.REVOKED else "foreign"
+
+
+def _state(agent: JsonObject) -> str:
+    return "paused" if agent["paused"] else str(agent["state"])
 
 
 def _lists(agent: JsonObject) -> tuple[str, str]:

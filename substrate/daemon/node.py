@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from substrate.agents.pause_tools import PauseTools
 from substrate.agents.registry import Registry
 from substrate.agents.roster import Roster
 from substrate.agents.token_tools import TokenTools
@@ -158,6 +159,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         toolsets = [
             AgentTools(registry, catalogue.has),
             TokenTools(registry),
+            PauseTools(registry),
             CallTools(gateway, recorder, runner),
             ProviderTools(catalogue, store, replicas),
             NoticeTools(catalogue, registry),
@@ -190,3 +192,5 @@ def _see_off(before: Roster, after: Roster, runner: Runner, catalogue: Catalogue
             runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, f"The agent was {state}."))
             catalogue.forget(name)
             vault.forget(name)
+        elif after.agents[name].paused and not agent.paused:
+            runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, "The agent was paused."))
