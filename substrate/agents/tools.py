@@ -42,6 +42,10 @@ class GroupView(BaseModel):
     members: list[str]
 
 
+class GroupGranted(GroupView):
+    warnings: list[str]
+
+
 class GroupList(BaseModel):
     groups: list[GroupView]
 
@@ -113,12 +117,13 @@ class AgentTools:
         return await _reread(call, name)
 
     @builtin("admin.group_allow", Kind.CHANGE, object="name")
-    async def group_allow(self, call: BuiltinCall, name: Name, allow: Sequence[Pattern]) -> GroupView:
+    async def group_allow(self, call: BuiltinCall, name: Name, allow: Sequence[Pattern]) -> GroupGranted:
         """Give rights to every member of a group."""
         async with self._registry.changing(call.tx) as roster:
             check_grant(call, roster, allow)
             await rows.set_group(call.tx, name, [*_group_rights(roster, name), *allow])
-        return _group_view(await rows.load(call.tx), name)
+        group = _group_view(await rows.load(call.tx), name)
+        return GroupGranted(**group.model_dump(), warnings=self._unknown_providers(allow))
 
     @builtin("admin.group_disallow", Kind.CHANGE, object="name")
     async def group_disallow(self, call: BuiltinCall, name: Name, allow: Sequence[str]) -> GroupView:
@@ -135,17 +140,20 @@ class AgentTools:
         return GroupList(groups=[_group_view(roster, name) for name in sorted(names)])
 
     def _granted(self, agent: AgentView, roster: Roster, allow: Sequence[str], groups: Sequence[str]) -> Granted:
-        warnings = [
-            f"There is no provider called {named[1]}, so {pattern} allows nothing yet."
-            for pattern in allow
-            if (named := re.match(r"([^.*?[:]+)\.", pattern)) and not self._is_provider(named[1])
-        ]
+        warnings = self._unknown_providers(allow)
         warnings += [
             f"The group {group} has no rights yet. Give it some with `substrate group allow`."
             for group in groups
             if not (group in roster.groups and roster.groups[group].allow)
         ]
         return Granted(**agent.model_dump(), warnings=warnings)
+
+    def _unknown_providers(self, allow: Sequence[str]) -> list[str]:
+        return [
+            f"There is no provider called {named[1]}, so {pattern} allows nothing yet."
+            for pattern in allow
+            if (named := re.match(r"([^.*?[:]+)\.", pattern)) and not self._is_provider(named[1])
+        ]
 
 
 def _editable(roster: Roster, name: str) -> Agent:

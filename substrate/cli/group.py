@@ -1,6 +1,5 @@
 """`substrate group`."""
 
-import re
 from typing import Annotated
 
 import typer
@@ -28,8 +27,6 @@ def list_groups(session: Session) -> None:
 def allow(session: Session, name: _Name, patterns: _Patterns) -> None:
     """Give a group rights. Agents join it with `substrate agent allow NAME --group GROUP`."""
     _report(session, session.ask("admin.group_allow", name=name, allow=patterns))
-    if not session.json:
-        _warn_of_unknown_providers(session, patterns)
 
 
 @app.command()
@@ -39,21 +36,13 @@ def disallow(session: Session, name: _Name, patterns: _Patterns) -> None:
     _report(session, session.ask("admin.group_disallow", name=name, allow=patterns))
 
 
-def _warn_of_unknown_providers(session: Session, patterns: list[str]) -> None:
-    # Asking without the right would leave a refusal in the ledger.
-    if not any(tool["name"] == "admin.status" for tool in session.client.tools()):
-        return
-    known = {"admin", "substrate", *(provider["name"] for provider in session.ask("admin.status")["providers"])}
-    for pattern in patterns:
-        if (named := re.match(r"([^.*?[:]+)\.", pattern)) and named[1] not in known:
-            remark(f"warning: There is no provider called {named[1]}, so {pattern} allows nothing yet.")
-
-
 def _report(session: Session, group: JsonObject) -> None:
     if session.json:
         print_json(group)
     else:
         _print_groups([group])
+        for warning in group.get("warnings", ()):
+            remark(f"warning: {warning}")
 
 
 def _print_groups(groups: list[JsonObject]) -> None:
