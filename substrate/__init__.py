@@ -24,6 +24,7 @@ from substrate.call import Call, CallError, Event, State
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking import Client
 from substrate.client.link import Info
+from substrate.client.memory import Change, Entry, KeyInfo, Lease
 from substrate.errors import Reason, SubstrateError
 from substrate.marker import ToolError, tool
 from substrate.questions import Questions, Unanswered
@@ -41,11 +42,15 @@ __all__ = [
     "Broker",
     "Call",
     "CallError",
+    "Change",
     "Client",
+    "Entry",
     "Event",
     "Info",
     "Invocation",
     "Key",
+    "KeyInfo",
+    "Lease",
     "Questions",
     "Reason",
     "Receipt",

@@ -39,6 +39,7 @@ class Reason(StrEnum):
     NOT_FOUND = auto()
     ALREADY_EXISTS = auto()
     CONFLICT = auto()
+    LEASE_LOST = auto()
     # The outcome
     TOOL_ERROR = auto()
     PROVIDER_ERROR = auto()

@@ -21,6 +21,7 @@ _COMMANDS = {
     "tools": "calling",
     "call": "calling",
     "calls": "calls",
+    "memory": "memory",
     "approvals": "deciding",
     "approve": "deciding",
     "deny": "deciding",

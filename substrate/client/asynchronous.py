@@ -14,6 +14,7 @@ from substrate.call import Call, CallError, Event, State
 from substrate.client import answering
 from substrate.client.answering import Inputs
 from substrate.client.link import Info, Link, OnEvent, Progress
+from substrate.client.memory import AsyncMemory
 from substrate.client.target import Credential, PathLike, Target
 from substrate.clock import new_id
 from substrate.envelope import Draft
@@ -71,6 +72,10 @@ class AsyncClient:
     async def close(self) -> None:
         """Calls that are running go on in the broker."""
         await self._link.close()
+
+    @property
+    def memory(self) -> AsyncMemory:
+        return AsyncMemory(self.call)
 
     async def info(self) -> Info:
         return await self._link.info()

@@ -9,6 +9,7 @@ from typing import Any, Self
 from substrate.call import Call, Event
 from substrate.client.answering import Inputs
 from substrate.client.asynchronous import AsyncClient
+from substrate.client.blocking_memory import Memory
 from substrate.client.link import Info, OnEvent
 from substrate.client.loop import shared_loop
 from substrate.client.target import PathLike
@@ -49,6 +50,10 @@ class Client:
 
     def close(self) -> None:
         shared_loop().run(self._client.close())
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self._client.memory)
 
     def info(self) -> Info:
         return shared_loop().run(self._client.info())

@@ -13,6 +13,7 @@ from substrate.approvals.settings import ApprovalSettings
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
+from substrate.memory.settings import MemorySettings
 from substrate.oidc.settings import Issuer, distinct_issuers
 from substrate.outgoing.settings import OutgoingSettings
 from substrate.retention.settings import RetentionSettings
@@ -129,6 +130,7 @@ class Settings(Policy):
     oidc: Annotated[dict[Name, Issuer], AfterValidator(distinct_issuers)] = Field(default_factory=dict)
     """Identity providers whose JWTs every door accepts, each under a short name."""
     outgoing: OutgoingSettings = OutgoingSettings()
+    memory: MemorySettings = MemorySettings()
     unchecked: _Patterns = ()
     """Tools whose input schema is broken, and whose arguments are passed on without being checked against it."""
 

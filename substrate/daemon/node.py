@@ -45,6 +45,7 @@ from substrate.gate.tool import FindTool
 from substrate.home import Home
 from substrate.ledger.book import Ledger
 from substrate.lockfile import exclusive
+from substrate.memory.wiring import open_memory
 from substrate.oidc.authenticator import Authenticator
 from substrate.outgoing.guard import Guard
 from substrate.providers.adapters import Adapter, Host, installed_adapters
@@ -60,7 +61,18 @@ from substrate.vault import Vault
 
 _FEATURES = [
     f"substrate.{name}"
-    for name in ("daemon", "cluster", "agents", "providers", "calls", "ledger", "vault", "approvals", "retention")
+    for name in (
+        "daemon",
+        "cluster",
+        "agents",
+        "providers",
+        "calls",
+        "ledger",
+        "vault",
+        "approvals",
+        "retention",
+        "memory",
+    )
 ]
 
 
@@ -169,6 +181,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             ApprovalTools(registry, recorder, queue),
             retention,
             *ledger.toolsets(),
+            *open_memory(config, store, ledger, registry, replicas, retention),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),
         ]
         for builtins in catalogue.builtins.values():

@@ -22,10 +22,8 @@ class HasRight:
             if not methods.permits(agent.rights, name, request.arguments):
                 raise _not_allowed(*methods.needed(name, request.arguments))
             return
-        if not agent.rights.names(name):
-            if not self._catalogue.is_personal(name):
-                raise no_such_tool(name, agent, self._catalogue)
-            return
+        if not (agent.rights.names(name) or self._catalogue.is_personal(name)):
+            raise no_such_tool(name, agent, self._catalogue)
         _, tool = await self._catalogue.find(name, agent.name, request.timeout)
         if tool is None:
             raise no_such_tool(name, agent, self._catalogue)
@@ -35,11 +33,15 @@ class HasRight:
 
 def permits(agent: Agent, name: str, tool: Tool | None, arguments: JsonObject) -> bool:
     """The same decision for a call whose tool has been looked up, such as one that is running."""
-    if agent.rights.allows(name) or (tool and tool.personal) or _is_within(agent, tool):
+    if agent.rights.allows(name) or _is_own_affair(tool, arguments) or _is_within(agent, tool):
         return True
     if methods.is_method(name):
         return methods.permits(agent.rights, name, arguments)
     return bool(tool and tool.object_of and agent.rights.allows(name, tool.object_of(arguments)))
+
+
+def _is_own_affair(tool: Tool | None, arguments: JsonObject) -> bool:
+    return bool(tool and tool.personal and (tool.object_of is None or tool.object_of(arguments) is None))
 
 
 def _is_within(agent: Agent, tool: Tool | None) -> bool:

@@ -24,7 +24,10 @@ class Tool:
     recorded: bool = True
     """False for listings and waits, which are checked but leave no record."""
     personal: bool = False
-    """Every agent may call it, because it concerns only that agent. It is listed only where a right names it."""
+    """Every agent may call it, because it concerns only that agent. It is listed only where a right names it.
+
+    A call in which `object_of` finds an object concerns others too, and needs the right to that.
+    """
     object_of: Callable[[JsonObject], str | None] | None = None
     """Finds the OBJECT of a right `TOOL:OBJECT` in arguments that are not validated yet."""
     within: str | None = None

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from substrate.agents.agent import Caller
 from substrate.providers.base import Invocation, Provider, ProviderState, ProviderStatus, Tool
@@ -15,6 +15,7 @@ from substrate.store import Transaction
 from substrate.strictjson import JsonObject
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+_Finder: TypeAlias = Callable[[JsonObject], str | None]
 
 WITHHELD = "[shown once, not stored]"
 
@@ -46,7 +47,7 @@ class _Marks:
     name: str
     kind: Kind
     personal: bool
-    object: str | None
+    object: str | _Finder | None
     secret: str | None
     timeout: float | None
     within: str | None
@@ -57,15 +58,15 @@ def builtin(
     kind: Kind,
     *,
     personal: bool = False,
-    object: str | None = None,
+    object: str | _Finder | None = None,
     secret: str | None = None,
     timeout: float | None = None,
     within: str | None = None,
 ) -> Callable[[F], F]:
     """Mark a typed async method as the tool `name`. Its docstring is the description.
 
-    `object` names the argument that rights of the form `TOOL:OBJECT` match. `secret` names a field of the result that
-    is returned once and never stored.
+    `object` names the argument that rights of the form `TOOL:OBJECT` match, or finds the object itself. `secret` names
+    a field of the result that is returned once and never stored.
     """
 
     def mark(method: F) -> F:
@@ -124,9 +125,9 @@ class Builtins(Provider):
             timeout=marks.timeout,
             within=marks.within,
             personal=marks.personal,
-            object_of=_text_argument(marks.object) if marks.object else None,
+            object_of=_text_argument(marks.object) if isinstance(marks.object, str) else marks.object,
         )
 
 
-def _text_argument(name: str) -> Callable[[JsonObject], str | None]:
+def _text_argument(name: str) -> _Finder:
     return lambda arguments: value if isinstance(value := arguments.get(name), str) else None

@@ -1,0 +1,148 @@
+"""`substrate memory`."""
+
+import json
+import sys
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from substrate import strictjson, textfile
+from substrate.cli.calling import duration
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.client.memory import Change
+from substrate.errors import Reason, SubstrateError
+
+app = typer.Typer(help="Read, write and watch the values that agents share.")
+
+_Key = Annotated[str, typer.Argument(metavar="KEY", help="NAMESPACE/NAME. Keys under private/ are yours alone.")]
+_VERSION = typer.Option("--version", metavar="N", min=1, help="The version that you read, which `get` shows.")
+_SHOWN = 80
+
+
+@app.command()
+@with_session
+def get(session: Session, key: _Key) -> None:
+    """Print a value as JSON, and its version on standard error."""
+    entry = session.client.memory.get(key)
+    if entry is None:
+        raise SubstrateError(Reason.NOT_FOUND, f"{key} has no value. `substrate memory list` shows the keys that do.")
+    if session.json:
+        return print_json(asdict(entry))
+    if sys.stdout.isatty():
+        say(json.dumps(entry.value, ensure_ascii=False, indent=2))
+    else:
+        print_json(entry.value)
+    expiry = f", expires {entry.expires}" if entry.expires else ""
+    return remark(f"version {entry.version}, by {entry.author} at {entry.time}{expiry}")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # so that VALUE may be a negative number
+@with_session
+def put(
+    session: Session,
+    key: _Key,
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, @FILE, or - for standard input.")],
+    version: Annotated[int | None, _VERSION] = None,
+    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Let it expire, after 10m for instance.")] = None,
+    text: Annotated[bool, typer.Option("--text", help="Store VALUE as a string, without reading it as JSON.")] = False,
+) -> None:
+    """Create a value, or with --version overwrite one."""
+    arguments = {"key": key, "value": _read(value, text), "version": version, "ttl": duration(ttl, "--ttl")}
+    try:
+        written = session.client.call("substrate.memory_put", arguments).value
+    except SubstrateError as error:
+        if error.reason == Reason.CONFLICT and version is None:
+            message = f"{key} already exists. To overwrite it, read it and give --version {error.details['version']}."
+            raise SubstrateError(error.reason, message, error.details) from None
+        raise
+    print_json(written) if session.json else say(f"{key} is at version {written['version']}.")
+
+
+@app.command()
+@with_session
+def delete(session: Session, key: _Key, version: Annotated[int, _VERSION]) -> None:
+    """Delete a value, unless it has changed since you read it."""
+    deleted = session.ask("substrate.memory_delete", key=key, version=version)
+    print_json(deleted) if session.json else say(f"Deleted {key}.")
+
+
+@app.command("list")
+@with_session
+def list_keys(
+    session: Session, prefix: Annotated[str, typer.Argument(metavar="[PREFIX]", help="Such as team/.")] = ""
+) -> None:
+    """List the keys that you may see."""
+    keys = [asdict(key) for key in session.client.memory.list(prefix.removesuffix("*"))]
+    if session.json:
+        return print_json(keys)
+    columns = ["key", "version", "size", "author", "time", "expires"]
+    empty = "There is no such key that you may list. Make one with `substrate memory put KEY VALUE`."
+    return print_table(columns, ([key[name] for name in columns] for key in keys), empty=empty)
+
+
+@app.command()
+@with_session
+def history(
+    session: Session, key: _Key, limit: Annotated[int, typer.Option(min=1, help="How many changes to show.")] = 20
+) -> None:
+    """Show who changed a key, when and to what, newest first. --json adds each call's id."""
+    changes = session.client.memory.history(key, limit)
+    if session.json:
+        return print_json([asdict(change) for change in changes])
+    return print_table(
+        ["version", "time", "change", "author", "value"],
+        ([change.version, change.time, change.kind, change.author, _cut(_value(change))] for change in changes),
+        empty=f"No change to {key} is kept.",
+    )
+
+
+@app.command()
+@with_session
+def watch(
+    session: Session,
+    target: Annotated[str, typer.Argument(metavar="KEY|PREFIX", help="A prefix ends in / or *, as team/ does.")],
+    after: Annotated[int | None, typer.Option(metavar="N", min=0, help="Begin after this version, not now.")] = None,
+    most: Annotated[int | None, typer.Option("--max", metavar="N", min=1, help="Stop after so many changes.")] = None,
+    wait: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after so long without one.")] = None,
+) -> None:
+    """Print each change as it happens, a line each, until Ctrl-C."""
+    memory, idle = session.client.memory, duration(wait, "--wait")
+    is_prefix = target.endswith(("/", "*")) or "/" not in target
+    key, prefix = (None, target.removesuffix("*")) if is_prefix else (target, None)
+    now = memory.cursor(key, prefix=prefix)
+    if not session.json:
+        remark(f"Watching {target} after version {now if after is None else after}. Ctrl-C stops.")
+    for change in islice(memory.watch(key, prefix=prefix, after=now if after is None else after, idle=idle), most):
+        if session.json:
+            print_json(asdict(change), line=True)
+        elif change.kind == "missed":
+            remark(f"warning: Some changes after version {change.version} are no longer kept.")
+        else:
+            author = f" by {change.author}" if change.author else ""
+            say(f"{change.version} {change.kind} {change.key}{author} {_value(change)}".rstrip())
+
+
+def _read(given: str, as_text: bool) -> Any:
+    if given == "-":
+        source, text = "Standard input", textfile.decode(sys.stdin.buffer.read(), "standard input")
+    elif given.startswith("@"):
+        source, text = given[1:], textfile.read_text(Path(given[1:]).expanduser())
+    else:
+        source, text = "The value", given
+    try:
+        return text if as_text else strictjson.parse(text.encode(), max_depth=strictjson.DEEPEST)
+    except ValueError as error:
+        advice = "Add --text to store it as a string."
+        raise SubstrateError(Reason.BAD_USAGE, f"{source} is not JSON: {error}. {advice}") from None
+
+
+def _value(change: Change) -> str:
+    return json.dumps(change.value, ensure_ascii=False) if change.kind == "put" else ""
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _SHOWN else text[: _SHOWN - 3] + "..."

@@ -1,0 +1,167 @@
+"""Tools for values. Each is everybody's on a private key, and follows rights on any other."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from substrate.errors import Reason, SubstrateError
+from substrate.memory import changes, shapes, spaces
+from substrate.memory.access import Access
+from substrate.memory.changes import Change
+from substrate.memory.keys import PRIVATE, Span, shared_key
+from substrate.memory.leases import Fence
+from substrate.memory.shapes import Key, Lifetime, Number, NumberOrZero, Prefix, Wait, described
+from substrate.memory.values import Values
+from substrate.memory.watching import Watches
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.store import Store
+
+_SCANNED_AT_ONCE = 500
+_Changes = Annotated[int, Field(ge=1, le=100)]
+
+
+class ValueTools:
+    def __init__(self, store: Store, values: Values, access: Access) -> None:
+        self._store = store
+        self._values = values
+        self._access = access
+        self._watches = Watches(store, values, access)
+
+    @builtin("substrate.memory_get", Kind.QUERY, personal=True, object=shared_key)
+    async def get(self, call: BuiltinCall, key: Key) -> shapes.Found:
+        """Read a value from memory, with the `version` that you need to overwrite or delete it.
+
+        `found` is false if there is none. Give `cursor` to memory_watch as `after` to hear of every later change.
+        """
+        space = Span.of_key(call.agent, key).space
+        cursor = (await spaces.head(self._store, space)).counter
+        value = await changes.current(self._store, space, key, with_value=True)
+        if value is None or value.expired(self._store.now_ms()):
+            return shapes.Found(key=key, found=False, cursor=cursor)
+        return shapes.Found(**described(value), found=True, cursor=max(cursor, value.version))
+
+    @builtin("substrate.memory_put", Kind.CHANGE, personal=True, object=shared_key)
+    async def put(
+        self,
+        call: BuiltinCall,
+        key: Key,
+        value: Annotated[Any, Field(description="Any JSON.")],
+        version: NumberOrZero | None = None,
+        ttl: Lifetime | None = None,
+        token: Number | None = None,
+        lease: Key | None = None,
+    ) -> shapes.Written:
+        """Store a value in memory. To create it, give no `version`. To overwrite it, give the `version` that you read.
+
+        CONFLICT means that somebody wrote first: get it again, redo your change on what you get, and put that.
+        It expires after `ttl`, and otherwise never. With a `token` from memory_acquire, it is written only while you
+        hold that lease; name the lease's key in `lease` if that is another.
+        """
+        written = await self._values.put(call, key, value, version or None, ttl, _fence(lease, key, token))
+        return shapes.Written(**described(replace(written, stored=None)))
+
+    @builtin("substrate.memory_delete", Kind.CHANGE, personal=True, object=shared_key)
+    async def delete(
+        self, call: BuiltinCall, key: Key, version: Number, token: Number | None = None, lease: Key | None = None
+    ) -> shapes.Written:
+        """Delete a value from memory, if it is still at the `version` that you read. Its history stays for a while.
+
+        `token` and `lease` are as for memory_put.
+        """
+        return shapes.Written(**described(await self._values.delete(call, key, version, _fence(lease, key, token))))
+
+    @builtin("substrate.memory_list", Kind.QUERY, personal=True)
+    async def list_keys(
+        self,
+        call: BuiltinCall,
+        prefix: Prefix | None = None,
+        after: Key | None = None,
+        limit: Annotated[int, Field(ge=1, le=1000)] = 100,
+    ) -> shapes.Listing:
+        """List the keys in memory that you may see, in order and without their values.
+
+        If `next` is set there are more: give it as `after`. With a prefix, `cursor` is where memory_watch can go on.
+        """
+        cursor = None
+        if prefix:
+            spans = [Span.of_prefix(call.agent, prefix)]
+            await self._access.check(call, spans[0])
+            cursor = (await spaces.head(self._store, spans[0].space)).counter
+        else:
+            prefixes = sorted(f"{name}/" for name in (PRIVATE, *await changes.namespaces(self._store)))
+            spans = [Span.of_prefix(call.agent, prefix) for prefix in prefixes]
+        found: list[Change] = []
+        for span in spans:
+            if len(found) <= limit and self._access.reaches(call, span):
+                found += await self._scan(span, after or "", self._access.test(call), limit + 1 - len(found))
+        return shapes.Listing(
+            keys=[shapes.Listed(**described(value)) for value in found[:limit]],
+            next=found[limit - 1].key if len(found) > limit else None,
+            cursor=cursor,
+        )
+
+    @builtin("substrate.memory_history", Kind.QUERY, personal=True, object=shared_key)
+    async def history(
+        self, call: BuiltinCall, key: Key, before: Number | None = None, limit: _Changes = 20
+    ) -> shapes.History:
+        """Show who changed a key in memory, when and to what, newest first. Only recent changes are kept.
+
+        If `next` is set there are more: give it as `before`.
+        """
+        span = Span.of_key(call.agent, key)
+        await self._values.expire(span.space)
+        found = await changes.history(self._store, span, before or shapes.HIGHEST_NUMBER, limit + 1)
+        page = changes.one_page(found, limit)
+        whole = await changes.with_values(self._store, span.space, page)
+        return shapes.History(
+            changes=[shapes.Changed(**described(change)) for change in whole],
+            next=page[-1].version if len(page) < len(found) else None,
+        )
+
+    @builtin("substrate.memory_watch", Kind.QUERY, personal=True, object=shared_key, timeout=math.inf)
+    async def watch(
+        self,
+        call: BuiltinCall,
+        key: Key | None = None,
+        prefix: Prefix | None = None,
+        after: NumberOrZero | None = None,
+        wait: Wait = 25,
+        limit: _Changes = 100,
+    ) -> shapes.Watched:
+        """Wait for a `key` in memory, or any key with a `prefix`, to be put, deleted or to expire.
+
+        Returns the changes later than the cursor `after` (default: from now on), oldest first, or none once `wait` is
+        over. Give the `cursor` that it returns as the next `after`, and no change is lost between calls. If `missed` is
+        true, you fell so far behind that some are no longer kept: read the values again.
+        """
+        if key and not prefix:
+            span = Span.of_key(call.agent, key)
+        elif prefix and not key:
+            span = Span.of_prefix(call.agent, prefix)
+        else:
+            raise SubstrateError(Reason.BAD_ARGUMENTS, "Give either `key` or `prefix`.", {"field": "/key"})
+        news = await self._watches.wait(call, span, after, wait, limit)
+        seen = [shapes.Changed(**described(change)) for change in news.changes]
+        return shapes.Watched(changes=seen, cursor=news.cursor, missed=news.missed)
+
+    async def _scan(self, span: Span, after: str, visible: Callable[[str], bool], enough: int) -> list[Change]:
+        found: list[Change] = []
+        while True:
+            scanned = await changes.listing(self._store, span, after, self._store.now_ms(), _SCANNED_AT_ONCE)
+            found += (value for value in scanned if visible(value.key))
+            if len(found) >= enough or len(scanned) < _SCANNED_AT_ONCE:
+                return found
+            after = scanned[-1].key
+            await asyncio.sleep(0)  # reading SQLite does not yield to others
+
+
+def _fence(lease: str | None, key: str, token: int | None) -> Fence | None:
+    if lease and not token:
+        raise SubstrateError(
+            Reason.BAD_ARGUMENTS, "`lease` needs the `token` that memory_acquire gave.", {"field": "/token"}
+        )
+    return Fence(lease or key, token) if token else None
