@@ -33,6 +33,11 @@ class Reason(StrEnum):
     TOO_LARGE = auto()
     TOO_DEEP = auto()
     TOO_MANY_CALLS = auto()
+    RATE_LIMITED = auto()
+    LOOPING = auto()
+    OVER_BUDGET = auto()
+    BUDGET_SPENT = auto()
+    CHAIN_TOO_DEEP = auto()
     DENIED = auto()
     APPROVAL_DENIED = auto()
     APPROVAL_EXPIRED = auto()
@@ -73,6 +78,9 @@ _RETRYABLE = frozenset(
     {
         Reason.PAUSED,
         Reason.TOO_MANY_CALLS,
+        Reason.RATE_LIMITED,
+        Reason.LOOPING,
+        Reason.OVER_BUDGET,
         Reason.PROVIDER_UNAVAILABLE,
         Reason.FETCH_FAILED,
         Reason.SHUTTING_DOWN,

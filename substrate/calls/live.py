@@ -8,6 +8,7 @@ import math
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 from functools import partial
 
 from substrate.call import Call, State
@@ -18,6 +19,7 @@ from substrate.calls.recorder import Recorder
 from substrate.calls.rows import Opening
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.gate.request import Request
+from substrate.limits import money
 from substrate.providers import methods
 from substrate.providers.base import NotDelivered
 from substrate.providers.builtin import BuiltinCall
@@ -62,6 +64,7 @@ class LiveCall(BuiltinCall):
         self._interruption: SubstrateError | None = None
         self._unanswerable: SubstrateError | None = None
         self._dispatched = self._confirmed = False
+        self._charged: int | None = None
         self._rounds = 0
         self._one_round_at_a_time = asyncio.Lock()
         self._answer: asyncio.Future[Mapping[str, JsonObject] | Unanswered] | None = None
@@ -123,6 +126,8 @@ class LiveCall(BuiltinCall):
             task.uncancel()
             why = self._interruption or SubstrateError(Reason.PROVIDER_LOST, "The tool was stopped.")
             had_effect = self._dispatched and self.request.tool.recorded
+            if had_effect:
+                self._keep_reserved()
             return Outcome.interrupted(why, dispatched=had_effect, confirmed=self._confirmed)
         except SubstrateError as error:
             return Outcome.raised(error)
@@ -153,6 +158,13 @@ class LiveCall(BuiltinCall):
         full = self.request.tool.recorded and self.events.count >= self.request.config.settings.caps.events
         if self._dispatch and not full and not self.events.add(kind, data):
             log.warning("%s sent a %s event that is not JSON of at most 1 MiB", self.opening.tool, kind)
+
+    def charge(self, amount: Decimal | float | str) -> None:
+        billionths = money.charged(amount)
+        if threading.get_ident() == self._thread:
+            self._add_charge(billionths)
+        elif not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._add_charge, billionths)
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
         check_answerable(self.meta if self.request.tool.recorded else {}, requests)
@@ -190,7 +202,17 @@ class LiveCall(BuiltinCall):
             raise NotDelivered(f"{request.slot.name} has just been stopped. Try again.")
         self._start_clock()
         result = methods.screened(request.agent.rights, request.header.tool, await request.slot.provider.call(self))
+        self._keep_reserved()
         return Outcome.answered(result, request.config.settings.caps.result)
+
+    def _add_charge(self, billionths: int) -> None:
+        self._charged = min((self._charged or 0) + billionths, money.MOST)
+        self.claims["cost"] = money.show(self._charged)
+
+    def _keep_reserved(self) -> None:
+        """The tool has seen the call, so there is no refund whatever state it is recorded in."""
+        if "reserved" in self.claims:
+            self.claims.setdefault("cost", self.claims["reserved"])
 
     async def _publish(self, questions: Questions) -> None:
         asked = {"round": questions.round, "requests": questions.requests}

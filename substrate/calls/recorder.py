@@ -8,10 +8,11 @@ from substrate.call import Call
 from substrate.calls import rows
 from substrate.calls.outcome import Outcome
 from substrate.calls.rows import Opening
-from substrate.clock import new_id, now_ms, rfc3339
+from substrate.clock import now_ms, rfc3339
 from substrate.envelope import salted_hash
 from substrate.gate.request import Request
 from substrate.ledger.book import Ledger
+from substrate.limits.money import final_cost
 from substrate.store import Store, Transaction
 from substrate.strictjson import JsonObject
 
@@ -31,7 +32,7 @@ class Recorder:
         """Of a refused request it claims only what the gate had established."""
         caller, header = request.caller, getattr(request, "header", None)
         claims: JsonObject = {
-            "id": new_id(),
+            "id": request.id,
             "broker": self._broker_did,
             "agent": caller.name,
             "did": request.agent.did,
@@ -65,6 +66,9 @@ class Recorder:
         return True
 
     async def refuse(self, tx: Transaction, opening: Opening, request: Request, outcome: Outcome) -> Call | None:
+        # Nothing was reserved for it after all, so its outcome must not refund anything.
+        claims = {name: value for name, value in opening.claims.items() if name not in ("reserved", "budgets")}
+        opening = replace(opening, claims=claims)
         await rows.insert(tx, opening, self._node, request.envelope if hasattr(request, "header") else None, None, None)
         return await self.closing(opening, outcome)(tx)
 
@@ -76,6 +80,8 @@ class Recorder:
         claims = opening.claims | {"state": outcome.state.value, "time": rfc3339(ended_ms)}
         if outcome.error:
             claims["reason"] = outcome.error.reason
+        if "reserved" in claims:
+            claims["cost"] = final_cost(claims, outcome.state)
         if outcome.result is not None:
             claims |= {"result_hash": salted_hash(opening.salt, outcome.result), **(outcome.claims or {})}
         receipt = self._ledger.sign_receipt(claims)

@@ -12,7 +12,7 @@ from substrate.cli.output import print_json, remark
 from substrate.errors import Reason, SubstrateError
 from substrate.version import __version__
 
-# Each command's module, in the order of the help. A module named like its command is a group.
+# Each command's module, in the order of the help. A module with no command of that name is a group.
 _COMMANDS = {
     "demo": "tour",
     "serve": "daemon",
@@ -25,6 +25,7 @@ _COMMANDS = {
     "approvals": "deciding",
     "approve": "deciding",
     "deny": "deciding",
+    "usage": "usage",
     "agent": "agent",
     "group": "group",
     "token": "token",
@@ -48,7 +49,7 @@ class _LazyGroup(TyperGroup):
             self.commands = dict.fromkeys(_COMMANDS) | (found := _adapters_commands())  # type: ignore[assignment]
             return found.get(cmd_name)
         group = typer.main.get_group(import_module(f"substrate.cli.{_COMMANDS[cmd_name]}").app)
-        if _COMMANDS[cmd_name] != cmd_name:
+        if cmd_name in group.commands:
             return group.commands[cmd_name]
         group.name, group.no_args_is_help = cmd_name, True
         return group

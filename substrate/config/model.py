@@ -13,6 +13,7 @@ from substrate.approvals.settings import ApprovalSettings
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
+from substrate.limits.settings import Costs, Limit, distinct_names
 from substrate.memory.settings import MemorySettings
 from substrate.oidc.settings import Issuer, distinct_issuers
 from substrate.outgoing.settings import OutgoingSettings
@@ -96,6 +97,12 @@ class Policy(Section):
     rules: tuple[Rule, ...] = ()
     """Each can deny a call that the rights allow, or hold it for approval."""
     approvals: ApprovalSettings = ApprovalSettings()
+    costs: Costs = Field(default_factory=dict)
+    """What one call costs, by tool or pattern. Where patterns overlap, the one that spells out the most wins."""
+    limits: Annotated[tuple[Limit, ...], AfterValidator(distinct_names)] = ()
+    """Rates and budgets. A call must fit every one that holds for it."""
+    chain_depth: int = Field(32, ge=1)
+    """How many calls may lie above a call, each having caused the next."""
 
 
 class Settings(Policy):

@@ -34,9 +34,10 @@ from substrate.errors import Reason, SubstrateError
 from substrate.gate import Gate
 from substrate.gate.body import parse_body
 from substrate.gate.capacity import HasCapacity
-from substrate.gate.cause import ServesCause
+from substrate.gate.cause import FindCause
 from substrate.gate.duplicate import NotDuplicate
 from substrate.gate.hold import HoldForApproval
+from substrate.gate.limits import WithinLimits
 from substrate.gate.rights import HasRight
 from substrate.gate.rules import obey_rules
 from substrate.gate.schema import FitsSchema
@@ -44,6 +45,8 @@ from substrate.gate.signature import SignatureAndTime
 from substrate.gate.tool import FindTool
 from substrate.home import Home
 from substrate.ledger.book import Ledger
+from substrate.limits import accounts
+from substrate.limits.tools import UsageTools
 from substrate.lockfile import exclusive
 from substrate.memory.wiring import open_memory
 from substrate.oidc.authenticator import Authenticator
@@ -72,6 +75,7 @@ _FEATURES = [
         "approvals",
         "retention",
         "memory",
+        "limits",
     )
 ]
 
@@ -127,6 +131,8 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
 
         retention = Retention(store, config)
         retention.pruners |= CallPruners(retention, store, ledger, key).by_name()
+        accounts.add_pruners(retention)
+        recorder.on_close.append(accounts.settle)
 
         vault = Vault(store, key)
         stack.push_async_callback(vault.close)
@@ -136,16 +142,18 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         guard = Guard(lambda: config().settings.outgoing.allow)
         webhook = Webhook(config, store, queue, guard, key)
         has_right, find_tool, fits_schema = HasRight(catalogue), FindTool(catalogue), FitsSchema()
+        find_cause = FindCause(store, catalogue)
         gate = Gate(
             [
                 SignatureAndTime(key.did, registry),
                 parse_body,
                 has_right,
                 NotDuplicate(store, key),
-                ServesCause(store),
                 find_tool,
+                find_cause,
                 fits_schema,
                 obey_rules,
+                WithinLimits(store),
                 HoldForApproval(store, queue, ledger, webhook),
                 HasCapacity(runner),
             ]
@@ -179,6 +187,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
             DirectionTools(config, node.listeners),
             ApprovalTools(registry, recorder, queue),
+            UsageTools(config, store, registry),
             retention,
             *ledger.toolsets(),
             *open_memory(config, store, ledger, registry, replicas, retention),

@@ -9,6 +9,7 @@ from typing import Literal
 from substrate.agents.agent import Agent, Caller
 from substrate.approvals.quorum import Hold
 from substrate.calls.rows import Opening
+from substrate.clock import new_id
 from substrate.config.model import Config
 from substrate.envelope import Envelope, Header
 from substrate.providers.base import Tool
@@ -46,6 +47,8 @@ class Request:
         config: Config,
         now_ms: int,
     ) -> None:
+        self.id = new_id()
+        """Of the call that it becomes, if it is recorded now."""
         self.caller = caller
         self.agent = agent
         self.envelope = envelope
@@ -69,6 +72,11 @@ class Request:
     def involve(self, *agents: str) -> None:
         """These caused or delegated the call, and so may not approve it."""
         self.claims["involved"] = sorted({*self.claims.get("involved", ()), *agents})
+
+    @property
+    def is_errand(self) -> bool:
+        """It looks, waits, acknowledges, answers or cancels, which an agent at its limits must still be able to do."""
+        return not self.tool.recorded or self.header.tool == "substrate.call_answer"
 
     @property
     def fingerprint(self) -> str:

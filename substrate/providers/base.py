@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -136,6 +137,13 @@ class Invocation(ABC):
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         data = {"progress": progress, "total": total, "message": message}
         self.emit("progress", {name: value for name, value in data.items() if value is not None})
+
+    @abstractmethod
+    def charge(self, amount: Decimal | float | str) -> None:
+        """Report what the call has really cost. All that is reported adds up, and takes the place of the tool's price.
+
+        It may be called from any thread. Raises `ValueError` for an amount that is negative, or no number.
+        """
 
     @abstractmethod
     def preparing(self) -> AbstractContextManager[None]:

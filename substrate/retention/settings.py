@@ -32,6 +32,8 @@ class RetentionSettings(Section):
     """How long an ended call keeps its arguments, result, salt and events."""
     calls: Period = 90 * DAY
     """How long an ended call keeps its record, which never goes before its content. Its receipt stays."""
+    usage: Period = 400 * DAY
+    """How long `substrate usage` can tell what was spent on a day."""
     every: Duration = 600.0
     """How often each node prunes."""
 

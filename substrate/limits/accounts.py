@@ -1,0 +1,47 @@
+"""Reserves in the transaction that records a call, and settles in that of its outcome.
+
+Both lock counters in the order of their keys, and `spending` after them.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from substrate.call import Call
+from substrate.limits import money, rows
+from substrate.limits.draws import Draw, worst
+from substrate.limits.periods import DAY_MS
+from substrate.retention.pruning import BATCH, Retention
+from substrate.store import Reader, Transaction
+from substrate.strictjson import JsonObject
+
+_GRACE = 300
+"""Seconds by which a counter outlasts its time, for a call that is between the gate and its record."""
+
+
+async def reserve(tx: Transaction, draws: Sequence[Draw], now_ms: int) -> None:
+    """Raises if any counter has too little, which must roll the transaction back."""
+    if fault := worst([draw.fault(await rows.take(tx, draw, now_ms), now_ms) for draw in draws]):
+        raise fault
+
+
+async def foresee(db: Reader, draws: Sequence[Draw], now_ms: int) -> None:
+    """Raises what `reserve` would, and changes nothing."""
+    if fault := worst([draw.fault(await rows.count(db, draw.counter, now_ms), now_ms) for draw in draws]):
+        raise fault
+
+
+async def settle(tx: Transaction, call: Call, claims: JsonObject) -> None:
+    if "cost" not in claims:
+        return
+    cost = money.claimed(claims, "cost")
+    if more := cost - money.claimed(claims, "reserved"):
+        for key in claims.get("budgets", ()):
+            await rows.adjust(tx, key, more)
+    if cost:
+        started_ms = int(datetime.fromisoformat(claims["started"]).timestamp()) * 1000
+        await rows.spend(tx, started_ms - started_ms % DAY_MS, call.agent, call.tool, cost)
+
+
+def add_pruners(retention: Retention) -> None:
+    retention.add("limit_counters", lambda tx: rows.prune_counters(tx, retention.before(_GRACE), BATCH))
+    retention.add("usage", lambda tx: rows.prune_spending(tx, retention.before(retention.settings.usage), BATCH))
