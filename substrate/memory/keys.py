@@ -53,7 +53,7 @@ def check_key(key: str) -> str:
     if not names:
         raise ValueError(f"a key is NAMESPACE/NAME, such as {PRIVATE}/{key} for yourself or team/{key} to share")
     if {"", ".", ".."} & set(names):
-        raise ValueError("no part of a key between or after its slashes may be empty, . or ..")
+        raise ValueError("each slash in a key must be followed by a name, and . and .. are not names")
     return key
 
 

@@ -332,6 +332,7 @@ def test_the_command_line_puts_gets_lists_watches_and_deletes(broker, ns):
     assert json.loads(got.stdout) == "\x1b[2Jhi"
     assert re.match("version 2, by operator at .*, expires", got.stderr)
     assert [listed["key"] for listed in broker.json("memory", "list", ns)] == [key]
+    assert key in broker.run("memory", "list").stdout.split()
     broker.run("memory", "delete", key, "--version", 2)
     assert broker.json("memory", "get", key, status=1)["error"]["reason"] == "NOT_FOUND"
     assert [line.split()[2] for line in broker.run("memory", "history", key).stdout.splitlines()[1:]] == [
