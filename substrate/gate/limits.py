@@ -17,7 +17,7 @@ class WithinLimits:
         settings, claims = request.config.settings, request.claims
         if not (settings.limits or settings.costs or request.purses):
             return
-        parties, now = [request.agent, *request.issuers], self._store.now_ms()
+        parties, now = [request.agent, *request.issuers], request.now_ms if request.dry else self._store.now_ms()
         if begun := chains_begun(request, parties):
             claims["chains"] = begun | claims.get("chains", {})  # within a chain, the first call's count is the higher
         price = None if request.is_errand else price_of(request.header.tool, settings.costs)

@@ -138,11 +138,11 @@ class Invocation(ABC):
         data = {"progress": progress, "total": total, "message": message}
         self.emit("progress", {name: value for name, value in data.items() if value is not None})
 
-    @abstractmethod
-    def charge(self, amount: Decimal | float | str) -> None:
+    def charge(self, amount: Decimal | float | str) -> None:  # noqa: B027
         """Report what the call has really cost. All that is reported adds up, and takes the place of the tool's price.
 
         It may be called from any thread. Raises `ValueError` for an amount that is negative, or no number.
+        Outside the broker it does nothing and the price stands, since an agent may not set what its callers pay.
         """
 
     @abstractmethod
