@@ -19,6 +19,8 @@ from substrate.config.variables import UnsetVariable, escape, expand, read_env_f
 from substrate.daemon.keys import key_at
 from substrate.envelope import Draft
 from substrate.errors import Reason, SubstrateError
+from substrate.functions.described import Function, LoadError, describe
+from substrate.functions.provider import FunctionsProvider
 from substrate.home import Home
 from substrate.marker import ToolError, ToolMarks, marks_of
 from substrate.names import fit_name, suggestion
@@ -69,6 +71,8 @@ __all__ = [
     "Fetched",
     "FilePath",
     "Follow",
+    "Function",
+    "FunctionsProvider",
     "Gateway",
     "Guard",
     "Home",
@@ -83,6 +87,7 @@ __all__ = [
     "KeyPath",
     "Kind",
     "Label",
+    "LoadError",
     "NoAnswer",
     "NotDelivered",
     "Notice",
@@ -117,6 +122,7 @@ __all__ = [
     "builtin",
     "check_url",
     "console",
+    "describe",
     "door_is_off",
     "edit_config",
     "escape",

@@ -22,6 +22,8 @@ _COMMANDS = {
     "call": "calling",
     "calls": "calls",
     "memory": "memory",
+    "provide": "providing",
+    "directory": "providing",
     "approvals": "deciding",
     "approve": "deciding",
     "deny": "deciding",

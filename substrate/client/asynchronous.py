@@ -5,15 +5,15 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from substrate import strictjson
 from substrate.call import Call, CallError, Event, State
 from substrate.client import answering
 from substrate.client.answering import Inputs
-from substrate.client.link import Info, Link, OnEvent, Progress
+from substrate.client.link import Info, Link, OnEvent, OnReady, Progress
 from substrate.client.memory import AsyncMemory
 from substrate.client.target import Credential, PathLike, Target
 from substrate.clock import new_id
@@ -22,6 +22,9 @@ from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
 from substrate.strictjson import JsonObject
 from substrate_identity import Key
+
+if TYPE_CHECKING:
+    from substrate.client.providing.service import Build
 
 _LONGEST_TIMEOUT = (2**32 - 1) // 1000
 
@@ -149,6 +152,34 @@ class AsyncClient:
     async def cancel(self, call_id: str) -> Call:
         """Returns how the call ended: `cancelled`, `unknown` if the tool did not confirm, or as it had already."""
         return await self._link.cancel(_id(call_id))
+
+    async def provide(
+        self,
+        functions: Iterable[Callable[..., Any]],
+        *,
+        concurrency: int = 16,
+        drain: float = 30.0,
+        on_ready: OnReady | None = None,
+    ) -> None:
+        """Serve typed functions as this agent's tools, until this is cancelled or the client is closed.
+
+        It waits for a broker that has gone away, however long, and offers them again.
+
+        concurrency: how many calls it takes at once.
+        drain: for how many seconds running calls may go on once it is to stop.
+        on_ready: is given the tools' full names each time that the broker has accepted them.
+        """
+        from substrate.client.providing.service import of_functions
+
+        await self.provide_from(of_functions(functions), concurrency=concurrency, drain=drain, on_ready=on_ready)
+
+    async def provide_from(
+        self, build: Build, *, concurrency: int = 16, drain: float = 30.0, on_ready: OnReady | None = None
+    ) -> None:
+        """`provide` for any `Provider`, which `build` makes from the agent's name and a callback for its notices."""
+        from substrate.client.providing.service import serve
+
+        await serve(self._link, build, concurrency, drain, on_ready)
 
 
 def _key(given: object) -> str:

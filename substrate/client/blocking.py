@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from substrate.call import Call, Event
 from substrate.client.answering import Inputs
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking_memory import Memory
-from substrate.client.link import Info, OnEvent
+from substrate.client.link import Info, OnEvent, OnReady
 from substrate.client.loop import shared_loop
 from substrate.client.target import PathLike
 from substrate.strictjson import JsonObject
@@ -107,6 +107,24 @@ class Client:
 
     def cancel(self, call_id: str) -> Call:
         return shared_loop().run(self._client.cancel(call_id))
+
+    def provide(
+        self,
+        functions: Iterable[Callable[..., Any]],
+        *,
+        concurrency: int = 16,
+        drain: float = 30.0,
+        on_ready: OnReady | None = None,
+    ) -> None:
+        """See `AsyncClient.provide`. It serves until Ctrl-C, or until another thread closes the client."""
+        serving = shared_loop().stream(
+            lambda relay: self._client.provide(functions, concurrency=concurrency, drain=drain, on_ready=relay),
+            parting=drain + 10,
+        )
+        with closing(serving) as offers:
+            for tools in offers:
+                if on_ready:
+                    on_ready(tools)
 
 
 def _following(on_event: OnEvent | None, work: Callable[[OnEvent | None], Coroutine[Any, Any, Call]]) -> Call:

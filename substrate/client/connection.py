@@ -36,6 +36,9 @@ class Connection:
     def __init__(self, endpoint: Endpoint, credential: Credential) -> None:
         self.fault: SubstrateError | None = None
         """Why it ended."""
+        self.on_fault: Callable[[], None] | None = None
+        self.on_served: Callable[[pb.BrokerMessage], None] | None = None
+        """Is given the messages for an agent that has offered tools."""
         self._endpoint = endpoint
         self.credential = credential
         self._channel = _channel(endpoint)
@@ -100,6 +103,10 @@ class Connection:
         finally:
             self._open.pop(ref, None)
 
+    def report(self, report: pb.Report) -> None:
+        if not self.fault:
+            self._outbox.put(pb.AgentMessage(report=report), report.ByteSize())
+
     async def _run(self) -> None:
         stream = self._stub.Connect(metadata=self._metadata(self.info.did))
         writer = asyncio.create_task(self._write(stream))
@@ -119,6 +126,9 @@ class Connection:
             await self._outbox.pump(lambda batch: stream.write(pb.ConnectRequest(messages=batch)))
 
     def _deliver(self, message: pb.BrokerMessage) -> None:
+        if not message.ref:
+            (self.on_served or self._decline)(message)
+            return
         answer, on_event = self._open.get(message.ref, (None, None))
         if answer is None or answer.done():
             return
@@ -130,12 +140,19 @@ class Connection:
             case "event" if on_event:
                 on_event(wire.event_from_wire(message.event))
 
+    def _decline(self, message: pb.BrokerMessage) -> None:
+        if message.HasField("invocation"):
+            why = pb.Error(reason=Reason.PROVIDER_UNAVAILABLE, message=f"{self.info.agent} is stopping. Try again.")
+            self.report(pb.Report(id=message.invocation.id, error=why))
+
     def fail(self, fault: SubstrateError) -> None:
         self.fault = fault = self.fault or fault
         for answer, _ in self._open.values():
             if not answer.done():
                 answer.set_exception(SubstrateError(fault.reason, fault.message, fault.details))
         self._open.clear()
+        if self.on_fault:
+            self.on_fault()
 
     async def _get_info(self, metadata: tuple[tuple[str, str], ...]) -> pb.GetInfoResponse:
         try:

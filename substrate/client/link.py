@@ -12,6 +12,7 @@ from substrate.strictjson import JsonObject
 log = logging.getLogger("substrate.client")
 
 OnEvent: TypeAlias = Callable[[Event], object]
+OnReady: TypeAlias = Callable[[list[str]], object]
 
 
 @dataclass(frozen=True, slots=True)

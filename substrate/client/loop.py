@@ -26,10 +26,12 @@ class LoopThread:
             value: T = finished.value
             return value
 
-    def stream(self, work: Callable[[Callable[[Any], None]], Coroutine[Any, Any, T]]) -> Generator[Any, None, T]:
+    def stream(
+        self, work: Callable[[Callable[[Any], None]], Coroutine[Any, Any, T]], parting: float = 5
+    ) -> Generator[Any, None, T]:
         """Yield, in the calling thread, whatever `work` passes to its argument, and return its value.
 
-        If the caller leaves early, by Ctrl-C for instance, `work` is cancelled and gets to finish doing so.
+        If the caller leaves early, by Ctrl-C for instance, `work` is cancelled and has `parting` seconds to end.
         """
         if threading.current_thread() is self._thread:
             raise RuntimeError("A blocking client cannot be used from an async tool. Use AsyncClient there.")
@@ -55,7 +57,7 @@ class LoopThread:
         finally:
             if not done.is_set():
                 self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-                done.wait(5)
+                done.wait(parting)
 
 
 @cache

@@ -4,13 +4,15 @@ import asyncio
 import json
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from substrate import strictjson, wire
 from substrate.call import Call, CallError
 from substrate.client.cancels import LateCancels
+from substrate.client.cause import cause_for
 from substrate.client.connection import Connection
 from substrate.client.link import Info, OnEvent, Progress
 from substrate.client.target import Credential, Target
@@ -39,16 +41,17 @@ class RemoteLink:
         self._connection: Connection | None = None
         self._connecting: asyncio.Task[Connection] | None = None
         self._cancels = LateCancels(self._ask)
+        self._service: asyncio.Task[None] | None = None
         self._closed = False
 
     async def info(self) -> Info:
         async def attempt(connection: Connection) -> Info:
             return Info(connection.info.did, connection.info.version, connection.info.agent)
 
-        return await self._persistently(attempt)
+        return await self.persistently(attempt)
 
     async def tools(self) -> list[JsonObject]:
-        return [json.loads(tool) for tool in await self._persistently(Connection.list_tools)]
+        return [json.loads(tool) for tool in await self.persistently(Connection.list_tools)]
 
     async def call(self, draft: Draft, wait: bool, on_event: OnEvent | None) -> Call:
         progress = Progress(on_event) if on_event else None
@@ -60,7 +63,7 @@ class RemoteLink:
 
         async def attempt(connection: Connection) -> Call:
             nonlocal unanswered
-            message = _call_message(draft, wait, connection)
+            message = call_message(draft, wait, connection)
             if progress:
                 message.events_after = progress.after
             unanswered += 1
@@ -72,7 +75,7 @@ class RemoteLink:
             return call
 
         try:
-            return await self._persistently(attempt)
+            return await self.persistently(attempt)
         except SubstrateError as error:
             if unanswered:
                 raise _in_doubt(error, draft) from None
@@ -84,18 +87,33 @@ class RemoteLink:
 
     async def watch(self, call_id: str, after: int, on_event: OnEvent | None) -> Call:
         progress = Progress(on_event, after)
-        return await self._persistently(
+        return await self.persistently(
             lambda connection: connection.request(
                 pb.AgentMessage(watch=pb.WatchCallRequest(id=call_id, after=progress.after)), progress
             )
         )
 
     async def cancel(self, call_id: str) -> Call:
-        return await self._persistently(
+        return await self.persistently(
             lambda connection: connection.request(pb.AgentMessage(cancel=pb.CancelCallRequest(id=call_id)), None)
         )
 
+    async def serve(self, service: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run what serves this agent's tools. Closing the link stops it as a cancel would, and makes this return."""
+        if self._service and not self._service.done():
+            raise SubstrateError(Reason.BAD_USAGE, "This client is providing already. Give each offer a client.")
+        self._service, task = asyncio.create_task(service()), asyncio.current_task()
+        try:
+            await self._service
+        except asyncio.CancelledError:
+            if task is None or task.cancelling():
+                raise
+
     async def close(self) -> None:
+        if self._service and not self._service.done():
+            if not self._service.cancelling():
+                self._service.cancel()
+            await asyncio.wait([self._service])
         self._closed = True
         await self._cancels.close()
         if self._connecting:
@@ -106,12 +124,12 @@ class RemoteLink:
     async def _ask(self, tool: str, arguments: JsonObject) -> Any:
         """For built-ins that do no harm if they run twice."""
         draft = Draft(tool, strictjson.dump(arguments))
-        call = await self._persistently(lambda over: over.request(_call_message(draft, True, over), None))
+        call = await self.persistently(lambda over: over.request(call_message(draft, True, over), None))
         if call.error:
             raise CallError(call)
         return call.value
 
-    async def _persistently(self, attempt: Callable[[Connection], Awaitable[T]]) -> T:
+    async def persistently(self, attempt: Callable[[Connection], Awaitable[T]]) -> T:
         """A broker that was never reached fails at once. One that goes away is waited for."""
         deadline, pause, rekeyed = None, _FIRST_PAUSE, False
         while True:
@@ -170,10 +188,12 @@ class RemoteLink:
         return connection
 
 
-def _call_message(draft: Draft, wait: bool, connection: Connection) -> pb.AgentMessage:
+def call_message(draft: Draft, wait: bool, connection: Connection) -> pb.AgentMessage:
     info, key = connection.info, connection.credential.key
     if len(draft.body) + 2 * MAX_HEADER_BYTES > info.max_message_bytes:
         raise body_too_large(len(draft.body), info.max_body_bytes)
+    if cause := cause_for(info.did, info.agent):
+        draft = replace(draft, cause=cause)
     said = Envelope.seal(draft, key, agent=info.agent, broker=info.did, now_ms=now_ms()) if key else draft
     message = pb.AgentMessage()
     message.call.no_wait = not wait

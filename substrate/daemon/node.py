@@ -16,7 +16,6 @@ from substrate.approvals.release import Releaser
 from substrate.approvals.tools import ApprovalTools
 from substrate.approvals.webhook import Webhook
 from substrate.calls.following import Follower
-from substrate.calls.gateway import Gateway
 from substrate.calls.inbox import Inbox
 from substrate.calls.placement import Placement, inbox_of
 from substrate.calls.recorder import Recorder
@@ -26,6 +25,9 @@ from substrate.calls.tools import CallTools
 from substrate.cluster.membership import Membership
 from substrate.cluster.queue import Queue
 from substrate.cluster.replicas import Replicas
+from substrate.connected.gateway import StreamGateway
+from substrate.connected.switchboard import Switchboard
+from substrate.connected.tools import ConnectedTools
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.directions import DirectionTools
 from substrate.daemon.keys import broker_key
@@ -76,6 +78,7 @@ _FEATURES = [
         "retention",
         "memory",
         "limits",
+        "connected",
     )
 ]
 
@@ -84,7 +87,7 @@ _FEATURES = [
 class Node:
     config: ActiveConfig
     store: Store
-    gateway: Gateway
+    gateway: StreamGateway
     runner: Runner
     adapters: Sequence[Adapter]
     configurator: Configurator
@@ -92,6 +95,7 @@ class Node:
     """Whoever opens a listener enters its address here, for `admin.status`."""
 
     async def drain(self, hurry: asyncio.Event | None = None) -> None:
+        await self.gateway.switchboard.drain()
         await self.runner.drain(self.config().settings.timeouts.drain, hurry or asyncio.Event())
 
 
@@ -166,13 +170,15 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         follower = Follower(config, recorder, runner)
         follower.on_fetched = releaser.fetched
         identify = Authenticator(registry, guard, store, ledger, catalogue.has)
-        gateway = Gateway(key, config, registry, catalogue, gate, recorder, runner, follower, replicas, identify)
+        gateway = StreamGateway(key, config, registry, catalogue, gate, recorder, runner, follower, replicas, identify)
 
         host = Host(home, gateway, config, catalogue.notify, guard, vault, lambda name: registry.roster.active(name))
         adapters = [adapter(host) for adapter in installed_adapters()]
         for adapter in adapters:
             stack.push_async_callback(adapter.close)
         stack.push_async_callback(catalogue.close)
+        gateway.switchboard = Switchboard(store, membership, replicas, registry, catalogue)
+        stack.push_async_callback(gateway.switchboard.close)
 
         configurator = Configurator(config, home, store, ledger, registry, catalogue, adapters, replicas)
         node = Node(config, store, gateway, runner, adapters, configurator, {})
@@ -184,6 +190,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             ProviderTools(catalogue, store, replicas),
             NoticeTools(catalogue, registry),
             FindingTools(gateway.view),
+            ConnectedTools(gateway.switchboard, registry, catalogue),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
             DirectionTools(config, node.listeners),
             ApprovalTools(registry, recorder, queue),

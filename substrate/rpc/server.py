@@ -7,8 +7,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from substrate.address import Address
-from substrate.calls.gateway import Gateway
 from substrate.config.model import Config, Tls
+from substrate.connected.gateway import StreamGateway
 from substrate.errors import Reason, SubstrateError
 from substrate.rpc.service import BrokerService
 from substrate.v1 import broker_pb2, broker_pb2_grpc
@@ -28,7 +28,7 @@ _OPTIONS = {
 
 
 class GrpcListener:
-    def __init__(self, gateway: Gateway, config: Callable[[], Config], address: Address, tls: Tls | None) -> None:
+    def __init__(self, gateway: StreamGateway, config: Callable[[], Config], address: Address, tls: Tls | None) -> None:
         # With room beyond the limit, a body that is too large is refused by name instead of breaking its stream.
         largest = 2 * config().settings.caps.body + 2 * 2**20
         self._server = grpc.aio.server(options=[*_OPTIONS.items(), ("grpc.max_receive_message_length", largest)])

@@ -8,8 +8,8 @@ from substrate import strictjson, wire
 from substrate.agents.agent import Caller
 from substrate.call import CallError, State
 from substrate.calls.following import Follow
-from substrate.calls.gateway import Gateway
 from substrate.config.model import Config
+from substrate.connected.gateway import StreamGateway
 from substrate.outbox import Outbox
 from substrate.rpc.status import Context, errors_as_status
 from substrate.rpc.stream import Stream
@@ -20,7 +20,7 @@ _DOOR = "grpc"
 
 
 class BrokerService:
-    def __init__(self, gateway: Gateway, config: Callable[[], Config], max_message_bytes: int) -> None:
+    def __init__(self, gateway: StreamGateway, config: Callable[[], Config], max_message_bytes: int) -> None:
         self._gateway = gateway
         self._config = config
         self._max_message_bytes = max_message_bytes

@@ -7,8 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from substrate.adapter import Adapter, Config, FilePath, Host, Provider, ProviderPlan
-from substrate_adapters.functions.loading import Source
-from substrate_adapters.functions.provider import FunctionsProvider
+from substrate_adapters.functions.loading import Source, SourceProvider
 from substrate_adapters.functions.sources import survey
 
 _SECTION = "functions"
@@ -45,6 +44,6 @@ class FunctionsAdapter(Adapter):
 
         def build(fitted_name: str) -> Provider:
             self._built[name] = fingerprint
-            return FunctionsProvider(fitted_name, source, self.host)
+            return SourceProvider(fitted_name, source, self.host.notify)
 
         return ProviderPlan(name, where, fingerprint, build, warnings=(fault,) if fault and not starting else ())

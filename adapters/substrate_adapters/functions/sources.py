@@ -9,11 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
 
-from substrate.adapter import SubstrateError, read_text
-
-
-class LoadError(Exception):
-    """Says where and why, for an operator."""
+from substrate.adapter import LoadError, SubstrateError, read_text
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,29 +1,18 @@
-"""Runs the functions of one file."""
+"""Runs functions: async ones on the loop, and blocking ones in threads."""
 
 import asyncio
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 
-from substrate.adapter import (
-    Host,
-    Invocation,
-    JsonObject,
-    Notice,
-    Provider,
-    ProviderState,
-    ProviderStatus,
-    SubstrateError,
-    Tasks,
-    Tool,
-)
-from substrate_adapters.functions.answers import Answer
-from substrate_adapters.functions.loading import Function, Source, load
-from substrate_adapters.functions.modules import Modules
-from substrate_adapters.functions.sources import LoadError
-from substrate_adapters.functions.threads import Threads
+from substrate.errors import SubstrateError
+from substrate.functions.answers import Answer
+from substrate.functions.described import Function, LoadError
+from substrate.functions.threads import Threads
+from substrate.providers.base import Invocation, Notice, Provider, ProviderState, ProviderStatus, Tool
+from substrate.strictjson import JsonObject
+from substrate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +21,13 @@ _STOP_SECONDS = 0.5
 
 
 class FunctionsProvider(Provider):
-    def __init__(self, name: str, source: Source, host: Host) -> None:
+    def __init__(
+        self, name: str, load: Callable[[], dict[str, Function]], notify: Callable[[Notice], None], *, host: str
+    ) -> None:
+        """`load` may block, and raises only `LoadError`. `host` is whose log a caller is referred to."""
         self._name = name
-        self._source = source
+        self._find = load
+        self._notify = notify
         self._host = host
         self._functions: dict[str, Function] = {}
         self._tools: dict[str, Tool] = {}
@@ -44,20 +37,18 @@ class FunctionsProvider(Provider):
         self._tasks = Tasks()
 
     async def run(self) -> None:
-        modules = Modules()
         try:
-            await self._load(modules)
+            await self._load()
             await asyncio.Future()
         finally:
             await self._tasks.close(_STOP_SECONDS)
-            modules.forget()
 
-    async def _load(self, modules: Modules) -> None:
+    async def _load(self) -> None:
         try:
-            self._functions = await asyncio.wrap_future(self._threads.submit(partial(load, self._source, modules)))
+            self._functions = await asyncio.wrap_future(self._threads.submit(self._find))
             self._tools = {name: function.tool for name, function in self._functions.items()}
             self._status = ProviderStatus(ProviderState.READY)
-            self._host.notify(Notice(self._name, "tools_changed"))
+            self._notify(Notice(self._name, "tools_changed"))
         except LoadError as error:
             log.error("%s cannot be loaded: %s", self._name, error)
             self._status = ProviderStatus(ProviderState.FAILED, str(error))
@@ -74,7 +65,7 @@ class FunctionsProvider(Provider):
 
     async def call(self, invocation: Invocation) -> JsonObject:
         function = self._functions[invocation.tool]
-        answer = Answer(f"{self._name}.{invocation.tool}", function, invocation, self._threads)
+        answer = Answer(f"{self._name}.{invocation.tool}", function, invocation, self._threads, self._host)
         try:
             arguments = function.typed.bind(invocation)
         except SubstrateError:
@@ -93,4 +84,5 @@ class FunctionsProvider(Provider):
                 if running.cancelled():
                     invocation.confirm_cancelled()
             running.add_done_callback(lambda done: done.cancelled() or invocation.answered_late(done.result()))
+            invocation.runs_on(running)
             raise

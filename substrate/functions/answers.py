@@ -7,9 +7,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any
 
-from substrate.adapter import Invocation, JsonObject, ToolError
-from substrate_adapters.functions.loading import Function
-from substrate_adapters.functions.threads import Threads
+from substrate.functions.described import Function
+from substrate.functions.threads import Threads
+from substrate.marker import ToolError
+from substrate.providers.base import Invocation
+from substrate.questions import Unanswered
+from substrate.strictjson import JsonObject
 
 log = logging.getLogger(__name__)
 
@@ -17,11 +20,12 @@ log = logging.getLogger(__name__)
 class Answer:
     """One run of a function. No exception leaves it: asyncio would stop its loop for some, and lose others."""
 
-    def __init__(self, name: str, function: Function, invocation: Invocation, threads: Threads) -> None:
+    def __init__(self, name: str, function: Function, invocation: Invocation, threads: Threads, host: str) -> None:
         self._name = name
         self._function = function
         self._invocation = invocation
         self._threads = threads
+        self._host = host
 
     async def of(self, arguments: dict[str, Any]) -> JsonObject:
         run = partial(self._function.run, **arguments)
@@ -43,8 +47,10 @@ class Answer:
     def failure(self, error: BaseException) -> JsonObject:
         if isinstance(error, ToolError):
             return _failed(str(error))
+        if isinstance(error, Unanswered):  # it is about the caller, and says what the caller can do
+            return _failed(str(error))
         log.error("%s failed", self._name, exc_info=error)
-        return _failed(f"{self._name} raised {type(error).__name__}. The broker's log has the details.")
+        return _failed(f"{self._name} raised {type(error).__name__}. {self._host}'s log has the details.")
 
     async def _in_thread(self, run: Callable[[], Any]) -> JsonObject | Awaitable[Any]:
         def work() -> JsonObject | Awaitable[Any]:

@@ -1,0 +1,49 @@
+"""An MCP server outside the broker, for `substrate provide -- COMMAND`."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from substrate.adapter import Invocation, JsonObject, Notice, Provider, Reason, SubstrateError
+from substrate_adapters.mcp.servers.entry import Entry
+from substrate_adapters.mcp.servers.server import Server, Unusable, resolve
+from substrate_adapters.mcp.supervision.outcomes import SEE_STATUS
+from substrate_adapters.mcp.supervision.provider import McpProvider
+from substrate_adapters.mcp.supervision.room import Room
+from substrate_adapters.mcp.upstream.connector import Connector
+from substrate_adapters.mcp.upstream.reaper import Reaper
+
+_LARGEST_MESSAGE = 64 * 2**20
+
+
+def from_command(words: Sequence[str], env: Mapping[str, str], name: str, notify: Callable[[Notice], None]) -> Provider:
+    if not words[0]:
+        raise SubstrateError(Reason.BAD_USAGE, "The command is empty. Name the server's program after --.")
+    entry = Entry(command=words[0], args=tuple(words[1:]), env=dict(env), isolation="shared")
+    server = resolve(entry, Path.cwd(), os.environ)
+    if isinstance(server, Unusable):
+        raise SubstrateError(Reason.BAD_USAGE, server.cause.replace("Start the broker", "Run this"))
+    return _OneChild(name, replace(server, idle=math.inf), notify)
+
+
+class _OneChild(McpProvider):
+    def __init__(self, name: str, server: Server, notify: Callable[[Notice], None]) -> None:
+        self._reaper = Reaper()
+        self._see_log = f"The log of {name} says why."
+        connector = Connector(server, self._reaper, lambda: _LARGEST_MESSAGE)
+        super().__init__(name, server, connector, Room(lambda: 1), notify)
+
+    async def run(self) -> None:
+        try:
+            await super().run()
+        finally:
+            await self._reaper.close()
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        try:
+            return await super().call(invocation)
+        except SubstrateError as error:
+            error.message = error.message.replace(SEE_STATUS, self._see_log)  # the broker knows nothing of this child
+            raise

@@ -1,0 +1,124 @@
+"""`provide` and `directory`."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from substrate.cli.output import print_json, print_table, say
+from substrate.cli.session import Session, with_session
+from substrate.client.asynchronous import AsyncClient
+from substrate.errors import Reason, SubstrateError
+from substrate.units import parse_duration
+
+if TYPE_CHECKING:
+    from substrate.client.providing.service import Build
+
+app = typer.Typer()
+
+
+@app.command()
+@with_session
+def provide(
+    session: Session,
+    target: Annotated[
+        list[str], typer.Argument(metavar="(FILE.py | -- COMMAND...)", help="Python functions, or an MCP server.")
+    ],
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many calls it takes at once.")] = 16,
+    drain: Annotated[str, typer.Option(metavar="30s", help="How long running calls get when it is stopped.")] = "30s",
+    env: Annotated[
+        list[str] | None, typer.Option("--env", metavar="K=V", help="A variable for the command. V may be '${NAME}'.")
+    ] = None,
+) -> None:
+    """Serve tools from this machine, under an agent's name and with no open port. Needs --as NAME."""
+    from substrate.daemon.logs import set_up_logs
+
+    if session.agent is None and session.key is None and "SUBSTRATE_TOKEN" not in os.environ:
+        raise _misuse("Say which agent provides the tools: --as NAME, --key FILE or SUBSTRATE_TOKEN.")
+    try:
+        patience = parse_duration(drain)
+    except ValueError as error:
+        raise _misuse(f"--drain: {error}.") from None
+    # Typer drops the dashes, and they alone tell a server that is a Python script from a file of functions.
+    build = _of_command(target, env or []) if "--" in sys.argv else _of_file(target, env or [])
+    set_up_logs("json" if session.json else "text", "info")
+
+    def ready(tools: list[str]) -> None:
+        if session.json:
+            print_json({"tools": tools}, line=True)
+        else:
+            say(f"Providing {', '.join(tools) or 'no tools yet'}. Ctrl-C stops.")
+
+    async def serve() -> None:
+        async with AsyncClient(
+            session.agent, home=session.home.path, url=session.url, key=session.key, ca=session.ca
+        ) as client:
+            await client.provide_from(build, concurrency=concurrency, drain=patience, on_ready=ready)
+
+    asyncio.run(_until_signalled(serve()))
+
+
+@app.command()
+@with_session
+def directory(
+    session: Session,
+    name: Annotated[str, typer.Argument(metavar="[PATTERN]", help="A glob of agents' names.")] = "*",
+    online: Annotated[bool, typer.Option("--online", help="Only those that are connected.")] = False,
+) -> None:
+    """List the agents that you can reach: who is online, and what each offers."""
+    agents = session.ask("substrate.directory", name=name, online=online or None)["agents"]
+    if session.json:
+        return print_json(agents)
+    return print_table(
+        ["agent", "state", "instances", "tools", "did"],
+        map(_row, agents),
+        empty="No agent that you have a right to fits that.",
+    )
+
+
+def _row(agent: dict[str, Any]) -> list[object]:
+    tools = "\n".join(tool["name"] for tool in agent["tools"])
+    return [agent["name"], "online" if agent["online"] else "offline", agent["instances"] or None, tools, agent["did"]]
+
+
+def _of_file(words: list[str], env: list[str]) -> "Build":
+    if len(words) > 1 or not words[0].endswith(".py"):
+        raise _misuse("Give one Python file of functions, or put -- in front of an MCP server's command.")
+    if env:
+        raise _misuse("--env is for a command. Functions run in this process, and have its environment.")
+    return partial(_source("file"), Path(words[0]).absolute())
+
+
+def _of_command(words: list[str], env: list[str]) -> "Build":
+    pairs = [text.partition("=") for text in env]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise _misuse("Write it like --env NAME=value.")
+    return partial(_source("command"), words, {name: value for name, _, value in pairs})
+
+
+def _source(kind: str) -> Any:
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="substrate.provide", name=kind):
+        return entry.load()
+    raise SubstrateError(Reason.CANNOT_START, f"No adapter provides from a {kind}. Install substrate-broker again.")
+
+
+async def _until_signalled(work: Awaitable[None]) -> None:
+    """The first signal lets running calls finish, and another stops waiting for them."""
+    task = asyncio.ensure_future(work)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+def _misuse(message: str) -> SubstrateError:
+    return SubstrateError(Reason.BAD_USAGE, message)

@@ -1,0 +1,21 @@
+"""The call that the running code is serving, which is the cause of any that it makes."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Cause:
+    broker: str
+    agent: str
+    id: str | None
+    """None once the call has ended or been cancelled. The broker would refuse it as a cause from then on."""
+
+
+SERVING: ContextVar[Cause | None] = ContextVar("substrate_serving", default=None)
+
+
+def cause_for(broker: str, agent: str) -> str | None:
+    """Any client of the serving agent names it, and none of another."""
+    cause = SERVING.get()
+    return cause.id if cause and (cause.broker, cause.agent) == (broker, agent) else None

@@ -1,0 +1,68 @@
+"""One agent's instances on this node, and the calls that wait for room in one."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from substrate.calls.live import LiveCall
+from substrate.connected.assignment import Assignment
+from substrate.connected.instance import Instance
+from substrate.providers.base import NotDelivered
+from substrate.units import format_duration
+
+
+@dataclass(slots=True)
+class _Turn:
+    come: asyncio.Event = field(default_factory=asyncio.Event)
+    given: Assignment | None = None
+
+
+class Pool:
+    def __init__(self, agent: str) -> None:
+        self.instances: list[Instance] = []
+        self._agent = agent
+        self._waiting: dict[LiveCall, _Turn] = {}
+
+    async def assign(self, call: LiveCall) -> Assignment:
+        """To the instance with the most room. If all are full, calls wait in order, each as long as it may run."""
+        turn = _Turn()
+        if not self._settle(call, turn):
+            with call.preparing():
+                await self._wait(call, turn)
+        if turn.given is None:
+            advice = f"The instance of {self._agent} that offered {call.tool} has just left. Try again."
+            raise NotDelivered(advice, retry_after=1)
+        return turn.given
+
+    def give_back(self, call: LiveCall) -> None:
+        """For a call that may have been assigned, and will not be run."""
+        if any(instance.unassign(call.id) for instance in self.instances):
+            self.advance()
+
+    def advance(self) -> None:
+        """Call this when there may be room, or an instance has changed or gone."""
+        for call, turn in list(self._waiting.items()):
+            if self._settle(call, turn):
+                del self._waiting[call]
+                turn.come.set()
+
+    def _settle(self, call: LiveCall, turn: _Turn) -> bool:
+        """False if it has to wait."""
+        able = [instance for instance in self.instances if instance.serves(call)]
+        best = min(able, key=lambda instance: instance.load, default=None)
+        if best and best.load < 1:
+            turn.given = best.assign(call)
+            self.instances.remove(best)
+            self.instances.append(best)  # so that idle ones take turns
+        return best is None or turn.given is not None
+
+    async def _wait(self, call: LiveCall, turn: _Turn) -> None:
+        self._waiting[call] = turn
+        try:
+            await asyncio.wait_for(turn.come.wait(), call.time_left)
+        except BaseException as error:
+            self._waiting.pop(call, None)
+            self.give_back(call)
+            if isinstance(error, TimeoutError):
+                busy = f"{self._agent} had no room for this call within {format_duration(call.request.timeout)}."
+                raise NotDelivered(f"{busy} Try again, or run more instances of it.", retry_after=1) from None
+            raise

@@ -1,0 +1,71 @@
+"""An agent as a provider, on any node."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+
+from substrate.calls.live import LiveCall
+from substrate.connected.assignment import Assignment
+from substrate.connected.pool import Pool
+from substrate.connected.rows import Offer
+from substrate.providers.base import Invocation, NotDelivered, Provider, ProviderState, ProviderStatus, Tool
+from substrate.strictjson import JsonObject
+
+
+class AgentProvider(Provider):
+    """Its tools are those of the newest offer."""
+
+    def __init__(self, name: str, offers: Callable[[], Sequence[Offer]], pool: Pool) -> None:
+        self._name = name
+        self._offers = offers
+        self._pool = pool
+        self._running: set[Assignment] = set()
+        self._credit: dict[str, int] = {}
+        self._stopped = False
+
+    async def run(self) -> None:
+        try:
+            await asyncio.Future()
+        finally:
+            self._stopped = True
+            for assignment in self._running:
+                assignment.lose("was cut off by the broker")
+
+    async def settled(self) -> None:
+        return
+
+    def status(self) -> ProviderStatus:
+        if not (count := len(self._offers())):
+            return ProviderStatus(ProviderState.OFFLINE)
+        return ProviderStatus(ProviderState.READY, protocol=f"Connect, {count} instance{'s' * (count > 1)}")
+
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        return offers[-1].tools if (offers := self._offers()) else {}
+
+    def node_for(self, agent: str) -> str | None:
+        """Nodes take turns, as often as their instances have room. One must be able to serve whichever tool it is."""
+        offers, shares = self._offers(), dict[str, int]()
+        for offer in offers:
+            if _covers(offer.tools, offers[-1].tools):
+                shares[offer.node] = shares.get(offer.node, 0) + offer.concurrency
+        if not shares:
+            return None
+        self._credit = {node: self._credit.get(node, 0) + share for node, share in shares.items()}
+        node = max(self._credit, key=self._credit.__getitem__)
+        self._credit[node] -= sum(shares.values())
+        return node
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        assert isinstance(invocation, LiveCall)
+        assignment = await self._pool.assign(invocation)
+        if self._stopped:
+            self._pool.give_back(invocation)
+            raise NotDelivered(f"{self._name} has just been stopped. Try again.")
+        self._running.add(assignment)
+        try:
+            return await assignment.run()
+        finally:
+            self._running.discard(assignment)
+
+
+def _covers(tools: Mapping[str, Tool], wanted: Mapping[str, Tool]) -> bool:
+    return tools is wanted or all(name in tools and tools[name].hash == tool.hash for name, tool in wanted.items())
