@@ -25,6 +25,7 @@ from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking import Client
 from substrate.client.link import Info
 from substrate.client.memory import Change, Entry, KeyInfo, Lease
+from substrate.client.message import AsyncMessage, Message
 from substrate.errors import Reason, SubstrateError
 from substrate.marker import ToolError, tool
 from substrate.questions import Questions, Unanswered
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncBroker",
     "AsyncClient",
+    "AsyncMessage",
     "Broker",
     "Call",
     "CallError",
@@ -51,6 +53,7 @@ __all__ = [
     "Key",
     "KeyInfo",
     "Lease",
+    "Message",
     "Questions",
     "Reason",
     "Receipt",

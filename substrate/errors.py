@@ -44,6 +44,7 @@ class Reason(StrEnum):
     NOT_FOUND = auto()
     ALREADY_EXISTS = auto()
     CONFLICT = auto()
+    MAILBOX_FULL = auto()
     LEASE_LOST = auto()
     # The outcome
     TOOL_ERROR = auto()
@@ -81,6 +82,7 @@ _RETRYABLE = frozenset(
         Reason.RATE_LIMITED,
         Reason.LOOPING,
         Reason.OVER_BUDGET,
+        Reason.MAILBOX_FULL,
         Reason.PROVIDER_UNAVAILABLE,
         Reason.FETCH_FAILED,
         Reason.SHUTTING_DOWN,

@@ -14,6 +14,7 @@ from substrate.call import Call, CallError, Event, State
 from substrate.client import answering
 from substrate.client.answering import Inputs
 from substrate.client.link import Info, Link, OnEvent, OnReady, Progress
+from substrate.client.mail import AsyncMail
 from substrate.client.memory import AsyncMemory
 from substrate.client.target import Credential, PathLike, Target
 from substrate.clock import new_id
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 _LONGEST_TIMEOUT = (2**32 - 1) // 1000
 
 
-class AsyncClient:
+class AsyncClient(AsyncMail):
     """One agent's connection to a broker. It connects on first use, and carries any number of calls at once."""
 
     def __init__(

@@ -12,12 +12,13 @@ from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking_memory import Memory
 from substrate.client.link import Info, OnEvent, OnReady
 from substrate.client.loop import shared_loop
+from substrate.client.mail import Mail
 from substrate.client.target import PathLike
 from substrate.strictjson import JsonObject
 from substrate_identity import Key
 
 
-class Client:
+class Client(Mail):
     """`AsyncClient` without the awaits. Threads may share one, and `on_event` runs in the thread that called."""
 
     def __init__(

@@ -14,6 +14,7 @@ from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.limits.settings import Costs, Limit, distinct_names
+from substrate.mail.settings import MailSettings
 from substrate.memory.settings import MemorySettings
 from substrate.oidc.settings import Issuer, distinct_issuers
 from substrate.outgoing.settings import OutgoingSettings
@@ -128,6 +129,7 @@ class Settings(Policy):
     """MCP clients' config files, whose servers are served too."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
+    mail: MailSettings = MailSettings()
     retention: RetentionSettings = RetentionSettings()
     checkpoints: Checkpoints | None = None
     agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)

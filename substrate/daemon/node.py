@@ -50,6 +50,7 @@ from substrate.ledger.book import Ledger
 from substrate.limits import accounts
 from substrate.limits.tools import UsageTools
 from substrate.lockfile import exclusive
+from substrate.mail.office import PostOffice
 from substrate.memory.wiring import open_memory
 from substrate.oidc.authenticator import Authenticator
 from substrate.outgoing.guard import Guard
@@ -79,6 +80,7 @@ _FEATURES = [
         "memory",
         "limits",
         "connected",
+        "mail",
     )
 ]
 
@@ -143,6 +145,8 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
 
         registry, catalogue = Registry(key.did, replicas), Catalogue()
         registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue, vault))
+        mail = PostOffice(config, store, queue, registry, replicas)
+        stack.push_async_callback(mail.close)
         guard = Guard(lambda: config().settings.outgoing.allow)
         webhook = Webhook(config, store, queue, guard, key)
         has_right, find_tool, fits_schema = HasRight(catalogue), FindTool(catalogue), FitsSchema()
@@ -196,6 +200,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             ApprovalTools(registry, recorder, queue),
             UsageTools(config, store, registry),
             retention,
+            *mail.toolsets,
             *ledger.toolsets(),
             *open_memory(config, store, ledger, registry, replicas, retention),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),
@@ -212,6 +217,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         background.spawn(queue.serve(inbox_of(membership.id), inbox.handle))
         background.spawn(queue.serve(approvals.QUEUE, releaser.handle))
         background.spawn(webhook.run())
+        background.spawn(mail.run())
         yield node
 
 

@@ -41,6 +41,7 @@ _REASONS = {
         Reason.OVER_BUDGET,
         Reason.BUDGET_SPENT,
         Reason.CHAIN_TOO_DEEP,
+        Reason.MAILBOX_FULL,
     ),
     _Code.NOT_FOUND: (Reason.NOT_FOUND,),
     _Code.ALREADY_EXISTS: (Reason.ALREADY_EXISTS, Reason.IDEMPOTENCY_CONFLICT),

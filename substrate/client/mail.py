@@ -1,0 +1,248 @@
+"""The clients' methods for mail and topics. They are thin callers of the built-in tools."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from substrate.call import Call
+from substrate.client.inbox import AsyncInbox, Inbox
+from substrate.client.loop import shared_loop
+from substrate.client.message import AsyncMessage, Delivered, Message, verified
+from substrate.errors import Reason, SubstrateError
+
+if TYPE_CHECKING:
+    from substrate.client.asynchronous import AsyncClient
+
+log = logging.getLogger("substrate.client")
+M = TypeVar("M", bound=Delivered)
+
+_MOST_AT_ONCE = 1000
+_LONGEST_NOTE = 500
+_LONGEST_WAIT = 3600
+
+
+class AsyncMail:
+    """A part of `AsyncClient`. Times are in seconds."""
+
+    async def send(
+        self,
+        to: str,
+        body: Any,
+        *,
+        reply_to: str | None = None,
+        delay: float | None = None,
+        ttl: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call:
+        """Returns once the message is on disk. The call's `id` is the message's.
+
+        body: any JSON value.
+        reply_to: the id of a message between these two agents, whose thread this one joins.
+        delay: holds it back.
+        ttl: if it has not been delivered by then, it becomes a dead letter.
+        """
+        arguments = {"to": to, "body": body, **_given(reply_to=reply_to, delay=delay, ttl=ttl)}
+        return await self._caller.call("substrate.send", arguments, idempotency_key=idempotency_key)
+
+    async def publish(
+        self,
+        topic: str,
+        body: Any,
+        *,
+        delay: float | None = None,
+        ttl: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call:
+        """Like `send`, to each subscription that matches. `call.value["subscriptions"]` says how many did."""
+        arguments = {"topic": topic, "body": body, **_given(delay=delay, ttl=ttl)}
+        return await self._caller.call("substrate.publish", arguments, idempotency_key=idempotency_key)
+
+    async def subscribe(self, topic: str, *, group: str | None = None) -> str:
+        """`topic` may have `*` in it. Returns the subscription's name, which `receive` takes as `mailbox`."""
+        return str((await self._ask("subscribe", topic=topic, group=group))["mailbox"])
+
+    async def unsubscribe(self, topic: str, *, group: str | None = None, discard: bool = False) -> None:
+        """The last member of a subscription that still holds messages must say `discard`."""
+        await self._ask("unsubscribe", topic=topic, group=group, discard=discard)
+
+    async def receive(
+        self, max: int = 10, *, wait: float | None = 0, lease: float | None = None, mailbox: str | None = None
+    ) -> list[AsyncMessage]:
+        """Messages from this agent's mailbox and subscriptions. Each comes again unless it is acknowledged in time.
+
+        wait: how long to wait for the first. None is for ever.
+        lease: how long they are this receiver's. Default: the broker's `mail.lease`.
+        mailbox: only that subscription, or this agent's name for only what was sent to it.
+        """
+        return (await self._fetch(AsyncMessage, lease, mailbox, max, math.inf if wait is None else wait))[0]
+
+    def messages(
+        self,
+        *,
+        credit: int = 32,
+        wait: float | None = None,
+        lease: float | None = None,
+        mailbox: str | None = None,
+        ack: bool = True,
+    ) -> AsyncInbox[AsyncMessage]:
+        """`async with client.messages() as inbox`, then `async for message in inbox`.
+
+        A message is acknowledged when the loop asks for the next or ends, and given back if an exception leaves the
+        block. Those that were fetched ahead and never read return to their places.
+
+        credit: the most messages to hold at once.
+        wait: the loop ends when none has come for so long. Default: never.
+        ack: False leaves all acknowledging to the reader.
+        """
+        return AsyncInbox(self, partial(self._fetch, AsyncMessage, lease, mailbox), credit, wait, ack)
+
+    async def ack(self, *messages: Delivered) -> None:
+        """Raises LEASE_LOST for any that has passed to another receiver. The rest are acknowledged all the same."""
+        await self._settle("ack", messages)
+
+    async def nack(
+        self,
+        *messages: Delivered,
+        delay: float | None = None,
+        dead: bool = False,
+        note: str | None = None,
+        unread: bool = False,
+    ) -> None:
+        """Give messages back.
+
+        delay: until the next attempt. Default: a pause that doubles each time.
+        dead: makes them dead letters at once.
+        note: what went wrong, which a dead letter keeps.
+        unread: they return to their places, and no attempt counts.
+        """
+        note = note and note.encode(errors="backslashreplace").decode()[:_LONGEST_NOTE]
+        await self._settle("nack", messages, delay=delay, dead=dead, note=note, unread=unread)
+
+    async def extend(self, *messages: Delivered, lease: float | None = None) -> None:
+        """Keep messages for `lease` from now."""
+        await self._settle("extend", messages, lease=lease)
+
+    @property
+    def _caller(self) -> AsyncClient:
+        return cast("AsyncClient", self)
+
+    async def _ask(self, tool: str, **arguments: Any) -> Any:
+        return (await self._caller.call(f"substrate.{tool}", _given(**arguments))).value
+
+    async def _fetch(
+        self, kind: type[M], lease: float | None, mailbox: str | None, most: int, wait: float
+    ) -> tuple[list[M], float]:
+        me, loop = await self._caller.info(), asyncio.get_running_loop()
+        deadline = loop.time() + wait
+        while True:
+            options = {"max": most, "wait": min(wait, _LONGEST_WAIT), "lease": lease, "mailbox": mailbox}
+            answer, messages = await self._ask("receive", sealed=True, **options), []
+            for given in answer["messages"]:
+                try:
+                    messages.append(kind(**verified(given, me), _mail=self))
+                except SubstrateError as fault:
+                    log.error("The message %s does not verify, and is now a dead letter. %s", given["id"], fault)
+                    await self._ask("nack", deliveries=[given["delivery"]], dead=True, note=str(fault))
+            wait = max(deadline - loop.time(), 0)
+            if messages or not (wait or answer["messages"]):
+                return messages, answer["lease"]
+
+    async def _settle(self, how: str, messages: Sequence[Delivered], **options: Any) -> None:
+        if not all(isinstance(message, Delivered) for message in messages):
+            raise SubstrateError(Reason.BAD_USAGE, f"Give messages that you received, as in {how}(*messages).")
+        lost: list[str] = []
+        for start in range(0, len(messages), _MOST_AT_ONCE):
+            batch = {message.delivery: message for message in messages[start : start + _MOST_AT_ONCE]}
+            answer = await self._ask(how, deliveries=list(batch), **options)
+            lost += [batch[delivery].id for delivery in answer["lost"]]
+            for message in batch.values():
+                message.settled |= how != "extend"
+        if lost:
+            which = f"The message {lost[0]}" + (f", like {len(lost) - 1} others," if len(lost) > 1 else "")
+            raise SubstrateError(
+                Reason.LEASE_LOST,
+                f"{which} is no longer yours: it was settled before, or its lease ran out and it was delivered anew. "
+                "For slow work, ask for a longer lease or extend it.",
+                {"ids": lost},
+            )
+
+
+class Mail:
+    """A part of `Client`. See `AsyncMail`."""
+
+    _client: AsyncClient
+
+    def send(
+        self,
+        to: str,
+        body: Any,
+        *,
+        reply_to: str | None = None,
+        delay: float | None = None,
+        ttl: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call:
+        sending = self._client.send(to, body, reply_to=reply_to, delay=delay, ttl=ttl, idempotency_key=idempotency_key)
+        return shared_loop().run(sending)
+
+    def publish(
+        self,
+        topic: str,
+        body: Any,
+        *,
+        delay: float | None = None,
+        ttl: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call:
+        return shared_loop().run(
+            self._client.publish(topic, body, delay=delay, ttl=ttl, idempotency_key=idempotency_key)
+        )
+
+    def subscribe(self, topic: str, *, group: str | None = None) -> str:
+        return shared_loop().run(self._client.subscribe(topic, group=group))
+
+    def unsubscribe(self, topic: str, *, group: str | None = None, discard: bool = False) -> None:
+        shared_loop().run(self._client.unsubscribe(topic, group=group, discard=discard))
+
+    def receive(
+        self, max: int = 10, *, wait: float | None = 0, lease: float | None = None, mailbox: str | None = None
+    ) -> list[Message]:
+        return shared_loop().run(self._client._fetch(Message, lease, mailbox, max, math.inf if wait is None else wait))[
+            0
+        ]
+
+    def messages(
+        self,
+        *,
+        credit: int = 32,
+        wait: float | None = None,
+        lease: float | None = None,
+        mailbox: str | None = None,
+        ack: bool = True,
+    ) -> Inbox:
+        return Inbox(AsyncInbox(self._client, partial(self._client._fetch, Message, lease, mailbox), credit, wait, ack))
+
+    def ack(self, *messages: Delivered) -> None:
+        shared_loop().run(self._client.ack(*messages))
+
+    def nack(
+        self,
+        *messages: Delivered,
+        delay: float | None = None,
+        dead: bool = False,
+        note: str | None = None,
+        unread: bool = False,
+    ) -> None:
+        shared_loop().run(self._client.nack(*messages, delay=delay, dead=dead, note=note, unread=unread))
+
+    def extend(self, *messages: Delivered, lease: float | None = None) -> None:
+        shared_loop().run(self._client.extend(*messages, lease=lease))
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}

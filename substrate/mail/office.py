@@ -1,0 +1,38 @@
+"""Mail's parts, put together."""
+
+from collections.abc import Callable
+
+from substrate.agents.registry import Registry
+from substrate.cluster.queue import Queue
+from substrate.cluster.replicas import Replicas
+from substrate.config.model import Config
+from substrate.mail.boxes import EXPIRIES, Boxes
+from substrate.mail.receiving import ReceivingTools
+from substrate.mail.sending import SendingTools
+from substrate.mail.settling import SettlingTools
+from substrate.mail.subscriptions import Subscriptions
+from substrate.mail.topics import TopicTools
+from substrate.mail.upkeep import UpkeepTools
+from substrate.store import Store
+
+
+class PostOffice:
+    def __init__(
+        self, config: Callable[[], Config], store: Store, queue: Queue, registry: Registry, replicas: Replicas
+    ) -> None:
+        self._boxes = boxes = Boxes(store, queue, lambda: config().settings.mail)
+        subscriptions = Subscriptions(store, registry, replicas)
+        self._receiving = ReceivingTools(config, replicas, boxes, subscriptions)
+        self.toolsets = [
+            SendingTools(config, registry, boxes, subscriptions),
+            self._receiving,
+            SettlingTools(boxes),
+            TopicTools(registry, boxes, subscriptions),
+            UpkeepTools(config, registry, boxes, subscriptions),
+        ]
+
+    async def run(self) -> None:
+        await self._boxes.queue.serve(EXPIRIES, self._boxes.expire)
+
+    async def close(self) -> None:
+        await self._receiving.close()
