@@ -38,9 +38,9 @@ def _brokers(request, tmp_path_factory):
     with ExitStack() as running:
 
         def serve(config=None, *, start=True, beside=None, **options):
-            """`beside` is a broker on PostgreSQL, of which this is to be another node."""
-            if os.environ.get("TEST_STORE") == "postgres" and not beside:
-                options.setdefault("store", request.getfixturevalue("postgres").new_store())
+            """`beside` is a broker on PostgreSQL, of which this is to be another node. `store=None` is SQLite."""
+            if os.environ.get("TEST_STORE") == "postgres" and not beside and "store" not in options:
+                options["store"] = request.getfixturevalue("postgres").new_store()
             folder = tmp_path_factory.mktemp("broker")
             broker = beside.sibling(folder) if beside else Broker(folder, config, **options)
             running.callback(broker.close)

@@ -15,7 +15,9 @@ import typer
 from substrate.call import State
 from substrate.cli.output import console, print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
+from substrate.cli.store import StoreOption, store_of
 from substrate.errors import Reason, SubstrateError
+from substrate.home import read_key
 from substrate.ledger import exportfile, remote, saved
 from substrate.ledger.records import to_base64
 from substrate.ledger.verifier import Report, Verifier
@@ -142,17 +144,20 @@ def verify(
         list[Path] | None, typer.Option(metavar="FILE", help="A saved receipt, or the output of `call --json`.")
     ] = None,
     alone: Annotated[bool, typer.Option("--alone", help="Check only the receipts, against no ledger.")] = False,
+    store: StoreOption = None,
 ) -> None:
     """Check every signature and hash, and name the first entry that was edited, removed or reordered."""
-    if alone and (file or checkpoint or not receipt):
+    if store and (file or session.url):
+        raise SubstrateError(Reason.BAD_USAGE, "Give one of an export, --store and --url.")
+    if alone and (file or store or checkpoint or not receipt):
         raise SubstrateError(Reason.BAD_USAGE, "--alone goes with --receipt, and with no export or checkpoint.")
     broker = _signer(did or _known_did(session))
     receipts = [saved.load_receipt(path, broker) for path in receipt or ()]
-    if alone or (receipts and not (file or checkpoint or session.url or session.home.announcement())):
+    if alone or (receipts and not (file or store or checkpoint or session.url or session.home.announcement())):
         _show_receipts(session, [receipt.claims for receipt in receipts])
         return
     witnesses = [witness for path in checkpoint or () for witness in saved.load_checkpoints(path, broker)]
-    report = _verify_ledger(session, file, Verifier(broker, witnesses, receipts, _Progress()))
+    report = _verify_ledger(session, file, store, Verifier(broker, witnesses, receipts, _Progress()))
     if report.earlier_checkpoints and not report.checkpoints:
         raise SubstrateError(
             Reason.BAD_USAGE,
@@ -174,14 +179,14 @@ class _Progress:
             self._due = time.monotonic() + _PROGRESS_SECONDS
 
 
-def _verify_ledger(session: Session, file: Path | None, verifier: Verifier) -> Report:
+def _verify_ledger(session: Session, file: Path | None, store: str | None, verifier: Verifier) -> Report:
     if file:
         return _verify_export(exportfile.file_lines(file), str(file), verifier)
     if session.url:
         lines = remote.Export(session.ask)
         return replace(_verify_export(lines, "The broker's answer", verifier), unsealed=lines.unsealed)
-    if announcement := session.home.announcement():
-        return asyncio.run(_verify_store(announcement.store, verifier))
+    if store or session.home.announcement() or session.home.broker_key.exists():
+        return asyncio.run(_verify_store(store_of(session.home, store), verifier))
     raise _no_broker(session, "an export file")
 
 
@@ -194,13 +199,14 @@ def _verify_export(lines: Iterable[str], source: str, verifier: Verifier) -> Rep
 async def _verify_store(url: str, verifier: Verifier) -> Report:
     # Imported here because no other command of the client loads a database driver.
     from substrate.ledger.inspection import verify_store
-    from substrate.store import open_store
+    from substrate.store import visiting
+    from substrate.store.migrate import applied_scripts
+    from substrate.store.transfer import require_written
 
-    store = await open_store(url, read_only=True)
-    try:
+    async with visiting(url, read_only=True) as store:
+        await require_written(store)
+        await applied_scripts(store, store.url)  # or a newer version's tables might be taken for tampering
         return await verify_store(store, verifier)
-    finally:
-        await store.close()
 
 
 def _summary(report: Report) -> Iterable[str]:
@@ -238,6 +244,8 @@ def _known_did(session: Session) -> str:
         return session.client.info().broker
     if announcement := session.home.announcement():
         return announcement.did
+    if session.home.broker_key.exists():
+        return read_key(session.home.broker_key).did
     raise _no_broker(session, "--did with an export or a receipt")
 
 

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 from substrate.address import Address
-from substrate.cli.output import print_json, remark, say
+from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.provider import print_providers
 from substrate.cli.session import HomeOption, Session, with_session
+from substrate.cli.store import STORE_VARIABLE
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
 
@@ -27,7 +28,10 @@ def serve(
         str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7450. Port 0 picks a free one.")
     ] = None,
     http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7451.")] = None,
-    store: Annotated[str | None, typer.Option(metavar="URL", help="Default: substrate.db in the home.")] = None,
+    store: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar=STORE_VARIABLE, help="Default: the config's, or substrate.db in the home."),
+    ] = None,
     insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback without TLS.")] = False,
     log_format: Annotated[Literal["text", "json"], typer.Option(help="For people, or for programs.")] = "text",
     log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option()] = "info",
@@ -64,6 +68,11 @@ def status(
         "calls": f"{state['running_calls']} running",
     }
     say("\n".join(f"{name:<8} {fact}" for name, fact in facts.items()) + "\n")
+    if not state["store"].startswith("sqlite:"):
+        columns = ["id", "host", "version", "started", "state"]
+        nodes = ([*map(node.get, columns), "this one" * (node["id"] == state["node"])] for node in state["nodes"])
+        print_table(["node", *columns[1:], ""], nodes, empty="No node holds a lease.")
+        say("")
     return print_providers(state["providers"])
 
 

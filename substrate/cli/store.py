@@ -1,11 +1,29 @@
-"""`substrate store`."""
+"""`substrate store`. Modules with a database driver are imported late, so that other commands never load one."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from substrate.cli.output import print_json, print_table, remark
-from substrate.cli.session import Session, with_session
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import HomeOption, Session, with_session
+from substrate.errors import Reason, SubstrateError
+from substrate.home import Home, read_key
+from substrate.lockfile import exclusive
 
 app = typer.Typer(help="Prune, back up, restore and move the store.")
+
+STORE_VARIABLE = "SUBSTRATE_STORE"
+StoreOption = Annotated[
+    str | None, typer.Option("--store", metavar="URL", help=f"Default: ${STORE_VARIABLE}, or the home's store.")
+]
+_Json = Annotated[bool, typer.Option("--json", help="Print data only, as JSON.")]
 
 
 @app.command()
@@ -21,3 +39,118 @@ def prune(session: Session) -> None:
             remark(f"error: Could not prune all {fault}")
     if done["faults"]:
         raise typer.Exit(1)
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to make, which must not exist.")],
+    store: StoreOption = None,
+    home: HomeOption = None,
+    json: _Json = False,
+) -> None:
+    """Save the store as it is at one moment, in one file. The broker may be running."""
+    from substrate.store import visiting
+    from substrate.store.backup import back_up
+
+    async def take(url: str) -> str:
+        async with visiting(url, read_only=True) as source:
+            await back_up(source, file.expanduser().absolute())
+            return source.url
+
+    place = Home.find(home)
+    source = asyncio.run(take(store_of(place, store)))
+    if json:
+        return print_json({"store": source, "file": str(file), "bytes": file.expanduser().stat().st_size})
+    say(f"Saved {source} in {file}.")
+    return remark(f"It holds no key, and is of no use without {place.broker_key}. Keep a copy of keys/ too.")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file that `store backup` made.")],
+    store: StoreOption = None,
+    home: HomeOption = None,
+    json: _Json = False,
+) -> None:
+    """Fill an empty store, of either kind, from a backup. The home must have the broker's keys/."""
+    place = Home.find(home)
+    if not file.expanduser().is_file():
+        raise SubstrateError(Reason.BAD_FILE, f"There is no file {file}. Give one that `substrate store backup` made.")
+    _move(place, f"sqlite:{file}", store_of(place, store), as_json=json)
+    if not json:
+        remark("All that came after the backup is forgotten. Revoke again whatever has been revoked since.")
+
+
+@app.command()
+def copy(
+    target: Annotated[str, typer.Argument(metavar="URL", help="An empty database: postgresql://USER@HOST/NAME.")],
+    source: Annotated[str | None, typer.Option("--from", metavar="PATH", help="Default: the home's store.")] = None,
+    home: HomeOption = None,
+    json: _Json = False,
+) -> None:
+    """Move a stopped broker's SQLite store to PostgreSQL, whole or not at all. The old file is left as it is."""
+    from substrate.store.url import is_postgres, sqlite_path
+
+    place = Home.find(home)
+    last = place.announcement()
+    source = source or (last.store if last else str(place.database))
+    if not is_postgres(target):
+        raise SubstrateError(Reason.BAD_USAGE, "Give a URL like postgresql://USER@HOST/NAME, or use `store backup`.")
+    if is_postgres(source):
+        advice = "Name a SQLite file with --from, or use `store backup` and `store restore`."
+        raise SubstrateError(Reason.BAD_USAGE, f"The store is on PostgreSQL already. {advice}")
+    if not (path := sqlite_path(source)).is_file():
+        raise SubstrateError(Reason.BAD_FILE, f"There is no store at {path}. Give --home or --from.")
+    _move(place, source, target, as_json=json, lock=path.with_name(f"{path.name}.lock"))
+    if not json:
+        remark("From now on, give the broker this URL, as `store` in its config or with --store.")
+
+
+def store_of(home: Home, given: str | None) -> str:
+    """The home notes where its broker last ran, but not the password. The config may have that."""
+    from substrate.config.load import load_config
+    from substrate.store.url import is_postgres, without_secrets
+
+    if given := given or os.environ.get(STORE_VARIABLE):
+        return given
+    last = home.announcement()
+    if last is None:
+        return (load_config(home.config).store_url if home.config.exists() else None) or str(home.database)
+    with suppress(SubstrateError):
+        configured = load_config(Path(last.config)).store_url if is_postgres(last.store) else None
+        if configured and without_secrets(configured) == last.store:
+            return configured
+    return last.store
+
+
+def _move(home: Home, source: str, target: str, *, as_json: bool, lock: Path | None = None) -> None:
+    if not home.broker_key.exists():
+        raise SubstrateError(Reason.BAD_FILE, f"{home.broker_key} is missing. Put the broker's keys/ back first.")
+    with ExitStack() as held:
+        try:
+            for path in filter(None, (home.lock, lock)):
+                held.enter_context(exclusive(path, "it"))
+        except SubstrateError:
+            raise SubstrateError(Reason.CONFLICT, "The broker is running. Stop it first.") from None
+        url, counts = asyncio.run(_transfer(source, target, read_key(home.broker_key).did))
+        if last := home.announcement():
+            home.announce(replace(last, store=url))
+    if as_json:
+        print_json({"store": url, "rows": counts})
+    else:
+        say(f"Copied {sum(counts.values()):,} rows of {len(counts)} tables to {url}. The ledger verifies there.")
+
+
+async def _transfer(source: str, target: str, did: str) -> tuple[str, dict[str, int]]:
+    from substrate.daemon.keys import require_owner
+    from substrate.ledger.inspection import verify_store
+    from substrate.ledger.verifier import Verifier
+    from substrate.store import visiting
+    from substrate.store.transfer import require_written, transfer
+    from substrate_identity import PublicKey
+
+    async with visiting(source, read_only=True) as old:
+        await require_written(old)
+        await require_owner(old, did)
+        async with visiting(target, read_only=False) as new:
+            return new.url, await transfer(old, new, lambda db: verify_store(db, Verifier(PublicKey.from_did(did))))

@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
-from substrate.clock import new_id
+from pydantic import BaseModel
+
+from substrate.clock import new_id, rfc3339
 from substrate.errors import SubstrateError
 from substrate.store import Store, Transaction
 from substrate.store.signals import EVERYTHING
@@ -23,6 +26,15 @@ IS_GONE = "NOT IN (SELECT id FROM nodes)"
 """SQL that follows a column which names a node."""
 
 
+class NodeView(BaseModel):
+    id: str
+    host: str
+    version: str
+    started: str
+    state: Literal["active", "silent"]
+    """A silent node's lease has run out, and it is about to be given up."""
+
+
 class Membership:
     def __init__(self, store: Store, lock: Path, lease: Callable[[], float]) -> None:
         """`lock` is the file by which this process holds its home."""
@@ -35,6 +47,8 @@ class Membership:
         self._place = _place_of(lock)
         self._lease = lease
         self._started_ms = store.now_ms()
+        self._beaten = asyncio.Event()
+        self._returns = 0
         self._tasks = Tasks()
 
     async def join(self) -> None:
@@ -43,10 +57,12 @@ class Membership:
             await self._enter(tx)
 
         await self._store.write(write)
+        if self._store.shared:
+            self._tasks.spawn(self._beat())
         await self._sweep()
         if self._store.shared:
             self._store.signals.send(EVERYTHING)  # for those that our predecessor may have died before sending
-            self._tasks.spawn(self._beat())
+            self._tasks.spawn(self._clear_up())
 
     async def leave(self) -> None:
         await self._tasks.close()
@@ -54,35 +70,52 @@ class Membership:
             await self._store.write(lambda tx: tx.execute("DELETE FROM nodes WHERE id = $1", self.id))
             await self._sweep()
 
+    async def nodes(self) -> list[NodeView]:
+        rows = await self._store.fetch("SELECT id, host, version, started_ms, expires_ms FROM nodes ORDER BY id")
+        now = self._store.now_ms()
+        return [
+            NodeView(
+                id=id,
+                host=host,
+                version=version,
+                started=rfc3339(started_ms),
+                state="silent" if id != self.id and expires_ms < now else "active",
+            )
+            for id, host, version, started_ms, expires_ms in rows
+        ]
+
     async def _beat(self) -> None:
+        """Apart from the clearing up, which after a busy node's end can take longer than a lease."""
         loop = asyncio.get_running_loop()
         steady_since = last = loop.time()
-        returned = False
         while True:
             await asyncio.sleep(self._lease() / _BEATS_PER_LEASE)
-            try:
-                returned |= await self._store.write(self._renew)
+            with _surviving("Keeping this node's lease failed"):
+                await self._store.write(self._renew)
                 # After an outage every lease has run out. The others get a whole one in which to come back.
                 if loop.time() - last > self._lease() / 2:
                     steady_since = loop.time()
                 last = loop.time()
                 if last - steady_since >= self._lease():
                     await self._store.write(self._bury)
-                for callback in self.on_return if returned else ():
-                    await callback()
-                returned = False
-                await self._sweep()
-            except Exception as error:
-                if not isinstance(error, SubstrateError):
-                    log.exception("Keeping this node's lease failed")
+                self._beaten.set()
 
-    async def _renew(self, tx: Transaction) -> bool:
-        """True if the lease had been lost."""
-        if await tx.execute("UPDATE nodes SET expires_ms = $1 WHERE id = $2", self._expiry(), self.id):
-            return False
-        tx.after_commit(lambda: log.warning("This node was silent for too long. The others have ended its calls"))
-        await self._enter(tx)
-        return True
+    async def _clear_up(self) -> None:
+        handled = 0
+        while await self._beaten.wait():
+            self._beaten.clear()
+            with _surviving("Clearing up after other nodes failed"):
+                returns = self._returns
+                for callback in self.on_return if returns > handled else ():
+                    await callback()
+                handled = returns
+                await self._sweep()
+
+    async def _renew(self, tx: Transaction) -> None:
+        if not await tx.execute("UPDATE nodes SET expires_ms = $1 WHERE id = $2", self._expiry(), self.id):
+            self._returns += 1  # not left until after the commit, whose answer may be lost
+            tx.after_commit(lambda: log.warning("This node was silent for too long. The others have ended its calls"))
+            await self._enter(tx)
 
     async def _bury(self, tx: Transaction) -> None:
         for (host,) in await tx.fetch("DELETE FROM nodes WHERE expires_ms < $1 RETURNING host", self._store.now_ms()):
@@ -99,6 +132,16 @@ class Membership:
 
     def _expiry(self) -> int:
         return self._store.now_ms() + round(self._lease() * 1000)
+
+
+@contextmanager
+def _surviving(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except SubstrateError:
+        pass  # the store has logged it
+    except Exception:
+        log.exception("%s", failure)
 
 
 def _place_of(lock: Path) -> str:

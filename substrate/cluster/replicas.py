@@ -1,18 +1,20 @@
 """What each node keeps in memory of the store, and how a change on one node reaches the others."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from substrate.errors import SubstrateError
+from substrate.errors import SubstrateError, internal_error
 from substrate.store import Reader, Store, Transaction
 from substrate.tasks import Tasks
 
+log = logging.getLogger("substrate.cluster")
 T = TypeVar("T")
 
 _TOPIC = "revisions"
+_RETRY_SECONDS = 1.0
 _COUNT = """
 INSERT INTO revisions VALUES ($1, 1) ON CONFLICT (name) DO UPDATE SET number = revisions.number + 1 RETURNING number
 """
@@ -97,6 +99,9 @@ class Replicas:
                     waiting.set_result(None)
                 except SubstrateError as error:
                     waiting.set_result(error)
+                except Exception:
+                    log.exception("Reading what other nodes have changed failed")
+                    waiting.set_result(internal_error())
                 finally:
                     waiting.cancel()
         finally:
@@ -112,6 +117,9 @@ class Replicas:
         with self._store.signals.watch(_TOPIC) as changed:
             while True:
                 changed.clear()
-                with suppress(SubstrateError):  # the store's return is a signal too
+                try:
                     await self.fresh()
-                await changed.wait()
+                except SubstrateError:  # an open stream must still learn of a revocation
+                    await asyncio.sleep(_RETRY_SECONDS)
+                else:
+                    await changed.wait()

@@ -13,6 +13,8 @@ from substrate.approvals.settings import ApprovalSettings
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
+from substrate.config.url import expand_url, is_path
+from substrate.config.variables import UnsetVariable
 from substrate.limits.settings import Costs, Limit, distinct_names
 from substrate.mail.settings import MailSettings
 from substrate.memory.settings import MemorySettings
@@ -169,7 +171,12 @@ class Config:
 
     @property
     def store_url(self) -> str | None:
-        store = self.settings.store
-        if store is None or ("://" in store and not store.startswith("sqlite:")):
+        try:
+            store = self.settings.store and expand_url(self.settings.store, self.folder)
+        except UnsetVariable as unset:
+            raise self.source.error(("store",), f"the variable {unset.name} is not set.") from None
+        if store == "":
+            raise self.source.error(("store",), "this is empty. Give a store, or leave the key out.")
+        if store is None or not is_path(store):
             return store
         return str(self.folder / Path(store.removeprefix("sqlite:").removeprefix("//")).expanduser())

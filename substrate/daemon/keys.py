@@ -1,11 +1,14 @@
 """The keys that a broker keeps in its home."""
 
+import logging
 from pathlib import Path
 
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home, read_key
 from substrate.store import Store, Transaction
 from substrate_identity import IdentityError, Key, save_key
+
+log = logging.getLogger("substrate.store")
 
 
 def key_at(path: Path) -> Key:
@@ -36,4 +39,16 @@ async def broker_key(home: Home, store: Store) -> Key:
             )
         return key
 
-    return await store.write(claim)
+    key = await store.write(claim)
+    if (last := home.announcement()) and last.store != store.url:
+        log.warning("The store is now %s. This home's was %s, and nothing is brought from there", store.url, last.store)
+    return key
+
+
+async def require_owner(store: Store, did: str) -> None:
+    owner = await store.fetch_one("SELECT did FROM broker")
+    if owner and owner[0] != did:
+        raise SubstrateError(
+            Reason.WRONG_BROKER,
+            f"{store.url} belongs to the broker {owner[0]}, and the home has another key. Use that broker's keys/.",
+        )

@@ -195,7 +195,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             NoticeTools(catalogue, registry),
             FindingTools(gateway.view),
             ConnectedTools(gateway.switchboard, registry, catalogue),
-            DaemonTools(config, configurator, gateway, runner, catalogue, store, node.listeners),
+            DaemonTools(config, configurator, gateway, runner, catalogue, store, membership, node.listeners),
             DirectionTools(config, node.listeners),
             ApprovalTools(registry, recorder, queue),
             UsageTools(config, store, registry),

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from substrate.calls.gateway import Gateway
 from substrate.calls.runner import Runner
 from substrate.clock import now_ms, rfc3339
+from substrate.cluster.membership import Membership, NodeView
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.providers.builtin import Kind, builtin
 from substrate.providers.catalogue import Catalogue
@@ -26,6 +27,9 @@ class Status(BaseModel):
     http: str | None
     doors: dict[str, str]
     store: str
+    node: str
+    """The one that answers. Process, listeners, calls and providers are its own."""
+    nodes: list[NodeView]
     config: str
     config_hash: str
     running_calls: int
@@ -48,6 +52,7 @@ class DaemonTools:
         runner: Runner,
         catalogue: Catalogue,
         store: Store,
+        membership: Membership,
         listeners: Mapping[str, str],
     ) -> None:
         self._config = config
@@ -56,6 +61,7 @@ class DaemonTools:
         self._runner = runner
         self._catalogue = catalogue
         self._store = store
+        self._membership = membership
         self._listeners = listeners
         self._started = rfc3339(now_ms())
 
@@ -73,6 +79,8 @@ class DaemonTools:
             http=self._listeners.get("http"),
             doors={path[1:]: url for path, url in self._listeners.items() if path[0] == "/" and path[1] != "."},
             store=self._store.url,
+            node=self._membership.id,
+            nodes=await self._membership.nodes(),
             config=str(self._config().source.path),
             config_hash=self._config().hash,
             running_calls=len(self._runner),

@@ -5,28 +5,35 @@ in a BIGINT, and `ROW_KEY` is the type of a primary key that the database counts
 spared `FOR UPDATE`. Each feature keeps its tables in its own `migrations/NNNN_name.sql`.
 """
 
-from pathlib import Path
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from substrate.errors import Reason, SubstrateError
 from substrate.store.base import InDoubt, Reader, Row, Store, Transaction
 from substrate.store.migrate import migrate
 from substrate.store.sqlite import SqliteStore
+from substrate.store.url import is_postgres, sqlite_path
 
-__all__ = ["InDoubt", "Reader", "Row", "Store", "Transaction", "migrate", "open_store"]
+__all__ = ["InDoubt", "Reader", "Row", "Store", "Transaction", "migrate", "open_store", "visiting"]
 
 
-async def open_store(url: str, *, read_only: bool = False) -> Store:
-    """`url` is `postgresql://...`, `sqlite:PATH` or a plain path."""
-    scheme, separator, _ = url.partition("://")
-    if separator and scheme in ("postgresql", "postgres"):
-        try:
-            from substrate.store.postgres import PostgresStore
-        except ModuleNotFoundError:
-            advice = "PostgreSQL needs an extra. Run: pip install 'substrate-broker[postgres]'"
-            raise SubstrateError(Reason.CANNOT_START, advice) from None
-        return await PostgresStore.open(url, read_only=read_only)
-    if separator and scheme != "sqlite":
-        advice = "Give sqlite:PATH or postgresql://HOST/DATABASE."
-        raise SubstrateError(Reason.BAD_USAGE, f"There is no store of the kind {scheme!r}. {advice}")
-    path = url.removeprefix("sqlite:").removeprefix("//")
-    return SqliteStore(Path(path).expanduser().resolve(), read_only=read_only)
+async def open_store(url: str, *, read_only: bool = False, patient: bool = False) -> Store:
+    """`url` is `postgresql://...`, `sqlite:PATH` or a plain path. A `patient` store's statements have no time limit."""
+    if not is_postgres(url):
+        return SqliteStore(sqlite_path(url), read_only=read_only)
+    try:
+        from substrate.store.postgres import PostgresStore
+    except ModuleNotFoundError:
+        advice = "PostgreSQL needs an extra. Run: pip install 'substrate-broker[postgres]'"
+        raise SubstrateError(Reason.CANNOT_START, advice) from None
+    return await PostgresStore.open(url, read_only=read_only, patient=patient)
+
+
+@asynccontextmanager
+async def visiting(url: str, *, read_only: bool) -> AsyncIterator[Store]:
+    """For a command that goes through a whole store."""
+    store = await open_store(url, read_only=read_only, patient=True)
+    try:
+        yield store
+    finally:
+        await store.close()

@@ -1,6 +1,7 @@
 """What every store offers."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from substrate.errors import Reason, SubstrateError
@@ -14,6 +15,10 @@ class Reader(Protocol):
     async def fetch(self, sql: str, *args: Any) -> list[Row]: ...
 
     async def fetch_one(self, sql: str, *args: Any) -> Row | None: ...
+
+
+class Snapshot(Reader, Protocol):
+    def stream(self, sql: str) -> AsyncGenerator[Row]: ...
 
 
 class Transaction(Reader, Protocol):
@@ -57,6 +62,12 @@ class Store(Reader, Protocol):
         Transactions may run side by side, and each statement sees what others have committed by then. So work that
         writes what it has read takes a `lock` first, or is one conditional statement.
         """
+
+    def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
+        """The store as it is now, whatever is written meanwhile. For a command: no other read may go on beside it."""
+
+    async def usable(self) -> bool:
+        """Whether it takes writes, as far as is known. It answers at once."""
 
     async def shrink(self) -> None:
         """Give back the space of deleted rows, where the database does not see to that itself."""

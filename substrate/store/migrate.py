@@ -5,10 +5,10 @@ from importlib.resources import files
 
 from substrate.clock import now_ms
 from substrate.errors import Reason, SubstrateError
-from substrate.store.base import Store, Transaction
+from substrate.store.base import Reader, Store, Transaction
 from substrate.version import __version__
 
-_HISTORY = """
+HISTORY = """
 CREATE TABLE IF NOT EXISTS migrations (
     feature    TEXT NOT NULL,
     number     INTEGER NOT NULL,
@@ -17,33 +17,53 @@ CREATE TABLE IF NOT EXISTS migrations (
     PRIMARY KEY (feature, number)
 )
 """
+_APPLIED = "SELECT feature, number, written_by FROM migrations ORDER BY applied_ms"
+
+_Scripts = dict[tuple[str, int], str]
 
 
 async def migrate(store: Store, features: Iterable[str]) -> None:
     """Apply the missing `migrations/NNNN_*.sql` of each package in `features`: all of them, or none."""
-    known = {
-        (feature, int(script.name[:4])): script.read_text()
-        for feature in features
-        for script in sorted((files(feature) / "migrations").iterdir(), key=lambda script: script.name)
-        if script.name.endswith(".sql")
-    }
+    known = _scripts_of(features)
 
     async def apply(tx: Transaction) -> None:
         await tx.lock("migrations")
-        await tx.execute_script(_HISTORY)
-        rows = await tx.fetch("SELECT feature, number, written_by FROM migrations")
-        applied = {(feature, number): version for feature, number, version in rows}
-        if newer := sorted(applied.keys() - known.keys()):
-            raise SubstrateError(
-                Reason.CANNOT_START,
-                f"{store.url} was written by Substrate {applied[newer[-1]]} ({newer[-1][0]}, format {newer[-1][1]}), "
-                f"which is newer than this one, {__version__}. Upgrade, or restore a backup.",
-            )
+        await tx.execute_script(HISTORY)
+        applied = await _applied(tx, known, store.url)
+        ((time,),) = await tx.fetch("SELECT COALESCE(MAX(applied_ms), 0) FROM migrations")
         for (feature, number), sql in known.items():
             if (feature, number) not in applied:
                 await tx.execute_script(sql)
-                await tx.execute(
-                    "INSERT INTO migrations VALUES ($1, $2, $3, $4)", feature, number, __version__, now_ms()
-                )
+                time = max(time + 1, now_ms())  # each its own, so that they can be replayed in order
+                await tx.execute("INSERT INTO migrations VALUES ($1, $2, $3, $4)", feature, number, __version__, time)
 
     await store.write(apply)
+
+
+async def applied_scripts(db: Reader, url: str) -> list[str]:
+    """The scripts that made a store's tables, in their order. A store from a newer version is refused."""
+    known = _scripts_of(f"substrate.{folder.name}" for folder in files("substrate").iterdir())
+    return [known[migration] for migration in await _applied(db, known, url)]
+
+
+def _scripts_of(features: Iterable[str]) -> _Scripts:
+    folders = {feature: files("substrate") / feature.partition(".")[2] / "migrations" for feature in features}
+    return {
+        (feature, int(script.name[:4])): script.read_text()
+        for feature, folder in folders.items()
+        if folder.is_dir()
+        for script in sorted(folder.iterdir(), key=lambda script: script.name)
+        if script.name.endswith(".sql")
+    }
+
+
+async def _applied(db: Reader, known: _Scripts, url: str) -> list[tuple[str, int]]:
+    rows = await db.fetch(_APPLIED)
+    for feature, number, version in reversed(rows):
+        if (feature, number) not in known:
+            raise SubstrateError(
+                Reason.CANNOT_START,
+                f"{url} was written by Substrate {version} ({feature}, format {number}), "
+                f"which is newer than this one, {__version__}. Upgrade, or restore a backup.",
+            )
+    return [(feature, number) for feature, number, _ in rows]

@@ -42,8 +42,14 @@ _PROBE_SECONDS = 5.0
 
 
 class Notifier:
-    def __init__(self, connect: Callable[[], Awaitable[Any]], set_clock: Callable[[float], None]) -> None:
+    def __init__(
+        self, connect: Callable[[], Awaitable[Any]], set_clock: Callable[[float], None], on_silence: Callable[[], None]
+    ) -> None:
         self.signals = Signals(self._forward)
+        self.connected = False
+        self.silent = False
+        """The database neither answers nor refuses, as when the network is cut."""
+        self._on_silence = on_silence
         self._connect = connect
         self._set_clock = set_clock
         self._unsent: set[str] = set()
@@ -71,12 +77,14 @@ class Notifier:
         await connection.execute("SET synchronous_commit = off")
         await connection.add_listener(_CHANNEL, self._heard)
         await self._read_clock()
+        self.connected, self.silent = True, False
 
     async def _run(self) -> None:
         while True:
             try:
                 await self._serve()
             except (*BROKEN, asyncpg.PostgresError):
+                self.connected = False
                 await self._reopen()
 
     async def _serve(self) -> None:
@@ -95,9 +103,14 @@ class Notifier:
         while True:
             self._connection.terminate()
             await asyncio.sleep(_RETRY_SECONDS)
-            with suppress(*BROKEN, asyncpg.PostgresError):
+            try:
                 await self._open()
                 break
+            except (*BROKEN, asyncpg.PostgresError) as error:
+                # Judged by a second timeout in a row, since this process may itself have been paused for the first.
+                self.silent = isinstance(error, TimeoutError)
+                if self.silent:
+                    self._on_silence()
         log.info("The store is back")
         # We may have missed the others' signals, and they ours, such as that of a commit which we never saw end.
         self.signals.send(EVERYTHING)

@@ -8,9 +8,9 @@ second connection, which cannot see a batch before it is on disk.
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -21,7 +21,7 @@ import apsw
 from substrate.clock import now_ms
 from substrate.errors import Reason, SubstrateError
 from substrate.lockfile import exclusive
-from substrate.store.base import Row, Transaction, unavailable
+from substrate.store.base import Row, Snapshot, Transaction, unavailable
 from substrate.store.signals import Signals
 
 log = logging.getLogger("substrate.store")
@@ -67,6 +67,13 @@ class _Session:
     async def fetch_one(self, sql: str, *args: Any) -> Row | None:
         rows = self.run(sql, args)
         return rows[0] if rows else None
+
+    async def stream(self, sql: str) -> AsyncGenerator[Row]:
+        try:
+            for row in self.connection.execute(sql):
+                yield row
+        except _OUTAGES as error:
+            raise unavailable(error) from error
 
     async def execute(self, sql: str, *args: Any) -> int:
         self.run(sql, args)
@@ -155,6 +162,21 @@ class SqliteStore:
             self._draining = loop.create_task(self._drain())
         return await answer
 
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Snapshot]:
+        self._reader.run("BEGIN")
+        try:
+            yield self._reader
+        finally:
+            with suppress(apsw.Error):
+                self._reader.run("ROLLBACK")
+
+    async def usable(self) -> bool:
+        if self._failing:  # a broker that is shunned for its failure gets no other write by which to learn better
+            with suppress(SubstrateError):
+                await self.write(lambda tx: tx.execute("PRAGMA user_version = 0"))
+        return not self._failing
+
     async def shrink(self) -> None:
         async def release(tx: Transaction) -> bool:
             before = await tx.fetch("PRAGMA freelist_count")
@@ -217,8 +239,9 @@ def _connect(path: Path, resources: ExitStack, *, read_only: bool) -> apsw.Conne
     )
     resources.callback(connection.close)
     connection.set_busy_timeout(1000)
+    pages = connection.pragma("page_count")  # which also finds out a file that is no database
     if not read_only:
-        if not connection.pragma("page_count"):
+        if not pages:
             connection.pragma("auto_vacuum", "incremental")
         connection.pragma("journal_mode", "wal")
         connection.pragma("journal_size_limit", _LOG_BYTES)

@@ -1,7 +1,5 @@
 import asyncio
 import json
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -10,6 +8,11 @@ import substrate
 from substrate import State
 from tests.core.raw import LAB, refusal, start
 from tests.harness import eventually
+
+
+@pytest.fixture(scope="module")
+def broker(serve_for_module, new_store):
+    return serve_for_module(LAB, store=new_store())
 
 
 def test_wrong_arguments_are_refused_with_the_path_of_the_field(agent):
@@ -34,6 +37,12 @@ def test_the_same_key_returns_the_first_call_and_anything_else_under_it_is_refus
     assert broker.enrol(f"{name}-peer", "lab.*").call("lab.echo", idempotency_key="k").id != first.id
 
 
+def test_a_nul_is_text_like_any_other(broker, agent):
+    assert agent.call("lab.echo", {"value": "a\0b"}).value == "a\0b"
+    assert refusal(lambda: agent.call("substrate.call_get", {"id": "a\0b"})).reason == "NOT_FOUND"
+    assert broker.admin("call_list", agent="a\0b") == {"calls": []}
+
+
 def test_a_refusal_does_not_use_up_its_key(broker, name):
     client = broker.enrol(name)
     assert client.call("lab.echo", idempotency_key="k", check=False).state is State.REFUSED
@@ -43,8 +52,7 @@ def test_a_refusal_does_not_use_up_its_key(broker, name):
 
 def test_a_key_is_forgotten_seven_days_after_its_call_ended(broker, agent):
     def age(days):
-        with closing(sqlite3.connect(broker.home / "substrate.db", timeout=10)) as db, db:
-            db.execute("UPDATE calls SET ended_ms = ended_ms - ? WHERE id = ?", (days * 86_400_000, first.id))
+        broker.sql("UPDATE calls SET ended_ms = ended_ms - $1 WHERE id = $2", days * 86_400_000, first.id)
 
     first = agent.call("lab.echo", idempotency_key="k")
     age(6)

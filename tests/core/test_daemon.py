@@ -21,6 +21,11 @@ def get(url, context=None):
         return json.load(response)
 
 
+@pytest.fixture(scope="module")
+def broker(serve_for_module):
+    return serve_for_module(LAB, store=None)
+
+
 def test_status_gives_the_did_both_addresses_and_the_providers(broker):
     status = broker.json("status", "--wait")
     assert (status["did"], status["grpc"]) == (broker.did, broker.address)
@@ -54,11 +59,11 @@ def test_a_bad_or_missing_config_stops_the_start_with_its_place(broker, tmp_path
     assert "No such file" in broker.run("serve", tmp_path / "none.yaml", *flags, status=2).stderr
 
 
-def test_a_store_is_never_opened_under_another_key(serve):
-    broker = serve()
+def test_a_store_is_never_opened_under_another_key(serve, new_store):
+    broker = serve(store=new_store())
     broker.stop()
     (broker.home / "keys" / "broker.pem").unlink()
-    assert f"belongs to the broker {broker.did}" in broker.run("serve", *FREE_PORTS, status=1).stderr
+    assert f"belongs to the broker {broker.did}" in broker.run("serve", *FREE_PORTS, *broker.args, status=1).stderr
     assert not (broker.home / "keys" / "broker.pem").exists()
 
 

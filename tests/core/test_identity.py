@@ -11,6 +11,11 @@ from tests.core.raw import LAB, Raw, grpc_reason, refusal, start
 from tests.harness import PATIENCE, eventually
 
 
+@pytest.fixture(scope="module")
+def broker(serve_for_module, new_store):
+    return serve_for_module(LAB, store=new_store())
+
+
 def names(client):
     return [tool["name"] for tool in client.tools()]
 
@@ -164,14 +169,14 @@ def test_strangers_are_counted_and_not_recorded(broker, method):
     assert [e["id"] for e in broker.admin("audit_log", limit=1)["entries"]] == [e["id"] for e in last]
 
 
-def test_agents_declared_in_the_config_follow_it_but_a_revoked_one_never_returns(serve):
+def test_agents_declared_in_the_config_follow_it_but_a_revoked_one_never_returns(serve, new_store):
     first, second = substrate.Key.generate(), substrate.Key.generate()
 
     def declare(**agents):
         broker.configure(LAB | {"agents": agents, "groups": {"support": {"allow": ["lab.order"]}}})
         return broker.admin("reload")["warnings"]
 
-    broker = serve()
+    broker = serve(store=new_store())
     declare(intern={"did": first.did, "groups": ["support"], "allow": ["lab.echo"]}, keyless={"allow": "lab.echo"})
     assert names(broker.client(key=first)) == ["lab.echo", "lab.order"]
     assert names(broker.client("keyless")) == ["lab.echo"]
@@ -192,8 +197,8 @@ def test_agents_declared_in_the_config_follow_it_but_a_revoked_one_never_returns
     assert {refusal(broker.client(key=key).info).reason for key in (first, second)} == {"REVOKED"}
 
 
-def test_the_tokens_of_a_removed_agent_do_not_pass_to_the_next_of_its_name(serve):
-    broker = serve({"agents": {"intern": {}}})
+def test_the_tokens_of_a_removed_agent_do_not_pass_to_the_next_of_its_name(serve, new_store):
+    broker = serve({"agents": {"intern": {}}}, store=new_store())
     token = broker.admin("token_create", name="intern")["token"]
     for agents in ({}, {"intern": {"did": substrate.Key.generate().did}}):
         broker.configure({"agents": agents})

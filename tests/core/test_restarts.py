@@ -14,8 +14,8 @@ from tests.core.raw import LAB, refusal, start
 from tests.harness import PATIENCE, eventually
 
 
-def test_a_call_that_a_crash_interrupted_is_unknown_and_never_runs_again(serve, gate, marks):
-    broker = serve(LAB)
+def test_a_call_that_a_crash_interrupted_is_unknown_and_never_runs_again(serve, new_store, gate, marks):
+    broker = serve(LAB, store=new_store())
     client = broker.client()
     done = client.call("lab.mark", {"path": str(marks)}, idempotency_key="done")
     running = start(client, "lab.until", gate=gate, marks=marks, idempotency_key="running")
@@ -28,8 +28,8 @@ def test_a_call_that_a_crash_interrupted_is_unknown_and_never_runs_again(serve, 
     assert marks.read_text() == "x\nx\n"
 
 
-def test_a_watcher_that_left_after_two_events_gets_the_other_three_after_a_restart(serve, gate):
-    broker = serve(LAB)
+def test_a_watcher_that_left_after_two_events_gets_the_other_three_after_a_restart(serve, new_store, gate):
+    broker = serve(LAB, store=new_store())
     client = broker.client()
     call = client.call("lab.five_steps", {"gate": str(gate)}, wait=False)
     events = client.watch(call.id)
@@ -45,8 +45,8 @@ def test_a_watcher_that_left_after_two_events_gets_the_other_three_after_a_resta
 
 
 @pytest.mark.anyio
-async def test_kill_9_under_load_loses_nothing_acknowledged_and_runs_nothing_twice(serve, marks):
-    broker = serve(LAB)
+async def test_kill_9_under_load_loses_nothing_acknowledged_and_runs_nothing_twice(serve, new_store, marks):
+    broker = serve(LAB, store=new_store())
     heard = {}
     stop = asyncio.Event()
 
@@ -76,8 +76,8 @@ async def test_kill_9_under_load_loses_nothing_acknowledged_and_runs_nothing_twi
     assert "intact" in broker.run("audit", "verify").stdout
 
 
-def test_sigterm_lets_running_calls_finish_and_takes_no_new_ones(serve, gate):
-    broker = serve(LAB)
+def test_sigterm_lets_running_calls_finish_and_takes_no_new_ones(serve, new_store, gate):
+    broker = serve(LAB, store=new_store())
     client = broker.client(reconnect=0)
     call_id = start(client, "lab.until", gate=gate)
     events = client.watch(call_id)
@@ -117,7 +117,7 @@ def test_the_sdk_carries_a_call_over_a_restart_and_gives_up_with_its_key(serve):
 
 
 def test_a_disk_that_takes_no_more_refuses_new_calls_and_loses_no_outcome(serve, gate, marks):
-    broker = serve(LAB)
+    broker = serve(LAB, store=None)
     client, process = broker.client(), psutil.Process(broker.process.pid)
     call_id = start(client, "lab.until", gate=gate)
     process.rlimit(resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
@@ -129,4 +129,26 @@ def test_a_disk_that_takes_no_more_refuses_new_calls_and_loses_no_outcome(serve,
 
     process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     eventually(lambda: broker.admin("call_get", id=call_id)["state"] == "succeeded")
+    assert "intact" in broker.run("audit", "verify").stdout
+
+
+def test_a_store_that_fills_up_under_load_keeps_all_that_it_acknowledged(serve, marks):
+    broker = serve(LAB, store=None)
+    psutil.Process(broker.process.pid).rlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+    client = broker.client()
+
+    def attempt(number):
+        try:
+            return client.call("lab.mark", {"path": str(marks), "text": f"{number}-{'x' * 2000}"}).id
+        except substrate.SubstrateError as error:
+            assert error.reason == "STORE_UNAVAILABLE"
+
+    with ThreadPoolExecutor(8) as pool:
+        acknowledged = set(pool.map(attempt, range(300))) - {None}
+    assert 0 < len(acknowledged) < 300
+    broker.kill()
+    broker.start()
+    states = dict(broker.sql("SELECT id, state FROM calls WHERE state != 'refused'"))
+    assert {states[call] for call in acknowledged} == {"succeeded"}
+    assert len(marks.read_text().split()) <= len(states)
     assert "intact" in broker.run("audit", "verify").stdout

@@ -2,11 +2,8 @@
 
 import json
 import shutil
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-
-import apsw
 
 from tests.harness import Broker
 
@@ -29,12 +26,6 @@ def shop_config(broker, **settings):
     return broker
 
 
-def sql(broker, statement, *args):
-    with closing(apsw.Connection(str(broker.home / "substrate.db"))) as database:
-        database.set_busy_timeout(10_000)
-        return database.execute(statement, args).fetchall()
-
-
 def parsed(text):
     return [json.loads(line) for line in text.splitlines()]
 
@@ -53,7 +44,7 @@ class History:
     size: int
 
     def copy(self, serve):
-        broker = shop_config(serve(start=False))
+        broker = shop_config(serve(start=False, store=None))
         shutil.copytree(self.broker.home, broker.home)
         moved = broker.announced | {"store": f"sqlite:{broker.home / 'substrate.db'}"}
         (broker.home / "broker.json").write_text(json.dumps(moved))

@@ -3,12 +3,12 @@ import json
 import pytest
 
 from tests.harness import eventually
-from tests.ledger.history import parsed, shop_config, sql
+from tests.ledger.history import parsed, shop_config
 
 
 @pytest.fixture(scope="module")
-def broker(serve_for_module):
-    return shop_config(serve_for_module(start=False)).start()
+def broker(serve_for_module, new_store):
+    return shop_config(serve_for_module(start=False, store=new_store())).start()
 
 
 def log(broker, *args):
@@ -58,7 +58,7 @@ def test_notes_are_listed_only_on_request(broker):
 
 def test_an_entry_is_sealed_without_anyone_asking(broker):
     (call,) = buy(broker.client())
-    assert eventually(lambda: sql(broker, "SELECT 1 FROM ledger WHERE id = ? AND position IS NOT NULL", call))
+    assert eventually(lambda: broker.sql("SELECT 1 FROM ledger WHERE id = $1 AND position IS NOT NULL", call))
 
 
 def test_a_running_broker_verifies_from_its_store_and_over_the_network(broker, auditor):
@@ -119,7 +119,7 @@ def test_checkpoints_are_saved_on_schedule_through_a_bad_folder_and_a_reload_and
     broker.start()
 
     def has_latest(folder):
-        return any(folder.glob(f"{sql(broker, 'SELECT COUNT(*) FROM ledger')[0][0]:012d}-*.checkpoint"))
+        return any(folder.glob(f"{broker.sql('SELECT COUNT(*) FROM ledger')[0][0]:012d}-*.checkpoint"))
 
     eventually(lambda: "Cannot save a checkpoint" in broker.log)
     buy(broker.client())

@@ -5,7 +5,6 @@ import pytest
 from substrate.ledger.merkle import CompactRange
 from substrate.ledger.records import entry_leaf
 from tests.harness import eventually
-from tests.ledger.history import sql
 
 
 def complaint(broker, *args):
@@ -14,20 +13,20 @@ def complaint(broker, *args):
 
 def renumber_and_rehash(broker):
     """Cover the tracks as far as one can without the broker's key."""
-    rows = sql(broker, "SELECT id, kind, payload, signature FROM ledger ORDER BY position")
-    sql(broker, "UPDATE ledger SET position = NULL")
+    rows = broker.sql("SELECT id, kind, payload, signature FROM ledger ORDER BY position")
+    broker.sql("UPDATE ledger SET position = NULL")
     tree, nodes = CompactRange(), []
     for entry_id, *signed in rows:
-        sql(broker, "UPDATE ledger SET position = ? WHERE id = ?", tree.size, entry_id)
+        broker.sql("UPDATE ledger SET position = ? WHERE id = ?", tree.size, entry_id)
         nodes.append(tree.append(entry_leaf(*signed)))
-    for start, size in sql(broker, "SELECT start, size FROM ledger_seals"):
-        sql(broker, "UPDATE ledger_seals SET nodes = ? WHERE start = ?", b"".join(nodes[start:size]), start)
+    for start, size in broker.sql("SELECT start, size FROM ledger_seals"):
+        broker.sql("UPDATE ledger_seals SET nodes = ? WHERE start = ?", b"".join(nodes[start:size]), start)
 
 
 def cut_back_to(broker, size):
-    sql(broker, "DELETE FROM calls WHERE id IN (SELECT id FROM ledger WHERE position >= ?)", size)
-    sql(broker, "DELETE FROM ledger WHERE position >= ?", size)
-    sql(broker, "DELETE FROM ledger_seals WHERE start >= ?", size)
+    broker.sql("DELETE FROM calls WHERE id IN (SELECT id FROM ledger WHERE position >= ?)", size)
+    broker.sql("DELETE FROM ledger WHERE position >= ?", size)
+    broker.sql("DELETE FROM ledger_seals WHERE start >= ?", size)
 
 
 def size_of(checkpoint):
@@ -55,7 +54,7 @@ def test_a_stopped_brokers_store_verifies_against_what_was_saved(history, copy):
     ],
 )
 def test_an_edit_is_named(history, copy, edit, named):
-    sql(copy, f"UPDATE {edit} WHERE id = ?", history.victim["id"])
+    copy.sql(f"UPDATE {edit} WHERE id = ?", history.victim["id"])
     said = complaint(copy)
     assert history.names_victim("edited", said)
     assert named in said
@@ -64,13 +63,13 @@ def test_an_edit_is_named(history, copy, edit, named):
 @pytest.mark.parametrize("cover_up", [lambda broker: None, renumber_and_rehash], ids=["plainly", "covered up"])
 def test_a_removal_is_named(history, copy, cover_up):
     for table in ("ledger", "calls"):
-        sql(copy, f"DELETE FROM {table} WHERE id = ?", history.victim["id"])
+        copy.sql(f"DELETE FROM {table} WHERE id = ?", history.victim["id"])
     cover_up(copy)
     assert history.names_victim("removed", complaint(copy))
 
 
 def test_a_reordering_is_named_though_every_hash_was_recomputed(history, copy):
-    sql(copy, "UPDATE ledger SET position = position + 1.5 WHERE id = ?", history.victim["id"])
+    copy.sql("UPDATE ledger SET position = position + 1.5 WHERE id = ?", history.victim["id"])
     renumber_and_rehash(copy)
     assert history.names_victim("reordered", complaint(copy))
 
@@ -87,7 +86,7 @@ def test_a_reordering_is_named_though_every_hash_was_recomputed(history, copy):
     ],
 )
 def test_damage_to_the_seals_is_found(copy, damage, named):
-    sql(copy, damage)
+    copy.sql(damage)
     assert named in complaint(copy)
 
 
@@ -112,23 +111,23 @@ def test_a_history_rewritten_with_the_brokers_key_is_exposed_by_a_saved_checkpoi
 
 def test_an_unsealed_tail_is_reported_checked_and_sealed_at_the_next_start(history, copy):
     size = size_of(history.early_checkpoint)
-    sql(copy, "UPDATE ledger SET position = NULL WHERE position >= ?", size)
-    sql(copy, "DELETE FROM ledger_seals WHERE start >= ?", size)
+    copy.sql("UPDATE ledger SET position = NULL WHERE position >= ?", size)
+    copy.sql("DELETE FROM ledger_seals WHERE start >= ?", size)
     assert f"Not sealed yet: {history.size - size} entries" in copy.run("audit", "verify").stdout
 
-    sql(copy, "UPDATE ledger SET tool = 'x.y' WHERE id = ?", history.victim["id"])
+    copy.sql("UPDATE ledger SET tool = 'x.y' WHERE id = ?", history.victim["id"])
     assert f"The unsealed entry {history.victim['id']} was edited" in complaint(copy)
-    sql(copy, "UPDATE ledger SET tool = 'shop.price' WHERE id = ?", history.victim["id"])
+    copy.sql("UPDATE ledger SET tool = 'shop.price' WHERE id = ?", history.victim["id"])
 
     copy.start().stop()
     assert copy.json("audit", "verify", "--checkpoint", history.last_checkpoint)["unsealed"] == 0
 
 
 def test_a_broker_signs_nothing_on_top_of_rewritten_hashes_but_still_serves(history, copy):
-    sql(copy, "DELETE FROM ledger WHERE id = ?", history.victim["id"])
+    copy.sql("DELETE FROM ledger WHERE id = ?", history.victim["id"])
     renumber_and_rehash(copy)
     call = copy.start().client().call("shop.price", {"item": "tea"})
     assert call.verify(copy.did)["state"] == "succeeded"
     assert "damaged" in copy.run("audit", "checkpoint", status=1).stderr
     eventually(lambda: "Cannot seal the ledger" in copy.log)
-    assert sql(copy, "SELECT MAX(size) FROM ledger_seals") == [(history.size,)]
+    assert copy.sql("SELECT MAX(size) FROM ledger_seals") == [(history.size,)]
