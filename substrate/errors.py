@@ -38,6 +38,7 @@ class Reason(StrEnum):
     OVER_BUDGET = auto()
     BUDGET_SPENT = auto()
     CHAIN_TOO_DEEP = auto()
+    TOOL_CHANGED = auto()
     DENIED = auto()
     APPROVAL_DENIED = auto()
     APPROVAL_EXPIRED = auto()

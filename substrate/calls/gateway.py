@@ -114,11 +114,11 @@ class Gateway:
                     self._runner.cancel_soon(live.id, _LEFT)
                 raise
 
-    async def call_within(self, who: Caller | str, draft: Draft) -> Call:
+    async def call_within(self, who: Caller | str, draft: Draft, follow: Follow = _PLAINLY) -> Call:
         """A call that the broker makes itself, as an earlier caller or as a configured agent. It passes the gate."""
         if isinstance(who, str):
             who = Caller(who, WITHIN, did=self._registry.roster.active(who).did)
-        return await self.call(replace(who, door=WITHIN), draft)
+        return await self.call(replace(who, door=WITHIN), draft, follow)
 
     async def watch(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
         await self.check_own(caller, call_id)
@@ -152,7 +152,7 @@ class Gateway:
         if call is None or call.agent != agent.name:
             raise no_such_call(call_id)
         refused = isinstance(call, Call) and call.state == "refused"
-        if refused or agent.rights.allows(call.tool) or self._catalogue.is_personal(call.tool):
+        if refused or agent.rights.allows(call.tool):
             return
         if live:
             self._check_still_allowed(caller, live)

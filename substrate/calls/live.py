@@ -6,10 +6,11 @@ import asyncio
 import logging
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 from substrate.call import Call, State
 from substrate.calls import rows
@@ -58,8 +59,9 @@ class LiveCall(BuiltinCall):
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._dispatch: asyncio.Task[object] | None = None
+        self._between: asyncio.Task[Outcome] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._time_left = request.timeout
+        self._timeout = self._time_left = request.timeout
         self._clock_started = 0.0
         self._interruption: SubstrateError | None = None
         self._unanswerable: SubstrateError | None = None
@@ -98,8 +100,10 @@ class LiveCall(BuiltinCall):
     def interrupt(self, why: SubstrateError) -> None:
         if self._interruption is None:
             self._interruption, self.questions = why, None
-            if self._dispatch:
-                self._dispatch.cancel()
+            if running := self._dispatch or self._between:
+                running.cancel()
+        elif self._interruption.reason == Reason.TIMEOUT:  # which ends only the attempt
+            self._interruption = why
 
     # What the runner uses
 
@@ -139,6 +143,33 @@ class LiveCall(BuiltinCall):
             self._stop_clock()
             if self._answer:
                 self.answer(self._rounds, Unanswered("The call has ended."))
+
+    # What the stages around dispatch use
+
+    @property
+    def has_asked(self) -> bool:
+        return self._rounds > 0
+
+    def begin_attempt(self, timeout: float) -> None:
+        self._forget_timeout()
+        self._timeout = self._time_left = timeout
+        self._dispatched = self._confirmed = False
+
+    async def unless_cancelled(self, work: Coroutine[Any, Any, Outcome], *, may_have_run: bool) -> Outcome:
+        """Do something between dispatches, which a cancel of the call cuts short."""
+        self._forget_timeout()
+        self._between = task = self._tasks.spawn(work)
+        if self._interruption:
+            task.cancel()
+        await asyncio.wait([task])
+        self._between = None
+        if task.cancelled() and self._interruption:
+            return Outcome.interrupted(self._interruption, dispatched=may_have_run)
+        return task.result()
+
+    def _forget_timeout(self) -> None:
+        if self._interruption and self._interruption.reason == Reason.TIMEOUT:
+            self._interruption = None
 
     # What the provider uses
 
@@ -262,7 +293,7 @@ class LiveCall(BuiltinCall):
             self._timer = None
 
     def _time_out(self) -> None:
-        waited = format_duration(self.request.timeout)
+        waited = format_duration(self._timeout)
         self.interrupt(SubstrateError(Reason.TIMEOUT, f"{self.opening.tool} gave no answer within {waited}."))
 
     async def _note(self, result: JsonObject) -> None:

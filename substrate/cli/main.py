@@ -39,6 +39,7 @@ _COMMANDS = {
     "token": "token",
     "key": "key",
     "provider": "provider",
+    "pins": "pins",
     "audit": "audit",
     "store": "store",
     "config": "config",
@@ -59,7 +60,7 @@ class _LazyGroup(TyperGroup):
         group = typer.main.get_group(import_module(f"substrate.cli.{_COMMANDS[cmd_name]}").app)
         if cmd_name in group.commands:
             return group.commands[cmd_name]
-        group.name, group.no_args_is_help = cmd_name, True
+        group.name, group.no_args_is_help = cmd_name, not group.invoke_without_command
         return group
 
 

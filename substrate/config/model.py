@@ -20,6 +20,7 @@ from substrate.mail.settings import MailSettings
 from substrate.memory.settings import MemorySettings
 from substrate.oidc.settings import Issuer, distinct_issuers
 from substrate.outgoing.settings import OutgoingSettings
+from substrate.resilience.settings import Resilience
 from substrate.retention.settings import RetentionSettings
 from substrate.rules.settings import Rule
 from substrate.strictjson import DEEPEST, MAX_DEPTH
@@ -100,6 +101,10 @@ class Policy(Section):
     rules: tuple[Rule, ...] = ()
     """Each can deny a call that the rights allow, or hold it for approval."""
     approvals: ApprovalSettings = ApprovalSettings()
+    resilience: tuple[Resilience, ...] = ()
+    """Timeouts, retries, breakers, fallbacks and caching. The first entry that names a tool applies."""
+    unpinned: _Patterns = ()
+    """Tools whose definitions may change without an operator's consent."""
     costs: Costs = Field(default_factory=dict)
     """What one call costs, by tool or pattern. Where patterns overlap, the one that spells out the most wins."""
     limits: Annotated[tuple[Limit, ...], AfterValidator(distinct_names)] = ()

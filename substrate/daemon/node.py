@@ -40,6 +40,7 @@ from substrate.gate.cause import FindCause
 from substrate.gate.duplicate import NotDuplicate
 from substrate.gate.hold import HoldForApproval
 from substrate.gate.limits import WithinLimits
+from substrate.gate.pin import IsAsPinned
 from substrate.gate.rights import HasRight
 from substrate.gate.rules import obey_rules
 from substrate.gate.schema import FitsSchema
@@ -54,11 +55,14 @@ from substrate.mail.office import PostOffice
 from substrate.memory.wiring import open_memory
 from substrate.oidc.authenticator import Authenticator
 from substrate.outgoing.guard import Guard
+from substrate.pins.board import Board
+from substrate.pins.tools import PinTools
 from substrate.providers.adapters import Adapter, Host, installed_adapters
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.finding import FindingTools
 from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
+from substrate.resilience.stage import Resilient
 from substrate.retention.calls import CallPruners
 from substrate.retention.pruning import Retention
 from substrate.store import Store, migrate, open_store
@@ -76,6 +80,7 @@ _FEATURES = [
         "ledger",
         "vault",
         "approvals",
+        "pins",
         "retention",
         "memory",
         "limits",
@@ -149,6 +154,8 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(mail.close)
         guard = Guard(lambda: config().settings.outgoing.allow)
         webhook = Webhook(config, store, queue, guard, key)
+        board = Board(config, store, replicas, catalogue, ledger, webhook)
+        stack.push_async_callback(board.close)
         has_right, find_tool, fits_schema = HasRight(catalogue), FindTool(catalogue), FitsSchema()
         find_cause = FindCause(store, catalogue)
         gate = Gate(
@@ -158,6 +165,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
                 has_right,
                 NotDuplicate(store, key),
                 find_tool,
+                IsAsPinned(board),
                 find_cause,
                 fits_schema,
                 obey_rules,
@@ -166,7 +174,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
                 HasCapacity(runner),
             ]
         )
-        once_approved = Gate([has_right, find_tool, fits_schema, obey_rules])
+        once_approved = Gate([has_right, find_tool, IsAsPinned(board), fits_schema, obey_rules])
         releaser = Releaser(
             config, replicas, registry, once_approved, recorder, placement, queue, lambda: runner.draining
         )
@@ -175,6 +183,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         follower.on_fetched = releaser.fetched
         identify = Authenticator(registry, guard, store, ledger, catalogue.has)
         gateway = StreamGateway(key, config, registry, catalogue, gate, recorder, runner, follower, replicas, identify)
+        runner.stages.append(Resilient(gateway))
 
         host = Host(home, gateway, config, catalogue.notify, guard, vault, lambda name: registry.roster.active(name))
         adapters = [adapter(host) for adapter in installed_adapters()]
@@ -201,6 +210,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             UsageTools(config, store, registry),
             retention,
             *mail.toolsets,
+            PinTools(board, store),
             *ledger.toolsets(),
             *open_memory(config, store, ledger, registry, replicas, retention),
             *(toolset for adapter in adapters for toolset in adapter.toolsets()),

@@ -53,6 +53,8 @@ class ProviderPlan:
     build: Callable[[str], Provider] = field(compare=False)
     disabled: bool = False
     warnings: tuple[str, ...] = ()
+    pinned: bool = True
+    """Whether a tool is withheld when its definition changes."""
 
 
 class Adapter:

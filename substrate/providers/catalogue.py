@@ -35,12 +35,16 @@ class Catalogue:
     def __init__(self) -> None:
         self.builtins = {name: Builtins(name) for name in ("admin", "substrate")}
         self.listeners: set[Callable[[Notice], None]] = set()
+        self.withholds: Callable[[Slot, str, Tool], bool] = lambda *_: False
+        """Whether a tool is left out of every listing."""
         self._slots: dict[str, Slot] = {}
         self._disabled: set[str] = set()
         self._retiring: dict[Slot, asyncio.Task[None]] = {}
         self._tasks = Tasks()
         for name in self.builtins:
-            self._replace(name, Planned("builtin", ProviderPlan(name, (), None, self.builtins.__getitem__)))
+            self._replace(
+                name, Planned("builtin", ProviderPlan(name, (), None, self.builtins.__getitem__, pinned=False))
+            )
 
     def slot(self, name: str) -> Slot | None:
         return self._slots.get(name)
@@ -56,7 +60,8 @@ class Catalogue:
         for slot in self._slots.values():
             for own_name, tool in slot.tools(agent.name).items() if provider in (None, slot.name) else ():
                 name = f"{slot.name}.{own_name}"
-                if tool.listed and (agent.rights.names(name) or (tool.within and agent.rights.names(tool.within))):
+                named = agent.rights.names(name) or (tool.within and agent.rights.names(tool.within))
+                if tool.listed and named and not self.withholds(slot, name, tool):
                     yield name, tool
 
     def builtin(self, name: str) -> Tool | None:
@@ -158,5 +163,5 @@ class Catalogue:
         return stopping
 
 
-def _identity(plan: ProviderPlan) -> tuple[object, bool]:
-    return plan.fingerprint, plan.disabled
+def _identity(plan: ProviderPlan) -> tuple[object, ...]:
+    return plan.fingerprint, plan.disabled, plan.pinned

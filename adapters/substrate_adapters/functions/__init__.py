@@ -46,4 +46,5 @@ class FunctionsAdapter(Adapter):
             self._built[name] = fingerprint
             return SourceProvider(fitted_name, source, self.host.notify)
 
-        return ProviderPlan(name, where, fingerprint, build, warnings=(fault,) if fault and not starting else ())
+        warnings = (fault,) if fault and not starting else ()
+        return ProviderPlan(name, where, fingerprint, build, warnings=warnings, pinned=False)

@@ -61,6 +61,7 @@ class McpAdapter(Adapter, ClientFileReader):
             fingerprint=server,
             build=partial(self._build, server),
             disabled=entry.disabled,
+            pinned=entry.pin,
             warnings=tuple(warnings),
         )
 

@@ -56,6 +56,8 @@ class Entry(Section):
     """Offer none of these."""
     call_timeout: Duration | None = None
     """For a call that states none. The default is `timeouts.call`."""
+    pin: bool = True
+    """Withhold a tool whose definition changes, until an operator accepts the change."""
     forward_elicitation: bool = True
     """Let it put questions to the caller's user."""
     forward_sampling: bool = True

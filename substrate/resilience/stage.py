@@ -1,0 +1,124 @@
+"""Dispatch with a tool's resilience settings. From the outside in: cache, fallback, breaker, retries."""
+
+import asyncio
+import hashlib
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from substrate import strictjson
+from substrate.call import State
+from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
+from substrate.calls.live import LiveCall
+from substrate.calls.outcome import Outcome
+from substrate.envelope import Draft
+from substrate.errors import Reason
+from substrate.providers.base import PINNED, NotDelivered
+from substrate.questions import CAPABILITIES
+from substrate.resilience.breaker import Breaker
+from substrate.resilience.cache import Cache, Cached
+from substrate.resilience.settings import Resilience, settings_for
+
+_Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
+
+_UNANSWERED = (Reason.PROVIDER_UNAVAILABLE, Reason.PROVIDER_LOST, Reason.TIMEOUT)
+_IS_FALLBACK = "substrate/isFallback"
+_LONGEST_PAUSE = 30.0
+
+
+class Resilient:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._cache = Cache()
+        self._breakers: dict[tuple[str, str | None], Breaker] = {}
+
+    async def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Outcome:
+        request = live.request
+        settings = settings_for(request.header.tool, request.config.settings.resilience)
+        if settings is None or request.slot.kind == "builtin" or not request.tool.recorded:
+            return await dispatch()
+        key = _key(live) if settings.cache else b""
+        if settings.cache and (cached := self._cache.get(key, settings.cache, time.monotonic())):
+            live.claims["cached_from"] = cached.call_id
+            live.charge(0)
+            return Outcome(State.SUCCEEDED, cached.result)
+        outcome = await self._guarded(live, settings, dispatch)
+        if settings.cache and outcome.state is State.SUCCEEDED and outcome.result and not live.has_asked:
+            self._cache.put(key, Cached(live.id, outcome.result, time.monotonic()))
+        if settings.fallback and _may_repeat(outcome, settings) and not live.meta.get(_IS_FALLBACK):
+            return await live.unless_cancelled(self._fall_back(live, settings.fallback, outcome), may_have_run=True)
+        return outcome
+
+    async def _guarded(self, live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
+        if settings.breaker is None:
+            return await _retried(live, settings, dispatch)
+        # An agent that crashes a process of its own says nothing of anybody else's.
+        provider, tool = live.request.slot.provider, live.opening.tool
+        key = tool, live.agent if provider and provider.node_for(live.agent) == PINNED else None
+        if (breaker := self._breakers.get(key)) and (wait := breaker.wait(settings.breaker, time.monotonic())):
+            message = f"{tool} keeps failing, so its circuit breaker is open. Try again in {math.ceil(wait)}s."
+            return Outcome.raised(NotDelivered(message, retry_after=wait))
+        outcome = await _retried(live, settings, dispatch)
+        if outcome.state in (State.SUCCEEDED, State.FAILED):
+            self._breakers.pop(key, None)
+        elif outcome.error and outcome.error.reason in _UNANSWERED and not _was_rushed(live, settings, outcome):
+            self._breakers.setdefault(key, Breaker()).failed(settings.breaker, time.monotonic())
+        return outcome
+
+    async def _fall_back(self, live: LiveCall, tool: str, outcome: Outcome) -> Outcome:
+        """A call of its own, by the same caller, through the gate. Where that refuses, the first outcome stands."""
+        request = live.request
+        meta = {key: value for key, value in live.meta.items() if key != CAPABILITIES} | {_IS_FALLBACK: True}
+        draft = Draft(tool, request.envelope.body, timeout_ms=request.header.timeout_ms, cause=live.id, meta=meta)
+        call = await self._gateway.call_within(live.caller, draft, Follow(briefly=True))
+        if not call.state.final:
+            call = await self._gateway.cancel_any(call.id, "A fallback does not wait for approval.")
+        if call.id:
+            live.claims["fallback"] = call.id
+        if call.state in (State.REFUSED, State.CANCELLED):
+            return outcome
+        if outcome.state is State.REFUSED:
+            live.charge(0)  # the fallback has been paid for as a call of its own
+        return Outcome(call.state, call.result_bytes, call.error)
+
+
+async def _retried(live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
+    request = live.request
+    deadline = time.monotonic() + request.timeout if request.header.timeout_ms else math.inf
+    in_doubt: Outcome | None = None
+    for attempt in range(1 + settings.retries):
+        live.begin_attempt(min(settings.timeout or request.timeout, max(deadline - time.monotonic(), 0.001)))
+        outcome = await dispatch()
+        if attempt:
+            live.claims["attempts"] = attempt + 1
+        in_doubt = outcome if outcome.state is State.UNKNOWN else in_doubt
+        asked = outcome.error.details.get("retry_after", 0) if outcome.error else 0
+        pause = min(max(settings.backoff * 2**attempt * random.uniform(0.75, 1.25), asked), _LONGEST_PAUSE)
+        if attempt == settings.retries or not _may_repeat(outcome, settings) or time.monotonic() + pause >= deadline:
+            break
+        paused = await live.unless_cancelled(asyncio.sleep(pause, outcome), may_have_run=in_doubt is not None)
+        if paused is not outcome:
+            return paused
+    # That a later attempt never reached the tool does not undo an earlier one that may have.
+    return in_doubt if in_doubt and outcome.state in (State.REFUSED, State.CANCELLED) else outcome
+
+
+def _may_repeat(outcome: Outcome, settings: Resilience) -> bool:
+    unanswered = outcome.error is not None and outcome.error.reason in _UNANSWERED
+    return unanswered and (outcome.state is State.REFUSED or settings.idempotent)
+
+
+def _was_rushed(live: LiveCall, settings: Resilience, outcome: Outcome) -> bool:
+    """Or one caller could open the breaker for all, by asking for a millisecond."""
+    usual = settings.timeout or live.request.tool.timeout or live.request.config.settings.timeouts.call
+    timed_out = outcome.error is not None and outcome.error.reason == Reason.TIMEOUT
+    return timed_out and live.request.header.timeout_ms is not None and live.request.timeout < usual
+
+
+def _key(live: LiveCall) -> bytes:
+    own_meta = {key: value for key, value in live.meta.items() if not key.startswith("io.modelcontextprotocol/")}
+    asked = [live.agent, live.opening.tool, live.request.tool.hash, live.request.config.hash, live.arguments, own_meta]
+    return hashlib.sha256(strictjson.canonical(asked)).digest()
