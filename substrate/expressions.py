@@ -1,16 +1,25 @@
-"""CEL, within bounds. Its library has no limit on cost and cannot be interrupted, so the limits are on the text."""
+"""CEL, within bounds. Its library has no limit on cost and cannot be interrupted, so the limits are put around it.
+
+The text is bounded before it is parsed, and the data before it is converted. What is left, loops and regular
+expressions, is rewritten to pass through functions of ours, which keep count.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
+from substrate.rules import facts, functions, syntax
+from substrate.rules.functions import Allowance, Meter
+
 LONGEST = 1024
-_DEEPEST = 16
-_STRING = re.compile(r"""[rR][bB]?(?:'[^']*'|"[^"]*")|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
-_COMPREHENSION = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)")
+
+_TRUSTED = Allowance(copying=2**28, matching=2**25, seconds=0.05)
+_UNTRUSTED = Allowance(copying=2**24, matching=2**21, seconds=0.01)
+_TYPES = {"int", "uint", "double", "string", "bool", "list", "map", "bytes", "null_type", "type"}
 
 
 class Undecided(Exception):
@@ -19,63 +28,79 @@ class Undecided(Exception):
 
 class Expression:
     def __init__(self, source: str, names: Collection[str], *, trusted: bool) -> None:
-        """Raises `ValueError`. Only an operator's expression is `trusted` to loop."""
-        self.source = source
+        """Raises `ValueError`. Only an operator's expression is `trusted` to loop.
+
+        If `names` is a mapping, it gives the fields of each variable, or none where any will do.
+        """
         if len(source) > LONGEST:
             raise ValueError(f"an expression may have {LONGEST} characters at most")
-        self._code = _STRING.sub("''", source)
-        if _depth(self._code) > _DEEPEST:
-            raise ValueError(f"an expression may nest {_DEEPEST} deep at most")
-        self._program = _compile(source)
-        bound = set(_COMPREHENSION.findall(source))
-        if bound and not trusted:
+        self.source = source
+        self._allowance = _TRUSTED if trusted else _UNTRUSTED
+        self._parsed = parsed = _parse(source)
+        if parsed.bound and not trusted:
             raise ValueError("this expression may not use all, exists, map or filter")
-        self._names = set(self._program.variables()) - bound | (bound & set(names))
-        if unknown := self._names - set(names) - {"int", "uint", "double", "string", "bool", "list", "map", "bytes"}:
-            raise ValueError(f"{min(unknown)} means nothing here; there are {', '.join(sorted(names))}")
+        self._paths = [path for path in parsed.paths if path[0] in names]
+        self._functions = parsed.functions & functions.OURS
+        _check_names(parsed, names)
+        with functions.undisturbed():
+            _check_functions(parsed, self._allowance)
 
     def holds(self, context: Mapping[str, Any]) -> bool:
         """Raises `Undecided`."""
+        if not facts.within(context, self._paths, self._allowance.copying // self._parsed.length):
+            raise Undecided("the values that it reads are too large")
+        meter = Meter(self._allowance) if self._functions else None
+        given = facts.only(context, self._paths) | (meter.functions(self._functions) if meter else {})
         try:
-            value = self._program.execute(
-                {name: self._used_of(name, context[name]) for name in self._names & context.keys()}
-            )
-        except KeyError as missing:
-            field = missing.args[0] if missing.args and str(missing.args[0]) in self.source else "that it looks up"
-            raise Undecided(f"there is no field {field}") from None
-        except Exception:
-            raise Undecided("a value is not of the type that it expects") from None
+            with functions.undisturbed() if meter else nullcontext():
+                value = self._parsed.program.execute(given)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in Rust is no `Exception`
+            raise Undecided((meter and meter.fault) or self._fault(error, context)) from None
+        if meter and meter.fault:
+            raise Undecided(meter.fault)
         if not isinstance(value, bool):
             raise Undecided("it gives neither true nor false")
         return value
 
-    def _used_of(self, name: str, value: Any) -> Any:
-        """The library converts all that it is given on every call, however large and however unused."""
-        fields = _fields_used(self.source, name)
-        return {key: value[key] for key in fields & value.keys()} if fields and isinstance(value, dict) else value
+    def _fault(self, error: BaseException, context: Mapping[str, Any]) -> str:
+        """The library's own messages quote values."""
+        if isinstance(error, KeyError):
+            absent = (facts.absent(context, path) for path in self._paths)
+            named = next((path for path in absent if path and path[-1:] == error.args), None)
+            return f"there is no {'.'.join(named)}" if named else "a field that it looks up is missing"
+        if isinstance(error, IndexError):
+            return "an index is beyond the end of its list"
+        if isinstance(error, ArithmeticError | ValueError):
+            return "a number is out of range, or is divided by zero"
+        return "a value is not of the type that it expects"
 
 
-@lru_cache(maxsize=1024)
-def _compile(source: str) -> Any:
-    import cel  # it takes a quarter of a second
-
-    try:
-        return cel.compile(source)
-    except ValueError as error:
-        place = re.search(r"<input>:(\d+):(\d+)", str(error))
-        raise ValueError(f"this is not CEL{f': look at character {place[2]}' if place else ''}") from None
+_parse = lru_cache(maxsize=1024)(syntax.parse)
 
 
-@lru_cache(maxsize=4096)
-def _fields_used(source: str, name: str) -> frozenset[str]:
-    """Empty if the variable is ever used as a whole."""
-    fields = re.findall(rf"\b{name}\b(?:\.(\w+)\b(?!\s*\())?", source)
-    return frozenset(fields if all(fields) else ())
+def _check_names(parsed: syntax.Parsed, names: Collection[str]) -> None:
+    for name, *fields in parsed.paths:
+        if name in parsed.bound or (name in _TYPES and not fields):
+            continue
+        if name not in names:
+            raise ValueError(f"{name} means nothing here; there are {', '.join(sorted(names))}")
+        known = names[name] if isinstance(names, Mapping) else ()
+        if known and fields and fields[0] not in known:
+            hint = _near(fields[0], known) or f"; it has {', '.join(known)}"
+            raise ValueError(f"{name} has no field {fields[0]}{hint}")
 
 
-def _depth(code: str) -> int:
-    depth = deepest = 0
-    for character in code:
-        depth += (character in "([{") - (character in ")]}")
-        deepest = max(deepest, depth)
-    return deepest
+def _check_functions(parsed: syntax.Parsed, allowance: Allowance) -> None:
+    if unknown := parsed.functions - functions.KNOWN - {functions.GOING}:
+        raise ValueError(f"there is no function {min(unknown)}{_near(min(unknown), functions.KNOWN)}")
+    meter = Meter(allowance)
+    for function, literal in parsed.literals:
+        meter.try_out(function, literal)
+        if meter.fault:
+            raise ValueError(meter.fault)
+
+
+def _near(wrong: str, known: Collection[str]) -> str:
+    return "".join(f"; you may mean {name}" for name in get_close_matches(wrong, known, n=1))

@@ -1,5 +1,7 @@
-"""`substrate config`. These need no broker."""
+"""`substrate config`. `check` and `schema` need no broker."""
 
+import difflib
+import io
 import json
 from pathlib import Path
 from typing import Annotated
@@ -7,11 +9,14 @@ from typing import Annotated
 import typer
 
 from substrate import textfile
-from substrate.cli.output import remark, say
-from substrate.cli.session import HomeOption
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import HomeOption, Session, with_session
 from substrate.home import Home
+from substrate.strictjson import JsonObject
 
-app = typer.Typer(help="Check a config file.")
+app = typer.Typer(help="Check a config file, and look back at those that were loaded.")
+
+_Version = Annotated[int | None, typer.Argument(min=1, metavar="[VERSION]", help="As `history` numbers them.")]
 
 
 @app.command()
@@ -43,3 +48,71 @@ def schema() -> None:
     from substrate.config.load import config_schema
 
     print(json.dumps(config_schema(), indent=2))
+
+
+@app.command()
+@with_session
+def history(
+    session: Session, limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The latest N.")] = 50
+) -> None:
+    """List the configs that were loaded, oldest first, with who loaded each and what changed."""
+    loads: list[JsonObject] = []
+    while len(loads) < limit and (not loads or loads[-1]["version"] > 1):
+        until = loads[-1]["version"] - 1 if loads else None
+        loads += session.ask("admin.config_history", limit=min(limit - len(loads), 200), until=until)["loads"]
+    if session.json:
+        return print_json(loads[::-1])
+    rows = (
+        [load["version"], load["time"], _loader(load), load["config_hash"][:12], ", ".join(load["changed"])]
+        for load in reversed(loads)
+    )
+    return print_table(["version", "time", "by", "hash", "changed"], rows, empty="No config has been loaded.")
+
+
+@app.command()
+@with_session
+def show(session: Session, version: _Version = None) -> None:
+    """Print a config that was loaded, by default the last, without its secrets."""
+    kept = session.ask("admin.config_get", version=version)
+    return print_json(kept) if session.json else say("\n".join([f"# {_title(kept)}", *_lines(kept["config"])]))
+
+
+@app.command()
+@with_session
+def diff(
+    session: Session,
+    a: Annotated[int | None, typer.Argument(min=1, metavar="[A]", help="Default: the one before the last.")] = None,
+    b: Annotated[int | None, typer.Argument(min=1, metavar="[B]", help="Default: the last.")] = None,
+) -> None:
+    """Show what changed between two versions. A secret shows only whether it changed."""
+    new = session.ask("admin.config_get", version=b)
+    old = session.ask("admin.config_get", version=a or max(new["version"] - 1, 1))
+    lines = list(
+        difflib.unified_diff(_lines(old["config"]), _lines(new["config"]), _title(old), _title(new), n=5, lineterm="")
+    )
+    if session.json:
+        print_json({"from": old, "to": new, "diff": lines})
+    elif lines:
+        say("\n".join(lines))
+    elif not a and new["version"] == 1:
+        remark("Only one config has been loaded. `substrate config show` prints it.")
+    else:
+        remark(f"Versions {old['version']} and {new['version']} say the same.")
+
+
+def _loader(load: JsonObject) -> str:
+    return str(load["agent"] or f"({load['how']} on {load['host']})")
+
+
+def _title(kept: JsonObject) -> str:
+    return f"version {kept['version']}, {kept['time']}, {_loader(kept)}"
+
+
+def _lines(config: JsonObject) -> list[str]:
+    """As YAML with sorted keys, so that a key that has only moved is no change."""
+    from ruamel.yaml import YAML
+
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = False, 4096
+    yaml.dump(config, text)
+    return text.getvalue().splitlines() if config else []

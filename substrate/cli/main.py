@@ -42,6 +42,7 @@ _COMMANDS = {
     "pins": "pins",
     "audit": "audit",
     "store": "store",
+    "policy": "policy",
     "config": "config",
 }
 _SHARED_OPTIONS = {"--as": 1, "--home": 1, "--url": 1, "--key": 1, "--ca": 1, "--json": 0}

@@ -22,7 +22,7 @@ from substrate.oidc.settings import Issuer, distinct_issuers
 from substrate.outgoing.settings import OutgoingSettings
 from substrate.resilience.settings import Resilience
 from substrate.retention.settings import RetentionSettings
-from substrate.rules.settings import Rule
+from substrate.rules.settings import OpaSettings, Rules
 from substrate.strictjson import DEEPEST, MAX_DEPTH
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
@@ -98,8 +98,10 @@ class DeclaredGroup(Section):
 class Policy(Section):
     """The settings that every node enforces alike, whichever of them loaded the config. They hold no secret."""
 
-    rules: tuple[Rule, ...] = ()
+    rules: Rules = ()
     """Each can deny a call that the rights allow, or hold it for approval."""
+    opa: OpaSettings | None = None
+    """An OPA server that is asked after the rules."""
     approvals: ApprovalSettings = ApprovalSettings()
     resilience: tuple[Resilience, ...] = ()
     """Timeouts, retries, breakers, fallbacks and caching. The first entry that names a tool applies."""

@@ -12,6 +12,7 @@ from substrate.cluster.replicas import Replicas
 from substrate.config.model import Config
 from substrate.daemon.keys import key_at
 from substrate.daemon.policy import InForce, SharedPolicy
+from substrate.history.versions import History, Loader
 from substrate.home import Home
 from substrate.ledger.book import Ledger
 from substrate.names import fit_name
@@ -20,6 +21,8 @@ from substrate.providers.catalogue import Catalogue, Planned
 from substrate.store import Store, Transaction
 
 log = logging.getLogger("substrate.config")
+
+_AT_START, _BY_SIGNAL = Loader("start"), Loader("signal")
 
 
 class ActiveConfig:
@@ -52,6 +55,7 @@ class Configurator:
         catalogue: Catalogue,
         adapters: Sequence[Adapter],
         replicas: Replicas,
+        history: History,
     ) -> None:
         self._config = config
         self._home = home
@@ -61,23 +65,27 @@ class Configurator:
         self._catalogue = catalogue
         self._adapters = adapters
         self._policy = SharedPolicy(replicas, config.set_shared)
+        self._history = history
         self._one_at_a_time = asyncio.Lock()
 
-    async def reload(self) -> list[str]:
+    async def reload(self, by: Loader = _BY_SIGNAL) -> list[str]:
         """Returns warnings. If it raises, the old config stays."""
         # Shielded, or a caller's departure could leave the store and the providers on different configs.
-        return await asyncio.shield(self.apply(self._config.load()))
+        return await asyncio.shield(self.apply(self._config.load(), by))
 
-    async def apply(self, config: Config) -> list[str]:
+    async def apply(self, config: Config, by: Loader = _AT_START) -> list[str]:
         async with self._one_at_a_time:
             wanted, warnings = plan_providers(config, self._adapters)
             warnings += _needing_restart(self._config.at_start, config)
+            kept = await self._history.without_secrets(config)
 
             async def write(tx: Transaction) -> list[str]:
                 of_agents = await apply_declared(tx, self._registry, config, self._local_did)
                 warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
                 await self._policy.publish(tx, config)
-                await self._ledger.add_note(tx, "config_loaded", {"config_hash": config.hash})
+                version = await self._history.add(tx, config, kept, by)
+                loaded = {"config_hash": config.hash, "version": version} | ({"by": by.agent} if by.agent else {})
+                await self._ledger.add_note(tx, "config_loaded", loaded)
                 return of_agents
 
             warnings += await self._store.write(write)

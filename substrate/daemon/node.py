@@ -31,6 +31,7 @@ from substrate.connected.tools import ConnectedTools
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.directions import DirectionTools
 from substrate.daemon.keys import broker_key
+from substrate.daemon.reloading import ReloadTools
 from substrate.daemon.tools import DaemonTools
 from substrate.errors import Reason, SubstrateError
 from substrate.gate import Gate
@@ -42,10 +43,11 @@ from substrate.gate.hold import HoldForApproval
 from substrate.gate.limits import WithinLimits
 from substrate.gate.pin import IsAsPinned
 from substrate.gate.rights import HasRight
-from substrate.gate.rules import obey_rules
+from substrate.gate.rules import ObeysRules
 from substrate.gate.schema import FitsSchema
 from substrate.gate.signature import SignatureAndTime
 from substrate.gate.tool import FindTool
+from substrate.history.versions import History
 from substrate.home import Home
 from substrate.ledger.book import Ledger
 from substrate.limits import accounts
@@ -65,6 +67,9 @@ from substrate.providers.tools import ProviderTools
 from substrate.resilience.stage import Resilient
 from substrate.retention.calls import CallPruners
 from substrate.retention.pruning import Retention
+from substrate.rules.explain import ExplainTools
+from substrate.rules.opa import Opa
+from substrate.rules.replay import ReplayTools
 from substrate.store import Store, migrate, open_store
 from substrate.tasks import Tasks
 from substrate.vault import Vault
@@ -79,6 +84,7 @@ _FEATURES = [
         "calls",
         "ledger",
         "vault",
+        "history",
         "approvals",
         "pins",
         "retention",
@@ -158,6 +164,9 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(board.close)
         has_right, find_tool, fits_schema = HasRight(catalogue), FindTool(catalogue), FitsSchema()
         find_cause = FindCause(store, catalogue)
+        opa, history = Opa(), History(store, vault)
+        stack.push_async_callback(opa.close)
+        obey_rules = ObeysRules(store, opa)
         gate = Gate(
             [
                 SignatureAndTime(key.did, registry),
@@ -193,7 +202,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         gateway.switchboard = Switchboard(store, membership, replicas, registry, catalogue)
         stack.push_async_callback(gateway.switchboard.close)
 
-        configurator = Configurator(config, home, store, ledger, registry, catalogue, adapters, replicas)
+        configurator = Configurator(config, home, store, ledger, registry, catalogue, adapters, replicas, history)
         node = Node(config, store, gateway, runner, adapters, configurator, {})
         toolsets = [
             AgentTools(registry, catalogue.has),
@@ -205,6 +214,10 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             FindingTools(gateway.view),
             ConnectedTools(gateway.switchboard, registry, catalogue),
             DaemonTools(config, configurator, gateway, runner, catalogue, store, membership, node.listeners),
+            ReloadTools(config, configurator),
+            history,
+            ExplainTools(config, registry, gate, key),
+            ReplayTools(config, registry, catalogue, store),
             DirectionTools(config, node.listeners),
             ApprovalTools(registry, recorder, queue),
             UsageTools(config, store, registry),

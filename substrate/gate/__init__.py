@@ -19,14 +19,14 @@ Check: TypeAlias = Callable[[Request], Awaitable[None]]
 
 class Gate:
     def __init__(self, checks: Sequence[Check], patience: float = 90) -> None:
-        self._checks = tuple(checks)
+        self.checks = tuple(checks)
         self._patience = patience
 
     async def admit(self, request: Request) -> None:
         """Raises `SubstrateError` to refuse, also for a check that crashes or hangs; or `Duplicate`."""
         try:
             async with asyncio.timeout(self._patience):
-                for check in self._checks:
+                for check in self.checks:
                     await check(request)
         except (SubstrateError, Duplicate):
             raise

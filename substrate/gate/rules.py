@@ -1,33 +1,88 @@
-"""No rule denies the call. Those that hold it are noted for the last check."""
+"""No rule denies the call, nor does the OPA server. Those that hold it are noted for a later check."""
 
-from datetime import UTC, datetime
+from dataclasses import replace
+from functools import partial
 
-from substrate.errors import Reason, SubstrateError
-from substrate.expressions import Undecided
+from substrate import strictjson
+from substrate.call import Event
+from substrate.calls import rows
+from substrate.clock import rfc3339
 from substrate.gate.request import Request
+from substrate.rules.opa import Opa
+from substrate.rules.scope import DECISIONS, Target
+from substrate.rules.verdict import Finding, about, facts, judge
+from substrate.store import Reader, Transaction
 from substrate.strictjson import JsonObject
 
+FINDINGS = "rules"
+"""The claim in which a dry request is told what each rule said."""
 
-async def obey_rules(request: Request) -> None:
-    for rule in request.config.settings.rules:
-        if not rule.covers.names(request.header.tool):
-            continue
-        try:
-            if rule.condition and not rule.condition.holds(facts_of(request)):
-                continue
-        except Undecided as why:
-            raise SubstrateError(
-                Reason.DENIED, f"The rule {rule.name} cannot decide, as {why}.", {"rule": rule.name}
-            ) from None
-        if rule.then == "deny":
-            raise SubstrateError(Reason.DENIED, f"The rule {rule.name} denies this call.", {"rule": rule.name})
-        request.holds.append(rule.hold)
+
+class ObeysRules:
+    def __init__(self, store: Reader, opa: Opa) -> None:
+        self._store = store
+        self._opa = opa
+
+    async def __call__(self, request: Request) -> None:
+        settings = request.config.settings
+        if not (settings.rules or settings.opa):
+            return
+        target = Target.of(request.header.tool, request.tool, request.arguments)
+        if target.tool in DECISIONS:
+            target = await with_decided(self._store, target, request.arguments)
+        findings = list(judge(settings.rules, target, partial(facts_of, request), request.issuers))
+        _obey(request, findings)
+        if settings.opa and settings.opa.scope.reaches(target):
+            finding = await self._opa.ask(settings.opa, request.config.folder, _question(request, target))
+            if not finding.hold or settings.opa.scope.can_hold(target):
+                _obey(request, [finding])
+
+
+async def with_decided(db: Reader, target: Target, arguments: JsonObject) -> Target:
+    """The object of a decision is the tool of the call that it decides, and one right covers both kinds."""
+    decided = await rows.load(db, arguments["id"]) if "\0" not in arguments["id"] else None
+    return replace(target, right=DECISIONS[0], object=decided.tool if decided else None)
 
 
 def facts_of(request: Request) -> JsonObject:
-    return {
-        "agent": {"name": request.agent.name, "groups": list(request.agent.groups)},
-        "call": {"tool": request.header.tool, "signed": request.assurance == "signed", "door": request.caller.door},
-        "args": request.arguments,
-        "now": datetime.fromtimestamp(request.now_ms / 1000, UTC),
-    }
+    return facts(
+        request.agent,
+        request.header.tool,
+        request.arguments,
+        signed=request.assurance == "signed",
+        door=request.caller.door,
+        involved=request.claims.get("involved", ()),
+        now_ms=request.now_ms,
+    )
+
+
+def _obey(request: Request, findings: list[Finding]) -> None:
+    """Every rule is heard before one refuses, so that the receipt of a refusal has its observations too."""
+    claims = request.claims
+    for finding in findings:
+        if request.dry:
+            claims.setdefault(FINDINGS, {})[finding.rule] = finding.then + " (observed)" * finding.observed
+        elif finding.observed and finding.then != "allow":
+            claims.setdefault("observed", {})[finding.rule] = finding.then
+    for finding in findings:
+        if finding.refusal and not finding.observed:
+            claims["denied_by"] = finding.rule
+            raise finding.refusal
+    for finding in findings:
+        if finding.hold and not finding.observed:
+            request.holds.append(finding.hold)
+            if finding.message:
+                request.on_record.append(partial(_tell, finding))
+
+
+async def _tell(finding: Finding, tx: Transaction, call: rows.Opening) -> None:
+    """A hold's message follows the event `held`, which is the call's first and is written after this."""
+    data = {"level": "notice", "logger": finding.rule, "data": finding.message}
+    event = Event(2 + await rows.count_events(tx, call.id), "log", data)
+    await rows.add_events(tx, call.id, [(event, strictjson.dump(data))])
+
+
+def _question(request: Request, target: Target) -> JsonObject:
+    known = facts_of(request)
+    known["call"] |= {"object": target.object, "dry": request.dry}
+    return known | {"now": rfc3339(request.now_ms), "delegators": [about(agent) for agent in request.issuers]}

@@ -1,0 +1,73 @@
+"""What the rules make of one call. No I/O."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from substrate.agents.agent import Agent
+from substrate.approvals.quorum import Hold
+from substrate.errors import Reason, SubstrateError
+from substrate.expressions import Undecided
+from substrate.rules.scope import Target
+from substrate.rules.settings import Rule, Verdict
+from substrate.strictjson import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What one rule, whose patterns reach the call, says of it."""
+
+    rule: str
+    then: Literal["allow", "deny", "hold", "error"]
+    observed: bool = False
+    refusal: SubstrateError | None = None
+    hold: Hold | None = None
+    message: str | None = None
+
+    @classmethod
+    def of(cls, rule: str, verdict: Verdict, observed: bool) -> "Finding":
+        if verdict.then == "hold":
+            return cls(rule, "hold", observed, hold=verdict.hold(rule), message=verdict.message)
+        message = f"The rule {rule} denies this call. {verdict.message or 'Ask an operator if you need it.'}"
+        return cls(rule, "deny", observed, SubstrateError(Reason.DENIED, message, {"rule": rule}))
+
+    @classmethod
+    def undecided(cls, rule: str, why: str, observed: bool, reason: Reason = Reason.DENIED) -> "Finding":
+        message = f"The rule {rule} cannot decide, as {why}, so the call is refused. If it is right, tell an operator."
+        return cls(rule, "error", observed, SubstrateError(reason, message, {"rule": rule}))
+
+
+def facts(
+    agent: Agent, tool: str, arguments: JsonObject, *, signed: bool, door: str, involved: Sequence[str], now_ms: int
+) -> JsonObject:
+    return {
+        "agent": about(agent),
+        "call": {"tool": tool, "signed": signed, "attested": not signed, "door": door, "involved": list(involved)},
+        "args": arguments,
+        "now": datetime.fromtimestamp(now_ms / 1000, UTC),
+    }
+
+
+def about(agent: Agent) -> JsonObject:
+    return {"name": agent.name, "groups": list(agent.groups)}
+
+
+def judge(
+    rules: Iterable[Rule], target: Target, facts_of: Callable[[], JsonObject], delegators: Sequence[Agent]
+) -> Iterator[Finding]:
+    """Each delegator takes its turn as `agent`, so that delegating is no way around a rule."""
+    readings: list[JsonObject] = []
+    for rule in rules:
+        if not rule.scope.reaches(target) or (rule.then == "hold" and not rule.scope.can_hold(target)):
+            continue
+        observed = rule.mode == "observe"
+        if rule.condition and not readings:
+            known = facts_of()
+            readings = [known, *(known | {"agent": about(agent)} for agent in delegators)]
+        try:
+            applies = rule.condition is None or any(map(rule.condition.holds, readings))
+        except Undecided as why:
+            yield Finding.undecided(rule.name, str(why), observed)
+        else:
+            yield Finding.of(rule.name, rule, observed) if applies else Finding(rule.name, "allow", observed)
