@@ -81,7 +81,7 @@ class History:
     async def history(self, limit: Annotated[int, Field(ge=1, le=200)] = 50, until: _Number | None = None) -> Loads:
         """List the configs that were loaded, newest first, up to the version `until`."""
         rows = await self._store.fetch(_LATEST, until or _NEWEST, limit + 1)
-        contents = [*(json.loads(row[-1]) for row in rows), {}]
+        contents: list[JsonObject] = [*(json.loads(row[-1]) for row in rows), {}]
         return Loads(
             loads=[
                 Load(**_described(row), changed=_differing(contents[at + 1], contents[at]))
