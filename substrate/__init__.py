@@ -31,7 +31,7 @@ from substrate.marker import ToolError, tool
 from substrate.questions import Questions, Unanswered
 from substrate.receipt import Receipt
 from substrate.version import __version__
-from substrate_identity import Key, load_key, save_key
+from substrate_identity import Grant, Key, load_key, save_key
 
 if TYPE_CHECKING:
     from substrate.daemon.embedded import AsyncBroker, Broker
@@ -48,6 +48,7 @@ __all__ = [
     "Client",
     "Entry",
     "Event",
+    "Grant",
     "Info",
     "Invocation",
     "Key",

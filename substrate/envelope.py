@@ -11,7 +11,7 @@ from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
 from substrate.units import format_size
-from substrate_identity import Key, PublicKey, Signed, pae
+from substrate_identity import Key, PublicKey, Signed, grants, pae
 
 REQUEST_TYPE = "application/vnd.substrate.request.v1+json"
 ATTESTED_TYPE = "application/vnd.substrate.attested-request.v1+json"
@@ -37,6 +37,7 @@ _MEMBERS = _REQUIRED | {
     "cause": (str, 64),
     "traceparent": (str, 128),
     "meta": (dict, 0),
+    "grants": (str, grants.LONGEST),
 }
 _TYPE_NAMES = {str: "a string", int: "an integer", bool: "a boolean", dict: "an object"}
 
@@ -69,6 +70,8 @@ class Draft:
     traceparent: str | None = None
     meta: JsonObject | None = None
     """MCP's `_meta` for the tool. It is also where a caller says which requests for input it can answer."""
+    grants: str | None = None
+    """The text of the grant under which the call is made."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +89,7 @@ class Header:
     cause: str | None = None
     traceparent: str | None = None
     meta: JsonObject | None = None
+    grants: str | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> Header:
@@ -137,6 +141,7 @@ class Envelope:
             "cause": draft.cause,
             "traceparent": draft.traceparent,
             "meta": draft.meta or None,
+            "grants": draft.grants,
         }
         header = strictjson.dump({name: value for name, value in members.items() if value is not None})
         return cls(header, key.sign(pae(ATTESTED_TYPE if on_behalf_of else REQUEST_TYPE, header)), draft.body, salt)

@@ -28,6 +28,7 @@ class Reason(StrEnum):
     WRONG_SENDER = auto()
     # The request
     NOT_ALLOWED = auto()
+    BAD_GRANT = auto()
     BAD_ARGUMENTS = auto()
     IDEMPOTENCY_CONFLICT = auto()
     TOO_LARGE = auto()

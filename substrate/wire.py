@@ -33,6 +33,7 @@ def request_to_wire(request: Envelope | Draft, target: pb.CallRequest) -> None:
                 cause=request.cause,
                 traceparent=request.traceparent,
                 meta=strictjson.dump(request.meta) if request.meta else None,
+                grants=request.grants,
             )
         )
 
@@ -53,6 +54,7 @@ def request_from_wire(request: pb.CallRequest) -> Envelope | Draft:
         cause=draft.cause or None,
         traceparent=draft.traceparent or None,
         meta=_meta(draft.meta) if draft.meta else None,
+        grants=draft.grants or None,
     )
 
 

@@ -24,6 +24,7 @@ from substrate.errors import Reason, SubstrateError
 from substrate.gate import Gate
 from substrate.gate.request import Duplicate, Request
 from substrate.gate.rights import no_longer_allowed, permits
+from substrate.grants.keeper import Grants
 from substrate.providers import methods
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.view import View
@@ -47,6 +48,7 @@ class Gateway:
         runner: Runner,
         follower: Follower,
         replicas: Replicas,
+        grants: Grants,
         identify: Callable[[str | None, str], Awaitable[Caller]],
     ) -> None:
         self.did = key.did
@@ -61,6 +63,7 @@ class Gateway:
         self._runner = runner
         self._identify = identify
         self._replicas = replicas
+        self._grants = grants
         self._follower = follower
         self._refusals = Refusals(recorder)
         registry.on_change.append(self._review_subscriptions)
@@ -81,7 +84,7 @@ class Gateway:
 
     def view(self, caller: Caller) -> View:
         """What the caller can see of the catalogue."""
-        return View(self._catalogue, partial(self._registry.current, caller))
+        return View(self._catalogue, partial(self._grants.listing_for, caller))
 
     async def tools(self, caller: Caller) -> list[JsonObject]:
         """MCP Tools named `provider.tool`, in order."""
@@ -159,18 +162,29 @@ class Gateway:
             return
         body = (await rows.load_kept(db, call_id)).body
         arguments = strictjson.parse(body or b"{}", max_depth=strictjson.DEEPEST)
-        if not permits(agent, call.tool, self.view(caller).tool(call.tool), arguments):
+        if permits(agent, call.tool, self.view(caller).tool(call.tool), arguments):
+            return
+        maker = self._grants.maker_of(caller, await self._claims_of(call_id, db))
+        if not permits(maker, call.tool, View(self._catalogue, lambda: maker).tool(call.tool), arguments):
             raise no_longer_allowed(call.tool)
 
+    async def _claims_of(self, call_id: str, db: Reader) -> JsonObject:
+        if waiting := await rows.unfinished(db, call_id):
+            return waiting[0].claims
+        call = await self._recorder.load(call_id)
+        return call.receipt.claims if call and call.receipt else {}
+
     def _check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
-        if not permits(self._registry.current(caller), live.opening.tool, live.request.tool, live.arguments):
+        if not permits(
+            self._grants.maker_of(caller, live.claims), live.opening.tool, live.request.tool, live.arguments
+        ):
             raise no_longer_allowed(live.opening.tool)
 
     def _tell(self, on_event: Callable[[Event], None], live: LiveCall, event: Event) -> None:
         if not self._keeps_right(live):
             return
         if event.kind == "resource_updated":
-            rights = self._registry.current(live.caller).rights
+            rights = self._grants.maker_of(live.caller, live.claims).rights
             event = replace(event, data=methods.screened_update(rights, live.opening.tool, live.arguments, event.data))
         on_event(event)
 

@@ -12,6 +12,7 @@ import typer
 from substrate import textfile
 from substrate.call import Call, Event, State
 from substrate.cli.forms import terminal_inputs
+from substrate.cli.grant import read_grant
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.results import readable
 from substrate.cli.session import Session, with_session
@@ -60,6 +61,7 @@ def call(
     ] = None,
     timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 5s. Default: the broker's.")] = None,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the call's id once it is on disk.")] = False,
+    grant: Annotated[str | None, typer.Option(metavar="FILE", help="Call under this grant.")] = None,
 ) -> None:
     """Call a tool and print its result. On a terminal, the tool may ask you questions. Ctrl-C cancels the call."""
     body, seconds = _read_arguments(arguments), duration(timeout, "--timeout")
@@ -72,6 +74,7 @@ def call(
         check=False,
         on_event=None if session.json else show_event,
         inputs=None if no_wait else terminal_inputs(tool),
+        grants=None if grant is None else read_grant(grant),
     )
     report(session, made, id_only=no_wait)
 

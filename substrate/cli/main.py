@@ -37,6 +37,7 @@ _COMMANDS = {
     "agent": "agent",
     "group": "group",
     "token": "token",
+    "grant": "grant",
     "key": "key",
     "provider": "provider",
     "pins": "pins",

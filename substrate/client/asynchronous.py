@@ -22,7 +22,7 @@ from substrate.envelope import Draft
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
 from substrate.strictjson import JsonObject
-from substrate_identity import Key
+from substrate_identity import Grant, IdentityError, Key
 
 if TYPE_CHECKING:
     from substrate.client.providing.service import Build
@@ -101,6 +101,7 @@ class AsyncClient(AsyncMail):
         inputs: Inputs | None = None,
         meta: JsonObject | None = None,
         traceparent: str | None = None,
+        grants: Grant | str | None = None,
     ) -> Call:
         """Call a tool once, however often the connection breaks. Cancelling this cancels the call.
 
@@ -112,6 +113,7 @@ class AsyncClient(AsyncMail):
         on_event: is given each `Event`, such as progress.
         inputs: handlers for the tool's requests for input, by `elicitation`, `sampling` or `roots`.
         meta: MCP's `_meta` for the tool.
+        grants: a `Grant` to this agent, or its text. The call is then made under that, not under its own rights.
         """
         if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
             raise SubstrateError(Reason.BAD_USAGE, "A timeout must be a positive number of seconds, under 49 days.")
@@ -123,6 +125,7 @@ class AsyncClient(AsyncMail):
             detach=True,
             traceparent=traceparent,
             meta=answering.declaring(inputs, meta and json.loads(_body(meta))),
+            grants=_grant(grants),
         )
         if not (inputs and wait):
             return _checked(await self._link.call(draft, wait, on_event), check)
@@ -193,6 +196,13 @@ def _key(given: object) -> str:
             f"An idempotency key must be a string that is not empty, not {given!r:.80}. Leave it out for a fresh one.",
         )
     return given
+
+
+def _grant(given: Grant | str | None) -> str | None:
+    try:
+        return None if given is None else (given if isinstance(given, Grant) else Grant.find(str(given))).text
+    except IdentityError as error:
+        raise SubstrateError(Reason.BAD_GRANT, str(error)) from None
 
 
 def _id(given: object) -> str:

@@ -15,7 +15,7 @@ from substrate.client.loop import shared_loop
 from substrate.client.mail import Mail
 from substrate.client.target import PathLike
 from substrate.strictjson import JsonObject
-from substrate_identity import Key
+from substrate_identity import Grant, Key
 
 
 class Client(Mail):
@@ -75,6 +75,7 @@ class Client(Mail):
         inputs: Inputs | None = None,
         meta: JsonObject | None = None,
         traceparent: str | None = None,
+        grants: Grant | str | None = None,
     ) -> Call:
         """See `AsyncClient.call`. Ctrl-C cancels the call."""
         return _following(
@@ -90,6 +91,7 @@ class Client(Mail):
                 inputs=inputs,
                 meta=meta,
                 traceparent=traceparent,
+                grants=grants,
             ),
         )
 

@@ -39,7 +39,9 @@ from substrate.gate.body import parse_body
 from substrate.gate.capacity import HasCapacity
 from substrate.gate.cause import FindCause
 from substrate.gate.duplicate import NotDuplicate
+from substrate.gate.grants import UnderGrant
 from substrate.gate.hold import HoldForApproval
+from substrate.gate.issuers import AsEachIssuer
 from substrate.gate.limits import WithinLimits
 from substrate.gate.pin import IsAsPinned
 from substrate.gate.rights import HasRight
@@ -47,6 +49,9 @@ from substrate.gate.rules import ObeysRules
 from substrate.gate.schema import FitsSchema
 from substrate.gate.signature import SignatureAndTime
 from substrate.gate.tool import FindTool
+from substrate.grants import rows as grant_rows
+from substrate.grants.keeper import Grants
+from substrate.grants.tools import GrantTools
 from substrate.history.versions import History
 from substrate.home import Home
 from substrate.ledger.book import Ledger
@@ -89,6 +94,7 @@ _FEATURES = [
         "pins",
         "retention",
         "memory",
+        "grants",
         "limits",
         "connected",
         "mail",
@@ -160,6 +166,9 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(mail.close)
         guard = Guard(lambda: config().settings.outgoing.allow)
         webhook = Webhook(config, store, queue, guard, key)
+        grants = Grants(key.did, registry, catalogue, replicas)
+        runner.stages.append(grants.stage)
+        retention.add("grants", grant_rows.prune)
         board = Board(config, store, replicas, catalogue, ledger, webhook)
         stack.push_async_callback(board.close)
         has_right, find_tool, fits_schema = HasRight(catalogue), FindTool(catalogue), FitsSchema()
@@ -167,10 +176,12 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         opa, history = Opa(), History(store, vault)
         stack.push_async_callback(opa.close)
         obey_rules = ObeysRules(store, opa)
+        under_grant, as_each_issuer = UnderGrant(catalogue, grants), AsEachIssuer(obey_rules)
         gate = Gate(
             [
                 SignatureAndTime(key.did, registry),
                 parse_body,
+                under_grant,
                 has_right,
                 NotDuplicate(store, key),
                 find_tool,
@@ -178,12 +189,15 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
                 find_cause,
                 fits_schema,
                 obey_rules,
+                as_each_issuer,
                 WithinLimits(store),
                 HoldForApproval(store, queue, ledger, webhook),
                 HasCapacity(runner),
             ]
         )
-        once_approved = Gate([has_right, find_tool, IsAsPinned(board), fits_schema, obey_rules])
+        once_approved = Gate(
+            [under_grant.again, has_right, find_tool, IsAsPinned(board), fits_schema, obey_rules, as_each_issuer]
+        )
         releaser = Releaser(
             config, replicas, registry, once_approved, recorder, placement, queue, lambda: runner.draining
         )
@@ -191,7 +205,9 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         follower = Follower(config, recorder, runner)
         follower.on_fetched = releaser.fetched
         identify = Authenticator(registry, guard, store, ledger, catalogue.has)
-        gateway = StreamGateway(key, config, registry, catalogue, gate, recorder, runner, follower, replicas, identify)
+        gateway = StreamGateway(
+            key, config, registry, catalogue, gate, recorder, runner, follower, replicas, grants, identify
+        )
         runner.stages.append(Resilient(gateway))
 
         host = Host(home, gateway, config, catalogue.notify, guard, vault, lambda name: registry.roster.active(name))
@@ -208,6 +224,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             AgentTools(registry, catalogue.has),
             TokenTools(registry),
             PauseTools(registry),
+            GrantTools(grants, store),
             CallTools(gateway, recorder, runner),
             ProviderTools(catalogue, store, replicas),
             NoticeTools(catalogue, registry),

@@ -41,7 +41,7 @@ class Envelope(_message.Message):
     def __init__(self, header: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., body: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Draft(_message.Message):
-    __slots__ = ("tool", "body", "idempotency_key", "timeout_ms", "detach", "traceparent", "meta", "cause")
+    __slots__ = ("tool", "body", "idempotency_key", "timeout_ms", "detach", "traceparent", "meta", "cause", "grants")
     TOOL_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,7 @@ class Draft(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     META_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    GRANTS_FIELD_NUMBER: _ClassVar[int]
     tool: str
     body: bytes
     idempotency_key: str
@@ -58,7 +59,8 @@ class Draft(_message.Message):
     traceparent: str
     meta: bytes
     cause: str
-    def __init__(self, tool: _Optional[str] = ..., body: _Optional[bytes] = ..., idempotency_key: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., detach: _Optional[bool] = ..., traceparent: _Optional[str] = ..., meta: _Optional[bytes] = ..., cause: _Optional[str] = ...) -> None: ...
+    grants: str
+    def __init__(self, tool: _Optional[str] = ..., body: _Optional[bytes] = ..., idempotency_key: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., detach: _Optional[bool] = ..., traceparent: _Optional[str] = ..., meta: _Optional[bytes] = ..., cause: _Optional[str] = ..., grants: _Optional[str] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("reason", "message", "details")

@@ -12,8 +12,8 @@ from substrate_adapters.mcp.door.messages import Fault, Message, no_such_method
 from substrate_adapters.mcp.door.reply import Reply
 from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, INVALID_PARAMS, LOG_LEVEL, VERSION
 
-KEY, _TIMEOUT = "substrate/idempotencyKey", "substrate/timeoutMs"
-_NOT_FOR_THE_TOOL = {VERSION, CLIENT_INFO, "progressToken", "traceparent", KEY, _TIMEOUT}
+KEY, _TIMEOUT, _GRANTS = "substrate/idempotencyKey", "substrate/timeoutMs", "substrate/grants"
+_NOT_FOR_THE_TOOL = {VERSION, CLIENT_INFO, "progressToken", "traceparent", KEY, _TIMEOUT, _GRANTS}
 
 
 class Serving(ABC):
@@ -65,6 +65,7 @@ class Serving(ABC):
             timeout_ms=self._meta.get(_TIMEOUT),
             traceparent=traceparent if isinstance(traceparent, str) and 0 < len(traceparent) <= 128 else None,
             meta=meta,
+            grants=self._meta.get(_GRANTS),
         )
         return await self.front.gateway.call(self.front.caller, draft, self._follow(0))
 

@@ -1,0 +1,183 @@
+"""`substrate grant`."""
+
+import os
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from substrate import textfile
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.client.target import Credential
+from substrate.clock import now_ms, rfc3339
+from substrate.errors import Reason, SubstrateError
+from substrate.printable import printable
+from substrate.strictjson import JsonObject
+from substrate.units import parse_duration
+from substrate_identity import Grant, IdentityError, Key
+from substrate_identity.grants import PREFIX, Link
+
+app = typer.Typer(help="Pass a part of an agent's rights to another, for a while.")
+
+_File = Annotated[str, typer.Argument(metavar="FILE", help="The grant's file, its text, or - for standard input.")]
+
+
+@app.command()
+@with_session
+def create(
+    session: Session,
+    holder: Annotated[str, typer.Argument(help="Who is to use it: a DID, or an agent whose key is in the home.")],
+    allow: Annotated[list[str], typer.Option(metavar="PATTERN", help="As in rights. May be repeated.")],
+    ttl: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "1h",
+    when: Annotated[str | None, typer.Option(metavar="CEL", help="Such as 'args.amount <= 50'.")] = None,
+    budget: Annotated[str | None, typer.Option(metavar="AMOUNT", help="What all its calls may cost.")] = None,
+    onward: Annotated[bool, typer.Option("--onward", help="Let the holder pass it on.")] = False,
+    parent: Annotated[str | None, typer.Option(metavar="FILE", help="Pass on a part of this grant of yours.")] = None,
+    broker: Annotated[str | None, typer.Option(metavar="DID", help="Default: the parent's, or the home's.")] = None,
+) -> None:
+    """Sign a grant, and print it and nothing else. No broker need be running."""
+    from substrate.grants.chain import check_terms  # it loads CEL and the config's model
+
+    above = read_grant(parent) if parent else None
+    if above and (ended_ms := above.links[-1].expires_ms) <= now_ms():
+        raise SubstrateError(Reason.BAD_USAGE, f"The parent expired at {rfc3339(ended_ms)}. Ask for a new one.")
+    key, holder_did = _own_key(session), _did_of(session, holder)
+    broker = broker or (None if above else _broker_did(session))
+    try:
+        check_terms(allow, when)
+        seconds = parse_duration(ttl)
+        grant = Grant.issue(
+            key, holder_did, allow, broker=broker, parent=above, ttl=seconds, when=when, budget=budget, onward=onward
+        )
+    except SubstrateError as error:
+        raise SubstrateError(Reason.BAD_USAGE, error.message) from None
+    except ValueError as error:
+        raise SubstrateError(Reason.BAD_USAGE, f"{str(error).rstrip('.')}.") from None
+    expires = rfc3339(grant.links[-1].expires_ms)
+    if session.json:
+        return print_json({"id": grant.id, "expires": expires, "grant": grant.text})
+    say(grant.text)
+    return remark(f"It lasts until {expires}. To end it sooner: substrate grant revoke {grant.id}")
+
+
+@app.command()
+@with_session
+def show(session: Session, file: _File) -> None:
+    """Verify a grant's signatures, and print its links. No broker is asked whether it still stands."""
+    links = read_grant(file).links
+    if session.json:
+        return print_json([asdict(link) for link in links])
+    return say("\n\n".join([f"broker   {links[0].broker}", *map(_described, links)]))
+
+
+@app.command()
+@with_session
+def accept(session: Session, file: _File) -> None:
+    """Leave a grant with the broker, as its holder. Its tools can then be listed and called on every door."""
+    kept = session.ask("substrate.grant_accept", grant=read_grant(file).text)
+    if session.json:
+        return print_json(kept)
+    return say(f"{kept['holder']} has {' '.join(kept['allow'])} from {kept['issuers'][-1]} until {kept['expires']}.")
+
+
+@app.command("list")
+@with_session
+def list_grants(session: Session) -> None:
+    """List your grants that have been used or deposited. An operator sees everybody's."""
+    tool, more = _widest(session, "grant_list"), True
+    grants: list[JsonObject] = []
+    while more:
+        page = session.ask(tool, after=grants[-1]["id"] if grants else None)
+        grants, more = grants + page["grants"], page["more"]
+    grants.sort(key=lambda grant: [*grant["issuers"], grant["holder"]])
+    if session.json:
+        return print_json(grants)
+    return print_table(
+        ["id", "chain", "state", "expires", "allows"],
+        ([g["id"], " > ".join([*g["issuers"], g["holder"]]), g["state"], g["expires"], _terms(g)] for g in grants),
+        empty="The broker knows of no grant. It learns of one when that is first used or accepted.",
+    )
+
+
+@app.command()
+@with_session
+def revoke(
+    session: Session, grant: Annotated[str, typer.Argument(metavar="ID|FILE", help="The grant's id, or its file.")]
+) -> None:
+    """End a grant, with all below it and their running calls."""
+    named = grant if re.fullmatch("[0-9a-fA-F]{32}", grant) else read_grant(grant).text
+    revoked = session.ask(_widest(session, "grant_revoke"), grant=named)
+    if session.json:
+        print_json(revoked)
+    elif known := revoked["grant"]:
+        say(f"Revoked the grant from {known['issuers'][-1]} to {known['holder']}, and all below it.")
+    else:
+        say(f"Revoked {revoked['id']}, if it is yours to revoke.")
+        remark("warning: No grant with this id has been used or accepted. Check the id, or give the grant's file.")
+
+
+def read_grant(given: str) -> Grant:
+    if given == "-":
+        source, text = "standard input", textfile.decode(sys.stdin.buffer.read(), "standard input")
+    elif given.startswith(PREFIX) and len(given) > 255:
+        source, text = "the argument", given
+    else:
+        source, text = given, textfile.read_text(Path(given).expanduser())
+    try:
+        return Grant.find(text)
+    except IdentityError as error:
+        raise SubstrateError(Reason.BAD_FILE, f"{source}: {error}") from None
+
+
+def _own_key(session: Session) -> Key:
+    key = Credential.choose(session.agent, session.key, None, session.home).key
+    if key is None:
+        raise SubstrateError(Reason.BAD_USAGE, "A token cannot sign a grant. Give --as NAME or --key FILE.")
+    return key
+
+
+def _did_of(session: Session, holder: str) -> str:
+    if holder.startswith("did:"):
+        return holder
+    if not session.home.key_path(holder).exists():
+        message = f"There is no key for {holder} in the home. Give its DID, which `substrate agent list` shows."
+        raise SubstrateError(Reason.BAD_USAGE, message)
+    return session.home.key(holder).did
+
+
+def _broker_did(session: Session) -> str:
+    if session.url or os.environ.get("SUBSTRATE_URL"):
+        return session.client.info().broker
+    if announced := session.home.announcement():
+        return announced.did
+    message = f"No broker has run in {session.home.path}. Give --broker DID, which `substrate status` shows."
+    raise SubstrateError(Reason.BAD_USAGE, message)
+
+
+def _widest(session: Session, tool: str) -> str:
+    """Trying the operator's tool first would put a refusal in the ledger for everybody else."""
+    found = session.ask("substrate.find_tools", query=tool, provider="admin", limit=50)["tools"]
+    return f"admin.{tool}" if any(one["name"] == f"admin.{tool}" for one in found) else f"substrate.{tool}"
+
+
+def _described(link: Link) -> str:
+    lines = {
+        "id": link.id,
+        "issuer": link.issuer,
+        "holder": link.holder,
+        "allows": " ".join(link.allow),
+        "when": link.when and " ".join(link.when.split()),
+        "budget": link.budget,
+        "expires": rfc3339(link.expires_ms) + " (expired)" * (link.expires_ms <= now_ms()),
+        "onward": "yes" if link.onward else "no",
+    }
+    return "\n".join(f"{name:8} {printable(value)}" for name, value in lines.items() if value)
+
+
+def _terms(grant: JsonObject) -> str:
+    limits = [f"{name} {grant[name]}" for name in ("when", "budget") if grant[name]]
+    return ", ".join([" ".join(grant["allow"]), *limits, *(name for name in ("onward", "deposited") if grant[name])])

@@ -1,0 +1,129 @@
+"""If the call is made under a chain of grants, every link allows it, and so do the rights of its root.
+
+The request then has the chain's rights in place of its agent's own, for the checks that follow.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+
+from substrate.agents.rights import Rights
+from substrate.agents.roster import Roster
+from substrate.calls.rows import Opening
+from substrate.errors import Reason, SubstrateError
+from substrate.expressions import Undecided
+from substrate.gate.request import Purse, Request
+from substrate.gate.rights import permits
+from substrate.gate.rules import facts_of
+from substrate.grants.chain import Chain, condition
+from substrate.grants.keeper import Grants
+from substrate.grants.rights import NEVER_DELEGATED
+from substrate.providers import methods
+from substrate.providers.base import Tool
+from substrate.providers.catalogue import Catalogue
+from substrate.store import Transaction
+
+_NONE = Rights(())
+
+
+class UnderGrant:
+    def __init__(self, catalogue: Catalogue, grants: Grants) -> None:
+        self._catalogue = catalogue
+        self._grants = grants
+
+    async def __call__(self, request: Request) -> None:
+        agent, name = request.agent, request.header.tool
+        sent, deposits = request.header.grants, self._grants.deposits(agent.name)
+        if not (sent or deposits):
+            return
+        if permits(replace(agent, rights=_NONE), name, self._catalogue.builtin(name), request.arguments):
+            return  # it takes no right, as it concerns the caller alone
+        if sent:
+            await self._under_first_of([self._grants.read(sent, agent.name)], request)
+            return
+        chains = [one for one in deposits if self._names(one.rights(self._grants.roster, request.caller), request)]
+        if chains and not permits(agent, name, await self._tool(agent.rights, request), request.arguments):
+            chains.sort(key=lambda chain: self._grants.fault(chain) is not None)
+            await self._under_first_of(chains, request)
+
+    async def again(self, request: Request) -> None:
+        """For a held call, which is judged by what it was admitted under, whatever has been deposited since."""
+        if claim := request.claims.get("grants"):
+            await self._under_first_of([Chain.from_claim(claim)], request)
+
+    async def _under_first_of(self, chains: Sequence[Chain], request: Request) -> None:
+        """If none allows the call, the first gives the reason."""
+        refusals = []
+        for chain in chains:
+            refusal = self._grants.fault(chain) or await self._refusal(chain, request)
+            if refusal is None:
+                return self._lend(chain, request)
+            refusals.append(refusal)
+        request.claims["grants"] = chains[0].claim
+        raise refusals[0]
+
+    async def _refusal(self, chain: Chain, request: Request) -> SubstrateError | None:
+        tool = await self._tool(chain.rights(self._grants.roster, request.caller), request)
+        return _beyond_patterns(chain, request, tool, self._grants.roster) or _unmet_condition(chain, request)
+
+    def _lend(self, chain: Chain, request: Request) -> None:
+        roster = self._grants.roster
+        request.claims["grants"] = chain.claim
+        request.involve(*chain.issuers)
+        request.issuers = [roster.agents[name] for name in chain.issuers]
+        request.agent = replace(request.agent, rights=chain.rights(roster, request.caller))
+        request.purses += [
+            Purse(f"grant:{step.id}", Decimal(step.budget), f"the grant from {step.issuer}", step.expires_ms)
+            for step in chain.steps
+            if step.budget
+        ]
+        request.on_record.append(partial(self._record, chain))
+
+    async def _record(self, chain: Chain, tx: Transaction, call: Opening) -> None:
+        self._grants.check(chain)  # a later check may have waited
+        await self._grants.remember(tx, chain)
+
+    def _names(self, rights: Rights, request: Request) -> bool:
+        name = request.header.tool
+        if methods.is_method(name):
+            return rights.names(methods.needed(name, request.arguments)[0])
+        builtin = self._catalogue.builtin(name)
+        return rights.names(name) or bool(builtin and builtin.within and rights.names(builtin.within))
+
+    async def _tool(self, rights: Rights, request: Request) -> Tool | None:
+        """Only one that the rights name is looked up, since how that fails tells whether its provider exists."""
+        if not self._names(rights, request):
+            return None
+        return (await self._catalogue.find(request.header.tool, request.agent.name, request.timeout))[1]
+
+
+def _beyond_patterns(chain: Chain, request: Request, tool: Tool | None, roster: Roster) -> SubstrateError | None:
+    name, root = request.header.tool, roster.agents[chain.issuers[0]]
+
+    def allowed_by(rights: Rights) -> bool:
+        return permits(replace(request.agent, rights=rights), name, tool, request.arguments)
+
+    if name in NEVER_DELEGATED:
+        return SubstrateError(Reason.NOT_ALLOWED, f"{name} cannot be delegated. Use a right of your own.")
+    if allowed_by(chain.rights(roster, request.caller)):
+        return None
+    for step in reversed(chain.steps):
+        if not (allowed_by(rights := Rights(step.allow)) or (tool is None and rights.names(name))):
+            return step.refusal(f"does not cover this call of {name}. It allows {', '.join(step.allow)[:300]}.")
+    why = "your credential is not good for it" if allowed_by(root.rights) else f"{root.name} may not make it"
+    return chain.steps[0].refusal(f"does not allow this call of {name}, as {why}. Ask an operator.")
+
+
+def _unmet_condition(chain: Chain, request: Request) -> SubstrateError | None:
+    asked = copy(request)  # the chain may yet be passed over for another
+    asked.claims = dict(request.claims)
+    asked.involve(*chain.issuers)
+    for step in chain.steps:
+        try:
+            if step.when and not condition(step.when).holds(facts_of(asked)):
+                return step.refusal(f"has a condition that this call does not meet: {step.when}")
+        except Undecided as why:
+            return step.refusal(f"has a condition that cannot be decided, as {why}: {step.when}")
+    return None

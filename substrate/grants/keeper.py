@@ -1,0 +1,141 @@
+"""The deposits and revocations in force, and the end of the calls whose chain is cut."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from substrate.agents.agent import Agent, Caller
+from substrate.agents.registry import Registry
+from substrate.agents.rights import Rights
+from substrate.agents.roster import Roster
+from substrate.calls.live import LiveCall
+from substrate.calls.outcome import Outcome
+from substrate.clock import now_ms
+from substrate.cluster.replicas import Replicas
+from substrate.errors import Reason, SubstrateError
+from substrate.grants import rows
+from substrate.grants.chain import Chain, bad_grant
+from substrate.grants.rights import AnyOf
+from substrate.grants.rows import Standing
+from substrate.providers.base import LIST_CHANGES, Notice
+from substrate.providers.catalogue import Catalogue
+from substrate.store import Transaction
+from substrate.strictjson import JsonObject
+
+_REMEMBERED = 4096
+
+
+class Grants:
+    def __init__(self, broker_did: str, registry: Registry, catalogue: Catalogue, replicas: Replicas) -> None:
+        self._broker_did = broker_did
+        self._registry = registry
+        self._catalogue = catalogue
+        self._standing = Standing()
+        self._replica = replicas.add("grants", rows.load, self._adopt)
+        self._running: dict[LiveCall, Chain] = {}
+        self._stored: set[str] = set()
+        registry.on_change.append(self._roster_changed)
+        catalogue.listeners.add(self._pass_on)
+
+    @property
+    def roster(self) -> Roster:
+        return self._registry.roster
+
+    def read(self, text: str, holder: str | None = None) -> Chain:
+        """Raises BAD_GRANT, also if a holder is named and the grant is another's."""
+        chain = Chain.of(text, self._broker_did, self.roster)
+        if holder and chain.last.holder != holder:
+            raise bad_grant(f"The grant is for {chain.last.holder}, not {holder}. Ask for one of your own.")
+        return chain
+
+    def deposits(self, holder: str) -> Sequence[Chain]:
+        return self._standing.deposits.get(holder, ())
+
+    def fault(self, chain: Chain) -> SubstrateError | None:
+        return chain.fault(self.roster, self._standing.revocations, now_ms())
+
+    def check(self, chain: Chain) -> None:
+        if fault := self.fault(chain):
+            raise fault
+
+    def listing_for(self, caller: Caller) -> Agent:
+        """The caller's agent, with the rights of its deposits too. It admits nothing: no condition is asked."""
+        agent = self._registry.current(caller)
+        lent = [chain.rights(self.roster, caller) for chain in self.deposits(agent.name) if not self.fault(chain)]
+        return replace(agent, rights=AnyOf(agent.rights, *lent)) if lent else agent
+
+    def maker_of(self, caller: Caller, claims: JsonObject) -> Agent:
+        """The caller's agent, with the rights that stand behind one of its calls now. Raises if its chain is cut."""
+        agent = self._registry.current(caller)
+        if "grants" not in claims:
+            return agent
+        self.check(chain := Chain.from_claim(claims["grants"]))
+        return replace(agent, rights=chain.rights(self.roster, caller))
+
+    async def remember(self, tx: Transaction, chain: Chain) -> None:
+        if chain.last.id not in self._stored:
+            if len(self._stored) >= _REMEMBERED:
+                self._stored.clear()
+            await rows.remember(tx, chain)
+            tx.after_commit(lambda: self._stored.add(chain.last.id))
+
+    @asynccontextmanager
+    async def changing(self, tx: Transaction) -> AsyncIterator[Standing]:
+        """What the block writes is in force from the commit on."""
+        await self._replica.lock(tx)
+        yield await rows.load(tx)
+        await self._replica.changed(tx)
+
+    def stage(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+        return self._while_standing(live, proceed) if "grants" in live.claims else proceed()
+
+    async def _while_standing(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        chain = Chain.from_claim(live.claims["grants"])
+        if fault := self.fault(chain):  # it was cut after the gate, perhaps on the way from another node
+            return Outcome.refused(fault)
+        self._running[live] = chain
+        try:
+            return await proceed()
+        finally:
+            del self._running[live]
+
+    def _adopt(self, standing: Standing) -> None:
+        before, self._standing = self._standing, standing
+        self._end_what_is_cut()
+        for holder in {*before.deposits, *standing.deposits}:
+            if self._usable(before, holder, self.roster) != self._usable(standing, holder, self.roster):
+                self._announce(holder)
+
+    def _roster_changed(self, before: Roster, after: Roster) -> None:
+        self._end_what_is_cut()
+        for holder in self._standing.deposits:
+            if self._usable(self._standing, holder, before) != self._usable(self._standing, holder, after):
+                self._announce(holder)
+
+    def _end_what_is_cut(self) -> None:
+        for live, chain in self._running.items():
+            if fault := chain.fault(self.roster, self._standing.revocations, None):
+                live.interrupt(SubstrateError(Reason.CANCELLED, fault.message, fault.details))
+
+    @staticmethod
+    def _usable(standing: Standing, holder: str, roster: Roster) -> dict[str, Sequence[str]]:
+        """All that decides what a holder is listed: its deposits that stand, with their roots' rights."""
+        return {
+            chain.last.id: roster.agents[chain.issuers[0]].rights.patterns
+            for chain in standing.deposits.get(holder, ())
+            if not chain.fault(roster, standing.revocations, None)
+        }
+
+    def _announce(self, holder: str) -> None:
+        for kind in LIST_CHANGES:
+            self._catalogue.notify(Notice(None, kind, agent=holder))
+
+    def _pass_on(self, notice: Notice) -> None:
+        """A provider's notice reaches only those whose own rights name it."""
+        if notice.provider is None or notice.kind not in LIST_CHANGES:
+            return
+        for holder, chains in self._standing.deposits.items():
+            if notice.agent in (None, holder) and any(
+                Rights(chain.last.allow).reaches(notice.provider) for chain in chains
+            ):
+                self._catalogue.notify(Notice(None, notice.kind, agent=holder))
