@@ -111,7 +111,7 @@ class Policy(Section):
     """What one call costs, by tool or pattern. Where patterns overlap, the one that spells out the most wins."""
     limits: Annotated[tuple[Limit, ...], AfterValidator(distinct_names)] = ()
     """Rates and budgets. A call must fit every one that holds for it."""
-    chain_depth: int = Field(32, ge=1)
+    chain_depth: int = Field(64, ge=1)
     """How many calls may lie above a call, each having caused the next."""
 
 

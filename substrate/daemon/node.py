@@ -44,6 +44,7 @@ from substrate.gate.hold import HoldForApproval
 from substrate.gate.issuers import AsEachIssuer
 from substrate.gate.limits import WithinLimits
 from substrate.gate.pin import IsAsPinned
+from substrate.gate.reply import answered_message
 from substrate.gate.rights import HasRight
 from substrate.gate.rules import ObeysRules
 from substrate.gate.schema import FitsSchema
@@ -172,7 +173,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         board = Board(config, store, replicas, catalogue, ledger, webhook)
         stack.push_async_callback(board.close)
         has_right, find_tool, fits_schema = HasRight(catalogue), FindTool(catalogue), FitsSchema()
-        find_cause = FindCause(store, catalogue)
+        find_cause = FindCause(store, catalogue, partial(answered_message, store, ledger))
         opa, history = Opa(), History(store, vault)
         stack.push_async_callback(opa.close)
         obey_rules = ObeysRules(store, opa)

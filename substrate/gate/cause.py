@@ -20,9 +20,11 @@ SELECT claims FROM calls WHERE ended_ms IS NULL AND node > '' AND tool > $1 AND 
 class FindCause:
     """A cause is known here by its claims."""
 
-    def __init__(self, store: Store, catalogue: Catalogue) -> None:
-        self.clues: list[Callable[[Request], Awaitable[JsonObject | None]]] = [self._being_served]
-        """For a request that states no cause. The first that finds one is believed."""
+    def __init__(
+        self, store: Store, catalogue: Catalogue, *clues: Callable[[Request], Awaitable[JsonObject | None]]
+    ) -> None:
+        """`clues` are tried in turn for a request that states no cause, and then what its agent is serving."""
+        self._clues = (*clues, self._being_served)
         self._store = store
         self._catalogue = catalogue
 
@@ -30,7 +32,7 @@ class FindCause:
         if request.header.cause is not None:
             _follow(request, await self._stated(request, request.header.cause))
         elif not request.is_errand:
-            for clue in self.clues:
+            for clue in self._clues:
                 if cause := await clue(request):
                     request.claims["cause_derived"] = True
                     _follow(request, cause)
