@@ -1,17 +1,17 @@
 """Counts hold across nodes, reloads and crashes, and are pruned when they no longer matter."""
 
-import asyncio
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import substrate
 from substrate.limits import rows
 from substrate.limits.draws import NEVER, Draw
 from substrate.limits.draws import Counter as Kept
 from substrate.limits.periods import DAY_MS
 from substrate.store import migrate, open_store
-from tests.harness import ROOT, eventually
+from tests.harness import PATIENCE, ROOT, eventually
 
 LAB = {"functions": {"lab": ROOT / "tests" / "lab.py"}, "costs": {"lab.*": 0.01}}
 
@@ -33,17 +33,16 @@ def test_two_hundred_concurrent_calls_over_two_nodes_admit_exactly_fifty(nodes, 
     for name in names:
         nodes[0].enrol(name, "lab.*")
 
-    async def storm():
-        clients = [substrate.AsyncClient(name, home=node.home) for name in names for node in nodes]
-        for client in clients:
-            await client.info()
-        calls = [client.call("lab.mark", {"path": str(tmp_path / "marks")}, check=False) for client in clients * 50]
-        ended = await asyncio.wait_for(asyncio.gather(*calls), 60)
-        for client in clients:
-            await client.close()
-        return Counter(call.error.reason if call.error else "ok" for call in ended)
+    clients, together = [node.client(name) for name in names for node in nodes], threading.Barrier(200)
 
-    assert asyncio.run(storm()) == {"ok": 50, refusal: 150}
+    def call(client):
+        client.info()
+        together.wait(PATIENCE)
+        error = client.call("lab.mark", {"path": str(tmp_path / "marks")}, check=False).error
+        return error.reason if error else "ok"
+
+    with ThreadPoolExecutor(200) as pool:
+        assert Counter(pool.map(call, clients * 50, timeout=2 * PATIENCE)) == {"ok": 50, refusal: 150}
     assert len((tmp_path / "marks").read_text().split()) == 50
     spent = nodes[1].admin("usage", since="2020-01-01")["spent"]
     assert sum(one["calls"] for one in spent if one["agent"] in names) == 50

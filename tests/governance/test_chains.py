@@ -25,8 +25,9 @@ def broker(serve_for_module, new_store):
     return serve_for_module(CONFIG, store=new_store())
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 async def connect(broker):
+    """The tests share its event loop, since gRPC may still have news for one that has closed."""
     async with AsyncExitStack() as stack:
         yield lambda name: stack.push_async_exit(substrate.AsyncClient(name, home=broker.home))
 

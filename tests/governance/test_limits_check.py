@@ -1,0 +1,75 @@
+"""The check by itself, over a real store: purses, issuers, dry requests, and how many statements it takes."""
+
+from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from substrate import SubstrateError
+from substrate.config.load import parse_config
+from substrate.gate.limits import WithinLimits
+from substrate.gate.request import Purse, Request
+from substrate.providers.base import Tool
+from substrate.store import migrate, open_store
+
+pytestmark = pytest.mark.anyio
+
+PRICED = "costs: {p.t: 1}\n"
+
+
+@pytest.fixture
+async def store(new_store, tmp_path):
+    opened = await open_store(new_store() or str(tmp_path / "store.db"))
+    await migrate(opened, ["substrate.limits"])
+    yield opened
+    await opened.close()
+
+
+def agent(name, *groups):
+    return SimpleNamespace(name=name, groups=groups)
+
+
+async def attempt(store, config, who, **more):
+    """The refusal's reason and limit, or the number of statements that admitting it took."""
+    config, statements = parse_config(config.encode(), Path("substrate.yaml")), []
+    request = Request(None, who, SimpleNamespace(header=b""), "signed", config, store.now_ms())
+    vars(request).update(header=SimpleNamespace(tool="p.t"), tool=Tool({}), slot=SimpleNamespace(kind="mcp"), **more)
+
+    async def record(tx):
+        counting = SimpleNamespace(fetch=lambda *args: statements.append(args) or tx.fetch(*args))
+        for work in request.on_record:
+            await work(counting, None)
+
+    try:
+        await WithinLimits(store)(request)
+        await store.write(record)
+    except SubstrateError as error:
+        return error.reason, error.details["limit"]
+    return len(statements)
+
+
+async def test_a_rate_takes_one_statement_and_a_limit_for_others_none(store):
+    config = "limits: [{agents: a, rate: 5/hour}]"
+    assert [await attempt(store, config, agent(name)) for name in "aab"] == [1, 1, 0]
+
+
+async def test_a_call_must_fit_every_purse_and_takes_from_none_if_it_does_not(store):
+    wide, narrow = Purse("wide", Decimal(2), "the wide one"), Purse("narrow", Decimal("1.5"), "the narrow one")
+    ends = [await attempt(store, PRICED, agent("a"), purses=of) for of in ([wide, narrow],) * 2 + ([wide],) * 2]
+    assert ends == [2, ("BUDGET_SPENT", "the narrow one"), 1, ("BUDGET_SPENT", "the wide one")]
+
+
+async def test_a_delegated_call_counts_for_its_issuers_and_once_for_what_they_share(store):
+    config = PRICED + "limits: [{name: staff, groups: staff, budget: 1}, {name: pool, budget: 2, per: all}]"
+    boss, temp = agent("boss", "staff"), agent("temp")
+    assert await attempt(store, config, temp, issuers=[boss]) == 2
+    assert await attempt(store, config, temp, issuers=[boss]) == ("BUDGET_SPENT", "staff")
+    assert await attempt(store, config, boss) == ("BUDGET_SPENT", "staff")
+    assert await attempt(store, config, temp) == 1
+
+
+async def test_a_dry_request_gets_the_verdict_and_takes_nothing(store):
+    config, refused = "limits: [{name: one, rate: 1/hour}]", ("RATE_LIMITED", "one")
+    ends = [await attempt(store, config, agent("a"), dry=dry) for dry in (True, True, False, True, False)]
+    assert ends == [0, 0, 1, refused, refused]
