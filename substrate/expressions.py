@@ -17,8 +17,8 @@ from substrate.rules.functions import Allowance, Meter
 
 LONGEST = 1024
 
-_TRUSTED = Allowance(copying=2**28, matching=2**25, seconds=0.05)
-_UNTRUSTED = Allowance(copying=2**24, matching=2**21, seconds=0.01)
+_TRUSTED = Allowance(copying=2**28, matching=2**25, pattern=1024, seconds=0.1)
+_UNTRUSTED = Allowance(copying=2**24, matching=2**21, pattern=200, seconds=0.01)
 _TYPES = {"int", "uint", "double", "string", "bool", "list", "map", "bytes", "null_type", "type"}
 
 

@@ -16,7 +16,7 @@ _SERVERS = "mcpServers"
 _PLAIN_SECTIONS = {
     *Policy.model_fields,
     *("grpc", "http", "public_url", "allowed_hosts", "allowed_origins", "doors", "tls", "include", "caps", "timeouts"),
-    *("checkpoints", "agents", "groups", "oidc", "outgoing", "unchecked", "functions", "retention", "memory"),
+    *("checkpoints", "agents", "groups", "oidc", "outgoing", "unchecked", "functions", "retention", "memory", "mail"),
 }
 _PLAIN_IN_SERVER = re.compile(
     r"type|disabled|isolation|protocol|idle|(start_|call_)?timeout|user|cwd|(env|variables)_file|(in|ex)clude_tools"

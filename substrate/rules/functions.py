@@ -15,7 +15,7 @@ GOING = "_going"
 MATCHES = "_matches"
 """Stands in for `matches`. The library's own compiles its pattern on every call, which can take 100 ms."""
 
-_LONGEST_PATTERN, _PATTERN_MEMORY = 1024, 2**18
+_PATTERN_MEMORY = 2**18
 _CALENDAR: dict[str, Callable[[datetime], int]] = {
     "getFullYear": lambda local: local.year,
     "getMonth": lambda local: local.month - 1,
@@ -47,6 +47,8 @@ class Allowance:
     """The bytes that it reads, times its length."""
     matching: int
     """The bytes that it searches, times the size of the patterns."""
+    pattern: int
+    """The characters of one pattern. Compiling cannot be interrupted."""
     seconds: float
     """Of this thread's own CPU time, so that a busy machine refuses nothing."""
 
@@ -73,7 +75,7 @@ class Meter:
     def __init__(self, allowance: Allowance) -> None:
         self.fault: str | None = None
         self._matching = allowance.matching
-        self._seconds = allowance.seconds
+        self._allowance = allowance
         self._deadline: float | None = None
 
     def functions(self, names: Iterable[str]) -> dict[str, Callable[..., Any]]:
@@ -100,7 +102,7 @@ class Meter:
 
     def _apply(self, name: str, *arguments: Any) -> Any:
         now = time.thread_time()
-        self._deadline = self._deadline or now + self._seconds
+        self._deadline = self._deadline or now + self._allowance.seconds
         if now > self._deadline:
             raise _Fault("it takes too long")
         if name == GOING:
@@ -113,6 +115,8 @@ class Meter:
         return _CALENDAR[name](moment.astimezone(_zone(zone)))
 
     def _matches(self, text: str, pattern: str) -> bool:
+        if len(pattern) > self._allowance.pattern:
+            raise _Fault(f"a pattern of `matches` may have {self._allowance.pattern} characters at most")
         compiled, data = _compiled(pattern), text.encode()
         self._matching -= compiled.programsize * len(data)
         if self._matching < 0:
@@ -132,11 +136,9 @@ def _compiled(pattern: str) -> Any:
     options = re2.Options()
     options.max_mem, options.log_errors, options.never_capture = _PATTERN_MEMORY, False, True
     try:
-        if len(pattern) <= _LONGEST_PATTERN:
-            return re2.compile(pattern.encode(), options)
+        return re2.compile(pattern.encode(), options)
     except re2.error:
-        pass
-    raise _Fault("a pattern of `matches` is too large, or is not in RE2's syntax")
+        raise _Fault("a pattern of `matches` is too large, or is not in RE2's syntax") from None
 
 
 @lru_cache(maxsize=64)

@@ -86,6 +86,7 @@ def test_large_values_count_only_where_they_are_read():
     assert holds("!args.text.contains('y')", **large)
     assert "too large" in why_undecided("size(" + "args.s+" * 60 + "'') > 0", trusted=False, s="x" * 10_000)
     assert "too long" in why_undecided("args.s.matches('(a|b)*a(a|b){200}c')", trusted=False, s="ab" * 50_000)
+    assert "200 characters" in why_undecided("''.matches(args.p)", trusted=False, p="\\pL" * 300)
 
 
 @pytest.mark.parametrize("amount", [501, 500.5, 2**63, 2**64 + 1, 1e300])

@@ -7,8 +7,12 @@ from pathlib import Path
 import pytest
 
 from substrate import SubstrateError
+from substrate.agents.agent import Agent
+from substrate.agents.rights import Rights
 from substrate.config.load import parse_config
 from substrate.rules.scope import Scope, Target
+from substrate.rules.settings import Rule
+from substrate.rules.verdict import facts, judge
 from tests.harness import ROOT, eventually
 
 
@@ -30,6 +34,8 @@ CONFIG = {
         rule("hours", "lab.mark", HOURS),
         rule("second-hand", "lab.mark", "'mallory' in call.involved"),
         rule("no-root", "admin.group_allow:root*"),
+        rule("not-to-dana", "substrate.send:dana"),
+        rule("no-team-memory", "substrate.memory_*:closed/*"),
         rule("no-echo-approval", "admin.approve:lab.echo", "agent.name == 'lax'"),
         rule("all", ["*", "substrate.*", "admin.*"], "'watched' in agent.groups", "hold"),
         rule("locked", ["*", "admin.*"], "'locked' in agent.groups"),
@@ -95,6 +101,9 @@ def test_a_pattern_with_an_object_reaches_only_that_object(broker):
     operator = broker.client()
     assert denier(attempt(operator, "admin.group_allow", name="roots", allow=["lab.*"])) == "no-root"
     assert operator.call("admin.group_allow", {"name": "leaves", "allow": ["lab.*"]}).state == "succeeded"
+    assert denier(attempt(operator, "substrate.send", to="dana", body="hello")) == "not-to-dana"
+    assert operator.call("substrate.send", {"to": "operator", "body": "hello"}).state == "succeeded"
+    assert denier(attempt(operator, "substrate.memory_put", key="closed/a", value=1)) == "no-team-memory"
     lax, watched = broker.enrol("lax", "admin.approve", groups=["finance"]), enrol(broker, "lab.*", groups=["watched"])
     echo, other = attempt(watched, "lab.echo", value=1), attempt(watched, "lab.fail", politely=True)
     assert denier(attempt(lax, "admin.approve", id=echo.id)) == "no-echo-approval"
@@ -116,11 +125,24 @@ def test_a_rule_on_a_uri_reaches_each_of_its_spellings(method, uri, reached):
     assert Scope(["files.resources/read:file:///secret/*"]).reaches(target) is reached
 
 
+def test_delegating_is_no_way_around_a_rule():
+    def agent(name, *groups):
+        return Agent(name, "", "active", False, groups, (), 0, Rights([]))
+
+    rules, target = [Rule(**CONFIG["rules"][0])], Target("lab.mark", "lab.mark")
+    known = facts(agent("deputy"), "lab.mark", {}, signed=True, door="grpc", involved=["ivan"], now_ms=0)
+    assert [found.then for found in judge(rules, target, lambda: known, [agent("ivan")])] == ["allow"]
+    assert [found.then for found in judge(rules, target, lambda: known, [agent("ivan", "interns")])] == ["deny"]
+
+
 def test_no_wildcard_locks_anybody_in(broker):
     watched = enrol(broker, "*", "admin.*", groups=["watched"])
     held = attempt(watched, "lab.echo", value=1)
     assert held.state == attempt(watched, "admin.group_allow", name="g", allow=["lab.*"]).state == "held"
     assert watched.call("substrate.call_get", {"id": held.id}).state == "succeeded"
+    assert watched.call("substrate.receive").state == "succeeded"
+    assert watched.call("substrate.memory_put", {"key": "private/a", "value": 1}).state == "succeeded"
+    assert attempt(watched, "substrate.memory_put", key="team/a", value=1).state == "held"
     assert watched.call("admin.approvals").state == "succeeded"
     theirs = attempt(enrol(broker, "lab.*", groups=["watched"]), "lab.echo", value=1)
     assert watched.call("admin.deny", {"id": theirs.id}).state == "succeeded"
@@ -198,3 +220,13 @@ def test_a_proposed_config_is_tried_on_recorded_calls(serve, new_store, tmp_path
     assert (answer["replayed"], answer["refused"], answer["pruned"]) == (208, 1, 0)
     assert not started.exists()
     assert dana.call("lab.echo", {"value": 200}).state == "succeeded"
+
+    broker.configure(CONFIG | {"retention": {"content": "1ms"}})
+    broker.admin("reload")
+    broker.admin("store_prune")
+    assert sum(page["pruned"] for page in pages(broker)) >= 208
+
+
+def pages(broker, **cursor):
+    page = broker.admin("policy_test", config={}, **cursor)
+    return [page, *(pages(broker, cursor=page["next"]) if page["next"] else [])]
