@@ -129,6 +129,8 @@ class Grant:
     def find(cls, pasted: str) -> Grant:
         """The one grant in a file or a message, where it may be quoted, or broken into lines."""
         found = set(_CHAIN.findall(re.sub(r"[\s\u200b\ufeff]", "", pasted[: 8 * LONGEST])))
+        if not pasted.strip():
+            raise IdentityError("This is empty, where a grant should be. Was it made without an error?")
         if len(found) > 1:
             raise IdentityError("There are several grants here. Give one.")
         return cls.parse(found.pop() if found else "")

@@ -109,6 +109,8 @@ def revoke(
     session: Session, grant: Annotated[str, typer.Argument(metavar="ID|FILE", help="The grant's id, or its file.")]
 ) -> None:
     """End a grant, with all below it and their running calls."""
+    if re.fullmatch("[0-9a-fA-F]{1,64}", grant) and len(grant) != 32 and not Path(grant).exists():
+        raise SubstrateError(Reason.BAD_USAGE, "A grant's id has 32 digits. `substrate grant list` shows them.")
     named = grant if re.fullmatch("[0-9a-fA-F]{32}", grant) else read_grant(grant).text
     revoked = session.ask(_widest(session, "grant_revoke"), grant=named)
     if session.json:

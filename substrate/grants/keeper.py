@@ -45,7 +45,9 @@ class Grants:
         """Raises BAD_GRANT, also if a holder is named and the grant is another's."""
         chain = Chain.of(text, self._broker_did, self.roster)
         if holder and chain.last.holder != holder:
-            raise bad_grant(f"The grant is for {chain.last.holder}, not {holder}. Ask for one of your own.")
+            raise bad_grant(
+                f"The grant is for {chain.last.holder}, not {holder}. Act as that agent, or ask for your own."
+            )
         return chain
 
     def deposits(self, holder: str) -> Sequence[Chain]:

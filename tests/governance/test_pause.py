@@ -92,6 +92,13 @@ def test_an_approved_call_waits_for_resume(broker, name, tmp_path):
     assert (tmp_path / name).read_text() == "x\n"
 
 
+def test_mail_waits_for_it(broker, name):
+    broker.admin("agent_pause", name=name)
+    broker.client().call("substrate.send", {"to": name, "body": "Welcome back"})
+    broker.admin("agent_resume", name=name)
+    assert "Welcome back" in broker.client(name).call("substrate.receive").text
+
+
 def test_a_revoked_token_is_not_told_to_try_again(broker, name):
     token = broker.admin("token_create", name=name)
     broker.admin("agent_pause", name=name)
