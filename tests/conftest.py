@@ -1,8 +1,13 @@
 import os
+import sys
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+
+# Container images often forbid it, and then each of some hundreds of brokers would compile all the source again.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest.register_assert_rewrite("tests.harness")
 
