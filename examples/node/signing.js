@@ -1,9 +1,10 @@
-// docs/envelope.md in JavaScript: identity, JWT, envelope and receipt, with node:crypto alone.
+// docs/envelope.md in JavaScript: identity, JWT, envelope, result and receipt, with node:crypto alone.
 "use strict";
 
 const crypto = require("node:crypto");
 
 const REQUEST_TYPE = "application/vnd.substrate.request.v1+json";
+const RESULT_TYPE = "application/vnd.substrate.result.v1+json";
 const RECEIPT_TYPE = "application/vnd.substrate.receipt.v1+json";
 const BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
 const DID_PREFIX = "did:key:z";
@@ -54,6 +55,20 @@ function seal(key, { agent, broker, tool, body }) {
   return { header, signature: crypto.sign(null, pae(REQUEST_TYPE, header), key), body, salt };
 }
 
+function signResult(key, { broker, id, salt, result }) {
+  return crypto.sign(null, resultStatement({ broker, id, result_hash: sha256(salt, result) }), key);
+}
+
+// Whether the provider that a receipt's claims name signed their result.
+function signedResult(claims) {
+  const signature = Buffer.from(claims.result_signature, "base64");
+  return crypto.verify(null, resultStatement(claims), publicKeyOf(claims.provider_did), signature);
+}
+
+function resultStatement({ broker, id, result_hash }) {
+  return pae(RESULT_TYPE, Buffer.from(JSON.stringify({ broker, id, result_hash })));
+}
+
 // Returns the claims, if `broker` signed for this very envelope and this very result.
 function verifyReceipt(broker, envelope, { receipt, result }) {
   if (!receipt || !crypto.verify(null, pae(RECEIPT_TYPE, receipt.payload), publicKeyOf(broker), receipt.signature)) {
@@ -63,6 +78,9 @@ function verifyReceipt(broker, envelope, { receipt, result }) {
   if (claims.request_hash !== sha256(envelope.header)) throw new Error("The receipt is for another request.");
   if (claims.result_hash !== (result?.length ? sha256(envelope.salt, result) : undefined)) {
     throw new Error("The receipt is for another result.");
+  }
+  if (claims.result_assurance === "signed" && !signedResult(claims)) {
+    throw new Error("The provider did not sign this result.");
   }
   return claims;
 }
@@ -75,4 +93,4 @@ function sha256(...parts) {
   return crypto.createHash("sha256").update(Buffer.concat(parts)).digest("hex");
 }
 
-module.exports = { didOf, signJwt, seal, verifyReceipt };
+module.exports = { didOf, signJwt, seal, signResult, signedResult, verifyReceipt };

@@ -19,6 +19,7 @@ from substrate.v1 import broker_pb2 as pb
 from substrate.v1.broker_pb2_grpc import BrokerServiceStub
 
 _HANDSHAKE_SECONDS = 10
+_PARTING_SECONDS = 0.5
 STOP_SECONDS = 2
 _OPTIONS: dict[str, int | str] = {
     "grpc.max_receive_message_length": -1,
@@ -116,10 +117,22 @@ class Connection:
                     self._deliver(message)
         except grpc.aio.AioRpcError as error:
             self.fail(self._explain(error))
+        except asyncio.CancelledError:
+            stream.cancel()
+            await self._let_grpc_finish()
+            raise
         finally:
             self.fail(self._unreachable("it closed the stream"))
             writer.cancel()
             stream.cancel()
+
+    async def _let_grpc_finish(self) -> None:
+        """gRPC ends a cancelled stream's operations later, and prints a traceback if their loop has closed by then.
+
+        It offers no way to wait for them, but answers a request on the same connection only after them.
+        """
+        with suppress(grpc.aio.BaseError):
+            await self._stub.GetInfo(pb.GetInfoRequest(), timeout=_PARTING_SECONDS)
 
     async def _write(self, stream: Any) -> None:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reading side reports why the stream broke

@@ -76,6 +76,13 @@ def fault_of(definition: JsonObject) -> str | None:
     return next(filter(None, faults), None)
 
 
+def tidied(definition: JsonObject) -> JsonObject:
+    """Mends what servers often get wrong with only one meaning: a null for a member, a schema with no type."""
+    members = {name: value for name, value in definition.items() if value is not None}
+    schema = members.get("inputSchema", {})
+    return members | {"inputSchema": {"type": "object"} | schema} if isinstance(schema, dict) else members
+
+
 def checked(definitions: Sequence[JsonObject]) -> bytes:
     """The offer as it is stored."""
     stored = strictjson.dump(definitions)

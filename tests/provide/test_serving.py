@@ -12,8 +12,9 @@ import pytest
 
 import substrate
 from substrate.receipt import RECEIPT_TYPE
+from substrate.results import RESULT_TYPE, sign_result
 from substrate_identity import PublicKey, Signed
-from tests.harness import PATIENCE, eventually
+from tests.harness import PATIENCE, ROOT, eventually
 from tests.provide.support import PROVIDE, Gate, agent, offered_by, providing
 
 FORM = {"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {"type": "object"}}}
@@ -308,3 +309,14 @@ def test_the_directory_shows_only_what_the_asker_has_a_right_to(shop, broker):
     assert seen_by(name, online=False).keys() == {pen_pal}
     assert seen_by(name, name="sh*").keys() == {"shop"}
     assert seen_by(stranger).keys() == {stranger}
+
+
+def test_the_documented_vector_of_a_signed_result_is_reproduced():
+    lines = (ROOT / "docs" / "envelope.md").read_text().partition("```vector\n")[2].partition("```")[0].splitlines()
+    vector = dict(line.split(maxsplit=1) for line in lines)
+    key, claims = substrate.Key.from_seed(bytes.fromhex(vector["agent_seed"])), json.loads(vector["receipt_payload"])
+
+    signature = sign_result(key, claims["broker"], claims["id"], claims["result_hash"])
+
+    assert signature.hex() == vector["result_signature"]
+    assert signature == Signed.by(key, RESULT_TYPE, vector["result_statement"].encode()).signature

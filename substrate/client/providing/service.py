@@ -8,7 +8,7 @@ from substrate.client.connection import Connection
 from substrate.client.link import Link, OnReady, log
 from substrate.client.providing.shift import PROVIDE, Shift
 from substrate.client.remote import RemoteLink
-from substrate.connected.definitions import fault_of
+from substrate.connected.definitions import fault_of, tidied
 from substrate.errors import Reason, SubstrateError
 from substrate.functions.described import LoadError, describe
 from substrate.functions.provider import FunctionsProvider
@@ -48,14 +48,15 @@ class _Service:
 
     async def run(self, build: Build) -> None:
         """Until cancelled, or until something happens that trying again would not mend."""
-        provider = build((await self._link.info()).agent, lambda _: self._stirred.set())
+        agent = (await self._link.info()).agent
+        provider = build(agent, lambda _: self._stirred.set())
         running = asyncio.create_task(provider.run())
         try:
             await provider.settled()
             status = provider.status()
             if status.state is ProviderState.FAILED:
                 said = "".join(f"\n  | {line}" for line in status.stderr[-_STDERR_LINES:])
-                raise SubstrateError(Reason.CANNOT_START, f"{status.cause}{said}")
+                raise SubstrateError(Reason.CANNOT_START, f"The provider {agent} did not start. {status.cause}{said}")
             await self._persist(provider)
         finally:
             running.cancel()
@@ -76,7 +77,7 @@ class _Service:
             while True:
                 self._stirred.clear()
                 shift.check()
-                tools = [tool.definition for tool in provider.tools("").values() if tool.listed]
+                tools = [tidied(tool.definition) for tool in provider.tools("").values() if tool.listed]
                 if tools != offered:
                     await self._offer(shift, tools, connection.info.agent)
                     offered = tools
