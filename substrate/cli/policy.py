@@ -10,6 +10,7 @@ import typer
 from substrate import strictjson
 from substrate.cli.audit import _WHEN, _moment
 from substrate.cli.calling import _read_arguments
+from substrate.cli.grant import read_grant
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.errors import Reason, SubstrateError
@@ -34,6 +35,7 @@ def explain(
     involved: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An agent that caused or delegated the call.")
     ] = None,
+    grant: Annotated[str | None, typer.Option(metavar="FILE", help="It calls under this grant.")] = None,
     at: Annotated[
         str | None, typer.Option(metavar="WHEN", help="Assume this time, such as 2026-03-01T09:00+01:00.")
     ] = None,
@@ -47,6 +49,7 @@ def explain(
         signed=not attested and door in ("grpc", "embedded"),
         door=door,
         involved=involved,
+        grant=None if grant is None else str(read_grant(grant)),
         at=_moment("--at", at),
     )
     if session.json:

@@ -10,7 +10,7 @@ from substrate.clock import rfc3339
 from substrate.gate.request import Request
 from substrate.rules.opa import Opa
 from substrate.rules.scope import DECISIONS, Target
-from substrate.rules.verdict import Finding, about, facts, judge
+from substrate.rules.verdict import Finding, facts, judge
 from substrate.store import Reader, Transaction
 from substrate.strictjson import JsonObject
 
@@ -30,7 +30,7 @@ class ObeysRules:
         target = Target.of(request.header.tool, request.tool, request.arguments)
         if target.tool in DECISIONS:
             target = await with_decided(self._store, target, request.arguments)
-        findings = list(judge(settings.rules, target, partial(facts_of, request), request.issuers))
+        findings = list(judge(settings.rules, target, partial(facts_of, request)))
         _obey(request, findings)
         if settings.opa and settings.opa.scope.reaches(target):
             finding = await self._opa.ask(settings.opa, request.config.folder, _question(request, target))
@@ -61,7 +61,9 @@ def _obey(request: Request, findings: list[Finding]) -> None:
     claims = request.claims
     for finding in findings:
         if request.dry:
-            claims.setdefault(FINDINGS, {})[finding.rule] = finding.then + " (observed)" * finding.observed
+            whose = "" if request.agent.name == request.caller.name else f" (as {request.agent.name})"
+            said = finding.then + " (observed)" * finding.observed
+            claims.setdefault(FINDINGS, {})[finding.rule + whose] = said
         elif finding.observed and finding.then != "allow":
             claims.setdefault("observed", {})[finding.rule] = finding.then
     for finding in findings:
@@ -78,11 +80,12 @@ def _obey(request: Request, findings: list[Finding]) -> None:
 async def _tell(finding: Finding, tx: Transaction, call: rows.Opening) -> None:
     """A hold's message follows the event `held`, which is the call's first and is written after this."""
     data = {"level": "notice", "logger": finding.rule, "data": finding.message}
-    event = Event(2 + await rows.count_events(tx, call.id), "log", data)
-    await rows.add_events(tx, call.id, [(event, strictjson.dump(data))])
+    told = [event.data for event in await rows.events(tx, call.id, 1)]
+    if data not in told:  # a rule is heard again for each delegator
+        await rows.add_events(tx, call.id, [(Event(2 + len(told), "log", data), strictjson.dump(data))])
 
 
 def _question(request: Request, target: Target) -> JsonObject:
     known = facts_of(request)
     known["call"] |= {"object": target.object, "dry": request.dry}
-    return known | {"now": rfc3339(request.now_ms), "delegators": [about(agent) for agent in request.issuers]}
+    return known | {"now": rfc3339(request.now_ms)}

@@ -54,6 +54,7 @@ class ExplainTools:
         signed: bool = True,
         door: str = "grpc",
         involved: tuple[str, ...] = (),
+        grant: str | None = None,
         at: AwareDatetime | None = None,
     ) -> Explanation:
         """Say, check by check, whether an agent's call would pass. Nothing is recorded, charged, held or called.
@@ -61,7 +62,7 @@ class ExplainTools:
         `involved` are the agents that caused or delegated it, and `at` is the time that the checks are to assume.
         """
         who, when = self._registry.roster.active(agent), round(at.timestamp() * 1000) if at else now_ms()
-        draft = Draft(tool, strictjson.dump(arguments or {}))
+        draft = Draft(tool, strictjson.dump(arguments or {}), grants=grant)
         envelope = Envelope.seal(draft, self._key, agent=agent, broker=self._key.did, now_ms=when, on_behalf_of=who.did)
         request = Request(Caller(agent, door, did=who.did), who, envelope, "attested", self._config(), when)
         request.dry = True
@@ -86,7 +87,7 @@ async def _walk(checks: list[Check], request: Request, signed: bool) -> Explanat
             step.outcome, error = "refused", refusal.to_json()
         except Duplicate as duplicate:
             step.outcome, joins = "joined", duplicate.id
-        step.found = {name: value for name, value in request.claims.items() if before.get(name) != value}
+        step.found = _added(before, request.claims)
         if error or joins:
             break
         # We cannot sign for the agent, so the signature is ours until it has been checked.
@@ -95,6 +96,14 @@ async def _walk(checks: list[Check], request: Request, signed: bool) -> Explanat
     holds = [{"rule": hold.rule, "approvers": hold.approvers, "approvals": hold.needed} for hold in request.holds]
     verdict: Literal["allow", "hold", "refuse"] = "refuse" if error else "hold" if holds else "allow"
     return Explanation(verdict=verdict, error=error, holds=holds, joins=joins, checks=steps)
+
+
+def _added(before: JsonObject, after: JsonObject) -> JsonObject:
+    changed = {name: value for name, value in after.items() if before.get(name) != value}
+    return {
+        name: _added(before[name], value) if isinstance(before.get(name), dict) else value
+        for name, value in changed.items()
+    }
 
 
 def _step(check: Check) -> Step:

@@ -75,16 +75,23 @@ class _Past:
     target: Target
 
     @property
-    def delegators(self) -> list[str]:
-        """The root first."""
-        return [link["issuer"] for link in self.claims.get("grants", ())]
+    def parties(self) -> list[str]:
+        """Its delegators and then its caller, so the first is the one whose right it rests on."""
+        return [*(link["issuer"] for link in self.claims.get("grants", ())), self.claims["agent"]]
 
     def allowed_to(self, agent: Agent) -> bool:
         return agent.state == "active" and permits(agent, self.target.tool, self.tool, self.arguments)
 
-    def fate(self, rules: Sequence[Rule], agent: Agent, delegators: Sequence[Agent]) -> Fate:
-        known = partial(
-            facts,
+    def fate(self, rules: Sequence[Rule], parties: Sequence[Agent]) -> Fate:
+        enforced = [rule for rule in rules if rule.mode == "enforce"]
+        findings = [found for agent in parties for found in judge(enforced, self.target, partial(self._facts, agent))]
+        if refusing := next((finding for finding in findings if finding.refusal), None):
+            return Fate(verdict=refusing.then, rules=[refusing.rule])
+        holding = sorted({finding.rule for finding in findings if finding.hold})
+        return Fate(verdict="hold" if holding else "allow", rules=holding)
+
+    def _facts(self, agent: Agent) -> JsonObject:
+        return facts(
             agent,
             self.target.tool,
             self.arguments,
@@ -93,11 +100,6 @@ class _Past:
             involved=self.claims.get("involved", ()),
             now_ms=round(datetime.fromisoformat(self.claims["started"]).timestamp() * 1000),
         )
-        findings = list(judge((rule for rule in rules if rule.mode == "enforce"), self.target, known, delegators))
-        if refusing := next((finding for finding in findings if finding.refusal), None):
-            return Fate(verdict=refusing.then, rules=[refusing.rule])
-        holding = sorted(finding.rule for finding in findings if finding.hold)
-        return Fate(verdict="hold" if holding else "allow", rules=holding)
 
 
 class ReplayTools:
@@ -156,11 +158,11 @@ def _read(config: JsonObject) -> Proposal:
 
 
 def _change(past: _Past, rules: Sequence[Rule], roster: Roster, proposal: Proposal) -> Change | None:
-    agent, *delegators = (roster.agents[name] for name in (past.claims["agent"], *past.delegators))
-    future, *future_delegators = (_as_proposed(one, roster, proposal) for one in (agent, *delegators))
-    now, proposed = past.fate(rules, agent, delegators), past.fate(proposal.rules, future, future_delegators)
-    # A delegated call rests on its root's right. If neither config gives that, the rules are still worth comparing.
-    match past.allowed_to([*delegators, agent][0]), past.allowed_to([*future_delegators, future][0]):
+    parties = [roster.agents[name] for name in past.parties]
+    future = [_as_proposed(agent, roster, proposal) for agent in parties]
+    now, proposed = past.fate(rules, parties), past.fate(proposal.rules, future)
+    # If neither config gives the right, an OIDC group may have, and the rules are still worth comparing.
+    match past.allowed_to(parties[0]), past.allowed_to(future[0]):
         case True, False:
             proposed = Fate(verdict="not_allowed")
         case False, True:

@@ -42,31 +42,21 @@ def facts(
     agent: Agent, tool: str, arguments: JsonObject, *, signed: bool, door: str, involved: Sequence[str], now_ms: int
 ) -> JsonObject:
     return {
-        "agent": about(agent),
+        "agent": {"name": agent.name, "groups": list(agent.groups)},
         "call": {"tool": tool, "signed": signed, "attested": not signed, "door": door, "involved": list(involved)},
         "args": arguments,
         "now": datetime.fromtimestamp(now_ms / 1000, UTC),
     }
 
 
-def about(agent: Agent) -> JsonObject:
-    return {"name": agent.name, "groups": list(agent.groups)}
-
-
-def judge(
-    rules: Iterable[Rule], target: Target, facts_of: Callable[[], JsonObject], delegators: Sequence[Agent]
-) -> Iterator[Finding]:
-    """Each delegator takes its turn as `agent`, so that delegating is no way around a rule."""
-    readings: list[JsonObject] = []
+def judge(rules: Iterable[Rule], target: Target, facts_of: Callable[[], JsonObject]) -> Iterator[Finding]:
+    known: JsonObject = {}
     for rule in rules:
         if not rule.scope.reaches(target) or (rule.then == "hold" and not rule.scope.can_hold(target)):
             continue
         observed = rule.mode == "observe"
-        if rule.condition and not readings:
-            known = facts_of()
-            readings = [known, *(known | {"agent": about(agent)} for agent in delegators)]
         try:
-            applies = rule.condition is None or any(map(rule.condition.holds, readings))
+            applies = rule.condition is None or rule.condition.holds(known := known or facts_of())
         except Undecided as why:
             yield Finding.undecided(rule.name, str(why), observed)
         else:

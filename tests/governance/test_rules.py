@@ -6,13 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from substrate import SubstrateError
-from substrate.agents.agent import Agent
-from substrate.agents.rights import Rights
+from substrate import Grant, SubstrateError, load_key
 from substrate.config.load import parse_config
 from substrate.rules.scope import Scope, Target
-from substrate.rules.settings import Rule
-from substrate.rules.verdict import facts, judge
 from tests.harness import ROOT, eventually
 
 
@@ -125,14 +121,16 @@ def test_a_rule_on_a_uri_reaches_each_of_its_spellings(method, uri, reached):
     assert Scope(["files.resources/read:file:///secret/*"]).reaches(target) is reached
 
 
-def test_delegating_is_no_way_around_a_rule():
-    def agent(name, *groups):
-        return Agent(name, "", "active", False, groups, (), 0, Rights([]))
-
-    rules, target = [Rule(**CONFIG["rules"][0])], Target("lab.mark", "lab.mark")
-    known = facts(agent("deputy"), "lab.mark", {}, signed=True, door="grpc", involved=["ivan"], now_ms=0)
-    assert [found.then for found in judge(rules, target, lambda: known, [agent("ivan")])] == ["allow"]
-    assert [found.then for found in judge(rules, target, lambda: known, [agent("ivan", "interns")])] == ["deny"]
+def test_a_delegated_call_is_explained_and_replayed_with_its_delegator(broker):
+    broker.enrol("ivan", "lab.*", groups=["interns"])
+    deputy, keys = broker.enrol("deputy"), broker.home / "keys"
+    grant = Grant.issue(load_key(keys / "ivan.pem"), load_key(keys / "deputy.pem").did, "lab.*", broker=broker.did)
+    answer = broker.admin("policy_explain", agent="deputy", tool="lab.mark", arguments={"path": "x"}, grant=str(grant))
+    (refusing,) = (step for step in answer["checks"] if step["outcome"] == "refused")
+    assert refusing["found"]["rules"]["interns (as ivan)"] == "deny"
+    call = deputy.call("lab.echo", {"value": 1}, grants=grant)
+    changes = broker.admin("policy_test", config={"rules": [rule("new", "*", "agent.name == 'ivan'")]})["changes"]
+    assert [change["proposed"]["rules"] for change in changes if change["id"] == call.id] == [["new"]]
 
 
 def test_no_wildcard_locks_anybody_in(broker):
