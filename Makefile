@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= .
 
-.PHONY: demo test conformance peers frameworks lint proto generated bench clean
+.PHONY: demo test conformance faults peers frameworks lint proto generated bench clean
 
 demo: .venv/.demo
 	@$(BIN)/substrate demo
 
 test: .venv/.test tests/node/node_modules
-	$(BIN)/pytest -n 3 --dist loadfile -m 'not conformance and not peers' $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not conformance and not peers and not faults' $(ARGS)
 
 conformance: .venv/.test tests/node/node_modules
 	$(BIN)/pytest -m conformance $(ARGS)
+
+faults: .venv/.test
+	$(BIN)/pytest -m faults $(ARGS)
 
 peers: .venv/.test tests/peers/node_modules frameworks
 	$(BIN)/pytest -m peers tests/peers $(ARGS)

@@ -68,7 +68,7 @@ def npm_proxy() -> Iterator[list[Contender]]:
     command = [NODE_MODULES / ".bin" / "mcp-proxy", *flags, "--", *ECHO]
     with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as proxy:
         try:
-            eventually(lambda: _accepts(port))
+            eventually(lambda: accepts(port))
             yield [
                 Contender(f"npm mcp-proxy, {version}", proxy.pid, partial(over_mcp, port, "echo", version, {}), True)
                 for version in (LEGACY, MODERN)
@@ -87,6 +87,6 @@ async def over_mcp(port: int, tool: str, version: str, headers: dict, count: int
             caller.close()
 
 
-def _accepts(port: int) -> bool:
+def accepts(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -155,13 +155,13 @@ class AsyncMail:
     async def _settle(self, how: str, messages: Sequence[Delivered], **options: Any) -> None:
         if not all(isinstance(message, Delivered) for message in messages):
             raise SubstrateError(Reason.BAD_USAGE, f"Give messages that you received, as in {how}(*messages).")
+        for message in messages:  # beforehand, so that an inbox never acknowledges one whose nack failed
+            message.settled |= how != "extend"
         lost: list[str] = []
         for start in range(0, len(messages), _MOST_AT_ONCE):
             batch = {message.delivery: message for message in messages[start : start + _MOST_AT_ONCE]}
             answer = await self._ask(how, deliveries=list(batch), **options)
             lost += [batch[delivery].id for delivery in answer["lost"]]
-            for message in batch.values():
-                message.settled |= how != "extend"
         if lost:
             which = f"The message {lost[0]}" + (f", like {len(lost) - 1} others," if len(lost) > 1 else "")
             raise SubstrateError(

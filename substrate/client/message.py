@@ -42,7 +42,7 @@ class Delivered:
     delivery: str = field(repr=False)
     _mail: AsyncMail = field(repr=False)
     settled: bool = field(default=False, repr=False)
-    """Whether this program has acknowledged it or given it back."""
+    """Whether this program has asked to acknowledge it or give it back."""
 
 
 class AsyncMessage(Delivered):
