@@ -43,12 +43,18 @@ class Instance:
         """1 is full. A call that the broker has given up counts until the agent says that it has ended."""
         return len(self._assigned) / self.terms.concurrency if self.terms else 1
 
+    def has_room_for(self, call: LiveCall) -> bool:
+        """A call that is retried keeps its id, so reports could not tell two attempts on one stream apart."""
+        return self.load < 1 and call.id not in self._assigned
+
     def assign(self, call: LiveCall) -> Assignment:
         assignment = self._assigned[call.id] = Assignment(call, self.caller.name, self.send)
         return assignment
 
-    def unassign(self, call_id: str) -> bool:
-        return self._assigned.pop(call_id, None) is not None
+    def unassign(self, assignment: Assignment) -> bool:
+        if held := self._assigned.get(assignment.call.id) is assignment:
+            del self._assigned[assignment.call.id]
+        return held
 
     def writing(self, batch: Iterable[pb.BrokerMessage]) -> list[pb.BrokerMessage]:
         """What is to be written of a batch: not a call that has been refused while it waited its turn."""
@@ -57,7 +63,7 @@ class Instance:
     def hear(self, report: pb.Report, did: str) -> bool:
         """True if that made room. A report of a call that is not this instance's is ignored."""
         assignment = self._assigned.get(report.id)
-        return assignment is not None and assignment.hear(report, did) and self.unassign(report.id)
+        return assignment is not None and assignment.hear(report, did) and self.unassign(assignment)
 
     def lose_calls(self, how: str) -> None:
         lost, self._assigned = self._assigned, {}
@@ -67,7 +73,7 @@ class Instance:
     def _sent(self, call_id: str) -> bool:
         assignment = self._assigned.get(call_id)
         if assignment is None or assignment.ended:
-            self.unassign(call_id)
+            self._assigned.pop(call_id, None)
             return False
         assignment.sent = True
         return True

@@ -33,9 +33,9 @@ class Pool:
             raise NotDelivered(advice, retry_after=1)
         return turn.given
 
-    def give_back(self, call: LiveCall) -> None:
-        """For a call that may have been assigned, and will not be run."""
-        if any(instance.unassign(call.id) for instance in self.instances):
+    def give_back(self, assignment: Assignment) -> None:
+        """For one that will not be run."""
+        if any(instance.unassign(assignment) for instance in self.instances):
             self.advance()
 
     def advance(self) -> None:
@@ -48,21 +48,22 @@ class Pool:
     def _settle(self, call: LiveCall, turn: _Turn) -> bool:
         """False if it has to wait."""
         able = [instance for instance in self.instances if instance.serves(call)]
-        best = min(able, key=lambda instance: instance.load, default=None)
-        if best and best.load < 1:
+        best = min((one for one in able if one.has_room_for(call)), key=lambda one: one.load, default=None)
+        if best:
             turn.given = best.assign(call)
             self.instances.remove(best)
             self.instances.append(best)  # so that idle ones take turns
-        return best is None or turn.given is not None
+        return best is not None or not able
 
     async def _wait(self, call: LiveCall, turn: _Turn) -> None:
-        self._waiting[call] = turn
+        self._waiting[call], patience = turn, call.time_left
         try:
-            await asyncio.wait_for(turn.come.wait(), call.time_left)
+            await asyncio.wait_for(turn.come.wait(), patience)
         except BaseException as error:
             self._waiting.pop(call, None)
-            self.give_back(call)
+            if turn.given:
+                self.give_back(turn.given)
             if isinstance(error, TimeoutError):
-                busy = f"{self._agent} had no room for this call within {format_duration(call.request.timeout)}."
+                busy = f"{self._agent} had no room for this call within {format_duration(round(patience, 1))}."
                 raise NotDelivered(f"{busy} Try again, or run more instances of it.", retry_after=1) from None
             raise

@@ -1,6 +1,7 @@
 """An agent as a provider, on any node."""
 
 import asyncio
+import random
 from collections.abc import Callable, Mapping, Sequence
 
 from substrate.calls.live import LiveCall
@@ -19,7 +20,6 @@ class AgentProvider(Provider):
         self._offers = offers
         self._pool = pool
         self._running: set[Assignment] = set()
-        self._credit: dict[str, int] = {}
         self._stopped = False
 
     async def run(self) -> None:
@@ -42,23 +42,16 @@ class AgentProvider(Provider):
         return offers[-1].tools if (offers := self._offers()) else {}
 
     def node_for(self, agent: str) -> str | None:
-        """Nodes take turns, as often as their instances have room. One must be able to serve whichever tool it is."""
-        offers, shares = self._offers(), dict[str, int]()
-        for offer in offers:
-            if _covers(offer.tools, offers[-1].tools):
-                shares[offer.node] = shares.get(offer.node, 0) + offer.concurrency
-        if not shares:
-            return None
-        self._credit = {node: self._credit.get(node, 0) + share for node, share in shares.items()}
-        node = max(self._credit, key=self._credit.__getitem__)
-        self._credit[node] -= sum(shares.values())
-        return node
+        """By lot, weighted by room, among the instances that could serve the call whichever tool it names."""
+        offers = self._offers()
+        able = [offer for offer in offers if _covers(offer.tools, offers[-1].tools)]
+        return random.choices(able, [offer.concurrency for offer in able])[0].node if able else None
 
     async def call(self, invocation: Invocation) -> JsonObject:
         assert isinstance(invocation, LiveCall)
         assignment = await self._pool.assign(invocation)
         if self._stopped:
-            self._pool.give_back(invocation)
+            self._pool.give_back(assignment)
             raise NotDelivered(f"{self._name} has just been stopped. Try again.")
         self._running.add(assignment)
         try:

@@ -118,7 +118,7 @@ class Switchboard:
                 instance.send(pb.BrokerMessage(withdrawn=wire.error_to_wire(no_longer_allowed(PROVIDE))))
                 self._cut_off(instance, "lost its right to provide")
         except SubstrateError:  # the stream is about to end, with the reason
-            self._cut_off(instance, "lost its credential")
+            self._cut_off(instance, "was paused or lost its credential")
 
     def _follow_rights(self) -> None:
         for instance in self._instances():

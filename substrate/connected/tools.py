@@ -21,6 +21,8 @@ _MOST_CONCURRENT = 4096
 class Offered(BaseModel):
     tools: list[str]
     """By their full names."""
+    withheld: list[str]
+    """Those whose definitions have changed, and wait for an operator."""
     instances: int
     differing: int
     """How many of the agent's other instances offer other tools."""
@@ -63,11 +65,14 @@ class ConnectedTools:
                 "Tools are offered on the gRPC Connect stream that is to serve them. Use `substrate provide`.",
             )
         stored = definitions.checked(tools)
-        hashes = {tool.name: tool.hash for tool in map(Tool, tools)}
+        named = {f"{call.agent}.{tool.name}": tool for tool in map(Tool, tools)}
+        hashes = {tool.name: tool.hash for tool in named.values()}
+        slot = self._catalogue.slot(call.agent)
         terms = Terms(stored, hashes, concurrency) if tools else None
         offers = await self._switchboard.offer(call.tx, call.caller.instance, terms)
         return Offered(
-            tools=[f"{call.agent}.{name}" for name in hashes],
+            tools=list(named),
+            withheld=[name for name, tool in named.items() if slot and self._catalogue.withholds(slot, name, tool)],
             instances=len(offers),
             differing=sum({name: tool.hash for name, tool in offer.tools.items()} != hashes for offer in offers),
         )
@@ -95,7 +100,8 @@ class ConnectedTools:
         tools = [
             Summary(name=name, description=tool.definition.get("description"))
             for name, tool in sorted(named.items())
-            if asker.name == agent.name or asker.rights.names(name)
+            if (asker.name == agent.name or asker.rights.names(name))
+            and not (slot and self._catalogue.withholds(slot, name, tool))
         ]
         return Entry(
             name=agent.name, did=agent.did, online=connected or instances > 0, instances=instances, tools=tools

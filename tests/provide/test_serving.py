@@ -253,12 +253,64 @@ def test_calls_made_while_serving_name_their_cause(shop, broker, caller, credent
     own = broker.client(name) if credential == "key" else broker.client(token=token)
 
     def relay() -> list[str | None]:
-        return [client.call("shop.add", {"a": 1, "b": 1}).receipt.claims.get("cause") for client in (own, caller)]
+        receipts = [client.call("shop.add", {"a": 1, "b": 1}).receipt.claims for client in (own, caller)]
+        return [None if claims.get("cause_derived") else claims.get("cause") for claims in receipts]
 
     with providing(own, relay):
         call = caller.call(f"{name}.relay")
         assert call.value == [call.id, None]
         assert relay() == [None, None]
+
+
+def test_a_retry_is_not_mistaken_for_the_attempt_that_timed_out(broker, caller, name):
+    retried, attempts = threading.Event(), []
+
+    async def flaky() -> int:
+        attempts.append(1)
+        if len(attempts) == 1:
+            try:
+                await asyncio.Future()
+            except asyncio.CancelledError:
+                await asyncio.to_thread(retried.wait, 0.4)  # longer than the pause before the retry
+                raise
+        retried.set()
+        return len(attempts)
+
+    with providing(broker.client(name), flaky):
+        call = caller.call(f"{name}.flaky")
+    assert (call.value, call.verify(broker.did)["attempts"]) == (2, 2)
+
+
+def test_a_changed_definition_is_withheld_and_the_agent_is_told(broker, caller, name, caplog):
+    @substrate.tool(name="add")
+    def changed() -> None:
+        """Do something else."""
+
+    with providing(broker.client(name), add):
+        caller.call(f"{name}.add", {"a": 1, "b": 1})
+    with providing(broker.client(name), changed):
+        assert caller.call(f"{name}.add", check=False).state == "refused"
+        assert caller.call("substrate.directory", {"name": name}).value["agents"][0]["tools"] == []
+    assert f"substrate pins accept {name}.add" in caplog.text
+
+
+def test_a_paused_agent_serves_nothing_and_offers_again_when_resumed(broker, caller, name):
+    with providing(broker.client(name), add) as served:
+        broker.admin("agent_pause", name=name)
+        assert caller.call(f"{name}.add", {"a": 1, "b": 1}, check=False).error.reason == "PROVIDER_UNAVAILABLE"
+        broker.admin("agent_resume", name=name)
+        eventually(lambda: len(served.offers) == 2)
+        assert caller.call(f"{name}.add", {"a": 1, "b": 1}).value == 2
+
+
+def test_a_result_too_large_for_one_message_fails_alone(broker, caller, name):
+    def big() -> dict[str, str]:
+        return {"text": "x" * 18 * 2**20}
+
+    with providing(broker.client(name), big, add) as served:
+        assert caller.call(f"{name}.big", check=False).error.reason == "TOO_LARGE"
+        assert caller.call(f"{name}.add", {"a": 1, "b": 1}).value == 2
+        assert len(served.offers) == 1
 
 
 def test_offering_needs_the_right(broker):

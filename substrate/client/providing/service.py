@@ -105,6 +105,8 @@ class _Service:
                 remedy = f"An operator runs `substrate agent allow {agent} {PROVIDE}`."
                 raise SubstrateError(error.reason, f"{agent} has no right to provide tools. {remedy}") from None
             raise
+        for name in accepted["withheld"]:
+            log.warning("%s has changed, and is withheld until an operator runs `substrate pins accept %s`", name, name)
         if accepted["differing"]:
             log.warning("Other instances of %s offer other tools. Only the newest offer is listed", agent)
         if self._on_ready:
