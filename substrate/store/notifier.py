@@ -91,7 +91,8 @@ class Notifier:
         probed = asyncio.get_running_loop().time()
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), _PROBE_SECONDS)
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    await self._wake.wait()
             self._wake.clear()
             await self._flush()
             if self._connection.is_closed() or asyncio.get_running_loop().time() - probed >= _PROBE_SECONDS:
