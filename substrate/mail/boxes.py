@@ -127,7 +127,8 @@ class Boxes:
         if count and not discard:
             raise SubstrateError(
                 Reason.CONFLICT,
-                f"{mailbox} still holds {count} messages or dead letters. Receive them first, or set `discard`.",
+                f"{mailbox} still holds {count} message{'s' * (count != 1)}, counting dead letters. "
+                "Deal with its mail first, or give the option `discard`.",
             )
         await self.queue.clear(tx, live(mailbox), dead(mailbox))
         return int(count)

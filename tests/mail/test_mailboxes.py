@@ -178,6 +178,18 @@ def test_mail_survives_both_agents_rotating_their_keys(broker):
     assert (message.body, message.did, message.signed) == ("before", former, True)
 
 
+def test_a_paused_agents_waiting_receive_ends_and_its_mail_is_kept(broker):
+    alice, bob = pair(broker)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(refusal, bob.receive, wait=PATIENCE)
+        assert bob.receive(wait=0.1) == []
+        broker.admin("agent_pause", name=bob.name)
+        alice.send(bob.name, "meanwhile")
+        assert waiting.result(PATIENCE).reason == "PAUSED"
+    broker.admin("agent_resume", name=bob.name)
+    assert one(bob).attempt == 1
+
+
 @pytest.mark.anyio
 async def test_receives_that_are_cancelled_while_they_wait_cost_no_delivery(broker):
     alice, bob = pair(broker)
