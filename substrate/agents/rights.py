@@ -37,14 +37,14 @@ class Rights:
         objects = self._objects(tool)
         if "" in objects:
             return True
-        return thing is not None and any(_in_each_reading(_matches, glob, thing) for glob in objects)
+        return thing is not None and any(in_each_reading(_matches, glob, thing) for glob in objects)
 
     def includes(self, pattern: str) -> bool:
         """Whether one of these rights allows all that `pattern` does. In doubt, it does not."""
         tool, _, thing = pattern.partition(":")
         held = (own.partition(":") for own in self.patterns if own.startswith(_ADMIN) == tool.startswith(_ADMIN))
         return any(
-            _contains(glob, tool) and (not scope or (thing and _in_each_reading(_contains, scope, thing)))
+            _contains(glob, tool) and (not scope or (thing and in_each_reading(_contains, scope, thing)))
             for glob, _, scope in held
         )
 
@@ -86,7 +86,7 @@ def _contains(outer: str, inner: str) -> bool:
     return not re.search(r"[?[]", outer) and _matches(outer, head + "*" * len(bracket))
 
 
-def _in_each_reading(holds: Callable[[str, str], bool], glob: str, thing: str) -> bool:
+def in_each_reading(holds: Callable[[str, str], bool], glob: str, thing: str) -> bool:
     # We cannot know how a server reads a URI, so it must fall under the right in each of the usual readings.
     readings = (_by_the_standard, _as_a_file_path, lambda text: _as_a_file_path(text, with_query=False))
     return all(holds(reading(glob), reading(thing)) for reading in readings)

@@ -18,6 +18,8 @@ class Hold:
     """Groups or agents. With none, the right to approve the tool is enough."""
     needed: int = 1
     expires: float | None = None
+    message: str | None = None
+    """For the caller."""
 
     def counts(self, agent: Agent) -> bool:
         return not self.approvers or any(name in self.approvers for name in (agent.name, *agent.groups))

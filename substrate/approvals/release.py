@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from substrate.agents.registry import Registry
 from substrate.approvals import rows
-from substrate.approvals.quorum import missing
+from substrate.approvals.quorum import Hold, missing
 from substrate.approvals.rows import Held
 from substrate.call import Call
 from substrate.calls import rows as calls
@@ -114,5 +114,9 @@ def decisions(held: Held) -> JsonObject:
 def _check_same(request: Request, held: Held) -> None:
     if request.tool.hash != held.claims["tool_hash"]:
         raise SubstrateError(Reason.CONFLICT, "The tool's definition changed while the call was held. Ask again.")
-    if new := {hold.rule for hold in request.holds} - {hold.rule for hold in held.holds}:
-        raise SubstrateError(Reason.CONFLICT, f"The rule {min(new)} came in while the call was held. Ask again.")
+    if new := {_demand(hold) for hold in request.holds} - {_demand(hold) for hold in held.holds}:
+        raise SubstrateError(Reason.CONFLICT, f"The rule {min(new)[0]} changed while the call was held. Ask again.")
+
+
+def _demand(hold: Hold) -> tuple[str, int, tuple[str, ...]]:
+    return hold.rule, hold.needed, tuple(sorted(hold.approvers))

@@ -64,7 +64,7 @@ def call(
     grant: Annotated[str | None, typer.Option(metavar="FILE", help="Call under this grant.")] = None,
 ) -> None:
     """Call a tool and print its result. On a terminal, the tool may ask you questions. Ctrl-C cancels the call."""
-    body, seconds = _read_arguments(arguments), duration(timeout, "--timeout")
+    body, seconds = read_arguments(arguments), duration(timeout, "--timeout")
     made = session.client.call(
         tool,
         body,
@@ -100,7 +100,8 @@ def show_event(event: Event) -> None:
         total = f"/{data['total']}" if "total" in data else ""
         remark(f"progress {data.get('progress')}{total} {data.get('message', '')}".rstrip())
     elif event.kind == "held":
-        remark(f"held for approval by {', '.join(data['rules'])}. An approver runs: substrate approve {data['id']}")
+        remark(f"held by the rule {', '.join(data['rules'])}. {data.get('message', '')}".rstrip())
+        remark(f"It waits for an approver to run: substrate approve {data['id']}")
     else:
         remark(f"{event.kind} {json.dumps(data, ensure_ascii=False)}")
 
@@ -112,7 +113,7 @@ def duration(text: str | None, flag: str) -> float | None:
         raise SubstrateError(Reason.BAD_USAGE, f"{flag}: {error}.") from None
 
 
-def _read_arguments(given: str) -> bytes:
+def read_arguments(given: str) -> bytes:
     """The text goes as it was written, so that the broker's strict reading is the only one."""
     if given == "-":
         source, text = "standard input", textfile.decode(sys.stdin.buffer.read(), "standard input")

@@ -9,7 +9,7 @@ import typer
 
 from substrate import strictjson
 from substrate.cli.audit import _WHEN, _moment
-from substrate.cli.calling import _read_arguments
+from substrate.cli.calling import read_arguments
 from substrate.cli.grant import read_grant
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
@@ -106,7 +106,7 @@ def _replay(session: Session, proposal: JsonObject, since: str | None) -> tuple[
 
 def _object(given: str) -> JsonObject:
     try:
-        arguments = strictjson.parse(_read_arguments(given))
+        arguments = strictjson.parse(read_arguments(given))
     except ValueError as error:
         raise SubstrateError(Reason.BAD_USAGE, f"The arguments are not valid JSON: {error}.") from None
     if not isinstance(arguments, dict):

@@ -231,7 +231,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             NoticeTools(catalogue, registry),
             FindingTools(gateway.view),
             ConnectedTools(gateway.switchboard, registry, catalogue),
-            DaemonTools(config, configurator, gateway, runner, catalogue, store, membership, node.listeners),
+            DaemonTools(config, gateway, runner, catalogue, store, membership, node.listeners),
             ReloadTools(config, configurator),
             history,
             ExplainTools(config, registry, gate, key),

@@ -27,7 +27,8 @@ class InForce:
     def over(self, config: Config) -> Config:
         if config.hash == self.config_hash:
             return config
-        settings = config.settings.model_copy(update=dict(self.policy))
+        approvals = self.policy.approvals.model_copy(update={"webhook": config.settings.approvals.webhook})
+        settings = config.settings.model_copy(update=dict(self.policy) | {"approvals": approvals})
         return replace(config, settings=settings, policy_from=self.config_hash)
 
 
@@ -37,8 +38,10 @@ class SharedPolicy:
 
     async def publish(self, tx: Transaction, config: Config) -> None:
         written = config.source.data if isinstance(config.source.data, dict) and config.owner is None else {}
-        # A decimal goes as its text, which every setting that takes one accepts.
-        content = json.dumps({key: written[key] for key in Policy.model_fields if key in written}, default=str)
+        shared = {key: written[key] for key in Policy.model_fields if key in written}
+        if shared.get("approvals"):
+            shared["approvals"] = shared["approvals"] | {"webhook": None}  # its URL is often a secret
+        content = json.dumps(shared, default=str)  # every setting that takes a decimal takes its text too
         await self._replica.lock(tx)
         await tx.execute(_KEEP, config.hash, str(config.folder), content.encode())
         await self._replica.changed(tx)

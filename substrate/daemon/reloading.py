@@ -1,9 +1,16 @@
 """`admin.reload`, which tells the config's history who asked."""
 
+from pydantic import BaseModel
+
 from substrate.daemon.configurator import ActiveConfig, Configurator
-from substrate.daemon.tools import Reloaded
 from substrate.history.versions import Loader
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+
+
+class Reloaded(BaseModel):
+    config: str
+    config_hash: str
+    warnings: list[str]
 
 
 class ReloadTools:

@@ -10,7 +10,7 @@ from substrate.calls.gateway import Gateway
 from substrate.calls.runner import Runner
 from substrate.clock import now_ms, rfc3339
 from substrate.cluster.membership import Membership, NodeView
-from substrate.daemon.configurator import ActiveConfig, Configurator
+from substrate.daemon.configurator import ActiveConfig
 from substrate.providers.builtin import Kind, builtin
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.tools import SETTLE_SECONDS, ProviderView
@@ -37,17 +37,10 @@ class Status(BaseModel):
     providers: list[ProviderView]
 
 
-class Reloaded(BaseModel):
-    config: str
-    config_hash: str
-    warnings: list[str]
-
-
 class DaemonTools:
     def __init__(
         self,
         config: ActiveConfig,
-        configurator: Configurator,
         gateway: Gateway,
         runner: Runner,
         catalogue: Catalogue,
@@ -56,7 +49,6 @@ class DaemonTools:
         listeners: Mapping[str, str],
     ) -> None:
         self._config = config
-        self._configurator = configurator
         self._gateway = gateway
         self._runner = runner
         self._catalogue = catalogue
@@ -87,9 +79,3 @@ class DaemonTools:
             strangers_refused=self._gateway.strangers,
             providers=[ProviderView.of(slot) for slot in self._catalogue.configured()],
         )
-
-    @builtin("admin.reload", Kind.ACTION)
-    async def reload(self) -> Reloaded:
-        """Read the config file again. If it has a fault, that is reported and the old config stays."""
-        warnings = await self._configurator.reload()
-        return Reloaded(config=str(self._config().source.path), config_hash=self._config().hash, warnings=warnings)

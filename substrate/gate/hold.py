@@ -54,7 +54,8 @@ class HoldForApproval:
             raise SubstrateError(Reason.TOO_MANY_CALLS, message, {"limit": "caps.held", "maximum": most})
         held = {"rules": call.claims["held_by"], "expires": rfc3339(expires_ms)}
         facts = {"call": call.id, "agent": call.agent, "tool": call.tool} | held
-        event = Event(1, "held", {"id": call.id} | held)
+        told = " ".join(dict.fromkeys(hold.message for hold in request.holds if hold.message))
+        event = Event(1, "held", {"id": call.id} | held | ({"message": told} if told else {}))
         await calls.add_events(tx, call.id, [(event, strictjson.dump(event.data))])
         await self._queue.put(tx, rows.QUEUE, {"do": "expire"}, call_id=call.id, due_ms=expires_ms)
         await self._ledger.add_note(tx, "call_held", facts)

@@ -3,15 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
-from substrate import strictjson
-from substrate.call import Event
 from substrate.calls import rows
 from substrate.clock import rfc3339
 from substrate.gate.request import Request
 from substrate.rules.opa import Opa
 from substrate.rules.scope import DECISIONS, Target
 from substrate.rules.verdict import Finding, facts, judge
-from substrate.store import Reader, Transaction
+from substrate.store import Reader
 from substrate.strictjson import JsonObject
 
 FINDINGS = "rules"
@@ -73,16 +71,6 @@ def _obey(request: Request, findings: list[Finding]) -> None:
     for finding in findings:
         if finding.hold and not finding.observed:
             request.holds.append(finding.hold)
-            if finding.message:
-                request.on_record.append(partial(_tell, finding))
-
-
-async def _tell(finding: Finding, tx: Transaction, call: rows.Opening) -> None:
-    """A hold's message follows the event `held`, which is the call's first and is written after this."""
-    data = {"level": "notice", "logger": finding.rule, "data": finding.message}
-    told = [event.data for event in await rows.events(tx, call.id, 1)]
-    if data not in told:  # a rule is heard again for each delegator
-        await rows.add_events(tx, call.id, [(Event(2 + len(told), "log", data), strictjson.dump(data))])
 
 
 def _question(request: Request, target: Target) -> JsonObject:

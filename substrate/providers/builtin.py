@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from substrate.agents.agent import Caller
@@ -76,23 +77,62 @@ def builtin(
     return mark
 
 
+@dataclass(frozen=True)
+class _Method:
+    """Its schemas are built on first use. All of them together would take a fifth of the broker's start."""
+
+    run: Callable[..., Awaitable[Any]]
+    marks: _Marks
+
+    @cached_property
+    def typed(self) -> TypedFunction:
+        return TypedFunction(self.run, self.marks.name.partition(".")[2])
+
+    @cached_property
+    def tool(self) -> Tool:
+        marks = self.marks
+        return Tool(
+            self.typed.definition | {"annotations": {"readOnlyHint": marks.kind is Kind.QUERY}},
+            recorded=marks.kind in (Kind.CHANGE, Kind.ACTION),
+            timeout=marks.timeout,
+            within=marks.within,
+            personal=marks.personal,
+            object_of=_text_argument(marks.object) if isinstance(marks.object, str) else marks.object,
+        )
+
+
+@dataclass(frozen=True)
+class _Tools(Mapping[str, Tool]):
+    methods: Mapping[str, _Method]
+
+    def __getitem__(self, name: str) -> Tool:
+        return self.methods[name].tool
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.methods)
+
+    def __len__(self) -> int:
+        return len(self.methods)
+
+
 class Builtins(Provider):
     """The marked methods, of any number of objects, whose names begin with one provider's."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._tools: dict[str, Tool] = {}
-        self._methods: dict[str, tuple[Callable[..., Awaitable[Any]], TypedFunction, _Marks]] = {}
+        self._methods: dict[str, _Method] = {}
+        self._tools = _Tools(self._methods)
 
     def add(self, toolsets: Iterable[object]) -> None:
         for toolset in toolsets:
             for attribute, function in vars(type(toolset)).items():
                 marks = getattr(function, "builtin", None)
                 if isinstance(marks, _Marks) and marks.name.startswith(f"{self.name}."):
-                    self._add(getattr(toolset, attribute), marks)
+                    assert marks.name.partition(".")[2] not in self._methods, f"{marks.name} is defined twice"
+                    self._methods[marks.name.partition(".")[2]] = _Method(getattr(toolset, attribute), marks)
 
     def is_change(self, tool: str) -> bool:
-        return self._methods[tool][2].kind is Kind.CHANGE
+        return self._methods[tool].marks.kind is Kind.CHANGE
 
     async def run(self) -> None:
         await asyncio.Future()
@@ -108,25 +148,12 @@ class Builtins(Provider):
 
     async def call(self, invocation: Invocation) -> JsonObject:
         assert isinstance(invocation, BuiltinCall)
-        method, typed, marks = self._methods[invocation.tool]
-        data = typed.plain(await method(**typed.bind(invocation)))
-        if marks.secret:
-            invocation.secrets = {marks.secret: data[marks.secret]}
-            data[marks.secret] = WITHHELD
-        return typed.result(data)
-
-    def _add(self, method: Callable[..., Awaitable[Any]], marks: _Marks) -> None:
-        name = marks.name.partition(".")[2]
-        typed = TypedFunction(method, name)
-        self._methods[name] = (method, typed, marks)
-        self._tools[name] = Tool(
-            typed.definition | {"annotations": {"readOnlyHint": marks.kind is Kind.QUERY}},
-            recorded=marks.kind in (Kind.CHANGE, Kind.ACTION),
-            timeout=marks.timeout,
-            within=marks.within,
-            personal=marks.personal,
-            object_of=_text_argument(marks.object) if isinstance(marks.object, str) else marks.object,
-        )
+        method = self._methods[invocation.tool]
+        data = method.typed.plain(await method.run(**method.typed.bind(invocation)))
+        if secret := method.marks.secret:
+            invocation.secrets = {secret: data[secret]}
+            data[secret] = WITHHELD
+        return method.typed.result(data)
 
 
 def _text_argument(name: str) -> _Finder:

@@ -58,7 +58,8 @@ class Catalogue:
     def visible(self, agent: Agent, provider: str | None = None) -> Iterator[tuple[str, Tool]]:
         """Each tool that the agent's rights name, with its full name."""
         for slot in self._slots.values():
-            for own_name, tool in slot.tools(agent.name).items() if provider in (None, slot.name) else ():
+            reached = provider in (None, slot.name) and agent.rights.reaches(slot.name)
+            for own_name, tool in slot.tools(agent.name).items() if reached else ():
                 name = f"{slot.name}.{own_name}"
                 named = agent.rights.names(name) or (tool.within and agent.rights.names(tool.within))
                 if tool.listed and named and not self.withholds(slot, name, tool):

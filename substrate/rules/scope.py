@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from substrate.agents.rights import Rights, _in_each_reading
+from substrate.agents.rights import Rights, in_each_reading
 from substrate.approvals.quorum import RIGHT as APPROVE
 from substrate.providers import methods
 from substrate.providers.base import Tool
@@ -71,4 +71,4 @@ def _is_blanket(pattern: str) -> bool:
 
 def _in_some_reading(glob: str, thing: str) -> bool:
     """A right must fit a URI however a server reads it. For a prohibition, one reading is enough."""
-    return not _in_each_reading(lambda pattern, text: not fnmatchcase(text, pattern), glob, thing)
+    return not in_each_reading(lambda pattern, text: not fnmatchcase(text, pattern), glob, thing)

@@ -1,7 +1,7 @@
 """What the rules make of one call. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -23,12 +23,11 @@ class Finding:
     observed: bool = False
     refusal: SubstrateError | None = None
     hold: Hold | None = None
-    message: str | None = None
 
     @classmethod
     def of(cls, rule: str, verdict: Verdict, observed: bool) -> "Finding":
         if verdict.then == "hold":
-            return cls(rule, "hold", observed, hold=verdict.hold(rule), message=verdict.message)
+            return cls(rule, "hold", observed, hold=replace(verdict.hold(rule), message=verdict.message))
         message = f"The rule {rule} denies this call. {verdict.message or 'Ask an operator if you need it.'}"
         return cls(rule, "deny", observed, SubstrateError(Reason.DENIED, message, {"rule": rule}))
 

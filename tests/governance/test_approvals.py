@@ -15,7 +15,7 @@ from substrate_identity import PublicKey, Signed
 from tests.harness import ROOT, eventually
 
 RULES = [
-    {"name": "one", "tools": "lab.mark", "when": "args.text == 'one'", "then": "hold"},
+    {"name": "one", "tools": "lab.mark", "when": "args.text == 'one'", "then": "hold", "message": "Carol checks."},
     {
         "name": "two",
         "tools": "lab.mark",
@@ -142,7 +142,7 @@ def test_an_mcp_client_is_told_to_ask_again_and_its_retries_make_one_approval(br
         return result["content"][0]["text"], result["_meta"]["substrate/call"]["id"]
 
     (told, call_id), (_, again) = ask(), ask()
-    assert told.startswith("HELD") and again == call_id
+    assert told.startswith("HELD") and told.endswith("Carol checks.") and again == call_id
     broker.admin("approve", id=call_id)
     eventually(lambda: broker.admin("call_get", id=call_id)["state"] == "succeeded")
     assert ask() == ("one", call_id)

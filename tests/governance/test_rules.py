@@ -80,7 +80,7 @@ def test_a_hold_tells_its_caller_why(broker):
     assert held.state == "held"
     client.cancel(held.id)
     client.wait(held.id, check=False, on_event=events.append)
-    assert "Finance checks these." in [event.data.get("data") for event in events]
+    assert [(event.kind, event.data["message"]) for event in events] == [("held", "Finance checks these.")]
 
 
 def test_an_observing_rule_only_leaves_its_mark_in_the_ledger(broker):

@@ -84,7 +84,12 @@ class Serving(ABC):
         if methods.is_method(tool):
             raise Fault(INVALID_PARAMS, "That is a method of MCP, not a tool.")
         try:
-            return shapes.tool_result(await self.see_through(tool, arguments))
+            call = await self.see_through(tool, arguments)
+            if call.state.final:
+                return shapes.tool_result(call)
+            events: list[Event] = []
+            now = await self.front.gateway.watch(self.front.caller, call.id, Follow(wait=False, on_event=events.append))
+            return shapes.tool_result(now) if now.state.final else shapes.held_result(call, events)
         except SubstrateError as error:
             if error.reason != Reason.NOT_ALLOWED:
                 raise

@@ -16,8 +16,6 @@ _CALLERS_FAULT = (Reason.NOT_ALLOWED, Reason.BAD_ARGUMENTS, Reason.NOT_FOUND, Re
 def tool_result(call: Call) -> JsonObject:
     """Whatever the broker has to say goes to the model as a tool error. A server's protocol error stays one."""
     result = call.result
-    if not call.state.final:
-        return {"content": [{"type": "text", "text": _held(call)}], "isError": True, "_meta": _record(call)}
     if result is None:
         assert call.error
         said = call.error.details.get("jsonrpc")
@@ -41,6 +39,12 @@ def demanded_visits(error: SubstrateError) -> dict[str, JsonObject]:
         for number, visit in enumerate(visits if isinstance(visits, list) else (), 1)
         if isinstance(visit, dict)
     }
+
+
+def held_result(call: Call, events: list[Event]) -> JsonObject:
+    told = [event.data["message"] for event in events if event.kind == "held" and "message" in event.data]
+    text = " ".join([_held(call), *told])
+    return {"content": [{"type": "text", "text": text}], "isError": True, "_meta": _record(call)}
 
 
 def method_result(call: Call) -> JsonObject:
