@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from substrate import SubstrateError
 from tests.credentials.world import logging_in
 from tests.harness import PATIENCE, Broker
-from tests.mcp.support import reaches
 
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
@@ -69,8 +68,6 @@ class User:
             assert "Logged in" in (said := cli.stdout.read()), said
 
     def tools(self):
-        # One scenario refuses the first request, and the broker then starts over by itself.
-        reaches(self.broker, "suite", "ready")
         return {tool["name"].removeprefix("suite."): tool for tool in self.agent.tools()}
 
 

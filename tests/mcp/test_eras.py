@@ -9,6 +9,7 @@ SERVERS = {
     "refuses": ([], LEGACY),
     "ignores": (["ignores-discover"], LEGACY),
     "exits": (["exits-on-discover"], LEGACY),
+    "insists": (["insists"], LEGACY),
     "modern": (["modern"], MODERN),
     "slow-legacy": (["slow"], LEGACY),
     "slow-modern": (["slow", "modern"], MODERN),

@@ -48,5 +48,5 @@ def modern_meta(capabilities: JsonObject) -> JsonObject:
     return {VERSION: MODERN, CLIENT_INFO: BROKER, CAPABILITIES: capabilities}
 
 
-def initialize_params(capabilities: JsonObject) -> JsonObject:
-    return {"protocolVersion": LEGACY[0], "capabilities": capabilities, "clientInfo": BROKER}
+def initialize_params(capabilities: JsonObject, version: str) -> JsonObject:
+    return {"protocolVersion": version, "capabilities": capabilities, "clientInfo": BROKER}

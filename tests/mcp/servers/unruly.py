@@ -169,6 +169,9 @@ def discover(request):
 def initialize(request):
     if "modern" in QUIRKS:
         return send(id=request["id"], error={"code": -32022, "message": "Unsupported protocol version"})
+    if "insists" in QUIRKS and request["params"]["protocolVersion"] != "2025-06-18":
+        offer = {"supported": ["2024-11-05", "2025-06-18", "2099-01-01"]}
+        return send(id=request["id"], error={"code": -32022, "message": "Unsupported protocol version", "data": offer})
     return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {"listChanged": True}}}
 
 

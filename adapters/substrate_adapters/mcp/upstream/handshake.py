@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from substrate.adapter import JsonObject
 from substrate_adapters.mcp.headers import request_headers
-from substrate_adapters.mcp.protocol import LEGACY, MODERN, SERVER_INFO, initialize_params, modern_meta
+from substrate_adapters.mcp.protocol import (
+    LEGACY,
+    MODERN,
+    SERVER_INFO,
+    UNSUPPORTED_VERSION,
+    initialize_params,
+    modern_meta,
+)
 from substrate_adapters.mcp.servers.entry import Era
-from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure
+from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, RpcError
 from substrate_adapters.mcp.upstream.peer import Peer
 
 _PATIENCE = 1.0
@@ -63,7 +71,8 @@ async def shake_hands(peer: Peer, era: Era, capabilities: JsonObject) -> Greetin
 
 async def _discover(peer: Peer, capabilities: JsonObject) -> Greeting:
     method, params = "server/discover", {"_meta": modern_meta(capabilities)}
-    result = await peer.request(method, params, headers=request_headers(method, params), cancellable=False)
+    headers = request_headers(method, params)
+    result = await _negotiate((MODERN,), lambda _: peer.request(method, params, headers=headers, cancellable=False))
     versions = result.get("supportedVersions")
     if not isinstance(versions, list) or MODERN not in versions:
         raise BadAnswer(f"It does not speak MCP {MODERN}. Remove `protocol: modern`.")
@@ -71,10 +80,25 @@ async def _discover(peer: Peer, capabilities: JsonObject) -> Greeting:
 
 
 async def _initialize(peer: Peer, capabilities: JsonObject) -> Greeting:
-    result = await peer.request("initialize", initialize_params(capabilities), cancellable=False)
+    result = await _negotiate(
+        LEGACY, lambda version: peer.request("initialize", initialize_params(capabilities, version), cancellable=False)
+    )
     if result.get("protocolVersion") not in LEGACY:
         raise BadAnswer(f"It speaks none of these versions of MCP: {', '.join((MODERN, *LEGACY))}.")
     return Greeting(result["protocolVersion"], result)
+
+
+async def _negotiate(ours: tuple[str, ...], ask: Callable[[str], Awaitable[JsonObject]]) -> JsonObject:
+    """Ask in our newest version, and if the refusal offers others, once more in the newest of those that we speak."""
+    try:
+        return await ask(ours[0])
+    except RpcError as refusal:
+        data = refusal.error.get("data") if refusal.error.get("code") == UNSUPPORTED_VERSION else None
+        offered = data.get("supported") if isinstance(data, dict) else None
+        common = [version for version in ours if isinstance(offered, list) and version in offered]
+        if not common:
+            raise
+    return await ask(common[0])
 
 
 async def _detect(peer: Peer, capabilities: JsonObject) -> Greeting:
