@@ -1,7 +1,9 @@
 """`substrate stdio`, through the official SDK's client and through raw lines."""
 
+import asyncio
 import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,9 +12,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import anyio
+import httpx2
 import pytest
 from mcp import Client, StdioServerParameters, types
 
+from substrate_adapters.mcp.bridge.link import read
+from substrate_adapters.mcp.bridge.streams import LARGEST_BACKLOG, Output
 from substrate_adapters.mcp.protocol import ACKNOWLEDGED, LISTEN, SUBSCRIPTION_ID, UPDATED, modern_meta
 from tests.core.test_daemon import tls  # noqa: F401
 from tests.harness import BIN, PATIENCE, eventually
@@ -314,3 +319,28 @@ def test_tls_is_trusted_through_the_home_or_a_given_certificate_and_not_otherwis
 def test_a_mistake_is_explained_on_standard_error(broker, args, advice):
     done = broker.run("stdio", *args, status=2)
     assert advice in done.stderr and not done.stdout
+
+
+def test_the_door_is_read_no_faster_than_the_client_reads_and_nothing_is_lost():
+    size, taken = 2**20, []
+    count = 2 * LARGEST_BACKLOG // size
+
+    async def events():
+        for number in range(count):
+            taken.append(number)
+            yield b'data: {"jsonrpc":"2.0","method":"m","n":%d,"text":"%b"}\n\n' % (number, b"x" * size)
+
+    async def relay(client, fd):
+        output = Output(fd, lambda: None)
+        http = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=events())
+        reading = asyncio.create_task(read(http, output.say, output.room))
+        await asyncio.sleep(0)  # nothing but the backlog makes it wait
+        assert 0 < len(taken) <= LARGEST_BACKLOG // size + 1
+        heard = await asyncio.to_thread(lambda: [json.loads(client.readline())["n"] for _ in range(count)])
+        await reading
+        output.close(PATIENCE)
+        return heard
+
+    theirs, ours = os.pipe()
+    with os.fdopen(theirs, "rb") as client, os.fdopen(ours, "wb"):
+        assert asyncio.run(relay(client, ours)) == list(range(count))

@@ -38,4 +38,4 @@ def stdio(
     if sys.stdin.isatty():
         remark("This speaks MCP, and is for a client to launch: see `substrate connect`. Ctrl-D ends it.")
     path = f"/{quote(server, safe='')}" if server else "?tools=search" if search else ""
-    asyncio.run(run(Link(target, credential, path)))
+    asyncio.run(run(partial(Link, target, credential, path)))

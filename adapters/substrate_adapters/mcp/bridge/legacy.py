@@ -203,7 +203,7 @@ class Legacy:
                         self._say(Message.of(method=NOTIFICATIONS[f"{name}_changed"]))
                     for uri in self._subscriptions:
                         restoring.spawn(self._subscribe_again(session, uri))
-                await read(http, self._say)
+                await read(http, self._say, self._link.room)
         except SessionGone:
             self._forget(session)
             raise

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import httpx2
 
@@ -28,6 +28,8 @@ from substrate_adapters.mcp.upstream.framing import Cursor, Events
 from substrate_adapters.mcp.upstream.web import EVENT_STREAM, is_event_stream
 
 T = TypeVar("T")
+Room: TypeAlias = Callable[[], Awaitable[None]]
+"""Returns once the client can take more."""
 
 _PATIENCE = 10.0
 _PAUSE = 0.2
@@ -61,9 +63,10 @@ class _Way:
 
 
 class Link:
-    def __init__(self, target: Target, credential: Callable[[], Credential], path: str) -> None:
+    def __init__(self, target: Target, credential: Callable[[], Credential], path: str, room: Room) -> None:
         """`path` follows the door's own. The credential is read each time, since a key may be rotated."""
         self.path = path
+        self.room = room
         self._target = target
         self._credential = credential
         self._way: _Way | None = None
@@ -75,7 +78,7 @@ class Link:
     async def post(self, message: Message, headers: Mapping[str, str], say: Say, path: str | None = None) -> Answer:
         """What comes ahead of the response goes to `say`."""
         async with self.request("POST", headers, message.line, path) as http:
-            response = await read(http, say)
+            response = await read(http, say, self.room)
         if _refused_for_shutdown(response):
             raise self._missing("The broker is stopping. Start it again with `substrate serve`.")
         self._missing_since = None
@@ -179,8 +182,9 @@ class Answer:
         return self.response
 
 
-async def read(http: httpx2.Response, say: Say) -> Message | None:
+async def read(http: httpx2.Response, say: Say, room: Room) -> Message | None:
     """The response, if the door gives one."""
+    await room()
     if not is_event_stream(http):
         body = await http.aread()
         if (response := _message(body)).is_response:
@@ -197,6 +201,7 @@ async def read(http: httpx2.Response, say: Say) -> Message | None:
                 last = message
             elif message.method:
                 say(message)
+        await room()
     return last
 
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from substrate.adapter import Reason, SubstrateError, Tasks, remark
 from substrate_adapters.mcp.bridge.legacy import Legacy
-from substrate_adapters.mcp.bridge.link import Link
+from substrate_adapters.mcp.bridge.link import Link, Room
 from substrate_adapters.mcp.bridge.messages import CANCELLED, Id, Message, Say, as_id, parse
 from substrate_adapters.mcp.bridge.modern import Modern
-from substrate_adapters.mcp.bridge.streams import Output, read_input
+from substrate_adapters.mcp.bridge.streams import Output, read_input, take_output
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_REQUEST, LISTEN, PARSE_ERROR, VERSION
 
 _FINISHING = 10.0
 _FAREWELL = 2.0
 
 
-async def run(link: Link) -> None:
+async def run(new_link: Callable[[Room], Link]) -> None:
     """The end of input lets open requests finish. A signal, or a client that has stopped reading, does not."""
     ending, hurry = asyncio.Event(), asyncio.Event()
 
@@ -29,7 +30,8 @@ async def run(link: Link) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop)
-    output, tasks = Output(stop), Tasks()
+    output, tasks = Output(take_output(), stop), Tasks()
+    link = new_link(output.room)
     relay = Relay(link, output.say)
     tasks.spawn(link.look())
     read_input(relay.take, ending.set)

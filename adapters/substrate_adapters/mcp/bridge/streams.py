@@ -13,6 +13,8 @@ from substrate_adapters.mcp.upstream.failures import Oversized
 from substrate_adapters.mcp.upstream.framing import Lines
 
 _CHUNK = 2**16
+LARGEST_BACKLOG = 16 * 2**20
+_WHILE_BEHIND = 0.02
 
 
 def read_input(on_line: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
@@ -37,12 +39,17 @@ def _read() -> bytes:
     return os.read(0, _CHUNK)
 
 
-class Output:
-    """Takes standard output for itself. Whatever else is printed then goes to standard error."""
+def take_output() -> int:
+    """Standard output, as a descriptor of its own. Whatever else is printed then goes to standard error."""
+    fd = os.dup(1)
+    os.dup2(2, 1)
+    return fd
 
-    def __init__(self, on_broken: Callable[[], None]) -> None:
-        self._fd = os.dup(1)
-        os.dup2(2, 1)
+
+class Output:
+    def __init__(self, fd: int, on_broken: Callable[[], None]) -> None:
+        self._fd = fd
+        self._said = self._written = 0  # each is counted by one thread
         self._loop = asyncio.get_running_loop()
         self._on_broken = on_broken
         self._queue: SimpleQueue[bytes | None] = SimpleQueue()
@@ -50,7 +57,13 @@ class Output:
         self._writer.start()
 
     def say(self, message: Message) -> None:
+        self._said += len(message.line) + 1
         self._queue.put(message.line + b"\n")
+
+    async def room(self) -> None:
+        """Wait while the client is far behind. What the door has to say then stays with the door, which bounds it."""
+        while self._said - self._written > LARGEST_BACKLOG:  # noqa: ASYNC110
+            await asyncio.sleep(_WHILE_BEHIND)
 
     def close(self, patience: float) -> None:
         self._queue.put(None)
@@ -65,6 +78,7 @@ class Output:
                         rest = rest[os.write(self._fd, rest) :]
                     except BlockingIOError:
                         select.select([], [self._fd], [])
+                self._written += len(line)
         except OSError:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._on_broken)
