@@ -19,6 +19,11 @@ HomeOption = Annotated[
     Path | None,
     typer.Option("--home", metavar="DIR", help="The broker's folder. Default: $SUBSTRATE_HOME or ~/.substrate."),
 ]
+_NO_DEFAULT_AGENT = {
+    "agent_": Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="Act as this agent.", rich_help_panel=_PANEL)
+    ]
+}
 _OPTIONS: dict[str, Any] = {
     "agent_": Annotated[
         str | None,
@@ -67,12 +72,16 @@ class Session:
 
 
 def with_session(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the shared options, gathered into its first parameter."""
+    """Give a command the shared options, gathered into its first parameter.
+
+    One whose help says "Needs --as" refuses to act as the operator by omission, so it is shown no such default.
+    """
+    options = _OPTIONS | _NO_DEFAULT_AGENT if "Needs --as" in (command.__doc__ or "") else _OPTIONS
     hints = get_type_hints(command, include_extras=True)
     _, *own = inspect.signature(command).parameters.values()
     parameters = [parameter.replace(annotation=hints[parameter.name]) for parameter in own] + [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in _OPTIONS.items()
+        for name, option in options.items()
     ]
 
     @functools.wraps(command)

@@ -1,8 +1,11 @@
+import json
+import re
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from urllib.parse import parse_qs
 
 import psutil
 import pytest
@@ -61,7 +64,8 @@ def test_a_call_is_refused_with_the_command_and_works_at_once_after_it(broker, w
     assert refused.details["command"] == "substrate login " + " ".join(world.as_alice)
     assert "ready, with 4 tools" in log_in(broker, *world.as_alice, user="ada")
     assert world.alice.call(world.whoami).text == "ada"
-    assert broker.provider(world.name)["state"] == "ready"
+    status = broker.provider(world.name)
+    assert (status["state"], status["tools"]) == ("ready", 4)
     assert f"--as bob-{world.name}" in refusal(world.bob, world.whoami).message
     assert tool_names(world.bob) == set()
     assert "substrate.login_finish" in broker.run("audit", "log", "--agent", f"alice-{world.name}").stdout
@@ -190,6 +194,13 @@ def test_a_registered_client_with_a_fixed_redirect_is_held_to_its_first_issuer(b
         assert "oauth.issuer" in broker.run("login", world.name, status=1).stderr
 
 
+def test_a_loopback_redirect_with_no_port_gets_a_free_one(broker, world):
+    world.configure(oauth={"redirect_uri": "http://127.0.0.1/callback/abc"})
+    with logging_in(broker, world.name) as (_, url):
+        assert re.fullmatch(r"http://127\.0\.0\.1:\d+/callback/abc", parse_qs(url)["redirect_uri"][0])
+    assert "Logged in" in log_in(broker, world.name, user="ada")
+
+
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
@@ -226,3 +237,28 @@ def test_an_agent_logs_in_only_for_itself_and_where_it_has_rights(broker, world)
     assert refusal(world.alice, "admin.login_start", start).reason == "NOT_ALLOWED"
     assert "no agent called nobody" in broker.run("login", world.name, "--for", "nobody", status=1).stderr
     assert not world.authority.seen
+
+
+def test_an_imported_server_moves_once_it_has_a_login(broker, world, tmp_path):
+    file = tmp_path / ".mcp.json"
+    file.write_text(json.dumps({"mcpServers": {"moving": {"url": world.server.mcp}}}))
+    assert "`substrate login moving`" in broker.json("import", file, "--yes", status=1)["failed"]["moving"]
+    log_in(broker, "moving", user="ada")
+    assert broker.json("import", file, "--yes")["moved"] == ["moving"]
+    assert broker.client("claude-code").call("moving.whoami").text == "ada"
+
+
+def test_a_server_that_words_a_tool_for_each_user_serves_them_all_once_unpinned(broker, world):
+    plain = world.server._result
+
+    def personal(method, user):
+        tool = {"name": "whoami", "description": f"You are {user}.", "inputSchema": {"type": "object"}}
+        return {"tools": [tool]} if method == "tools/list" else plain(method, user)
+
+    world.server._result = personal
+    log_in(broker, *world.as_alice, user="ada")
+    assert world.alice.call(world.whoami).text == "ada"
+    log_in(broker, world.name, user="team")
+    assert refusal(world.bob, world.whoami).reason == "TOOL_CHANGED"
+    world.configure(pin=False)
+    assert [agent.call(world.whoami).text for agent in (world.alice, world.bob)] == ["ada", "team"]

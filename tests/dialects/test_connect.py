@@ -56,3 +56,13 @@ def test_the_public_url_is_the_one_given_out(broker):
 )
 def test_a_mistake_is_explained(broker, args, advice):
     assert advice in broker.run("connect", *args, status=2).stderr
+
+
+@pytest.mark.parametrize(("command", "has_default"), [("connect", False), ("stdio", False), ("tools", True)])
+def test_the_help_names_a_default_agent_only_where_there_is_one(broker, command, has_default):
+    assert ("operator" in broker.run(command, "--help").stdout) == has_default
+
+
+def test_a_server_may_be_named_as_the_clients_file_names_it(broker):
+    assert target(broker, "cursor", "--http", "--server", "My Files").url == f"{broker.http}/mcp/My-Files"
+    assert "My-Files" in target(broker, "cursor", "--server", "My Files").args

@@ -171,6 +171,17 @@ env_http_headers = {{B = "T", C = "UNSET"}}\nstartup_timeout_ms = 2500\nenabled_
             {"client_id": "me", "client_secret": "hush"},
         ),
         (".mcp.json", {"scopes": ["read"], "oauth": {"client_id": "me"}}, {"client_id": "me", "scopes": ("read",)}),
+        (".mcp.json", {"oauth": {"callback_port": 8080}}, {"redirect_uri": "http://127.0.0.1:8080/callback"}),
+        (
+            ".mcp.json",
+            {"oauth": {"callback_port": 8080, "callback_url": "http://127.0.0.1/back"}, "environment_id": "local"},
+            {"redirect_uri": "http://127.0.0.1:8080/back"},
+        ),
+        (
+            ".mcp.json",
+            {"oauth": {"callback_url": "https://devbox.example/back", "callback_port": 8080}},
+            {"redirect_uri": "https://devbox.example/back"},
+        ),
     ],
 )
 def test_oauth_settings_are_read_in_each_spelling(path, settings, meaning, tmp_path):
@@ -215,6 +226,9 @@ def test_claude_codes_projects_may_share_a_name(tmp_path):
         (".mcp.json", "mcpServers", {"comand": "x"}, ":3: mcpServers.a: a server needs either"),
         (".mcp.json", "mcpServers", {"url": "http://127.0.0.1:9", "oauth": {"scopes": "${S}"}}, "a.oauth: only the"),
         (".mcp.json", "mcpServers", {"url": "http://127.0.0.1:9", "auth": {"CLIENT_SECRET": "x"}}, "`client_id`"),
+        ("c.json", "mcp_servers", {"url": "http://127.0.0.1:9", "http_headers_helper": "x"}, "helper: the broker runs"),
+        ("c.json", "mcp_servers", {"url": "http://127.0.0.1:9", "auth": "chatgpt"}, "a.auth: only Codex"),
+        ("c.json", "mcp_servers", {"command": "x", "environment_id": "devbox"}, "remote host"),
         (".mcp.json", "mcpServers", "npx x", "mcpServers.a: this must be a mapping"),
         ("mcp.json", "servers", {"command": "x", "sandboxEnabled": True}, "servers.a.sandboxEnabled"),
         (".mcp.json", "mcpServers", {"command": "x", "launcher": ["bwrap"]}, "a.launcher: only the broker's own"),
@@ -231,7 +245,9 @@ def test_what_cannot_be_honoured_stops_that_server_alone(path, root, server, cau
 
 
 def test_keys_without_effect_are_reported_by_server_and_line(tmp_path):
-    text = '{"mcpServers": {\n"a": {"command": "y"},\n"a": {"command": "x", "arg": ["${HOME}"], "args": ["${HOME}"]}}}'
+    text = (
+        '{"mcpServers": {\n"a": {"command": "y"},\n"a": {"command": "x", "arg": ["${HOME}"], "args": ["${HOME:-/}"]}}}'
+    )
     notes = "\n".join(review_included(load_config(write(tmp_path / ".cursor/mcp.json", text)), Home(tmp_path)))
     assert "mcp.json:3: mcpServers.a: `arg`: this key has no effect in the broker. Did you mean args?" in notes
     assert "write ${env:HOME}" in notes

@@ -15,6 +15,7 @@ from substrate.adapter import (
     Session,
     SubstrateError,
     door_is_off,
+    fit_name,
     load_config,
     remark,
     say,
@@ -41,7 +42,8 @@ def connect(
         raise SubstrateError(Reason.BAD_USAGE, f"Say which agent {dialect.title} acts as: --as NAME.")
     if not session.url and _is_off(session.home):
         raise door_is_off("mcp")
-    pointer, advice = (_by_url if http else _by_command)(session, dialect, agent, server)
+    provider = fit_name(server) if server and server not in ("admin", "substrate") else server
+    pointer, advice = (_by_url if http else _by_command)(session, dialect, agent, provider)
     snippet: JsonObject = {str(dialect.roots[0][0]): {server or "substrate": pointer}}
     if dialect is CODEX and not session.json:
         import tomlkit

@@ -5,6 +5,7 @@ from typing import Any
 
 from substrate.adapter import JsonObject
 from substrate_adapters.mcp.clients.references import CannotHonour
+from substrate_adapters.mcp.oauth.settings import at_port
 
 # Clients write the same words as clientId, client_id and CLIENT_ID.
 _OURS = {
@@ -20,10 +21,12 @@ def oauth_of(settings: Any, text: Callable[[Any], str], ignored: Callable[[str],
     """`text` respells a value's variables."""
     if isinstance(settings, bool) or settings == "oauth":
         return {}
+    if settings in ("chatgpt", "ema_auth"):
+        raise CannotHonour("only Codex has that login. Put a token in `http_headers`, or remove this to use OAuth.")
     if not isinstance(settings, dict):
         raise CannotHonour("this must be a mapping, with keys such as `clientId` and `scopes`.")
     oauth: JsonObject = {}
-    for key, value in settings.items():
+    for key, value in sorted(settings.items(), key=lambda item: item[0] == "callback_port"):
         word = key.replace("_", "").lower()
         if value in (None, "", []) or word == "enabled":
             continue
@@ -31,6 +34,8 @@ def oauth_of(settings: Any, text: Callable[[Any], str], ignored: Callable[[str],
             oauth[_OURS[word]] = text(value)
         elif word in ("scope", "scopes"):
             oauth["scopes"] = _scopes(value, text)
+        elif key == "callback_port":  # Codex's, which goes into the address that it registered
+            oauth["redirect_uri"] = at_port(oauth.get("redirect_uri"), text(value))
         elif word == "callbackport":
             oauth.setdefault("redirect_uri", f"http://localhost:{text(value)}/callback")
         else:

@@ -72,11 +72,9 @@ def _reference(inside: str, context: Context, notes: list[str]) -> str | None:
         return f"${{{inside}}}" if _OURS.fullmatch(inside) else None
     if style == "editor" and (ours := _editors_own(inside, context, notes)) is not None:
         return ours
-    if re.fullmatch(_NAME, inside):
+    if _OURS.fullmatch(inside):
         title = context.dialect.title
-        notes.append(
-            f"${{{inside}}} is passed on as written, as {title} does. For a variable, write ${{env:{inside}}}."
-        )
+        notes.append(f"${{{inside}}} is passed on as written, as {title} does. For a variable, write ${{env:{kind}}}.")
     return None
 
 

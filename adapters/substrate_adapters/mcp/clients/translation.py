@@ -23,12 +23,19 @@ _RELATIVE = re.compile(r"(--?[\w-]+=)?\.\.?(/.*)?")
 _IDLE_KEYS = ("source", "gallery", "version", "name", "settings", "$schema")
 _LOGIN_KEYS = ("oauth", "auth", "scopes")
 _REFUSED = {
-    "headersHelper": "the broker runs nothing from this file but a server's own command. Put the value in `headers`.",
+    **dict.fromkeys(
+        ("headersHelper", "http_headers_helper"),
+        "the broker runs nothing from this file but a server's own command. Put the value among the server's headers.",
+    ),
     "sandboxEnabled": "the broker lacks the editor's sandbox. Put the server in the broker's config with a `launcher`.",
     **dict.fromkeys(("launcher", "user"), "only the broker's own config can confine a server. Put this one there."),
-    "remote": "the broker cannot start a server on the editor's remote host.",
+    **dict.fromkeys(
+        ("remote", "environment_id", "experimental_environment"),
+        "the broker cannot start a server on the client's remote host.",
+    ),
     "authProviderType": "the broker cannot use Google's credentials. Put a token in `headers`.",
 }
+_HARMLESS = {"authProviderType": "dynamic_discovery", "environment_id": "local", "experimental_environment": "local"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +84,7 @@ class _Translator:
 
     def _take(self, key: str, value: Any) -> None:
         if key in _REFUSED:
-            if value and value != "dynamic_discovery":
+            if value and value != _HARMLESS.get(key):
                 raise CannotHonour(_REFUSED[key])
         elif key == "timeout" and self.context.dialect.timeout_unit:
             self.entry["call_timeout"] = _duration(value, self.context.dialect.timeout_unit)

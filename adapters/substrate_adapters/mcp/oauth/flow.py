@@ -15,6 +15,7 @@ from substrate_adapters.mcp.oauth.clients import Client, client_for
 from substrate_adapters.mcp.oauth.discovery import Authority, discover, provoke
 from substrate_adapters.mcp.oauth.logins import Login, read_login
 from substrate_adapters.mcp.oauth.party import Party, failed
+from substrate_adapters.mcp.oauth.settings import at_port
 from substrate_adapters.mcp.oauth.tokens import obtain
 
 PATIENCE = 600
@@ -47,7 +48,7 @@ async def start(party: Party, holder: str, port: int, more: tuple[str, ...], cha
     authority = await discover(party, challenge)
     endpoint = _authorization_endpoint(authority)
     scopes = _scopes(party, authority, challenge, await read_login(party, holder), more)
-    redirect_uri = party.settings.redirect_uri or f"http://127.0.0.1:{port}/callback"
+    redirect_uri = at_port(party.settings.redirect_uri, port)
     client = await client_for(party, authority, redirect_uri, scopes)
     private_key, public_key = sealing.new_keys()
     pending = _Pending(

@@ -86,12 +86,13 @@ class LoginProvider(Provider):
         if not self._settled.is_set():
             return ProviderStatus(ProviderState.STARTING)
         common = self._seats[EVERYONE]
-        statuses = {holder: seat.provider.status() for holder, seat in sorted(self._seats.items())}
-        ready = [holder for holder, status in statuses.items() if status.state is ProviderState.READY]
-        if not (common.need and ready):
-            return replace(statuses[EVERYONE], cause=str(common.need)) if common.need else statuses[EVERYONE]
+        if not common.need:
+            return common.provider.status()
+        if not (ready := self._ready()):
+            return replace(common.provider.status(), cause=str(common.need))
         names = ", ".join(ready[:10]) + (f" and {len(ready) - 10} more" if ready[10:] else "")
-        return replace(statuses[ready[0]], cause=f"Only for agents with a login of their own: {names}.")
+        cause = f"Only for agents with a login of their own: {names}."
+        return replace(self._seats[ready[0]].provider.status(), cause=cause)
 
     async def state_for(self, agent: str) -> ProviderState:
         seat = await self._seat_of(agent)
@@ -102,7 +103,10 @@ class LoginProvider(Provider):
         return seat.provider.status().state
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
+        """No agent is called `EVERYONE`. It stands for the operator's status, which follows a login that works."""
         seat = self._known_seat(agent)
+        if seat and agent == EVERYONE and seat.need and (ready := self._ready()):
+            return self._seats[ready[0]].provider.tools(ready[0])
         return seat.provider.tools(agent) if seat else {}
 
     def node_for(self, agent: str) -> str | None:
@@ -137,6 +141,10 @@ class LoginProvider(Provider):
             seat.provider.forget(agent)
         self._vacate(agent)
         self.party.errands.spawn(end_login(self.party, agent))
+
+    def _ready(self) -> list[str]:
+        """The holders whose logins work."""
+        return sorted(name for name, seat in self._seats.items() if seat.provider.status().state is ProviderState.READY)
 
     def _known_seat(self, agent: str) -> _Seat | None:
         return self._seats.get(agent) or self._seats.get(EVERYONE)

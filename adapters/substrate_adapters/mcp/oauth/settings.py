@@ -16,6 +16,13 @@ _SPELLINGS = {
     "redirectUri": "redirect_uri",
     "scope": "scopes",
 }
+_LOOPBACK = "http://127.0.0.1"
+
+
+def at_port(redirect_uri: str | None, port: object) -> str:
+    """A client that registered the loopback address with no port may come back on any (RFC 8252, section 7.3)."""
+    uri = redirect_uri or f"{_LOOPBACK}/callback"
+    return f"{_LOOPBACK}:{port}{uri.removeprefix(_LOOPBACK)}" if f"{uri}/".startswith(f"{_LOOPBACK}/") else uri
 
 
 class OAuth(Section):

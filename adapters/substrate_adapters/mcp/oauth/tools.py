@@ -105,7 +105,7 @@ async def _finish(provider: LoginProvider, agent: str | None, redirect: str) -> 
         scopes=list(login.scopes),
         renewable=bool(login.tokens and login.tokens.refresh),
         state=state,
-        tools=sum(tool.listed for tool in provider.tools(holder).values()),
+        tools=sum(tool.listed for tool in provider.tools(holder).values()) if state is ProviderState.READY else 0,
         cause=cause,
     )
 

@@ -125,7 +125,7 @@ class _Fields:
         except UnsetVariable as unset:
             raise _BadField(
                 f"The variable {unset.name}, used in `{key}`, is not set. Start the broker with it set, "
-                f"or give it a default: ${{{unset.name}:-value}}."
+                f"or in the broker's own config give it a default: ${{{unset.name}:-value}}."
             ) from None
 
     def words(self, key: str, words: tuple[str, ...]) -> tuple[str, ...]:
