@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from substrate import strictjson
@@ -38,6 +38,7 @@ _MEMBERS = _REQUIRED | {
     "traceparent": (str, 128),
     "meta": (dict, 0),
     "grants": (str, grants.LONGEST),
+    "original": (dict, 0),
 }
 _TYPE_NAMES = {str: "a string", int: "an integer", bool: "a boolean", dict: "an object"}
 
@@ -90,6 +91,8 @@ class Header:
     traceparent: str | None = None
     meta: JsonObject | None = None
     grants: str | None = None
+    original: JsonObject | None = None
+    """Cites the request that a filter changed into this one. Only the broker writes it."""
 
     @classmethod
     def parse(cls, data: bytes) -> Header:
@@ -146,9 +149,25 @@ class Envelope:
         header = strictjson.dump({name: value for name, value in members.items() if value is not None})
         return cls(header, key.sign(pae(ATTESTED_TYPE if on_behalf_of else REQUEST_TYPE, header)), draft.body, salt)
 
+    @classmethod
+    def attest(cls, header: Header, body: bytes, broker_key: Key) -> Envelope:
+        """Sign another body under a header. The salt is new: with the old one, the old body could be guessed."""
+        salt = os.urandom(SALT_BYTES)
+        header = replace(header, body_hash=salted_hash(salt, body))
+        signed = strictjson.dump({name: value for name in _MEMBERS if (value := getattr(header, name))})
+        return cls(signed, broker_key.sign(pae(ATTESTED_TYPE, signed)), body, salt)
+
+    @property
+    def changed_by(self) -> tuple[str, ...]:
+        """The filters that changed what the sender said. Empty if none did."""
+        return tuple((Header.parse(self.header).original or {}).get("filters", ()))
+
     def verify_header(self, signer: PublicKey, payload_type: str = REQUEST_TYPE) -> Header:
         """Check the signature over the exact bytes, then parse them. Raises `BadSignature` or BAD_ENVELOPE."""
-        return Header.parse(Signed(self.header, self.signature).verify(signer, payload_type))
+        header = Header.parse(Signed(self.header, self.signature).verify(signer, payload_type))
+        if header.original is not None and payload_type != ATTESTED_TYPE:
+            raise _malformed("has the member 'original', which only the broker may write")
+        return header
 
     def holds_body_of(self, header: Header) -> bool:
         # With a salt of any other length, bytes could be moved between salt and body under one hash.

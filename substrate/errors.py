@@ -41,6 +41,7 @@ class Reason(StrEnum):
     CHAIN_TOO_DEEP = auto()
     TOOL_CHANGED = auto()
     DENIED = auto()
+    BLOCKED = auto()
     APPROVAL_DENIED = auto()
     APPROVAL_EXPIRED = auto()
     NOT_FOUND = auto()

@@ -1,6 +1,7 @@
 """The events of one running call, on their way to its watchers."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -33,14 +34,23 @@ class Events:
         self._unwritten: list[tuple[Event, bytes]] = []
         self._writer: asyncio.Task[None] | None = None
 
-    def add(self, kind: str, data: JsonObject, largest: int = LARGEST_EVENT) -> bool:
-        """False if the data is not JSON, or is too large."""
+    def add(
+        self,
+        kind: str,
+        data: JsonObject,
+        largest: int = LARGEST_EVENT,
+        screen: Callable[[str, JsonObject], JsonObject | None] | None = None,
+    ) -> bool:
+        """False if the data is not JSON, or is too large. `screen` gives what may be kept of it, if anything."""
         try:
             stored = strictjson.dump(data)
         except (TypeError, ValueError, RecursionError):
             return False
         if len(stored) > largest:
             return False
+        if screen:
+            screened = screen(kind, json.loads(stored))
+            return screened is None or self.add(kind, screened, largest)
         self.count += 1
         event = Event(self.count, kind, data)
         if self._store is None:

@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from substrate.call import Call, State
 from substrate.calls import rows
@@ -34,6 +34,17 @@ log = logging.getLogger("substrate.calls")
 MOST_ROUNDS = 100
 
 
+class Screen(Protocol):
+    """Sees what a provider says beside its answer, before that is stored, and returns what may be."""
+
+    def event(self, kind: str, data: JsonObject) -> JsonObject | None: ...
+
+    async def questions(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
+        """May raise `Unanswered`."""
+
+    async def outcome(self, outcome: Outcome) -> Outcome: ...
+
+
 class LiveCall(BuiltinCall):
     def __init__(self, request: Request, recorder: Recorder, tasks: Tasks, opening: Opening | None = None) -> None:
         self.request = request
@@ -47,6 +58,7 @@ class LiveCall(BuiltinCall):
         self.meta = request.header.meta or {}
         self.traceparent = self.opening.claims.get("traceparent")
         self.secrets = None
+        self.screen: Screen | None = None
 
         self.events = Events(self.id, recorder.store if request.tool.recorded else None, tasks)
         self.recorded = asyncio.Event()
@@ -187,7 +199,8 @@ class LiveCall(BuiltinCall):
                 self._loop.call_soon_threadsafe(self.emit, kind, data)
             return
         full = self.request.tool.recorded and self.events.count >= self.request.config.settings.caps.events
-        if self._dispatch and not full and not self.events.add(kind, data):
+        screen = self.screen.event if self.screen else None
+        if self._dispatch and not full and not self.events.add(kind, data, screen=screen):
             log.warning("%s sent a %s event that is not JSON of at most 1 MiB", self.opening.tool, kind)
 
     def charge(self, amount: Decimal | float | str) -> None:
@@ -199,6 +212,9 @@ class LiveCall(BuiltinCall):
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
         check_answerable(self.meta if self.request.tool.recorded else {}, requests)
+        if self.screen:
+            requests = await self.screen.questions(requests)
+            check_answerable(self.meta, requests)
         async with self._one_round_at_a_time:
             if self._dispatch is None or self._rounds == MOST_ROUNDS:
                 raise Unanswered(f"The call has ended, or has asked for input {MOST_ROUNDS} times.")
@@ -299,4 +315,7 @@ class LiveCall(BuiltinCall):
     async def _note(self, result: JsonObject) -> None:
         while self._ending is None:
             await self._moved.wait()
-        await self._recorder.note_late_answer(self.opening, Outcome.answered(result, limit=2**29))
+        answer = Outcome.answered(result, limit=2**29)
+        await self._recorder.note_late_answer(
+            self.opening, await self.screen.outcome(answer) if self.screen else answer
+        )

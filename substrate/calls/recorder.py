@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from substrate.call import Call
 from substrate.calls import rows
 from substrate.calls.outcome import Outcome
 from substrate.calls.rows import Opening
 from substrate.clock import now_ms, rfc3339
-from substrate.envelope import salted_hash
+from substrate.envelope import Envelope, salted_hash
+from substrate.errors import SubstrateError
 from substrate.gate.request import Request
 from substrate.ledger.book import Ledger
 from substrate.limits.money import final_cost
@@ -19,11 +20,22 @@ from substrate.strictjson import JsonObject
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """What is kept of a request that the gate refused. Of the envelope, that is never the body."""
+
+    opening: Opening
+    envelope: Envelope | None
+    error: SubstrateError
+
+
 class Recorder:
     def __init__(self, store: Store, ledger: Ledger, broker_did: str, node: str) -> None:
         self.store = store
         self.on_close: list[Callable[[Transaction, Call, JsonObject], Awaitable[None]]] = []
         """Each is run, with the receipt's claims, in the transaction that writes a call's outcome."""
+        self.on_refusal: list[Callable[[Request, Refusal], Refusal]] = []
+        """Each may take something out of a refusal before it is written."""
         self._ledger = ledger
         self._broker_did = broker_did
         self._node = node
@@ -68,9 +80,14 @@ class Recorder:
     async def refuse(self, tx: Transaction, opening: Opening, request: Request, outcome: Outcome) -> Call | None:
         # Nothing was reserved for it after all, so its outcome must not refund anything.
         claims = {name: value for name, value in opening.claims.items() if name not in ("reserved", "budgets")}
-        opening = replace(opening, claims=claims)
-        await rows.insert(tx, opening, self._node, request.envelope if hasattr(request, "header") else None, None, None)
-        return await self.closing(opening, outcome)(tx)
+        assert outcome.error
+        kept = Refusal(
+            replace(opening, claims=claims), request.envelope if hasattr(request, "header") else None, outcome.error
+        )
+        for edit in self.on_refusal:
+            kept = edit(request, kept)
+        await rows.insert(tx, kept.opening, self._node, kept.envelope, None, None)
+        return await self.closing(kept.opening, replace(outcome, error=kept.error))(tx)
 
     def closing(
         self, opening: Opening, outcome: Outcome, node: str | None = None

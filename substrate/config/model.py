@@ -15,6 +15,7 @@ from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.config.url import expand_url, is_path
 from substrate.config.variables import UnsetVariable
+from substrate.filters.settings import Filters
 from substrate.limits.settings import Costs, Limit, distinct_names
 from substrate.mail.settings import MailSettings
 from substrate.memory.settings import MemorySettings
@@ -103,6 +104,10 @@ class Policy(Section):
     opa: OpaSettings | None = None
     """An OPA server that is asked after the rules."""
     approvals: ApprovalSettings = ApprovalSettings()
+    filters: Filters = ()
+    """Each can redact or block arguments, results and mail. They run in this order."""
+    checked_results: _Patterns = ()
+    """Tools whose results must fit the output schema that they declare."""
     resilience: tuple[Resilience, ...] = ()
     """Timeouts, retries, breakers, fallbacks and caching. The first entry that names a tool applies."""
     unpinned: _Patterns = ()

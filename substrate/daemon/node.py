@@ -34,11 +34,16 @@ from substrate.daemon.keys import broker_key
 from substrate.daemon.reloading import ReloadTools
 from substrate.daemon.tools import DaemonTools
 from substrate.errors import Reason, SubstrateError
+from substrate.filters.judge import Judges
+from substrate.filters.output import FitsOutputSchema
+from substrate.filters.results import FilterResults
+from substrate.filters.traces import discreetly, filtered_log
 from substrate.gate import Gate
 from substrate.gate.body import parse_body
 from substrate.gate.capacity import HasCapacity
 from substrate.gate.cause import FindCause
 from substrate.gate.duplicate import NotDuplicate
+from substrate.gate.filters import PassesFilters
 from substrate.gate.grants import UnderGrant
 from substrate.gate.hold import HoldForApproval
 from substrate.gate.issuers import AsEachIssuer
@@ -178,6 +183,10 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(opa.close)
         obey_rules = ObeysRules(store, opa)
         under_grant, as_each_issuer = UnderGrant(catalogue, grants), AsEachIssuer(obey_rules)
+        judges = Judges(registry, catalogue)
+        passes_filters = PassesFilters(key, store, judges, [under_grant.again, has_right, fits_schema])
+        recorder.on_refusal.append(discreetly)
+        stack.enter_context(filtered_log(config))
         gate = Gate(
             [
                 SignatureAndTime(key.did, registry),
@@ -189,6 +198,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
                 IsAsPinned(board),
                 find_cause,
                 fits_schema,
+                passes_filters,
                 obey_rules,
                 as_each_issuer,
                 WithinLimits(store),
@@ -197,7 +207,16 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             ]
         )
         once_approved = Gate(
-            [under_grant.again, has_right, find_tool, IsAsPinned(board), fits_schema, obey_rules, as_each_issuer]
+            [
+                under_grant.again,
+                has_right,
+                find_tool,
+                IsAsPinned(board),
+                fits_schema,
+                passes_filters.again,
+                obey_rules,
+                as_each_issuer,
+            ]
         )
         releaser = Releaser(
             config, replicas, registry, once_approved, recorder, placement, queue, lambda: runner.draining
@@ -209,7 +228,8 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         gateway = StreamGateway(
             key, config, registry, catalogue, gate, recorder, runner, follower, replicas, grants, identify
         )
-        runner.stages.append(Resilient(gateway))
+        judges.call_within = gateway.call_within
+        runner.stages = [FilterResults(registry, judges), *runner.stages, Resilient(gateway), FitsOutputSchema()]
 
         host = Host(home, gateway, config, catalogue.notify, guard, vault, lambda name: registry.roster.active(name))
         adapters = [adapter(host) for adapter in installed_adapters()]

@@ -2,6 +2,7 @@
 
 from substrate import strictjson
 from substrate.calls import rows
+from substrate.envelope import Header
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Duplicate, Request
 from substrate.retention.digest import arguments_digest
@@ -34,11 +35,18 @@ class NotDuplicate:
             )
 
     async def _same_arguments(self, earlier: rows.Earlier, request: Request) -> bool:
-        if not earlier.body:
-            kept = await self._store.fetch_one("SELECT arguments_digest FROM calls WHERE id = $1", earlier.id)
-            return kept == (arguments_digest(self._broker_key, earlier.id, request.arguments),)
         if earlier.body == request.envelope.body:
             return True
-        # A client may order the keys of a map differently each time that it serialises one.
-        first = strictjson.parse(earlier.body, max_depth=strictjson.DEEPEST)
-        return strictjson.canonical(first) == strictjson.canonical(request.arguments)
+        if earlier.body:
+            # A client may order the keys of a map differently each time that it serialises one.
+            first = strictjson.parse(earlier.body, max_depth=strictjson.DEEPEST)
+            if strictjson.canonical(first) == strictjson.canonical(request.arguments):
+                return True
+        return arguments_digest(self._broker_key, earlier.id, request.arguments) in await self._digests(earlier.id)
+
+    async def _digests(self, call_id: str) -> list[bytes | None]:
+        """Of arguments that are not stored: those that were pruned, and those that were sent before a filter."""
+        row = await self._store.fetch_one("SELECT arguments_digest, header FROM calls WHERE id = $1", call_id)
+        if row is None:
+            return []
+        return [row[0], bytes.fromhex((Header.parse(row[1]).original or {}).get("arguments_digest", ""))]

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from substrate.agents.agent import Agent, Caller
 from substrate.approvals.quorum import Hold
@@ -16,6 +16,9 @@ from substrate.providers.base import Tool
 from substrate.providers.slot import Slot
 from substrate.store import Transaction
 from substrate.strictjson import JsonObject
+from substrate_identity import Key
+
+Assurance: TypeAlias = Literal["signed", "attested"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,7 @@ class Request:
         caller: Caller,
         agent: Agent,
         envelope: Envelope,
-        assurance: Literal["signed", "attested"],
+        assurance: Assurance,
         config: Config,
         now_ms: int,
     ) -> None:
@@ -52,12 +55,13 @@ class Request:
         self.caller = caller
         self.agent = agent
         self.envelope = envelope
-        self.assurance = assurance
+        self._assurance = assurance
         self.config = config
         self.now_ms = now_ms
         self.hash = hashlib.sha256(envelope.header).hexdigest()
         self.dry = False
         """It is only being explained. A check decides as usual, but must record, charge, count and call nothing."""
+        self._unrecorded = False
         self.claims: JsonObject = {}
         """What checks add to the receipt."""
         self.issuers: list[Agent] = []
@@ -69,19 +73,45 @@ class Request:
         self.on_record: list[Callable[[Transaction, Opening], Awaitable[None]]] = []
         """Work that checks leave for the transaction which records the call. If it raises, the call is refused."""
 
+    @property
+    def assurance(self) -> Assurance:
+        """Once a filter has changed it, it is no longer what its agent signed."""
+        return "attested" if "original" in self.claims else self._assurance
+
+    @assurance.setter
+    def assurance(self, as_sent: Assurance) -> None:
+        self._assurance = as_sent
+
     def involve(self, *agents: str) -> None:
         """These caused or delegated the call, and so may not approve it."""
         self.claims["involved"] = sorted({*self.claims.get("involved", ()), *agents})
 
     @property
+    def citation(self) -> JsonObject:
+        """What names it once its envelope is gone."""
+        return {"request_hash": self.hash, "body_hash": self.header.body_hash, "assurance": self.assurance}
+
+    def attest(self, header: Header, body: bytes, arguments: JsonObject, broker_key: Key) -> None:
+        """From here on it is this request, which the broker signs."""
+        self.claims["original"] = self.citation
+        self.envelope = Envelope.attest(header, body, broker_key)
+        self.header, self.arguments = Header.parse(self.envelope.header), arguments
+        self.hash = hashlib.sha256(self.envelope.header).hexdigest()
+
+    def leave_no_record(self) -> None:
+        """It runs on this node and nothing of it is stored, but it still counts against rates and budgets."""
+        self.tool, self._unrecorded = replace(self.tool, recorded=False), True
+
+    @property
     def is_errand(self) -> bool:
         """It looks, waits, acknowledges, answers or cancels, which an agent at its limits must still be able to do."""
-        return not self.tool.recorded or self.header.tool == "substrate.call_answer"
+        return not (self.tool.recorded or self._unrecorded) or self.header.tool == "substrate.call_answer"
 
     @property
     def fingerprint(self) -> str:
-        """Identifies this very envelope. It begins with the time so that the index on it grows at one end."""
-        return f"{self.header.created_ms:012x}{self.hash[:32]}"
+        """Identifies the envelope as it was sent. It begins with the time so that its index grows at one end."""
+        sent = self.header.original["request_hash"] if self.header.original else self.hash
+        return f"{self.header.created_ms:012x}{sent[:32]}"
 
     @property
     def timeout(self) -> float:

@@ -19,33 +19,63 @@ _DATA_KEYWORDS = ("const", "default", "enum", "examples")
 _NAMING_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
 
 
-class FitsSchema:
-    def __init__(self) -> None:
+class Schemas:
+    """The schemas that tools have under one key of their definitions, each compiled once."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
         self._validators: WeakKeyDictionary[Tool, jsonschema_rs.Validator | str] = WeakKeyDictionary()
 
-    async def __call__(self, request: Request) -> None:
-        validator = self._validators.get(request.tool)
-        if validator is None:
-            validator = self._validators[request.tool] = _compile(request.tool.definition.get("inputSchema", {}))
-        if not isinstance(validator, str) and validator.is_valid(request.arguments):
-            return
-        name = request.header.tool
-        if Rights(request.config.settings.unchecked).allows(name):
-            return
-        if isinstance(validator, str):
-            raise SubstrateError(
-                Reason.PROVIDER_ERROR,
-                f"The input schema of {name} is broken ({validator}), so no arguments can be checked. "
-                "An operator can list the tool under `unchecked` in the config.",
-            )
-        if len(request.envelope.body) > _SMALL_BODY:
-            validator = _compile(_rewritten(request.tool.definition["inputSchema"], _quick_to_explain))
+    def fits(self, tool: Tool, value: Any) -> bool:
+        validator = self._validator(tool)
+        return not isinstance(validator, str) and validator.is_valid(value)
+
+    def broken(self, tool: Tool) -> str | None:
+        """What is wrong with the schema itself."""
+        return validator if isinstance(validator := self._validator(tool), str) else None
+
+    def explain(self, tool: Tool, value: Any, size: int) -> tuple[str, str] | None:
+        """Where a value that does not fit is wrong, as a JSON Pointer, and how. None if that cannot be told."""
+        validator = self._validator(tool)
+        if size > _SMALL_BODY:
+            validator = _compile(_rewritten(tool.definition[self._key], _quick_to_explain))
         try:
             if not isinstance(validator, str):
-                validator.validate(request.arguments)  # `iter_errors` would build every error, and hold up the loop
+                validator.validate(value)  # `iter_errors` would build every error, and hold up the loop
         except jsonschema_rs.ValidationError as error:
-            raise _refusal(name, error) from None
-        raise SubstrateError(Reason.BAD_ARGUMENTS, f"The arguments do not fit the input schema of {name}. Follow it.")
+            return _described(error)
+        return None
+
+    def _validator(self, tool: Tool) -> jsonschema_rs.Validator | str:
+        validator = self._validators.get(tool)
+        if validator is None:
+            validator = self._validators[tool] = _compile(tool.definition.get(self._key, {}))
+        return validator
+
+
+class FitsSchema:
+    def __init__(self) -> None:
+        self._schemas = Schemas("inputSchema")
+
+    async def __call__(self, request: Request) -> None:
+        name, tool = request.header.tool, request.tool
+        if self._schemas.fits(tool, request.arguments) or Rights(request.config.settings.unchecked).allows(name):
+            return
+        if broken := self._schemas.broken(tool):
+            raise SubstrateError(
+                Reason.PROVIDER_ERROR,
+                f"The input schema of {name} is broken ({broken}), so no arguments can be checked. "
+                "An operator can list the tool under `unchecked` in the config.",
+            )
+        if not (misfit := self._schemas.explain(tool, request.arguments, len(request.envelope.body))):
+            message = f"The arguments do not fit the input schema of {name}. Follow it."
+            raise SubstrateError(Reason.BAD_ARGUMENTS, message)
+        field, fault = misfit
+        raise SubstrateError(
+            Reason.BAD_ARGUMENTS,
+            f"The arguments of {name} are wrong{field and ' at ' + field}: {fault}. Follow the tool's input schema.",
+            {"field": field},
+        )
 
 
 def _compile(schema: Any) -> jsonschema_rs.Validator | str:
@@ -121,7 +151,7 @@ def _is_remote(document: str, ids: set[str]) -> bool:
     return bool(document) and not any(known.endswith(document) or document.endswith(known) for known in ids if known)
 
 
-def _refusal(tool: str, error: jsonschema_rs.ValidationError) -> SubstrateError:
+def _described(error: jsonschema_rs.ValidationError) -> tuple[str, str]:
     path = list(error.instance_path)
     if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
         path.append(str(error.kind.property))
@@ -130,8 +160,4 @@ def _refusal(tool: str, error: jsonschema_rs.ValidationError) -> SubstrateError:
     field = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)[:_LONGEST_FAULT]
     negated = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Not)
     fault = "the value has none of the forms that are allowed there" if negated else error.message[:_LONGEST_FAULT]
-    return SubstrateError(
-        Reason.BAD_ARGUMENTS,
-        f"The arguments of {tool} are wrong{field and ' at ' + field}: {fault}. Follow the tool's input schema.",
-        {"field": field},
-    )
+    return field, fault

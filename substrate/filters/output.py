@@ -1,0 +1,52 @@
+"""Holds a result to the output schema that its tool declares."""
+
+import json
+from collections.abc import Awaitable, Callable
+
+from substrate.agents.rights import Rights
+from substrate.call import State
+from substrate.calls.live import LiveCall
+from substrate.calls.outcome import Outcome
+from substrate.errors import Reason, SubstrateError
+from substrate.filters.settings import is_builtin
+from substrate.filters.sieve import off_the_loop
+from substrate.gate.schema import Schemas
+from substrate.providers.base import Tool
+
+
+class FitsOutputSchema:
+    """A stage inside the filters: it is the provider that is held to the schema, and not what a filter leaves."""
+
+    def __init__(self) -> None:
+        self._schemas = Schemas("outputSchema")
+
+    def __call__(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+        patterns, name = live.request.config.settings.checked_results, live.opening.tool
+        declared = patterns and live.request.tool.definition.get("outputSchema") is not None and not is_builtin(name)
+        return self._checked(live, proceed) if declared and Rights(patterns).names(name) else proceed()
+
+    async def _checked(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        outcome = await proceed()
+        if outcome.state is not State.SUCCEEDED or outcome.result is None:
+            return outcome
+        misfit = await off_the_loop(len(outcome.result), self._misfit, live.request.tool, outcome.result)
+        if misfit is None:
+            return outcome
+        field, fault = misfit
+        message = f"{live.opening.tool} did run, but its result is rejected{field and ' at ' + field}: {fault}."
+        error = SubstrateError(Reason.PROVIDER_ERROR, f"{message} Tell an operator.", {"field": field})
+        return Outcome(State.FAILED, error=error)
+
+    def _misfit(self, tool: Tool, stored: bytes) -> tuple[str, str] | None:
+        if broken := self._schemas.broken(tool):
+            return "", f"its output schema is broken ({broken}), and it is listed under `checked_results`"
+        try:
+            result = json.loads(stored)
+            if "structuredContent" not in result:
+                return "", "it has no structuredContent, which its output schema promises"
+            if self._schemas.fits(tool, result["structuredContent"]):
+                return None
+            misfit = self._schemas.explain(tool, result["structuredContent"], len(stored))
+            return misfit or ("", "it does not fit its output schema")
+        except (ValueError, RecursionError):
+            return "", "it cannot be held to its output schema"

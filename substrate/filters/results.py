@@ -1,0 +1,121 @@
+"""All that a provider says in a call passes its filters: the result or error, events, questions and a late answer."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+
+from substrate import strictjson
+from substrate.agents.registry import Registry
+from substrate.call import State
+from substrate.calls.live import LiveCall, Screen
+from substrate.calls.outcome import Outcome
+from substrate.errors import Reason, SubstrateError, internal_error
+from substrate.filters.judge import Judges, Judging
+from substrate.filters.reach import content_of, filters_for, with_content
+from substrate.filters.settings import CONTENT, is_builtin
+from substrate.filters.sieve import Blocked, Sieve, off_the_loop
+from substrate.gate.request import Request
+from substrate.questions import Unanswered
+from substrate.strictjson import JsonObject
+
+log = logging.getLogger("substrate.filters")
+
+# No provider words these, so a judge has nothing to see in them.
+_OUR_OWN = (Reason.TIMEOUT, Reason.CANCELLED, Reason.INTERRUPTED, Reason.SHUTTING_DOWN, Reason.LOGIN_REQUIRED)
+
+
+class FilterResults:
+    """The outermost stage, so that it also sees what a cache or a fallback gave."""
+
+    def __init__(self, registry: Registry, judges: Judges) -> None:
+        self._registry = registry
+        self._judges = judges
+
+    def __call__(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+        request, tool = live.request, live.opening.tool
+        if not request.config.settings.filters or isinstance(live.caller, Judging):
+            return proceed()
+        if is_builtin(tool) and tool not in CONTENT["results"]:
+            return proceed()
+        # From the claims, as a call that was held or came from another node has nothing else to say who delegated it.
+        issuers = [self._registry.roster.agents[step["issuer"]] for step in live.claims.get("grants", ())]
+        if not (filters := filters_for(request, "results", issuers)):
+            return proceed()
+        live.screen = screen = _Screen(Sieve(filters, request, live.claims, self._judges), request)
+        return screen.around(proceed)
+
+
+class _Screen(Screen):
+    def __init__(self, sieve: Sieve, request: Request) -> None:
+        self._sieve = sieve
+        self._tool = request.header.tool
+        self._largest = request.config.settings.caps.result
+
+    async def around(self, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        return await self.outcome(await proceed())
+
+    async def outcome(self, outcome: Outcome) -> Outcome:
+        try:
+            if outcome.result is not None:
+                return await self._result(outcome, outcome.result)
+            return replace(outcome, error=await self._error(outcome.error)) if outcome.error else outcome
+        except Blocked as blocked:
+            advice = f"{self._tool} did run, so do not call it again for its effect."
+            return Outcome(State.FAILED, error=blocked.error("the result", advice))
+        except Exception:  # the call must still get an outcome
+            log.exception("The result of %s could not be filtered", self._tool)
+            return Outcome.interrupted(internal_error(), dispatched=True)
+
+    def event(self, kind: str, data: JsonObject) -> JsonObject | None:
+        if any(one.judge for one in self._sieve.filters) and not is_builtin(self._tool):
+            # They come too fast for a judge, and their text would be a way around it.
+            if kind not in ("progress", "listening", "resource_updated"):
+                return None
+            data = {key: data[key] for key in ("progress", "total", "uri") if _is_plain(kind, data.get(key))}
+        try:
+            sifted = self._sieve.sift_now("event", {"kind": kind, "data": data})
+        except Blocked:
+            return None
+        return sifted.get("data") if sifted.get("kind") == kind else None
+
+    async def questions(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
+        try:
+            asked = strictjson.dump(dict(requests))
+            return await self._sieve.sift("questions", json.loads(asked), len(asked))
+        except (TypeError, ValueError, RecursionError):
+            raise Unanswered("The tool's request for input is not JSON.") from None
+        except Blocked as blocked:
+            raise Unanswered(blocked.error("the tool's request for input").message) from None
+
+    async def _result(self, outcome: Outcome, stored: bytes) -> Outcome:
+        size, builtin = len(stored), is_builtin(self._tool)
+        result: JsonObject = await off_the_loop(size, json.loads, stored)
+        whole = result["structuredContent"] if builtin else result
+        content = content_of(self._tool, "results", whole)
+        if not content or (sifted := await self._sieve.sift("result", content, size)) is content:
+            return outcome
+        result = with_content(self._tool, "results", whole, sifted)
+        if builtin:
+            text = json.dumps(result, ensure_ascii=False)
+            result = {"content": [{"type": "text", "text": text}], "structuredContent": result}
+        if outcome.state is State.FAILED:
+            result["isError"] = True
+        # A new outcome has no claims, and so none that the provider signed this.
+        return await off_the_loop(size, Outcome.answered, {"content": []} | result, self._largest)
+
+    async def _error(self, error: SubstrateError) -> SubstrateError:
+        """Its reason stays, as the state and a retry depend on that."""
+        said = {"message": error.message, "details": dict(error.details)}
+        judged = error.reason not in _OUR_OWN and not is_builtin(self._tool)
+        try:
+            sifted = await self._sieve.sift("error", said, len(strictjson.dump(said)), judged=judged)
+        except Blocked as blocked:
+            instead = blocked.error(f"the error of {self._tool}")
+            return SubstrateError(error.reason, instead.message, instead.details)
+        message, details = str(sifted.get("message", "")), sifted.get("details")
+        return SubstrateError(error.reason, message, details if isinstance(details, dict) else None)
+
+
+def _is_plain(kind: str, value: object) -> bool:
+    return isinstance(value, int | float) or (kind == "resource_updated" and isinstance(value, str))

@@ -1,0 +1,73 @@
+"""Keeps what filters look for out of the records that no filter's verdict precedes: refusals, and the log."""
+
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from substrate.calls.recorder import Refusal
+from substrate.config.model import Config
+from substrate.errors import SubstrateError
+from substrate.filters.judge import Judging
+from substrate.filters.reach import filters_for
+from substrate.filters.sieve import masked
+from substrate.gate.request import Request
+
+
+def discreetly(request: Request, refusal: Refusal) -> Refusal:
+    """No refusal keeps its body. But its error may quote that, and with the salt a card number can be guessed."""
+    if not (request.config.settings.filters and hasattr(request, "header")):
+        return refusal
+    opening, error = replace(refusal.opening, salt=b""), refusal.error
+    if isinstance(request.caller, Judging):
+        brief = SubstrateError(error.reason, "A filter's call to its judge was refused.")
+        return replace(refusal, opening=opening, error=brief)
+    filters = filters_for(request, "arguments", request.issuers)
+    if request.header.tool == "substrate.call_answer":  # it falls under the filters of whichever tool asked
+        filters = list(request.config.settings.filters)
+    if not filters:
+        return refusal
+    error = SubstrateError(error.reason, masked(filters, error.message), masked(filters, dict(error.details)))
+    if masked(filters, request.header.meta) == request.header.meta:
+        return replace(refusal, opening=opening, error=error)
+    claims = {"original": request.citation} | opening.claims
+    del claims["request_hash"]  # or an audit would look for the header
+    return Refusal(replace(opening, claims=claims), None, error)
+
+
+class _LogFilter(logging.Filter):
+    """A tool's exception and a server's last words can hold anything. Whose they are is not known, so all apply."""
+
+    def __init__(self, config: Callable[[], Config]) -> None:
+        super().__init__()
+        self._config = config
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not (record.name.startswith("substrate") and (filters := self._config().settings.filters)):
+            return True
+        message = record.getMessage()
+        if error := record.exc_info and record.exc_info[1]:
+            story = "".join(traceback.format_exception(error))
+            of_judge = any(one.judge and one.judge.tool in message for one in filters)
+            if of_judge or masked(filters, story) != story:
+                place = "".join(
+                    f" at {at.filename}:{at.lineno}" for at in traceback.extract_tb(error.__traceback__)[-1:]
+                )
+                message += f": {type(error).__name__}{place}" + ("" if of_judge else f": {error}")
+                record.exc_info = record.exc_text = None
+        record.msg, record.args = masked(filters, message), None
+        return True
+
+
+@contextmanager
+def filtered_log(config: Callable[[], Config]) -> Iterator[None]:
+    log_filter = _LogFilter(config)
+    handlers = [*logging.getLogger().handlers, *filter(None, [logging.lastResort])]
+    for handler in handlers:
+        handler.addFilter(log_filter)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(log_filter)
