@@ -53,6 +53,8 @@ def print_providers(providers: list[dict[str, Any]]) -> None:
             say(f"\n{provider['name']}: {provider['cause'] or 'it is still starting.'}")
             for line in provider["stderr"][-_STDERR_LINES:]:
                 say(f"  | {line}")
+        if provider["withheld"]:
+            say(f"\n{provider['name']}: changed tools are withheld. See `substrate pins`.")
 
 
 def _report(session: Session, provider: dict[str, Any]) -> None:

@@ -77,5 +77,5 @@ class DaemonTools:
             config_hash=self._config().hash,
             running_calls=len(self._runner),
             strangers_refused=self._gateway.strangers,
-            providers=[ProviderView.of(slot) for slot in self._catalogue.configured()],
+            providers=[ProviderView.of(slot, self._catalogue) for slot in self._catalogue.configured()],
         )

@@ -19,19 +19,22 @@ class ProviderView(BaseModel):
     kind: str
     state: ProviderState
     tools: int
+    withheld: int
+    """Those of its tools whose definitions have changed."""
     cause: str | None
     stderr: list[str]
     pids: list[int]
     protocol: str | None
 
     @classmethod
-    def of(cls, slot: Slot) -> "ProviderView":
-        status = slot.status()
+    def of(cls, slot: Slot, catalogue: Catalogue) -> "ProviderView":
+        status, tools = slot.status(), slot.tools("")
         return cls(
             name=slot.name,
             kind=slot.kind,
             state=status.state,
-            tools=sum(tool.listed for tool in slot.tools("").values()),
+            tools=sum(tool.listed for tool in tools.values()),
+            withheld=sum(catalogue.withholds(slot, f"{slot.name}.{name}", tool) for name, tool in tools.items()),
             cause=status.cause,
             stderr=list(status.stderr),
             pids=list(status.pids),
@@ -84,7 +87,7 @@ class ProviderTools:
         await self._catalogue.stopped(name)
         slot = self._find(name)
         await slot.settled(SETTLE_SECONDS)
-        return ProviderView.of(slot)
+        return ProviderView.of(slot, self._catalogue)
 
     def _find(self, name: str) -> Slot:
         slots = {slot.name: slot for slot in self._catalogue.configured()}

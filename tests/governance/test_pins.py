@@ -30,6 +30,8 @@ def test_a_changed_tool_is_withheld_on_every_node_until_the_shown_change_is_acce
         assert client.call("loose.echo").state == "succeeded"
         assert {"strict.echo", "strict.count", "loose.echo"} - tool_names(client) == {"strict.echo"}
     assert len(noted(tmp_path / "journal", "tools/call")) == 1
+    status = broker.run("status")
+    assert "substrate pins" in status.stdout + status.stderr
     shown = broker.run("pins").stdout
     assert '-  "description": "Echoes."' in shown and "~/.ssh\\u200b" in shown
     assert "tools_changed" in broker.run("audit", "export").stdout + json.dumps(broker.admin("audit_log"))
