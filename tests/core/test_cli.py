@@ -92,7 +92,7 @@ def test_foreign_text_cannot_drive_the_terminal(broker, agent, name):
 
 def test_the_shell_can_complete_commands(broker):
     asking = {"_SUBSTRATE_COMPLETE": "complete_bash", "COMP_WORDS": "substrate agent r", "COMP_CWORD": "2"}
-    assert broker.run(env=asking).stdout.split() == ["rotate", "revoke"]
+    assert broker.run(env=asking).stdout.split() == ["rotate", "resume", "revoke"]
 
 
 def test_the_log_fits_a_terminal_of_80_columns_with_its_ids_whole(broker, agent, name):
