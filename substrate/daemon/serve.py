@@ -94,7 +94,7 @@ async def serve(options: Options) -> None:
         http_address = replace(http_address, port=sockets[None].getsockname()[1])
 
         node = await stack.enter_async_context(open_node(home, config, options.store))
-        grpc = GrpcListener(node.gateway, config, grpc_address, settings.tls)
+        grpc = GrpcListener(node.gateway, node.switchboard, config, grpc_address, settings.tls)
         await grpc.start()
         stack.push_async_callback(grpc.stop)
         await _open_doors(node, sockets, stack)

@@ -1,7 +1,7 @@
 """The one ordered list of checks that every request passes, whatever its door.
 
 A check is a small file with an async callable that returns or raises. Each may add to the `Request` what the later
-ones need. `daemon.node` puts them in order.
+ones need. `daemon.governance` puts them in order.
 """
 
 import asyncio

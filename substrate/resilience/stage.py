@@ -72,7 +72,10 @@ class Resilient:
         """A call of its own, by the same caller, through the gate. Where that refuses, the first outcome stands."""
         request = live.request
         meta = {key: value for key, value in live.meta.items() if key != CAPABILITIES} | {_IS_FALLBACK: True}
-        draft = Draft(tool, request.envelope.body, timeout_ms=request.header.timeout_ms, cause=live.id, meta=meta)
+        header = request.header
+        draft = Draft(
+            tool, request.envelope.body, timeout_ms=header.timeout_ms, cause=live.id, meta=meta, grants=header.grants
+        )
         call = await self._gateway.call_within(live.caller, draft, Follow(briefly=True))
         if not call.state.final:
             call = await self._gateway.cancel_any(call.id, "A fallback does not wait for approval.")

@@ -7,8 +7,9 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from substrate.address import Address
+from substrate.calls.gateway import Gateway
 from substrate.config.model import Config, Tls
-from substrate.connected.gateway import StreamGateway
+from substrate.connected.switchboard import Switchboard
 from substrate.errors import Reason, SubstrateError
 from substrate.rpc.service import BrokerService
 from substrate.v1 import broker_pb2, broker_pb2_grpc
@@ -28,11 +29,18 @@ _OPTIONS = {
 
 
 class GrpcListener:
-    def __init__(self, gateway: StreamGateway, config: Callable[[], Config], address: Address, tls: Tls | None) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        switchboard: Switchboard,
+        config: Callable[[], Config],
+        address: Address,
+        tls: Tls | None,
+    ) -> None:
         # With room beyond the limit, a body that is too large is refused by name instead of breaking its stream.
         largest = 2 * config().settings.caps.body + 2 * 2**20
         self._server = grpc.aio.server(options=[*_OPTIONS.items(), ("grpc.max_receive_message_length", largest)])
-        self._service = BrokerService(gateway, config, largest)
+        self._service = BrokerService(gateway, switchboard, config, largest)
         self._health = health.aio.HealthServicer()
         broker_pb2_grpc.add_BrokerServiceServicer_to_server(self._service, self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

@@ -8,8 +8,9 @@ from substrate import strictjson, wire
 from substrate.agents.agent import Caller
 from substrate.call import CallError, State
 from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
 from substrate.config.model import Config
-from substrate.connected.gateway import StreamGateway
+from substrate.connected.switchboard import Switchboard
 from substrate.outbox import Outbox
 from substrate.rpc.status import Context, errors_as_status
 from substrate.rpc.stream import Stream
@@ -20,8 +21,11 @@ _DOOR = "grpc"
 
 
 class BrokerService:
-    def __init__(self, gateway: StreamGateway, config: Callable[[], Config], max_message_bytes: int) -> None:
+    def __init__(
+        self, gateway: Gateway, switchboard: Switchboard, config: Callable[[], Config], max_message_bytes: int
+    ) -> None:
         self._gateway = gateway
+        self._switchboard = switchboard
         self._config = config
         self._max_message_bytes = max_message_bytes
         self._streams: set[Stream] = set()
@@ -83,7 +87,7 @@ class BrokerService:
 
     async def Connect(self, frames: AsyncIterable[pb.ConnectRequest], context: Context) -> None:
         async with self._caller(context) as caller:
-            stream = Stream(self._gateway, caller, self._config)
+            stream = Stream(self._gateway, self._switchboard, caller, self._config)
             self._streams.add(stream)
             try:
                 await context.send_initial_metadata(())

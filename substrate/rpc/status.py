@@ -23,6 +23,8 @@ _REASONS = {
     _Code.UNAUTHENTICATED: (Reason.UNAUTHENTICATED, Reason.CREDENTIAL_EXPIRED, Reason.REVOKED),
     _Code.PERMISSION_DENIED: (
         Reason.NOT_ALLOWED,
+        Reason.BAD_GRANT,
+        Reason.PAUSED,
         Reason.DENIED,
         Reason.APPROVAL_DENIED,
         Reason.APPROVAL_EXPIRED,

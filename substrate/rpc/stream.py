@@ -11,9 +11,10 @@ from substrate import wire
 from substrate.agents.agent import Caller
 from substrate.call import Call, Event
 from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
 from substrate.config.model import Config
-from substrate.connected.gateway import StreamGateway
 from substrate.connected.instance import Instance, OnStream
+from substrate.connected.switchboard import Switchboard
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.outbox import Outbox
 from substrate.tasks import Tasks
@@ -35,8 +36,11 @@ class _Open:
 
 
 class Stream:
-    def __init__(self, gateway: StreamGateway, caller: Caller, config: Callable[[], Config]) -> None:
+    def __init__(
+        self, gateway: Gateway, switchboard: Switchboard, caller: Caller, config: Callable[[], Config]
+    ) -> None:
         self._gateway = gateway
+        self._switchboard = switchboard
         self._instance = Instance(caller, lambda message: self._outbox.put(message, message.ByteSize()))
         self._caller = OnStream.of(self._instance)
         self._config = config
@@ -50,12 +54,12 @@ class Stream:
         self, frames: AsyncIterable[pb.ConnectRequest], write: Callable[[list[pb.BrokerMessage]], Awaitable[object]]
     ) -> None:
         """Returns when the agent has closed its side and has every answer."""
-        self._gateway.switchboard.attach(self._instance)
+        self._switchboard.attach(self._instance)
         self._tasks.spawn(self._read(frames))
         try:
             await self._outbox.pump(lambda batch: write(self._instance.writing(batch)))
         finally:
-            self._gateway.switchboard.detach(self._instance)
+            self._switchboard.detach(self._instance)
             self._tasks.cancel()
         if self._fault:
             raise self._fault
@@ -76,14 +80,14 @@ class Stream:
         except Exception:
             self.end(SubstrateError(Reason.BAD_USAGE, "A frame could not be read as a ConnectRequest."))
         self._read_all = True
-        self._gateway.switchboard.detach(self._instance)
+        self._switchboard.detach(self._instance)
         if not self._open:
             self._outbox.close()
 
     def _accept(self, message: pb.AgentMessage) -> None:
         ref, most = message.ref, self._config().settings.caps.calls_in_flight + _EXTRA_REQUESTS
         if message.HasField("report"):
-            self._gateway.switchboard.hear(self._instance, message.report)
+            self._switchboard.hear(self._instance, message.report)
         elif message.HasField("stop"):
             self._stop(ref)
         elif ref in self._open:

@@ -1,0 +1,126 @@
+"""Wires the parts that every feature stands on."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from substrate.agents.registry import Registry
+from substrate.agents.roster import Roster
+from substrate.calls.placement import Placement
+from substrate.calls.recorder import Recorder
+from substrate.calls.recovery import recover
+from substrate.calls.runner import Runner
+from substrate.cluster.membership import Membership
+from substrate.cluster.queue import Queue
+from substrate.cluster.replicas import Replicas
+from substrate.daemon.configurator import ActiveConfig
+from substrate.daemon.keys import broker_key
+from substrate.errors import Reason, SubstrateError
+from substrate.home import Home
+from substrate.ledger.book import Ledger
+from substrate.outgoing.guard import Guard
+from substrate.providers.catalogue import Catalogue
+from substrate.retention.calls import CallPruners
+from substrate.retention.pruning import Retention
+from substrate.store import Store, migrate, open_store
+from substrate.vault import Vault
+from substrate_identity import Key
+
+_FEATURES = [
+    f"substrate.{name}"
+    for name in (
+        "daemon",
+        "cluster",
+        "agents",
+        "providers",
+        "calls",
+        "ledger",
+        "vault",
+        "history",
+        "approvals",
+        "pins",
+        "retention",
+        "memory",
+        "grants",
+        "limits",
+        "connected",
+        "mail",
+    )
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Core:
+    config: ActiveConfig
+    store: Store
+    key: Key
+    ledger: Ledger
+    membership: Membership
+    queue: Queue
+    replicas: Replicas
+    recorder: Recorder
+    placement: Placement
+    runner: Runner
+    retention: Retention
+    vault: Vault
+    guard: Guard
+    registry: Registry
+    catalogue: Catalogue
+
+
+async def open_core(home: Home, config: ActiveConfig, store_url: str | None, stack: AsyncExitStack) -> Core:
+    store = await open_store(store_url or config().store_url or str(home.database))
+    stack.push_async_callback(store.close)
+    await migrate(store, _FEATURES)
+    key = await broker_key(home, store)
+
+    ledger = Ledger(store, key, config)
+    await ledger.start()
+    stack.push_async_callback(ledger.stop)
+
+    membership = Membership(store, home.lock, lambda: config().settings.timeouts.node)
+    stack.push_async_callback(membership.leave)
+    queue, replicas = Queue(store), Replicas(store)
+    stack.push_async_callback(replicas.close)
+
+    recorder, placement = Recorder(store, ledger, key.did, membership.id), Placement(store, queue, membership)
+    membership.sweepers += [partial(recover, recorder), ledger.sweep]
+    runner = Runner(recorder, placement)
+    membership.on_return.append(runner.disown)
+    stack.push_async_callback(runner.close)
+
+    retention = Retention(store, config)
+    retention.pruners |= CallPruners(retention, store, ledger, key).by_name()
+    vault = Vault(store, key)
+    stack.push_async_callback(vault.close)
+
+    registry, catalogue = Registry(key.did, replicas), Catalogue()
+    registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue, vault))
+    guard = Guard(lambda: config().settings.outgoing.allow)
+    return Core(
+        config,
+        store,
+        key,
+        ledger,
+        membership,
+        queue,
+        replicas,
+        recorder,
+        placement,
+        runner,
+        retention,
+        vault,
+        guard,
+        registry,
+        catalogue,
+    )
+
+
+def _see_off(before: Roster, after: Roster, runner: Runner, catalogue: Catalogue, vault: Vault) -> None:
+    for name, agent in before.agents.items():
+        if agent.state == "active" and (state := after.agents[name].state) != "active":
+            runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, f"The agent was {state}."))
+            catalogue.forget(name)
+            vault.forget(name)
+        elif after.agents[name].paused and not agent.paused:
+            runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, "The agent was paused."))
