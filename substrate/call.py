@@ -89,6 +89,8 @@ class Call:
         if self.receipt is None:
             raise SubstrateError(Reason.BAD_RECEIPT, "This call has no receipt: it has not ended, or is not recorded.")
         claims = self.receipt.verify(broker, salt=self.salt, result=self.result_bytes)
+        if self.error and "result_hash" in claims and self.result_bytes is None and "pruned" in self.error.details:
+            raise SubstrateError(Reason.PRUNED, "The result has been pruned. `receipt.verify` checks what is left.")
         ours = (self.id, self.agent, self.tool, self.state, self.result_bytes is not None)
         if ours != (claims["id"], claims["agent"], claims["tool"], claims["state"], "result_hash" in claims):
             raise SubstrateError(Reason.BAD_RECEIPT, "The receipt is genuine, but it was given for another outcome.")
@@ -109,7 +111,7 @@ class Call:
 
 
 class CallError(SubstrateError):
-    """A call ended in any state but `succeeded`. `call` has the state, the receipt and any result."""
+    """A call ended in any state but `succeeded`, or its result was pruned. `call` has all that is known of it."""
 
     def __init__(self, call: Call) -> None:
         cause = call.error or SubstrateError(Reason.INTERNAL, f"The call is {call.state}.")

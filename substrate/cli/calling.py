@@ -81,7 +81,7 @@ def call(
 
 def report(session: Session, call: Call, *, id_only: bool = False) -> None:
     """Print a call, and exit with 1 unless it succeeded or still runs."""
-    failed = call.state.final and call.state is not State.SUCCEEDED
+    failed = call.state.final and (call.error is not None or call.state is not State.SUCCEEDED)
     if session.json:
         print_json(call.to_json())
     elif id_only and not failed:

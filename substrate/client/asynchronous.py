@@ -221,6 +221,6 @@ def _body(arguments: Mapping[str, Any] | bytes | None) -> bytes:
 
 
 def _checked(call: Call, check: bool) -> Call:
-    if check and call.state is not State.SUCCEEDED and call.state.final:
+    if check and call.state.final and (call.error or call.state is not State.SUCCEEDED):
         raise CallError(call)
     return call

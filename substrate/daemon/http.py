@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 import uvicorn
 from starlette.middleware.cors import CORSMiddleware
@@ -27,10 +27,10 @@ class _Server(uvicorn.Server):
         yield  # they are the daemon's
 
 
-def health(healthy: Callable[[], bool]) -> AsgiApp:
+def health(stopping: Callable[[], bool], store_usable: Callable[[], Awaitable[bool]]) -> AsgiApp:
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        response = JSONResponse({"status": "ok"}) if healthy() else JSONResponse({"status": "stopping"}, 503)
-        await response(scope, receive, send)
+        status = "stopping" if stopping() else "ok" if await store_usable() else "store_unavailable"
+        await JSONResponse({"status": status}, 200 if status == "ok" else 503)(scope, receive, send)
 
     return answer
 

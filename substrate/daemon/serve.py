@@ -110,7 +110,7 @@ async def serve(options: Options) -> None:
 
 async def _open_doors(node: Node, sockets: _Sockets, stack: AsyncExitStack) -> None:
     routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
-    routes[HEALTH] = health(lambda: not node.runner.draining)
+    routes[HEALTH] = health(lambda: node.runner.draining, node.store.usable)
     routes[IDENTITY] = JSONResponse({"did": node.gateway.did})
     scheme = "https" if node.config().settings.tls else "http"
     for own, served in place(routes, node.config()).items():

@@ -25,6 +25,7 @@ _REASONS = {
         Reason.NOT_ALLOWED,
         Reason.BAD_GRANT,
         Reason.PAUSED,
+        Reason.BLOCKED,
         Reason.DENIED,
         Reason.APPROVAL_DENIED,
         Reason.APPROVAL_EXPIRED,

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import substrate
-from tests.core.raw import LAB, Raw, grpc_reason, start
+from tests.core.raw import LAB, Raw, grpc_reason, refusal, start
 from tests.harness import eventually
 
 AT_ONCE = LAB | {"retention": {"content": "1ms", "calls": "7d", "every": "1d"}}
@@ -63,6 +63,11 @@ def test_a_pruned_calls_key_and_envelope_still_never_run_twice(broker, name, tmp
 
     again = agent.call("lab.mark", {"text": "a", "path": str(marks)}, idempotency_key="k", check=False)
     assert (again.id, again.state, again.result, again.error.reason) == (first.id, "succeeded", None, "PRUNED")
+    same = {"path": str(marks), "text": "a"}
+    assert refusal(lambda: agent.call("lab.mark", same, idempotency_key="k")).reason == "PRUNED"
+    assert refusal(lambda: again.verify(broker.did)).reason == "PRUNED"
+    said = broker.run("call", "lab.mark", json.dumps(same), "--idempotency-key", "k", "--as", name, status=1)
+    assert "PRUNED" in said.stderr
     other = agent.call("lab.mark", {"path": str(marks), "text": "b"}, idempotency_key="k", check=False)
     assert other.error.reason == "IDEMPOTENCY_CONFLICT"
     assert raw.send(envelope).id == sent.id
