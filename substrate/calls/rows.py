@@ -75,6 +75,13 @@ async def insert(
     return inserted == 1
 
 
+async def was_kept(tx: Transaction, opening: Opening) -> bool:
+    """Whether the call's record committed. A read would miss a commit that is under way, but an insert waits for it."""
+    if absent := await insert(tx, opening, NOWHERE, None, None, None):
+        await tx.execute("DELETE FROM calls WHERE id = $1", opening.id)
+    return not absent
+
+
 async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
     """False if the call has an outcome already, or is no longer that node's."""
     written = await tx.execute(

@@ -23,6 +23,7 @@ from substrate.gate.request import Request
 from substrate.providers.builtin import Builtins
 from substrate.questions import Unanswered
 from substrate.store import InDoubt, Transaction
+from substrate.store.signals import EVERYTHING
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 
@@ -218,8 +219,7 @@ class Runner:
         try:
             node = await self._recorder.store.write(write)
         except InDoubt as doubt:
-            # If it was recorded for this node, nobody else would ever close it.
-            self._tasks.spawn(self._insist(self._recorder.closing(live.opening, Outcome.refused(doubt))))
+            self._resolve(live, doubt)
             raise
         except SubstrateError as error:
             raise NotRecorded(error) from None
@@ -228,6 +228,17 @@ class Runner:
                 self.cancel_soon(live.id, live.interruption)
             raise HandedOver
         live.recorded.set()
+
+    def _resolve(self, live: LiveCall, doubt: InDoubt) -> None:
+        """The database may still be busy with the commit, so this waits to see what comes of it."""
+        close = self._recorder.closing(live.opening, Outcome.refused(doubt))
+
+        async def write(tx: Transaction) -> None:
+            if await rows.was_kept(tx, live.opening):
+                await close(tx)  # if it was recorded for this node, nobody else would ever close it
+                tx.signal(EVERYTHING)  # in place of those that the commit owes
+
+        self._tasks.spawn(self._insist(write))
 
     async def _finish(self, live: LiveCall, outcome: Outcome) -> Call:
         """The tool has run, so its outcome is held in memory for as long as the store refuses it."""
@@ -294,4 +305,7 @@ class Runner:
         except SubstrateError as error:
             if live.recorded.is_set():  # it was held
                 return await self._finish(live, Outcome.refused(error))
-            raise error if isinstance(error, InDoubt) else NotRecorded(error) from None
+            if isinstance(error, InDoubt):
+                self._resolve(live, error)
+                raise
+            raise NotRecorded(error) from None
