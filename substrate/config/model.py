@@ -118,6 +118,9 @@ class Policy(Section):
     """Rates and budgets. A call must fit every one that holds for it."""
     chain_depth: int = Field(64, ge=1)
     """How many calls may lie above a call, each having caused the next."""
+    mail: MailSettings = MailSettings()
+    memory: MemorySettings = MemorySettings()
+    retention: RetentionSettings = RetentionSettings()
 
 
 class Settings(Policy):
@@ -143,8 +146,6 @@ class Settings(Policy):
     """MCP clients' config files, whose servers are served too."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
-    mail: MailSettings = MailSettings()
-    retention: RetentionSettings = RetentionSettings()
     checkpoints: Checkpoints | None = None
     agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
     """Agents kept in version control. The CLI may only revoke these."""
@@ -153,7 +154,6 @@ class Settings(Policy):
     oidc: Annotated[dict[Name, Issuer], AfterValidator(distinct_issuers)] = Field(default_factory=dict)
     """Identity providers whose JWTs every door accepts, each under a short name."""
     outgoing: OutgoingSettings = OutgoingSettings()
-    memory: MemorySettings = MemorySettings()
     unchecked: _Patterns = ()
     """Tools whose input schema is broken, and whose arguments are passed on without being checked against it."""
 

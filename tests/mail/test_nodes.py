@@ -37,6 +37,19 @@ def test_mail_subscriptions_and_leases_are_the_same_through_either_node(serve, p
     assert depth(here, f"{here.name}/jobs.*") == (0, 0)
 
 
+def test_the_settings_that_one_node_loads_for_mail_memory_and_retention_hold_on_the_other(serve, postgres):
+    first = serve(store=postgres.new_store())
+    second = serve(beside=first)
+    first.configure("{mail: {messages: 1, lease: 0.5}, memory: {value: 1KiB}, retention: {content: 1ms}}")
+    first.run("reload")
+    agent = enrol(second, "substrate.send")
+    agent.send(agent.name, "fits")
+    assert refusal(agent.send, agent.name, "does not").reason == "MAILBOX_FULL"
+    assert agent.call("substrate.receive").value["lease"] == 0.5
+    assert refusal(agent.memory.put, "private/large", "x" * 2000).reason == "TOO_LARGE"
+    assert second.admin("store_prune")["pruned"]["call_contents"] > 0
+
+
 class Traffic:
     """Each sender waits for each send. Whoever is refused for a passing cause tries again through the other node."""
 
