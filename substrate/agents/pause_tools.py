@@ -15,10 +15,6 @@ class Pause(BaseModel):
     """False if it was so already."""
 
 
-class Paused(BaseModel):
-    names: list[str]
-
-
 class PauseTools:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -32,12 +28,6 @@ class PauseTools:
     async def resume(self, call: BuiltinCall, name: Name) -> Pause:
         """Let a paused agent go on. Its held calls that were approved meanwhile then run."""
         return await self._set(call, name, paused=False)
-
-    @builtin("admin.agent_paused", Kind.QUERY, within="admin.agent_list")
-    async def list_paused(self) -> Paused:
-        """List the agents that are paused."""
-        agents = self._registry.roster.agents.values()
-        return Paused(names=[agent.name for agent in agents if agent.paused and agent.state == "active"])
 
     async def _set(self, call: BuiltinCall, name: str, *, paused: bool) -> Pause:
         async with self._registry.changing(call.tx) as roster:

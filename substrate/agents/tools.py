@@ -20,6 +20,7 @@ class AgentView(BaseModel):
     name: str
     did: str
     state: AgentState
+    paused: bool
     declared: bool
     groups: list[str]
     allow: list[str]
@@ -194,6 +195,7 @@ def _view(agent: Agent) -> AgentView:
         name=agent.name,
         did=agent.did,
         state=agent.state,
+        paused=agent.paused and agent.state == "active",
         declared=agent.declared,
         groups=list(agent.groups),
         allow=list(agent.allow),

@@ -55,8 +55,7 @@ def add(
 @with_session
 def list_agents(session: Session) -> None:
     """List the agents."""
-    listed, paused = session.ask("admin.agent_list")["agents"], session.ask("admin.agent_paused")["names"]
-    agents = [agent | {"paused": agent["name"] in paused} for agent in listed]
+    agents = session.ask("admin.agent_list")["agents"]
     if session.json:
         return print_json(agents)
     return print_table(
