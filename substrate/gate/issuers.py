@@ -1,6 +1,7 @@
 """The rules would let each agent that delegated the call make it too. Those that would hold it do."""
 
 from copy import copy
+from dataclasses import replace
 
 from substrate.gate import Check
 from substrate.gate.request import Request
@@ -15,4 +16,8 @@ class AsEachIssuer:
             theirs = copy(request)
             theirs.agent, theirs.holds = issuer, []
             await self._obey_rules(theirs)
-            request.holds += [hold for hold in theirs.holds if hold not in request.holds]
+            for hold in theirs.holds:
+                if hold not in request.holds:
+                    # Approvals are counted by the rule's name, and OPA can ask for others of each agent.
+                    taken = any(other.rule == hold.rule for other in request.holds)
+                    request.holds.append(replace(hold, rule=f"{hold.rule} (as {issuer.name})") if taken else hold)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from substrate import SubstrateError
+from substrate import Grant, SubstrateError, load_key
 from substrate.config.load import parse_config
 from tests.harness import PATIENCE, ROOT, eventually, program
 
@@ -20,6 +20,8 @@ package substrate
 verdict := input.args.value.answer
 
 verdict := {"then": "deny", "message": json.marshal(input)} if input.args.value == "input"
+
+verdict := input.args.value.by_agent[input.agent.name]
 
 verdict := "allow" if input.call.tool == "lab.mark"
 """
@@ -167,3 +169,16 @@ def test_it_can_be_only_observed(configured):
 def test_settings_that_would_fail_or_put_a_secret_in_the_store_are_turned_down(settings):
     with pytest.raises(SubstrateError, match=r"/x.yaml:1: opa\.(url|headers)"):
         parse_config(f"opa: {{{settings}}}".encode(), Path("/x.yaml"))
+
+
+def test_a_delegated_call_needs_the_approvals_that_it_asks_of_each_party(configured):
+    broker = configured()
+    broker.enrol("lender", "lab.*")
+    lender, ann = (load_key(broker.home / "keys" / f"{name}.pem") for name in ("lender", "ann"))
+    verdicts = {"ann": {"then": "hold", "approvers": ["finance"], "approvals": 2}, "lender": "hold"}
+    grant = Grant.issue(lender, ann.did, "lab.*", broker=broker.did)
+    held = ask(broker, {"by_agent": verdicts}, grants=grant, wait=False)
+    assert broker.admin("approve", id=held.id)["missing"] == {"opa": 2}
+    for name in ("fay", "fred"):
+        broker.enrol(name, "admin.approve", groups=["finance"]).call("admin.approve", {"id": held.id})
+    assert broker.client("ann").wait(held.id).state == "succeeded"
