@@ -15,6 +15,7 @@ from substrate.cluster.queue import Queue
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Duplicate, Request
 from substrate.ledger.book import Ledger
+from substrate.resilience.settings import IS_FALLBACK
 from substrate.store import Store, Transaction
 
 
@@ -34,6 +35,9 @@ class HoldForApproval:
             message = (
                 f"The rule {rules[0]} holds {tool}, which leaves no record and so cannot be held. Ask an operator."
             )
+            raise SubstrateError(Reason.NOT_ALLOWED, message)
+        if (request.header.meta or {}).get(IS_FALLBACK):
+            message = f"The rule {rules[0]} holds {tool}, and a fallback does not wait for approval. Call it yourself."
             raise SubstrateError(Reason.NOT_ALLOWED, message)
         asked = hashlib.sha256(strictjson.canonical([agent, tool, request.arguments])).hexdigest()
         if earlier := await rows.asked_before(self._store, asked):

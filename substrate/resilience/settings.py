@@ -9,6 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from substrate.agents.rights import Rights
 from substrate.config.types import Duration, Pattern, Section, Text, one_or_many
 
+IS_FALLBACK = "substrate/isFallback"
+"""In the `meta` of a call that stands in for another."""
+
 
 def _one_tool(name: str) -> str:
     if "." not in name or set(name) & set("*?[: "):

@@ -10,7 +10,6 @@ from typing import TypeAlias
 
 from substrate import strictjson
 from substrate.call import State
-from substrate.calls.following import Follow
 from substrate.calls.gateway import Gateway
 from substrate.calls.live import LiveCall
 from substrate.calls.outcome import Outcome
@@ -20,12 +19,11 @@ from substrate.providers.base import PINNED, NotDelivered
 from substrate.questions import CAPABILITIES
 from substrate.resilience.breaker import Breaker
 from substrate.resilience.cache import Cache, Cached
-from substrate.resilience.settings import Resilience, settings_for
+from substrate.resilience.settings import IS_FALLBACK, Resilience, settings_for
 
 _Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
 
 _UNANSWERED = (Reason.PROVIDER_UNAVAILABLE, Reason.PROVIDER_LOST, Reason.TIMEOUT)
-_IS_FALLBACK = "substrate/isFallback"
 _LONGEST_PAUSE = 30.0
 
 
@@ -48,7 +46,7 @@ class Resilient:
         outcome = await self._guarded(live, settings, dispatch)
         if settings.cache and outcome.state is State.SUCCEEDED and outcome.result and not live.has_asked:
             self._cache.put(key, Cached(live.id, outcome.result, time.monotonic()))
-        if settings.fallback and _may_repeat(outcome, settings) and not live.meta.get(_IS_FALLBACK):
+        if settings.fallback and _may_repeat(outcome, settings) and not live.meta.get(IS_FALLBACK):
             return await live.unless_cancelled(self._fall_back(live, settings.fallback, outcome), may_have_run=True)
         return outcome
 
@@ -71,14 +69,14 @@ class Resilient:
     async def _fall_back(self, live: LiveCall, tool: str, outcome: Outcome) -> Outcome:
         """A call of its own, by the same caller, through the gate. Where that refuses, the first outcome stands."""
         request = live.request
-        meta = {key: value for key, value in live.meta.items() if key != CAPABILITIES} | {_IS_FALLBACK: True}
+        meta = {key: value for key, value in live.meta.items() if key != CAPABILITIES} | {IS_FALLBACK: True}
         header = request.header
         draft = Draft(
             tool, request.envelope.body, timeout_ms=header.timeout_ms, cause=live.id, meta=meta, grants=header.grants
         )
-        call = await self._gateway.call_within(live.caller, draft, Follow(briefly=True))
+        call = await self._gateway.call_within(live.caller, draft)
         if not call.state.final:
-            call = await self._gateway.cancel_any(call.id, "A fallback does not wait for approval.")
+            call = await self._gateway.cancel_any(call.id, "A fallback cannot ask for input.")
         if call.id:
             live.claims["fallback"] = call.id
         if call.state in (State.REFUSED, State.CANCELLED):
