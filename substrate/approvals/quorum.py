@@ -32,6 +32,8 @@ class Approval:
     """The call of `admin.approve`, whose envelope and receipt are the signed decision."""
     rules: Sequence[str]
     """Those that it counts towards."""
+    involved: Sequence[str] = ()
+    """Who caused the decision, and so may not approve as well."""
 
 
 def may_decide(agent: Agent, tool: str, holds: Iterable[Hold]) -> bool:
@@ -44,11 +46,14 @@ def missing(holds: Iterable[Hold], given: Collection[Approval]) -> dict[str, int
     return {rule: count for rule, count in wanted.items() if count > 0}
 
 
-def check_independent(deciding: Collection[str], asking: Collection[str], given: Iterable[Approval]) -> None:
-    """Each collection has an agent and all that caused its call or delegated it."""
-    if set(deciding) & set(asking):
+def check_independent(new: Approval, asking: Collection[str], given: Collection[Approval]) -> None:
+    """`asking` has the held call's agent, and all that caused or delegated that call."""
+    deciding = {new.agent, *new.involved}
+    if deciding & set(asking):
         raise SubstrateError(
             Reason.NOT_ALLOWED, "You made, caused or delegated this call, so somebody else has to approve it."
         )
     if any(approval.agent in deciding for approval in given):
         raise SubstrateError(Reason.CONFLICT, "You have approved this call already. It needs somebody else too.")
+    if any(new.agent in approval.involved for approval in given):
+        raise SubstrateError(Reason.CONFLICT, "You caused an approval of this call. It needs somebody else too.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 
 from substrate.agents.registry import Registry
 from substrate.approvals import rows
@@ -61,7 +62,8 @@ class Releaser:
             return
         opening, envelope = waiting
         opening = replace(opening, claims=opening.claims | decisions(held))
-        if item.data["do"] == "expire":
+        # After an outage, an item that says to run can come before the one that says that it is too late.
+        if item.data["do"] == "expire" or held.expires_ms <= self._store.now_ms():
             why = "It was not approved" if missing(held.holds, held.given) else "It was approved, but could not be run"
             await self._refuse(opening, SubstrateError(Reason.APPROVAL_EXPIRED, f"{why} in time. You may ask again."))
             return
@@ -100,10 +102,11 @@ class Releaser:
         await self._store.write(self._recorder.closing(opening, Outcome.refused(error), NOWHERE))
 
     async def _try_later(self, call_id: str) -> None:
-        due_ms = self._store.now_ms() + _AGAIN_MS
-        await self._store.write(
-            lambda tx: self._queue.put(tx, rows.QUEUE, {"do": "run"}, call_id=call_id, due_ms=due_ms)
-        )
+        await self._store.write(partial(try_later, self._queue, call_id, self._store.now_ms()))
+
+
+async def try_later(queue: Queue, call_id: str, now_ms: int, tx: Transaction) -> None:
+    await queue.put(tx, rows.QUEUE, {"do": "run"}, call_id=call_id, due_ms=now_ms + _AGAIN_MS)
 
 
 def decisions(held: Held) -> JsonObject:
@@ -111,9 +114,13 @@ def decisions(held: Held) -> JsonObject:
     return {"approvals": [asdict(approval) for approval in held.given]} if held.given else {}
 
 
-def _check_same(request: Request, held: Held) -> None:
-    if request.tool.hash != held.claims["tool_hash"]:
+def check_same_tool(request: Request, claims: JsonObject) -> None:
+    if request.tool.hash != claims["tool_hash"]:
         raise SubstrateError(Reason.CONFLICT, "The tool's definition changed while the call was held. Ask again.")
+
+
+def _check_same(request: Request, held: Held) -> None:
+    check_same_tool(request, held.claims)
     if new := {_demand(hold) for hold in request.holds} - {_demand(hold) for hold in held.holds}:
         raise SubstrateError(Reason.CONFLICT, f"The rule {min(new)[0]} changed while the call was held. Ask again.")
 

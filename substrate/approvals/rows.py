@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 from substrate import strictjson
 from substrate.approvals.quorum import Approval, Hold
+from substrate.calls.rows import NOWHERE, topic_of
 from substrate.store import Reader, Row, Transaction
 from substrate.strictjson import JsonObject
 
@@ -61,6 +62,13 @@ async def all_held(db: Reader) -> list[Held]:
 async def set_given(tx: Transaction, call_id: str, given: Sequence[Approval]) -> None:
     stored = strictjson.dump([asdict(approval) for approval in given])
     await tx.execute("UPDATE approvals SET given = $1 WHERE call_id = $2", stored, call_id)
+
+
+async def hold_again(tx: Transaction, call_id: str, node: str) -> bool:
+    """Take back a call that was released to a node and has not started. False if it is no longer that node's."""
+    sql = "UPDATE calls SET state = 'held', node = $1 WHERE id = $2 AND node = $3 AND ended_ms IS NULL"
+    tx.signal(topic_of(call_id))
+    return bool(await tx.execute(sql, NOWHERE, call_id, node))
 
 
 async def stop_timers(tx: Transaction, call_id: str) -> None:

@@ -71,9 +71,10 @@ class ApprovalTools:
     async def approve(self, call: BuiltinCall, id: str) -> Decided:
         """Approve a held call. Once it has enough approvals it runs, with exactly the arguments that were listed."""
         held, agent = await self._claim(call, id), self._registry.current(call.caller)
-        deciding = {agent.name, *call.claims.get("involved", ())}
-        check_independent(deciding, {held.agent, *held.claims.get("involved", ())}, held.given)
-        given = [*held.given, Approval(agent.name, call.id, [hold.rule for hold in held.holds if hold.counts(agent)])]
+        rules = [hold.rule for hold in held.holds if hold.counts(agent)]
+        approval = Approval(agent.name, call.id, rules, call.claims.get("involved", []))
+        check_independent(approval, {held.agent, *held.claims.get("involved", ())}, held.given)
+        given = [*held.given, approval]
         await rows.set_given(call.tx, id, given)
         if not missing(held.holds, given):
             await self._queue.put(call.tx, rows.QUEUE, {"do": "run"}, call_id=id)

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from substrate.approvals import rows as approvals
+from substrate.approvals.inbox import PatientInbox
 from substrate.approvals.release import Releaser
 from substrate.approvals.tools import ApprovalTools
 from substrate.approvals.webhook import Webhook
@@ -68,6 +69,17 @@ class Governance:
             core.placement,
             core.queue,
             lambda: core.runner.draining,
+        )
+        self.inbox = PatientInbox(
+            core.config,
+            core.replicas,
+            core.registry,
+            core.catalogue,
+            core.recorder,
+            core.runner,
+            core.placement,
+            self._grants,
+            core.queue,
         )
         self.gateway = self._gateway()
         self._judges.call_within = self.gateway.call_within

@@ -9,7 +9,6 @@ from substrate.agents.pause_tools import PauseTools
 from substrate.agents.token_tools import TokenTools
 from substrate.agents.tools import AgentTools
 from substrate.calls.gateway import Gateway
-from substrate.calls.inbox import Inbox
 from substrate.calls.placement import inbox_of
 from substrate.calls.runner import Runner
 from substrate.calls.tools import CallTools
@@ -89,8 +88,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
 
         background = Tasks()
         stack.push_async_callback(background.close)
-        inbox = Inbox(config, replicas, registry, catalogue, core.recorder, core.runner, core.placement)
-        background.spawn(core.queue.serve(inbox_of(core.membership.id), inbox.handle))
+        background.spawn(core.queue.serve(inbox_of(core.membership.id), governance.inbox.handle))
         background.spawn(core.retention.run())
         background.spawn(mail.run())
         governance.start(background)
