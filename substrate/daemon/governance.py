@@ -113,7 +113,7 @@ class Governance:
     def _gates(self) -> tuple[Gate, Gate]:
         """The gate, and the part of it that a held call passes again once it is approved."""
         core, store, catalogue = self._core, self._core.store, self._core.catalogue
-        grant, right = UnderGrant(catalogue, self._grants), HasRight(catalogue)
+        grant, right = UnderGrant(catalogue, self._grants, store), HasRight(catalogue)
         tool, pin, schema = FindTool(catalogue), IsAsPinned(self._board), FitsSchema()
         filters = PassesFilters(core.key, store, self._judges, [grant.again, right, schema])
         rules = ObeysRules(store, self._opa)

@@ -20,18 +20,22 @@ from substrate.gate.rules import facts_of
 from substrate.grants.chain import Chain, condition
 from substrate.grants.keeper import Grants
 from substrate.grants.rights import NEVER_DELEGATED
+from substrate.limits import accounts
+from substrate.limits.draws import Draw, purse_counter
+from substrate.limits.settings import price_of
 from substrate.providers import methods
 from substrate.providers.base import Tool
 from substrate.providers.catalogue import Catalogue
-from substrate.store import Transaction
+from substrate.store import Reader, Transaction
 
 _NONE = Rights(())
 
 
 class UnderGrant:
-    def __init__(self, catalogue: Catalogue, grants: Grants) -> None:
+    def __init__(self, catalogue: Catalogue, grants: Grants, store: Reader) -> None:
         self._catalogue = catalogue
         self._grants = grants
+        self._store = store
 
     async def __call__(self, request: Request) -> None:
         agent, name = request.agent, request.header.tool
@@ -45,6 +49,9 @@ class UnderGrant:
             return
         chains = [one for one in deposits if self._names(one.rights(self._grants.roster, request.caller), request)]
         if chains and not permits(agent, name, await self._tool(agent.rights, request), request.arguments):
+            if len(chains) > 1:
+                spent = {chain.last.id for chain in chains if await self._is_spent(chain, request)}
+                chains.sort(key=lambda chain: chain.last.id in spent)
             chains.sort(key=lambda chain: self._grants.fault(chain) is not None)
             await self._under_first_of(chains, request)
 
@@ -64,6 +71,12 @@ class UnderGrant:
         request.claims["grants"] = chains[0].claim
         raise refusals[0]
 
+    async def _is_spent(self, chain: Chain, request: Request) -> bool:
+        """Only to choose among deposits. What decides is the reservation, which is made with the record."""
+        price = price_of(request.header.tool, request.config.settings.costs)
+        draws = [Draw(purse_counter(purse), price or 0, refusable=price != 0) for purse in _purses(chain)]
+        return await accounts.lack(self._store, draws, request.now_ms) is not None
+
     async def _refusal(self, chain: Chain, request: Request) -> SubstrateError | None:
         tool = await self._tool(chain.rights(self._grants.roster, request.caller), request)
         return _beyond_patterns(chain, request, tool, self._grants.roster) or _unmet_condition(chain, request)
@@ -74,11 +87,7 @@ class UnderGrant:
         request.involve(*chain.issuers)
         request.issuers = [roster.agents[name] for name in chain.issuers]
         request.agent = replace(request.agent, rights=chain.rights(roster, request.caller))
-        request.purses += [
-            Purse(f"grant:{step.id}", Decimal(step.budget), f"the grant from {step.issuer}", step.expires_ms)
-            for step in chain.steps
-            if step.budget
-        ]
+        request.purses += _purses(chain)
         request.on_record.append(partial(self._record, chain))
 
     async def _record(self, chain: Chain, tx: Transaction, call: Opening) -> None:
@@ -97,6 +106,14 @@ class UnderGrant:
         if not self._names(rights, request):
             return None
         return (await self._catalogue.find(request.header.tool, request.agent.name, request.timeout))[1]
+
+
+def _purses(chain: Chain) -> list[Purse]:
+    return [
+        Purse(f"grant:{step.id}", Decimal(step.budget), f"the grant from {step.issuer}", step.expires_ms)
+        for step in chain.steps
+        if step.budget
+    ]
 
 
 def _beyond_patterns(chain: Chain, request: Request, tool: Tool | None, roster: Roster) -> SubstrateError | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from substrate.call import Call
+from substrate.errors import SubstrateError
 from substrate.limits import money, rows
 from substrate.limits.draws import Draw, worst
 from substrate.limits.periods import DAY_MS
@@ -26,8 +27,12 @@ async def reserve(tx: Transaction, draws: Sequence[Draw], now_ms: int) -> None:
 
 async def foresee(db: Reader, draws: Sequence[Draw], now_ms: int) -> None:
     """Raises what `reserve` would, and changes nothing."""
-    if fault := worst([draw.fault(await rows.count(db, draw.counter, now_ms), now_ms) for draw in draws]):
+    if fault := await lack(db, draws, now_ms):
         raise fault
+
+
+async def lack(db: Reader, draws: Sequence[Draw], now_ms: int) -> SubstrateError | None:
+    return worst([draw.fault(await rows.count(db, draw.counter, now_ms), now_ms) for draw in draws])
 
 
 async def settle(tx: Transaction, call: Call, claims: JsonObject) -> None:

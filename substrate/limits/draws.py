@@ -83,7 +83,7 @@ def draws_of(request: Request, parties: Sequence[Agent], price: int | None, now_
     """In the order of their keys, in which every transaction locks them. `parties` all answer for the call."""
     # A tool with no price may still report a cost, so an overdrawn budget stops it. A built-in reports none.
     costs = not request.is_errand and (price is not None or request.slot.kind != "builtin")
-    counters = [_purse_counter(purse) for purse in request.purses]
+    counters = [purse_counter(purse) for purse in request.purses]
     for index, limit in enumerate(request.config.settings.limits):
         counters += _counters(limit, name_of(limit, index), request, parties, now_ms)
     strictest = {counter.key: counter for counter in sorted(counters, key=lambda one: (one.key, -one.most))}
@@ -142,7 +142,7 @@ def _window(
     return Counter(key, kind, name, rate.most, f"{rate.text} {whose}", end, end)
 
 
-def _purse_counter(purse: Purse) -> Counter:
+def purse_counter(purse: Purse) -> Counter:
     most = money.allowed(purse.amount)
     keep_ms = NEVER if purse.expires_ms is None else min(purse.expires_ms + DAY_MS, NEVER)
     return Counter(f"{PURSES}/{purse.key}", "budget", purse.label, most, money.show(most), keep_ms=keep_ms)

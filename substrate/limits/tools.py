@@ -99,7 +99,8 @@ class UsageTools:
         for index, limit in enumerate(self._config().settings.limits):
             budgets += await self._budgets(limit, name_of(limit, index), agent, now)
         for key, name, most, used in [] if agent else await rows.purses(self._store, now):
-            budgets.append(_budget(name, "grant", key.removeprefix(f"{PURSES}/"), money.show(most), most, used, NEVER))
+            link = key.removeprefix(f"{PURSES}/grant:")
+            budgets.append(_budget(name, "grant", link, money.show(most), most, used, NEVER))
         spent, total = _grouped(days, by or ["agent", "tool"]), money.show(sum(day[4] for day in days))
         return Usage(since=str(since), until=str(until), spent=spent, total=total, budgets=budgets)
 

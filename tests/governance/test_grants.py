@@ -239,3 +239,11 @@ def test_deposits_and_revocations_outlast_a_restart(broker, team):
     broker.start()
     team.holder.client = broker.client(team.holder.name)
     assert (refusal(team.holder, None), refusal(team.holder, team.lower)) == (None, "revoked")
+
+
+def test_a_deposit_whose_budget_is_spent_gives_way_to_an_older_one(team):
+    holder, grants = team.holder.client, [team.give("paid.*", budget=budget) for budget in ("0.10", "0.15")]
+    for grant in grants:
+        holder.call("substrate.grant_accept", {"grant": grant.text})
+    used = [holder.call("paid.echo").receipt.claims["grants"][0]["id"] for _ in grants]
+    assert (used, refusal(team.holder, None, "paid.echo")) == ([grants[1].id, grants[0].id], "BUDGET_SPENT")
