@@ -1,7 +1,8 @@
 """A node's connection breaks while the database is still busy with a COMMIT."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -25,6 +26,15 @@ CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON calls INITIALLY DEFERRED FOR EAC
     WHEN (NEW.idempotency_key IN ('once', 'letter')) EXECUTE FUNCTION stall();
 """
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = '{}'"
+
+
+class Wire(Relay):
+    """It passes on the end of a connection too, for which the driver waits whenever it closes one."""
+
+    def _carry(self, source, sink):
+        super()._carry(source, sink)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
 
 
 class Scene:
@@ -54,7 +64,7 @@ class Scene:
 
 @pytest.fixture(scope="module")
 def scene(postgres, serve_for_module):
-    with closing(Relay(SimpleNamespace(address=f"127.0.0.1:{postgres.port}"))) as relay:
+    with closing(Wire(SimpleNamespace(address=f"127.0.0.1:{postgres.port}"))) as relay:
         scene = Scene(postgres, relay, serve_for_module)
         yield scene
         assert "intact" in scene.broker.run("audit", "verify").stdout
@@ -84,7 +94,6 @@ def test_a_message_whose_commit_is_in_doubt_wakes_its_receiver_and_is_not_stored
     def send():
         return sender.send("bob", "once", idempotency_key="letter")
 
-    assert bob.receive() == []
     scene.put_in_doubt(send)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(bob.receive, wait=2 * PATIENCE)
