@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from base64 import b64encode
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -84,11 +85,11 @@ class Call:
         wrapped = isinstance(meta, dict) and meta.get(WRAPPED) is True
         return result["structuredContent"]["result"] if wrapped else result["structuredContent"]
 
-    def verify(self, broker: str) -> JsonObject:
+    def verify(self, broker: str, *, handovers: Iterable[JsonObject] = ()) -> JsonObject:
         """Check offline that `broker` signed for this call, state and result. Returns the receipt's claims."""
         if self.receipt is None:
             raise SubstrateError(Reason.BAD_RECEIPT, "This call has no receipt: it has not ended, or is not recorded.")
-        claims = self.receipt.verify(broker, salt=self.salt, result=self.result_bytes)
+        claims = self.receipt.verify(broker, salt=self.salt, result=self.result_bytes, handovers=handovers)
         if self.error and "result_hash" in claims and self.result_bytes is None and "pruned" in self.error.details:
             raise SubstrateError(Reason.PRUNED, "The result has been pruned. `receipt.verify` checks what is left.")
         ours = (self.id, self.agent, self.tool, self.state, self.result_bytes is not None)

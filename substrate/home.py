@@ -51,6 +51,14 @@ class Home:
     def broker_key(self) -> Path:
         return self.path / "keys" / "broker.pem"
 
+    @property
+    def next_broker_key(self) -> Path:
+        """Exists only during a rotation. No agent's name has a dot, so this is no agent's file."""
+        return self.path / "keys" / "broker.next.pem"
+
+    def retired_broker_key(self, did: str) -> Path:
+        return self.path / "keys" / f"broker.retired-{did[-8:]}.pem"
+
     def key_path(self, agent: str) -> Path:
         try:
             return self.path / "keys" / f"{check_name(agent)}.pem"

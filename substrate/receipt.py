@@ -1,14 +1,16 @@
-"""The broker's signed statement of one outcome. It verifies with nothing but the broker's DID."""
+"""The broker's signed statement of one outcome. It verifies offline, with the broker's DID."""
 
 from __future__ import annotations
 
 import json
 from base64 import b64decode
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from substrate.envelope import SALT_BYTES, salted_hash
 from substrate.errors import Reason, SubstrateError
+from substrate.lineage import Lineage
 from substrate.results import verify_result
 from substrate.strictjson import JsonObject
 from substrate_identity import IdentityError, PublicKey, Signed
@@ -27,21 +29,38 @@ class Receipt:
         claims: JsonObject = json.loads(self.payload)
         return claims
 
-    def verify(self, broker: str, *, salt: bytes = b"", result: bytes | None = None) -> JsonObject:
+    def verify(
+        self, broker: str, *, salt: bytes = b"", result: bytes | None = None, handovers: Iterable[JsonObject] = ()
+    ) -> JsonObject:
         """Return the claims if `broker` signed them and, where a result is given, signed for that very result.
 
-        If they say that an agent signed the result, its signature is checked too.
+        If they say that an agent signed the result, its signature is checked too. With the broker's `handovers`, the
+        receipt may be by any key that it has had.
         """
         try:
-            Signed(self.payload, self.signature).verify(PublicKey.from_did(broker), RECEIPT_TYPE)
-        except IdentityError as error:
+            claims = self._signed_claims(Lineage.of(broker, handovers))
+        except (IdentityError, SubstrateError) as error:
             raise SubstrateError(Reason.BAD_RECEIPT, f"The receipt does not verify. {error}") from None
-        claims = self.claims
         # With a salt of any other length, bytes could be moved between salt and result under one hash.
         if result is not None and (len(salt) != SALT_BYTES or claims.get("result_hash") != salted_hash(salt, result)):
             raise SubstrateError(Reason.BAD_RECEIPT, "The receipt is genuine, but it was given for another result.")
         if claims.get("result_assurance") == "signed":
             _verify_provider(claims)
+        return claims
+
+    def _signed_claims(self, lineage: Lineage) -> JsonObject:
+        try:
+            named = self.claims["broker"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            named = lineage.current
+        if named not in lineage.dids:
+            raise IdentityError(
+                f"It names another key than {lineage.current}. If the broker's was rotated, give its hand-overs too."
+            )
+        Signed(self.payload, self.signature).verify(PublicKey.from_did(named), RECEIPT_TYPE)
+        claims = self.claims
+        if (retired := lineage.retirement(named)) and str(claims.get("time")) > retired.time:
+            raise IdentityError(f"It is dated after {retired.time}, when its key was retired.")
         return claims
 
     def to_json(self) -> JsonObject:

@@ -40,7 +40,7 @@ class Webhook:
     async def tell(self, tx: Transaction, event: str, text: str, facts: JsonObject) -> None:
         """`text` is what a chat service shows. Neither it nor `facts` should hold a call's arguments."""
         if self._config().settings.approvals.webhook:
-            notice = {"id": new_id(), "event": event, "broker": self._key.did, "time": rfc3339(now_ms())}
+            notice = {"id": new_id(), "event": event, "time": rfc3339(now_ms())}
             await self._queue.put(tx, _QUEUE, notice | {"text": html.escape(text, quote=False)} | facts)
 
     async def run(self) -> None:
@@ -52,7 +52,7 @@ class Webhook:
             await asyncio.sleep(0.1)
 
     async def _deliver(self, item: Item) -> None:
-        fault = await self._post(strictjson.dump(item.data))
+        fault = await self._post(strictjson.dump(item.data | {"broker": self._key.did}))
         if fault:
             outlook = "It will be tried again" if item.attempts < _MOST_ATTEMPTS else "It is given up"
             log.warning("A notice did not reach the approvers' webhook: %s. %s", fault.rstrip("."), outlook)

@@ -1,26 +1,28 @@
 """`substrate audit`: read the ledger, export it and verify it."""
 
-import asyncio
 import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from substrate import strictjson
 from substrate.call import State
+from substrate.cli.ledgers import no_broker, open_ledger
 from substrate.cli.output import console, print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
-from substrate.cli.store import StoreOption, store_of
+from substrate.cli.store import StoreOption
 from substrate.errors import Reason, SubstrateError
 from substrate.home import read_key
 from substrate.ledger import exportfile, remote, saved
 from substrate.ledger.records import to_base64
 from substrate.ledger.verifier import Report, Verifier
+from substrate.lineage import Lineage
 from substrate.strictjson import JsonObject
 from substrate.textfile import replace_file
 from substrate.units import parse_duration
@@ -30,7 +32,7 @@ app = typer.Typer(help="Read, export and verify the ledger.", no_args_is_help=Tr
 
 _TABLE_ROWS = 50
 _PROGRESS_SECONDS = 2
-_WHEN = "A time such as 2026-03-01T09:00 (UTC unless it has an offset), or an age such as 15m."
+WHEN_HELP = "A time such as 2026-03-01T09:00 (UTC unless it has an offset), or an age such as 15m."
 _Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
 
 
@@ -41,7 +43,7 @@ def log(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's calls.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="GLOB", help="Only these tools, such as 'files.*'.")] = None,
     state: Annotated[State | None, typer.Option(metavar="STATE", help="Only calls that ended so.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help=_WHEN)] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN_HELP)] = None,
     until: Annotated[str | None, typer.Option(metavar="WHEN", help="Like --since.")] = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Only this call.")] = None,
     notes: Annotated[bool, typer.Option("--notes", help="Also the broker's notes, such as config loads.")] = False,
@@ -51,7 +53,7 @@ def log(
 ) -> None:
     """Show ended calls, oldest first."""
     filters = {"agent": agent, "tool": tool, "state": state, "id": id, "notes": notes}
-    filters |= {"since": _moment("--since", since), "until": _moment("--until", until)}
+    filters |= {"since": parse_moment("--since", since), "until": parse_moment("--until", until)}
     if session.json:
         for entry in remote.log_entries(session.ask, filters, limit):
             print_json(entry, line=True)
@@ -105,6 +107,21 @@ def checkpoint(session: Session, output: _Output = None) -> None:
 
 @app.command()
 @with_session
+def handovers(session: Session, output: _Output = None) -> None:
+    """List the rotations of the broker's key. Saved, they let an old receipt verify against the current DID."""
+    lineage = _lineage(session)
+    if output:
+        replace_file(output, strictjson.dump({"handovers": lineage.to_json()}) + b"\n")
+    elif session.json:
+        print_json({"handovers": lineage.to_json()})
+    else:
+        for one in lineage.handovers:
+            say(f"{one.broker}  retired at entry {one.position}, {one.time}")
+        say(f"{lineage.current}  current")
+
+
+@app.command()
+@with_session
 def proof(
     session: Session,
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Prove that the ledger holds this call.")] = None,
@@ -115,10 +132,10 @@ def proof(
     """Fetch an inclusion or a consistency proof, and check it."""
     if id and not checkpoint:
         answer = _inclusion(session, id)
-        remote.check_inclusion(answer, id, _signer(session.client.info().broker))
+        remote.check_inclusion(answer, id, _lineage(session))
         claim = f"{id} is entry {answer['position']} of {answer['size']}"
     elif checkpoint and not id:
-        broker = _signer(session.client.info().broker)
+        broker = _lineage(session)
         old = saved.load_checkpoint(checkpoint, broker)
         answer = session.ask("admin.audit_consistency", old_size=old.size)
         remote.check_consistency(answer, old, broker)
@@ -136,7 +153,7 @@ def proof(
 def verify(
     session: Session,
     file: Annotated[Path | None, typer.Argument(help="An export. Default: the home's store, or --url.")] = None,
-    did: Annotated[str | None, typer.Option("--did", metavar="DID", help="The broker's. Default: the home's.")] = None,
+    did: Annotated[str | None, typer.Option("--did", metavar="DID", help="Any that the broker has had.")] = None,
     checkpoint: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="A saved checkpoint, or a folder of them.")
     ] = None,
@@ -144,6 +161,9 @@ def verify(
         list[Path] | None, typer.Option(metavar="FILE", help="A saved receipt, or the output of `call --json`.")
     ] = None,
     alone: Annotated[bool, typer.Option("--alone", help="Check only the receipts, against no ledger.")] = False,
+    handovers: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Saved hand-overs of the broker's key. Default: the ledger's.")
+    ] = None,
     store: StoreOption = None,
 ) -> None:
     """Check every signature and hash, and name the first entry that was edited, removed or reordered."""
@@ -151,13 +171,19 @@ def verify(
         raise SubstrateError(Reason.BAD_USAGE, "Give one of an export, --store and --url.")
     if alone and (file or store or checkpoint or not receipt):
         raise SubstrateError(Reason.BAD_USAGE, "--alone goes with --receipt, and with no export or checkpoint.")
-    broker = _signer(did or _known_did(session))
-    receipts = [saved.load_receipt(path, broker) for path in receipt or ()]
-    if alone or (receipts and not (file or store or checkpoint or session.url or session.home.announcement())):
-        _show_receipts(session, [receipt.claims for receipt in receipts])
+    trusted = _signer(did or _known_did(session))
+    # With nothing but a DID and receipts, there is no ledger to hold them to.
+    alone |= bool(receipt) and not (file or store or checkpoint or session.url or session.home.announcement())
+    given = Lineage.of(trusted, saved.load_handovers(handovers)) if handovers else None
+    if alone:
+        lineage = given or Lineage.of(trusted)
+        _show_receipts(session, [saved.load_receipt(path, lineage).claims for path in receipt or ()])
         return
-    witnesses = [witness for path in checkpoint or () for witness in saved.load_checkpoints(path, broker)]
-    report = _verify_ledger(session, file, store, Verifier(broker, witnesses, receipts, _Progress()))
+    with open_ledger(session, file, store) as ledger:
+        lineage = given or ledger.lineage(trusted)
+        receipts = [saved.load_receipt(path, lineage) for path in receipt or ()]
+        witnesses = [witness for path in checkpoint or () for witness in saved.load_checkpoints(path, lineage)]
+        report = ledger.verify(Verifier(lineage, witnesses, receipts, _Progress()))
     if report.earlier_checkpoints and not report.checkpoints:
         raise SubstrateError(
             Reason.BAD_USAGE,
@@ -179,39 +205,11 @@ class _Progress:
             self._due = time.monotonic() + _PROGRESS_SECONDS
 
 
-def _verify_ledger(session: Session, file: Path | None, store: str | None, verifier: Verifier) -> Report:
-    if file:
-        return _verify_export(exportfile.file_lines(file), str(file), verifier)
-    if session.url:
-        lines = remote.Export(session.ask)
-        return replace(_verify_export(lines, "The broker's answer", verifier), unsealed=lines.unsealed)
-    if store or session.home.announcement() or session.home.broker_key.exists():
-        return asyncio.run(_verify_store(store_of(session.home, store), verifier))
-    raise _no_broker(session, "an export file")
-
-
-def _verify_export(lines: Iterable[str], source: str, verifier: Verifier) -> Report:
-    for reading in exportfile.readings(lines, source):
-        verifier.read(reading)
-    return verifier.finish()
-
-
-async def _verify_store(url: str, verifier: Verifier) -> Report:
-    # Imported here because no other command of the client loads a database driver.
-    from substrate.ledger.inspection import verify_store
-    from substrate.store import visiting
-    from substrate.store.migrate import applied_scripts
-    from substrate.store.transfer import require_written
-
-    async with visiting(url, read_only=True) as store:
-        await require_written(store)
-        await applied_scripts(store, store.url)  # or a newer version's tables might be taken for tampering
-        return await verify_store(store, verifier)
-
-
 def _summary(report: Report) -> Iterable[str]:
     subject = "This piece of the ledger" if report.start else "The ledger"
     yield f"{subject} is intact: {_entries(report.size - report.start)} verified, signed by {report.broker}."
+    if report.retired:
+        yield f"Its key was handed over from {', and before that from '.join(reversed(report.retired))}."
     if report.start:
         yield f"It begins at entry {report.start}. The entries before that are not in it, and were not checked."
     if report.unsealed:
@@ -246,23 +244,21 @@ def _known_did(session: Session) -> str:
         return announcement.did
     if session.home.broker_key.exists():
         return read_key(session.home.broker_key).did
-    raise _no_broker(session, "--did with an export or a receipt")
+    raise no_broker(session, "--did with an export or a receipt")
 
 
-def _no_broker(session: Session, alternative: str) -> SubstrateError:
-    return SubstrateError(
-        Reason.BAD_USAGE, f"No broker has run in {session.home.path}. Give --home, --url, or {alternative}."
-    )
+def _lineage(session: Session) -> Lineage:
+    return Lineage.of(session.client.info().broker, session.client.handovers())
 
 
-def _signer(did: str) -> PublicKey:
+def _signer(did: str) -> str:
     try:
-        return PublicKey.from_did(did.strip())
+        return PublicKey.from_did(did.strip()).did
     except IdentityError as error:
         raise SubstrateError(Reason.BAD_USAGE, f"{error} `substrate status` shows the broker's.") from None
 
 
-def _moment(option: str, text: str | None) -> str | None:
+def parse_moment(option: str, text: str | None) -> str | None:
     if text is None:
         return None
     with suppress(ValueError):
@@ -271,7 +267,7 @@ def _moment(option: str, text: str | None) -> str | None:
     if not text.strip().isdigit():  # A bare number could be a year, an age or a Unix time.
         with suppress(ValueError):
             return (datetime.now(UTC) - timedelta(seconds=parse_duration(text))).isoformat()
-    raise SubstrateError(Reason.BAD_USAGE, f"{option} cannot be {text!r}. {_WHEN}")
+    raise SubstrateError(Reason.BAD_USAGE, f"{option} cannot be {text!r}. {WHEN_HELP}")
 
 
 def _log_table(entries: list[JsonObject], width: int) -> tuple[list[str], list[list[str]]]:
@@ -286,8 +282,18 @@ def _log_table(entries: list[JsonObject], width: int) -> tuple[list[str], list[l
 
 
 def _log_row(entry: JsonObject) -> list[object]:
-    outcome = ("note", entry.get("event")) if entry["kind"] == "note" else (entry.get("state"), entry.get("reason"))
+    if entry["kind"] == "receipt":
+        outcome = entry.get("state"), ", ".join(map(str, filter(None, [entry.get("reason"), *_observed(entry)])))
+    else:
+        outcome = entry["kind"], entry.get("event", "")
     return [*(entry.get(name) for name in ("time", "id", "agent", "tool")), *outcome]
+
+
+def _observed(entry: JsonObject) -> list[str]:
+    """A rule that errs would have refused."""
+    observed = entry.get("observed")
+    verdicts = observed.items() if isinstance(observed, dict) else ()
+    return [f"{rule} would {'hold' if verdict == 'hold' else 'deny'}" for rule, verdict in verdicts]
 
 
 def _entries(count: int) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from substrate import strictjson
-from substrate.cli.audit import _WHEN, _moment
+from substrate.cli.audit import WHEN_HELP, parse_moment
 from substrate.cli.calling import read_arguments
 from substrate.cli.grant import read_grant
 from substrate.cli.output import print_json, print_table, remark, say
@@ -50,7 +50,7 @@ def explain(
         door=door,
         involved=involved,
         grant=None if grant is None else str(read_grant(grant)),
-        at=_moment("--at", at),
+        at=parse_moment("--at", at),
     )
     if session.json:
         print_json(answer)
@@ -67,14 +67,14 @@ def explain(
 def test(
     session: Session,
     file: Annotated[Path, typer.Argument(help="The proposed config.")],
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help=_WHEN)] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN_HELP)] = None,
 ) -> None:
     """Replay recorded calls against a config's rules and rights, and list what would change. It loads nothing."""
     from substrate.config.load import load_config
 
     settings = load_config(file.absolute()).settings
     proposal = settings.model_dump(mode="json", include={"rules", "agents", "groups"}, exclude_unset=True)
-    changes, counts = _replay(session, proposal, _moment("--since", since))
+    changes, counts = _replay(session, proposal, parse_moment("--since", since))
     if session.json:
         return print_json({"changes": changes, **counts})
     if changes:

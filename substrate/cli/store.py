@@ -143,14 +143,14 @@ def _move(home: Home, source: str, target: str, *, as_json: bool, lock: Path | N
 
 async def _transfer(source: str, target: str, did: str) -> tuple[str, dict[str, int]]:
     from substrate.daemon.keys import require_owner
-    from substrate.ledger.inspection import verify_store
+    from substrate.ledger.inspection import lineage_in, verify_store
     from substrate.ledger.verifier import Verifier
     from substrate.store import visiting
     from substrate.store.transfer import require_written, transfer
-    from substrate_identity import PublicKey
 
     async with visiting(source, read_only=True) as old:
         await require_written(old)
         await require_owner(old, did)
+        lineage = await lineage_in(old, did)
         async with visiting(target, read_only=False) as new:
-            return new.url, await transfer(old, new, lambda db: verify_store(db, Verifier(PublicKey.from_did(did))))
+            return new.url, await transfer(old, new, lambda db: verify_store(db, Verifier(lineage)))

@@ -84,6 +84,10 @@ class AsyncClient(AsyncMail):
     async def info(self) -> Info:
         return await self._link.info()
 
+    async def handovers(self) -> list[JsonObject]:
+        """For `Call.verify`, where the broker's key may have been rotated. They are signed, and are plain JSON."""
+        return list((await self.call("substrate.handovers")).value["handovers"])
+
     async def tools(self) -> list[JsonObject]:
         """The MCP Tools that this agent's rights name."""
         return await self._link.tools()

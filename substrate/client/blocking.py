@@ -59,6 +59,9 @@ class Client(Mail):
     def info(self) -> Info:
         return shared_loop().run(self._client.info())
 
+    def handovers(self) -> list[JsonObject]:
+        return shared_loop().run(self._client.handovers())
+
     def tools(self) -> list[JsonObject]:
         return shared_loop().run(self._client.tools())
 

@@ -6,14 +6,16 @@ import asyncio
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from substrate.call import Call
 from substrate.client.inbox import AsyncInbox, Inbox
 from substrate.client.loop import shared_loop
-from substrate.client.message import AsyncMessage, Delivered, Message, verified
+from substrate.client.message import AsyncMessage, Delivered, Message, broker_named, verified
 from substrate.errors import Reason, SubstrateError
+from substrate.lineage import Lineage
 
 if TYPE_CHECKING:
     from substrate.client.asynchronous import AsyncClient
@@ -142,9 +144,12 @@ class AsyncMail:
         while True:
             options = {"max": most, "wait": min(wait, _LONGEST_WAIT), "lease": lease, "mailbox": mailbox}
             answer, messages = await self._ask("receive", sealed=True, **options), []
-            for given in answer["messages"]:
+            named = [broker_named(given) for given in answer["messages"]]
+            # Mail outlasts a rotation of the broker's key, and so may this wait.
+            dids = Lineage.of(me.broker, await self._caller.handovers()).dids if set(named) - {me.broker} else ()
+            for given, did in zip(answer["messages"], named, strict=True):
                 try:
-                    messages.append(kind(**verified(given, me), _mail=self))
+                    messages.append(kind(**verified(given, replace(me, broker=did) if did in dids else me), _mail=self))
                 except SubstrateError as fault:
                     log.error("The message %s does not verify, and is now a dead letter. %s", given["id"], fault)
                     await self._ask("nack", deliveries=[given["delivery"]], dead=True, note=str(fault))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from base64 import b64decode
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -81,6 +82,14 @@ class Message(Delivered):
 
     def reply(self, body: Any, *, idempotency_key: str | None = None) -> Call:
         return shared_loop().run(self._mail.send(self.sender, body, reply_to=self.id, idempotency_key=idempotency_key))
+
+
+def broker_named(given: JsonObject) -> str | None:
+    """The DID that a message's envelope is addressed to, unverified."""
+    try:
+        return str(json.loads(b64decode(given["envelope"]["header"]))["broker"])
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return None
 
 
 def verified(given: JsonObject, me: Info) -> dict[str, Any]:

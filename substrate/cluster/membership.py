@@ -44,7 +44,7 @@ class Membership:
         self.on_return: list[Callable[[], Awaitable[object]]] = []
         """Each is called when this node finds that it was given up for dead, and all that was its is gone."""
         self._store = store
-        self._place = _place_of(lock)
+        self._place = place_of(lock)
         self._lease = lease
         self._started_ms = store.now_ms()
         self._beaten = asyncio.Event()
@@ -144,7 +144,7 @@ def _surviving(failure: str) -> Iterator[None]:
         log.exception("%s", failure)
 
 
-def _place_of(lock: Path) -> str:
+def place_of(lock: Path) -> str:
     """The same for one file on one running machine, and for no copy of either."""
     file, boot = lock.stat(), _BOOT.read_text().strip() if _BOOT.exists() else ""
     return f"{socket.gethostname()}:{boot}:{file.st_dev}:{file.st_ino}"

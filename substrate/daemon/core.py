@@ -14,7 +14,7 @@ from substrate.cluster.membership import Membership
 from substrate.cluster.queue import Queue
 from substrate.cluster.replicas import Replicas
 from substrate.daemon.configurator import ActiveConfig
-from substrate.daemon.keys import broker_key
+from substrate.daemon.keys import broker_key, is_replaced
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
 from substrate.ledger.book import Ledger
@@ -86,7 +86,7 @@ async def open_core(home: Home, config: ActiveConfig, store_url: str | None, sta
     recorder, placement = Recorder(store, ledger, key.did, membership.id), Placement(store, queue, membership)
     membership.sweepers += [partial(recover, recorder), ledger.sweep]
     runner = Runner(recorder, placement)
-    membership.on_return.append(runner.disown)
+    membership.on_return += [runner.disown, partial(_stand_down_if_replaced, store, key, runner)]
     stack.push_async_callback(runner.close)
 
     retention = Retention(store, config)
@@ -114,6 +114,11 @@ async def open_core(home: Home, config: ActiveConfig, store_url: str | None, sta
         registry,
         catalogue,
     )
+
+
+async def _stand_down_if_replaced(store: Store, key: Key, runner: Runner) -> None:
+    if await is_replaced(store, key):
+        runner.draining = True
 
 
 def _see_off(before: Roster, after: Roster, runner: Runner, catalogue: Catalogue, vault: Vault) -> None:

@@ -51,7 +51,7 @@ class Governance:
     def __init__(self, core: Core, stack: AsyncExitStack) -> None:
         self._core = core
         self._webhook = Webhook(core.config, core.store, core.queue, core.guard, core.key)
-        self._grants = Grants(core.key.did, core.registry, core.catalogue, core.replicas)
+        self._grants = Grants(core.ledger.lineage, core.registry, core.catalogue, core.replicas)
         self._board = Board(core.config, core.store, core.replicas, core.catalogue, core.ledger, self._webhook)
         self._opa = Opa()
         self._judges = Judges(core.registry, core.catalogue)

@@ -15,6 +15,7 @@ from substrate.clock import rfc3339
 from substrate.errors import Reason, SubstrateError
 from substrate.expressions import Expression
 from substrate.grants.rights import Delegated
+from substrate.lineage import Lineage
 from substrate.rules.settings import NAMES
 from substrate.strictjson import JsonObject
 from substrate_identity import Grant, IdentityError
@@ -52,14 +53,14 @@ class Chain:
     steps: tuple[Step, ...]
 
     @classmethod
-    def of(cls, text: str, broker_did: str, roster: Roster) -> Chain:
+    def of(cls, text: str, broker: Lineage, roster: Roster) -> Chain:
         """Raises BAD_GRANT."""
         try:
             links = Grant.parse(text).links
         except IdentityError as error:
             raise bad_grant(str(error)) from None
-        if links[0].broker != broker_did:
-            raise bad_grant(f"The grant is for another broker. Ask its issuer for one that names {broker_did}.")
+        if links[0].broker not in broker.dids:
+            raise bad_grant(f"The grant is for another broker. Ask its issuer for one that names {broker.current}.")
         chain = cls(tuple(_step(link, roster) for link in links))
         for step in chain.steps:
             check_terms(step.allow, step.when)

@@ -17,6 +17,7 @@ from substrate.grants import rows
 from substrate.grants.chain import Chain, bad_grant
 from substrate.grants.rights import AnyOf
 from substrate.grants.rows import Standing
+from substrate.lineage import Lineage
 from substrate.providers.base import LIST_CHANGES, Notice
 from substrate.providers.catalogue import Catalogue
 from substrate.store import Transaction
@@ -26,8 +27,8 @@ _REMEMBERED = 4096
 
 
 class Grants:
-    def __init__(self, broker_did: str, registry: Registry, catalogue: Catalogue, replicas: Replicas) -> None:
-        self._broker_did = broker_did
+    def __init__(self, broker: Lineage, registry: Registry, catalogue: Catalogue, replicas: Replicas) -> None:
+        self._broker = broker
         self._registry = registry
         self._catalogue = catalogue
         self._standing = Standing()
@@ -43,7 +44,7 @@ class Grants:
 
     def read(self, text: str, holder: str | None = None) -> Chain:
         """Raises BAD_GRANT, also if a holder is named and the grant is another's."""
-        chain = Chain.of(text, self._broker_did, self.roster)
+        chain = Chain.of(text, self._broker, self.roster)
         if holder and chain.last.holder != holder:
             raise bad_grant(
                 f"The grant is for {chain.last.holder}, not {holder}. Act as that agent, or ask for your own."

@@ -1,12 +1,13 @@
 """The append-only record of what happened. docs/ledger.md gives the formats.
 
-entry       A receipt or a note, signed by the broker and written with the transaction that it tells of.
+entry       A receipt, a note or a hand-over, signed by the broker and written with the transaction that it tells of.
 position    An entry's place in the Merkle tree, from 0. An entry without one yet is unsealed.
 seal        The broker's signed statement of which entries took the next positions, and of the root after them.
 checkpoint  A signed size and root, for keeping where the broker cannot reach.
+hand-over   The entry with which one key of the broker's passes the ledger to the next. See `substrate.lineage`.
 opening     The signed first line of an export, which says how far the export reaches.
 
-Writing: `book` appends, `sealer` gives positions, `publisher` saves checkpoints.
+Writing: `book` appends, `sealer` gives positions, `publisher` saves checkpoints, `handovers` changes keys.
 Reading: `tree`, `pages` and `search` query the store, and `tools` offers them as built-ins.
 Checking: `exportfile` and `inspection` feed an export or a store to `verifier`, with what `saved` has loaded.
 `merkle`, `records`, `checkpoint` and `verifier` do no I/O.

@@ -1,22 +1,34 @@
 """The ledger as the rest of the broker uses it."""
 
+import logging
 from collections.abc import Callable
 
 from substrate import strictjson
 from substrate.clock import new_id
 from substrate.config.model import Config
+from substrate.errors import Reason, SubstrateError
+from substrate.ledger.handovers import stored_lineage
 from substrate.ledger.publisher import Publisher
 from substrate.ledger.records import NOTE, RECEIPT, Record
 from substrate.ledger.sealer import Sealer
 from substrate.ledger.tools import AuditTools
+from substrate.lineage import Lineage
 from substrate.receipt import RECEIPT_TYPE, Receipt
 from substrate.store import Store, Transaction
+from substrate.store.base import unavailable
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 from substrate_identity import Key, Signed
 
+log = logging.getLogger("substrate.ledger")
+
 _APPEND = """
 INSERT INTO ledger (id, kind, time, agent, tool, state, signature, payload) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+"""
+# A node that was cut off may return after a rotation, and one entry by its retired key would break the ledger for good.
+_APPEND_UNLESS_RETIRED = """
+INSERT INTO ledger (id, kind, time, agent, tool, state, signature, payload) SELECT $1, $2, $3, $4, $5, $6, $7, $8
+WHERE EXISTS (SELECT 1 FROM broker WHERE did = $9)
 """
 _RECEIPT = "SELECT payload, signature FROM ledger WHERE id = $1 AND kind = 'receipt'"
 
@@ -25,12 +37,19 @@ class Ledger:
     def __init__(self, store: Store, key: Key, config: Callable[[], Config]) -> None:
         self._store = store
         self._key = key
+        self.lineage = Lineage.of(key.did)
         self._sealer: Sealer = Sealer(store, key, on_sealed=lambda: self._publisher.wake())
         self._publisher = Publisher(key, config, self._sealer.checkpoint)
         self._tasks = Tasks()
 
     async def start(self) -> None:
         """Seal what the last run left, and begin background work."""
+        try:
+            self.lineage = await stored_lineage(self._store, self._key.did)
+        except SubstrateError as error:
+            if error.reason != Reason.LEDGER_BROKEN:
+                raise
+            log.error("%s Until then, only the current key is trusted", error.message)
         await self._sealer.try_to_seal()
         self._tasks.spawn(self._sealer.run())
         self._tasks.spawn(self._publisher.run())
@@ -47,7 +66,7 @@ class Ledger:
 
     def toolsets(self) -> list[object]:
         """The objects whose `@builtin` methods are the ledger's tools."""
-        return [AuditTools(self._store, self._key, self._sealer)]
+        return [AuditTools(self._store, self._key, self.lineage, self._sealer)]
 
     def sign_receipt(self, claims: JsonObject) -> Receipt:
         """Sign before the transaction, so that other writers do not wait for it."""
@@ -68,5 +87,9 @@ class Ledger:
 
     async def _append(self, tx: Transaction, kind: str, claims: JsonObject, signed: Receipt | Record) -> None:
         copies = claims["time"], claims.get("agent"), claims.get("tool"), claims.get("state")
-        await tx.execute(_APPEND, claims["id"], kind, *copies, signed.signature, signed.payload)
+        row = claims["id"], kind, *copies, signed.signature, signed.payload
+        if not self._store.shared:
+            await tx.execute(_APPEND, *row)
+        elif not await tx.execute(_APPEND_UNLESS_RETIRED, *row, self._key.did):
+            raise unavailable("it belongs to a newer key than this node's")
         tx.after_commit(self._sealer.wake)

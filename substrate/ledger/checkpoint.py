@@ -9,6 +9,7 @@ from hashlib import sha256
 
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger.records import to_base64
+from substrate.lineage import Lineage
 from substrate_identity import BadSignature, Key, PublicKey
 
 _ED25519 = b"\x01"
@@ -29,13 +30,21 @@ class Checkpoint:
         return f"{text}\n— {name} {to_base64(_key_id(key.public) + key.sign(text.encode()))}\n"
 
     @classmethod
-    def verified(cls, note: str, broker: PublicKey, source: str) -> Checkpoint:
-        """Read a note that `broker` signed. Other signatures, such as a witness's, are ignored."""
+    def verified(cls, note: str, lineage: Lineage, source: str) -> Checkpoint:
+        """Read a note that the key of its size signed. Other signatures, such as a witness's, are ignored."""
         text, signatures = _split(note)
         fields = _TEXT.fullmatch(text)
         if not fields or not signatures:
             raise SubstrateError(
                 Reason.BAD_FILE, f"{source} is not a checkpoint. Save one with `substrate audit checkpoint`."
+            )
+        size = int(fields["size"])
+        broker, retired = lineage.key_at(size), lineage.retirement(fields["origin"].removeprefix(origin("")))
+        if retired and retired.position < size:
+            raise SubstrateError(
+                Reason.LEDGER_BROKEN,
+                f"{source} claims {size} entries for a key that was retired at entry {retired.position}. "
+                "Either someone still signs with that key, or the store was restored from a backup.",
             )
         if fields["origin"] != origin(broker.did):
             raise SubstrateError(
@@ -47,7 +56,7 @@ class Checkpoint:
             raise SubstrateError(
                 Reason.BAD_FILE, f"{source} was changed after the broker signed it. Use another copy of it."
             )
-        return cls(int(fields["size"]), b64decode(fields["root"]))
+        return cls(size, b64decode(fields["root"]))
 
 
 def origin(did: str) -> str:

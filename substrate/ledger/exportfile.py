@@ -4,9 +4,12 @@ import io
 import json
 import os
 import re
+import shutil
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from substrate.errors import Reason, SubstrateError
@@ -54,6 +57,29 @@ def file_lines(path: Path) -> Iterator[str]:
             yield from iter(lambda: text.readline(_LONGEST_LINE), "")
     except OSError as error:
         raise SubstrateError(Reason.BAD_FILE, f"Cannot read {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def rereadable(path: Path) -> Iterator[Path]:
+    """The file itself, or a copy of what comes through a pipe."""
+    with ExitStack() as stack:
+        if path.exists() and not path.is_file():
+            try:
+                copy = stack.enter_context(NamedTemporaryFile())
+                with path.open("rb") as pipe:
+                    shutil.copyfileobj(pipe, copy)
+                copy.flush()
+            except OSError as error:
+                raise SubstrateError(Reason.BAD_FILE, f"Cannot read {path}: {error.strerror}.") from None
+            path = Path(copy.name)
+        yield path
+
+
+def handovers_in(lines: Iterable[str]) -> list[Any]:
+    """Those of the newest opening, unverified. Of pieces that were joined, the first knows of no later rotation."""
+    records = (_read(line.strip(_PADDING), "").record for line in lines if '"handovers"' in line)
+    found = [record.claims.get("handovers") for record in records if record and record.kind == OPENING]
+    return max((handovers for handovers in found if isinstance(handovers, list)), key=len, default=[])
 
 
 def readings(lines: Iterable[str], source: str) -> Iterator[Reading]:

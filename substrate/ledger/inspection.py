@@ -1,10 +1,15 @@
 """Verifies a store, with all that it keeps beside the signed bytes. A broker may be writing to it meanwhile."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from substrate.errors import SubstrateError
+from substrate.ledger.handovers import stored_lineage
 from substrate.ledger.kept import CONTENT, PRUNED, RECORDS, differing, load_call
 from substrate.ledger.pages import ENTRY_COLUMNS, Stored, read_page, stored_entry
 from substrate.ledger.records import NOTE, RECEIPT, Record
 from substrate.ledger.verifier import Reading, Report, Verifier, broken
+from substrate.lineage import Lineage
 from substrate.store import Reader
 from substrate.strictjson import JsonObject
 from substrate_identity import PublicKey
@@ -27,17 +32,26 @@ ORDER BY id LIMIT 1
 """
 
 
+async def lineage_in(store: Reader, did: str) -> Lineage:
+    with _whatever_is_in_it(lambda: 0):
+        return await stored_lineage(store, did)
+
+
 async def verify_store(store: Reader, verifier: Verifier) -> Report:
-    try:
+    with _whatever_is_in_it(lambda: verifier.position):
         return await _verify(store, verifier)
+
+
+@contextmanager
+def _whatever_is_in_it(reached: Callable[[], int]) -> Iterator[None]:
+    """Whoever can edit rows can also drop a table or put text where a number belongs."""
+    try:
+        yield
     except SubstrateError:
         raise
     except Exception as error:
-        # Whoever can edit rows can also drop a table or put text where a number belongs.
-        raise broken(
-            f"The store cannot be read as a ledger from entry {verifier.position} on ({error})",
-            position=verifier.position,
-        ) from None
+        finding = f"The store cannot be read as a ledger from entry {reached()} on ({error})"
+        raise broken(finding, position=reached()) from None
 
 
 async def _verify(store: Reader, verifier: Verifier) -> Report:
@@ -60,7 +74,7 @@ async def _verify(store: Reader, verifier: Verifier) -> Report:
         raise broken(f"The call {row[0]} has ended, but its entry was removed", id=str(row[0]))
     if not (report.size or report.unsealed):
         raise broken("Entry 0 and all after it were removed: a broker notes its config as it starts", position=0)
-    await calls.account_for_the_missing(size, PublicKey.from_did(report.broker))
+    await calls.account_for_the_missing(size, verifier.lineage.key_at(None))
     return report
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from substrate.clock import rfc3339
 from substrate.envelope import SALT_BYTES, salted_hash
 from substrate.ledger.records import NOTE, Record, as_bytes
+from substrate.lineage import Lineage
 from substrate.store import Reader
 from substrate.strictjson import JsonObject
-from substrate_identity import PublicKey
 
 PRUNED = "pruned"
 """The event of a note which says that calls that ended `through` some time may lack their `what`:"""
@@ -18,7 +18,9 @@ CONTENT, RECORDS = "content", "records"
 _WINDOW = 2000
 _LATEST_TIME_MS = 2**46
 _SPAN = "SELECT arrival, (SELECT MAX(arrival) FROM ledger) FROM ledger WHERE id = $1"
-_NOTES = "SELECT payload, signature FROM ledger WHERE arrival >= $1 AND arrival < $2 AND kind = 'note' AND agent = $3"
+_NOTES = """
+SELECT payload, signature, position FROM ledger WHERE arrival >= $1 AND arrival < $2 AND kind = 'note' AND agent = $3
+"""
 
 
 class KeptCall(NamedTuple):
@@ -69,9 +71,9 @@ async def load_call(store: Reader, call_id: object) -> KeptCall | None:
     return KeptCall(*row) if row else None
 
 
-async def fault_in(store: Reader, call: KeptCall, receipt: Record, broker: PublicKey) -> str | None:
+async def fault_in(store: Reader, call: KeptCall, receipt: Record, broker: Lineage) -> str | None:
     """What `audit verify` would find wrong with this one call."""
-    if not receipt.is_signed_by(broker):
+    if not receipt.is_genuine(broker):
         return "its receipt was removed or edited"
     if part := call.altered_part(receipt.claims):
         return f"its stored {part} is not what was signed for"
@@ -84,13 +86,13 @@ def differing(copies: JsonObject, claims: JsonObject) -> str | None:
     return next((name for name, copy in copies.items() if copy != claims.get(name)), None)
 
 
-async def _late_note(store: Reader, call: KeptCall, broker: PublicKey) -> JsonObject:
+async def _late_note(store: Reader, call: KeptCall, broker: Lineage) -> JsonObject:
     """No index leads to it, but it mostly follows close on the receipt."""
     ((first, last),) = await store.fetch(_SPAN, call.id)
     for start in range(first, last + 1, _WINDOW):
         for row in await store.fetch(_NOTES, start, start + _WINDOW, call.agent):
             note = Record.stored(NOTE, *row)
-            if note.claims.get("call") == call.id and "result_hash" in note.claims and note.is_signed_by(broker):
+            if note.claims.get("call") == call.id and "result_hash" in note.claims and note.is_genuine(broker):
                 return note.claims
         await asyncio.sleep(0)
     return {}

@@ -11,14 +11,16 @@ from typing import Any
 from substrate import strictjson
 from substrate.clock import now_ms, rfc3339
 from substrate.ledger.merkle import CompactRange, leaf_hash
+from substrate.lineage import HANDOVER_TYPE, Lineage
 from substrate.receipt import RECEIPT_TYPE
 from substrate.strictjson import JsonObject
 from substrate_identity import BadSignature, Key, PublicKey, Signed, pae
 
-RECEIPT, NOTE, SEAL, OPENING = "receipt", "note", "seal", "opening"
+RECEIPT, NOTE, HANDOVER, SEAL, OPENING = "receipt", "note", "handover", "seal", "opening"
 TYPES = {
     RECEIPT: RECEIPT_TYPE,
     NOTE: "application/vnd.substrate.note.v1+json",
+    HANDOVER: HANDOVER_TYPE,
     SEAL: "application/vnd.substrate.seal.v1+json",
     OPENING: "application/vnd.substrate.opening.v1+json",
 }
@@ -66,6 +68,10 @@ class Record:
             return False
         return True
 
+    def is_genuine(self, lineage: Lineage) -> bool:
+        """Whether the key of its position signed this entry."""
+        return self.is_signed_by(lineage.key_at(self.position))
+
     def readable(self) -> JsonObject:
         """The claims beside the kind and position. A seal's ids are left out: a search for an id finds one line."""
         own = {"kind": self.kind, "position": self.position} if self.is_entry else {"kind": self.kind}
@@ -107,9 +113,11 @@ class Opening:
     size: int
     root: bytes
 
-    def sign(self, key: Key) -> Record:
-        extent = {"start": self.before.size, "size": self.size, "root": to_base64(self.root)}
-        return Record.sign(key, OPENING, extent | {"before": [to_base64(node) for node in self.before.hashes]})
+    def sign(self, key: Key, lineage: Lineage) -> Record:
+        """It carries every hand-over, so that any piece verifies alone, given any of the broker's DIDs."""
+        claims: JsonObject = {"start": self.before.size, "size": self.size, "root": to_base64(self.root)}
+        claims["before"] = [to_base64(node) for node in self.before.hashes]
+        return Record.sign(key, OPENING, claims | ({"handovers": lineage.to_json()} if lineage.handovers else {}))
 
     @classmethod
     def of(cls, verified: Record) -> Opening:

@@ -8,8 +8,9 @@ from substrate.errors import Reason, SubstrateError
 from substrate.ledger.checkpoint import Checkpoint
 from substrate.ledger.merkle import proves_consistency, proves_inclusion
 from substrate.ledger.records import TYPES, Record
+from substrate.lineage import Lineage
 from substrate.strictjson import JsonObject
-from substrate_identity import PublicKey, Signed
+from substrate_identity import Signed
 
 Ask: TypeAlias = Callable[..., Any]
 """Calls a built-in by name with keyword arguments, leaving out those that are None, and returns its value."""
@@ -48,20 +49,20 @@ class Export:
             yield from page["lines"]
 
 
-def check_inclusion(answer: JsonObject, entry_id: str, broker: PublicKey) -> None:
+def check_inclusion(answer: JsonObject, entry_id: str, broker: Lineage) -> None:
     head = _head(answer, broker)
     signed = Signed.from_json(answer["entry"])
     kind = next((kind for kind, name in TYPES.items() if name == answer["entry"]["payloadType"]), "")
-    entry = Record(kind, signed.payload, signed.signature)
+    entry = Record(kind, signed.payload, signed.signature, answer["position"])
     if not (
-        entry.is_signed_by(broker)
+        entry.is_genuine(broker)
         and entry.claims.get("id") == entry_id
         and proves_inclusion(_hashes(answer), entry.leaf, answer["position"], head.size, head.root)
     ):
         raise _unproven(f"that it holds {entry_id}")
 
 
-def check_consistency(answer: JsonObject, old: Checkpoint, broker: PublicKey) -> None:
+def check_consistency(answer: JsonObject, old: Checkpoint, broker: Lineage) -> None:
     head = _head(answer, broker)
     if not proves_consistency(_hashes(answer), old.size, old.root, head.size, head.root):
         raise _unproven(f"that it has only grown since the checkpoint of {old.size} entries")
@@ -76,7 +77,7 @@ def _log_pages(ask: Ask, arguments: JsonObject) -> Iterator[list[JsonObject]]:
             return
 
 
-def _head(answer: JsonObject, broker: PublicKey) -> Checkpoint:
+def _head(answer: JsonObject, broker: Lineage) -> Checkpoint:
     head = Checkpoint.verified(answer["checkpoint"], broker, "The broker's answer")
     if head != Checkpoint(answer["size"], b64decode(answer["root"])):
         raise _unproven("the size and root that it states")

@@ -10,13 +10,13 @@ from substrate.envelope import SALT_BYTES, salted_hash
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger.checkpoint import Checkpoint
 from substrate.ledger.verifier import Witness
+from substrate.lineage import Lineage
 from substrate.receipt import Receipt
 from substrate.strictjson import JsonObject
 from substrate.textfile import read_text
-from substrate_identity import PublicKey
 
 
-def load_checkpoints(path: Path, broker: PublicKey) -> list[Witness]:
+def load_checkpoints(path: Path, broker: Lineage) -> list[Witness]:
     """One file, or every file of a folder that is not hidden."""
     try:
         files = sorted(path.iterdir()) if path.is_dir() else None
@@ -28,13 +28,13 @@ def load_checkpoints(path: Path, broker: PublicKey) -> list[Witness]:
     return [Witness(load_checkpoint(file, broker), f"the checkpoint {file}") for file in files]
 
 
-def load_checkpoint(path: Path, broker: PublicKey) -> Checkpoint:
+def load_checkpoint(path: Path, broker: Lineage) -> Checkpoint:
     """A signed note, or JSON that has one as `checkpoint`."""
     text = read_text(path)
     return Checkpoint.verified(str(_json_object(text).get("checkpoint", text)), broker, str(path))
 
 
-def load_receipt(path: Path, broker: PublicKey) -> Receipt:
+def load_receipt(path: Path, broker: Lineage) -> Receipt:
     """A DSSE envelope, or the output of `substrate call --json`, which must then agree with its receipt."""
     saved = _json_object(read_text(path))
     try:
@@ -44,7 +44,7 @@ def load_receipt(path: Path, broker: PublicKey) -> Receipt:
             Reason.BAD_FILE, f"{path} holds no receipt. Save the output of `substrate call --json` for an ended call."
         ) from None
     try:
-        claims = receipt.verify(broker.did)
+        claims = receipt.verify(broker.current, handovers=broker.to_json())
     except SubstrateError as error:
         raise SubstrateError(error.reason, f"{path}: {error.message}") from None
     if "receipt" in saved and (member := _unsigned_member(saved, claims)):
@@ -55,6 +55,15 @@ def load_receipt(path: Path, broker: PublicKey) -> Receipt:
             "that member by itself.",
         )
     return receipt
+
+
+def load_handovers(path: Path) -> list[Any]:
+    handovers = _json_object(read_text(path)).get("handovers")
+    if not isinstance(handovers, list):
+        raise SubstrateError(
+            Reason.BAD_FILE, f"{path} holds no hand-overs. Save them with `substrate audit handovers -o FILE`."
+        )
+    return handovers
 
 
 def _unsigned_member(call: JsonObject, claims: JsonObject) -> str | None:

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from substrate.errors import SubstrateError
 from substrate.ledger.checkpoint import Checkpoint
+from substrate.ledger.merkle import CompactRange
 from substrate.ledger.records import Seal, as_bytes, entry_leaf
 from substrate.ledger.tree import damaged, signed_tree
 from substrate.store import Store, Transaction
@@ -82,23 +83,28 @@ class Sealer:
         await tx.lock("sealer")
         tree = await signed_tree(tx, self._key.public)
         _require_no_loss(tree.size, self._sealed_size)
-        rows = await tx.fetch(_UNSEALED, _LARGEST_BATCH)
-        if not rows:
-            return 0
-        start = tree.size
-        nodes = b"".join(
-            tree.append(entry_leaf(kind, as_bytes(payload), as_bytes(signature)))
-            for _, _, kind, payload, signature in rows
-        )
-        seal = Seal(start, [row[1] for row in rows], tree.root).sign(self._key)
-        await tx.execute(_ADD_SEAL, start, tree.size, seal.signature, nodes, seal.payload)
-        await tx.execute_many(_PLACE, _runs([row[0] for row in rows], start))
-        tx.after_commit(lambda: self._note_sealed(tree.size))
-        return len(rows)
+        if count := await seal_batch(tx, tree, self._key):
+            tx.after_commit(lambda: self._note_sealed(tree.size))
+        return count
 
     def _note_sealed(self, size: int) -> None:
         self._sealed_size = max(size, self._sealed_size)
         self._on_sealed()
+
+
+async def seal_batch(tx: Transaction, tree: CompactRange, key: Key) -> int:
+    """Add the next unsealed entries to `tree`, and return how many they were. The caller holds the sealer's lock."""
+    rows = await tx.fetch(_UNSEALED, _LARGEST_BATCH)
+    if not rows:
+        return 0
+    start = tree.size
+    nodes = b"".join(
+        tree.append(entry_leaf(kind, as_bytes(payload), as_bytes(signature))) for _, _, kind, payload, signature in rows
+    )
+    seal = Seal(start, [row[1] for row in rows], tree.root).sign(key)
+    await tx.execute(_ADD_SEAL, start, tree.size, seal.signature, nodes, seal.payload)
+    await tx.execute_many(_PLACE, _runs([row[0] for row in rows], start))
+    return len(rows)
 
 
 def _require_no_loss(size: int, known_size: int) -> None:

@@ -13,6 +13,7 @@ from substrate.ledger.records import RECEIPT, TYPES, Opening, Record, to_base64
 from substrate.ledger.sealer import Sealer
 from substrate.ledger.search import Filter, search
 from substrate.ledger.tree import span_hashes, tree_at
+from substrate.lineage import Lineage
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Store
 from substrate.strictjson import JsonObject
@@ -56,10 +57,15 @@ class Consistency(Head):
     proof: list[str]
 
 
+class Handovers(BaseModel):
+    handovers: list[JsonObject]
+
+
 class AuditTools:
-    def __init__(self, store: Store, key: Key, sealer: Sealer) -> None:
+    def __init__(self, store: Store, key: Key, lineage: Lineage, sealer: Sealer) -> None:
         self._store = store
         self._key = key
+        self._lineage = lineage
         self._sealer = sealer
 
     @builtin("admin.audit_log", Kind.QUERY)
@@ -95,7 +101,7 @@ class AuditTools:
         if size is None:
             head = await self._sealer.checkpoint()
             size = _within(cursor, head.size)
-            opening.append(Opening(await tree_at(self._store, cursor), size, head.root).sign(self._key))
+            opening.append(Opening(await tree_at(self._store, cursor), size, head.root).sign(self._key, self._lineage))
             opening.extend(filter(None, [await seal_across(self._store, cursor)]))
         lines, following = _bounded_lines(await read_page(self._store, cursor, size))
         ((unsealed,),) = await self._store.fetch(_UNSEALED)
@@ -117,6 +123,11 @@ class AuditTools:
     async def call_proof(self, call: BuiltinCall, *, id: _Text) -> Inclusion:
         """Get the proof that the receipt of one of your own calls is in the broker's ledger."""
         return await self._prove(id, owner=call.agent)
+
+    @builtin("substrate.handovers", Kind.QUERY, personal=True)
+    async def handovers(self) -> Handovers:
+        """Get the signed hand-overs between the keys that this broker has had, with which old receipts verify."""
+        return Handovers(handovers=self._lineage.to_json())
 
     @builtin("admin.audit_consistency", Kind.QUERY)
     async def consistency(self, *, old_size: Annotated[int, Field(ge=1)]) -> Consistency:

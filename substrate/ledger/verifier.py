@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger.checkpoint import Checkpoint
 from substrate.ledger.merkle import CompactRange
-from substrate.ledger.records import OPENING, SEAL, Opening, Record, Seal
+from substrate.ledger.records import HANDOVER, OPENING, SEAL, Opening, Record, Seal
+from substrate.lineage import Lineage
 from substrate.receipt import Receipt
-from substrate_identity import PublicKey
 
 _ADVICE = "Keep this copy as evidence, and compare it with a backup or an earlier export."
 
@@ -39,6 +39,8 @@ class Witness:
 @dataclass(frozen=True, slots=True)
 class Report:
     broker: str
+    retired: tuple[str, ...]
+    """The keys that it had before, oldest first."""
     start: int
     size: int
     root: bytes
@@ -54,17 +56,20 @@ class Verifier:
 
     def __init__(
         self,
-        broker: PublicKey,
+        lineage: Lineage,
         checkpoints: Sequence[Witness] = (),
         receipts: Sequence[Receipt] = (),
         progress: Callable[[int], object] = lambda position: None,
     ) -> None:
-        self._broker = broker
+        self.lineage = lineage
         self._progress = progress
         self._saved = checkpoints
         self._witnesses: defaultdict[int, list[Witness]] = defaultdict(list)
         for witness in checkpoints:
             self._witnesses[witness.checkpoint.size].append(witness)
+        self._handovers = {handover.position: handover for handover in lineage.handovers}
+        for position, handover in self._handovers.items():
+            self._witnesses[position].append(Witness(Checkpoint(position, handover.root), "the key's hand-over"))
         self._awaited = {receipt.payload: receipt for receipt in receipts}
         self._receipts = len(self._awaited)
         self._tree = CompactRange()
@@ -102,7 +107,9 @@ class Verifier:
             self._missing = self._expected_id
             self._look_for_missing(entry)
             return
-        if fault := self._fault_of(entry, fault):
+        if entry.kind == HANDOVER:
+            fault = "a hand-over is sealed as it is written"
+        if fault := self._fault_of(entry, None, fault):
             name = str(entry.claims.get("id", "without an id"))[:64]
             raise broken(f"The unsealed entry {name} was edited: {fault}", id=name)
         self._awaited.pop(entry.payload, None)
@@ -115,6 +122,9 @@ class Verifier:
             raise self._broken("was removed")
         self._compare_witnesses()
         start = self._start or 0
+        # Otherwise a retired key alone could vouch for a whole ledger.
+        if (last := max(self._handovers, default=-1)) >= self.position:
+            raise self._broken(f"and all after it are missing: the broker's key was handed over at entry {last}")
         if (size := max(self._witnesses, default=0)) > self.position:
             source = self._witnesses[size][0].source
             raise self._broken(f"and all after it are missing: {source} shows that there were {size} entries")
@@ -123,7 +133,7 @@ class Verifier:
             raise broken(f"The broker gave a receipt for call {name}, but the ledger{extent} does not hold it", id=name)
         earlier = sum(witness.checkpoint.size < start for witness in self._saved)
         counts = self._unsealed, len(self._saved) - earlier, earlier, self._receipts
-        return Report(self._broker.did, start, self.position, self._tree.root, *counts)
+        return Report(self.lineage.current, self.lineage.dids[:-1], start, self.position, self._tree.root, *counts)
 
     def _open(self, opening: Opening) -> None:
         if self._start is None:
@@ -151,11 +161,14 @@ class Verifier:
     def _take_entry(self, entry: Record, fault: str | None) -> None:
         if self._seal is None:
             raise self._broken("has no seal: the seal was removed, or the entry was added or moved")
-        if entry.claims.get("id") != self._expected_id and entry.is_signed_by(self._broker):
+        if entry.claims.get("id") != self._expected_id and entry.is_signed_by(self.lineage.key_at(self.position)):
             self._missing = self._expected_id
             return
-        if fault := self._fault_of(entry, fault):
+        if fault := self._fault_of(entry, self.position, fault):
             raise self._broken(f"was edited: {fault}")
+        handover = self._handovers.get(self.position)
+        if (entry.payload if entry.kind == HANDOVER else None) != (handover and handover.signed.payload):
+            raise self._broken("disagrees with the hand-overs that are known: the ledger has forked, or they are stale")
         if entry.position != self.position:
             raise self._broken(f"was edited: it is numbered {entry.position}")
         self._compare_witnesses()
@@ -187,11 +200,21 @@ class Verifier:
     def _expected_id(self) -> str | None:
         return self._seal.ids[self.position - self._seal.start] if self._seal else None
 
-    def _fault_of(self, record: Record, fault: str | None) -> str | None:
-        return fault if record.is_signed_by(self._broker) else f"it is not signed by {self._broker.did}"
+    def _fault_of(self, record: Record, position: int | None, fault: str | None) -> str | None:
+        key = self.lineage.key_at(position)
+        if record.is_signed_by(key):
+            return fault
+        retired = self.lineage.retirement(record.claims.get("broker"))
+        if retired and (position is None or retired.position < position):
+            return f"it names the key {retired.broker}, which was retired at entry {retired.position}"
+        return f"it is not signed by {key.did}"
 
     def _genuine(self, record: Record, fault: str | None) -> Record:
-        if fault := self._fault_of(record, fault):
+        """A seal or an opening is signed by the key of the size that it claims."""
+        size = record.claims.get("size")
+        if fault := self._fault_of(record, size if isinstance(size, int) else self.position, fault):
+            if not self.position and record.claims.get("broker") not in self.lineage.dids:
+                fault += ". If it is from before a rotation of the broker's key, give the DID of that time with --did"
             name = f"The {record.kind} before entry {self.position}" + (f" ({self._where})" if self._where else "")
             raise broken(f"{name} was edited, or is another broker's: {fault}", position=self.position)
         return record

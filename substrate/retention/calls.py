@@ -31,8 +31,8 @@ WHERE pruned = $1 AND ended_ms IS NOT NULL AND ended_ms <= $2 AND (ended_ms, id)
 ORDER BY ended_ms, id LIMIT {BATCH}
 """
 _WITH_RECEIPTS = f"""
-SELECT ledger.payload, ledger.signature, {CALL_COLUMNS} FROM calls LEFT JOIN ledger ON ledger.id = calls.id
-WHERE calls.id IN ({{}})
+SELECT ledger.payload, ledger.signature, ledger.position, {CALL_COLUMNS}
+FROM calls LEFT JOIN ledger ON ledger.id = calls.id WHERE calls.id IN ({{}})
 """
 _DROP_EVENTS = f"""
 DELETE FROM call_events
@@ -71,9 +71,9 @@ class CallPruners:
         faults: list[str] = []
         while due := _within_size(await self._store.fetch(_DUE, pruned, before, *after)):
             after, ids, intact = due[-1][:2], [row[1] for row in due], []
-            for payload, signature, *columns in await self._store.fetch(_listing(_WITH_RECEIPTS, ids), *ids):
-                call, receipt = KeptCall(*columns), Record.stored(RECEIPT, payload, signature)
-                if fault := await fault_in(self._store, call, receipt, self._key.public):
+            for row in await self._store.fetch(_listing(_WITH_RECEIPTS, ids), *ids):
+                call, receipt = KeptCall(*row[3:]), Record.stored(RECEIPT, *row[:3])
+                if fault := await fault_in(self._store, call, receipt, self._ledger.lineage):
                     faults.append(f"{call.id}: {fault}")
                 elif call.pruned == pruned:
                     intact.append(call)

@@ -2,7 +2,9 @@
 
 import json
 import os
-from dataclasses import astuple, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -10,7 +12,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from substrate.clock import new_id, now_ms
-from substrate.store import Store
+from substrate.store import Store, Transaction
 from substrate.tasks import Tasks
 from substrate_identity import Key
 
@@ -40,6 +42,11 @@ class Label:
     def row(self) -> tuple[str, str, str]:
         return self.kind, self.provider, self.agent
 
+    @property
+    def binding(self) -> bytes:
+        """It is sealed with the value, so that `reseal` need not know what each secret is bound to."""
+        return sha256(json.dumps(self.bound_to).encode()).digest()
+
 
 @dataclass(frozen=True, slots=True)
 class Kept:
@@ -51,18 +58,15 @@ class Vault:
     def __init__(self, store: Store, broker_key: Key) -> None:
         self._store = store
         self._deletions = Tasks()
-        derivation = HKDF(SHA256(), length=32, salt=None, info=b"substrate vault 1")
-        self._cipher = AESGCM(derivation.derive(broker_key.ed25519.private_bytes_raw()))
+        self._cipher = _Cipher(broker_key)
 
     async def get(self, label: Label) -> Kept | None:
         row = await self._store.fetch_one(f"SELECT sealed, revision FROM secrets WHERE {_ROW}", *label.row)
         if row is None:
             return None
         sealed, revision = row
-        try:
-            return Kept(self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], _context(label)), revision)
-        except (InvalidTag, ValueError):
-            return None
+        opened = self._cipher.open(label.row, sealed) or b""
+        return Kept(opened.removeprefix(label.binding), revision) if opened.startswith(label.binding) else None
 
     async def agents(self, kind: str, provider: str) -> list[str]:
         """Those with a secret of their own."""
@@ -99,9 +103,28 @@ class Vault:
         return await self._store.write(lambda tx: tx.execute(sql, *args)) > 0
 
     def _seal(self, label: Label, value: bytes) -> bytes:
+        return self._cipher.seal(label.row, label.binding + value)
+
+
+async def reseal(tx: Transaction, old: Key, new: Key) -> None:
+    """Encrypt every secret under the broker's next key. One that does not open is as good as absent, and stays so."""
+    before, after = _Cipher(old), _Cipher(new)
+    for *row, sealed in await tx.fetch("SELECT kind, provider, agent, sealed FROM secrets"):
+        if opened := before.open(row, sealed):
+            await tx.execute(f"UPDATE secrets SET sealed = $4 WHERE {_ROW}", *row, after.seal(row, opened))
+
+
+class _Cipher:
+    def __init__(self, broker_key: Key) -> None:
+        derivation = HKDF(SHA256(), length=32, salt=None, info=b"substrate vault 1")
+        self._aead = AESGCM(derivation.derive(broker_key.ed25519.private_bytes_raw()))
+
+    def seal(self, row: Sequence[str], plain: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, value, _context(label))
+        return nonce + self._aead.encrypt(nonce, plain, json.dumps(row).encode())
 
-
-def _context(label: Label) -> bytes:
-    return json.dumps(astuple(label)).encode()
+    def open(self, row: Sequence[str], sealed: bytes) -> bytes | None:
+        try:
+            return self._aead.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], json.dumps(row).encode())
+        except (InvalidTag, ValueError):
+            return None

@@ -16,6 +16,7 @@ from substrate.agents.roster import Roster
 from substrate.agents.vouched import Vouched
 from substrate.envelope import REQUEST_TYPE
 from substrate.grants.chain import Chain
+from substrate.lineage import Lineage
 from substrate_identity import IdentityError, Signed
 from substrate_identity.grants import GRANT_TYPE, sign_link
 from tests.harness import ROOT
@@ -105,6 +106,6 @@ def test_a_chain_does_not_widen_an_oidc_token_that_is_good_for_one_provider():
     keys = {"alice": ALICE, "bob": BOB}
     agents = {name: Agent(name, key.did, "active", False, (), (), 0, Rights(["*"])) for name, key in keys.items()}
     roster = Roster(agents, key_owners={key.did: name for name, key in keys.items()})
-    chain = Chain.of(Grant.issue(ALICE, BOB.did, "*", broker=BROKER.did).text, BROKER.did, roster)
+    chain = Chain.of(Grant.issue(ALICE, BOB.did, "*", broker=BROKER.did).text, Lineage.of(BROKER.did), roster)
     rights = chain.rights(roster, Caller("bob", "mcp", vouched=Vouched("idp", None, "bob", 0, (), ("lab",))))
     assert (rights.allows("lab.echo"), rights.allows("billing.refund")) == (True, False)

@@ -14,12 +14,14 @@ from substrate.ledger import exportfile, remote
 from substrate.ledger.book import Ledger
 from substrate.ledger.inspection import verify_store
 from substrate.ledger.verifier import Verifier
+from substrate.lineage import Lineage
 from substrate.store import migrate, open_store
 from substrate_identity import Key
 from tests.harness import PATIENCE
 
 pytestmark = pytest.mark.anyio
 KEY = Key.from_seed(bytes(32))
+LINEAGE = Lineage.of(KEY.did)
 
 
 @pytest.fixture
@@ -71,7 +73,7 @@ async def test_a_row_that_commits_late_still_gets_a_place(store, ledger, tools):
         await store.write(work)
         await tools.checkpoint()
     assert await store.fetch("SELECT arrival FROM ledger ORDER BY position") == [(10,), (5,), (11,)]
-    assert (await verify_store(store, Verifier(KEY.public))).size == 3
+    assert (await verify_store(store, Verifier(LINEAGE))).size == 3
 
 
 async def test_sealing_resumes_by_itself_after_the_store_was_unavailable(store, ledger, tmp_path, caplog):
@@ -84,7 +86,7 @@ async def test_sealing_resumes_by_itself_after_the_store_was_unavailable(store, 
     await until(complained)
     other_writer.close()
     await until(lambda: store.fetch("SELECT 1 FROM ledger_seals"))
-    assert (await verify_store(store, Verifier(KEY.public))).size == 1
+    assert (await verify_store(store, Verifier(LINEAGE))).size == 1
 
 
 async def test_a_running_broker_does_not_sign_a_ledger_that_shrank(store, ledger, tools):
@@ -107,10 +109,10 @@ async def test_a_stored_late_answer_is_held_to_its_note(store, ledger):
         await ledger.add_note(tx, "late_answer", {"call": "c", "result_hash": salted_hash(bytes(16), b"paid")})
 
     await store.write(answer_late)
-    await verify_store(store, Verifier(KEY.public))
+    await verify_store(store, Verifier(LINEAGE))
     await store.write(lambda tx: tx.execute("UPDATE calls SET late_result = $1", b"unpaid"))
     with pytest.raises(SubstrateError, match="stored late answer"):
-        await verify_store(store, Verifier(KEY.public))
+        await verify_store(store, Verifier(LINEAGE))
 
 
 async def test_a_ledger_of_many_batches_exports_in_bounded_pages_and_proves_its_entries(store, ledger, tools):
@@ -120,15 +122,15 @@ async def test_a_ledger_of_many_batches_exports_in_bounded_pages_and_proves_its_
         pages.append(await tools.export(cursor=pages[-1].next, size=pages[0].size))
     assert max(len("".join(page.lines)) for page in pages) < 600_000
 
-    verifier = Verifier(KEY.public)
+    verifier = Verifier(LINEAGE)
     for reading in exportfile.readings((line for page in pages for line in page.lines), "the export"):
         verifier.read(reading)
-    assert verifier.finish().root == (await verify_store(store, Verifier(KEY.public))).root
+    assert verifier.finish().root == (await verify_store(store, Verifier(LINEAGE))).root
     assert verifier.position == 1300
 
     for position, entry_id in await store.fetch("SELECT position, id FROM ledger WHERE position % 73 = 0"):
         answer = (await tools.inclusion(id=entry_id)).model_dump()
-        remote.check_inclusion(answer, entry_id, KEY.public)
+        remote.check_inclusion(answer, entry_id, LINEAGE)
         assert answer["position"] == position
 
 
