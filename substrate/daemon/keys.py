@@ -23,7 +23,7 @@ def key_at(path: Path) -> Key:
 
 
 async def broker_key(home: Home, store: Store) -> Key:
-    """A store belongs to the key that first opened it. Under any other, its ledger would no longer verify."""
+    """A store belongs to the key that opened it first, or was handed it. Under any other, its ledger would break."""
 
     async def claim(tx: Transaction) -> Key:
         await tx.lock("broker")
