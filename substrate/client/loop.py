@@ -5,7 +5,6 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Coroutine, Generator
-from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -60,9 +59,21 @@ class LoopThread:
                 done.wait(parting)
 
 
-@cache
-def shared_loop() -> LoopThread:
-    return LoopThread()
+class _Shared:
+    """Threads that come first together must get the same loop, or a client would be spread over several."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: LoopThread | None = None
+
+    def __call__(self) -> LoopThread:
+        with self._lock:
+            self._loop = self._loop or LoopThread()
+            return self._loop
 
 
-os.register_at_fork(after_in_child=shared_loop.cache_clear)
+shared_loop = _Shared()
+os.register_at_fork(after_in_child=shared_loop.forget)

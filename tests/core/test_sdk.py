@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -134,3 +136,16 @@ async def test_a_cancel_that_cannot_be_delivered_is_warned_of(broker, agent, nam
         await cancel(calling)
     assert "may run on" in caplog.text
     assert "ticket-9" in caplog.text
+
+
+def test_threads_that_make_a_programs_first_calls_together_share_one_loop(broker):
+    program = """
+import substrate, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+sys.setswitchinterval(1e-6)
+start = threading.Barrier(8)
+with substrate.Client() as client, ThreadPoolExecutor(8) as pool:
+    print(sum(pool.map(lambda n: (start.wait(), client.call("lab.echo", {"value": n}).value)[1], range(8))))
+"""
+    done = subprocess.run([sys.executable, "-c", program], env=broker.env, capture_output=True, timeout=PATIENCE)
+    assert done.stdout == b"28\n", done.stderr
