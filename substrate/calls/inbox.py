@@ -18,6 +18,7 @@ from substrate.config.model import Config
 from substrate.envelope import Envelope, Header
 from substrate.errors import SubstrateError
 from substrate.gate.capacity import HasCapacity
+from substrate.gate.pin import tool_changed
 from substrate.gate.request import Request
 from substrate.providers.base import NotDelivered
 from substrate.providers.catalogue import Catalogue
@@ -71,6 +72,8 @@ class Inbox:
         tool = slot.tools(request.agent.name).get(name) if slot else None
         if slot is None or tool is None:
             raise NotDelivered(f"The node that was to run {request.header.tool} does not have it. Try again.")
+        if self._catalogue.withholds(slot, request.header.tool, tool):  # this node may know another definition
+            raise tool_changed(request.header.tool)
         request.slot, request.tool = slot, tool
 
 

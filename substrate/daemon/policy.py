@@ -41,7 +41,7 @@ class SharedPolicy:
         shared = {key: written[key] for key in Policy.model_fields if key in written}
         if shared.get("approvals"):
             shared["approvals"] = shared["approvals"] | {"webhook": None}  # its URL is often a secret
-        content = json.dumps(shared, default=str)  # every setting that takes a decimal takes its text too
+        content = json.dumps(shared, default="{:f}".format)  # whatever takes a decimal takes its text too
         await self._replica.lock(tx)
         await tx.execute(_KEEP, config.hash, str(config.folder), content.encode())
         await self._replica.changed(tx)

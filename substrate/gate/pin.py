@@ -15,8 +15,9 @@ class IsAsPinned:
         if not request.dry:
             await self._board.see(request.slot, {request.tool.name: request.tool})
         if self._board.withholds(request.slot, request.header.tool, request.tool):
-            raise SubstrateError(
-                Reason.TOOL_CHANGED,
-                f"The definition of {request.header.tool} has changed, so it is withheld until an operator has "
-                "looked at it with `substrate pins`.",
-            )
+            raise tool_changed(request.header.tool)
+
+
+def tool_changed(name: str) -> SubstrateError:
+    advice = "It is withheld until an operator has looked at it with `substrate pins`."
+    return SubstrateError(Reason.TOOL_CHANGED, f"The definition of {name} has changed. {advice}")
