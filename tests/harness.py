@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -17,6 +16,7 @@ import asyncpg
 import pytest
 
 import substrate
+from tests import nursery
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -83,11 +83,9 @@ class Broker:
         self.config.write_text(config if isinstance(config, str) else json.dumps(config, indent=2, default=str))
 
     def start(self):
-        command = [BIN / "substrate", "serve", self.config, "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-        with (self.folder / "broker.log").open("ab") as log:
-            self.process = subprocess.Popen(
-                [*command, *self.args], env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+        command = ["serve", self.config, "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        with (self.folder / "broker.log").open("ab") as log, Path(os.devnull).open() as nothing:
+            self.process = nursery.launch([*command, *self.args], env=self.env, stdin=nothing, stdout=log, stderr=log)
         eventually(lambda: self.process.poll() is not None or self.announced.get("pid") == self.process.pid)
         assert self.process.poll() is None, self.log
         return self
@@ -168,15 +166,8 @@ class Broker:
 
     def run(self, *args, status=0, input=None, env=None):
         """Run the CLI against this broker, and check its exit status."""
-        done = subprocess.run(
-            [BIN / "substrate", *map(str, args)],
-            env=self.env | (env or {}),
-            cwd=self.folder,
-            input=input or "",
-            capture_output=True,
-            text=True,
-            timeout=2 * PATIENCE,
-        )
+        env = self.env | (env or {})
+        done = nursery.run(args, env=env, cwd=self.folder, input=input or "", timeout=2 * PATIENCE)
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done

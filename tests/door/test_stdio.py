@@ -231,10 +231,10 @@ def test_a_restart_costs_only_the_calls_in_flight(serve, launch, how):
     legacy.send("logging/setLevel", level="error")
     legacy.response(legacy.send("resources/subscribe", uri=URI))
     listening = modern.send(LISTEN, notifications={"toolsListChanged": True, "resourceSubscriptions": [URI]})
+    legacy.begin("confirm")  # first, since a legacy server does not say which of an agent's calls it asks about
+    (stale,) = eventually(lambda: legacy.told("elicitation/create"))
     in_flight = [client.begin("hang") for client in clients]
     eventually(lambda: len(received(broker, "hang")) == 2 and modern.told(ACKNOWLEDGED))
-    legacy.begin("confirm")
-    (stale,) = eventually(lambda: legacy.told("elicitation/create"))
 
     broker.stop(how)
     for client, request_id in zip(clients, in_flight, strict=True):
