@@ -150,6 +150,8 @@ def _standing(key: Path, name: str, session: Session) -> Literal["current", "ret
         try:
             return "current" if client.info().agent == name else "foreign"
         except SubstrateError as error:
+            if error.reason == Reason.PAUSED:  # said only to a current key, and only the message tells whose
+                return "current" if f"The agent {name} is paused" in error.message else "foreign"
             if error.reason not in (Reason.REVOKED, Reason.UNAUTHENTICATED):
                 raise
             return "retired" if error.reason == Reason.REVOKED else "foreign"

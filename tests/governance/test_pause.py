@@ -50,6 +50,13 @@ def test_no_credential_works_on_any_node_until_resume(broker, other_node, name):
         eventually(lambda client=client: works(client))
 
 
+def test_a_paused_agents_key_can_be_rotated(broker, name):
+    broker.admin("agent_pause", name=name)
+    broker.run("agent", "rotate", name)
+    broker.admin("agent_resume", name=name)
+    assert broker.client(name).call("lab.echo").state == "succeeded"
+
+
 def works(client):
     try:
         return client.call("lab.echo")
