@@ -84,7 +84,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
 
         await replicas.start()
         await core.membership.join()
-        await configurator.apply(config())
+        await configurator.apply(config.at_start)
 
         background = Tasks()
         stack.push_async_callback(background.close)

@@ -192,3 +192,12 @@ def test_the_webhook_gets_a_signed_notice_without_arguments_even_if_it_fails_at_
     assert (notice["event"], notice["call"]) == ("call_held", held.id)
     assert held.arguments["path"].encode() not in body
     assert "503" in broker.log and "s3cret" not in broker.log
+
+
+def test_rules_that_were_edited_while_the_broker_was_down_hold_from_its_start(serve):
+    broker = serve(CONFIG)
+    broker.stop()
+    broker.configure(CONFIG | {"rules": [{"name": "never", "tools": "lab.*", "then": "deny"}]})
+    refused = broker.start().client().call("lab.echo", check=False)
+    assert refused.error.reason == "DENIED"
+    assert "policy_from" not in refused.receipt.claims
