@@ -34,7 +34,7 @@ class Registry:
         self._broker_did = broker_did
         self._replica = replicas.add("roster", rows.load, self._adopt)
         self._proofs: dict[str, Proof] = {}
-        self._open: dict[asyncio.Timeout, Caller] = {}
+        self._open: dict[asyncio.Timeout, tuple[Caller, float | None]] = {}
         self._ended: dict[asyncio.Timeout, SubstrateError] = {}
 
     def authenticate(self, bearer: str | None, door: str) -> Caller:
@@ -74,7 +74,7 @@ class Registry:
         limit = asyncio.timeout(expires_ms and (expires_ms - now_ms()) / 1000 + _PARTING_SECONDS)
         try:
             async with limit:
-                self._open[limit] = caller
+                self._open[limit] = caller, limit.when()
                 try:
                     yield
                 finally:
@@ -101,14 +101,17 @@ class Registry:
 
     def _adopt(self, roster: Roster) -> None:
         before, self.roster = self.roster, roster
-        for limit, caller in list(self._open.items()):
+        for limit, (caller, usual_end) in self._open.items():
+            if limit.expired():
+                continue
             try:
                 self.current(caller)
             except SubstrateError as why:
-                del self._open[limit]
-                self._ended[limit] = why
-                if not limit.expired():
+                if self._ended.setdefault(limit, why) is why:
                     limit.reschedule(asyncio.get_running_loop().time() + _PARTING_SECONDS)
+            else:
+                if self._ended.pop(limit, None):  # resumed already, so its next request must not fail
+                    limit.reschedule(usual_end)
         for listener in self.on_change:
             listener(before, roster)
 
