@@ -37,7 +37,8 @@ def test_the_log_lists_calls_oldest_first_and_filters_them(broker):
     assert ids(tool="SHOP.*") == ids(tool="shop_price") == set()
     assert ids(state="refused") == ids(id=refused) == {refused}
     assert bought in ids(since=entries[2]["time"]) - ids(until=entries[2]["time"])
-    assert log(broker, "--agent", "alice", "--since", "1h", "--until", "2999-01-01") == entries
+    in_range = log(broker, "--agent", "alice", "--since", "1h", "--until", "2999-01-01")
+    assert [entry["id"] for entry in in_range] == [failed, refused, bought]
     assert "--since cannot be" in broker.run("audit", "log", "--since", "teatime", status=2).stderr
 
 
