@@ -1,24 +1,29 @@
 """Everything that an adapter may use. docs/adapters.md shows how to write one."""
 
 from substrate import questions, strictjson, textfile
-from substrate.agents.agent import Caller
-from substrate.call import Call, Event, State
+from substrate.agents.agent import Agent, Caller
+from substrate.agents.delegation import check_grant
+from substrate.agents.roster import Roster
+from substrate.call import Call, Event, State, text_of
 from substrate.calls.following import Follow
 from substrate.calls.gateway import Gateway
-from substrate.cli.output import console, print_json, remark, say
+from substrate.cli.output import console, print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.client.doors import IDENTITY, Doorway, check_url, door_is_off, find_door
 from substrate.client.target import Credential, Target
+from substrate.clock import new_id, now_ms, rfc3339
+from substrate.cluster.queue import Item, Queue
+from substrate.cluster.replicas import Replica
 from substrate.config.edit import edit_config
 from substrate.config.include import Include, Included, IncludeReader
 from substrate.config.load import load_config
 from substrate.config.model import Config
 from substrate.config.source import KeyPath, Source
-from substrate.config.types import Duration, FilePath, Section, Size, Text
+from substrate.config.types import Duration, FilePath, Name, Pattern, Section, Size, Text
 from substrate.config.variables import UnsetVariable, escape, expand, read_env_file
 from substrate.daemon.keys import key_at
 from substrate.envelope import Draft
-from substrate.errors import Reason, SubstrateError
+from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.functions.described import Function, LoadError, describe
 from substrate.functions.provider import FunctionsProvider
 from substrate.home import Home
@@ -26,7 +31,7 @@ from substrate.marker import ToolError, ToolMarks, marks_of
 from substrate.names import fit_name, suggestion
 from substrate.oidc.discovery import issuer_metadata, same_issuer
 from substrate.oidc.settings import SCOPE, HttpsUrl, Scopes
-from substrate.outgoing.exchange import Fetched
+from substrate.outgoing.exchange import Fetched, NotConnected
 from substrate.outgoing.guard import Guard
 from substrate.outgoing.url import Origin, Url
 from substrate.providers import methods
@@ -46,6 +51,8 @@ from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.providers.typed import TypedFunction
 from substrate.providers.view import Offer, View
 from substrate.questions import Questions, Unanswered
+from substrate.receipt import Receipt
+from substrate.store import Reader, Store, Transaction
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 from substrate.textfile import read_text
@@ -58,6 +65,7 @@ __all__ = [
     "PINNED",
     "SCOPE",
     "Adapter",
+    "Agent",
     "AsgiApp",
     "BuiltinCall",
     "Call",
@@ -82,29 +90,39 @@ __all__ = [
     "IncludeReader",
     "Included",
     "Invocation",
+    "Item",
     "JsonObject",
     "Kept",
     "KeyPath",
     "Kind",
     "Label",
     "LoadError",
+    "Name",
     "NoAnswer",
+    "NotConnected",
     "NotDelivered",
     "Notice",
     "Offer",
     "Origin",
+    "Pattern",
     "Provider",
     "ProviderPlan",
     "ProviderState",
     "ProviderStatus",
     "Questions",
+    "Queue",
+    "Reader",
     "Reason",
+    "Receipt",
+    "Replica",
+    "Roster",
     "Scopes",
     "Section",
     "Session",
     "Size",
     "Source",
     "State",
+    "Store",
     "SubstrateError",
     "Target",
     "Tasks",
@@ -112,6 +130,7 @@ __all__ = [
     "Tool",
     "ToolError",
     "ToolMarks",
+    "Transaction",
     "TypedFunction",
     "Unanswered",
     "UnsetVariable",
@@ -120,6 +139,7 @@ __all__ = [
     "View",
     "__version__",
     "builtin",
+    "check_grant",
     "check_url",
     "console",
     "describe",
@@ -131,20 +151,26 @@ __all__ = [
     "fit_name",
     "format_duration",
     "format_size",
+    "internal_error",
     "issuer_metadata",
     "key_at",
     "load_config",
     "marks_of",
     "methods",
+    "new_id",
+    "now_ms",
     "print_json",
+    "print_table",
     "questions",
     "read_env_file",
     "read_text",
     "remark",
+    "rfc3339",
     "same_issuer",
     "say",
     "strictjson",
     "suggestion",
+    "text_of",
     "textfile",
     "with_session",
 ]

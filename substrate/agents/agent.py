@@ -10,7 +10,7 @@ WITHIN = "broker"
 """The door of a call that the broker makes itself on an agent's behalf, and whose cause it therefore knows."""
 
 AgentState: TypeAlias = Literal["active", "removed", "revoked"]
-"""`removed` is an agent that left the config. It may return, without its tokens; a revoked one never does."""
+"""`removed` left the config or was dismissed. It may return, without its tokens; a revoked one never does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,10 @@ class Agent:
     """Its own patterns and those of its groups."""
     paused: bool = False
     """It can do nothing for now, but keeps all that it has and can still be sent mail."""
+
+    @property
+    def dismissed(self) -> bool:
+        return self.state == "removed" and not self.declared
 
 
 @dataclass(frozen=True, slots=True)

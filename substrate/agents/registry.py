@@ -89,11 +89,14 @@ class Registry:
         finally:
             self._ended.pop(limit, None)
 
+    async def locked(self, tx: Transaction) -> Roster:
+        await self._replica.lock(tx)
+        return await rows.load(tx)
+
     @asynccontextmanager
     async def changing(self, tx: Transaction) -> AsyncIterator[Roster]:
         """Yields the roster as `tx` sees it. What the block writes is in force from the commit on."""
-        await self._replica.lock(tx)
-        yield await rows.load(tx)
+        yield await self.locked(tx)
         if not (await self._replica.changed(tx)).has_operator:
             raise SubstrateError(
                 Reason.CONFLICT, "That would leave nobody to run the broker. Give another agent admin.* first."

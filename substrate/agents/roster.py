@@ -35,7 +35,9 @@ class Roster:
     def _credited(self, caller: Caller, now_ms: int) -> Agent:
         agent = self.agents[caller.name]
         if agent.state != "active":
-            how = "revoked" if agent.state == "revoked" else "removed from the config"
+            how = (
+                "revoked" if agent.state == "revoked" else "unpaired" if agent.dismissed else "removed from the config"
+            )
             raise SubstrateError(Reason.REVOKED, f"The agent {agent.name} was {how}. Ask an operator.")
         if caller.vouched:
             return self._as_vouched(agent, caller.vouched, now_ms)
@@ -78,6 +80,12 @@ class Roster:
             raise SubstrateError(Reason.CONFLICT, f"The agent {name} is {agent.state}. Enrol another.")
         return agent
 
+    def editable(self, name: str) -> Agent:
+        agent = self.active(name)
+        if agent.declared:
+            raise belongs_to_config(f"agent {name}")
+        return agent
+
     def namesake(self, name: str) -> Agent | None:
         folded = name.lower()
         return next((agent for agent in self.agents.values() if agent.name.lower() == folded), None)
@@ -92,3 +100,9 @@ class Roster:
         """Whether anyone could still hand out rights."""
         active = (agent for agent in self.agents.values() if agent.state == "active" and not agent.paused)
         return any(agent.rights.allows("admin.agent_allow") for agent in active)
+
+
+def belongs_to_config(what: str) -> SubstrateError:
+    return SubstrateError(
+        Reason.CONFLICT, f"The config declares the {what}. Change it there and run `substrate reload`."
+    )

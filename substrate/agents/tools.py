@@ -8,8 +8,9 @@ from pydantic import BaseModel
 from substrate.agents import rows
 from substrate.agents.agent import Agent, AgentState
 from substrate.agents.delegation import check_credential, check_grant
+from substrate.agents.enrolment import Enrolment
 from substrate.agents.registry import Registry
-from substrate.agents.roster import Roster
+from substrate.agents.roster import Roster, belongs_to_config
 from substrate.clock import rfc3339
 from substrate.config.types import Did, Name, Pattern
 from substrate.errors import Reason, SubstrateError
@@ -55,22 +56,16 @@ class AgentTools:
     def __init__(self, registry: Registry, is_provider: Callable[[str], bool]) -> None:
         self._registry = registry
         self._is_provider = is_provider
+        self._enrolment = Enrolment(registry, is_provider)
 
     @builtin("admin.agent_add", Kind.CHANGE, object="name")
     async def add(
         self, call: BuiltinCall, name: Name, did: Did, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
     ) -> Granted:
         """Enrol an agent by its public key. It can do only what `allow` and its groups name."""
-        async with self._registry.changing(call.tx) as roster:
-            check_grant(call, roster, allow, groups)
-            if taken := roster.namesake(name):
-                why = "already exists" if taken.state == "active" else f"was {taken.state}, and a name is never reused"
-                raise SubstrateError(Reason.ALREADY_EXISTS, f"The agent {taken.name} {why}. Choose another name.")
-            if self._is_provider(name):
-                raise SubstrateError(Reason.ALREADY_EXISTS, f"A provider is called {name}. Choose another name.")
-            roster.check_unused(did)
-            await rows.add_agent(call.tx, name, did)
-            await rows.set_rights(call.tx, name, allow, groups)
+        roster = await self._enrolment.locked(call.tx)
+        check_grant(call, roster, allow, groups)
+        await self._enrolment.add(call.tx, name, did, allow, groups)
         return self._granted(await _reread(call, name), roster, allow, groups)
 
     @builtin("admin.agent_list", Kind.QUERY)
@@ -84,7 +79,7 @@ class AgentTools:
     ) -> Granted:
         """Give an agent more rights or groups."""
         async with self._registry.changing(call.tx) as roster:
-            agent = _editable(roster, name)
+            agent = roster.editable(name)
             check_grant(call, roster, allow, groups)
             await rows.set_rights(call.tx, name, [*agent.allow, *allow], [*agent.groups, *groups])
         return self._granted(await _reread(call, name), roster, allow, groups)
@@ -95,7 +90,7 @@ class AgentTools:
     ) -> AgentView:
         """Take rights or groups from an agent, each spelled as it was given."""
         async with self._registry.changing(call.tx) as roster:
-            agent = _editable(roster, name)
+            agent = roster.editable(name)
             await rows.set_rights(
                 call.tx, name, _without(agent.allow, allow, name), _without(agent.groups, groups, name)
             )
@@ -104,10 +99,9 @@ class AgentTools:
     @builtin("admin.agent_rotate", Kind.CHANGE, object="name")
     async def rotate(self, call: BuiltinCall, name: Name, did: Did) -> AgentView:
         """Give an agent a new key. The old one is retired for good; rights, tokens and calls stay."""
-        async with self._registry.changing(call.tx) as roster:
-            check_credential(call, roster, _editable(roster, name))
-            roster.check_unused(did)
-            await rows.set_key(call.tx, name, did)
+        roster = await self._enrolment.locked(call.tx)
+        check_credential(call, roster, roster.editable(name))
+        await self._enrolment.move(call.tx, name, did)
         return await _reread(call, name)
 
     @builtin("admin.agent_revoke", Kind.CHANGE, object="name")
@@ -157,24 +151,11 @@ class AgentTools:
         ]
 
 
-def _editable(roster: Roster, name: str) -> Agent:
-    agent = roster.active(name)
-    if agent.declared:
-        raise _belongs_to_config(f"agent {name}")
-    return agent
-
-
 def _group_rights(roster: Roster, name: str) -> tuple[str, ...]:
     group = roster.groups.get(name)
     if group and group.declared:
-        raise _belongs_to_config(f"group {name}")
+        raise belongs_to_config(f"group {name}")
     return group.allow if group else ()
-
-
-def _belongs_to_config(what: str) -> SubstrateError:
-    return SubstrateError(
-        Reason.CONFLICT, f"The config declares the {what}. Change it there and run `substrate reload`."
-    )
 
 
 def _without(held: Sequence[str], dropped: Sequence[str], holder: str) -> list[str]:

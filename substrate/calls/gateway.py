@@ -78,6 +78,15 @@ class Gateway:
             self.strangers += 1
             raise
 
+    async def recognise(self, did: str, door: str) -> Caller:
+        """For a door whose protocol has proved by itself that the sender holds a key of this DID."""
+        await self._replicas.fresh()
+        if (name := self._registry.roster.key_owners.get(did)) is None:
+            self.strangers += 1
+            raise SubstrateError(Reason.UNAUTHENTICATED, "This DID is not enrolled. Ask an operator for an invitation.")
+        self._registry.current(caller := Caller(name, door, did=did))
+        return caller
+
     def while_valid(self, caller: Caller) -> AbstractAsyncContextManager[None]:
         """A door holds each open request or stream inside this, so that a revocation ends it."""
         return self._registry.while_valid(caller)

@@ -1,5 +1,6 @@
 """The kinds of value that a config holds."""
 
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,11 @@ from substrate.config.source import Spelled
 from substrate.names import check_name
 from substrate.units import parse_duration, parse_size
 from substrate_identity import PublicKey
+
+# The did:keys are those of X25519, P-256, P-384, P-521 and secp256k1.
+_OUTSIDE_DIDS = ("did:peer:", "did:web:", *(f"did:key:z{start}" for start in ("6LS", "Dna", "82L", "2J9", "Q3s")))
+_DID = re.compile(r"did:[a-z]+:[A-Za-z0-9._:%=-]*[A-Za-z0-9._=-]")
+_LONGEST_DID = 2048
 
 
 class Section(BaseModel):
@@ -51,7 +57,12 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 def _checked_did(did: str) -> str:
-    return PublicKey.from_did(did).did
+    """Only a door that can resolve an outside party's DID looks at more than its form."""
+    if not did.startswith(_OUTSIDE_DIDS):
+        return PublicKey.from_did(did).did
+    if len(did) > _LONGEST_DID or not _DID.fullmatch(did):
+        raise ValueError(f"{did[:80]!r} is not a DID of up to {_LONGEST_DID} characters, without a path or a fragment")
+    return did
 
 
 def one_or_many(value: Any) -> Any:

@@ -23,6 +23,7 @@ from substrate.providers.catalogue import Catalogue
 from substrate.retention.calls import CallPruners
 from substrate.retention.pruning import Retention
 from substrate.store import Store, migrate, open_store
+from substrate.store.migrate import adapters_tables
 from substrate.vault import Vault
 from substrate_identity import Key
 
@@ -71,7 +72,7 @@ class Core:
 async def open_core(home: Home, config: ActiveConfig, store_url: str | None, stack: AsyncExitStack) -> Core:
     store = await open_store(store_url or config().store_url or str(home.database))
     stack.push_async_callback(store.close)
-    await migrate(store, _FEATURES)
+    await migrate(store, [*_FEATURES, *adapters_tables()])
     key = await broker_key(home, store)
 
     ledger = Ledger(store, key, config)

@@ -17,6 +17,11 @@ def doors_among(listeners: Mapping[str, str]) -> dict[str, str]:
     return {path[1:]: url for path, url in listeners.items() if path[0] == "/" and path[1] != "."}
 
 
+def outside_url(config: ActiveConfig, listeners: Mapping[str, str], path: str) -> str | None:
+    public = config().settings.public_url
+    return f"{public.rstrip('/')}{path}" if public and path in listeners else listeners.get(path)
+
+
 class DirectionTools:
     def __init__(self, config: ActiveConfig, listeners: Mapping[str, str]) -> None:
         self._config = config

@@ -62,6 +62,7 @@ class AsyncBroker:
             claim_home(self._home, stack)
             node = await stack.enter_async_context(open_node(self._home, ActiveConfig(self._load)))
             stack.push_async_callback(node.drain)
+            node.run_adapters()
             self._home.announce(Announcement(node.gateway.did, node.store.url, str(self._home.config), os.getpid()))
             self._node, self._stack = node, stack.pop_all()
         return self

@@ -1,10 +1,12 @@
 """A whole broker but for its listeners: the core, its governance, the features and the adapters."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
+from substrate.agents.enrolment import Enrolment
 from substrate.agents.pause_tools import PauseTools
 from substrate.agents.token_tools import TokenTools
 from substrate.agents.tools import AgentTools
@@ -16,7 +18,7 @@ from substrate.connected.switchboard import Switchboard
 from substrate.connected.tools import ConnectedTools
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.core import Core, open_core
-from substrate.daemon.directions import DirectionTools
+from substrate.daemon.directions import DirectionTools, outside_url
 from substrate.daemon.governance import Governance
 from substrate.daemon.reloading import ReloadTools
 from substrate.daemon.tools import DaemonTools
@@ -45,6 +47,12 @@ class Node:
     configurator: Configurator
     listeners: dict[str, str]
     """Whoever opens a listener enters its address here, for `admin.status`."""
+    background: Tasks
+
+    def run_adapters(self) -> None:
+        """Once the doors are open, so that adapters know their addresses."""
+        for adapter in self.adapters:
+            self.background.spawn(adapter.run())
 
     async def drain(self, hurry: asyncio.Event | None = None) -> None:
         await self.switchboard.drain()
@@ -71,13 +79,17 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(mail.close)
         governance = Governance(core, stack)
 
-        adapters = _open_adapters(home, core, governance.gateway, stack)
+        listeners: dict[str, str] = {}
+        adapters = _open_adapters(home, core, governance.gateway, listeners, stack)
         switchboard = Switchboard(store, core.membership, replicas, registry, catalogue)
         stack.push_async_callback(switchboard.close)
 
         history = History(store, core.vault)
         configurator = Configurator(config, home, store, core.ledger, registry, catalogue, adapters, replicas, history)
-        node = Node(config, store, governance.gateway, switchboard, core.runner, adapters, configurator, {})
+        background = Tasks()
+        node = Node(
+            config, store, governance.gateway, switchboard, core.runner, adapters, configurator, listeners, background
+        )
         toolsets = [*_toolsets(core, node), *governance.toolsets(), *mail.toolsets, history]
         for builtins in catalogue.builtins.values():
             builtins.add(toolsets)
@@ -86,7 +98,6 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         await core.membership.join()
         await configurator.apply(config.at_start)
 
-        background = Tasks()
         stack.push_async_callback(background.close)
         background.spawn(core.queue.serve(inbox_of(core.membership.id), governance.inbox.handle))
         background.spawn(core.retention.run())
@@ -95,7 +106,9 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         yield node
 
 
-def _open_adapters(home: Home, core: Core, gateway: Gateway, stack: AsyncExitStack) -> list[Adapter]:
+def _open_adapters(
+    home: Home, core: Core, gateway: Gateway, listeners: Mapping[str, str], stack: AsyncExitStack
+) -> list[Adapter]:
     host = Host(
         home,
         gateway,
@@ -103,7 +116,14 @@ def _open_adapters(home: Home, core: Core, gateway: Gateway, stack: AsyncExitSta
         core.catalogue.notify,
         core.guard,
         core.vault,
-        lambda name: core.registry.roster.active(name),
+        Enrolment(core.registry, core.catalogue.has),
+        core.key,
+        partial(outside_url, core.config, listeners),
+        core.catalogue.seat,
+        core.store,
+        core.queue,
+        core.replicas,
+        core.retention,
     )
     adapters = [adapter(host) for adapter in installed_adapters()]
     for adapter in adapters:

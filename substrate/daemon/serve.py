@@ -98,6 +98,7 @@ async def serve(options: Options) -> None:
         await grpc.start()
         stack.push_async_callback(grpc.stop)
         await _open_doors(node, sockets, stack)
+        node.run_adapters()
 
         gc.freeze()  # what exists by now lives for ever, and need not be scanned again
         _announce(node, home, grpc.address, http_address, stack)

@@ -4,7 +4,7 @@ from substrate.agents.registry import Registry
 from substrate.envelope import MAX_HEADER_BYTES, MAX_LIFETIME_MS, Header
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Request
-from substrate_identity import BadSignature, PublicKey
+from substrate_identity import IdentityError, PublicKey
 from substrate_identity.tokens import CLOCK_SKEW_SECONDS
 
 
@@ -30,7 +30,7 @@ class SignatureAndTime:
             return Header.parse(envelope.header)
         try:
             return envelope.verify_header(PublicKey.from_did(request.agent.did))
-        except BadSignature:
+        except IdentityError:  # also for an outside party's DID, which cannot sign envelopes
             pass
         # It is refused in any case. The unverified header only chooses the reason.
         try:

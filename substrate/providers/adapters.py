@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -13,10 +13,15 @@ from substrate.home import Home
 from substrate.providers.base import Notice, Provider
 
 if TYPE_CHECKING:
-    from substrate.agents.agent import Agent
+    from substrate.agents.enrolment import Enrolment
     from substrate.calls.gateway import Gateway
+    from substrate.cluster.queue import Queue
+    from substrate.cluster.replicas import Replicas
     from substrate.outgoing.guard import Guard
+    from substrate.retention.pruning import Retention
+    from substrate.store import Store
     from substrate.vault import Vault
+    from substrate_identity import Key
 
 _Message: TypeAlias = MutableMapping[str, Any]
 AsgiApp: TypeAlias = Callable[[_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Any]
@@ -37,8 +42,19 @@ class Host:
     """Makes every request to an address that the config did not give."""
     vault: Vault
     """Keeps secrets, encrypted. An agent's are deleted when it is revoked or removed."""
-    agent: Callable[[str], Agent]
-    """The active agent of this name. It raises if there is none."""
+    agents: Enrolment
+    """The roster, and a way to enrol outside parties in it."""
+    key: Key
+    """The broker's own. Sign only what carries a type that nothing else has."""
+    door_url: Callable[[str], str | None]
+    """How outsiders reach a path of `routes`. None where it is not served."""
+    seat: Callable[[str, Collection[str], Callable[[str], Provider]], None]
+    """Given a kind, agents' names and a builder, it makes those agents all the providers of that kind."""
+    store: Store
+    """For the adapter's own tables, whose package it names under the entry-point group `substrate.tables`."""
+    queue: Queue
+    replicas: Replicas
+    retention: Retention
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +99,9 @@ class Adapter:
     def toolsets(self) -> list[object]:
         """Objects whose `@builtin` methods join the tools of `admin` and `substrate`."""
         return []
+
+    async def run(self) -> None:
+        """Background work, from when the doors are open until it is cancelled."""
 
     async def close(self) -> None:
         """Release what its providers shared. They have all stopped."""

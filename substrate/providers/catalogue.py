@@ -21,8 +21,6 @@ _UNAVAILABLE = {
     ProviderState.DISABLED: "is disabled. Ask an operator to enable it.",
     ProviderState.OFFLINE: "is offline: no instance of that agent is offering tools. Try again when it is back.",
 }
-AGENT = "agent"
-"""The kind of the providers that are connected agents, which the config has no say in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +37,8 @@ class Catalogue:
         """Whether a tool is left out of every listing."""
         self._slots: dict[str, Slot] = {}
         self._disabled: set[str] = set()
+        self._seated: set[str] = set()
+        self._closed = False
         self._retiring: dict[Slot, asyncio.Task[None]] = {}
         self._tasks = Tasks()
         for name in self.builtins:
@@ -100,7 +100,7 @@ class Catalogue:
     def apply(self, wanted: Mapping[str, Planned], drain: float) -> None:
         """Start and stop providers until they are as planned. One that has not changed is left alone."""
         for slot in self.configured():
-            if slot.name not in wanted and slot.kind != AGENT:
+            if slot.name not in wanted and slot.kind not in self._seated:
                 self._retire(self._slots.pop(slot.name), drain)
                 self.changed(slot.name)
         for name, planned in wanted.items():
@@ -108,14 +108,17 @@ class Catalogue:
             if old is None or (old.kind, _identity(old.plan)) != (planned.kind, _identity(planned.plan)):
                 self._replace(name, planned, drain)
 
-    def seat_agents(self, names: Collection[str], build: Callable[[str], Provider]) -> None:
-        """These are the agents that provide tools, or did before they went offline."""
-        for name in [name for name, slot in self._slots.items() if slot.kind == AGENT and name not in names]:
+    def seat(self, kind: str, names: Collection[str], build: Callable[[str], Provider]) -> None:
+        """These agents are now all the providers of a kind that the config has no say in."""
+        if self._closed:
+            return
+        self._seated.add(kind)
+        for name in [name for name, slot in self._slots.items() if slot.kind == kind and name not in names]:
             self._retire(self._slots.pop(name), drain=0)
             self.changed(name)
         for name in names:
             if name not in self._slots:
-                self._replace(name, Planned(AGENT, ProviderPlan(name, (), None, build)))
+                self._replace(name, Planned(kind, ProviderPlan(name, (), None, build)))
 
     def keep_off(self, disabled: Collection[str]) -> None:
         """These are the providers that operators have disabled."""
@@ -147,6 +150,7 @@ class Catalogue:
                 slot.provider.forget(agent)
 
     async def close(self) -> None:
+        self._closed = True
         await asyncio.gather(*(slot.stop() for slot in (*self._slots.values(), *self._retiring)))
         await self._tasks.close()
 

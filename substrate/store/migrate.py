@@ -1,6 +1,7 @@
 """Brings each feature's tables up to date."""
 
 from collections.abc import Iterable
+from importlib.metadata import entry_points
 from importlib.resources import files
 
 from substrate.clock import now_ms
@@ -42,12 +43,18 @@ async def migrate(store: Store, features: Iterable[str]) -> None:
 
 async def applied_scripts(db: Reader, url: str) -> list[str]:
     """The scripts that made a store's tables, in their order. A store from a newer version is refused."""
-    known = _scripts_of(f"substrate.{folder.name}" for folder in files("substrate").iterdir())
+    known = _scripts_of([*(f"substrate.{folder.name}" for folder in files("substrate").iterdir()), *adapters_tables()])
     return [known[migration] for migration in await _applied(db, known, url)]
 
 
+def adapters_tables() -> list[str]:
+    """The packages outside the core that have migrations."""
+    return sorted(entry.module for entry in entry_points(group="substrate.tables"))
+
+
 def _scripts_of(features: Iterable[str]) -> _Scripts:
-    folders = {feature: files("substrate") / feature.partition(".")[2] / "migrations" for feature in features}
+    paths = {feature: feature.split(".") for feature in features}
+    folders = {feature: files(top).joinpath(*rest, "migrations") for feature, (top, *rest) in paths.items()}
     return {
         (feature, int(script.name[:4])): script.read_text()
         for feature, folder in folders.items()
@@ -60,6 +67,9 @@ def _scripts_of(features: Iterable[str]) -> _Scripts:
 async def _applied(db: Reader, known: _Scripts, url: str) -> list[tuple[str, int]]:
     rows = await db.fetch(_APPLIED)
     for feature, number, version in reversed(rows):
+        if not feature.startswith("substrate") and (feature, 1) not in known:
+            advice = f"{url} has tables of the adapter {feature}, which is not installed. Install it again."
+            raise SubstrateError(Reason.CANNOT_START, advice)
         if (feature, number) not in known:
             raise SubstrateError(
                 Reason.CANNOT_START,

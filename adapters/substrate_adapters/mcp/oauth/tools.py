@@ -45,7 +45,7 @@ class LoginTools:
     async def start(self, provider: str, port: _Port, agent: str | None = None, scopes: _Scopes = ()) -> Started:
         """Begin an OAuth login to a server, for one agent or else for all. `substrate login` takes both steps."""
         if agent is not None:
-            self._host.agent(agent)
+            self._host.agents.roster.active(agent)
         return await _start(self._find(provider), agent, port, scopes)
 
     @builtin("admin.login_finish", Kind.ACTION, object="provider")

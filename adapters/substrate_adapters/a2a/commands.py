@@ -1,0 +1,5 @@
+"""`substrate a2a`."""
+
+import typer
+
+app = typer.Typer()

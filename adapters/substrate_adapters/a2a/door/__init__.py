@@ -1,0 +1,7 @@
+"""Providers as A2A agents."""
+
+from substrate.adapter import Adapter
+
+
+class DoorAdapter(Adapter):
+    kind = "a2a"

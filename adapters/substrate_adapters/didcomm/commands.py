@@ -1,0 +1,5 @@
+"""`substrate didcomm`."""
+
+import typer
+
+app = typer.Typer()
