@@ -1,0 +1,75 @@
+// Any number of DIDComm identities on didcomm-node. Each line of input, {op, ...}, is answered by {result} or {error}.
+const readline = require("node:readline");
+const { FromPrior, Message } = require("didcomm-node");
+const { makers, resolve } = require("./dids.cjs");
+const { generate, montgomery } = require("./keys.cjs");
+
+const resolver = { resolve: async (did) => resolve(did) };
+const wallets = new Map();
+
+// An identity sees only its own keys, so it cannot read what was meant for another.
+function secrets(did) {
+  const wallet = wallets.get(did);
+  return {
+    get_secret: async (id) => wallet.get(id) ?? null,
+    find_secrets: async (ids) => ids.filter((id) => wallet.has(id)),
+  };
+}
+
+// The library reads its input through JSON.stringify, so raw JSON carries numbers that a double would change.
+const parseExactly = (json) =>
+  JSON.parse(json, (_, value, context) => (typeof value === "number" && context ? JSON.rawJSON(context.source) : value));
+
+const operations = {
+  create({ method, curve, uri, routingKeys }) {
+    const signing = generate(curve === "X25519" ? "Ed25519" : curve);
+    const agreement = method === "key" && curve === "X25519" ? montgomery(signing) : generate(curve);
+    const did = makers[method](signing, agreement, uri ? { uri, accept: ["didcomm/v2"], routingKeys } : undefined);
+    const entries = resolve(did).verificationMethod.map(({ id, type, publicKeyJwk }) => {
+      const privateKeyJwk = [signing, agreement].find(({ x }) => x === publicKeyJwk.x);
+      return [id, { id, type, privateKeyJwk }];
+    });
+    wallets.set(did, new Map(entries));
+    return did;
+  },
+
+  resolve: ({ did }) => resolve(did),
+
+  async pack({ did, to, plaintext, mode, options }) {
+    const message = new Message(parseExactly(plaintext));
+    if (mode === "plain") return message.pack_plaintext(resolver);
+    if (mode === "signed") return (await message.pack_signed(did, resolver, secrets(did)))[0];
+    const [from, signer] = {
+      authcrypt: [did, null],
+      "authcrypt-signed": [did, did],
+      anoncrypt: [null, null],
+      "anoncrypt-signed": [null, did],
+    }[mode];
+    return (await message.pack_encrypted(to, from, signer, resolver, secrets(did), options))[0];
+  },
+
+  async unpack({ did, data }) {
+    const [message, metadata] = await Message.unpack(data, resolver, secrets(did), {});
+    return { plaintext: await message.pack_plaintext(resolver), metadata };
+  },
+
+  async fromPrior({ did, claims }) {
+    return (await new FromPrior(claims).pack(null, resolver, secrets(did)))[0];
+  },
+};
+
+async function answer(request) {
+  try {
+    return { result: await operations[request.op](request) };
+  } catch (error) {
+    return { error: String(error) };
+  }
+}
+
+async function main() {
+  for await (const line of readline.createInterface({ input: process.stdin })) {
+    console.log(JSON.stringify(await answer(JSON.parse(line))));
+  }
+}
+
+main();
