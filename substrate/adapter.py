@@ -4,20 +4,25 @@ from substrate import questions, strictjson, textfile
 from substrate.agents.agent import Agent, Caller
 from substrate.agents.delegation import check_grant
 from substrate.agents.roster import Roster
+from substrate.backoff import Backoff
 from substrate.call import Call, Event, State, text_of
 from substrate.calls.following import Follow
 from substrate.calls.gateway import Gateway
 from substrate.cli.output import console, print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
+from substrate.cli.site import config_path, is_running
+from substrate.cli.wrapping import add_provider, pairs
 from substrate.client.doors import IDENTITY, Doorway, check_url, door_is_off, find_door
 from substrate.client.target import Credential, Target
 from substrate.clock import new_id, now_ms, rfc3339
 from substrate.cluster.queue import Item, Queue
 from substrate.cluster.replicas import Replica
 from substrate.config.edit import edit_config
+from substrate.config.headers import HEADER_NAME, header_fault
 from substrate.config.include import Include, Included, IncludeReader
 from substrate.config.load import load_config
 from substrate.config.model import Config
+from substrate.config.secrets import HIDDEN, Secrets, in_command, in_request
 from substrate.config.source import KeyPath, Source
 from substrate.config.types import Duration, FilePath, Name, Pattern, Section, Size, Text
 from substrate.config.variables import UnsetVariable, escape, expand, read_env_file
@@ -31,7 +36,7 @@ from substrate.marker import ToolError, ToolMarks, marks_of
 from substrate.names import fit_name, suggestion
 from substrate.oidc.discovery import issuer_metadata, same_issuer
 from substrate.oidc.settings import SCOPE, HttpsUrl, Scopes
-from substrate.outgoing.exchange import Fetched, NotConnected
+from substrate.outgoing.exchange import Fetched, NotConnected, Oversized, Streamed
 from substrate.outgoing.guard import Guard
 from substrate.outgoing.url import Origin, Url
 from substrate.providers import methods
@@ -61,12 +66,15 @@ from substrate.vault import Kept, Label, Vault
 from substrate.version import __version__
 
 __all__ = [
+    "HEADER_NAME",
+    "HIDDEN",
     "IDENTITY",
     "PINNED",
     "SCOPE",
     "Adapter",
     "Agent",
     "AsgiApp",
+    "Backoff",
     "BuiltinCall",
     "Call",
     "Caller",
@@ -104,6 +112,7 @@ __all__ = [
     "Notice",
     "Offer",
     "Origin",
+    "Oversized",
     "Pattern",
     "Provider",
     "ProviderPlan",
@@ -117,12 +126,14 @@ __all__ = [
     "Replica",
     "Roster",
     "Scopes",
+    "Secrets",
     "Section",
     "Session",
     "Size",
     "Source",
     "State",
     "Store",
+    "Streamed",
     "SubstrateError",
     "Target",
     "Tasks",
@@ -138,9 +149,11 @@ __all__ = [
     "Vault",
     "View",
     "__version__",
+    "add_provider",
     "builtin",
     "check_grant",
     "check_url",
+    "config_path",
     "console",
     "describe",
     "door_is_off",
@@ -151,7 +164,11 @@ __all__ = [
     "fit_name",
     "format_duration",
     "format_size",
+    "header_fault",
+    "in_command",
+    "in_request",
     "internal_error",
+    "is_running",
     "issuer_metadata",
     "key_at",
     "load_config",
@@ -159,6 +176,7 @@ __all__ = [
     "methods",
     "new_id",
     "now_ms",
+    "pairs",
     "print_json",
     "print_table",
     "questions",

@@ -1,6 +1,6 @@
 """One request and its answer, as they pass between the guard and a connector."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -41,6 +41,16 @@ class Fetched:
         return value if isinstance(value, dict) else {}
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Streamed:
+    """An answer whose body is still arriving."""
+
+    status: int
+    headers: Mapping[str, str]
+    chunks: AsyncIterator[bytes]
+    """Decompressed. Reading them may raise `NotFetched`."""
+
+
 class NotFetched(SubstrateError):
     def __init__(self, message: str) -> None:
         super().__init__(Reason.FETCH_FAILED, message)
@@ -48,6 +58,10 @@ class NotFetched(SubstrateError):
 
 class NotConnected(NotFetched):
     """Nothing was sent, so another address may be tried."""
+
+
+class Oversized(NotFetched):
+    """The answer passed the request's `limit`."""
 
 
 Resolver: TypeAlias = Callable[[str], Awaitable[Sequence[IpAddress]]]

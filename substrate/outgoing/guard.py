@@ -1,20 +1,24 @@
 """Fetches from addresses that somebody other than an operator chose."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from typing import TypeAlias, TypeVar
 from urllib.parse import urljoin
 
 from substrate.errors import Reason, SubstrateError
 from substrate.outgoing import network
 from substrate.outgoing.addresses import IpAddress
-from substrate.outgoing.exchange import Connector, Fetched, NotConnected, NotFetched, Outgoing, Resolver
+from substrate.outgoing.exchange import Connector, Fetched, NotConnected, NotFetched, Outgoing, Resolver, Streamed
 from substrate.outgoing.policy import Policy
 from substrate.outgoing.url import Origin, Url
 from substrate.units import format_duration
 
 _MOST_REDIRECTS = 5
+
+_Answer = TypeVar("_Answer", Fetched, Streamed)
+_Connect: TypeAlias = Callable[[Outgoing, IpAddress | None], Awaitable[_Answer]]
 
 
 class Guard:
@@ -40,38 +44,72 @@ class Guard:
 
         `trusted` are origins that the config itself gives, such as a server's own. `timeout` covers every redirect.
         """
-        policy = Policy.of(self._allow(), trusted)
-        request = Outgoing(method, _parse(url), {k.lower(): v for k, v in (headers or {}).items()}, body, limit)
+        request = _request(method, url, headers, body, limit)
         try:
             async with asyncio.timeout(timeout):
-                for _ in range(1 + _MOST_REDIRECTS):
-                    answer = await self._exchange(request, policy)
-                    if (following := _redirected(request, answer)) is None:
-                        return answer
-                    request = following
+                return await self._follow(request, trusted, self._dial)
         except TimeoutError:
             raise NotFetched(f"{request.url.origin} did not answer within {format_duration(timeout)}.") from None
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        url: str,
+        *,
+        method: str = "GET",
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        trusted: Iterable[Origin] = (),
+        limit: int = 2**20,
+    ) -> AsyncIterator[Streamed]:
+        """Like `fetch`, for an answer that is read as it arrives. The caller bounds the time."""
+        async with AsyncExitStack() as opened:
+
+            async def connect(request: Outgoing, address: IpAddress | None) -> Streamed:
+                await opened.aclose()  # the answer that redirected
+                return await opened.enter_async_context(network.stream(request, address))
+
+            yield await self._follow(_request(method, url, headers, body, limit), trusted, connect)
+
+    async def check(self, url: str, *, trusted: Iterable[Origin] = ()) -> None:
+        """Raise now what `fetch` would for this address, and dial nothing. Each request is checked again."""
+        await self._permitted(_parse(url).origin, Policy.of(self._allow(), trusted))
+
+    async def _follow(self, request: Outgoing, trusted: Iterable[Origin], connect: _Connect[_Answer]) -> _Answer:
+        policy = Policy.of(self._allow(), trusted)
+        for _ in range(1 + _MOST_REDIRECTS):
+            answer = await self._exchange(request, policy, connect)
+            if (following := _redirected(request, answer)) is None:
+                return answer
+            request = following
         raise NotFetched(f"{request.url.origin} redirected more than {_MOST_REDIRECTS} times.")
 
-    async def _exchange(self, request: Outgoing, policy: Policy) -> Fetched:
-        origin = request.url.origin
+    async def _exchange(self, request: Outgoing, policy: Policy, connect: _Connect[_Answer]) -> _Answer:
+        *others, last = await self._permitted(request.url.origin, policy)
+        for address in others:
+            with suppress(NotConnected):
+                return await connect(request, address)
+        return await connect(request, last)
+
+    async def _permitted(self, origin: Origin, policy: Policy) -> Sequence[IpAddress | None]:
         if policy.names(origin):
-            return await self._dial(request, None)
+            return [None]
         addresses = [origin.address] if origin.address else await self._addresses(origin.host)
         policy.check(origin, addresses)
-        for address in addresses[:-1]:
-            with suppress(NotConnected):
-                return await self._dial(request, address)
-        return await self._dial(request, addresses[-1])
+        return addresses
 
     async def _addresses(self, host: str) -> Sequence[IpAddress]:
         with suppress(OSError, UnicodeError):
             if addresses := await self._resolve(host):
                 return addresses
-        raise NotFetched(f"The name {host} does not resolve. If only a proxy knows it, list it in `outgoing.allow`.")
+        raise NotConnected(f"The name {host} does not resolve. If only a proxy knows it, list it in `outgoing.allow`.")
 
 
-def _redirected(request: Outgoing, answer: Fetched) -> Outgoing | None:
+def _request(method: str, url: str, headers: Mapping[str, str] | None, body: bytes | None, limit: int) -> Outgoing:
+    return Outgoing(method, _parse(url), {k.lower(): v for k, v in (headers or {}).items()}, body, limit)
+
+
+def _redirected(request: Outgoing, answer: Fetched | Streamed) -> Outgoing | None:
     """The request to make next. Neither a body nor a credential ever follows a redirect to another origin."""
     followed = (301, 302, 303, 307, 308) if request.method == "GET" else (307, 308)
     if answer.status not in followed or "location" not in answer.headers:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import socket
 import ssl
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from functools import cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
 from substrate.outgoing.addresses import IpAddress, is_loopback
-from substrate.outgoing.exchange import Fetched, NotConnected, NotFetched, Outgoing
+from substrate.outgoing.exchange import Fetched, NotConnected, NotFetched, Outgoing, Oversized, Streamed
 from substrate.outgoing.url import Origin
 from substrate.units import format_size
 from substrate.version import __version__
@@ -29,6 +30,12 @@ async def resolve(host: str) -> list[IpAddress]:
 
 
 async def dial(request: Outgoing, address: IpAddress | None) -> Fetched:
+    async with stream(request, address) as answer:
+        return Fetched(answer.status, answer.headers, b"".join([chunk async for chunk in answer.chunks]))
+
+
+@asynccontextmanager
+async def stream(request: Outgoing, address: IpAddress | None) -> AsyncIterator[Streamed]:
     """A bare transport of its own: it keeps no cookie, logs no URL, and lends its connection to no other name."""
     import httpx2
 
@@ -37,9 +44,19 @@ async def dial(request: Outgoing, address: IpAddress | None) -> Fetched:
         transport = httpx2.AsyncHTTPTransport(verify=_trust(), proxy=_proxy(origin, address))
     except (httpx2.InvalidURL, ImportError, OSError, ValueError):
         raise NotFetched("The broker's proxy or certificate settings will not do. Check its environment.") from None
+    async with transport:
+        with _in_our_words(origin):
+            response = await transport.handle_async_request(_pinned(request, address))
+        async with aclosing(response), aclosing(_chunks(response, request)) as chunks:
+            yield Streamed(response.status_code, dict(response.headers), chunks)
+
+
+@contextmanager
+def _in_our_words(origin: Origin) -> Iterator[None]:
+    import httpx2
+
     try:
-        async with transport, aclosing(await transport.handle_async_request(_pinned(request, address))) as response:
-            return Fetched(response.status_code, dict(response.headers), await _body(response, request))
+        yield
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise NotConnected(f"Cannot connect to {origin} ({str(error).rstrip('.') or 'no answer'}).") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
@@ -62,13 +79,14 @@ def _pinned(request: Outgoing, address: IpAddress | None) -> httpx2.Request:
     )
 
 
-async def _body(response: httpx2.Response, request: Outgoing) -> bytes:
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > request.limit:
-            raise NotFetched(f"{request.url.origin} answered with more than {format_size(request.limit)}.")
-    return bytes(body)
+async def _chunks(response: httpx2.Response, request: Outgoing) -> AsyncGenerator[bytes]:
+    size = 0
+    with _in_our_words(request.url.origin):
+        async for chunk in response.aiter_bytes():
+            size += len(chunk)
+            if size > request.limit:
+                raise Oversized(f"{request.url.origin} answered with more than {format_size(request.limit)}.")
+            yield chunk
 
 
 def _proxy(origin: Origin, address: IpAddress | None) -> str | None:

@@ -22,6 +22,7 @@ _PUT = """
 INSERT INTO secrets VALUES ($1, $2, $3, $4, $5, 0)
 ON CONFLICT (kind, provider, agent) DO UPDATE SET sealed = $4, revision = $5, claimed_to_ms = 0
 """
+_ADD = "INSERT INTO secrets VALUES ($1, $2, $3, $4, $5, 0) ON CONFLICT (kind, provider, agent) DO NOTHING"
 _REPLACE = f"UPDATE secrets SET sealed = $4, revision = $5, claimed_to_ms = 0 WHERE {_ROW} AND revision = $6"
 _CLAIM = f"UPDATE secrets SET claimed_to_ms = $4 WHERE {_ROW} AND revision = $5 AND claimed_to_ms <= $6"
 
@@ -75,6 +76,10 @@ class Vault:
 
     async def put(self, label: Label, value: bytes) -> None:
         await self._changes(_PUT, *label.row, self._seal(label, value), new_id())
+
+    async def add(self, label: Label, value: bytes) -> bool:
+        """False, and nothing is written, if the row is taken, even by a secret that no longer opens."""
+        return await self._changes(_ADD, *label.row, self._seal(label, value), new_id())
 
     async def replace(self, label: Label, old: Kept, value: bytes) -> bool:
         """False, and nothing is written, if `old` was replaced or deleted meanwhile. It ends any claim."""

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from substrate.config import secrets
 from substrate_adapters.mcp.headers import mirrors_of, request_headers
-from substrate_adapters.mcp.servers import secrets
 from substrate_adapters.mcp.servers.entry import Entry
 from substrate_adapters.mcp.upstream.framing import Clipped, Cursor, Events, Lines
 from substrate_adapters.mcp.upstream.messages import answered_id

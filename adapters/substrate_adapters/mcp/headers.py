@@ -5,9 +5,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-from substrate.adapter import JsonObject
+from substrate.adapter import HEADER_NAME, JsonObject
 from substrate_adapters.mcp.protocol import MODERN
-from substrate_adapters.mcp.servers.server import HEADER_NAME
 
 Mirrors: TypeAlias = dict[str, tuple[str, ...]]
 """For each header, the path of the argument that it repeats."""

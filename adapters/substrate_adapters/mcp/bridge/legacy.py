@@ -7,11 +7,10 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from substrate.adapter import JsonObject, Reason, SubstrateError, Tasks
+from substrate.adapter import Backoff, JsonObject, Reason, SubstrateError, Tasks
 from substrate_adapters.mcp.bridge.link import Link, SessionGone, Unsent, read
 from substrate_adapters.mcp.bridge.messages import CANCELLED, Id, Message, Say, members
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, LISTS, NOTIFICATIONS, UPDATED
-from substrate_adapters.mcp.upstream.backoff import Backoff
 
 _LONGEST_PAUSE = 1.0
 _STREAM_PATIENCE = 5.0

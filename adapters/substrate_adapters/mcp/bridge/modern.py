@@ -3,12 +3,11 @@
 import asyncio
 from contextlib import suppress
 
-from substrate.adapter import JsonObject, SubstrateError
+from substrate.adapter import Backoff, JsonObject, SubstrateError
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.bridge.link import Link, Unsent
 from substrate_adapters.mcp.bridge.messages import Message, Say, members
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, request_headers
-from substrate_adapters.mcp.upstream.backoff import Backoff
 
 _LONGEST_PAUSE = 1.0
 

@@ -4,12 +4,22 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from substrate.adapter import Draft, Event, Follow, JsonObject, Reason, SubstrateError, Tasks, methods, strictjson
+from substrate.adapter import (
+    Backoff,
+    Draft,
+    Event,
+    Follow,
+    JsonObject,
+    Reason,
+    SubstrateError,
+    Tasks,
+    methods,
+    strictjson,
+)
 from substrate_adapters.mcp.door import names, shapes
 from substrate_adapters.mcp.door.fronts import Front
 from substrate_adapters.mcp.door.messages import Fault
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR
-from substrate_adapters.mcp.upstream.backoff import Backoff
 
 _PATIENCE = 60.0
 _FOR_GOOD = (Reason.SHUTTING_DOWN, Reason.NOT_ALLOWED, Reason.REVOKED, Reason.CREDENTIAL_EXPIRED)

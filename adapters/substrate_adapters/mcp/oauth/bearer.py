@@ -11,11 +11,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from substrate.adapter import SubstrateError
+from substrate.adapter import Secrets, SubstrateError
 from substrate_adapters.mcp.oauth.challenge import Challenge
 from substrate_adapters.mcp.oauth.party import Party
 from substrate_adapters.mcp.oauth.tokens import Tokens
-from substrate_adapters.mcp.servers.secrets import Secrets
 from substrate_adapters.mcp.servers.server import Server
 from substrate_adapters.mcp.upstream.failures import Failure, LoginNeeded, Unsent
 

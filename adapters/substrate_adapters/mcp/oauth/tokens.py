@@ -7,11 +7,10 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Fetched, JsonObject, Reason, SubstrateError
+from substrate.adapter import Fetched, JsonObject, Reason, Secrets, SubstrateError
 from substrate_adapters.mcp.oauth.clients import Client, complaint, proof
 from substrate_adapters.mcp.oauth.discovery import Authority
 from substrate_adapters.mcp.oauth.party import Party, failed
-from substrate_adapters.mcp.servers.secrets import Secrets
 
 _SENDABLE = re.compile(r"[\x21-\x7e]+")
 _SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "client_secret", "client_assertion")

@@ -10,19 +10,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
-from substrate.adapter import SubstrateError, UnsetVariable, expand, questions, read_env_file
+from substrate.adapter import (
+    Secrets,
+    SubstrateError,
+    UnsetVariable,
+    expand,
+    header_fault,
+    in_command,
+    in_request,
+    questions,
+    read_env_file,
+)
 from substrate_adapters.mcp.oauth.settings import OAuth
-from substrate_adapters.mcp.servers import secrets
 from substrate_adapters.mcp.servers.entry import Entry, Era
 from substrate_adapters.mcp.servers.environment import inherited
-from substrate_adapters.mcp.servers.secrets import Secrets
 
 if TYPE_CHECKING:
     from substrate_adapters.mcp.oauth.bearer import Bearer
 
-HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _OPTIONAL = re.compile(r"\$\{\w+:-\}")
-_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -152,7 +158,7 @@ def _command(entry: Entry, fields: _Fields, from_file: dict[str, str]) -> Comman
         user=fields.text("user", entry.user) if entry.user else None,
         launcher=(fields.program(launcher[0]), *launcher[1:]) if launcher else (),
     )
-    fields.secrets.update(secrets.in_command(command.args, command.env), from_file.values())
+    fields.secrets.update(in_command(command.args, command.env), from_file.values())
     return command
 
 
@@ -161,12 +167,9 @@ def _endpoint(entry: Entry, fields: _Fields) -> Endpoint:
     if not _is_web_address(url):
         raise _BadField("`url` is not an HTTP address. Write it like https://example.com/mcp.")
     headers = {name: value.strip() for name, value in fields.mapping("headers", entry.headers).items()}
-    for name, value in headers.items():
-        if not HEADER_NAME.fullmatch(name):
-            raise _BadField("A name in `headers` has a character that HTTP forbids, such as a space or a colon.")
-        if not _HEADER_VALUE.fullmatch(value):
-            raise _BadField(f"`headers.{name}` holds a line break or a character outside ASCII. Remove it.")
-    fields.secrets.update(secrets.in_request(url, headers))
+    if fault := header_fault(headers):
+        raise _BadField(fault)
+    fields.secrets.update(in_request(url, headers))
     oauth = entry.oauth and entry.oauth.expanded(fields.text)
     endpoint = Endpoint(url, headers, None if not entry.type else "sse" if entry.type == "sse" else "streamable", oauth)
     if oauth and endpoint.has_authorization:

@@ -1,7 +1,6 @@
 """What an agent is told of a failure. The cause can hold paths and a child's output, so that is left to operators."""
 
-from substrate.adapter import NoAnswer, NotDelivered, Reason, SubstrateError
-from substrate_adapters.mcp.servers.secrets import Secrets
+from substrate.adapter import NoAnswer, NotDelivered, Reason, Secrets, SubstrateError
 from substrate_adapters.mcp.supervision.instance import NotStarted
 from substrate_adapters.mcp.supervision.room import PATIENCE, NoRoom
 from substrate_adapters.mcp.upstream.failures import (

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from substrate.adapter import (
     PINNED,
+    Backoff,
     Invocation,
     JsonObject,
     NotDelivered,
@@ -26,7 +27,6 @@ from substrate_adapters.mcp.supervision.catalogue import Catalogue
 from substrate_adapters.mcp.supervision.instance import Instance, NotStarted
 from substrate_adapters.mcp.supervision.outcomes import SEE_STATUS, outcome_of
 from substrate_adapters.mcp.supervision.room import NoRoom, Room
-from substrate_adapters.mcp.upstream.backoff import Backoff
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.session import Session

@@ -3,7 +3,7 @@
 from collections import deque
 from contextlib import suppress
 
-from substrate_adapters.mcp.servers.secrets import Secrets
+from substrate.adapter import Secrets
 from substrate_adapters.mcp.upstream.failures import Oversized
 from substrate_adapters.mcp.upstream.framing import Clipped, Lines
 

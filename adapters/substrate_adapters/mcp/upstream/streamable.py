@@ -7,9 +7,9 @@ from functools import partial
 
 import httpx2
 
+from substrate.adapter import Backoff
 from substrate_adapters.mcp.protocol import INVALID_PARAMS, MODERN
 from substrate_adapters.mcp.upstream import messages
-from substrate_adapters.mcp.upstream.backoff import Backoff
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, Oversized, RpcError, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.framing import Clipped, Cursor, ServerEvent
 from substrate_adapters.mcp.upstream.posting import PostingTransport

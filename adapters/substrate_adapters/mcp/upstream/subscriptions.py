@@ -7,9 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from substrate.adapter import Invocation, JsonObject, Tasks
+from substrate.adapter import Backoff, Invocation, JsonObject, Tasks
 from substrate_adapters.mcp.protocol import ACKNOWLEDGED, INVALID_PARAMS, LISTEN, LISTS, METHOD_NOT_FOUND, UPDATED
-from substrate_adapters.mcp.upstream.backoff import Backoff
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, RpcError
 from substrate_adapters.mcp.upstream.handshake import Greeting
 

@@ -16,6 +16,7 @@ from substrate.adapter import (
     Reason,
     Session,
     SubstrateError,
+    is_running,
     print_json,
     read_text,
     remark,
@@ -28,7 +29,6 @@ from substrate_adapters.mcp.clients.moving.forth import Outcome, carry_out, poin
 from substrate_adapters.mcp.clients.moving.plan import Plan, plan_import
 from substrate_adapters.mcp.clients.moving.preview import masked
 from substrate_adapters.mcp.clients.moving.record import Record, only_importer
-from substrate_adapters.mcp.clients.moving.site import is_running
 from substrate_adapters.mcp.clients.moving.survey import survey
 from substrate_adapters.mcp.clients.reading import ClientFile, read_client_file
 

@@ -4,8 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from substrate.adapter import JsonObject
-from substrate_adapters.mcp.servers.secrets import HIDDEN, Secrets, in_command, in_request
+from substrate.adapter import HIDDEN, JsonObject, Secrets, in_command, in_request
 
 _REFERENCE = re.compile(r"(?<!\$)\$\{(?:file:[^}]+|\w+(?::-)?)\}")
 _DEFAULT = re.compile(r"(\$\{\w+:-)[^}]+\}")

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from substrate.adapter import Config, JsonObject, Reason, Session, SubstrateError, fit_name, load_config
+from substrate.adapter import Config, JsonObject, Reason, Session, SubstrateError, config_path, fit_name, load_config
 from substrate_adapters.mcp.clients.dialects import OTHER
 from substrate_adapters.mcp.clients.including import borrow
 from substrate_adapters.mcp.clients.moving.plan import Situation
 from substrate_adapters.mcp.clients.moving.record import Record
-from substrate_adapters.mcp.clients.moving.site import config_path
 from substrate_adapters.mcp.clients.pointers import ThisBroker
 from substrate_adapters.mcp.clients.reading import ClientFile
 from substrate_adapters.mcp.servers.entry import SECTION
