@@ -54,6 +54,7 @@ from substrate.providers.base import (
 )
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.providers.typed import TypedFunction
+from substrate.providers.unusable import UnusableProvider
 from substrate.providers.view import Offer, View
 from substrate.questions import Questions, Unanswered
 from substrate.receipt import Receipt
@@ -145,6 +146,7 @@ __all__ = [
     "TypedFunction",
     "Unanswered",
     "UnsetVariable",
+    "UnusableProvider",
     "Url",
     "Vault",
     "View",

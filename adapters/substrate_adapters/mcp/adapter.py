@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from substrate.adapter import Adapter, AsgiApp, Config, Host, Provider, ProviderPlan, Text
+from substrate.adapter import Adapter, AsgiApp, Config, Host, Provider, ProviderPlan, Text, UnusableProvider
 from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
 from substrate_adapters.mcp.door.app import PATH, Door
 from substrate_adapters.mcp.oauth import resource
@@ -17,7 +17,6 @@ from substrate_adapters.mcp.servers.exposure import exposure_warnings
 from substrate_adapters.mcp.servers.server import Command, Server, Unusable, resolve
 from substrate_adapters.mcp.supervision.provider import McpProvider
 from substrate_adapters.mcp.supervision.room import Room
-from substrate_adapters.mcp.supervision.unusable import UnusableProvider
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.reaper import Reaper
 

@@ -1,13 +1,13 @@
-"""Stands in for a server whose entry cannot be honoured, so that `substrate status` can say why."""
+"""Stands in for a provider whose entry cannot be honoured, so that `substrate status` can say why."""
 
 import asyncio
 import logging
 from collections.abc import Mapping
 
-from substrate.adapter import Invocation, JsonObject, NotDelivered, Provider, ProviderState, ProviderStatus, Tool
-from substrate_adapters.mcp.supervision.outcomes import SEE_STATUS
+from substrate.providers.base import Invocation, NotDelivered, Provider, ProviderState, ProviderStatus, Tool
+from substrate.strictjson import JsonObject
 
-log = logging.getLogger("substrate.mcp")
+log = logging.getLogger("substrate.providers")
 
 
 class UnusableProvider(Provider):
@@ -29,4 +29,4 @@ class UnusableProvider(Provider):
         return {}
 
     async def call(self, invocation: Invocation) -> JsonObject:
-        raise NotDelivered(f"The server {self._name} cannot start. {SEE_STATUS}")
+        raise NotDelivered(f"{self._name} cannot start. An operator can see why with `substrate status`.")

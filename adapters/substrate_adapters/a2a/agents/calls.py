@@ -1,0 +1,140 @@
+"""Runs an errand for each call, gives it its outcome, and leaves no remote task running that nobody follows."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from a2a.types import Message, TaskState
+
+from substrate.adapter import (
+    Host,
+    Invocation,
+    JsonObject,
+    NoAnswer,
+    NotDelivered,
+    Reason,
+    SubstrateError,
+    Tasks,
+    Unanswered,
+    format_duration,
+    format_size,
+)
+from substrate_adapters.a2a import parts
+from substrate_adapters.a2a.agents import tool
+from substrate_adapters.a2a.agents.conversations import Conversations, Place
+from substrate_adapters.a2a.agents.entry import Remote
+from substrate_adapters.a2a.agents.errand import Errand
+from substrate_adapters.a2a.agents.link import Fault, Kind, Link
+from substrate_adapters.a2a.agents.task import RemoteTask
+
+SEE_STATUS = "An operator can see why with `substrate status`."
+
+_CONFIRM_SECONDS = 3
+_STOP_SECONDS = 30
+
+
+class Calls:
+    def __init__(
+        self, name: str, remote: Remote, host: Host, tasks: Tasks, note: Callable[[Fault | None], None]
+    ) -> None:
+        self._name = name
+        self._remote = remote
+        self._host = host
+        self._tasks = tasks
+        self._note = note
+        self._conversations = Conversations(host.vault, name, str(remote.url))
+
+    async def run(self, link: Link, invocation: Invocation) -> JsonObject:
+        message = tool.message_of(invocation.arguments)
+        name = invocation.arguments.get("conversation")
+        with invocation.preparing():
+            place = await self._conversations.find(invocation.agent, name) if name else Place()
+        task = RemoteTask(place.context_id, place.task_id, place.question)
+        errand = Errand(link, invocation, task, self._remote.entry)
+        try:
+            await self._follow(errand, message, invocation)
+        except BaseException as error:
+            if name and not isinstance(error, NotDelivered):
+                await self._conversations.keep(invocation.agent, name, Place(task.context_id))
+            raise
+        if not task.ended:
+            return await self._hand_back(task, invocation.agent, name or invocation.id)
+        if name:
+            await self._conversations.keep(invocation.agent, name, Place(task.context_id))
+        return self._result(task)
+
+    async def _follow(self, errand: Errand, message: Message, invocation: Invocation) -> None:
+        """The errand outlives a cancel, because only its first answer says which task there is to cancel."""
+        running = self._tasks.spawn(_attempt(errand, message))
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError:
+            await asyncio.wait([self._abandon(errand, running, invocation)], timeout=_CONFIRM_SECONDS)
+            if errand.task.status.state == TaskState.TASK_STATE_CANCELED:
+                invocation.confirm_cancelled()
+            raise
+        if running.cancelled():
+            self._abandon(errand, running, invocation)
+            raise NoAnswer(f"{self._name} was stopped while its agent was working.")
+        fault = running.result()
+        self._note(fault if isinstance(fault, Fault) and fault.kind in (Kind.UNSENT, Kind.LOST) else None)
+        if error := self._error(fault, errand):
+            if not isinstance(error, NotDelivered):
+                self._abandon(errand, running, invocation)
+            raise error
+
+    def _abandon(self, errand: Errand, running: asyncio.Task[object], invocation: Invocation) -> asyncio.Task[None]:
+        async def stop() -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_STOP_SECONDS):
+                    try:
+                        await errand.heard()
+                    finally:
+                        running.cancel()
+                    await errand.stop()
+            if errand.task.ended and errand.task.status.state != TaskState.TASK_STATE_CANCELED:
+                invocation.answered_late(self._result(errand.task))
+
+        return self._tasks.spawn(stop())
+
+    async def _hand_back(self, task: RemoteTask, agent: str, name: str) -> JsonObject:
+        """The caller takes no questions during a call, so it gets this one as a result, and answers with another."""
+        await self._conversations.keep(agent, name, Place(task.context_id, task.id, task.question))
+        headline = f'The agent needs more input. Answer it with another call that has "conversation": "{name}".'
+        return task.unfinished(list(task.status.message.parts), headline, conversation=name)
+
+    def _result(self, task: RemoteTask) -> JsonObject:
+        result = task.result()
+        if result.get("isError"):  # an agent's complaint may quote the request
+            result["content"] = self._remote.secrets.hide_within(result["content"])
+        return result
+
+    def _error(self, fault: Fault | Unanswered | None, errand: Errand) -> SubstrateError | None:
+        agent = f"The agent {self._name}"
+        if fault is None and errand.task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED:
+            said = self._remote.secrets.hide(parts.text_in(errand.task.status.message.parts))[:1000]
+            waited = format_duration(self._remote.entry.auth_wait)
+            message = f"{agent} needs authorisation, and had none within {waited} (auth_wait). {said}"
+            return SubstrateError(Reason.LOGIN_REQUIRED, message.strip())
+        if not isinstance(fault, Fault):
+            return fault
+        match fault.kind:
+            case Kind.UNSENT if not errand.delivered:
+                return NotDelivered(f"{agent} did not take the message. {SEE_STATUS}", retry_after=fault.retry_after)
+            case Kind.UNSENT:
+                return SubstrateError(Reason.PROVIDER_ERROR, f"{agent} did not take the answer. {SEE_STATUS}")
+            case Kind.ANSWERED | Kind.FORGOTTEN:
+                return SubstrateError(Reason.PROVIDER_ERROR, f"{agent} answered with an error: {fault}")
+            case Kind.OVERSIZED:
+                limit = self._host.config().settings.caps.result
+                message = f"{agent} answered with more than {format_size(limit)}. Ask for less, or raise caps.result."
+                return SubstrateError(Reason.TOO_LARGE, message, {"limit": "caps.result", "maximum": limit})
+        return NoAnswer(f"{agent} gave no usable answer, so it may or may not have done the work. {SEE_STATUS}")
+
+
+async def _attempt(errand: Errand, message: Message) -> Fault | Unanswered | None:
+    try:
+        await errand.run(message)
+    except (Fault, Unanswered) as fault:
+        return fault
+    return None

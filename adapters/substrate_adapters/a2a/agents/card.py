@@ -1,0 +1,122 @@
+"""Finds an agent's card, checks it, and chooses the interface to use. Each fault is a `BadCard`."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import jwt
+from a2a.client.card_resolver import parse_agent_card
+from a2a.types import AgentCard, AgentInterface
+from a2a.utils.signing import NoSignatureError, SignatureVerificationError, create_signature_verifier
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
+from google.protobuf.json_format import ParseError
+
+from substrate.adapter import Guard, SubstrateError, Url
+from substrate_adapters.a2a.agents.entry import Remote
+from substrate_adapters.a2a.agents.link import refusal
+from substrate_identity import IdentityError, PublicKey
+
+_WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_BINDINGS = {"JSONRPC": "jsonrpc", "HTTP+JSON": "rest"}
+_ALGORITHMS = ("EdDSA", "ES256", "ES384", "ES512", "RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
+
+
+class BadCard(Exception):
+    pass
+
+
+async def find_card(remote: Remote, guard: Guard) -> AgentCard:
+    """The card, with only the interface to use."""
+    try:
+        card = await _fetch(remote, guard)
+    except SubstrateError as error:
+        raise BadCard(error.message) from None
+    check_signature(card, remote.card_key)
+    interface = _interface(card, remote)
+    try:
+        await guard.check(interface.url, trusted=remote.origins)
+    except SubstrateError as error:
+        advice = "If the card is wrong, give the right address as `endpoint`."
+        raise BadCard(f"Its card sends messages elsewhere. {error.message} {advice}") from None
+    del card.supported_interfaces[:]
+    card.supported_interfaces.append(interface)
+    return card
+
+
+def check_signature(card: AgentCard, configured: str | None) -> None:
+    """Only the configured key counts. A signature's `jku` is never fetched: whoever forged the card would choose it."""
+    if configured is None:
+        return None
+    key = _pem(configured)
+    for algorithm in _ALGORITHMS:
+        try:
+            return create_signature_verifier(lambda _kid, _jku: key, [algorithm])(card)
+        except NoSignatureError:
+            raise BadCard("Its card is not signed, and `card_key` requires that.") from None
+        except (SignatureVerificationError, TypeError, ValueError, RecursionError):
+            continue  # PyJWT raises the latter when the algorithm is for another kind of key
+    raise BadCard("Its card has no valid signature by `card_key`. It was altered, or the agent has another key.")
+
+
+async def _fetch(remote: Remote, guard: Guard) -> AgentCard:
+    headers = {"accept": "application/json", "a2a-version": "1.0", **remote.headers}
+    statuses = []
+    for url in _places(remote.url):
+        answer = await guard.fetch(str(url), headers=headers, trusted=remote.origins, timeout=10)
+        document = answer.json()
+        if answer.ok and "name" in document:
+            try:
+                return parse_agent_card(document)
+            except (ParseError, TypeError, ValueError) as error:
+                raise BadCard(f"Its card is malformed: {str(error)[:300]}") from None
+        statuses.append(answer.status)
+    if telling := [status for status in statuses if status in (401, 403, 429) or status >= 500]:
+        raise BadCard(f"Its card cannot be read. {refusal(telling[0])}")
+    raise BadCard(f"There is no agent card at `url`, or at {_WELL_KNOWN[0]} below it. Set `url` to the card's address.")
+
+
+def _places(url: Url) -> Iterator[Url]:
+    if not url.path.endswith(".json"):
+        yield from (replace(url, path=url.path.rstrip("/") + path) for path in _WELL_KNOWN)
+    yield url
+
+
+def _interface(card: AgentCard, remote: Remote) -> AgentInterface:
+    wanted = [remote.entry.binding] if remote.entry.binding else list(_BINDINGS.values())
+    usable = [
+        AgentInterface(
+            url=str(remote.endpoint or offered.url),
+            protocol_binding=offered.protocol_binding.upper(),
+            protocol_version=version,
+            tenant=offered.tenant,
+        )
+        for offered in card.supported_interfaces
+        if _BINDINGS.get(offered.protocol_binding.upper()) in wanted and (version := _spoken(offered.protocol_version))
+    ]
+    if not usable:
+        offers = ", ".join(f"{one.protocol_binding} {one.protocol_version}" for one in card.supported_interfaces)
+        raise BadCard(f"Its card offers {offers[:200] or 'no interface'}, and not {' or '.join(wanted)} in 1.0 or 0.3.")
+    return max(usable, key=lambda interface: interface.protocol_version)
+
+
+def _spoken(version: str) -> str | None:
+    """What 0.2 has of JSON-RPC, 0.3 left as it was."""
+    if re.match(r"0\.[23](\.|$)", version):
+        return "0.3"
+    return "1.0" if re.match(r"$|1(\.|$)", version) else None
+
+
+def _pem(text: str) -> bytes:
+    key: Any
+    try:
+        if text.startswith("did:"):
+            key = Ed25519PublicKey.from_public_bytes(PublicKey.from_did(text).raw)
+        else:
+            key = jwt.PyJWK(json.loads(text)).key if text.startswith("{") else load_pem_public_key(text.encode())
+        return bytes(key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    except (IdentityError, jwt.PyJWTError, UnsupportedAlgorithm, AttributeError, KeyError, TypeError, ValueError):
+        raise BadCard("`card_key` is not a public key. Give an Ed25519 did:key, a PEM or a JWK.") from None

@@ -1,0 +1,59 @@
+"""Which remote context each of a caller's conversations is.
+
+The remote agent sees the broker as one client, and would show any context to whoever names it. So callers name only
+their own conversations, and the remote ids are kept in the vault: for every node, and until the caller is removed.
+"""
+
+from dataclasses import astuple, dataclass
+
+from substrate.adapter import Kept, Label, Reason, SubstrateError, Vault, strictjson
+
+MOST = 200
+_LONGEST_ID = 1024
+_ATTEMPTS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    context_id: str = ""
+    task_id: str = ""
+    """Of a task that waits for the caller's next message."""
+    question: str | None = None
+
+
+class Conversations:
+    def __init__(self, vault: Vault, provider: str, url: str) -> None:
+        self._vault = vault
+        self._provider = provider
+        self._url = url
+
+    async def find(self, agent: str, name: str) -> Place:
+        return _places(await self._vault.get(self._label(agent))).get(name, Place())
+
+    async def keep(self, agent: str, name: str, place: Place) -> None:
+        """The one that was used longest ago makes room."""
+        if max(len(place.context_id), len(place.task_id)) > _LONGEST_ID:
+            raise SubstrateError(Reason.PROVIDER_ERROR, f"The agent's ids are longer than {_LONGEST_ID} characters.")
+        label = self._label(agent)
+        for _ in range(_ATTEMPTS):
+            kept = await self._vault.get(label)
+            others = [(known, at) for known, at in _places(kept).items() if known != name]
+            value = strictjson.dump({known: astuple(at) for known, at in [*others, (name, place)][-MOST:]})
+            if await (self._vault.replace(label, kept, value) if kept else self._begin(label, value)):
+                return
+        raise SubstrateError(Reason.CONFLICT, "The conversation was not saved, as too many others changed at once.")
+
+    async def _begin(self, label: Label, value: bytes) -> bool:
+        if await self._vault.add(label, value):
+            return True
+        if await self._vault.get(label):
+            return False
+        await self._vault.put(label, value)  # over those with an agent at another address
+        return True
+
+    def _label(self, agent: str) -> Label:
+        return Label("a2a.conversations", self._provider, agent, self._url)
+
+
+def _places(kept: Kept | None) -> dict[str, Place]:
+    return {name: Place(*fields) for name, fields in strictjson.parse(kept.value).items()} if kept else {}

@@ -1,0 +1,112 @@
+"""One agent as the config spells it, and with its variables expanded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from substrate.adapter import (
+    Duration,
+    Origin,
+    Secrets,
+    Section,
+    SubstrateError,
+    Text,
+    UnsetVariable,
+    Url,
+    expand,
+    header_fault,
+    in_request,
+)
+
+SECTION = "a2aAgents"
+
+
+def check_address(text: str, called: str = "this") -> str:
+    """One with a variable in it is checked when the broker expands it."""
+    if "${" not in text:
+        _address(text, called)
+    return text
+
+
+_Address = Annotated[Text, AfterValidator(lambda text: check_address(text))]
+
+
+class Entry(Section):
+    url: _Address
+    """The agent's base address, or that of its card."""
+    headers: dict[Text, Text] = Field(default_factory=dict)
+    """Sent to the origins of `url` and `endpoint`, and to no other."""
+    endpoint: _Address | None = None
+    """Where messages go, in place of the address that the card gives."""
+    binding: Literal["jsonrpc", "rest"] | None = None
+    """The default is the first of the two that the card lists."""
+    card_key: Text | None = None
+    """Accept only a card that this public key has signed: a did:key, a PEM or a JWK."""
+    streaming: bool = True
+    """False polls even an agent that can stream."""
+    call_timeout: Duration | None = None
+    """For a call that states none. The default is `timeouts.call`."""
+    reconnect: Duration = 30.0
+    """How long a task is still looked for once its agent cannot be reached."""
+    auth_wait: Duration = 30.0
+    """How long a task may wait for authorisation that somebody gives at the agent's end."""
+    refresh: Duration = 300.0
+    """How often the card is read again."""
+    pin: bool = True
+    """Withhold the tool when the card changes its definition, until an operator accepts the change."""
+    disabled: bool = False
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Remote:
+    """Two are equal when a reload has no reason to restart."""
+
+    entry: Entry
+    url: Url
+    endpoint: Url | None
+    headers: Mapping[str, str]
+    card_key: str | None
+    secrets: Secrets = field(compare=False)
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        """Those that an operator wrote down."""
+        return tuple(url.origin for url in (self.url, self.endpoint) if url)
+
+    def headers_for(self, origin: Origin) -> Mapping[str, str]:
+        return self.headers if origin in self.origins else {}
+
+
+def resolve(entry: Entry, folder: Path, environment: Mapping[str, str]) -> Remote:
+    """Raises `ValueError` with a sentence that holds no secret."""
+    secrets: set[str] = set()
+
+    def expanded(key: str, text: str) -> str:
+        try:
+            return expand(text, environment, secrets, folder).strip()
+        except SubstrateError as error:
+            raise ValueError(f"`{key}`: {error.message}") from None
+        except UnsetVariable as unset:
+            raise ValueError(
+                f"The variable {unset.name}, used in `{key}`, is not set. Start the broker with it set, "
+                f"or give it a default: ${{{unset.name}:-value}}."
+            ) from None
+
+    url = _address(expanded("url", entry.url), "`url`")
+    endpoint = _address(expanded("endpoint", entry.endpoint), "`endpoint`") if entry.endpoint else None
+    headers = {name: value for name, text in entry.headers.items() if (value := expanded(f"headers.{name}", text))}
+    if fault := header_fault(headers):
+        raise ValueError(fault)
+    card_key = None if entry.card_key is None else expanded("card_key", entry.card_key)
+    secrets.update(in_request(str(url), headers), in_request(str(endpoint or url), {}))
+    return Remote(entry, url, endpoint, headers, card_key, Secrets(secrets))
+
+
+def _address(text: str, called: str) -> Url:
+    try:
+        return Url.parse(text.strip())
+    except ValueError as fault:
+        raise ValueError(f"{called} will not do, as {fault}. Write it like https://agent.example.com") from None

@@ -1,0 +1,113 @@
+"""A2A's operations on one agent, through a2a-sdk, with every way in which they fail reduced to a `Fault`."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from enum import Enum, auto
+
+import httpx2
+from a2a.client import A2AClientError, Client, ClientConfig, ClientFactory
+from a2a.types import (
+    AgentCard,
+    CancelTaskRequest,
+    GetExtendedAgentCardRequest,
+    GetTaskRequest,
+    Message,
+    SendMessageRequest,
+    StreamResponse,
+    Task,
+)
+from a2a.utils.errors import A2AError, MethodNotFoundError, TaskNotFoundError, VersionNotSupportedError
+
+from substrate.adapter import Guard, NotConnected, Oversized, Reason, SubstrateError
+from substrate_adapters.a2a.agents.entry import Remote
+from substrate_adapters.a2a.agents.wire import Wire
+
+_TURNED_AWAY = (401, 403, 407, 413, 429)
+_LONGEST_CAUSE = 1000
+
+
+class Kind(Enum):
+    UNSENT = auto()
+    """The agent certainly did not take the request."""
+    ANSWERED = auto()
+    """It answered with one of A2A's errors."""
+    FORGOTTEN = auto()
+    """It knows no such task."""
+    OVERSIZED = auto()
+    LOST = auto()
+
+
+class Fault(Exception):
+    """Its text holds no secret. Callers are shown it only where it is an error that the agent answered."""
+
+    def __init__(self, kind: Kind, cause: str, retry_after: float | None = None) -> None:
+        super().__init__(cause)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
+class Link:
+    def __init__(self, card: AgentCard, remote: Remote, guard: Guard, limit: Callable[[], int]) -> None:
+        """The card has the one interface that is to be used. `limit` gives the largest result."""
+        self._card = card
+        self._remote = remote
+        self._guard = guard
+        self._limit = limit
+        self._streams = remote.entry.streaming and card.capabilities.streaming
+
+    async def send(self, message: Message, traceparent: str | None) -> AsyncGenerator[StreamResponse]:
+        """The events of a stream, or else the one answer, which comes without waiting for the task."""
+        async with self._client({"traceparent": traceparent} if traceparent else {}) as client:
+            async for event in client.send_message(SendMessageRequest(message=message)):
+                yield event
+
+    async def get(self, task_id: str) -> Task:
+        async with self._client() as client:
+            return await client.get_task(GetTaskRequest(id=task_id, history_length=1))
+
+    async def cancel(self, task_id: str) -> Task:
+        async with self._client() as client:
+            return await client.cancel_task(CancelTaskRequest(id=task_id))
+
+    async def extended_card(self) -> AgentCard:
+        async with self._client() as client:
+            return await client.get_extended_agent_card(GetExtendedAgentCardRequest())
+
+    @asynccontextmanager
+    async def _client(self, headers: dict[str, str] | None = None) -> AsyncIterator[Client]:
+        # An answer also holds the task's history, and JSON's escapes. The broker holds the result to the exact limit.
+        wire = Wire(self._guard, self._remote, 2 * self._limit() + 2**16)
+        try:
+            async with httpx2.AsyncClient(transport=wire, headers=headers, trust_env=False) as http:
+                config = ClientConfig(
+                    streaming=self._streams,
+                    polling=not self._streams,
+                    httpx_client=http,
+                    supported_protocol_bindings=[self._card.supported_interfaces[0].protocol_binding],
+                )
+                yield ClientFactory(config).create(self._card)
+        except Exception as error:  # the SDK lets through whatever its parsers raise
+            kind, cause = _judge(error, wire.status)
+            raise Fault(kind, self._remote.secrets.hide(cause)[:_LONGEST_CAUSE], wire.retry_after) from None
+
+
+def _judge(error: Exception, status: int | None) -> tuple[Kind, str]:
+    if isinstance(error, SubstrateError):
+        unsent = isinstance(error, NotConnected) or error.reason == Reason.ADDRESS_NOT_ALLOWED
+        return Kind.UNSENT if unsent else Kind.OVERSIZED if isinstance(error, Oversized) else Kind.LOST, error.message
+    if status in _TURNED_AWAY:
+        return Kind.UNSENT, refusal(status)
+    if isinstance(error, MethodNotFoundError | VersionNotSupportedError):
+        return Kind.UNSENT, f"It does not serve the interface that its card gives ({type(error).__name__})."
+    if isinstance(error, A2AError) and not isinstance(error, A2AClientError):
+        return Kind.FORGOTTEN if isinstance(error, TaskNotFoundError) else Kind.ANSWERED, str(error.message)
+    if status and status >= 300:
+        # A gateway answers 5xx also when it has passed the request on, and 303 says that it was acted upon.
+        return Kind.UNSENT if 400 <= status < 500 else Kind.LOST, refusal(status)
+    detail = error.message if isinstance(error, A2AClientError) else type(error).__name__
+    return Kind.LOST, f"Its answer is not one that A2A defines ({detail})."
+
+
+def refusal(status: int) -> str:
+    advice = " Check `headers`, which go only to the origins of `url` and `endpoint`." if status in (401, 403) else ""
+    return f"It answered with HTTP {status}.{advice}"
