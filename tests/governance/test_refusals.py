@@ -5,8 +5,10 @@ import uuid
 from dataclasses import dataclass, field
 
 import pytest
+from a2a.client import A2AClientError
 
 import substrate
+from tests.a2a import caller as a2a
 from tests.core.raw import LAB, Raw, grpc_reason
 from tests.door.callers import Legacy, Modern, RpcError
 from tests.mcp.support import noted, reaches, unruly
@@ -124,7 +126,18 @@ def by_mcp(connect):
     return attempt
 
 
-@pytest.fixture(params=["grpc-signed", "grpc-token", "mcp-legacy", "mcp-modern", "embedded"])
+def by_a2a(http, token):
+    def attempt(tool, arguments):
+        try:
+            error = a2a.call(http, token, tool, arguments).error
+        except A2AClientError as turned_away:  # an agent that may not connect at all
+            return turned_away.__cause__.response.json()["error"]["details"][0]["reason"]
+        return error and error.reason
+
+    return attempt
+
+
+@pytest.fixture(params=["grpc-signed", "grpc-token", "mcp-legacy", "mcp-modern", "a2a", "embedded"])
 def door(request, broker, operator, embedded):
     """`door(name)` gives a function that makes a call as that agent, and returns the reason if it is refused."""
 
@@ -135,6 +148,7 @@ def door(request, broker, operator, embedded):
             "grpc-token": lambda: by_unary(Raw(broker, bearer=token)),
             "mcp-legacy": lambda: by_mcp(lambda: Legacy(f"{broker.http}/mcp", token)),
             "mcp-modern": lambda: by_mcp(lambda: Modern(f"{broker.http}/mcp", token)),
+            "a2a": lambda: by_a2a(broker.http, token),
             "embedded": lambda: by_sdk(embedded.client(name)),
         }[request.param]()
 

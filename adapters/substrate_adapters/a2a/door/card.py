@@ -1,0 +1,96 @@
+"""A provider's agent card, signed by the broker. It says only what its reader's rights let it know."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, cast
+
+from a2a.types import (
+    AgentCapabilities,
+    AgentCard,
+    AgentExtension,
+    AgentInterface,
+    AgentSkill,
+    HTTPAuthSecurityScheme,
+    SecurityRequirement,
+    SecurityScheme,
+    StringList,
+)
+from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
+from a2a.utils.signing import ProtectedHeader, create_agent_card_signer
+
+from substrate.adapter import Caller, Host, Tool, __version__, strictjson
+from substrate_adapters.a2a.door.messages import text_argument, tools_of
+from substrate_adapters.a2a.door.shapes import EXACT, text_for
+from substrate_adapters.a2a.door.visit import PATH
+from substrate_adapters.a2a.parts import JSON
+
+SKILLS = "urn:substrate:a2a:skills:1"
+
+_TEXT = "text/plain"
+_USAGE = (
+    'Name the skill in the message\'s metadata, as {"skill": ID}, and give its arguments in a data part. '
+    'Or send {"skill": ID, "arguments": {...}} as data or as text.'
+)
+# A card must have a skill.
+_PLACEHOLDER = AgentSkill(
+    id="unlisted",
+    name="Unlisted",
+    description="Skills are shown only to a caller that may use them. Ask for the extended card with a credential.",
+    tags=["substrate"],
+)
+
+
+async def signed(host: Host, provider: str, reader: Caller | None) -> AgentCard:
+    """A stranger gets the same card for every name, and so does an agent with no right there."""
+    tools, about = [], None
+    if reader:
+        view = host.gateway.view(reader)
+        tools, about = await tools_of(view, provider), view.about(provider).get("instructions")
+    card = _describe(provider, f"{host.door_url(PATH)}/{provider}", tools, about if tools else None)
+    kid = f"{host.key.did}#{host.key.did.removeprefix('did:key:')}"
+    header = cast(ProtectedHeader, {"alg": "EdDSA", "kid": kid, "typ": "JOSE"})
+    # PyJWT takes the key as it is, though the SDK's annotation does not say so.
+    sign = create_agent_card_signer(cast(Any, host.key.ed25519), header)
+    return await asyncio.to_thread(sign, card)  # its canonical form is made in Python, a character at a time
+
+
+def _describe(provider: str, url: str, tools: Sequence[Tool], about: object) -> AgentCard:
+    bearer = HTTPAuthSecurityScheme(scheme="Bearer", description="An API token, an agent's own JWT, or an OIDC token.")
+    return AgentCard(
+        name=provider,
+        description=text_for(about) or f"Tools behind a Substrate broker. {_USAGE}",
+        version=__version__,
+        supported_interfaces=[
+            AgentInterface(url=url, protocol_binding=binding.value, protocol_version=PROTOCOL_VERSION_1_0)
+            for binding in (TransportProtocol.JSONRPC, TransportProtocol.HTTP_JSON)
+        ],
+        capabilities=AgentCapabilities(
+            streaming=True, push_notifications=False, extended_agent_card=True, extensions=_extensions(tools)
+        ),
+        security_schemes={"bearer": SecurityScheme(http_auth_security_scheme=bearer)},
+        security_requirements=[SecurityRequirement(schemes={"bearer": StringList()})],
+        default_input_modes=[JSON, _TEXT],
+        default_output_modes=[JSON, _TEXT],
+        skills=[_skill(provider, tool) for tool in tools] or [_PLACEHOLDER],
+    )
+
+
+def _skill(provider: str, tool: Tool) -> AgentSkill:
+    name = text_for(tool.name)
+    return AgentSkill(
+        id=name,
+        name=text_for(tool.definition.get("title")) or name,
+        description=text_for(tool.definition.get("description")) or name,
+        tags=[provider],
+        input_modes=[JSON, _TEXT] if text_argument(tool.definition.get("inputSchema")) else [JSON],
+    )
+
+
+def _extensions(tools: Sequence[Tool]) -> list[AgentExtension]:
+    # As text, because a card would round a schema's numbers, and its signature would not cover empty values.
+    schemas = {text_for(tool.name): strictjson.dump(tool.definition.get("inputSchema", {})).decode() for tool in tools}
+    skills = AgentExtension(uri=SKILLS, description=f"{_USAGE} `inputSchemas` has each one's JSON Schema, as text.")
+    if schemas:
+        skills.params.get_or_create_struct("inputSchemas").update(schemas)
+    exact = "A task's metadata then has `substrate/result`: the result as JSON text, exactly as its receipt covers it."
+    return [skills, AgentExtension(uri=EXACT, description=exact)]

@@ -1,0 +1,151 @@
+"""A2A's operations, and its errors."""
+
+import logging
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.request_handler import RequestHandler
+from a2a.types import (
+    AgentCard,
+    CancelTaskRequest,
+    GetExtendedAgentCardRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    ListTasksResponse,
+    SendMessageRequest,
+    SubscribeToTaskRequest,
+    Task,
+)
+from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
+from a2a.utils.errors import (
+    A2AError,
+    InternalError,
+    InvalidParamsError,
+    PushNotificationNotSupportedError,
+    TaskNotFoundError,
+    UnsupportedOperationError,
+)
+from a2a.utils.proto_utils import validate_proto_required_fields
+from a2a.utils.task import validate_page_size
+from google.protobuf.message import Message
+
+from substrate.adapter import Host, Reason, State, SubstrateError, internal_error
+from substrate_adapters.a2a.door import card, index, messages, shapes
+from substrate_adapters.a2a.door.desk import NO_PUSH, Desk, Update
+from substrate_adapters.a2a.door.visit import VISIT, Visit
+
+log = logging.getLogger("substrate.a2a")
+
+_PAGE_TOKEN = re.compile(r"([0-9]{1,15})-([0-9a-f]{32})")
+_PAGE_BYTES = 8 * 2**20
+
+
+class Handler(RequestHandler):
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
+        with self._desk(params, context) as desk:
+            found = await desk.accept(params)
+            if found.unrecorded or (found.call.state is State.RUNNING and not params.configuration.return_immediately):
+                found = await desk.next_stop(found)
+            return desk.show(found)
+
+    async def on_message_send_stream(
+        self, params: SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update]:
+        with self._desk(params, context) as desk:
+            found = await desk.accept(params)
+            yield desk.show(found)
+            if found.call.state in (State.RUNNING, State.HELD):
+                async for update in desk.updates(found):
+                    yield update
+
+    async def on_subscribe_to_task(
+        self, params: SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update]:
+        with self._desk(params, context) as desk:
+            found = await desk.find(params.id)
+            if found.call.state.final:
+                raise UnsupportedOperationError("The task has ended. Fetch it with GetTask.")
+            yield desk.show(found)
+            async for update in desk.updates(found):
+                yield update
+
+    async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
+        with self._desk(params, context) as desk:
+            return desk.show(await desk.find(params.id))
+
+    async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
+        with self._desk(params, context) as desk:
+            return desk.show(await desk.cancel(params.id))
+
+    async def on_list_tasks(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
+        with self._desk(params, context) as desk:
+            size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
+            validate_page_size(size)
+            search, store = _search(params, context.state[VISIT]), self._host.store
+            rows = await index.page(store, search, _position(params.page_token), size + 1)
+            page, filled = ListTasksResponse(page_size=size, total_size=await index.count(store, search)), 0
+            for number, (changed_ms, task_id) in enumerate(rows[:size], 1):
+                with suppress(TaskNotFoundError):  # the right to it has gone
+                    page.tasks.append(desk.show(await desk.find(task_id), artifacts=params.include_artifacts))
+                    filled += page.tasks[-1].ByteSize()
+                if number < len(rows) and (number == size or filled > _PAGE_BYTES):
+                    page.next_page_token = f"{changed_ms}-{task_id}"
+                    break
+            return page
+
+    async def on_get_extended_agent_card(
+        self, params: GetExtendedAgentCardRequest, context: ServerCallContext
+    ) -> AgentCard:
+        visit: Visit = context.state[VISIT]
+        with _as_a2a_errors():
+            return await card.signed(self._host, visit.provider, visit.caller)
+
+    async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise PushNotificationNotSupportedError(NO_PUSH)
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+    @contextmanager
+    def _desk(self, params: Message, context: ServerCallContext) -> Iterator[Desk]:
+        with _as_a2a_errors():
+            validate_proto_required_fields(params)
+            yield Desk(self._host, context.state[VISIT], exact=shapes.EXACT in context.requested_extensions)
+
+
+@contextmanager
+def _as_a2a_errors() -> Iterator[None]:
+    """The SDK would show a caller the text of any other exception."""
+    try:
+        yield
+    except A2AError:
+        raise
+    except SubstrateError as error:
+        ours = error.retryable or error.reason in (Reason.INTERNAL, Reason.INTERRUPTED)
+        raise (InternalError if ours else InvalidParamsError)(str(error), {"reason": error.reason}) from None
+    except Exception:
+        log.exception("A request at the A2A door failed")
+        raise InternalError(internal_error().message) from None
+
+
+def _search(params: ListTasksRequest, visit: Visit) -> index.Search:
+    states = [state.value for state, shown in shapes.STATES.items() if shown == params.status]
+    return index.Search(
+        visit.caller.name,
+        visit.provider,
+        messages.checked_id(params.context_id, "contextId"),
+        states if params.status else None,
+        params.status_timestamp_after.ToMilliseconds(),
+    )
+
+
+def _position(token: str) -> tuple[int, str] | None:
+    if token and not (match := _PAGE_TOKEN.fullmatch(token)):
+        raise InvalidParamsError("pageToken is not one that this agent gave. Leave it out to start again.")
+    return (int(match[1]), match[2]) if token and match else None

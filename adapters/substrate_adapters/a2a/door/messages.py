@@ -1,0 +1,180 @@
+"""What a message asks for: which tool, with which arguments."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from a2a.types import Message, Part, SendMessageRequest
+from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
+
+from substrate.adapter import Draft, JsonObject, SubstrateError, Tool, View, methods, questions, strictjson
+from substrate_adapters.a2a import parts
+
+CONTEXT = "org.a2a-protocol/contextId"
+"""The key of a call's meta that has the task's context."""
+
+_SKILL, _TIMEOUT, _GRANTS, _TRACE = "skill", "substrate/timeoutMs", "substrate/grants", "traceparent"
+_ANSWERABLE: JsonObject = {questions.CAPABILITIES: {"elicitation": {"form": {}, "url": {}}}}
+_LONGEST_ID = 256
+_EXACTLY = f"Send the JSON as a text part with the media type {parts.JSON}, which keeps every digit."
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A message's parts, which hold at most one JSON object."""
+
+    data: JsonObject | None
+    text: str | None
+
+    @classmethod
+    def read(cls, given: Sequence[Part]) -> "Said":
+        if parts.may_be_rounded(given):
+            raise InvalidParamsError(f"A data part rounds numbers from 2^53 on, and this one has such. {_EXACTLY}")
+        values = [_json_in(part) for part in given if _is_json(part)]
+        texts = [part for part in given if not _is_json(part)]
+        if not all(part.HasField("text") for part in texts):
+            raise ContentTypeNotSupportedError("A tool takes JSON or text, not a file. Put it in the arguments.")
+        match values:
+            case [] | [dict()]:
+                return cls(values[0] if values else None, parts.text_in(texts) if texts else None)
+        raise InvalidParamsError("A message can have one data part, which must be a JSON object.")
+
+    def text_as_object(self) -> JsonObject | None:
+        with suppress(ValueError, SubstrateError):
+            if isinstance(value := strictjson.parse((self.text or "").encode()), dict):
+                return value
+        return None
+
+    def fill(self, schema: Any, what: str) -> JsonObject:
+        """The object that `schema` describes. Where it has a place for text, text is never taken for JSON."""
+        data = self.data or {}
+        if self.text is None:
+            return data
+        if (name := text_argument(schema, given=data)) is not None:
+            return data | {name: self.text}
+        if not self.text.strip():
+            return data
+        if self.data is None and (parsed := self.text_as_object()) is not None:
+            return parsed
+        raise InvalidParamsError(f"There is no place for plain text in {what}. Send one JSON object, as a data part.")
+
+
+async def tools_of(view: View, provider: str) -> list[Tool]:
+    await view.offer(provider)  # waits for one that is starting
+    return [tool for _, tool in await view.tools(provider)]
+
+
+async def draft_of(request: SendMessageRequest, view: View, provider: str, context_id: str) -> Draft:
+    meta = metadata_of(request)
+    skill, said = await _skill_of(meta.pop(_SKILL, None), Said.read(request.message.parts), view, provider)
+    name = f"{provider}.{skill}"
+    arguments = said.data or {}
+    if said.text is not None:
+        await view.offer(provider)
+        if tool := view.tool(name):  # the gate will refuse any other, in the words that it has for every door
+            arguments = said.fill(tool.definition.get("inputSchema"), f"the arguments of {skill}")
+    timeout_ms, grants, traceparent = (meta.pop(key, None) for key in (_TIMEOUT, _GRANTS, _TRACE))
+    return Draft(
+        name,
+        strictjson.dump(arguments),
+        idempotency_key=key_of(provider, request.message),
+        timeout_ms=timeout_ms,
+        detach=True,
+        traceparent=traceparent,
+        meta=({} if methods.is_method(name) else _ANSWERABLE) | meta | {CONTEXT: context_id},
+        grants=grants,
+    )
+
+
+def metadata_of(request: SendMessageRequest) -> JsonObject:
+    """The request's and its message's together, since clients differ in which they let a user set."""
+    both = (request.metadata, request.message.metadata)
+    if parts.may_be_rounded(Part(data={"struct_value": one}) for one in both):
+        raise InvalidParamsError("Metadata rounds numbers from 2^53 on, and this has one. Send it as a string.")
+    return {key: value for one in both for key, value in parts.plain(one).items()}
+
+
+def key_of(provider: str, message: Message) -> str:
+    return f"a2a:{_digest(provider, message.task_id, message.message_id)}"
+
+
+def context_of(agent: str, provider: str, message: Message) -> str:
+    """One that is made up is the same for a message that is sent again."""
+    return checked_id(message.context_id, "contextId") or _digest(agent, provider, message.message_id)
+
+
+def checked_id(text: str, field: str) -> str:
+    if len(text) > _LONGEST_ID or "\0" in text:
+        raise InvalidParamsError(f"{field} can have up to {_LONGEST_ID} characters, none of them NUL.")
+    return text
+
+
+def text_argument(schema: Any, given: JsonObject | None = None) -> str | None:
+    """The property that plain text stands for: the only one still required, or else the only text that there is."""
+    properties = properties_of(schema)
+    required = schema.get("required") if isinstance(schema, dict) else None
+    required = [name for name in required if isinstance(name, str)] if isinstance(required, list) else []
+    texts = [name for name, one in properties.items() if _is_text(one) and name not in (given or {})]
+    missing = [name for name in required if name not in (given or {})]
+    candidates = missing or [name for name in texts if len(texts) == 1 or name in ("text", "message")]
+    return candidates[0] if len(candidates) == 1 and candidates[0] in texts else None
+
+
+def properties_of(schema: Any) -> JsonObject:
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    return properties if isinstance(properties, dict) else {}
+
+
+async def _skill_of(named: Any, said: Said, view: View, provider: str) -> tuple[str, Said]:
+    """The skill, and what is left of the message to be its arguments."""
+    if named is not None:
+        if not isinstance(named, str):
+            raise InvalidParamsError("The metadata's `skill` must be the id of a skill, as a string.")
+        return named, said
+    tools = await tools_of(view, provider)
+    sole = tools[0] if len(tools) == 1 else None
+    schema = sole and sole.definition.get("inputSchema")
+    spelled_out = said.data is None and not text_argument(schema)
+    wrapper = (said.text_as_object() if spelled_out else said.data) or {}
+    if _SKILL not in properties_of(schema) and wrapper.keys() <= {_SKILL, "arguments"}:
+        match {"arguments": {}} | wrapper:
+            case {"skill": str(skill), "arguments": dict(arguments)}:
+                return skill, Said(arguments, None if spelled_out else said.text)
+    if sole:
+        return sole.name, said
+    if not tools and (offer := await view.offer(provider)) and offer.trouble:
+        raise offer.trouble
+    yours = ", ".join(tool.name for tool in tools[:20]) + (", ..." if tools[20:] else "")
+    raise InvalidParamsError(
+        'Name a skill in the metadata, as {"skill": ID}, or send {"skill": ID, "arguments": {...}}. '
+        + (f"You may use: {yours}." if tools else "None is listed for you here.")
+    )
+
+
+def _is_text(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    kind, choices = schema.get("type"), schema.get("anyOf")
+    return "string" in (kind if isinstance(kind, list) else [kind]) or (
+        isinstance(choices, list) and any(map(_is_text, choices))
+    )
+
+
+def _is_json(part: Part) -> bool:
+    declared = part.media_type.partition(";")[0].strip().lower() == parts.JSON
+    return part.HasField("data") or (declared and not part.HasField("url"))
+
+
+def _json_in(part: Part) -> Any:
+    if part.HasField("data"):
+        return parts.plain(part.data)
+    try:
+        return strictjson.parse(part.raw or part.text.encode(), max_depth=strictjson.DEEPEST)
+    except ValueError as error:
+        raise InvalidParamsError(f"A part of the type {parts.JSON} is not valid JSON: {error}.") from None
+
+
+def _digest(*names: str) -> str:
+    return hashlib.sha256(strictjson.dump(names)).hexdigest()[:32]
