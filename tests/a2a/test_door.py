@@ -147,10 +147,10 @@ async def test_consent_is_given_only_in_so_many_words(desk, said, metadata, acti
 
 @pytest.mark.parametrize("streaming", [False, True])
 async def test_a_built_in_that_leaves_no_record_is_answered_all_the_same(broker, streaming):
-    name, token = enrol(broker)
+    token = enrol(broker)[1]
     async with connect(f"{broker.http}/a2a/substrate", token, streaming=streaming) as client:
-        task = await send(client, message({}, **skill("whoami")))
-    assert (state(task), data(task)["name"], call_in(task).receipt) == ("completed", name, None)
+        task = await send(client, message({}, **skill("call_list")))
+    assert (state(task), data(task), call_in(task).receipt) == ("completed", {"calls": []}, None)
 
 
 async def test_push_notifications_are_refused(desk):

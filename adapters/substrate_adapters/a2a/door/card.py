@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, cast
 
 from a2a.types import (
@@ -47,11 +48,19 @@ async def signed(host: Host, provider: str, reader: Caller | None) -> AgentCard:
         view = host.gateway.view(reader)
         tools, about = await tools_of(view, provider), view.about(provider).get("instructions")
     card = _describe(provider, f"{host.door_url(PATH)}/{provider}", tools, about if tools else None)
+    return await asyncio.to_thread(_sign, card, host)  # its canonical form is made in Python, and can be long
+
+
+def _sign(card: AgentCard, host: Host) -> AgentCard:
     kid = f"{host.key.did}#{host.key.did.removeprefix('did:key:')}"
     header = cast(ProtectedHeader, {"alg": "EdDSA", "kid": kid, "typ": "JOSE"})
     # PyJWT takes the key as it is, though the SDK's annotation does not say so.
     sign = create_agent_card_signer(cast(Any, host.key.ed25519), header)
-    return await asyncio.to_thread(sign, card)  # its canonical form is made in Python, a character at a time
+    # The client of @a2a-js/sdk 1.3 loses the security schemes before it verifies, so a second signature omits them.
+    without_schemes = deepcopy(card)
+    without_schemes.ClearField("security_schemes")
+    sign(card).signatures.extend(sign(without_schemes).signatures)
+    return card
 
 
 def _describe(provider: str, url: str, tools: Sequence[Tool], about: object) -> AgentCard:
