@@ -28,7 +28,7 @@ async def fetch_document(did: str, guard: Guard) -> Document:
     try:
         answer = await _fetch(document_url(did), guard)
     except SubstrateError as error:
-        transient = error.reason is not Reason.ADDRESS_NOT_ALLOWED
+        transient = error.reason != Reason.ADDRESS_NOT_ALLOWED
         raise DidError(f"{shown(did)} cannot be resolved. {error.message}", transient=transient) from None
     if not answer.ok:
         transient = answer.status in (408, 429) or answer.status >= 500
@@ -44,7 +44,7 @@ async def _fetch(url: Url, guard: Guard) -> Fetched:
     try:
         return await get(str(url))
     except SubstrateError as error:
-        if error.reason is not Reason.ADDRESS_NOT_ALLOWED or not url.origin.is_loopback:
+        if error.reason != Reason.ADDRESS_NOT_ALLOWED or not url.origin.is_loopback:
             raise
     # Having refused HTTPS, the guard lets this through only if an operator listed this very http:// origin.
     return await get(f"http://{url.origin.authority}{url.target}")
