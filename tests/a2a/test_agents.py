@@ -126,3 +126,8 @@ def test_a_cancel_is_confirmed_by_the_agent(ada, agent):
     next(event for event in ada.watch(call.id) if event.kind == "progress")
     ada.cancel(call.id)
     assert ada.wait(call.id, check=False).state == "cancelled"
+
+
+@pytest.mark.parametrize("agent", [name for name in AGENTS if name.startswith("py")])
+def test_an_agent_that_crashes_fails_the_call(ada, agent):
+    assert ada.call(f"{agent}.send", {"text": "crash"}, check=False, timeout=10).state == "failed"

@@ -18,14 +18,14 @@ from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from substrate.adapter import Adapter, Config, Provider, ProviderPlan, Reason, SubstrateError, Text, UnusableProvider
-from substrate_adapters.a2a.agents.entry import SECTION, Entry, Remote, resolve
+from substrate_adapters.a2a.agents.entry import SECTION, AgentEntry, Remote, resolve
 
 _NO_EXTRA = f"`{SECTION}` needs the extra `a2a`. Install it with: pip install 'substrate-broker[a2a]'"
 
 
 class AgentsAdapter(Adapter):
     kind = "a2a"
-    sections: ClassVar[Mapping[str, Any]] = {SECTION: dict[Text, Entry]}
+    sections: ClassVar[Mapping[str, Any]] = {SECTION: dict[Text, AgentEntry]}
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -33,10 +33,10 @@ class AgentsAdapter(Adapter):
             raise SubstrateError(Reason.BAD_CONFIG, _NO_EXTRA)
 
     def plan(self, config: Config) -> list[ProviderPlan]:
-        entries: Mapping[str, Entry] = config.sections.get(SECTION) or {}
+        entries: Mapping[str, AgentEntry] = config.sections.get(SECTION) or {}
         return [self._plan(name, entry, config) for name, entry in entries.items()]
 
-    def _plan(self, name: str, entry: Entry, config: Config) -> ProviderPlan:
+    def _plan(self, name: str, entry: AgentEntry, config: Config) -> ProviderPlan:
         try:
             remote: Remote | str = resolve(entry, config.folder, os.environ) if find_spec("a2a") else _NO_EXTRA
         except ValueError as fault:

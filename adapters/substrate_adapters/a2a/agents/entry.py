@@ -34,7 +34,7 @@ def check_address(text: str, called: str = "this") -> str:
 _Address = Annotated[Text, AfterValidator(lambda text: check_address(text))]
 
 
-class Entry(Section):
+class AgentEntry(Section):
     url: _Address
     """The agent's base address, or that of its card."""
     headers: dict[Text, Text] = Field(default_factory=dict)
@@ -64,7 +64,7 @@ class Entry(Section):
 class Remote:
     """Two are equal when a reload has no reason to restart."""
 
-    entry: Entry
+    entry: AgentEntry
     url: Url
     endpoint: Url | None
     headers: Mapping[str, str]
@@ -80,7 +80,7 @@ class Remote:
         return self.headers if origin in self.origins else {}
 
 
-def resolve(entry: Entry, folder: Path, environment: Mapping[str, str]) -> Remote:
+def resolve(entry: AgentEntry, folder: Path, environment: Mapping[str, str]) -> Remote:
     """Raises `ValueError` with a sentence that holds no secret."""
     secrets: set[str] = set()
 

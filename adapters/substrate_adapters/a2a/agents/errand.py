@@ -9,7 +9,7 @@ from a2a.types import Message, TaskState
 
 from substrate.adapter import Invocation, questions
 from substrate_adapters.a2a.agents import asking
-from substrate_adapters.a2a.agents.entry import Entry
+from substrate_adapters.a2a.agents.entry import AgentEntry
 from substrate_adapters.a2a.agents.link import Fault, Kind, Link
 from substrate_adapters.a2a.agents.task import RemoteTask
 
@@ -18,7 +18,7 @@ _POLL_SECONDS = 30
 
 
 class Errand:
-    def __init__(self, link: Link, invocation: Invocation, task: RemoteTask, entry: Entry) -> None:
+    def __init__(self, link: Link, invocation: Invocation, task: RemoteTask, entry: AgentEntry) -> None:
         self.task = task
         self.delivered = False
         """Whether the agent has shown that it has the call's first message."""

@@ -103,7 +103,7 @@ def _judge(error: Exception, status: int | None) -> tuple[Kind, str]:
         return Kind.FORGOTTEN if isinstance(error, TaskNotFoundError) else Kind.ANSWERED, str(error.message)
     if status and status >= 300:
         # A gateway answers 5xx also when it has passed the request on, and 303 says that it was acted upon.
-        return Kind.UNSENT if 400 <= status < 500 else Kind.LOST, refusal(status)
+        return Kind.UNSENT if 307 <= status < 500 else Kind.LOST, refusal(status)
     detail = error.message if isinstance(error, A2AClientError) else type(error).__name__
     return Kind.LOST, f"Its answer is not one that A2A defines ({detail})."
 
