@@ -24,7 +24,7 @@ from substrate.config.load import load_config
 from substrate.config.model import Config
 from substrate.config.secrets import HIDDEN, Secrets, in_command, in_request
 from substrate.config.source import KeyPath, Source
-from substrate.config.types import Duration, FilePath, Name, Pattern, Section, Size, Text
+from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text
 from substrate.config.variables import UnsetVariable, escape, expand, read_env_file
 from substrate.daemon.keys import key_at
 from substrate.envelope import Draft
@@ -81,6 +81,7 @@ __all__ = [
     "Caller",
     "Config",
     "Credential",
+    "Did",
     "Doorway",
     "Draft",
     "Duration",

@@ -29,6 +29,11 @@ class Agent:
     """It can do nothing for now, but keeps all that it has and can still be sent mail."""
 
     @property
+    def outside(self) -> bool:
+        """Its DID is not one that signs envelopes: it is a peer, and may be another broker with agents of its own."""
+        return not self.did.startswith("did:key:z6Mk")
+
+    @property
     def dismissed(self) -> bool:
         return self.state == "removed" and not self.declared
 

@@ -187,7 +187,8 @@ class Runner:
                     await self._record(live)
                 outcome = await self._dispatch(live)
                 await live.events.written()
-                live.end(await self._finish(live, outcome))
+                call = await self._finish(live, outcome)
+                live.end(replace(call, secrets=live.secrets) if live.secrets and not call.error else call)
         except (LostRace, NotRecorded, HandedOver, InDoubt) as not_run_here:
             live.end(not_run_here)
         except Exception:

@@ -105,10 +105,11 @@ def verified(given: JsonObject, me: Info) -> dict[str, Any]:
         arguments = strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST)
         _check_route(header, arguments, given, me)
         said = {"body": arguments["body"], "topic": arguments.get("topic"), "reply_to": arguments.get("reply_to")}
+        sender = names.spoken_by(arguments.get("speaker"), header["agent"])
     except (KeyError, TypeError, ValueError):
         raise SubstrateError(Reason.BAD_ENVELOPE, "Its envelope cannot be read.") from None
     carried = {name: given[name] for name in ("id", "thread", "attempt", "mailbox", "sent", "delivery")}
-    return carried | said | {"sender": header["agent"], "did": header["did"], "signed": signed, "envelope": envelope}
+    return carried | said | {"sender": sender, "did": header["did"], "signed": signed, "envelope": envelope}
 
 
 def _signs(did: str, payload_type: str, envelope: Envelope) -> bool:
@@ -127,6 +128,6 @@ def _check_route(header: JsonObject, arguments: JsonObject, given: JsonObject, m
     if header["tool"] == "substrate.publish":
         ours = names.collects(given["mailbox"], arguments["topic"])
     else:
-        ours = header["tool"] == "substrate.send" and arguments["to"] == me.agent
+        ours = header["tool"] == "substrate.send" and names.owner_of(str(arguments["to"])) == me.agent
     if not ours:
         raise SubstrateError(Reason.BAD_ENVELOPE, "It was addressed neither to this agent nor to a topic of its.")

@@ -5,6 +5,7 @@ import re
 
 from substrate.gate.request import Request
 from substrate.ledger.book import Ledger
+from substrate.mail.names import owner_of
 from substrate.names import is_name
 from substrate.store import Store
 from substrate.strictjson import JsonObject
@@ -21,7 +22,7 @@ async def answered_message(store: Store, ledger: Ledger, request: Request) -> Js
     if request.header.tool != "substrate.send":
         return None
     parent, to = request.arguments.get("reply_to"), request.arguments.get("to")
-    if not (isinstance(parent, str) and _ID.fullmatch(parent) and isinstance(to, str) and is_name(to)):
+    if not (isinstance(parent, str) and _ID.fullmatch(parent) and isinstance(to, str) and is_name(to := owner_of(to))):
         return None
     row = await store.fetch_one(_MESSAGE, parent, to)
     if row is None or json.loads(row[0])["structuredContent"].get("to") not in (None, request.agent.name):

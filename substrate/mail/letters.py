@@ -13,6 +13,7 @@ from substrate.clock import rfc3339
 from substrate.cluster.queue import Item, one_of
 from substrate.envelope import Envelope
 from substrate.mail.boxes import mailbox_of
+from substrate.mail.names import spoken_by
 from substrate.store import Reader
 
 # For what surrounds a body: ids, names, times, a topic and a signature, all twice over.
@@ -33,6 +34,7 @@ class Sealed(TypedDict):
 
 class Letter(TypedDict("_Origin", {"id": str, "from": str})):
     body: NotRequired[Any]
+    to: NotRequired[str]
     topic: NotRequired[str]
     reply_to: NotRequired[str]
     thread: str
@@ -71,9 +73,14 @@ def describe(item: Item, stored: Stored | None) -> dict[str, Any]:
 
 def opened(envelope: Envelope) -> dict[str, Any]:
     arguments = json.loads(envelope.body)
-    return {"body": arguments["body"]} | {
+    said = {"body": arguments["body"]} | {
         name: arguments[name] for name in ("topic", "reply_to") if arguments.get(name)
     }
+    if "@" in arguments.get("to", ""):
+        said["to"] = arguments["to"]
+    if speaker := arguments.get("speaker"):
+        said["from"] = spoken_by(speaker, json.loads(envelope.header)["agent"])
+    return said
 
 
 def sealed(envelope: Envelope) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 _LONGEST = 200
 _TOPIC = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
+_ADDRESS = re.compile(r"[A-Za-z0-9_-]+(@[A-Za-z0-9_-]+)*")
 
 
 def check_topic(text: str) -> str:
@@ -22,6 +23,25 @@ def check_pattern(text: str) -> str:
             f"{text[:80]!r} is not a pattern: write a topic of up to {_LONGEST} characters in which * stands for any "
             "text, such as orders.*"
         )
+    return text
+
+
+def owner_of(address: str) -> str:
+    """`bob@acme` is whoever the peer `acme` knows as `bob`. To this broker it is mail to `acme`, or from it."""
+    return address.rpartition("@")[2]
+
+
+def spoken_by(speaker: str | None, agent: str) -> str:
+    return f"{speaker}@{agent}" if speaker else agent
+
+
+def is_address(text: str) -> bool:
+    return len(text) <= _LONGEST and _ADDRESS.fullmatch(text) is not None
+
+
+def check_speaker(text: str) -> str:
+    if not is_address(text):
+        raise ValueError(f"{text[:80]!r} is not a name: use letters, digits, - and _")
     return text
 
 

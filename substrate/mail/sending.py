@@ -14,6 +14,7 @@ from substrate.mail.boxes import Boxes, Posting
 from substrate.mail.subscriptions import Subscriptions
 from substrate.names import suggestion
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.strictjson import JsonObject
 from substrate.units import format_size
 
 YEAR = 365 * 86400
@@ -43,6 +44,10 @@ class Published(BaseModel):
     subscriptions: int
 
 
+def _recipient(arguments: JsonObject) -> str | None:
+    return names.owner_of(to) if isinstance(to := arguments.get("to"), str) else None
+
+
 class SendingTools:
     def __init__(
         self, config: Callable[[], Config], registry: Registry, boxes: Boxes, subscriptions: Subscriptions
@@ -52,24 +57,35 @@ class SendingTools:
         self._boxes = boxes
         self._subscriptions = subscriptions
 
-    @builtin("substrate.send", Kind.CHANGE, object="to")
+    @builtin("substrate.send", Kind.CHANGE, object=_recipient)
     async def send(
         self,
         call: BuiltinCall,
-        to: Annotated[str, Field(max_length=200, description="The name of the agent that is to get it.")],
+        to: Annotated[
+            str, Field(max_length=200, description="An agent's name, or NAME@PEER for one at another broker.")
+        ],
         body: _Body,
         reply_to: Annotated[
             str | None, Field(max_length=64, description="The `id` of the message that this one answers.")
         ] = None,
         delay: _Delay = 0,
         ttl: _Ttl = None,
+        speaker: Annotated[
+            Annotated[str, AfterValidator(names.check_speaker)] | None,
+            Field(description="For another broker alone: which of its agents says this."),
+        ] = None,
     ) -> Sent:
         """Send a message to another agent, online or not. It is kept until that agent has dealt with it.
 
         This does not wait for an answer. Any answer comes to your own mailbox, with this message's `id` as its
         `reply_to`: fetch it with the receive tool.
         """
+        address, to = to, names.owner_of(to)
         self._check_recipient(call, to)
+        self._check_beyond(to, address != to, "/to")
+        self._check_beyond(call.agent, speaker is not None, "/speaker")
+        if address != to and not names.is_address(address):
+            raise SubstrateError(Reason.BAD_ARGUMENTS, "Write the recipient like bob@acme.", {"field": "/to"})
         thread = call.id if reply_to is None else await self._thread_of(call, reply_to, to)
         await self._boxes.add(call.tx, to, await self._posting(call, body, thread, delay, ttl))
         return Sent(id=call.id, to=to, thread=thread)
@@ -102,6 +118,12 @@ class SendingTools:
             raise SubstrateError(Reason.NOT_FOUND, f"There is no agent called {to!r}, so nothing was sent.{hint}")
         if (state := agents[to].state) != "active":
             raise SubstrateError(Reason.CONFLICT, f"The agent {to} was {state} and gets no mail. Write to another.")
+
+    def _check_beyond(self, agent: str, has_others: bool, field: str) -> None:
+        """Otherwise `x@bob` would be a way to bob that no rule on `args.to` expects."""
+        if has_others and not self._registry.roster.agents[agent].outside:
+            advice = f"{agent} is an agent of this broker, and nobody is behind it. Use its plain name."
+            raise SubstrateError(Reason.BAD_ARGUMENTS, advice, {"field": field})
 
     async def _thread_of(self, call: BuiltinCall, parent: str, to: str) -> str:
         """Nobody names a thread. One joins it only by answering a message that passed between the same two agents."""

@@ -1,7 +1,17 @@
-"""DIDComm v2.1."""
+"""DIDComm v2.1: a door, a provider, a mediator, and federation between brokers.
 
-from substrate.adapter import Adapter
+A *peer* is an ordinary agent whose DID the broker can resolve. An *address* is a DID whose keys the broker holds: its
+own, and one for each agent. A peer's ordinary mailbox is its outbox too.
 
+    dids/, envelopes/   Resolving, packing and unpacking. They know nothing of the broker.
+    addresses           Our DIDs and their keys.
+    post                Sealing messages, and carrying them to a peer's endpoint or mediator.
+    door, dispatch      What every message passes: open, identify, check for replay, handle, answer.
+    outbox              Answers that have no return route.
+    protocols/          One handler for each type of message. Each asks the gateway, and decides no right itself.
+    station             All of it, put together. Only this and what it imports need the extra `didcomm`.
+"""
 
-class DidcommAdapter(Adapter):
-    kind = "didcomm"
+from substrate_adapters.didcomm.adapter import DidcommAdapter
+
+__all__ = ["DidcommAdapter"]

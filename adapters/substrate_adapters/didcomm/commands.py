@@ -1,5 +1,85 @@
 """`substrate didcomm`."""
 
+from typing import Annotated, Any
+
 import typer
 
+from substrate.adapter import Reason, Session, SubstrateError, print_json, print_table, say, with_session
+from substrate_adapters.didcomm.adapter import MISSING
+
 app = typer.Typer()
+didcomm = typer.Typer(help="Invite DIDComm peers, and pair with other brokers.", no_args_is_help=True)
+app.add_typer(didcomm, name="didcomm")
+
+
+def ask(session: Session, tool: str, /, **arguments: Any) -> Any:
+    """Every agent may ask for its own address, so a broker that refuses that has no DIDComm at all."""
+    try:
+        return session.ask(tool, **arguments)
+    except SubstrateError as error:
+        if error.reason == Reason.NOT_ALLOWED:
+            probe = session.client.call("substrate.didcomm_address", {}, check=False)
+            if probe.error and probe.error.reason == Reason.NOT_ALLOWED:
+                raise SubstrateError(Reason.NOT_FOUND, MISSING) from None
+        raise
+
+
+@didcomm.command()
+@with_session
+def invite(
+    session: Session,
+    name: Annotated[str, typer.Argument(help="What the peer will be called here.")],
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="A right, such as substrate.send:bob.")
+    ] = None,
+    group: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A group that it joins.")] = None,
+    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="How long it is open. Default: 7d.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="AGENT", help="Invite to this agent's address, not the broker's.")
+    ] = None,
+) -> None:
+    """Print an invitation URL and nothing else. Whoever answers it first becomes the peer, so pass it on in private."""
+    made = ask(session, "admin.didcomm_invite", name=name, allow=allow, groups=group, ttl=ttl, agent=to)
+    if "_oob=" not in made["url"]:
+        advice = "The invitation was made, but the connection broke before it arrived. Run this again to replace it."
+        raise SubstrateError(Reason.CONFLICT, advice)
+    return print_json(made) if session.json else say(made["url"])
+
+
+@didcomm.command()
+@with_session
+def uninvite(session: Session, name: Annotated[str, typer.Argument(help="The name that it was made for.")]) -> None:
+    """Withdraw an invitation that nobody has answered."""
+    ask(session, "admin.didcomm_uninvite", name=name)
+    return print_json({"name": name}) if session.json else say(f"Withdrew the invitation for {name}.")
+
+
+@didcomm.command()
+@with_session
+def address(
+    session: Session, agent: Annotated[str | None, typer.Argument(help="Default: the broker's own address.")] = None
+) -> None:
+    """Print the DID to which peers write in order to reach an agent, or the broker."""
+    found = ask(session, "substrate.didcomm_address", agent=agent)
+    did = found["did" if agent else "broker"]
+    return print_json({"agent": agent, "did": did}) if session.json else say(did)
+
+
+@didcomm.command()
+@with_session
+def peers(session: Session) -> None:
+    """List the peers, and the invitations that are open."""
+    found = ask(session, "admin.didcomm_peers")
+    if session.json:
+        return print_json(found)
+    rows = [[one["name"], _short(one["did"]), " ".join(one["allow"]), one["trouble"]] for one in found["peers"]]
+    rows += [
+        [one["name"], "(invited)", " ".join(one["allow"]), f"Open until {one['expires']}."]
+        for one in found["invitations"]
+    ]
+    empty = "There are no peers yet. Invite one with `substrate didcomm invite NAME`."
+    return print_table(["name", "did", "rights", "note"], rows, empty=empty)
+
+
+def _short(did: str) -> str:
+    return did if len(did) <= 40 else f"{did[:39]}…"

@@ -1,5 +1,12 @@
 """Why an envelope cannot be opened or made, in terms that fit a problem report."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from substrate_adapters.didcomm.envelopes.message import Message
+
 MALFORMED = "e.m.msg"
 UNTRUSTED = "e.m.trust.crypto"
 BAD_DID = "e.m.did"
@@ -23,6 +30,8 @@ class EnvelopeError(Exception):
         self.recipient: str | None = None
         """Our DID whose key opened the envelope, if one did."""
         self.message_id = message_id
+        self.plaintext: Message | None = None
+        """The message, if it was read and only then found wanting."""
         self.transient = transient
         """Whether a DID that did not resolve may do so later."""
 

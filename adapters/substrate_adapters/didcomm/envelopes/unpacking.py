@@ -36,7 +36,8 @@ async def unpack(data: bytes, resolver: Resolves, secrets: Secrets, *, now: floa
         return await opening.open(data, now)
     except EnvelopeError as error:
         error.sender, error.recipient = opening.sender, opening.recipient
-        error.message_id = error.message_id or opening.message_id
+        if opening.message:
+            error.plaintext, error.message_id = opening.message, opening.message.id
         raise
 
 
@@ -49,7 +50,7 @@ class _Opening:
     sender_kid: str | None = None
     recipient: str | None = None
     curve: str | None = None
-    message_id: str | None = None
+    message: Message | None = None
 
     @property
     def sender(self) -> str | None:
@@ -64,8 +65,7 @@ class _Opening:
             members = wire.parse_object(await self._verify(Signed.parse(members)))
         if _is_encrypted(members) or _is_signed(members):
             raise _wrong_nesting()
-        message = Message.from_json(members)
-        self.message_id = message.id
+        self.message = message = Message.from_json(members)
         checks.check_sender(message, self.sender)
         checks.check_recipient(message, self.recipient, signed=signed)
         checks.check_times("message", message.created_time, message.expires_time, now)

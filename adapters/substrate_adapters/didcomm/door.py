@@ -1,0 +1,52 @@
+"""The door's HTTP: one POST carries one message."""
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from substrate.adapter import Host, Reason, format_size
+from substrate_adapters.didcomm.dispatch import Answer, Dispatcher
+from substrate_adapters.didcomm.envelopes import ENCRYPTED
+from substrate_adapters.didcomm.problems import Problem
+from substrate_adapters.didcomm.settings import PATH
+
+# Each layer of an envelope is base64 of the last. The gate holds the arguments inside to `caps.body` exactly.
+_GROWTH = 2
+_WRAPPING = 64 * 1024
+
+
+class Door:
+    def __init__(self, host: Host, dispatcher: Dispatcher) -> None:
+        self._host = host
+        self._dispatcher = dispatcher
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            answer = await self._dispatcher.receive(await self._body(Request(scope, receive)))
+        except Problem as problem:
+            answer = Answer(problem.status, problem=problem)
+        await _response(answer)(scope, receive, send)
+
+    async def _body(self, request: Request) -> bytes:
+        if request.scope["path"].rstrip("/") != PATH:
+            raise Problem("e.m.xfer", f"Nothing is served at this path. Post to {PATH}.", 404, reason=Reason.NOT_FOUND)
+        if request.method != "POST":
+            raise Problem("e.m.xfer", "POST a DIDComm v2 message here.", 405)
+        limit, body = self._host.config().settings.caps.body * _GROWTH + _WRAPPING, bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    advice = f"The message is over {format_size(limit)}, about twice `caps.body`. Send less at a time."
+                    raise Problem("e.m.msg.too-large", advice, 413, reason=Reason.TOO_LARGE)
+        except ClientDisconnect:
+            raise Problem("e.m.xfer", "The request was cut off.") from None
+        return bytes(body)
+
+
+def _response(answer: Answer) -> Response:
+    if (problem := answer.problem) is None:
+        return Response(answer.sealed, answer.status, media_type=ENCRYPTED if answer.sealed else None)
+    headers = {"allow": "POST"} if answer.status == 405 else {"retry-after": "1"} if answer.status == 503 else {}
+    said = {"reason": problem.reason or Reason.BAD_ENVELOPE, "code": problem.code, "message": problem.comment}
+    return JSONResponse(said, answer.status, headers)

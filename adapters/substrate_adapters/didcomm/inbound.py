@@ -1,0 +1,101 @@
+"""What a protocol is to the dispatcher, and a message as its handler gets it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from substrate.adapter import Caller, JsonObject
+from substrate_adapters.didcomm.addresses import Address
+from substrate_adapters.didcomm.envelopes import Message
+from substrate_adapters.didcomm.problems import malformed
+
+M = TypeVar("M", bound=BaseModel)
+
+DOOR = "didcomm"
+
+_TYPE = re.compile(r"(?P<family>.+/[0-9]{1,4})\.[0-9]{1,4}/(?P<name>[^/]+)")
+
+
+@dataclass(frozen=True, slots=True)
+class Inbound:
+    """A message from an enrolled peer that is neither expired nor replayed."""
+
+    message: Message
+    caller: Caller
+    sender: str
+    """The peer's DID, as the message spells it."""
+    address: Address
+
+    @property
+    def returns(self) -> bool:
+        """Whether the answer goes back in the HTTP response."""
+        return wants_return(self.message)
+
+    @property
+    def idempotency_key(self) -> str:
+        """A handler may run again after a crash. With this key, its call does not."""
+        return f"didcomm:{id_digest(self.message.id)}"
+
+    def body(self, model: type[M]) -> M:
+        return read_body(self.message, model)
+
+    def reply(self, type: str, body: JsonObject, **fields: Any) -> Message:
+        return compose(type, body, self.address.did, self.sender, thid=self.message.thread, **fields)
+
+
+Handler: TypeAlias = Callable[[Inbound], Awaitable[Message | None]]
+"""Returns the answer, if there is one. It may raise `Problem` or `SubstrateError`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Protocol:
+    uri: str
+    roles: tuple[str, ...]
+    handlers: Mapping[str, Handler]
+    """By the last part of a message's type. They get what is sent to the broker's own address."""
+    for_agents: bool = False
+    """They also get what is sent to an agent's address, which would otherwise be mail."""
+    anonymous: Mapping[str, Callable[[Message], Awaitable[None]]] | None = None
+    """Handlers that get a message whoever sent it. They see to replays themselves, and nothing is answered."""
+
+
+def type_key(type: str) -> tuple[str, str] | None:
+    """Minor versions of a protocol understand each other, so they have one key."""
+    parts = _TYPE.fullmatch(type.lower())
+    return (parts["family"], parts["name"]) if parts else None
+
+
+def is_type(message: Message, type: str) -> bool:
+    return type_key(message.type) == type_key(type)
+
+
+def wants_return(message: Message) -> bool:
+    route = message.headers.get("return_route")
+    return route == "all" or (
+        route == "thread" and message.headers.get("return_route_thread", message.thread) == message.thread
+    )
+
+
+def id_digest(message_id: str) -> str:
+    """Ids are compared without regard to case, and may hold what a database cannot."""
+    return hashlib.sha256(message_id.lower().encode()).hexdigest()[:32]
+
+
+def compose(type: str, body: JsonObject, sender: str, to: str, **fields: Any) -> Message:
+    return Message(type=type, body=body, sender=sender, to=(to,), created_time=int(time.time()), **fields)
+
+
+def read_body(message: Message, model: type[M]) -> M:
+    try:
+        return model.model_validate(message.body)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(["body", *(str(part)[:60] for part in fault["loc"])])
+        raise malformed(f"{where}: {fault['msg']}.") from None

@@ -1,0 +1,8 @@
+"""Mail between agents and peers.
+
+forms      How a message reads as mail, and mail as a message. No I/O.
+threads    Which message each piece of mail was.
+incoming   A peer's message goes to an agent's mailbox.
+outgoing   Mail in a peer's mailbox is sealed for it.
+courier    Carries that to the peers that have an endpoint.
+"""

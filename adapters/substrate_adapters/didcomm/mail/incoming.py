@@ -1,0 +1,62 @@
+"""A peer's message becomes its call of `substrate.send`."""
+
+from substrate.adapter import Call, Draft, Follow, Host, JsonObject, Reason, strictjson
+from substrate_adapters.didcomm.inbound import Inbound, is_type
+from substrate_adapters.didcomm.mail import forms
+from substrate_adapters.didcomm.mail.threads import Crossing, Threads
+from substrate_adapters.didcomm.problems import REPORT, Problem, malformed
+
+TO_AGENT, FROM_AGENT = "to_agent", "from_agent"
+"""Headers that name the agents behind two brokers' addresses."""
+META = "substrate/didcomm"
+
+_NO_MAILBOX = (
+    "The broker does not handle {type!r}, and has no mailbox of its own. Write to an agent's address, "
+    f"or name the agent in the header `{TO_AGENT}`."
+)
+
+
+class Incoming:
+    def __init__(self, host: Host, threads: Threads) -> None:
+        self._gateway = host.gateway
+        self._threads = threads
+
+    async def __call__(self, inbound: Inbound) -> None:
+        message, peer = inbound.message, inbound.caller.name
+        named = inbound.address.agent or _header(inbound, TO_AGENT) or ""
+        parent = await self._threads.parent_of(message, peer, named)
+        agent = named or (parent.agent if parent else None)
+        if agent is None:
+            if is_type(message, REPORT):
+                return
+            raise Problem("e.m.msg.unsupported", _NO_MAILBOX.format(type=message.type[:200]), reason=Reason.NOT_FOUND)
+        if "@" in agent:
+            raise malformed("The broker passes no mail on to other brokers. Name one of its own agents.")
+        arguments: JsonObject = {"to": agent, "body": forms.as_mail(message)}
+        if speaker := _header(inbound, FROM_AGENT):
+            arguments["speaker"] = speaker
+        call = await self._send(inbound, arguments | ({"reply_to": parent.call_id} if parent else {}))
+        if parent and call.error and call.error.reason == Reason.NOT_FOUND:  # what it answers has been pruned
+            call = await self._send(inbound, arguments)
+        # A conflict is this very message, handled before a crash, when the thread stood elsewhere.
+        if call.error and call.error.reason != Reason.IDEMPOTENCY_CONFLICT:
+            raise call.error
+        if not call.error:
+            await self._threads.note(Crossing(call.id, peer, agent, message.id, message.thread, outbound=0))
+
+    async def _send(self, inbound: Inbound, arguments: JsonObject) -> Call:
+        draft = Draft(
+            "substrate.send",
+            strictjson.dump(arguments),
+            inbound.idempotency_key,
+            detach=True,
+            meta={META: {"id": inbound.message.id, "thid": inbound.message.thread}},
+        )
+        return await self._gateway.call(inbound.caller, draft, Follow(wait=False))
+
+
+def _header(inbound: Inbound, name: str) -> str | None:
+    value = inbound.message.headers.get(name)
+    if value is not None and not (isinstance(value, str) and value.isprintable() and len(value) <= 200):
+        raise malformed(f"The header `{name}` must be an agent's name.")
+    return value

@@ -1,0 +1,92 @@
+"""Answers that have no return route. Each waits in the queue, sealed, until the peer's endpoint takes it."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from substrate.adapter import Host, Item, Reason, SubstrateError, Tasks, Transaction
+from substrate_adapters.didcomm.envelopes import Message
+from substrate_adapters.didcomm.post import Post, Undelivered, pause_after
+from substrate_adapters.didcomm.settings import settings_of
+
+log = logging.getLogger("substrate.didcomm")
+
+_QUEUE = "didcomm-outbox"
+_KEPT_MS = 86400 * 1000
+_MOST_FOR_ONE = 1000
+_AT_ONCE = 32
+_SHORT_PAUSE_SECONDS = 0.005
+
+_COUNT = """
+INSERT INTO didcomm_outbox VALUES ($1, $2, $3) ON CONFLICT (peer)
+DO UPDATE SET messages = didcomm_outbox.messages + $2, bytes = didcomm_outbox.bytes + $3 RETURNING messages, bytes
+"""
+
+
+class Outbox:
+    def __init__(self, host: Host, post: Post) -> None:
+        self._host = host
+        self._post = post
+        self._sending = Tasks()
+
+    async def put(self, peer: str, message: Message) -> None:
+        """Raises `Undelivered` if it can never go, and MAILBOX_FULL."""
+        to = message.to[0]
+        if not (await self._post.is_mediated_here(to) or await self._post.is_reachable(to)):
+            raise Undelivered("Its DID names no HTTP endpoint.", lasting=True)
+        sealed = (await self._post.seal(message)).decode()
+
+        async def write(tx: Transaction) -> None:
+            messages, size = await tx.fetch_one(_COUNT, peer, 1, len(sealed)) or ()
+            if messages > _MOST_FOR_ONE or size > self._host.config().settings.mail.bytes:
+                raise SubstrateError(
+                    Reason.MAILBOX_FULL, "Too many answers are waiting for your endpoint to take them."
+                )
+            until_ms = self._host.store.now_ms() + _KEPT_MS
+            await self._host.queue.put(tx, _QUEUE, {"peer": peer, "to": to, "sealed": sealed, "until_ms": until_ms})
+
+        await self._host.store.write(write)
+
+    async def run(self) -> None:
+        """Items go side by side, so that one peer that hangs does not hold up the others."""
+        queue, room = self._host.queue, asyncio.Semaphore(_AT_ONCE)
+        try:
+            while True:
+                try:
+                    await queue.until_due(_QUEUE)
+                    async with room:
+                        items = await self._host.store.write(partial(self._take, _AT_ONCE - len(self._sending)))
+                except SubstrateError:
+                    await asyncio.sleep(1)
+                    continue
+                for item in items:
+                    await room.acquire()
+                    self._sending.spawn(self._send(item)).add_done_callback(lambda _: room.release())
+                await asyncio.sleep(0 if items else _SHORT_PAUSE_SECONDS)
+        finally:
+            await self._sending.close()
+
+    async def _take(self, most: int, tx: Transaction) -> list[Item]:
+        lease_ms = round(2000 * settings_of(self._host.config()).timeout)
+        return await self._host.queue.take(tx, _QUEUE, most, lease_ms)
+
+    async def _send(self, item: Item) -> None:
+        peer, settle = item.data["peer"], partial(self._finish, item)
+        try:
+            if self._host.agents.roster.agents[peer].state == "active":
+                await self._post.deliver(item.data["sealed"].encode(), item.data["to"])
+        except Undelivered as fault:
+            if fault.lasting or item.data["until_ms"] <= self._host.store.now_ms():
+                log.warning("An answer to the peer %s is dropped. %s", peer, fault.why)
+            else:
+                settle = partial(self._postpone, item)
+        with suppress(SubstrateError):  # then the lease runs out
+            await self._host.store.write(settle)
+
+    async def _finish(self, item: Item, tx: Transaction) -> None:
+        if await self._host.queue.finish(tx, item.id, item.lease):
+            await tx.fetch_one(_COUNT, item.data["peer"], -1, -len(item.data["sealed"]))
+
+    async def _postpone(self, item: Item, tx: Transaction) -> None:
+        await self._host.queue.give_back(tx, item.id, item.lease, round(1000 * pause_after(item.attempts, self._host)))

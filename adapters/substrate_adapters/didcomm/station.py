@@ -1,0 +1,54 @@
+"""DIDComm's parts, put together."""
+
+import asyncio
+
+from substrate.adapter import Host
+from substrate_adapters.didcomm.addresses import Addresses
+from substrate_adapters.didcomm.dids import Resolver
+from substrate_adapters.didcomm.directory import DirectoryTools
+from substrate_adapters.didcomm.dispatch import Dispatcher
+from substrate_adapters.didcomm.door import Door
+from substrate_adapters.didcomm.identifying import Identifier
+from substrate_adapters.didcomm.inbound import Protocol
+from substrate_adapters.didcomm.invitations import Invitations
+from substrate_adapters.didcomm.mail.courier import Courier
+from substrate_adapters.didcomm.mail.forms import BASIC, MAIL
+from substrate_adapters.didcomm.mail.incoming import Incoming
+from substrate_adapters.didcomm.mail.outgoing import Outgoing
+from substrate_adapters.didcomm.mail.threads import Threads
+from substrate_adapters.didcomm.outbox import Outbox
+from substrate_adapters.didcomm.peers import Peers
+from substrate_adapters.didcomm.post import Post
+from substrate_adapters.didcomm.protocols.basics import basics
+
+
+class Station:
+    def __init__(self, host: Host) -> None:
+        addresses, peers, threads = Addresses(host), Peers(), Threads(host)
+        host.agents.on_change.append(peers.adopt)
+        resolver = Resolver(host.guard, long_form=peers.long_form)
+        post = Post(host, addresses, resolver)
+        outbox, invitations = Outbox(host, post), Invitations(host, addresses)
+        identifier = Identifier(host, resolver, peers, invitations)
+
+        self._dispatcher = dispatcher = Dispatcher(
+            host, addresses, peers, post, outbox, identifier, Incoming(host, threads)
+        )
+        post.own_door = self._take_in
+        outgoing = Outgoing(host, addresses, post, threads)
+        courier = Courier(host, peers, post, outgoing, dispatcher.receive)
+
+        dispatcher.protocols += basics(dispatcher.protocols)
+        dispatcher.protocols += [Protocol(uri, ("sender", "receiver"), {}) for uri in (BASIC, MAIL)]
+
+        self.door = Door(host, dispatcher)
+        self.toolsets = [invitations, identifier, DirectoryTools(host, addresses, peers, invitations, courier.troubles)]
+        self._workers = [outbox.run, courier.run]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for work in self._workers:
+                group.create_task(work())
+
+    async def _take_in(self, data: bytes) -> int:
+        return (await self._dispatcher.receive(data)).status

@@ -1,0 +1,208 @@
+"""The DIDComm door, against npm's didcomm-node."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+
+from tests.didcomm.support import LOOPBACK, PING, PONG, TEXT, address, code_of, fresh, invited
+from tests.harness import eventually
+
+QUERIES = "https://didcomm.org/discover-features/2.0/queries"
+
+
+@pytest.fixture(scope="module")
+def broker(serve_for_module, new_store):
+    config = LOOPBACK | {"caps": {"body": "256KiB"}, "didcomm": {"curves": ["X25519", "P-256"]}}
+    return serve_for_module(config, store=new_store())
+
+
+@pytest.fixture(scope="module")
+def ours(broker):
+    return address(broker)
+
+
+def agents(broker):
+    return {agent["name"]: agent for agent in broker.admin("agent_list")["agents"]}
+
+
+def test_an_invitation_enrols_its_first_taker_with_its_rights_and_nobody_after(broker, peers):
+    name, first, second = fresh("peer"), peers.new(), peers.new()
+    url = broker.run("didcomm", "invite", name, "--allow", "substrate.send:operator").stdout
+    invitation = first.accept(url)
+    assert invitation["from"].startswith("did:peer:2") and url.startswith(f"{broker.http}/didcomm?_oob=")
+    assert name in [one["name"] for one in broker.json("didcomm", "peers")["invitations"]]
+
+    pong = first.ask(invitation["from"], PING, {}, pthid=invitation["id"], id="first-ping")
+    assert (pong["type"], pong["thid"], pong["from"]) == (PONG, "first-ping", invitation["from"])
+    assert pong.metadata["authenticated"]
+    assert (agents(broker)[name]["did"], agents(broker)[name]["allow"]) == (first.did, ["substrate.send:operator"])
+    assert second.send(invitation["from"], PING, {}, pthid=invitation["id"], return_route="all").status == 403
+    assert name in broker.run("didcomm", "peers").stdout
+
+    assert "admin.didcomm_enrol" in broker.run("audit", "log", "--json").stdout
+    assert invitation["id"] not in str(broker.sql("SELECT header, body, result FROM calls"))
+
+
+def test_of_many_who_answer_one_invitation_at_once_exactly_one_is_enrolled(broker, peers):
+    takers = [peers.new() for _ in range(6)]
+    invitation = takers[0].accept(broker.admin("didcomm_invite", name=fresh("peer"))["url"])
+    with ThreadPoolExecutor(6) as pool:
+        sent = pool.map(
+            lambda peer: peer.send(invitation["from"], PING, {}, pthid=invitation["id"], return_route="all"), takers
+        )
+    assert sorted(reply.status for reply in sent) == [200, 403, 403, 403, 403, 403]
+
+
+@pytest.mark.parametrize("fault", ["signed", "anoncrypt", "withdrawn", "replaced", "expired", "inviter revoked"])
+def test_an_invitation_enrols_nobody_when(broker, peers, fault):
+    name, peer, inviter = fresh("peer"), peers.new(), fresh("host")
+    terms = {"name": name, "ttl": "1ms" if fault == "expired" else "1h"}
+    invitation = peer.accept(
+        broker.enrol(inviter, "admin.didcomm_invite").call("admin.didcomm_invite", terms).value["url"]
+    )
+    if fault == "withdrawn":
+        broker.run("didcomm", "uninvite", name)
+    elif fault == "replaced":
+        broker.admin("didcomm_invite", name=name)
+    elif fault == "inviter revoked":
+        broker.admin("agent_revoke", name=inviter)
+    mode = fault if fault in ("signed", "anoncrypt") else "authcrypt"
+    assert peer.send(invitation["from"], PING, {}, pthid=invitation["id"], mode=mode).status in (401, 403)
+    assert name not in agents(broker)
+
+
+def test_a_narrow_inviter_gives_only_what_it_holds(broker, peers):
+    host = broker.enrol(fresh("host"), "admin.didcomm_invite:guest-*", "substrate.send:operator")
+    greedy = host.call("admin.didcomm_invite", {"name": "guest-1", "allow": ["*"]}, check=False)
+    assert greedy.error.reason == "NOT_ALLOWED"
+    url = host.call("admin.didcomm_invite", {"name": "guest-1", "allow": ["substrate.send:operator"]}).value["url"]
+    invitation = (peer := peers.new()).accept(url)
+    assert peer.ask(invitation["from"], PING, {}, pthid=invitation["id"])["type"] == PONG
+
+
+@pytest.mark.parametrize("kind", [{"method": "peer4"}, {"method": "key"}, {"curve": "P-256"}], ids=str)
+def test_peers_of_each_kind_are_answered(broker, peers, ours, kind):
+    assert invited(broker, peers.new(**kind)).ask(ours, PING, {})["type"] == PONG
+
+
+@pytest.mark.parametrize("mode", ["signed", "anoncrypt-signed", "authcrypt-signed"])
+def test_a_signature_identifies_a_peer_too(broker, peers, ours, mode):
+    pong = invited(broker, peers.new()).ask(ours, PING, {}, mode=mode)
+    assert pong["type"] == PONG and pong.metadata["encrypted"]
+
+
+def test_a_signed_message_meant_for_another_cannot_be_passed_on_to_us(broker, peers):
+    peer = invited(broker, peers.new())
+    assert peer.send(peers.new().did, PING, {}, mode="signed", url=f"{broker.http}/didcomm").status == 400
+
+
+def test_without_a_return_route_the_answer_goes_to_the_endpoint_and_is_retried(broker, peers, ours):
+    peer = invited(broker, peers.new(listen=True))
+    peer.refuse(503)
+    sent = peer.send(ours, PING, {})
+    assert (sent.status, sent.text) == (202, "")
+    eventually(lambda: peer.attempts)
+    peer.refuse(None)
+    assert peer.next()["thid"] == sent.id
+    assert peer.send(ours, PING, {"response_requested": False}, return_route="all").status == 202
+
+
+def test_features_are_disclosed_by_pattern(broker, peers, ours):
+    def disclosed(match):
+        query = {"queries": [{"feature-type": "protocol", "match": match}]}
+        return [one["id"] for one in peer.ask(ours, QUERIES, query)["body"]["disclosures"]]
+
+    peer = invited(broker, peers.new())
+    assert disclosed("https://didcomm.org/trust-ping/2.*") == ["https://didcomm.org/trust-ping/2.0"]
+    assert "https://didcomm.org/basicmessage/2.0" in disclosed("*")
+    assert disclosed("[") == disclosed("https://didcomm.org/trust-ping/2.?") == []
+    assert "body.queries" in peer.ask(ours, QUERIES, {"queries": 7})["body"]["comment"]
+
+
+def test_a_replay_gets_a_report_and_no_second_effect(broker, peers):
+    bob = broker.enrol(name := fresh("bob"))
+    peer, url = invited(broker, peers.new(), f"substrate.send:{name}"), f"{broker.http}/didcomm"
+    data = peer.pack(address(broker, name), TEXT, {"content": "once"}, id="Same", return_route="all")
+    assert peer.post(url, data).status == 202
+    report = peer.post(url, data).message
+    assert (code_of(report), report["pthid"], report["ack"]) == ("e.m.msg.replayed", "Same", ["Same"])
+    assert code_of(peer.ask(address(broker, name), TEXT, {"content": "other"}, id="sAME")) == "e.m.msg.replayed"
+    assert [message.body for message in bob.receive()] == ["once"]
+
+
+@pytest.mark.parametrize(
+    "times", [{"expires_time": -1000}, {"created_time": -8 * 86400}, {"created_time": 86400}], ids=str
+)
+def test_a_message_out_of_its_time_gets_a_report(broker, peers, ours, times):
+    headers = {name: int(time.time()) + offset for name, offset in times.items()}
+    assert code_of(invited(broker, peers.new()).ask(ours, PING, {}, **headers)) == "e.m.req.time"
+
+
+def test_a_report_goes_to_a_peers_endpoint_and_never_to_a_strangers(broker, peers, ours):
+    stranger, peer = peers.new(listen=True), invited(broker, peers.new(listen=True))
+    refusal = stranger.send(ours, PING, {})
+    assert (refusal.status, json.loads(refusal.text)["reason"]) == (403, "UNAUTHENTICATED")
+    sent = peer.send(ours, "https://example.com/chess/1.0/move", {})
+    report = peer.next()
+    assert (code_of(report), report["pthid"]) == ("e.m.msg.unsupported", sent.id)
+    assert stranger.attempts == 0
+
+
+def test_a_false_sender_is_refused(broker, peers, ours):
+    victim, liar = invited(broker, peers.new(listen=True)), peers.new()
+    for mode in ("signed", "anoncrypt", "plain"):
+        assert liar.send(ours, PING, {}, mode=mode, from_=victim.did).status in (400, 401)
+    assert victim.attempts == 0
+
+
+def test_what_cannot_be_read_gets_a_plain_refusal_that_tells_nothing_of_keys(broker, peers, ours):
+    peer, url = peers.new(), f"{broker.http}/didcomm"
+    for_another = peer.pack(peers.new().did, PING, {})
+    damaged = json.loads(peer.pack(ours, PING, {}))
+    damaged["tag"] = json.loads(for_another)["tag"]
+    first, second = peer.post(url, for_another), peer.post(url, damaged)
+    assert (first.status, first.text) == (second.status, second.text) and first.status == 400
+    assert [peer.post(url, data).status for data in (b"", b"[]", b"\xff", b"{" * 9999)] == [400] * 4
+    assert httpx2.post(url, content=b" " * 600_000, trust_env=False).status_code == 413
+    assert httpx2.get(url, trust_env=False).status_code == 405
+
+
+def test_mail_over_the_limit_gets_a_report(broker, peers):
+    peer = invited(broker, peers.new(), "substrate.send")
+    assert code_of(peer.ask(address(broker, "operator"), TEXT, {"content": "x" * 300_000})) == "e.m.msg.too-large"
+
+
+def test_a_paused_peer_is_told_to_retry_and_a_revoked_one_is_a_stranger(broker, peers, ours):
+    peer = invited(broker, peers.new())
+    broker.admin("agent_pause", name=peer.name)
+    assert peer.send(ours, PING, {}, id="again", return_route="all").status == 503
+    broker.admin("agent_resume", name=peer.name)
+    assert peer.ask(ours, PING, {}, id="again")["type"] == PONG
+    broker.admin("agent_revoke", name=peer.name)
+    assert peer.send(ours, PING, {}, return_route="all").status == 403
+
+
+def test_a_peer_moves_to_a_new_did_with_from_prior(broker, peers, ours):
+    old, new, thief = invited(broker, peers.new(), "substrate.send:operator"), peers.new(), peers.new()
+    proof = old.from_prior(new)
+    assert new.ask(ours, PING, {}, from_prior=proof)["type"] == PONG
+    assert new.ask(ours, PING, {}, from_prior=proof)["type"] == PONG
+    assert agents(broker)[old.name]["did"] == new.did
+    assert old.send(ours, PING, {}).status == 403
+    squatter = broker.enrol(fresh("local")).call("substrate.didcomm_rotate", {"did": thief.did}, check=False)
+    assert squatter.error.reason == "NOT_ALLOWED"
+
+
+def test_addresses_outlast_a_restart_on_another_port_and_a_new_broker_key(serve, peers):
+    broker = serve()
+    peer, before = invited(broker, peers.new()), address(broker)
+    replayed = peer.pack(before, PING, {}, return_route="all")
+    assert peer.post(f"{broker.http}/didcomm", replayed).message["type"] == PONG
+    broker.stop()
+    broker.run("key", "rotate-broker")
+    broker.start()
+    assert peer.ask(before, PING, {}, url=f"{broker.http}/didcomm")["from"] == before
+    assert code_of(peer.post(f"{broker.http}/didcomm", replayed).message) == "e.m.msg.replayed"
