@@ -61,15 +61,19 @@ class _Opening:
         while _is_encrypted(members):
             members = wire.parse_object(await self._decrypt(Encrypted.parse(members)))
         authcrypted = self.sender is not None
-        if signed := _is_signed(members):
-            members = wire.parse_object(await self._verify(Signed.parse(members)))
+        signature = Signed.parse(members) if _is_signed(members) else None
+        if signature:
+            members = wire.parse_object(await self._verify(signature))
         if _is_encrypted(members) or _is_signed(members):
             raise _wrong_nesting()
         self.message = message = Message.from_json(members)
-        checks.check_sender(message, self.sender)
+        claimed_kid = self.sender_kid or (signature.kid if signature else None)
+        checks.check_sender(message, claimed_kid)
+        # A signature need not cover its `kid`, and any DID can list another's key: only `from` ties it to a DID.
+        self.sender_kid = claimed_kid
+        encrypted, signed = self.recipient is not None, signature is not None
         checks.check_recipient(message, self.recipient, signed=signed)
         checks.check_times("message", message.created_time, message.expires_time, now)
-        encrypted = self.recipient is not None
         return Unpacked(
             message, self.sender, self.recipient, encrypted, signed, self.curve, self.sender_kid, authcrypted
         )
@@ -99,9 +103,7 @@ class _Opening:
     async def _verify(self, layer: Signed) -> bytes:
         if self.sender and not same_did(layer.kid, self.sender):
             raise EnvelopeError(UNTRUSTED, "The message must be signed by the same DID that encrypted it.")
-        payload = layer.verify(await claimed_key(layer.kid, "authentication", self.resolver))
-        self.sender_kid = self.sender_kid or layer.kid
-        return payload
+        return layer.verify(await claimed_key(layer.kid, "authentication", self.resolver))
 
 
 def _is_encrypted(members: JsonObject) -> bool:
