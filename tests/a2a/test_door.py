@@ -4,6 +4,7 @@ import pytest
 from a2a.types import GetTaskPushNotificationConfigRequest, GetTaskRequest, Part, TaskPushNotificationConfig
 from a2a.utils import errors
 
+import substrate
 from tests.a2a import caller
 from tests.a2a.caller import BINDINGS, call_in, connect, exactly, message, send
 from tests.a2a.door_world import CONFIG, data, enrol, news, skill, state
@@ -102,6 +103,17 @@ async def test_a_tools_error_fails_the_task_and_a_refusal_rejects_it(broker, bin
     assert (state(wrong), wrong.metadata["substrate/errorDetails"]["field"]) == ("rejected", "/politely")
     assert state(hidden) == "rejected" and news(hidden).startswith("NOT_ALLOWED: There is no tool lab.echo")
     assert call_in(hidden).verify(broker.did)["reason"] == "NOT_ALLOWED"
+
+
+async def test_a_grant_can_come_with_a_message_whose_text_is_then_not_guessed_at(broker):
+    (giver, _), (taker, token) = enrol(broker, "lab.echo"), enrol(broker)
+    giver, taker = (substrate.load_key(broker.home / "keys" / f"{name}.pem") for name in (giver, taker))
+    grant = substrate.Grant.issue(giver, taker.did, ["lab.echo"], broker=broker.did)
+    metadata = {"skill": "echo", "substrate/grants": str(grant)}
+    async with connect(f"{broker.http}/a2a/lab", token) as client:
+        assert data(await send(client, message({"value": 1}, metadata=metadata))) == {"result": 1}
+        with pytest.raises(errors.InvalidParamsError, match="no place for plain text"):
+            await send(client, message("hi", metadata=metadata))
 
 
 async def test_the_context_and_the_metadata_reach_the_provider(desk):

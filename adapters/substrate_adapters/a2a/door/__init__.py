@@ -5,6 +5,7 @@
     handler    A2A's operations and errors.
     desk       One caller's tasks at one provider, in terms of the gateway.
     messages   What a message asks for. `answers` does the same for a reply to a tool's question.
+    relaying   Messages for a provider that is an A2A agent itself.
     shapes     How a call looks as a task.
     card       The signed card.
     index      Which calls are tasks, and in which context.

@@ -20,7 +20,8 @@ from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
 from a2a.utils.signing import ProtectedHeader, create_agent_card_signer
 
 from substrate.adapter import Caller, Host, Tool, __version__, strictjson
-from substrate_adapters.a2a.door.messages import text_argument, tools_of
+from substrate_adapters.a2a.door import relaying
+from substrate_adapters.a2a.door.messages import text_argument
 from substrate_adapters.a2a.door.shapes import EXACT, text_for
 from substrate_adapters.a2a.door.visit import PATH
 from substrate_adapters.a2a.parts import JSON
@@ -43,10 +44,14 @@ _PLACEHOLDER = AgentSkill(
 
 async def signed(host: Host, provider: str, reader: Caller | None) -> AgentCard:
     """A stranger gets the same card for every name, and so does an agent with no right there."""
-    tools, about = [], None
+    tools: list[Tool] = []
+    about = None
     if reader:
         view = host.gateway.view(reader)
-        tools, about = await tools_of(view, provider), view.about(provider).get("instructions")
+        await view.offer(provider)  # waits for one that is starting
+        tools, about = [tool for _, tool in await view.tools(provider)], view.about(provider).get("instructions")
+        if len(tools) == 1 and relaying.takes_messages(tools[0]):
+            about = tools[0].definition.get("description")
     card = _describe(provider, f"{host.door_url(PATH)}/{provider}", tools, about if tools else None)
     return await asyncio.to_thread(_sign, card, host)  # its canonical form is made in Python, and can be long
 

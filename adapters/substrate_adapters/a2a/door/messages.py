@@ -9,8 +9,9 @@ from typing import Any
 from a2a.types import Message, Part, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
-from substrate.adapter import Draft, JsonObject, SubstrateError, Tool, View, methods, questions, strictjson
+from substrate.adapter import Draft, JsonObject, SubstrateError, View, methods, questions, strictjson
 from substrate_adapters.a2a import parts
+from substrate_adapters.a2a.door import relaying
 
 CONTEXT = "org.a2a-protocol/contextId"
 """The key of a call's meta that has the task's context."""
@@ -61,20 +62,19 @@ class Said:
         raise InvalidParamsError(f"There is no place for plain text in {what}. Send one JSON object, as a data part.")
 
 
-async def tools_of(view: View, provider: str) -> list[Tool]:
-    await view.offer(provider)  # waits for one that is starting
-    return [tool for _, tool in await view.tools(provider)]
-
-
 async def draft_of(request: SendMessageRequest, view: View, provider: str, context_id: str) -> Draft:
     meta = metadata_of(request)
-    skill, said = await _skill_of(meta.pop(_SKILL, None), Said.read(request.message.parts), view, provider)
-    name = f"{provider}.{skill}"
-    arguments = said.data or {}
-    if said.text is not None:
-        await view.offer(provider)
-        if tool := view.tool(name):  # the gate will refuse any other, in the words that it has for every door
-            arguments = said.fill(tool.definition.get("inputSchema"), f"the arguments of {skill}")
+    await view.offer(provider)  # waits for one that is starting
+    named, given = meta.pop(_SKILL, None), request.message.parts
+    is_agent = relaying.takes_messages(view.tool(f"{provider}.{relaying.TOOL}"))
+    if is_agent and named != relaying.TOOL:
+        said = Said.read([part for part in given if not relaying.is_file(part)])
+        files = [part for part in given if relaying.is_file(part)]
+        name, arguments = f"{provider}.{relaying.TOOL}", relaying.arguments_of(said.text, said.data, files, named)
+    else:
+        name, arguments = await _call_in(Said.read(given), named, view, provider, granted=_GRANTS in meta)
+    if is_agent:
+        arguments = relaying.conversation(context_id) | arguments
     timeout_ms, grants, traceparent = (meta.pop(key, None) for key in (_TIMEOUT, _GRANTS, _TRACE))
     return Draft(
         name,
@@ -127,13 +127,30 @@ def properties_of(schema: Any) -> JsonObject:
     return properties if isinstance(properties, dict) else {}
 
 
+async def _call_in(said: Said, named: Any, view: View, provider: str, *, granted: bool) -> tuple[str, JsonObject]:
+    skill, said = await _skill_of(named, said, view, provider)
+    name = f"{provider}.{skill}"
+    if said.text is None:
+        return name, said.data or {}
+    tool = view.tool(name) or dict(await view.tools(provider)).get(name)
+    if tool or granted:  # a grant that comes with the message shows no schema
+        return name, said.fill(tool and tool.definition.get("inputSchema"), f"the arguments of {skill[:100]}")
+    await _check_usable(view, provider)
+    return name, said.data or {}  # the gate will refuse it, in the words that it has for every door
+
+
+async def _check_usable(view: View, provider: str) -> None:
+    if (offer := await view.offer(provider)) and offer.trouble:
+        raise offer.trouble
+
+
 async def _skill_of(named: Any, said: Said, view: View, provider: str) -> tuple[str, Said]:
     """The skill, and what is left of the message to be its arguments."""
     if named is not None:
         if not isinstance(named, str):
             raise InvalidParamsError("The metadata's `skill` must be the id of a skill, as a string.")
         return named, said
-    tools = await tools_of(view, provider)
+    tools = [tool for _, tool in await view.tools(provider)]
     sole = tools[0] if len(tools) == 1 else None
     schema = sole and sole.definition.get("inputSchema")
     spelled_out = said.data is None and not text_argument(schema)
@@ -144,8 +161,8 @@ async def _skill_of(named: Any, said: Said, view: View, provider: str) -> tuple[
                 return skill, Said(arguments, None if spelled_out else said.text)
     if sole:
         return sole.name, said
-    if not tools and (offer := await view.offer(provider)) and offer.trouble:
-        raise offer.trouble
+    if not tools:
+        await _check_usable(view, provider)
     yours = ", ".join(tool.name for tool in tools[:20]) + (", ..." if tools[20:] else "")
     raise InvalidParamsError(
         'Name a skill in the metadata, as {"skill": ID}, or send {"skill": ID, "arguments": {...}}. '
