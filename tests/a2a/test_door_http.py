@@ -32,7 +32,7 @@ def corp():
 def broker(serve_for_module, corp):
     issuer = {"issuer": corp.url, "audience": AUDIENCE, "enrol": True, "member_of": "staff"}
     more = {"oidc": {"corp": issuer}, "groups": {"staff": {"allow": "lab.echo"}}}
-    return serve_for_module(CONFIG | more | {"caps": {"body": "8KiB", "calls_in_flight": 4}})
+    return serve_for_module(CONFIG | more | {"caps": {"body": "8KiB", "calls_in_flight": 1}})
 
 
 @pytest.fixture(scope="module")
@@ -130,12 +130,12 @@ def test_a_wait_that_leaves_no_record_ends_with_its_connection(broker, path):
 
     def listens():
         try:
-            ask(broker.http, f"substrate/{path}", token, sending({"skill": "listen"}, {}), timeout=0.2)
+            ask(broker.http, f"substrate/{path}", token, sending({"skill": "listen"}, {}), timeout=0.15)
         except httpx2.ReadTimeout:
             return True
         return False
 
-    for _ in range(6):  # more than it may have open
+    for _ in range(6):  # it may have 4 open
         eventually(listens, timeout=5)
 
 
