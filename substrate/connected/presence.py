@@ -25,6 +25,7 @@ class Presence:
         self._changed = asyncio.Event()
         self._written: set[str] | None = set()
         """None if there is no telling what the store has."""
+        self._swept = False
         if store.shared:
             membership.sweepers.append(self._sweep)
             membership.on_return.append(self._restore)
@@ -49,7 +50,8 @@ class Presence:
             self._changed.clear()
             before = set(self._streams)
             await asyncio.sleep(_SETTLE_SECONDS)
-            written, wanted = self._written, self._streams.keys() & {*before, *(self._written or ())}
+            wanted = self._streams.keys() & {*before, *(self._written or ())}
+            written, self._swept = None if self._swept else self._written, False
             if wanted != written:
                 self._written = None
                 with suppress(SubstrateError):
@@ -67,7 +69,9 @@ class Presence:
         await tx.execute_many("INSERT INTO online VALUES ($1, $2) ON CONFLICT DO NOTHING", come)
 
     async def _restore(self) -> None:
-        await self._store.write(partial(self._write, None, set(self._written or ())))
+        """Left to `publish`, which may be in the middle of a write that counts on the rows that were swept."""
+        self._swept = True
+        self._changed.set()
 
     async def _sweep(self) -> None:
         if await self._store.fetch_one(f"SELECT 1 FROM online WHERE node {IS_GONE} LIMIT 1"):

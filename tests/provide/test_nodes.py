@@ -1,8 +1,10 @@
 """Providing outlasts a broker's restart, and works across the nodes of one."""
 
+import asyncio
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import asyncpg
 import pytest
 
 import substrate
@@ -10,6 +12,10 @@ from tests.harness import PATIENCE, eventually
 from tests.provide.support import PROVIDE, Gate, agent, offered_by, providing
 
 FORM = {"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {"type": "object"}}}
+GIVE_UP = """
+WITH streams AS (DELETE FROM online WHERE node = $1), instances AS (DELETE FROM offers WHERE node = $1)
+DELETE FROM nodes WHERE id = $1
+"""
 
 
 def worker(who, gate=None):
@@ -127,3 +133,29 @@ def test_a_silent_nodes_instances_are_swept_and_restored_when_it_returns(serve, 
             there.process.send_signal(signal.SIGTERM)
             eventually(lambda: entry_of(caller, name)["instances"] == 1)
             assert {caller.call(f"{name}.work").value for _ in range(4)} == {"here"}
+
+
+@pytest.mark.anyio
+async def test_a_node_that_returns_while_it_tells_of_a_new_stream_restores_the_older_ones(serve, postgres):
+    here = serve({"timeouts": {"node": "2s"}}, store=postgres.new_store())
+    there = serve(beside=here)
+    name, newcomer, caller = agent(here, PROVIDE), agent(here), here.client()
+    database = await asyncpg.connect(here.store)
+
+    async def until(statement):
+        await asyncio.to_thread(eventually, lambda: here.sql(statement))
+
+    with providing(there.client(name), worker("there")):
+        await until(f"SELECT 1 FROM online WHERE agent = '{name}'")
+        node = await database.fetchval("SELECT node FROM offers")
+        await database.execute("BEGIN")
+        try:
+            await database.execute("INSERT INTO online VALUES ($1, $2)", node, newcomer)  # holds up the node's own
+            there.client(newcomer).info()
+            await until("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'transactionid' AND query LIKE '%online%'")
+            await asyncio.to_thread(here.sql, GIVE_UP, node)
+            await until("SELECT 1 FROM offers")
+        finally:
+            await database.close()
+        eventually(lambda: entry_of(caller, newcomer)["online"])
+        await until(f"SELECT 1 FROM online WHERE agent = '{name}'")
