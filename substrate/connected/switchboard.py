@@ -39,6 +39,8 @@ class Switchboard:
         self._catalogue = catalogue
         self._standing: Standing = {}
         self._pools: dict[str, Pool] = {}
+        self._barred: dict[Instance, SubstrateError] = {}
+        """Those that were cut off because their stream is about to end, and why it is."""
         self._ended: set[str] = set()
         self._has_ended = asyncio.Event()
         self._closed = False
@@ -63,6 +65,7 @@ class Switchboard:
         if not instance.closed:
             instance.closed = True
             self.presence.leave(instance.caller.name)
+            self._barred.pop(instance, None)
             self._cut_off(instance, "lost its connection")
 
     def hear(self, instance: Instance, report: pb.Report) -> None:
@@ -117,10 +120,19 @@ class Switchboard:
             if not self._registry.current(instance.caller).rights.allows(PROVIDE):
                 instance.send(pb.BrokerMessage(withdrawn=wire.error_to_wire(no_longer_allowed(PROVIDE))))
                 self._cut_off(instance, "lost its right to provide")
-        except SubstrateError:  # the stream is about to end, with the reason
+        except SubstrateError as why:  # the stream is about to end, with the reason
+            self._barred[instance] = why
             self._cut_off(instance, "was paused or lost its credential")
 
+    def _tell_the_spared(self) -> None:
+        """A stream outlives a very short pause. Its offer does not, and nothing else would tell the agent so."""
+        for instance in list(self._barred):
+            with suppress(SubstrateError):
+                self._registry.current(instance.caller)
+                instance.send(pb.BrokerMessage(withdrawn=wire.error_to_wire(self._barred.pop(instance))))
+
     def _follow_rights(self) -> None:
+        self._tell_the_spared()
         for instance in self._instances():
             self._check_right(instance)
         self._seat()

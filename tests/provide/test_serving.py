@@ -294,11 +294,21 @@ def test_a_changed_definition_is_withheld_and_the_agent_is_told(broker, caller, 
     assert f"substrate pins accept {name}.add" in caplog.text
 
 
-def test_a_paused_agent_serves_nothing_and_offers_again_when_resumed(broker, caller, name):
+def test_a_paused_agent_serves_nothing_and_offers_again_when_resumed(broker, caller, name, caplog):
     with providing(broker.client(name), add) as served:
         broker.admin("agent_pause", name=name)
         assert caller.call(f"{name}.add", {"a": 1, "b": 1}, check=False).error.reason == "PROVIDER_UNAVAILABLE"
+        eventually(lambda: "The offer is interrupted" in caplog.text)  # its stream has ended
         broker.admin("agent_resume", name=name)
+        eventually(lambda: len(served.offers) == 2)
+        assert caller.call(f"{name}.add", {"a": 1, "b": 1}).value == 2
+
+
+def test_an_agent_that_is_resumed_at_once_offers_again(broker, caller, name):
+    operator = broker.client()
+    with providing(broker.client(name), add) as served:
+        operator.call("admin.agent_pause", {"name": name})
+        operator.call("admin.agent_resume", {"name": name})
         eventually(lambda: len(served.offers) == 2)
         assert caller.call(f"{name}.add", {"a": 1, "b": 1}).value == 2
 
