@@ -206,3 +206,16 @@ def test_addresses_outlast_a_restart_on_another_port_and_a_new_broker_key(serve,
     broker.start()
     assert peer.ask(before, PING, {}, url=f"{broker.http}/didcomm")["from"] == before
     assert code_of(peer.post(f"{broker.http}/didcomm", replayed).message) == "e.m.msg.replayed"
+
+
+def test_strangers_cannot_have_the_broker_look_up_did_webs_without_end(serve, peers):
+    broker, peer = serve(), peers.new()
+    signed = json.loads(peer.pack(address(broker), PING, {}, mode="signed"))
+
+    def status(number):
+        # The guard refuses this loopback address, so nothing is dialled.
+        signed["signatures"][0]["header"]["kid"] = f"did:web:localhost%3A{broker.http.rpartition(':')[2]}:{number}#key"
+        return peer.post(f"{broker.http}/didcomm", signed).status
+
+    assert status(0) == 400
+    assert 503 in map(status, range(1, 100))

@@ -8,6 +8,7 @@ from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import DidError, Resolver
 from substrate_adapters.didcomm.envelopes import ENCRYPTED, EnvelopeError, Message, Route, Unpacked, pack, route, unpack
 from substrate_adapters.didcomm.settings import settings_of
+from substrate_adapters.didcomm.strangers import Rationed
 
 _WORTH_RETRYING = (408, 425, 429)
 _SMALL_ANSWER = 2**20
@@ -30,6 +31,7 @@ class Post:
         self._host = host
         self._addresses = addresses
         self._resolver = resolver
+        self._senders = Rationed(resolver, lambda did: did in host.agents.roster.key_owners)
 
     async def seal(self, message: Message) -> bytes:
         """Authcrypt, from one of our addresses. Raises `Undelivered`."""
@@ -42,7 +44,7 @@ class Post:
 
     async def open(self, data: bytes) -> Unpacked:
         """Raises `EnvelopeError`."""
-        return await unpack(data, self._resolver, self._addresses, now=time.time())
+        return await unpack(data, self._senders, self._addresses, now=time.time())
 
     async def is_reachable(self, did: str) -> bool:
         """Whether it has an HTTP endpoint, or a mediator other than this broker. Raises `Undelivered`."""
