@@ -97,6 +97,17 @@ class Queue:
         rows = await tx.fetch(f"{_ITEMS} WHERE {free} ORDER BY id FOR UPDATE", name, self._store.now_ms(), *values)
         return list(map(Item.of, rows))
 
+    async def about(self, tx: Transaction, name: str, call_ids: Sequence[str]) -> list[Item]:
+        """The same, whether or not anybody holds them."""
+        among, values = one_of(call_ids, after=1)
+        sql = f"{_ITEMS} WHERE call_id {among} AND name || '' = $1 ORDER BY id FOR UPDATE"
+        return list(map(Item.of, await tx.fetch(sql, name, *values)))
+
+    async def arrived(self, db: Reader, name: str, most: int) -> list[Item]:
+        """The oldest of those that are due or held. It takes nothing."""
+        sql = f"{_ITEMS} WHERE name = $1 AND (due_ms <= $2 OR lease IS NOT NULL) ORDER BY id LIMIT $3"
+        return list(map(Item.of, await db.fetch(sql, name, self._store.now_ms(), most)))
+
     async def waiting(self, db: Reader, name: str, after: int, most: int) -> list[Item]:
         """A page of those that are simply waiting their turn. It takes nothing."""
         sql = f"{_ITEMS} WHERE name = $1 AND due_ms = 0 AND id > $2 ORDER BY due_ms, id LIMIT $3"

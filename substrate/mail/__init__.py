@@ -7,5 +7,5 @@ holds only items of the one queue that point there. A subscription is another ma
     boxes          What a mailbox holds, counted, and each move that a message can make.
     subscriptions  Who subscribes to what, and which mailboxes an agent may read now.
     letters        Messages as their recipient is shown them.
-    sending, receiving, topics, upkeep     The built-in tools.
+    sending, receiving, peeking, topics, upkeep     The built-in tools.
 """

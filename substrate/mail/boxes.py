@@ -29,7 +29,7 @@ _ADD_TO_SUBSCRIPTION = """
 UPDATE mailboxes SET messages = messages + 1, bytes = bytes + $2 WHERE name = $1 RETURNING messages, bytes, dead
 """
 _COUNT = "UPDATE mailboxes SET messages = messages + $2, bytes = bytes + $3, dead = dead + $4 WHERE name = $1"
-_KEPT = ("bytes", "weight", "thread")
+_KEPT = ("bytes", "weight", "thread", "label")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class Posting:
     thread: str
     due_ms: int
     expires_ms: int | None
+    label: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,7 @@ class Boxes:
         if row is None:
             return False
         _check_room(mailbox, Depth(*row), self.settings())
-        data: JsonObject = {name: getattr(posting, name) for name in _KEPT}
+        data: JsonObject = {name: value for name in _KEPT if (value := getattr(posting, name)) is not None}
         if posting.expires_ms:
             data["expires_ms"] = posting.expires_ms
             await self.queue.put(tx, EXPIRIES, {"mailbox": mailbox}, call_id=posting.id, due_ms=posting.expires_ms)
@@ -84,7 +85,7 @@ class Boxes:
 
     def fate(self, item: Item) -> Fate | None:
         """Why a message that nobody holds is not to be delivered again."""
-        if self._has_expired(item):
+        if self.has_expired(item):
             return "expired"
         return "out_of_attempts" if item.attempts >= self.settings().attempts else None
 
@@ -140,7 +141,7 @@ class Boxes:
         rows = {mailbox: await db.fetch_one(f"{sql} WHERE name = $1", mailbox) for mailbox in mailboxes}
         return {mailbox: Depth(*row[1:]) if row else Depth() for mailbox, row in rows.items()}
 
-    def _has_expired(self, item: Item) -> bool:
+    def has_expired(self, item: Item) -> bool:
         return "expires_ms" in item.data and item.data["expires_ms"] <= self.store.now_ms()
 
     async def _stop_timers(self, tx: Transaction, items: Sequence[Item]) -> None:
@@ -152,7 +153,7 @@ class Boxes:
 
 
 def _kept(item: Item) -> JsonObject:
-    return {name: item.data[name] for name in _KEPT}
+    return {name: item.data[name] for name in _KEPT if name in item.data}
 
 
 def _check_room(mailbox: str, depth: Depth, settings: MailSettings) -> None:

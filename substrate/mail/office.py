@@ -7,6 +7,7 @@ from substrate.cluster.queue import Queue
 from substrate.cluster.replicas import Replicas
 from substrate.config.model import Config
 from substrate.mail.boxes import EXPIRIES, Boxes
+from substrate.mail.peeking import PeekingTools
 from substrate.mail.receiving import ReceivingTools
 from substrate.mail.sending import SendingTools
 from substrate.mail.settling import SettlingTools
@@ -27,6 +28,7 @@ class PostOffice:
             SendingTools(config, registry, boxes, subscriptions),
             self._receiving,
             SettlingTools(boxes),
+            PeekingTools(config, boxes, subscriptions),
             TopicTools(registry, boxes, subscriptions),
             UpkeepTools(config, registry, boxes, subscriptions),
         ]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -74,6 +75,9 @@ class SendingTools:
             Annotated[str, AfterValidator(names.check_speaker)] | None,
             Field(description="For another broker alone: which of its agents says this."),
         ] = None,
+        label: Annotated[
+            str | None, Field(max_length=64, description="For mail to yourself alone: what peek can find it by.")
+        ] = None,
     ) -> Sent:
         """Send a message to another agent, online or not. It is kept until that agent has dealt with it.
 
@@ -86,8 +90,11 @@ class SendingTools:
         self._check_beyond(call.agent, speaker is not None, "/speaker")
         if address != to and not names.is_address(address):
             raise SubstrateError(Reason.BAD_ARGUMENTS, "Write the recipient like bob@acme.", {"field": "/to"})
+        if label and to != call.agent:
+            raise SubstrateError(Reason.BAD_ARGUMENTS, "Only mail to yourself takes a label.", {"field": "/label"})
         thread = call.id if reply_to is None else await self._thread_of(call, reply_to, to)
-        await self._boxes.add(call.tx, to, await self._posting(call, body, thread, delay, ttl))
+        posting = await self._posting(call, body, thread, delay, ttl)
+        await self._boxes.add(call.tx, to, replace(posting, label=label))
         return Sent(id=call.id, to=to, thread=thread)
 
     @builtin("substrate.publish", Kind.CHANGE, object="topic")
