@@ -9,6 +9,7 @@ own, and one for each agent. A peer's ordinary mailbox is its outbox too.
     door, dispatch      What every message passes: open, identify, check for replay, handle, answer.
     outbox              Answers that have no return route.
     protocols/          One handler for each type of message. Each asks the gateway, and decides no right itself.
+    mediator/           Forwards, kept as the peer's mail, and pickup.
     station             All of it, put together. Only this and what it imports need the extra `didcomm`.
 """
 

@@ -6,6 +6,7 @@ import typer
 
 from substrate.adapter import Reason, Session, SubstrateError, print_json, print_table, say, with_session
 from substrate_adapters.didcomm.adapter import MISSING
+from substrate_adapters.didcomm.mediator.rights import mediation_rights
 
 app = typer.Typer()
 didcomm = typer.Typer(help="Invite DIDComm peers, and pair with other brokers.", no_args_is_help=True)
@@ -37,8 +38,10 @@ def invite(
     to: Annotated[
         str | None, typer.Option(metavar="AGENT", help="Invite to this agent's address, not the broker's.")
     ] = None,
+    mediate: Annotated[bool, typer.Option("--mediate", help="Let it use the broker as its mediator.")] = False,
 ) -> None:
     """Print an invitation URL and nothing else. Whoever answers it first becomes the peer, so pass it on in private."""
+    allow = [*(allow or ()), *mediation_rights(name)] if mediate else allow
     made = ask(session, "admin.didcomm_invite", name=name, allow=allow, groups=group, ttl=ttl, agent=to)
     if "_oob=" not in made["url"]:
         advice = "The invitation was made, but the connection broke before it arrived. Run this again to replace it."

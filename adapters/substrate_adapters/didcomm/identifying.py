@@ -83,7 +83,7 @@ class Identifier:
     async def _call(self, who: Caller | str, draft: Draft) -> None:
         call = await self._gateway.call_within(who, draft, Follow(briefly=True))
         if call.state is State.HELD:
-            raise Problem("e.m.me.res.held", "An operator has yet to approve this. Send the message again later.", 503)
+            raise Problem.held()
         if call.error:
             raise call.error
         await self._host.replicas.fresh()

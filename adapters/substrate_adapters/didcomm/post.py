@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from substrate.adapter import Host, NotConnected, Reason, SubstrateError
 from substrate_adapters.didcomm.addresses import Addresses
-from substrate_adapters.didcomm.dids import DidError, Resolver
+from substrate_adapters.didcomm.dids import DidError, Resolver, did_of
 from substrate_adapters.didcomm.envelopes import ENCRYPTED, EnvelopeError, Message, Route, Unpacked, pack, route, unpack
 from substrate_adapters.didcomm.settings import settings_of
 from substrate_adapters.didcomm.strangers import Rationed
@@ -48,26 +48,25 @@ class Post:
 
     async def is_reachable(self, did: str) -> bool:
         """Whether it has an HTTP endpoint, or a mediator other than this broker. Raises `Undelivered`."""
-        return bool(await self._routes(b"{}", did)) and not await self.is_mediated_here(did)
+        return bool(await self._leading_away(await self._routes(b"{}", did)))
 
     async def is_mediated_here(self, did: str) -> bool:
-        try:
-            services = (await self._resolver.resolve(did)).services
-        except DidError as error:
-            raise _unaddressable(error) from None
-        firsts = [(service.uri, *service.routing_keys[:1]) for service in services]
-        return any([await self._addresses.find(hop.partition("#")[0]) for hops in firsts for hop in hops])
+        routes = await self._routes(b"{}", did)
+        return len(await self._leading_away(routes)) < len(routes)
 
     async def deliver(
-        self, sealed: bytes, to: str, *, limit: int = _SMALL_ANSWER, timeout: float | None = None
+        self, sealed: bytes, to: str, *, limit: int = _SMALL_ANSWER, timeout: float | None = None, away: bool = False
     ) -> bytes:
-        """Returns what came back on the return route, which is often nothing. Raises `Undelivered`."""
+        """Returns what came back on the return route, which is often nothing. Raises `Undelivered`.
+
+        `away` is for what comes from the peer's mailbox, to which our own mediator would only return it.
+        """
         routes = await self._routes(sealed, to)
         if not routes:
             raise Undelivered("Its DID names no HTTP endpoint.", lasting=True)
-        if self.own_door and await self.is_mediated_here(to):
-            _check_status("This broker's mediator", await self.own_door(routes[0].data))
-            return b""
+        routes = await self._leading_away(routes) or ([] if away else routes)
+        if not routes:
+            raise Undelivered("It has no endpoint but this broker's mediator, and must pick its mail up.")
         timeout = timeout or settings_of(self._host.config()).timeout
         for way in routes[:-1]:
             try:
@@ -77,6 +76,10 @@ class Post:
                     raise
         return await self._post(routes[-1], limit, timeout)
 
+    async def _leading_away(self, routes: list[Route]) -> list[Route]:
+        """Those that do not end in the peer's mailbox here."""
+        return [way for way in routes if not (way.hops and await self._addresses.find(did_of(way.hops[-1])))]
+
     async def _routes(self, sealed: bytes, to: str) -> list[Route]:
         try:
             routes = await route(sealed, to, self._resolver)
@@ -85,6 +88,9 @@ class Post:
         return [way for way in routes if way.uri.lower().startswith(("http://", "https://"))]
 
     async def _post(self, way: Route, limit: int, timeout: float) -> bytes:
+        if self.own_door and way.hops and await self._addresses.find(did_of(way.hops[0])):
+            _check_status("This broker's mediator", await self.own_door(way.data))
+            return b""
         try:
             answer = await self._host.guard.fetch(
                 way.uri, method="POST", headers={"content-type": ENCRYPTED}, body=way.data, limit=limit, timeout=timeout

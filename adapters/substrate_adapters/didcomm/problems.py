@@ -42,6 +42,10 @@ class Problem(Exception):
         return cls(f"e.m.{kind}.{error.reason.lower().replace('_', '-')}", error.message, status, reason=error.reason)
 
     @classmethod
+    def held(cls) -> Problem:
+        return cls("e.m.me.res.held", "An operator has yet to approve this. Send the message again later.", 503)
+
+    @classmethod
     def reported(cls, report: Message) -> Problem:
         """What a peer says went wrong. These are its words, and may be anything."""
         code, comment, args = (report.body.get(name) for name in ("code", "comment", "args"))

@@ -16,6 +16,10 @@ from substrate_adapters.didcomm.mail.forms import BASIC, MAIL
 from substrate_adapters.didcomm.mail.incoming import Incoming
 from substrate_adapters.didcomm.mail.outgoing import Outgoing
 from substrate_adapters.didcomm.mail.threads import Threads
+from substrate_adapters.didcomm.mediator.coordination import Coordination
+from substrate_adapters.didcomm.mediator.forwarding import Forwarding
+from substrate_adapters.didcomm.mediator.pickup import Pickup
+from substrate_adapters.didcomm.mediator.recipients import Recipients
 from substrate_adapters.didcomm.outbox import Outbox
 from substrate_adapters.didcomm.peers import Peers
 from substrate_adapters.didcomm.post import Post
@@ -44,6 +48,14 @@ class Station:
         self.door = Door(host, dispatcher)
         self.toolsets = [invitations, identifier, DirectoryTools(host, addresses, peers, invitations, courier.troubles)]
         self._workers = [outbox.run, courier.run]
+
+        recipients = Recipients(host, addresses, peers)
+        forwarding = Forwarding(host, addresses, recipients, dispatcher.receive)
+        dispatcher.protocols += [
+            one.protocol for one in (forwarding, Coordination(host, addresses), Pickup(host, outgoing))
+        ]
+        self.toolsets.append(recipients)
+        self._workers.append(recipients.run)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

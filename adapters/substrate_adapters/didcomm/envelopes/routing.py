@@ -19,6 +19,8 @@ class Route:
     uri: str
     """Chosen by the recipient, so it is dialled only through the guard."""
     data: bytes
+    hops: tuple[str, ...] = ()
+    """The mediators, in the order that the message passes them."""
 
 
 async def route(packed: bytes, to: str, resolver: Resolves) -> list[Route]:
@@ -30,7 +32,7 @@ async def route(packed: bytes, to: str, resolver: Resolves) -> list[Route]:
     for service in filter(_leads_on, (await document_of(to, resolver)).services):
         try:
             uri, hops = await _path(service, resolver)
-            routes.append(Route(uri, await _wrapped(packed, to, hops, resolver)))
+            routes.append(Route(uri, await _wrapped(packed, to, hops, resolver), hops))
         except EnvelopeError as fault:
             faults.append(fault)
     if faults and not routes:

@@ -96,7 +96,7 @@ class Courier:
 
     async def _push(self, letter: JsonObject, peer: str, did: str) -> None:
         sealed = await self._outgoing.seal(letter, peer, return_route=True)
-        answer = await self._post.deliver(sealed, did, limit=2 * self._host.config().settings.caps.body)
+        answer = await self._post.deliver(sealed, did, limit=2 * self._host.config().settings.caps.body, away=True)
         problem = await self._problem_in(answer, letter["id"], did) if answer else None
         if problem and problem.code == REPLAYED:  # it took the letter at an earlier attempt
             return

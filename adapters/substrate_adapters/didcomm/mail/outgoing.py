@@ -31,7 +31,7 @@ class Outgoing:
     async def seal(self, letter: JsonObject, peer: str, *, return_route: bool = False) -> bytes:
         """`letter` is as `substrate.receive` gives it. Sealed again, it has the same id. Raises `Undelivered`."""
         if unread := forms.forwarded(letter, peer):
-            return strictjson.dump(unread)
+            return unread
         message = await self._message(letter, peer, {"return_route": "all"} if return_route else {})
         agent = letter["from"].rpartition("@")[2]
         await self._threads.note(Crossing(letter["id"], peer, agent, message.id, message.thread, outbound=1))

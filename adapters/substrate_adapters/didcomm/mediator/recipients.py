@@ -1,0 +1,150 @@
+"""Which DIDs lead to which peer."""
+
+import asyncio
+import hashlib
+from contextlib import suppress
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, Field
+
+from substrate.adapter import Agent, BuiltinCall, Host, Kind, Reason, Roster, SubstrateError, Transaction, builtin
+from substrate_adapters.didcomm.addresses import Addresses
+from substrate_adapters.didcomm.dids import did_of, is_did_url, same_did, short_form
+from substrate_adapters.didcomm.inbound import DOOR
+from substrate_adapters.didcomm.mediator.rights import MEDIATE, SEND, may_be_mediated
+from substrate_adapters.didcomm.peers import Peers
+
+UPDATE, LIST = "substrate.didcomm_recipient_update", "substrate.didcomm_recipient_list"
+MOST_RECIPIENTS = 1000
+MOST_UPDATES = 100
+
+Result: TypeAlias = Literal["success", "no_change", "client_error"]
+
+_PEER = "SELECT peer FROM didcomm_recipients WHERE digest = $1"
+_OF_PEER = "FROM didcomm_recipients WHERE peer = $1"
+_ADD = """
+INSERT INTO didcomm_recipients VALUES ($1, $2, $3, $4)
+ON CONFLICT (digest) DO UPDATE SET did = $2, peer = $3, added_ms = $4
+"""
+_OF_THE_DEPARTED = "FROM didcomm_recipients WHERE peer IN (SELECT name FROM agents WHERE state <> 'active')"
+
+
+class Update(BaseModel):
+    recipient_did: str = Field(max_length=10_000)
+    action: Literal["add", "remove"]
+
+
+class Updated(Update):
+    result: Result
+
+
+class Outcomes(BaseModel):
+    updated: list[Updated]
+
+
+class Page(BaseModel):
+    dids: list[str]
+    remaining: int
+
+
+def digest_of(url: str) -> str:
+    """The same for a DID, for its URLs, and for both forms of a did:peer:4."""
+    return hashlib.sha256(short_form(did_of(url)).encode()).hexdigest()
+
+
+def label_of(url: str, peer: Agent) -> str:
+    """What marks the mail for one of a peer's DIDs. That for its own has no mark, like its ordinary mail."""
+    return "" if same_did(url, peer.did) else digest_of(url)
+
+
+class Recipients:
+    def __init__(self, host: Host, addresses: Addresses, peers: Peers) -> None:
+        self._host = host
+        self._store = host.store
+        self._addresses = addresses
+        self._peers = peers
+        self._departed = asyncio.Event()
+        host.agents.on_change.append(self._roster_changed)
+
+    @builtin(MEDIATE, Kind.CHANGE)
+    async def mediate(self, call: BuiltinCall) -> None:
+        """Ask the broker to be your DIDComm mediator. A peer does this with a `mediate-request`."""
+        self._check(call)
+
+    @builtin(UPDATE, Kind.CHANGE, within=MEDIATE)
+    async def update(
+        self, call: BuiltinCall, updates: Annotated[list[Update], Field(max_length=MOST_UPDATES)]
+    ) -> Outcomes:
+        """Add or remove DIDs whose forwarded messages come to you. A peer does this with a `recipient-update`."""
+        self._check(call)
+        await call.tx.lock("didcomm_recipients")
+        return Outcomes(
+            updated=[Updated(result=await self._apply(call.tx, call.agent, one), **one.model_dump()) for one in updates]
+        )
+
+    @builtin(LIST, Kind.QUERY, within=MEDIATE)
+    async def page(
+        self,
+        call: BuiltinCall,
+        limit: Annotated[int, Field(ge=0, le=MOST_RECIPIENTS)] = MOST_RECIPIENTS,
+        offset: Annotated[int, Field(ge=0, le=MOST_RECIPIENTS)] = 0,
+    ) -> Page:
+        """List the DIDs whose forwarded messages come to you, oldest first."""
+        sql = f"SELECT did {_OF_PEER} ORDER BY added_ms, digest LIMIT $2 OFFSET $3"
+        dids = [did for (did,) in await self._store.fetch(sql, call.agent, limit, offset)]
+        (total,) = await self._store.fetch_one(f"SELECT count(*) {_OF_PEER}", call.agent) or (0,)
+        return Page(dids=dids, remaining=max(total - offset - len(dids), 0))
+
+    async def peer_for(self, url: str) -> Agent | None:
+        """Who is to get a forward now."""
+        (name,) = await self._store.fetch_one(_PEER, digest_of(url)) or ("",)
+        await self._host.replicas.fresh()
+        peer = self._host.agents.roster.agents.get(name)
+        return peer if peer and may_be_mediated(peer) and self._enrolled_by(url) in (None, name) else None
+
+    async def run(self) -> None:
+        """Forgets the DIDs of peers that have left, so that the next to bear a name does not inherit them."""
+        while True:
+            self._departed.clear()
+            with suppress(SubstrateError):  # they lead nowhere meanwhile, and go with the next
+                if await self._store.fetch_one(f"SELECT 1 {_OF_THE_DEPARTED} LIMIT 1"):
+                    await self._store.write(lambda tx: tx.execute(f"DELETE {_OF_THE_DEPARTED}"))
+            await self._departed.wait()
+
+    def _roster_changed(self, before: Roster, after: Roster) -> None:
+        if any(agent.state != after.agents.get(name, agent).state for name, agent in before.agents.items()):
+            self._departed.set()
+
+    def _check(self, call: BuiltinCall) -> None:
+        if call.caller.door != DOOR:
+            raise SubstrateError(Reason.NOT_ALLOWED, "Only a peer has a mediator. Ask for this over DIDComm.")
+        if not may_be_mediated(self._host.agents.roster.named(call.agent)):
+            advice = f"Mediation takes the rights {MEDIATE} and {SEND}:{call.agent}. Ask an operator."
+            raise SubstrateError(Reason.NOT_ALLOWED, advice)
+
+    async def _apply(self, tx: Transaction, peer: str, update: Update) -> Result:
+        url = update.recipient_did
+        if not is_did_url(url):
+            return "client_error"
+        if update.action == "remove":
+            removed = await tx.execute(f"DELETE {_OF_PEER} AND digest = $2", peer, digest_of(url))
+            return "success" if removed else "no_change"
+        (holder,) = await tx.fetch_one(_PEER, digest_of(url)) or (None,)
+        if not await self._may_claim(peer, did_of(url), holder):
+            return "client_error"
+        if holder == peer:
+            return "no_change"
+        (count,) = await tx.fetch_one(f"SELECT count(*) {_OF_PEER}", peer) or (0,)
+        if count >= MOST_RECIPIENTS:
+            return "client_error"
+        await tx.execute(_ADD, digest_of(url), url, peer, self._store.now_ms())
+        return "success"
+
+    async def _may_claim(self, peer: str, did: str, holder: str | None) -> bool:
+        """The protocol asks for no proof. Enrolling is one, so it outranks whoever claimed the DID first."""
+        if owner := self._enrolled_by(did):
+            return owner == peer
+        return holder in (None, peer) and did != self._host.gateway.did and not await self._addresses.find(did)
+
+    def _enrolled_by(self, url: str) -> str | None:
+        return self._host.agents.roster.key_owners.get(self._peers.as_enrolled(short_form(did_of(url))))
