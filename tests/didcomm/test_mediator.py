@@ -303,3 +303,22 @@ def test_another_node_gives_the_same_messages_and_honours_a_withdrawal(serve, po
     assert forward(stranger, phone, phone.did).status == 202
     first.run("agent", "disallow", phone.name, MEDIATE)
     assert forward(stranger, phone, phone.did).status == 404
+
+
+def test_the_filter_that_spares_ciphertext_still_redacts_mail(broker, phone, stranger):
+    broker.client().send(phone.name, "x" * 40)
+    write(stranger, phone, "x" * 40)
+    assert list(phone.collect().values()) == ["[redacted:run]", "x" * 40]
+
+
+def test_rules_sizes_and_pauses_refuse_forwards_without_naming_the_peer(serve, peers, stranger):
+    rule = {"name": "no-expiry", "tools": "substrate.send", "when": "args.ttl != null", "then": "deny"}
+    broker = serve({"rules": [rule], "caps": {"body": "16KiB"}})
+    phone = Phone(broker, peers.new(mediator=address(broker)))
+    phone.update("add", phone.did)
+    replies = [forward(stranger, phone, phone.did, expires_time=int(time.time()) + 600)]
+    replies += [write(stranger, phone, "x" * 20_000), write(stranger, phone, "fine")]
+    broker.run("agent", "pause", phone.name)
+    replies += [write(stranger, phone, "paused")]
+    assert [reply.status for reply in replies] == [403, 413, 202, 503]
+    assert not any(phone.name in reply.text for reply in replies)
