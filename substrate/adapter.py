@@ -26,12 +26,15 @@ from substrate.config.secrets import HIDDEN, Secrets, in_command, in_request
 from substrate.config.source import KeyPath, Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text
 from substrate.config.variables import UnsetVariable, escape, expand, read_env_file
+from substrate.connected.definitions import MOST_TOOLS, fault_of, tidied
+from substrate.connected.reports import tool_result_in
 from substrate.daemon.keys import key_at
 from substrate.envelope import Draft
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.functions.described import Function, LoadError, describe
 from substrate.functions.provider import FunctionsProvider
 from substrate.home import Home
+from substrate.lineage import Lineage
 from substrate.marker import ToolError, ToolMarks, marks_of
 from substrate.names import fit_name, suggestion
 from substrate.oidc.discovery import issuer_metadata, same_issuer
@@ -42,6 +45,7 @@ from substrate.outgoing.url import Origin, Url
 from substrate.providers import methods
 from substrate.providers.adapters import Adapter, AsgiApp, Host, ProviderPlan
 from substrate.providers.base import (
+    DEPTH,
     PINNED,
     Invocation,
     NoAnswer,
@@ -51,6 +55,7 @@ from substrate.providers.base import (
     ProviderState,
     ProviderStatus,
     Tool,
+    Verbatim,
 )
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.providers.typed import TypedFunction
@@ -67,9 +72,11 @@ from substrate.vault import Kept, Label, Vault
 from substrate.version import __version__
 
 __all__ = [
+    "DEPTH",
     "HEADER_NAME",
     "HIDDEN",
     "IDENTITY",
+    "MOST_TOOLS",
     "PINNED",
     "SCOPE",
     "Adapter",
@@ -106,6 +113,7 @@ __all__ = [
     "KeyPath",
     "Kind",
     "Label",
+    "Lineage",
     "LoadError",
     "Name",
     "NoAnswer",
@@ -150,6 +158,7 @@ __all__ = [
     "UnusableProvider",
     "Url",
     "Vault",
+    "Verbatim",
     "View",
     "__version__",
     "add_provider",
@@ -163,6 +172,7 @@ __all__ = [
     "edit_config",
     "escape",
     "expand",
+    "fault_of",
     "find_door",
     "fit_name",
     "format_duration",
@@ -193,5 +203,7 @@ __all__ = [
     "suggestion",
     "text_of",
     "textfile",
+    "tidied",
+    "tool_result_in",
     "with_session",
 ]

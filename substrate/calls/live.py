@@ -7,7 +7,7 @@ import logging
 import math
 import threading
 from collections.abc import Coroutine, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
 from functools import partial
 from typing import Any, Protocol
@@ -193,6 +193,13 @@ class LiveCall(BuiltinCall):
     def time_left(self) -> float:
         return max(self._time_left - (self._loop.time() - self._clock_started if self._timer else 0), 0)
 
+    @property
+    def depth(self) -> int:
+        return int(self.claims.get("depth", 0))
+
+    def claim(self, name: str, value: Any) -> None:
+        self.claims[name] = value
+
     def emit(self, kind: str, data: JsonObject) -> None:
         if threading.get_ident() != self._thread:
             if not self._loop.is_closed():
@@ -220,7 +227,7 @@ class LiveCall(BuiltinCall):
                 raise Unanswered(f"The call has ended, or has asked for input {MOST_ROUNDS} times.")
             self._rounds += 1
             self._answer = self._loop.create_future()
-            with self._waiting_for_input():
+            with self._waiting_for_people("asked for input"):
                 await self._publish(Questions(self._rounds, requests))
                 answer = await self._answer
         if isinstance(answer, Unanswered):
@@ -233,6 +240,9 @@ class LiveCall(BuiltinCall):
         self._dispatched = False
         yield
         self._start_clock()
+
+    def awaiting_approval(self) -> AbstractContextManager[None]:
+        return self._waiting_for_people("was held for approval")
 
     def confirm_cancelled(self) -> None:
         self._confirmed = True
@@ -274,10 +284,10 @@ class LiveCall(BuiltinCall):
             self._move()
 
     @contextmanager
-    def _waiting_for_input(self) -> Iterator[None]:
+    def _waiting_for_people(self, what: str) -> Iterator[None]:
         """A person may be thinking, so a longer clock runs in place of the call's."""
         patience = self.request.config.settings.timeouts.input
-        why = f"{self.opening.tool} asked for input, and had none within {format_duration(patience)} (timeouts.input)."
+        why = f"{self.opening.tool} {what}, and had none within {format_duration(patience)} (timeouts.input)."
         self._stop_clock()
         timer = self._loop.call_later(patience, self.interrupt, SubstrateError(Reason.UNANSWERED, why))
         try:

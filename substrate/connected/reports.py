@@ -30,13 +30,18 @@ def result_of(result: pb.ToolResult, did: str, broker: str, call_id: str, salt: 
         except IdentityError:
             raise ValueError("its signature does not verify (see docs/envelope.md)") from None
         claims["result_signature"] = b64encode(result.signature).decode()
+    return Verbatim(tool_result_in(data), data, claims)
+
+
+def tool_result_in(data: bytes) -> JsonObject:
+    """Raises `ValueError` with a phrase that names the fault."""
     parsed = object_in(data)
     if not isinstance(parsed.get("content", []), list) or not parsed.keys() & {"content", "structuredContent"}:
         raise ValueError("it is not an MCP tool result, which has a list `content`")
     meta, structured = parsed.get("_meta"), parsed.get("structuredContent")
     if isinstance(meta, dict) and meta.get(WRAPPED) and not (isinstance(structured, dict) and "result" in structured):
         raise ValueError(f"it is marked {WRAPPED}, but has no structuredContent.result")
-    return Verbatim(parsed, data, claims)
+    return parsed
 
 
 def error_of(error: pb.Error, agent: str) -> SubstrateError:

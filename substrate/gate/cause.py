@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from substrate.agents.agent import WITHIN
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Request
+from substrate.providers.base import DEPTH
 from substrate.providers.catalogue import Catalogue
 from substrate.store import Store
 from substrate.strictjson import JsonObject
@@ -31,6 +32,9 @@ class FindCause:
     async def __call__(self, request: Request) -> None:
         if request.header.cause is not None:
             _follow(request, await self._stated(request, request.header.cause))
+        elif depth := _depth_elsewhere(request):
+            request.claims["depth"] = depth
+            _check_depth(request, depth, "a chain that began at another broker")
         elif not request.is_errand:
             for clue in self._clues:
                 if cause := await clue(request):
@@ -62,15 +66,26 @@ def _likeliest(served: Sequence[JsonObject]) -> JsonObject | None:
 
 
 def _follow(request: Request, cause: JsonObject) -> None:
-    depth, most = cause.get("depth", 0) + 1, request.config.settings.chain_depth
+    depth = cause.get("depth", 0) + 1
     request.claims |= {"cause": cause["id"], "root": _root(cause), "depth": depth}
     if "chains" in cause:
         request.claims["chains"] = cause["chains"]
     request.involve(cause["agent"], *cause.get("involved", ()))
+    _check_depth(request, depth, f"the chain that the call {_root(cause)} began")
+
+
+def _depth_elsewhere(request: Request) -> int | None:
+    """Another broker knows better than any guess: it serves and makes many unrelated calls at once."""
+    depth = (request.header.meta or {}).get(DEPTH) if request.agent.outside else None
+    return depth if type(depth) is int and 0 < depth < 2**31 else None
+
+
+def _check_depth(request: Request, depth: int, chain: str) -> None:
+    most = request.config.settings.chain_depth
     if depth > most and not request.is_errand:
         raise SubstrateError(
             Reason.CHAIN_TOO_DEEP,
-            f"This call would be {depth} deep in the chain that the call {_root(cause)} began, and the limit is {most} "
+            f"This call would be {depth} deep in {chain}, and the limit is {most} "
             "(chain_depth). Finish without it, and look for a loop.",
             {"limit": "chain_depth", "maximum": most},
         )

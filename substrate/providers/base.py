@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
@@ -57,6 +58,9 @@ class Verbatim(JsonObject):
 
 
 PINNED = "pinned"
+
+DEPTH = "substrate/depth"
+"""In the meta of a peer's call: how deep it lies in a chain that began elsewhere."""
 
 LIST_CHANGES = ("tools_changed", "resources_changed", "prompts_changed")
 
@@ -123,6 +127,16 @@ class Invocation(ABC):
     def cancelled(self) -> bool:
         """Whether the call was cancelled or ran out of time. A blocking function can poll this."""
 
+    @property
+    def time_left(self) -> float:
+        """Seconds until the call times out, where that is known."""
+        return math.inf
+
+    @property
+    def depth(self) -> int:
+        """How many calls lie between it and the first of its chain. Outside the broker it is 0."""
+        return 0
+
     @abstractmethod
     def emit(self, kind: str, data: JsonObject) -> None:
         """Send watchers an event, such as `progress` or `log`. It never waits, and may be called from any thread."""
@@ -151,6 +165,13 @@ class Invocation(ABC):
 
         Meanwhile the call's timeout does not run, and a cancelled call is `cancelled` rather than `unknown`.
         """
+
+    def awaiting_approval(self) -> AbstractContextManager[None]:
+        """Wraps a wait for people at the tool's end. Meanwhile `timeouts.input` runs in place of the call's timeout."""
+        return nullcontext()
+
+    def claim(self, name: str, value: Any) -> None:  # noqa: B027
+        """Have the receipt say this too, however the call ends. Outside the broker it does nothing."""
 
     @abstractmethod
     def confirm_cancelled(self) -> None:

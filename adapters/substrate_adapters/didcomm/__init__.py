@@ -10,6 +10,8 @@ own, and one for each agent. A peer's ordinary mailbox is its outbox too.
     outbox              Answers that have no return route.
     protocols/          One handler for each type of message. Each asks the gateway, and decides no right itself.
     mediator/           Forwards, kept as the peer's mail, and pickup.
+    tools/              Listing and calling tools, in both directions.
+    federation/         Pairing with other brokers, and their receipts.
     station             All of it, put together. Only this and what it imports need the extra `didcomm`.
 """
 

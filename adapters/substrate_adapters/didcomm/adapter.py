@@ -39,3 +39,7 @@ class DidcommAdapter(Adapter):
     async def run(self) -> None:
         if self._station:
             await self._station.run()
+
+    async def close(self) -> None:
+        if self._station:
+            await self._station.close()

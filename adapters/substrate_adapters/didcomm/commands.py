@@ -1,28 +1,19 @@
 """`substrate didcomm`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from substrate.adapter import Reason, Session, SubstrateError, print_json, print_table, say, with_session
-from substrate_adapters.didcomm.adapter import MISSING
+from substrate_adapters.didcomm.asking import ask
+from substrate_adapters.didcomm.federation.commands import commands as federation
 from substrate_adapters.didcomm.mediator.rights import mediation_rights
+from substrate_adapters.didcomm.settings import PROVIDE
 
 app = typer.Typer()
 didcomm = typer.Typer(help="Invite DIDComm peers, and pair with other brokers.", no_args_is_help=True)
 app.add_typer(didcomm, name="didcomm")
-
-
-def ask(session: Session, tool: str, /, **arguments: Any) -> Any:
-    """Every agent may ask for its own address, so a broker that refuses that has no DIDComm at all."""
-    try:
-        return session.ask(tool, **arguments)
-    except SubstrateError as error:
-        if error.reason == Reason.NOT_ALLOWED:
-            probe = session.client.call("substrate.didcomm_address", {}, check=False)
-            if probe.error and probe.error.reason == Reason.NOT_ALLOWED:
-                raise SubstrateError(Reason.NOT_FOUND, MISSING) from None
-        raise
+didcomm.add_typer(federation)
 
 
 @didcomm.command()
@@ -39,9 +30,11 @@ def invite(
         str | None, typer.Option(metavar="AGENT", help="Invite to this agent's address, not the broker's.")
     ] = None,
     mediate: Annotated[bool, typer.Option("--mediate", help="Let it use the broker as its mediator.")] = False,
+    provides: Annotated[bool, typer.Option("--provides", help="Offer its tools here, as NAME.TOOL.")] = False,
 ) -> None:
     """Print an invitation URL and nothing else. Whoever answers it first becomes the peer, so pass it on in private."""
     allow = [*(allow or ()), *mediation_rights(name)] if mediate else allow
+    allow = [*(allow or ()), PROVIDE] if provides else allow
     made = ask(session, "admin.didcomm_invite", name=name, allow=allow, groups=group, ttl=ttl, agent=to)
     if "_oob=" not in made["url"]:
         advice = "The invitation was made, but the connection broke before it arrived. Run this again to replace it."

@@ -15,13 +15,14 @@ _SMALL_ANSWER = 2**20
 
 
 class Undelivered(Exception):
-    def __init__(self, why: str, *, lasting: bool = False, certain: bool = True) -> None:
+    def __init__(self, why: str, *, lasting: bool = False, certain: bool = True, status: int | None = None) -> None:
         super().__init__(why)
         self.why = why
         self.lasting = lasting
         """Trying again is useless."""
         self.certain = certain
         """False if the peer may have got the message all the same."""
+        self.status = status
 
 
 class Post:
@@ -110,7 +111,8 @@ def pause_after(failures: int, host: Host) -> float:
 def _check_status(who: str, status: int) -> None:
     if not 200 <= status < 300:
         lasting = status < 500 and status not in _WORTH_RETRYING
-        raise Undelivered(f"{who} answered HTTP {status}.", lasting=lasting, certain=status < 500 or status == 503)
+        certain = status < 500 or status == 503
+        raise Undelivered(f"{who} answered HTTP {status}.", lasting=lasting, certain=certain, status=status)
 
 
 def _unaddressable(error: Exception) -> Undelivered:

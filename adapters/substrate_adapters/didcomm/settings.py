@@ -8,6 +8,8 @@ from substrate.adapter import Config, Duration, Section
 
 SECTION = "didcomm"
 PATH = "/didcomm"
+PROVIDE = "substrate.provide"
+"""The right that makes a peer a provider."""
 
 
 class Settings(Section):
@@ -17,6 +19,8 @@ class Settings(Section):
     """How long a peer's endpoint has to take a message."""
     longest_backoff: Duration = Field(300.0, gt=0)
     """The pause after a failed delivery starts at a second, and doubles up to this."""
+    refresh: Duration = Field(60.0, gt=0)
+    """How often a peer that provides tools is asked for their list."""
 
 
 _DEFAULTS = Settings()

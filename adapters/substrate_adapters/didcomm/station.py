@@ -8,6 +8,9 @@ from substrate_adapters.didcomm.dids import Resolver
 from substrate_adapters.didcomm.directory import DirectoryTools
 from substrate_adapters.didcomm.dispatch import Dispatcher
 from substrate_adapters.didcomm.door import Door
+from substrate_adapters.didcomm.federation.pairing import Pairing
+from substrate_adapters.didcomm.federation.pairs import Pairs
+from substrate_adapters.didcomm.federation.receipts import RemoteReceipts
 from substrate_adapters.didcomm.identifying import Identifier
 from substrate_adapters.didcomm.inbound import Protocol
 from substrate_adapters.didcomm.invitations import Invitations
@@ -24,6 +27,11 @@ from substrate_adapters.didcomm.outbox import Outbox
 from substrate_adapters.didcomm.peers import Peers
 from substrate_adapters.didcomm.post import Post
 from substrate_adapters.didcomm.protocols.basics import basics
+from substrate_adapters.didcomm.tools.desk import Desk
+from substrate_adapters.didcomm.tools.forms import PROTOCOL
+from substrate_adapters.didcomm.tools.later import Results
+from substrate_adapters.didcomm.tools.requests import Requests
+from substrate_adapters.didcomm.tools.seating import Seating
 
 
 class Station:
@@ -34,12 +42,14 @@ class Station:
         post = Post(host, addresses, resolver)
         outbox, invitations = Outbox(host, post), Invitations(host, addresses)
         identifier = Identifier(host, resolver, peers, invitations)
+        pairs = Pairs(host, addresses)
+        self._requests = requests = Requests(host, peers, pairs, post)
 
         self._dispatcher = dispatcher = Dispatcher(
-            host, addresses, peers, post, outbox, identifier, Incoming(host, threads)
+            host, addresses, peers, post, outbox, identifier, requests.taking_reports(Incoming(host, threads))
         )
         post.own_door = self._take_in
-        outgoing = Outgoing(host, addresses, post, threads)
+        outgoing = Outgoing(host, addresses, pairs, post, threads)
         courier = Courier(host, peers, post, outgoing, dispatcher.receive)
 
         dispatcher.protocols += basics(dispatcher.protocols)
@@ -48,6 +58,14 @@ class Station:
         self.door = Door(host, dispatcher)
         self.toolsets = [invitations, identifier, DirectoryTools(host, addresses, peers, invitations, courier.troubles)]
         self._workers = [outbox.run, courier.run]
+
+        results, receipts = Results(host, outbox), RemoteReceipts(host, pairs)
+        seating, pairing = Seating(host, peers, pairs, requests, receipts), Pairing(host, addresses, pairs, requests)
+        as_caller = {"tools": requests.take, "result": requests.take, "changed": seating.changed}
+        handlers = Desk(host, post, results).handlers | as_caller
+        dispatcher.protocols += [Protocol(PROTOCOL, ("caller", "provider"), handlers), pairing.protocol]
+        self.toolsets += [pairing, receipts]
+        self._workers += [results.run, seating.run]
 
         recipients = Recipients(host, addresses, peers)
         forwarding = Forwarding(host, addresses, recipients, dispatcher.receive)
@@ -61,6 +79,11 @@ class Station:
         async with asyncio.TaskGroup() as group:
             for work in self._workers:
                 group.create_task(work())
+
+    async def close(self) -> None:
+        """Calls that the stop has cut off are still being cancelled at their peers."""
+        await self._requests.afterwards.wait(1)
+        await self._requests.afterwards.close()
 
     async def _take_in(self, data: bytes) -> int:
         return (await self._dispatcher.receive(data)).status

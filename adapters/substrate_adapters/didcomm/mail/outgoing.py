@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from substrate.adapter import Caller, Draft, Host, JsonObject, SubstrateError, strictjson
-from substrate_adapters.didcomm.addresses import BROKER, Addresses
+from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.envelopes import Message
+from substrate_adapters.didcomm.federation.pairs import Pairs
 from substrate_adapters.didcomm.inbound import compose
 from substrate_adapters.didcomm.mail import forms
 from substrate_adapters.didcomm.mail.incoming import FROM_AGENT, META, TO_AGENT
@@ -15,9 +16,10 @@ from substrate_adapters.didcomm.post import Post
 
 
 class Outgoing:
-    def __init__(self, host: Host, addresses: Addresses, post: Post, threads: Threads) -> None:
+    def __init__(self, host: Host, addresses: Addresses, pairs: Pairs, post: Post, threads: Threads) -> None:
         self._host = host
         self._addresses = addresses
+        self._pairs = pairs
         self._post = post
         self._threads = threads
 
@@ -52,7 +54,7 @@ class Outgoing:
         return compose(
             content.type,
             content.body,
-            await self._addresses.of(BROKER if beyond else agent),
+            await (self._pairs.known_as(peer) if beyond else self._addresses.of(agent)),
             self._host.agents.roster.named(peer).did,
             id=letter["id"],
             thid=thid,

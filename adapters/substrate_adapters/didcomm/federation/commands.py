@@ -1,0 +1,95 @@
+"""The commands of `substrate didcomm` that concern other brokers."""
+
+import re
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from substrate.adapter import Reason, Session, SubstrateError, print_json, remark, say, with_session
+from substrate_adapters.didcomm.asking import ask
+from substrate_adapters.didcomm.settings import PROVIDE
+
+commands = typer.Typer()
+
+_Peer = Annotated[str, typer.Argument(help="What the other broker is called here.")]
+_LONGEST_URL = 16384
+
+
+@commands.command()
+@with_session
+def accept(
+    session: Session,
+    name: _Peer,
+    url: Annotated[str, typer.Argument(help="Its invitation, or - to read that from standard input.")],
+    allow: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="What to export to it.")] = None,
+    group: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A group that it joins.")] = None,
+    provides: Annotated[bool, typer.Option(help="Offer its tools here, as NAME.TOOL.")] = True,
+) -> None:
+    """Pair with the broker that made an invitation."""
+    rights = _spelled_out(session, allow or []) + [PROVIDE] * provides
+    url = sys.stdin.readline(_LONGEST_URL) if url == "-" else url
+    paired = ask(session, "admin.didcomm_accept", name=name, url=url, allow=rights, groups=group)
+    if session.json:
+        return print_json(paired)
+    if allow and not paired["takes_tools"]:
+        remark(f"{name} invited without --provides, so its agents are not offered what you export.")
+    return say(f"Paired with {name}, whose receipts are signed by {paired['broker']}.")
+
+
+@commands.command()
+@with_session
+def export(
+    session: Session,
+    name: _Peer,
+    patterns: Annotated[list[str] | None, typer.Argument(metavar="[PATTERN]...", help="Such as billing.*")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Stop exporting these.")] = False,
+) -> None:
+    """Choose what a peer may call, and show it. `*` stands for each provider that is now here and is no peer."""
+    held = _exports(session, name)
+    if patterns and remove:
+        session.ask("admin.agent_disallow", name=name, allow=held if patterns == ["*"] else patterns)
+    elif patterns:
+        for warning in session.ask("admin.agent_allow", name=name, allow=_spelled_out(session, patterns))["warnings"]:
+            remark(warning)
+    held = _exports(session, name)
+    if session.json:
+        return print_json({"name": name, "exports": held})
+    return say("\n".join(held) or f"Nothing is exported to {name}.")
+
+
+@commands.command()
+@with_session
+def unpair(session: Session, name: _Peer) -> None:
+    """End all that a peer may do here. A broker is told, and ends ours there. The two can pair again."""
+    done = ask(session, "admin.didcomm_unpair", name=name)
+    if session.json:
+        return print_json(done)
+    if done["untold"]:
+        remark(f"{name} could not be told, so its operator must unpair too. {done['untold']}")
+    return say(f"Unpaired {name}.")
+
+
+@commands.command()
+@with_session
+def receipt(session: Session, call: Annotated[str, typer.Argument(help="The id of our call.")]) -> None:
+    """Print the other broker's receipt for a call, as JSON that `substrate audit verify --receipt` checks offline."""
+    print_json(ask(session, "substrate.didcomm_receipt", id=call))
+
+
+def _exports(session: Session, name: str) -> list[str]:
+    for peer in ask(session, "admin.didcomm_peers")["peers"]:
+        if peer["name"] == name:
+            return [pattern for pattern in peer["allow"] if pattern != PROVIDE]
+    raise SubstrateError(Reason.NOT_FOUND, f"There is no peer {name}. `substrate didcomm peers` lists them.")
+
+
+def _spelled_out(session: Session, patterns: Sequence[str]) -> list[str]:
+    """As a right, `*` would take in other peers' tools, the built-ins, and every provider yet to come."""
+    named = [pattern for pattern in patterns if pattern != "*"]
+    if vague := [pattern for pattern in named if re.match(r"[^.]*[*?[]", pattern)]:
+        advice = f"{vague[0]} could match other peers' tools. Name the provider, as in billing.*, or give * alone."
+        raise SubstrateError(Reason.BAD_USAGE, advice)
+    providers = session.ask("admin.status")["providers"] if "*" in patterns else []
+    return named + [f"{one['name']}.*" for one in providers if one["kind"] not in ("didcomm", "builtin")]

@@ -1,0 +1,10 @@
+"""The protocol that lists and calls tools. docs/didcomm-tools.md defines it.
+
+forms      Its messages. No I/O.
+desk       A peer calls our tools.
+later      Results that have no return route wait for their calls to end.
+requests   We ask a peer something, and get its answer by either way.
+seating    Which peers are providers.
+provider   One of them: its tools, and how they are kept up to date.
+errand     One call of such a tool.
+"""

@@ -1,0 +1,175 @@
+"""The protocol's messages, and what a peer's answers mean here. No I/O."""
+
+from base64 import b64encode
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from substrate.adapter import (
+    MOST_TOOLS,
+    Call,
+    JsonObject,
+    NoAnswer,
+    NotDelivered,
+    Reason,
+    State,
+    SubstrateError,
+    Verbatim,
+    fault_of,
+    strictjson,
+    tidied,
+    tool_result_in,
+)
+from substrate_adapters.didcomm.envelopes import Message
+from substrate_adapters.didcomm.inbound import is_type
+from substrate_adapters.didcomm.problems import REPORT, Problem
+
+PROTOCOL = "urn:substrate:didcomm/tools/1.0"
+LIST, TOOLS, CHANGED = (f"{PROTOCOL}/{name}" for name in ("list", "tools", "changed"))
+CALL, RESULT, GET, CANCEL = (f"{PROTOCOL}/{name}" for name in ("call", "result", "get", "cancel"))
+
+CALLER = "substrate/caller"
+"""In a call's meta: which of the sender's agents made it. That is the sender's word."""
+
+_MCP_SESSION = "io.modelcontextprotocol/"
+_LONGEST_MESSAGE = 2000
+
+
+class Asking(BaseModel):
+    wait: float = Field(25, ge=0, le=300)
+    parsed: bool = True
+
+
+class Calling(Asking):
+    tool: str = Field(min_length=1, max_length=256)
+    arguments: dict[str, Any] = {}
+    idempotency_key: str | None = Field(None, min_length=1, max_length=256)
+    timeout_ms: int | None = Field(None, gt=0, lt=2**53)
+    meta: dict[str, Any] = {}
+    traceparent: str | None = Field(None, min_length=1, max_length=128)
+    grants: str | None = None
+
+
+class Fault(BaseModel):
+    reason: str = Field(Reason.PROVIDER_ERROR, pattern=r"^[\w.-]{1,200}$")
+    message: str = "It did not say why."
+
+
+class Outcome(BaseModel):
+    """The body of a `result`. A peer that is no broker needs only `result`, or `error`."""
+
+    id: str = ""
+    state: State | None = None
+    result: dict[str, Any] | None = None
+    result_json: str | None = None
+    error: Fault | None = None
+    receipt: dict[str, Any] | None = None
+    salt: str = Field("", max_length=64)
+    handovers: list[dict[str, Any]] = Field([], max_length=1000)
+
+    @property
+    def pending(self) -> bool:
+        return self.state is not None and not self.state.final
+
+    @property
+    def data(self) -> bytes | None:
+        if self.result_json is not None:
+            return self.result_json.encode(errors="replace")
+        return None if self.result is None else strictjson.dump(self.result)
+
+
+def result_body(call: Call, handovers: list[JsonObject], *, parsed: bool) -> JsonObject:
+    members = {
+        "id": call.id,
+        "state": call.state.value,
+        "result": call.result if parsed else None,
+        "result_json": call.result_bytes and call.result_bytes.decode(),
+        "error": call.error and call.error.to_json(),
+        "receipt": call.receipt and call.receipt.to_json(),
+        "salt": call.receipt and b64encode(call.salt).decode(),
+        "handovers": call.receipt and handovers,
+    }
+    return {name: value for name, value in members.items() if value}
+
+
+def portable(meta: JsonObject) -> JsonObject:
+    """Without what belongs to an MCP session, such as the promise to answer requests for input."""
+    return {name: value for name, value in meta.items() if not name.startswith(_MCP_SESSION)}
+
+
+def outcome_in(answer: Message, peer: str) -> Outcome:
+    """A problem report says that the message was not acted on, unless the fault is the peer's own."""
+    if is_type(answer, REPORT):
+        problem = Problem.reported(answer)
+        said = f"{peer} reported {problem.code}: {problem.comment}"
+        if problem.passing:
+            raise NotDelivered(said)
+        raise NoAnswer(said) if problem.code.split(".")[2:3] in (["me"], ["xfer"]) else Refused(said, problem.code)
+    try:
+        if is_type(answer, RESULT):
+            return Outcome.model_validate(answer.body)
+        fault = "its type is not `result`"
+    except ValidationError as error:
+        fault = "{loc[0]}: {msg}".format_map(error.errors()[0])
+    raise unreadable(peer, fault)
+
+
+def result_of(outcome: Outcome, peer: str) -> Verbatim:
+    """Raises what the call is to end with, if that is not a result."""
+    data = outcome.data
+    if data is not None and outcome.state in (None, State.SUCCEEDED, State.FAILED):
+        try:
+            result = tool_result_in(data)
+        except ValueError as error:
+            raise unreadable(peer, f"its result is unusable, as {error}") from None
+        if result.get("isError") is True or not (outcome.error or outcome.state is State.FAILED):
+            return Verbatim(result, data, {})
+    if outcome.error is None and outcome.state in (None, State.SUCCEEDED):
+        raise unreadable(peer, "it has neither `result` nor `error`")
+    raise _error_of(outcome.state or State.FAILED, outcome.error or Fault(), peer)
+
+
+def definitions_in(answer: Message) -> tuple[list[JsonObject], list[str]]:
+    """The tools that can be offered, and why the others cannot. Raises `ValueError` if it is no listing."""
+    if is_type(answer, REPORT):
+        problem = Problem.reported(answer)
+        raise ValueError(f"It reported {problem.code}: {problem.comment}")
+    listed = answer.body.get("tools")
+    if not (is_type(answer, TOOLS) and isinstance(listed, list)):
+        raise ValueError("Its answer is not a message `tools` with a list `tools`.")
+    usable: dict[str, JsonObject] = {}
+    faults = [f"It lists more than {MOST_TOOLS} tools."] * (len(listed) > MOST_TOOLS)
+    for number, said in enumerate(listed[:MOST_TOOLS], 1):
+        definition = tidied(said) if isinstance(said, dict) else {}
+        if fault := fault_of(definition) or (definition["name"] in usable and "another has the same name"):
+            faults.append(f"Its tool number {number} is left out: {fault}.")
+        else:
+            usable[definition["name"]] = definition
+    return list(usable.values()), faults
+
+
+class Refused(NotDelivered):
+    """The peer turned the call down, and would again."""
+
+    def __init__(self, message: str, remote_reason: str) -> None:
+        SubstrateError.__init__(self, Reason.PROVIDER_ERROR, message, {"remote_reason": remote_reason})
+
+
+def unreadable(peer: str, fault: str) -> SubstrateError:
+    return SubstrateError(Reason.PROVIDER_ERROR, f"{peer} answered, but not as the protocol says: {fault}.")
+
+
+def _error_of(state: State, fault: Fault, peer: str) -> SubstrateError:
+    """A peer's reason never becomes ours: its REVOKED would read as if our caller had been revoked."""
+    what = "refused the call" if state is State.REFUSED else f"says that the call's state is {state}"
+    message = f"{peer} {what}. {fault.reason}: {fault.message[:_LONGEST_MESSAGE]}"
+    if state is State.UNKNOWN:
+        error: SubstrateError = NoAnswer(message)
+    elif state is not State.REFUSED:
+        error = SubstrateError(Reason.PROVIDER_ERROR, message)
+    elif fault.reason == Reason.BAD_ARGUMENTS:
+        error = SubstrateError(fault.reason, message)
+    else:
+        error = NotDelivered(message) if SubstrateError(fault.reason, "").retryable else Refused(message, fault.reason)
+    error.details = {"remote_reason": fault.reason}
+    return error

@@ -1,0 +1,100 @@
+"""Results for peers. One that has no return route is owed: an item of the queue, until its call has ended."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from substrate.adapter import Call, Caller, Draft, Follow, Host, Item, JsonObject, SubstrateError, Tasks, Transaction
+from substrate_adapters.didcomm.inbound import DOOR, Inbound, compose
+from substrate_adapters.didcomm.outbox import Outbox
+from substrate_adapters.didcomm.post import Undelivered
+from substrate_adapters.didcomm.tools import forms
+
+log = logging.getLogger("substrate.didcomm")
+
+_QUEUE = "didcomm-results"
+_WATCH_SECONDS = 5
+_LEASE_MS = 10_000
+_AT_ONCE = 1000
+_MOST_ATTEMPTS = 10_000
+_SHORT_PAUSE_SECONDS = 0.005
+
+
+@dataclass(frozen=True, slots=True)
+class Owed:
+    call_id: str
+    peer: str
+    ours: str
+    theirs: str
+    thread: str
+    parsed: bool
+
+    @classmethod
+    def to(cls, inbound: Inbound, call_id: str, *, parsed: bool) -> Owed:
+        return cls(call_id, inbound.caller.name, inbound.address.did, inbound.sender, inbound.message.thread, parsed)
+
+
+class Results:
+    def __init__(self, host: Host, outbox: Outbox) -> None:
+        self._host = host
+        self._gateway = host.gateway
+        self._outbox = outbox
+        self._handovers: list[JsonObject] | None = None
+
+    async def within(self, seconds: float, caller: Caller, call_id: str) -> Call:
+        """The call when it has ended, or as it stands after so long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await self._gateway.watch(caller, call_id)
+        return await self._gateway.watch(caller, call_id, Follow(wait=False))
+
+    async def body(self, caller: Caller, call: Call, *, parsed: bool) -> JsonObject:
+        if self._handovers is None:  # the key changes only while the broker is stopped
+            asked = await self._gateway.call_within(caller, Draft("substrate.handovers"))
+            self._handovers = None if asked.error else asked.value["handovers"]
+        return forms.result_body(call, self._handovers or [], parsed=parsed)
+
+    async def owe(self, tx: Transaction, owed: Owed) -> None:
+        await self._host.queue.put(tx, _QUEUE, asdict(owed))
+
+    async def run(self) -> None:
+        queue, tasks = self._host.queue, Tasks()
+        try:
+            while True:
+                try:
+                    await queue.until_due(_QUEUE)
+                    items = await self._host.store.write(
+                        lambda tx: queue.take(tx, _QUEUE, _AT_ONCE - len(tasks), _LEASE_MS)
+                    )
+                except SubstrateError:
+                    items = []
+                for item in items:
+                    tasks.spawn(self._settle(item))
+                await asyncio.sleep(_SHORT_PAUSE_SECONDS if items else 0.1)
+        finally:
+            await tasks.close()
+
+    async def _settle(self, item: Item) -> None:
+        """After a passing fault the item is left alone, and comes round when its lease has run out."""
+        owed, queue, store = Owed(**item.data), self._host.queue, self._host.store
+        try:
+            await self._send_when_ended(item, owed)
+        except (SubstrateError, Undelivered) as fault:
+            passing = fault.retryable if isinstance(fault, SubstrateError) else not fault.lasting
+            if passing and item.attempts < _MOST_ATTEMPTS:
+                return
+            log.warning("The result of the call %s is not sent to the peer %s. %s", owed.call_id, owed.peer, fault)
+        with suppress(SubstrateError):
+            await store.write(lambda tx: queue.finish(tx, item.id, item.lease))
+
+    async def _send_when_ended(self, item: Item, owed: Owed) -> None:
+        host = self._host
+        caller = await self._gateway.recognise(host.agents.roster.named(owed.peer).did, DOOR)
+        while not (call := await self.within(_WATCH_SECONDS, caller, owed.call_id)).state.final:
+            if not await host.store.write(lambda tx: host.queue.extend(tx, item.id, item.lease, _LEASE_MS)):
+                return
+        body = await self.body(caller, call, parsed=owed.parsed)
+        await self._outbox.put(owed.peer, compose(forms.RESULT, body, owed.ours, owed.theirs, thid=owed.thread))

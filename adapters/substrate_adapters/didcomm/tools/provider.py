@@ -1,0 +1,117 @@
+"""A peer as a provider."""
+
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from substrate.adapter import (
+    Host,
+    Invocation,
+    JsonObject,
+    Notice,
+    Provider,
+    ProviderState,
+    ProviderStatus,
+    SubstrateError,
+    Tool,
+    strictjson,
+)
+from substrate_adapters.didcomm.federation.receipts import RemoteReceipts
+from substrate_adapters.didcomm.post import Undelivered, pause_after
+from substrate_adapters.didcomm.settings import settings_of
+from substrate_adapters.didcomm.tools import forms
+from substrate_adapters.didcomm.tools.errand import Errand
+from substrate_adapters.didcomm.tools.requests import Requests
+
+# However many notices and misses there are, a peer is asked no oftener than this.
+_SHORTEST_PAUSE_SECONDS = 0.5
+_MISS_WAIT_SECONDS = 3
+_KEEP = "INSERT INTO didcomm_listings VALUES ($1, $2) ON CONFLICT (peer) DO UPDATE SET tools = $2"
+
+
+def topic_of(peer: str) -> str:
+    """The signal that has every node list a peer's tools again."""
+    return f"didcomm-tools:{peer}"
+
+
+class PeerProvider(Provider):
+    def __init__(
+        self, name: str, host: Host, requests: Requests, receipts: RemoteReceipts, doors_open: asyncio.Event
+    ) -> None:
+        self._name = name
+        self._host = host
+        self._requests = requests
+        self._receipts = receipts
+        self._doors_open = doors_open
+        self._tools: Mapping[str, Tool] = {}
+        self._status = ProviderStatus(ProviderState.STARTING)
+        self._settled = asyncio.Event()
+        self._next_listing = asyncio.Event()
+
+    async def run(self) -> None:
+        host, failures = self._host, 0
+        with suppress(SubstrateError):
+            if row := await host.store.fetch_one("SELECT tools FROM didcomm_listings WHERE peer = $1", self._name):
+                self._adopt(json.loads(row[0]))
+        await self._doors_open.wait()  # until then our DID lacks its endpoint
+        with host.store.signals.watch(topic_of(self._name)) as stale:
+            while True:
+                stale.clear()
+                listed, self._next_listing = self._next_listing, asyncio.Event()
+                failures = 0 if await self._refresh() else failures + 1
+                self._settled.set()
+                listed.set()
+                await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)
+                pause = pause_after(failures, host) if failures else settings_of(host.config()).refresh
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stale.wait(), pause)
+
+    async def settled(self) -> None:
+        await self._settled.wait()
+
+    def status(self) -> ProviderStatus:
+        return self._status
+
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        return self._tools
+
+    async def state_for(self, agent: str) -> ProviderState:
+        """The broker asks this when a tool is missing, which may be because the listing is out of date."""
+        listed = self._next_listing
+        self._host.store.signals.hear(topic_of(self._name))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(listed.wait(), _MISS_WAIT_SECONDS)
+        return self._status.state
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        outsider = self._host.agents.roster.named(invocation.agent).outside
+        outcome = await Errand(self._name, self._requests, invocation, for_outsider=outsider).run()
+        await self._receipts.keep(self._name, invocation, outcome)
+        return forms.result_of(outcome, self._name)
+
+    async def _refresh(self) -> bool:
+        try:
+            definitions, faults = await self._list()
+            if self._adopt(definitions):
+                stored = strictjson.dump(definitions).decode()
+                await self._host.store.write(lambda tx: tx.execute(_KEEP, self._name, stored))
+        except (Undelivered, SubstrateError, ValueError, TimeoutError) as fault:
+            cause = f"Its tools could not be listed. {str(fault) or 'It did not answer in time.'}"
+            self._status = ProviderStatus(ProviderState.FAILED, cause, protocol="DIDComm")
+            return False
+        self._status = ProviderStatus(ProviderState.READY, " ".join(faults[:3]) or None, protocol="DIDComm")
+        return True
+
+    async def _list(self) -> tuple[list[JsonObject], list[str]]:
+        requests = self._requests
+        request = await requests.compose(self._name, forms.LIST, {})
+        async with asyncio.timeout(settings_of(self._host.config()).timeout), requests.expecting(self._name, request):
+            answer = await requests.send(request) or await requests.posted(request)
+        return await asyncio.to_thread(forms.definitions_in, answer)
+
+    def _adopt(self, definitions: Sequence[JsonObject]) -> bool:
+        if changed := list(definitions) != [tool.definition for tool in self._tools.values()]:
+            self._tools = {tool.name: tool for tool in map(Tool, definitions)}
+            self._host.notify(Notice(self._name, "tools_changed"))
+        return changed

@@ -1,0 +1,129 @@
+"""We ask a peer something. Its answer comes on the return route, or by a POST of its own to any node."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from substrate.adapter import Host, JsonObject, State, SubstrateError, Tasks, Transaction
+from substrate_adapters.didcomm.addresses import BROKER
+from substrate_adapters.didcomm.envelopes import EnvelopeError, Message
+from substrate_adapters.didcomm.federation.pairs import Pairs
+from substrate_adapters.didcomm.inbound import Handler, Inbound, compose, is_type
+from substrate_adapters.didcomm.peers import Peers
+from substrate_adapters.didcomm.post import Post, Undelivered
+from substrate_adapters.didcomm.problems import REPORT
+
+# A row goes with its request. This is for those that a crash leaves behind.
+_ABANDONED_MS = 30 * 86400 * 1000
+# An answer may hold its result twice, and each layer of an envelope is base64 of the last.
+_GROWTH = 4
+_SMALLEST_LIMIT = 8 * 2**20
+_UNFINISHED = tuple(state.value for state in State if not state.final)
+
+_ANSWER = "UPDATE didcomm_requests SET answer = $3 WHERE thread = $1 AND peer = $2 AND answer IS NULL"
+_PRUNE = "DELETE FROM didcomm_requests WHERE expires_ms < $1"
+
+
+class Requests:
+    def __init__(self, host: Host, peers: Peers, pairs: Pairs, post: Post) -> None:
+        self.afterwards = Tasks()
+        """What must be done although the request was cancelled."""
+        self._host = host
+        self._store = host.store
+        self._peers = peers
+        self._pairs = pairs
+        self._post = post
+        host.retention.add("didcomm_requests", lambda tx: tx.execute(_PRUNE, self._store.now_ms()))
+
+    async def compose(self, peer: str, type: str, body: JsonObject, **fields: Any) -> Message:
+        ours, theirs = await self._pairs.known_as(peer), self._host.agents.roster.named(peer).did
+        return compose(type, body, ours, theirs, headers={"return_route": "all"}, **fields)
+
+    async def send(self, request: Message, timeout: float | None = None) -> Message | None:
+        """Returns the answer if it came on the return route. Raises `Undelivered`."""
+        limit, to = max(_GROWTH * self._host.config().settings.caps.result, _SMALLEST_LIMIT), request.to[0]
+        returned = await self._post.deliver(await self._post.seal(request), to, limit=limit, timeout=timeout)
+        if not returned.lstrip().startswith(b"{"):  # some servers say "Accepted"
+            return None
+        try:
+            opened = await self._post.open(returned)
+        except EnvelopeError as error:
+            raise Undelivered(f"Its answer does not open. {error}", certain=False) from None
+        if self._peers.as_enrolled(opened.sender or "") != to:
+            raise Undelivered("Its answer does not prove who sent it. It must use authcrypt.", certain=False)
+        return (
+            opened.message if _thread_answered(opened.message) == request.thread and _counts(opened.message) else None
+        )
+
+    @asynccontextmanager
+    async def expecting(self, peer: str, request: Message) -> AsyncIterator[None]:
+        """Meanwhile, an answer that the peer posts is kept for `posted`."""
+        row = request.thread, peer, self._store.now_ms() + _ABANDONED_MS
+        try:
+            await self._store.write(
+                lambda tx: tx.execute("INSERT INTO didcomm_requests VALUES ($1, $2, NULL, $3)", *row)
+            )
+            yield
+        finally:
+            self.afterwards.spawn(self._forget(request.thread))
+
+    async def posted(self, request: Message) -> Message:
+        """Waits for as long as its caller lets it."""
+        with self._store.signals.watch(_topic(request.thread)) as came:
+            while True:
+                came.clear()
+                try:
+                    row = await self._store.fetch_one(
+                        "SELECT answer FROM didcomm_requests WHERE thread = $1", request.thread
+                    )
+                except SubstrateError:
+                    await asyncio.sleep(1)
+                    continue
+                if row and row[0]:
+                    return Message.from_json(json.loads(row[0]))
+                await came.wait()
+
+    async def take(self, inbound: Inbound) -> None:
+        """An answer that nobody waits for is dropped, and so is word that a call is still going on."""
+        if inbound.message.body.get("state") not in _UNFINISHED:
+            await self._keep(inbound)
+
+    def taking_reports(self, otherwise: Handler) -> Handler:
+        """A problem report about one of our requests is its answer. Any other goes on."""
+
+        async def handle(inbound: Inbound) -> Message | None:
+            may_be_ours = inbound.address.agent == BROKER and is_type(inbound.message, REPORT)
+            if may_be_ours and _counts(inbound.message) and await self._keep(inbound):
+                return None
+            return await otherwise(inbound)
+
+        return handle
+
+    async def _keep(self, inbound: Inbound) -> bool:
+        thread, answer = _thread_answered(inbound.message) or "", inbound.message.to_bytes().decode()
+
+        async def write(tx: Transaction) -> bool:
+            if awaited := bool(await tx.execute(_ANSWER, thread, inbound.caller.name, answer)):
+                tx.signal(_topic(thread))
+            return awaited
+
+        return await self._store.write(write)
+
+    async def _forget(self, thread: str) -> None:
+        with suppress(SubstrateError):
+            await self._store.write(lambda tx: tx.execute("DELETE FROM didcomm_requests WHERE thread = $1", thread))
+
+
+def _thread_answered(answer: Message) -> str | None:
+    return (answer.pthid or answer.thid) if is_type(answer, REPORT) else answer.thid
+
+
+def _counts(answer: Message) -> bool:
+    """A report that is only a warning answers nothing."""
+    return not (is_type(answer, REPORT) and str(answer.body.get("code")).startswith("w."))
+
+
+def _topic(thread: str) -> str:
+    return f"didcomm-request:{thread}"
