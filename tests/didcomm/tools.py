@@ -17,7 +17,8 @@ def call(peer, to, tool, arguments=None, **body):
     reply = peer.send(to, f"{TOOLS}/call", {"tool": tool, "arguments": arguments or {}, **body}, return_route="all")
     if reply.message is None:
         raise substrate.SubstrateError.from_json(json.loads(reply.text))
-    return call_in(reply.message)
+    answered = call_in(reply.message)
+    return answered if answered.state.final else call_in(peer.ask(to, f"{TOOLS}/get", {}, thid=reply.id))
 
 
 def call_in(message):

@@ -10,6 +10,9 @@ from a2a.client import A2AClientError
 import substrate
 from tests.a2a import caller as a2a
 from tests.core.raw import LAB, Raw, grpc_reason
+from tests.didcomm import tools as didcomm
+from tests.didcomm.peers import Peers
+from tests.didcomm.support import address
 from tests.door.callers import Legacy, Modern, RpcError
 from tests.mcp.support import noted, reaches, unruly
 
@@ -96,6 +99,12 @@ def embedded(broker, folder):
         yield node
 
 
+@pytest.fixture(scope="module")
+def peers():
+    with Peers() as running:
+        yield running
+
+
 def by_sdk(client):
     def attempt(tool, arguments):
         try:
@@ -137,7 +146,21 @@ def by_a2a(http, token):
     return attempt
 
 
-@pytest.fixture(params=["grpc-signed", "grpc-token", "mcp-legacy", "mcp-modern", "a2a", "embedded"])
+def by_didcomm(broker, operator, peer, name):
+    operator.call("admin.agent_rotate", {"name": name, "did": peer.did})
+    to = address(broker)
+
+    def attempt(tool, arguments):
+        try:
+            error = didcomm.call(peer, to, tool, arguments).error
+        except substrate.SubstrateError as reported:
+            return reported.reason
+        return error and error.reason
+
+    return attempt
+
+
+@pytest.fixture(params=["grpc-signed", "grpc-token", "mcp-legacy", "mcp-modern", "a2a", "didcomm", "embedded"])
 def door(request, broker, operator, embedded):
     """`door(name)` gives a function that makes a call as that agent, and returns the reason if it is refused."""
 
@@ -149,6 +172,7 @@ def door(request, broker, operator, embedded):
             "mcp-legacy": lambda: by_mcp(lambda: Legacy(f"{broker.http}/mcp", token)),
             "mcp-modern": lambda: by_mcp(lambda: Modern(f"{broker.http}/mcp", token)),
             "a2a": lambda: by_a2a(broker.http, token),
+            "didcomm": lambda: by_didcomm(broker, operator, request.getfixturevalue("peers").new(method="key"), name),
             "embedded": lambda: by_sdk(embedded.client(name)),
         }[request.param]()
 
@@ -173,10 +197,13 @@ def test_a_refusal_has_the_same_reason_at_every_door_and_no_effect(
 ):
     row, marks, (recipient, _) = ROWS[row_name], tmp_path / "marks", enrol()
     marks.touch()
-    name, key = enrol(*row.allow, groups=[row_name])
+    name, _ = enrol(*row.allow, groups=[row_name])
     attempt = door(name)
     if row.granted_if:
-        grant = substrate.Grant.issue(enrol(*GOVERNED)[1], key.did, GOVERNED, broker=broker.did, when=row.granted_if)
+        holder = next(
+            agent["did"] for agent in operator.call("admin.agent_list").value["agents"] if agent["name"] == name
+        )
+        grant = substrate.Grant.issue(enrol(*GOVERNED)[1], holder, GOVERNED, broker=broker.did, when=row.granted_if)
         assert attempt("substrate.grant_accept", {"grant": str(grant)}) is None
     if row.then:
         operator.call(f"admin.{row.then}", {"name": name})

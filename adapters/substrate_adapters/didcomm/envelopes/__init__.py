@@ -13,7 +13,7 @@ from substrate_adapters.didcomm.envelopes.errors import EnvelopeError
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.packing import pack, sign
 from substrate_adapters.didcomm.envelopes.parties import Secrets
-from substrate_adapters.didcomm.envelopes.rotation import prior_of
+from substrate_adapters.didcomm.envelopes.rotation import from_prior, prior_of
 from substrate_adapters.didcomm.envelopes.routing import FORWARD, Route, route
 from substrate_adapters.didcomm.envelopes.unpacking import Unpacked, unpack
 from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED, PLAIN, SIGNED
@@ -28,6 +28,7 @@ __all__ = [
     "Route",
     "Secrets",
     "Unpacked",
+    "from_prior",
     "pack",
     "prior_of",
     "route",

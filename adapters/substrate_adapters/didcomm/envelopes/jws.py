@@ -58,14 +58,23 @@ class Signed:
 
 def sign(payload: bytes, signer: Method) -> bytes:
     """The `signer`'s key is private."""
+    protected, encoded, signature = _parts({"typ": wire.SIGNED}, payload, signer)
+    entry = {"protected": protected, "signature": signature, "header": {"kid": signer.id}}
+    return wire.check_size(strictjson.dump({"payload": encoded, "signatures": [entry]}))
+
+
+def sign_jwt(claims: JsonObject, signer: Method) -> str:
+    return ".".join(_parts({"typ": "JWT", "kid": signer.id}, strictjson.dump(claims), signer))
+
+
+def _parts(header: JsonObject, payload: bytes, signer: Method) -> tuple[str, str, str]:
     algorithm = ALGORITHMS[signer.curve]
-    protected = wire.encode(strictjson.dump({"typ": wire.SIGNED, "alg": algorithm}))
+    protected = wire.encode(strictjson.dump(header | {"alg": algorithm}))
     encoded = wire.encode(payload)
     signature = JWSRegistry.algorithms[algorithm].sign(f"{protected}.{encoded}".encode(), signer.key)
     if algorithm == "ES256K":
         signature = _with_low_s(signature)
-    entry = {"protected": protected, "signature": wire.encode(signature), "header": {"kid": signer.id}}
-    return wire.check_size(strictjson.dump({"payload": encoded, "signatures": [entry]}))
+    return protected, encoded, wire.encode(signature)
 
 
 def _with_low_s(signature: bytes) -> bytes:

@@ -1,11 +1,16 @@
 """`from_prior`: a party's old DID vouches for its new one."""
 
-from substrate_adapters.didcomm.dids import Resolves, did_of, is_did, same_did
+from substrate_adapters.didcomm.dids import Method, Resolves, did_of, is_did, same_did
 from substrate_adapters.didcomm.envelopes import checks, wire
 from substrate_adapters.didcomm.envelopes.errors import MALFORMED, UNTRUSTED, EnvelopeError
-from substrate_adapters.didcomm.envelopes.jws import Signed
+from substrate_adapters.didcomm.envelopes.jws import Signed, sign_jwt
 from substrate_adapters.didcomm.envelopes.message import Message, is_time
 from substrate_adapters.didcomm.envelopes.parties import claimed_key
+
+
+def from_prior(old: Method, new: str, *, now: float) -> str:
+    """The JWT for that header. `old` is a private key by which the old DID authenticates."""
+    return sign_jwt({"iss": did_of(old.id), "sub": new, "iat": int(now)}, old)
 
 
 async def prior_of(message: Message, resolver: Resolves, *, now: float) -> str | None:

@@ -61,6 +61,14 @@ def export(
 
 @commands.command()
 @with_session
+def moved(session: Session, name: _Peer) -> None:
+    """Tell a paired broker this one's new address, after `public_url` has changed."""
+    done = ask(session, "admin.didcomm_moved", name=name)
+    return print_json(done) if session.json else say(f"{name} knows this broker's present address.")
+
+
+@commands.command()
+@with_session
 def unpair(session: Session, name: _Peer) -> None:
     """End all that a peer may do here. A broker is told, and ends ours there. The two can pair again."""
     done = ask(session, "admin.didcomm_unpair", name=name)

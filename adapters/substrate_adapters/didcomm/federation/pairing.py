@@ -2,6 +2,7 @@
 
 import time
 from base64 import urlsafe_b64decode
+from dataclasses import replace
 from typing import Annotated
 from urllib.parse import parse_qs, urlsplit
 
@@ -27,12 +28,14 @@ from substrate.adapter import (
     strictjson,
 )
 from substrate_adapters.didcomm.addresses import BROKER, Addresses
-from substrate_adapters.didcomm.envelopes import EnvelopeError, Message
+from substrate_adapters.didcomm.dids import resolve_offline
+from substrate_adapters.didcomm.envelopes import EnvelopeError, Message, from_prior
 from substrate_adapters.didcomm.federation.pairs import Pair, Pairs
 from substrate_adapters.didcomm.inbound import Inbound, Protocol, compose, is_type
 from substrate_adapters.didcomm.invitations import INVITATION
 from substrate_adapters.didcomm.post import Undelivered
 from substrate_adapters.didcomm.problems import REPORT, Problem, malformed
+from substrate_adapters.didcomm.settings import PATH
 from substrate_adapters.didcomm.tools.requests import Requests
 from substrate_adapters.didcomm.tools.seating import provides
 
@@ -53,6 +56,11 @@ class Paired(BaseModel):
     did: str
     broker: str = Field(description="The key that signs its receipts.")
     takes_tools: bool = Field(description="Whether it offers what we export to its own agents.")
+
+
+class Moved(BaseModel):
+    name: str
+    known_as: str
 
 
 class Unpaired(BaseModel):
@@ -84,7 +92,7 @@ class Pairing:
         check_grant(call, roster, allow, groups)
         await self._check_new(name, did)
         ours = await self._addresses.of(BROKER)
-        theirs = await self._introduce(ours, did, invitation.id)
+        theirs = await self._introduce(ours, did, pthid=invitation.id)
         terms = {"name": name, "did": did, "broker": theirs.broker, "known_as": ours, "allow": allow, "groups": groups}
         await self._record(call.caller, _PAIR, terms)
         return Paired(name=name, did=did, broker=theirs.broker, takes_tools=theirs.provides)
@@ -107,6 +115,22 @@ class Pairing:
         check_grant(call, roster, allow, groups, tool=_ACCEPT)
         await self._host.agents.add(call.tx, name, did, allow, groups)
         await self._pairs.add(call.tx, Pair(name, broker, known_as))
+
+    @builtin("admin.didcomm_moved", Kind.ACTION, object="name")
+    async def moved(self, name: Name) -> Moved:
+        """Tell a paired broker that this one's door has another URL. It retires our old DID for good."""
+        theirs, pair = self._host.agents.roster.active(name).did, await self._pairs.get(name)
+        if pair is None:
+            raise SubstrateError(Reason.NOT_FOUND, f"{name} is not a paired broker.")
+        if self._host.door_url(PATH) is None:
+            raise SubstrateError(Reason.CONFLICT, "The DIDComm door is not served, so it has no URL. See `doors`.")
+        ours = await self._addresses.of(BROKER)
+        if ours != pair.known_as:
+            [old] = resolve_offline(pair.known_as).authentication
+            signer = replace(old, key=await self._addresses.private_key(old.id))
+            await self._introduce(ours, theirs, prior=from_prior(signer, ours, now=time.time()))
+            await self._host.store.write(lambda tx: self._pairs.add(tx, replace(pair, known_as=ours)))
+        return Moved(name=name, known_as=ours)
 
     @builtin("admin.didcomm_unpair", Kind.ACTION, object="name")
     async def unpair(self, name: Name) -> Unpaired:
@@ -144,9 +168,11 @@ class Pairing:
             self._host.agents.check_free(roster, name)
             roster.check_unused(did)
 
-    async def _introduce(self, ours: str, theirs: str, invitation: str) -> _Introduction:
+    async def _introduce(
+        self, ours: str, theirs: str, *, pthid: str | None = None, prior: str | None = None
+    ) -> _Introduction:
         body, headers = {"broker": self._host.gateway.did}, {"return_route": "all"}
-        request = compose(f"{FEDERATION}/pair", body, ours, theirs, pthid=invitation, headers=headers)
+        request = compose(f"{FEDERATION}/pair", body, ours, theirs, pthid=pthid, from_prior=prior, headers=headers)
         try:
             answer = await self._requests.send(request)
             if answer and is_type(answer, f"{FEDERATION}/paired"):
@@ -157,8 +183,11 @@ class Pairing:
         except ValidationError:
             why = "It did not name its key."
         except Undelivered as fault:
-            why = "The invitation was used or withdrawn. Ask for another." if fault.status == 403 else fault.why
-        raise SubstrateError(Reason.PROVIDER_ERROR, f"The other side did not pair, and nothing is kept here. {why}")
+            spent = pthid and fault.status == 403
+            why = "The invitation was used or withdrawn. Ask for another." if spent else fault.why
+        raise SubstrateError(
+            Reason.PROVIDER_ERROR, f"The other side did not agree, and nothing has changed here. {why}"
+        )
 
     async def _on_pair(self, inbound: Inbound) -> Message:
         """The invitation has enrolled it by now. It may ask again, if it never got the answer."""
