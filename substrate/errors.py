@@ -49,6 +49,11 @@ class Reason(StrEnum):
     CONFLICT = auto()
     MAILBOX_FULL = auto()
     LEASE_LOST = auto()
+    # A move in a conversation
+    OUT_OF_TURN = auto()
+    WRONG_ROLE = auto()
+    BAD_MOVE = auto()
+    NO_EVIDENCE = auto()
     # The outcome
     TOOL_ERROR = auto()
     PROVIDER_ERROR = auto()

@@ -6,12 +6,14 @@ expressions, is rewritten to pass through functions of ours, which keep count.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
+from substrate import strictjson
+from substrate.errors import SubstrateError
 from substrate.rules import facts, functions, syntax
 from substrate.rules.functions import Allowance, Meter
 
@@ -45,8 +47,25 @@ class Expression:
         with functions.undisturbed():
             _check_functions(parsed, self._allowance)
 
+    @property
+    def paths(self) -> Sequence[facts.Path]:
+        """Each variable that it reads, with the fields that follow it."""
+        return self._paths
+
     def holds(self, context: Mapping[str, Any]) -> bool:
         """Raises `Undecided`."""
+        if not isinstance(value := self._evaluate(context), bool):
+            raise Undecided("it gives neither true nor false")
+        return value
+
+    def value(self, context: Mapping[str, Any]) -> Any:
+        """As JSON data, with the keys of maps in order, since the library gives them in none. Raises `Undecided`."""
+        try:
+            return strictjson.parse(strictjson.canonical(self._evaluate(context)))
+        except (TypeError, ValueError, SubstrateError):
+            raise Undecided("it gives a value that JSON cannot hold") from None
+
+    def _evaluate(self, context: Mapping[str, Any]) -> Any:
         if not facts.within(context, self._paths, self._allowance.copying // self._parsed.length):
             raise Undecided("the values that it reads are too large")
         meter = Meter(self._allowance) if self._functions else None
@@ -60,8 +79,6 @@ class Expression:
             raise Undecided((meter and meter.fault) or self._fault(error, context)) from None
         if meter and meter.fault:
             raise Undecided(meter.fault)
-        if not isinstance(value, bool):
-            raise Undecided("it gives neither true nor false")
         return value
 
     def _fault(self, error: BaseException, context: Mapping[str, Any]) -> str:

@@ -137,6 +137,10 @@ class Queue:
         """In one statement, so that no item escapes by moving between the two."""
         await tx.execute("DELETE FROM queue WHERE name IN ($1, $2)", name, other)
 
+    async def drop(self, tx: Transaction, name: str, call_id: str) -> None:
+        """All that concern one call, taken or not. The name is an expression for the reason that `idle` gives."""
+        await tx.execute("DELETE FROM queue WHERE call_id = $1 AND name || '' = $2", call_id, name)
+
     async def finish(self, tx: Transaction, id: int, lease: str) -> bool:
         return bool(await tx.execute(f"DELETE FROM queue WHERE {_HELD}", id, lease))
 

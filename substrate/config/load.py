@@ -1,35 +1,24 @@
 """From a file to a checked `Config`."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError, create_model
-from pydantic_core import ErrorDetails
+from pydantic import create_model
 
 from substrate import textfile
+from substrate.config.documents import read_all
 from substrate.config.include import Include, Included, IncludeReader
 from substrate.config.model import Config, Settings
-from substrate.config.source import KeyPath, Source
+from substrate.config.source import Source
+from substrate.config.validation import published_schema, validate
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
-from substrate.names import suggestion
 from substrate.providers.adapters import installed_adapters
 from substrate.strictjson import JsonObject
-
-_MOST_FAULTS = 20
-_PLAINLY = {
-    "missing": "this key is required",
-    "dict_type": "this must be a mapping of keys to values",
-    "model_type": "this must be a mapping of keys to values",
-    "list_type": "this must be a list, such as [a, b]",
-    "tuple_type": "this must be a list, such as [a, b]",
-    "string_type": "this must be text",
-    "path_type": "this must be a path",
-}
 
 
 def load_config(path: Path, client: str | None = None) -> Config:
@@ -41,12 +30,22 @@ def parse_config(content: bytes, path: Path, client: str | None = None) -> Confi
     text, itself = textfile.decode(content, str(path)), Include(path=path, client=client)
     if client or any(reader.claims(itself, text, set(_model().model_fields)) for reader in _readers()):
         return _including(Config(_model()(), {}, Source(path), _digest(content)), [_read(itself, content)])
-    config = _parse_own(text, path, _digest(content))
+    config = _with_documents(_parse_own(text, path, _digest(content)))
     files = list(_included_files(config))
     if not files:
         return config
     digests = [config.hash, *(_digest(content) for _, content in files)]
     return _including(replace(config, hash=_digest("".join(digests).encode())), [_read(*file) for file in files])
+
+
+def _with_documents(config: Config) -> Config:
+    if not config.settings.protocols:
+        return config
+    from substrate.conversations.loading import read_protocol
+
+    protocols = read_all(config.source, "protocols", config.settings.protocols, read_protocol)
+    digests = [config.hash, *(document.version for document in protocols)]
+    return replace(config, protocols=protocols, hash=_digest("".join(digests).encode()))
 
 
 def _included_files(config: Config) -> Iterator[tuple[Include, bytes]]:
@@ -87,17 +86,13 @@ def _digest(content: bytes) -> str:
 
 def _parse_own(text: str, path: Path, digest: str) -> Config:
     source = Source.parse(text, path)
-    try:
-        settings = _model().model_validate(source.data, context={"folder": path.parent})
-    except ValidationError as error:
-        faults = dict.fromkeys(_describe(fault, source) for fault in error.errors()[:_MOST_FAULTS])
-        raise SubstrateError(Reason.BAD_CONFIG, "\n".join(faults)) from None
+    settings = validate(_model(), source.data, source)
     sections = {key: getattr(settings, key) for key in settings.model_fields_set - Settings.model_fields.keys()}
     return Config(settings, sections, source, digest)
 
 
 def config_schema() -> JsonObject:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_model().model_json_schema()}
+    return published_schema(_model())
 
 
 @cache
@@ -106,35 +101,3 @@ def _model() -> type[Settings]:
         key: (kind, None) for adapter in installed_adapters() for key, kind in adapter.sections.items()
     }
     return create_model("SubstrateConfig", __base__=Settings, **sections)
-
-
-def _describe(fault: ErrorDetails, source: Source) -> str:
-    where: KeyPath = tuple(part for part in fault["loc"] if part != "[key]")
-    if fault["type"] == "extra_forbidden":
-        known = sorted(_keys_at(where[:-1]))
-        hint = suggestion(str(where[-1]), known) or (f" The keys here are {', '.join(known)}." if known else "")
-        return source.describe(where, f"unknown key.{hint}")
-    # pydantic's messages never quote the value, which could be a secret.
-    problem = _PLAINLY.get(fault["type"]) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return source.describe(where, problem.rstrip(".") + ".")
-
-
-def _keys_at(where: KeyPath) -> set[str]:
-    root = config_schema()
-
-    def alternatives(schemas: Iterable[Any]) -> Iterator[JsonObject]:
-        for schema in schemas:
-            if isinstance(schema, dict):
-                yield schema
-                referenced = [root["$defs"][schema["$ref"].rpartition("/")[2]]] if "$ref" in schema else []
-                yield from alternatives([*referenced, *schema.get("anyOf", ()), *schema.get("oneOf", ())])
-
-    level = [root]
-    for part in where:
-        level = list(
-            alternatives(
-                schema.get("properties", {}).get(part) or schema.get("additionalProperties") or schema.get("items")
-                for schema in level
-            )
-        )
-    return {key for schema in level for key in schema.get("properties", ())}

@@ -10,11 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from substrate.address import Address
 from substrate.approvals.settings import ApprovalSettings
+from substrate.config.documents import Document
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.config.url import expand_url, is_path
 from substrate.config.variables import UnsetVariable
+from substrate.conversations.settings import ConversationSettings
 from substrate.filters.settings import Filters
 from substrate.limits.settings import Costs, Limit, distinct_names
 from substrate.mail.settings import MailSettings
@@ -28,6 +30,7 @@ from substrate.strictjson import DEEPEST, MAX_DEPTH
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
 _Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
+_Paths = Annotated[tuple[FilePath, ...], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)]
 _Globs = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
 
 
@@ -120,6 +123,7 @@ class Policy(Section):
     """How many calls may lie above a call, each having caused the next."""
     mail: MailSettings = MailSettings()
     memory: MemorySettings = MemorySettings()
+    conversations: ConversationSettings = ConversationSettings()
     retention: RetentionSettings = RetentionSettings()
 
 
@@ -144,6 +148,8 @@ class Settings(Policy):
         tuple[Include, ...], BeforeValidator(one_or_many, json_schema_input_type=list[Include | str] | str)
     ] = ()
     """MCP clients' config files, whose servers are served too."""
+    protocols: _Paths = ()
+    """Files that define protocols for conversations, or folders of them."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
     checkpoints: Checkpoints | None = None
@@ -169,6 +175,8 @@ class Config:
     """SHA-256 of the file and those that it includes, as receipts give it."""
     included: tuple[Included, ...] = ()
     """The key path `("include", N, ...)` leads into the Nth of these."""
+    protocols: tuple[Document, ...] = ()
+    """Those of the files under `protocols`, all checked."""
     policy_from: str | None = None
     """The hash of the config whose `Policy` is in these settings, if another node has loaded a later one."""
 

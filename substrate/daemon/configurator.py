@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from substrate.agents import rows
 from substrate.agents.declared import apply_declared
@@ -57,6 +57,8 @@ class Configurator:
         replicas: Replicas,
         history: History,
     ) -> None:
+        self.publishers: list[Callable[[Transaction, Config], Awaitable[None]]] = []
+        """Each puts in the store its part of what all nodes must agree on."""
         self._config = config
         self._home = home
         self._store = store
@@ -82,7 +84,8 @@ class Configurator:
             async def write(tx: Transaction) -> list[str]:
                 of_agents = await apply_declared(tx, self._registry, config, self._local_did)
                 warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
-                await self._policy.publish(tx, config)
+                for publish in (self._policy.publish, *self.publishers):
+                    await publish(tx, config)
                 version = await self._history.add(tx, config, kept, by)
                 loaded = {"config_hash": config.hash, "version": version} | ({"by": by.agent} if by.agent else {})
                 await self._ledger.add_note(tx, "config_loaded", loaded)

@@ -46,6 +46,9 @@ _FEATURES = [
         "limits",
         "connected",
         "mail",
+        "documents",
+        "commissions",
+        "conversations",
     )
 ]
 

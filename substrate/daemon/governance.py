@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from substrate.approvals import rows as approvals
+from substrate.approvals.asking import AskingTools
 from substrate.approvals.inbox import PatientInbox
 from substrate.approvals.release import Releaser
 from substrate.approvals.tools import ApprovalTools
@@ -16,9 +17,11 @@ from substrate.filters.output import FitsOutputSchema
 from substrate.filters.results import FilterResults
 from substrate.filters.traces import discreetly, filtered_log
 from substrate.gate import Gate
+from substrate.gate.asking import asks_for_approval
 from substrate.gate.body import parse_body
 from substrate.gate.capacity import HasCapacity
 from substrate.gate.cause import FindCause
+from substrate.gate.commission import is_commissioned
 from substrate.gate.duplicate import NotDuplicate
 from substrate.gate.filters import PassesFilters
 from substrate.gate.grants import UnderGrant
@@ -104,6 +107,7 @@ class Governance:
             ReplayTools(core.config, core.registry, core.catalogue, core.store),
             UsageTools(core.config, core.store, core.registry),
             ApprovalTools(core.registry, core.recorder, core.queue),
+            AskingTools(),
         ]
 
     def start(self, background: Tasks) -> None:
@@ -121,6 +125,7 @@ class Governance:
         gate = Gate(
             [
                 SignatureAndTime(core.key.did, core.registry),
+                is_commissioned,
                 parse_body,
                 grant,
                 right,
@@ -133,6 +138,7 @@ class Governance:
                 rules,
                 issuers,
                 WithinLimits(store),
+                asks_for_approval,
                 HoldForApproval(store, core.queue, core.ledger, self._webhook),
                 HasCapacity(core.runner),
             ]

@@ -14,8 +14,10 @@ from substrate.calls.gateway import Gateway
 from substrate.calls.placement import inbox_of
 from substrate.calls.runner import Runner
 from substrate.calls.tools import CallTools
+from substrate.commissions.agency import Commissions
 from substrate.connected.switchboard import Switchboard
 from substrate.connected.tools import ConnectedTools
+from substrate.conversations.wiring import Conversations
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.core import Core, open_core
 from substrate.daemon.directions import DirectionTools, outside_url
@@ -78,6 +80,8 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         mail = PostOffice(config, store, core.queue, registry, replicas)
         stack.push_async_callback(mail.close)
         governance = Governance(core, stack)
+        commissions = Commissions(core.queue, registry, core.recorder, core.runner, governance.gateway)
+        conversations = Conversations(core, commissions)
 
         listeners: dict[str, str] = {}
         adapters = _open_adapters(home, core, governance.gateway, listeners, stack)
@@ -86,11 +90,12 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
 
         history = History(store, core.vault)
         configurator = Configurator(config, home, store, core.ledger, registry, catalogue, adapters, replicas, history)
+        configurator.publishers.append(conversations.publish)
         background = Tasks()
         node = Node(
             config, store, governance.gateway, switchboard, core.runner, adapters, configurator, listeners, background
         )
-        toolsets = [*_toolsets(core, node), *governance.toolsets(), *mail.toolsets, history]
+        toolsets = [*_toolsets(core, node), *governance.toolsets(), *mail.toolsets, *conversations.toolsets, history]
         for builtins in catalogue.builtins.values():
             builtins.add(toolsets)
 
@@ -101,7 +106,8 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(background.close)
         background.spawn(core.queue.serve(inbox_of(core.membership.id), governance.inbox.handle))
         background.spawn(core.retention.run())
-        background.spawn(mail.run())
+        for work in (mail.run, commissions.run, conversations.hall.run):
+            background.spawn(work())
         governance.start(background)
         yield node
 

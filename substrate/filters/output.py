@@ -38,15 +38,16 @@ class FitsOutputSchema:
         return Outcome(State.FAILED, error=error)
 
     def _misfit(self, tool: Tool, stored: bytes) -> tuple[str, str] | None:
-        if broken := self._schemas.broken(tool):
+        schema = self._schemas.of(tool)
+        if broken := schema.broken:
             return "", f"its output schema is broken ({broken}), and it is listed under `checked_results`"
         try:
             result = json.loads(stored)
             if "structuredContent" not in result:
                 return "", "it has no structuredContent, which its output schema promises"
-            if self._schemas.fits(tool, result["structuredContent"]):
+            if schema.fits(result["structuredContent"]):
                 return None
-            misfit = self._schemas.explain(tool, result["structuredContent"], len(stored))
+            misfit = schema.explain(result["structuredContent"], len(stored))
             return misfit or ("", "it does not fit its output schema")
         except (ValueError, RecursionError):
             return "", "it cannot be held to its output schema"

@@ -21,6 +21,9 @@ CONTENT: dict[Side, dict[str, tuple[str, ...]]] = {
         "substrate.publish": ("body",),
         "substrate.nack": ("note",),
         "substrate.memory_put": ("value",),
+        "substrate.conversation_open": ("goal", "input"),
+        "substrate.conversation_move": ("body",),
+        "substrate.approval": ("question", "details"),
         "substrate.call_answer": ("responses", "error"),
     },
     "results": {

@@ -13,6 +13,7 @@ from substrate.calls.runner import LostRace
 from substrate.clock import rfc3339
 from substrate.cluster.queue import Queue
 from substrate.errors import Reason, SubstrateError
+from substrate.gate.commission import CLAIM
 from substrate.gate.request import Duplicate, Request
 from substrate.ledger.book import Ledger
 from substrate.resilience.settings import IS_FALLBACK
@@ -39,7 +40,9 @@ class HoldForApproval:
         if (request.header.meta or {}).get(IS_FALLBACK):
             message = f"The rule {rules[0]} holds {tool}, and a fallback does not wait for approval. Call it yourself."
             raise SubstrateError(Reason.NOT_ALLOWED, message)
-        asked = hashlib.sha256(strictjson.canonical([agent, tool, request.arguments])).hexdigest()
+        # Two commissions may well ask the same, and each is owed a call of its own.
+        commission = [request.claims[CLAIM]] if CLAIM in request.claims else []
+        asked = hashlib.sha256(strictjson.canonical([agent, tool, request.arguments, *commission])).hexdigest()
         if earlier := await rows.asked_before(self._store, asked):
             raise Duplicate(earlier)
         request.on_record.append(partial(self._record, request, asked))

@@ -1,22 +1,12 @@
 """The arguments fit the tool's input schema."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
-
-import jsonschema_rs
 
 from substrate.agents.rights import Rights
 from substrate.errors import Reason, SubstrateError
 from substrate.gate.request import Request
 from substrate.providers.base import Tool
-from substrate.strictjson import JsonObject
-
-_LONGEST_FAULT = 400
-_SMALL_BODY = 4096
-_DATA_KEYWORDS = ("const", "default", "enum", "examples")
-_NAMING_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
+from substrate.schema import Schema
 
 
 class Schemas:
@@ -24,33 +14,13 @@ class Schemas:
 
     def __init__(self, key: str) -> None:
         self._key = key
-        self._validators: WeakKeyDictionary[Tool, jsonschema_rs.Validator | str] = WeakKeyDictionary()
+        self._compiled: WeakKeyDictionary[Tool, Schema] = WeakKeyDictionary()
 
-    def fits(self, tool: Tool, value: Any) -> bool:
-        validator = self._validator(tool)
-        return not isinstance(validator, str) and validator.is_valid(value)
-
-    def broken(self, tool: Tool) -> str | None:
-        """What is wrong with the schema itself."""
-        return validator if isinstance(validator := self._validator(tool), str) else None
-
-    def explain(self, tool: Tool, value: Any, size: int) -> tuple[str, str] | None:
-        """Where a value that does not fit is wrong, as a JSON Pointer, and how. None if that cannot be told."""
-        validator = self._validator(tool)
-        if size > _SMALL_BODY:
-            validator = _compile(_rewritten(tool.definition[self._key], _quick_to_explain))
-        try:
-            if not isinstance(validator, str):
-                validator.validate(value)  # `iter_errors` would build every error, and hold up the loop
-        except jsonschema_rs.ValidationError as error:
-            return _described(error)
-        return None
-
-    def _validator(self, tool: Tool) -> jsonschema_rs.Validator | str:
-        validator = self._validators.get(tool)
-        if validator is None:
-            validator = self._validators[tool] = _compile(tool.definition.get(self._key, {}))
-        return validator
+    def of(self, tool: Tool) -> Schema:
+        schema = self._compiled.get(tool)
+        if schema is None:
+            schema = self._compiled[tool] = Schema(tool.definition.get(self._key, {}))
+        return schema
 
 
 class FitsSchema:
@@ -58,16 +28,16 @@ class FitsSchema:
         self._schemas = Schemas("inputSchema")
 
     async def __call__(self, request: Request) -> None:
-        name, tool = request.header.tool, request.tool
-        if self._schemas.fits(tool, request.arguments) or Rights(request.config.settings.unchecked).allows(name):
+        name, schema = request.header.tool, self._schemas.of(request.tool)
+        if schema.fits(request.arguments) or Rights(request.config.settings.unchecked).allows(name):
             return
-        if broken := self._schemas.broken(tool):
+        if broken := schema.broken:
             raise SubstrateError(
                 Reason.PROVIDER_ERROR,
                 f"The input schema of {name} is broken ({broken}), so no arguments can be checked. "
                 "An operator can list the tool under `unchecked` in the config.",
             )
-        if not (misfit := self._schemas.explain(tool, request.arguments, len(request.envelope.body))):
+        if not (misfit := schema.explain(request.arguments, len(request.envelope.body))):
             message = f"The arguments do not fit the input schema of {name}. Follow it."
             raise SubstrateError(Reason.BAD_ARGUMENTS, message)
         field, fault = misfit
@@ -76,88 +46,3 @@ class FitsSchema:
             f"The arguments of {name} are wrong{field and ' at ' + field}: {fault}. Follow the tool's input schema.",
             {"field": field},
         )
-
-
-def _compile(schema: Any) -> jsonschema_rs.Validator | str:
-    """A validator, or what is wrong with the schema. Servers often write an older draft without saying so."""
-    local = _rewritten({} if schema is None else schema, partial(_without_remote_ref, ids=_ids_in(schema)))
-    undeclared = {key: value for key, value in local.items() if key != "$schema"} if isinstance(local, dict) else local
-    attempts: list[tuple[Any, Any]] = [
-        (jsonschema_rs.validator_for, local),
-        (jsonschema_rs.Draft202012Validator, undeclared),
-        (jsonschema_rs.Draft7Validator, undeclared),
-        (jsonschema_rs.Draft4Validator, undeclared),
-    ]
-    faults = []
-    for build, candidate in attempts if isinstance(local, dict | bool) else ():
-        try:
-            # The mask keeps values, which may be secrets, out of messages that are stored.
-            validator: jsonschema_rs.Validator = build(
-                candidate, validate_formats=False, retriever=_never_fetch, mask="the value"
-            )
-            return validator
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            faults.append(str(error).splitlines()[0][:_LONGEST_FAULT])
-    return faults[0] if faults else "it is not an object"
-
-
-def _never_fetch(uri: str) -> NoReturn:
-    raise LookupError("a remote schema is never fetched")
-
-
-def _ids_in(schema: Any) -> set[str]:
-    if not isinstance(schema, dict | list):
-        return set()
-    own = schema.get("$id") if isinstance(schema, dict) else None
-    nested = (_ids_in(child) for child in (schema.values() if isinstance(schema, dict) else schema))
-    return ({own.rstrip("#")} if isinstance(own, str) else set[str]()).union(*nested)
-
-
-def _rewritten(schema: Any, change: Callable[[JsonObject], JsonObject], *, naming: bool = False) -> Any:
-    """With `change` applied to every subschema, the innermost first."""
-    if isinstance(schema, list):
-        return [_rewritten(item, change) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    if naming:
-        return {name: _rewritten(value, change) for name, value in schema.items()}
-    return change(
-        {
-            key: value if key in _DATA_KEYWORDS else _rewritten(value, change, naming=key in _NAMING_KEYWORDS)
-            for key, value in schema.items()
-        }
-    )
-
-
-def _quick_to_explain(schema: JsonObject) -> JsonObject:
-    """For finding the wrong field, never for the verdict.
-
-    The error of an `anyOf` or `oneOf` holds every error of every branch, and that of a double negation holds none.
-    A negation also hides what was evaluated, so the keywords that ask must go.
-    """
-    choices = [{"not": {"not": {key: schema[key]}}} for key in ("anyOf", "oneOf") if key in schema]
-    dropped = ("anyOf", "oneOf", "unevaluatedItems", "unevaluatedProperties")
-    rest = {key: value for key, value in schema.items() if key not in dropped}
-    return rest | {"allOf": [*rest.get("allOf", ()), *choices]} if choices else rest
-
-
-def _without_remote_ref(schema: JsonObject, ids: set[str]) -> JsonObject:
-    """What a remote `$ref` would have checked is left to the tool, and the rest of the schema still holds."""
-    remote = isinstance(ref := schema.get("$ref"), str) and _is_remote(ref.partition("#")[0], ids)
-    return {key: value for key, value in schema.items() if key != "$ref"} if remote else schema
-
-
-def _is_remote(document: str, ids: set[str]) -> bool:
-    return bool(document) and not any(known.endswith(document) or document.endswith(known) for known in ids if known)
-
-
-def _described(error: jsonschema_rs.ValidationError) -> tuple[str, str]:
-    path = list(error.instance_path)
-    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
-        path.append(str(error.kind.property))
-    elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
-        path.append(error.kind.unexpected[0])
-    field = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)[:_LONGEST_FAULT]
-    negated = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Not)
-    fault = "the value has none of the forms that are allowed there" if negated else error.message[:_LONGEST_FAULT]
-    return field, fault

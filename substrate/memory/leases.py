@@ -9,8 +9,8 @@ from substrate.ledger.book import Ledger
 from substrate.memory import spaces
 from substrate.memory.keys import PRIVATE, is_private, space_of
 from substrate.memory.settings import MemorySettings
-from substrate.memory.waiting import Patience
 from substrate.store import Reader, Store, Transaction
+from substrate.store.waiting import Patience
 from substrate.units import format_duration
 
 _GRANT = """

@@ -10,9 +10,9 @@ from substrate.memory.access import Access
 from substrate.memory.changes import Change
 from substrate.memory.keys import Span
 from substrate.memory.values import Values
-from substrate.memory.waiting import Patience
 from substrate.providers.builtin import BuiltinCall
 from substrate.store import Store
+from substrate.store.waiting import Patience
 
 _SCANNED_AT_ONCE = 500
 

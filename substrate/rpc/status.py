@@ -35,7 +35,13 @@ _REASONS = {
         Reason.WRONG_BROKER,
         Reason.WRONG_SENDER,
     ),
-    _Code.INVALID_ARGUMENT: (Reason.BAD_ENVELOPE, Reason.BAD_ARGUMENTS, Reason.TOO_DEEP, Reason.BAD_USAGE),
+    _Code.INVALID_ARGUMENT: (
+        Reason.BAD_ENVELOPE,
+        Reason.BAD_ARGUMENTS,
+        Reason.BAD_MOVE,
+        Reason.TOO_DEEP,
+        Reason.BAD_USAGE,
+    ),
     _Code.RESOURCE_EXHAUSTED: (
         Reason.TOO_LARGE,
         Reason.TOO_MANY_CALLS,

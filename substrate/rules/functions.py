@@ -29,13 +29,17 @@ _CALENDAR: dict[str, Callable[[datetime], int]] = {
     "getMilliseconds": lambda local: local.microsecond // 1000,
 }
 
-_TEXT: dict[str, Callable[[str], str]] = {
+_SIMPLE: dict[str, Callable[[Any], Any]] = {
+    "min": lambda values: min(list.copy(values)),
+    "max": lambda values: max(list.copy(values)),
+    "sum": lambda values: sum(list.copy(values)),
+    "sort": lambda values: sorted(list.copy(values)),
     "lowerAscii": lambda text: str.encode(text).lower().decode(),
     "trim": str.strip,
 }
 _THE_LIBRARYS = "has size type dyn int uint double string bytes timestamp duration contains startsWith endsWith"
 
-OURS = frozenset({GOING, "matches", *_CALENDAR, *_TEXT})
+OURS = frozenset({GOING, "matches", *_CALENDAR, *_SIMPLE})
 KNOWN = (OURS - {GOING}) | {*_THE_LIBRARYS.split()}
 
 
@@ -97,7 +101,7 @@ class Meter:
         except _Fault as fault:
             self.fault = str(fault)
         except Exception:
-            self.fault = f"{name} was given a value of the wrong type"
+            self.fault = f"{name} was given {'no values, or ' * (name in ('min', 'max'))}a value of the wrong type"
         return False
 
     def _apply(self, name: str, *arguments: Any) -> Any:
@@ -109,8 +113,8 @@ class Meter:
             return True
         if name == "matches":
             return self._matches(*arguments)
-        if name in _TEXT:
-            return _TEXT[name](*arguments)
+        if name in _SIMPLE:
+            return _SIMPLE[name](*arguments)
         moment, zone = arguments
         return _CALENDAR[name](moment.astimezone(_zone(zone)))
 

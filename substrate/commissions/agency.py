@@ -1,0 +1,121 @@
+"""Orders, makes and reports commissions."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from typing import TypeAlias
+
+from substrate.agents.agent import Caller
+from substrate.agents.registry import Registry
+from substrate.call import Call, State
+from substrate.calls.following import Follow
+from substrate.calls.gateway import Gateway
+from substrate.calls.recorder import Recorder
+from substrate.calls.runner import Runner
+from substrate.cluster.queue import Item, Queue
+from substrate.envelope import Draft
+from substrate.errors import Reason, SubstrateError
+from substrate.gate.commission import CLAIM, PREFIX
+from substrate.store import Transaction
+from substrate.strictjson import JsonObject
+from substrate.tasks import Tasks
+
+Listener: TypeAlias = Callable[[Transaction, str, Call], Awaitable[None]]
+"""Is given the key and the ended call. It must not raise, or that outcome could never be recorded."""
+
+_QUEUE = "commissions"
+# The node that ordered one makes it at once. The queue is for when that node dies, or the broker cannot take it yet.
+_AGAIN_MS = 3000
+_NOT_NOW = (Reason.SHUTTING_DOWN, Reason.STORE_UNAVAILABLE, Reason.PAUSED, Reason.TOO_MANY_CALLS)
+_UNMADE = "SELECT 1 FROM commissions WHERE key = $1 AND call_id IS NULL"
+_WITHDRAWN = SubstrateError(Reason.CANCELLED, "What this call was made for no longer waits for it.")
+
+
+class Commissions:
+    def __init__(self, queue: Queue, registry: Registry, recorder: Recorder, runner: Runner, gateway: Gateway) -> None:
+        self.listeners: dict[str, Listener] = {}
+        """By the part of a key before its first slash."""
+        self._store = recorder.store
+        self._queue = queue
+        self._registry = registry
+        self._runner = runner
+        self._gateway = gateway
+        self._making: dict[str, asyncio.Task[None]] = {}
+        self._tasks = Tasks()
+        recorder.on_close.append(self._closed)
+
+    async def order(self, tx: Transaction, key: str, who: Caller | str, draft: Draft) -> None:
+        """`key` is `OWNER/anything`, and is never used twice. `who` is an earlier caller, or a configured agent."""
+        said = {name: value for name, value in asdict(draft).items() if value} | {"body": draft.body.decode()}
+        order = {"key": key, "who": who if isinstance(who, str) else who.to_json(), "draft": said}
+        await tx.execute("INSERT INTO commissions VALUES ($1, NULL)", key)
+        await self._remind(tx, order)
+        tx.after_commit(partial(self._start, order))
+
+    async def withdraw(self, tx: Transaction, key: str) -> bool:
+        """True if its call will never be made, and so never reported. Otherwise that call is cancelled."""
+        if await self._strike(tx, key, None):
+            return True
+        if row := await tx.fetch_one("SELECT call_id FROM commissions WHERE key = $1", key):
+            await self._queue.put(tx, _QUEUE, {"cancel": row[0]})
+        return False
+
+    async def run(self) -> None:
+        try:
+            await self._queue.serve(_QUEUE, self._handle)
+        finally:
+            await self._tasks.close()
+
+    async def _handle(self, item: Item) -> None:
+        async def remind(tx: Transaction) -> None:
+            if await tx.fetch_one(_UNMADE, item.data["key"]):
+                await self._remind(tx, item.data)
+                tx.after_commit(partial(self._start, item.data))
+
+        if "cancel" in item.data:
+            await self._runner.cancel(item.data["cancel"], _WITHDRAWN)
+        else:
+            await self._store.write(remind)
+
+    async def _remind(self, tx: Transaction, order: JsonObject) -> None:
+        await self._queue.put(tx, _QUEUE, order, call_id=order["key"], due_ms=self._store.now_ms() + _AGAIN_MS)
+
+    def _start(self, order: JsonObject) -> None:
+        key = order["key"]
+        if key not in self._making and not self._runner.draining:
+            self._making[key] = self._tasks.spawn(self._make(order))
+            self._making[key].add_done_callback(lambda _: self._making.pop(key))
+
+    async def _make(self, order: JsonObject) -> None:
+        key, who, said = order["key"], order["who"], order["draft"]
+        draft = replace(Draft(**said), body=said["body"].encode(), idempotency_key=PREFIX + key, detach=True)
+        try:
+            caller = who if isinstance(who, str) else self._registry.recall(who)
+            call = await self._gateway.call_within(caller, draft, Follow(wait=False))
+        except SubstrateError as error:
+            call = Call("", "", draft.tool, State.REFUSED, error=error)
+        if not call.id:  # it left no record, so `_closed` has not heard of it
+            with suppress(SubstrateError):
+                await self._store.write(lambda tx: self._report(tx, key, call))
+
+    async def _closed(self, tx: Transaction, call: Call, claims: JsonObject) -> None:
+        if CLAIM in claims:
+            await self._report(tx, claims[CLAIM], call)
+
+    async def _report(self, tx: Transaction, key: str, call: Call) -> None:
+        may_pass = call.error is not None and call.error.reason in _NOT_NOW and call.state is not State.UNKNOWN
+        if await self._strike(tx, key, call.id) or (not may_pass and await self._strike(tx, key, None)):
+            await self.listeners[key.partition("/")[0]](tx, key, call)
+
+    async def _strike(self, tx: Transaction, key: str, call_id: str | None) -> bool:
+        if call_id is None:
+            struck = await tx.execute("DELETE FROM commissions WHERE key = $1 AND call_id IS NULL", key)
+        else:
+            struck = await tx.execute("DELETE FROM commissions WHERE key = $1 AND call_id = $2", key, call_id)
+        if struck:
+            await self._queue.drop(tx, _QUEUE, key)
+            if call_id is None and (making := self._making.get(key)) and making is not asyncio.current_task():
+                tx.after_commit(making.cancel)  # it may be a wait that leaves no record
+        return bool(struck)

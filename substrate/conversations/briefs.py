@@ -1,0 +1,100 @@
+"""What one agent is told of a conversation: all that it needs in order to move, and nothing that it may not see."""
+
+from collections.abc import Collection
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from substrate.conversations.legality import describe, legal_moves
+from substrate.conversations.position import Outcome, Position
+from substrate.conversations.protocol import Protocol, expression
+from substrate.expressions import Undecided
+from substrate.strictjson import JsonObject
+
+
+class Brief(TypedDict):
+    id: str
+    protocol: str
+    goal: str
+    role: str | None
+    roles: dict[str, list[str]]
+    state: str
+    turn: int
+    your_turn: bool
+    instructions: NotRequired[str]
+    facts: JsonObject
+    history: list[JsonObject]
+    earlier: NotRequired[bool]
+    moves: list[JsonObject]
+    awaited: list[str]
+    seconds_left: NotRequired[float]
+    outcome: NotRequired[Outcome]
+
+
+def brief_of(id: str, protocol: Protocol, position: Position, agent: str | None, now_ms: int) -> Brief:
+    """With no history yet. `agent` is None for an operator, who sees everything."""
+    state, role, awaited = protocol.states[position.state], position.role_of(agent or ""), position.awaited(protocol)
+    brief = Brief(
+        id=id,
+        protocol=protocol.name,
+        goal=position.goal,
+        role=role,
+        roles=position.roles,
+        state=position.state,
+        turn=position.turn,
+        your_turn=agent in awaited,
+        facts=_facts(protocol, position, agent, role),
+        history=[],
+        moves=[describe(*one) for one in legal_moves(protocol, position, agent or "").items()],
+        awaited=awaited,
+    )
+    if state.description:
+        brief["instructions"] = state.description
+    if position.due_ms is not None:
+        brief["seconds_left"] = max(0, position.due_ms - now_ms) / 1000
+    if outcome := outcome_for(protocol, position, agent):
+        brief["outcome"] = outcome
+    return brief
+
+
+def outcome_for(protocol: Protocol, position: Position, agent: str | None) -> Outcome | None:
+    seen_by = protocol.states[position.state].seen_by
+    if position.outcome is None or agent in (None, position.opener) or _sees(position.role_of(agent or ""), seen_by):
+        return position.outcome
+    return position.outcome | {"result": None}
+
+
+def retold(entry: JsonObject) -> JsonObject | None:
+    """An entry of the transcript as a line of history. None for one that the rest of the brief says already."""
+    event, turn = entry["event"], {"turn": entry["turn"]}
+    match event["kind"]:
+        case "moved":
+            cited = (
+                {"evidence": {name: event["evidence"][name] for name in ("id", "tool")}} if event["evidence"] else {}
+            )
+            return turn | {name: event[name] for name in ("by", "move", "body")} | cited
+        case "elapsed":
+            return turn | {"deadline_missed_by": entry["awaited"]}
+        case "judged":
+            return turn | ({"judge_failed": event["fault"]} if event["fault"] else {"verdict": event["verdict"]})
+    return None
+
+
+def _facts(protocol: Protocol, position: Position, agent: str | None, role: str | None) -> JsonObject:
+    seen = (name for name, variable in protocol.vars.items() if agent is None or _sees(role, variable.seen_by))
+    facts = {name: position.vars[name] for name in seen}
+    if role and (tell := protocol.states[position.state].tell):
+        context = position.facts(protocol) | {"agent": agent}
+        facts |= {name: _told(source, context) for name, source in tell.items()}
+    return facts
+
+
+def _told(source: str, context: JsonObject) -> Any:
+    try:
+        return expression(source).value(context)
+    except Undecided:
+        return None
+
+
+def _sees(role: str | None, seen_by: Collection[str] | None) -> bool:
+    return seen_by is None or role in seen_by

@@ -1,0 +1,103 @@
+"""Where a conversation stands. It is plain JSON, since it is stored after every event."""
+
+from __future__ import annotations
+
+import json
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+from substrate import strictjson
+from substrate.conversations.protocol import Protocol
+from substrate.strictjson import JsonObject
+
+
+class Made(TypedDict):
+    by: str
+    move: str
+    body: Any
+
+
+class Outcome(TypedDict):
+    end: Literal["success", "failure"]
+    state: str
+    cause: str
+    """move, all_moved, no_quorum, deadline, limit, judge, judge_failed, approved, denied; or, with no end state
+    reached, max_moves, no_progress, cancelled or error."""
+    awaited: list[str]
+    """Who still owed a move when a deadline ended it."""
+    missed: dict[str, int]
+    """How many deadlines each agent let pass, in the whole conversation."""
+    note: str | None
+    result: Any
+
+
+@dataclass
+class Position:
+    opener: str
+    roles: dict[str, list[str]]
+    goal: str
+    deadlines: dict[str, float]
+    vars: JsonObject
+    state: str = ""
+    turn: int = 0
+    entered_ms: int = 0
+    due_ms: int | None = None
+    visits: dict[str, int] = field(default_factory=dict)
+    eligible: dict[str, list[str]] = field(default_factory=dict)
+    """Who may make each move in this turn."""
+    made: list[Made] = field(default_factory=list)
+    """This turn's moves."""
+    last: dict[str, Made] = field(default_factory=dict)
+    """The latest move of each name."""
+    moves: int = 0
+    missed: dict[str, int] = field(default_factory=dict)
+    heard: dict[str, list[Any]] = field(default_factory=dict)
+    """For each gist, the turn in which it was first said, and who know of it. Null is everyone."""
+    stale: dict[str, int] = field(default_factory=dict)
+    """How many of each agent's moves in a row have said nothing new."""
+    question: JsonObject | None = None
+    """The `tool` and `arguments` of the call that this turn waits for."""
+    outcome: Outcome | None = None
+
+    @classmethod
+    def parse(cls, data: bytes) -> Position:
+        return cls(**json.loads(data))
+
+    def to_bytes(self) -> bytes:
+        return strictjson.dump(vars(self))
+
+    def copy(self) -> Position:
+        """Its lists and maps can be changed, but not what they hold."""
+        return Position(**{name: copy(value) for name, value in vars(self).items()})
+
+    @property
+    def participants(self) -> list[str]:
+        return [agent for agents in self.roles.values() for agent in agents]
+
+    def role_of(self, agent: str) -> str | None:
+        return next((role for role, agents in self.roles.items() if agent in agents), None)
+
+    def holders(self, roles: tuple[str, ...]) -> list[str]:
+        return [agent for role in dict.fromkeys(roles) for agent in self.roles[role]]
+
+    def awaited(self, protocol: Protocol) -> list[str]:
+        if self.outcome:
+            return []
+        required = protocol.states[self.state].required
+        done = {made["by"] for made in self.made if made["move"] in required}
+        return [*dict.fromkeys(agent for name in required for agent in self.eligible[name] if agent not in done)]
+
+    def facts(self, protocol: Protocol) -> JsonObject:
+        """What every expression may read."""
+        return {
+            "vars": self.vars,
+            "roles": self.roles,
+            "goal": self.goal,
+            "last": self.last,
+            "moves": self.made,
+            "visit": self.visits.get(self.state, 0),
+            "awaited": self.awaited(protocol) if self.eligible else [],
+        }

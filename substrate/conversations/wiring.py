@@ -1,0 +1,30 @@
+"""The parts of conversations, put together."""
+
+from substrate.commissions.agency import Commissions
+from substrate.config.model import Config
+from substrate.conversations import evidence, rows
+from substrate.conversations.catalogue import Protocols
+from substrate.conversations.hall import Hall
+from substrate.conversations.loading import parse_protocol
+from substrate.conversations.tools import PlayingTools
+from substrate.conversations.viewing import ViewingTools
+from substrate.daemon.core import Core
+from substrate.documents.shelf import Shelf
+from substrate.store import Transaction
+
+
+class Conversations:
+    def __init__(self, core: Core, commissions: Commissions) -> None:
+        self._shelf = shelf = Shelf("protocol", core.replicas, parse_protocol)
+        self.hall = hall = Hall(core.config, core.store, core.queue, core.ledger, shelf, commissions)
+        protocols, retention = Protocols(shelf), core.retention
+        self.toolsets = [
+            protocols,
+            PlayingTools(core.config, core.registry, protocols, hall),
+            ViewingTools(hall, shelf, core.ledger, core.key),
+        ]
+        retention.add("conversations", lambda tx: rows.prune(tx, retention.before(retention.settings.content)))
+        retention.add("evidence", lambda tx: evidence.prune(tx, retention.before(retention.settings.calls)))
+
+    async def publish(self, tx: Transaction, config: Config) -> None:
+        await self._shelf.publish(tx, config.protocols)

@@ -1,0 +1,130 @@
+"""A JSON Schema that somebody else wrote, compiled. Nothing remote is fetched, and no message quotes a value."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import jsonschema_rs
+
+from substrate.strictjson import JsonObject
+
+_LONGEST_FAULT = 400
+_SMALL_BODY = 4096
+_DATA_KEYWORDS = ("const", "default", "enum", "examples")
+_NAMING_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
+
+
+class Schema:
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
+        self._validator = _compile(schema)
+
+    @property
+    def broken(self) -> str | None:
+        """What is wrong with the schema itself. Nothing fits such a one."""
+        return self._validator if isinstance(self._validator, str) else None
+
+    def fits(self, value: Any) -> bool:
+        return not isinstance(self._validator, str) and self._validator.is_valid(value)
+
+    def explain(self, value: Any, size: int = _SMALL_BODY + 1) -> tuple[str, str] | None:
+        """Where a value that does not fit is wrong, as a JSON Pointer, and how. None if that cannot be told."""
+        validator = _compile(_rewritten(self._schema, _quick_to_explain)) if size > _SMALL_BODY else self._validator
+        try:
+            if not isinstance(validator, str):
+                validator.validate(value)  # `iter_errors` would build every error, and hold up the loop
+        except jsonschema_rs.ValidationError as error:
+            return _described(error)
+        return None
+
+    def fault_in(self, value: Any) -> str | None:
+        """Words that can follow "is wrong". None if the value fits."""
+        if self.fits(value):
+            return None
+        field, fault = self.explain(value) or ("", "it does not fit the schema")
+        return f"{field and ' at ' + field}: {fault}"
+
+
+def _compile(schema: Any) -> jsonschema_rs.Validator | str:
+    """A validator, or what is wrong with the schema. Servers often write an older draft without saying so."""
+    local = _rewritten({} if schema is None else schema, partial(_without_remote_ref, ids=_ids_in(schema)))
+    undeclared = {key: value for key, value in local.items() if key != "$schema"} if isinstance(local, dict) else local
+    attempts: list[tuple[Any, Any]] = [
+        (jsonschema_rs.validator_for, local),
+        (jsonschema_rs.Draft202012Validator, undeclared),
+        (jsonschema_rs.Draft7Validator, undeclared),
+        (jsonschema_rs.Draft4Validator, undeclared),
+    ]
+    faults = []
+    for build, candidate in attempts if isinstance(local, dict | bool) else ():
+        try:
+            # The mask keeps values, which may be secrets, out of messages that are stored.
+            validator: jsonschema_rs.Validator = build(
+                candidate, validate_formats=False, retriever=_never_fetch, mask="the value"
+            )
+            return validator
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            faults.append(str(error).splitlines()[0][:_LONGEST_FAULT])
+    return faults[0] if faults else "it is not an object"
+
+
+def _never_fetch(uri: str) -> NoReturn:
+    raise LookupError("a remote schema is never fetched")
+
+
+def _ids_in(schema: Any) -> set[str]:
+    if not isinstance(schema, dict | list):
+        return set()
+    own = schema.get("$id") if isinstance(schema, dict) else None
+    nested = (_ids_in(child) for child in (schema.values() if isinstance(schema, dict) else schema))
+    return ({own.rstrip("#")} if isinstance(own, str) else set[str]()).union(*nested)
+
+
+def _rewritten(schema: Any, change: Callable[[JsonObject], JsonObject], *, naming: bool = False) -> Any:
+    """With `change` applied to every subschema, the innermost first."""
+    if isinstance(schema, list):
+        return [_rewritten(item, change) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if naming:
+        return {name: _rewritten(value, change) for name, value in schema.items()}
+    return change(
+        {
+            key: value if key in _DATA_KEYWORDS else _rewritten(value, change, naming=key in _NAMING_KEYWORDS)
+            for key, value in schema.items()
+        }
+    )
+
+
+def _quick_to_explain(schema: JsonObject) -> JsonObject:
+    """For finding the wrong field, never for the verdict.
+
+    The error of an `anyOf` or `oneOf` holds every error of every branch, and that of a double negation holds none.
+    A negation also hides what was evaluated, so the keywords that ask must go.
+    """
+    choices = [{"not": {"not": {key: schema[key]}}} for key in ("anyOf", "oneOf") if key in schema]
+    dropped = ("anyOf", "oneOf", "unevaluatedItems", "unevaluatedProperties")
+    rest = {key: value for key, value in schema.items() if key not in dropped}
+    return rest | {"allOf": [*rest.get("allOf", ()), *choices]} if choices else rest
+
+
+def _without_remote_ref(schema: JsonObject, ids: set[str]) -> JsonObject:
+    """What a remote `$ref` would have checked is left to the tool, and the rest of the schema still holds."""
+    remote = isinstance(ref := schema.get("$ref"), str) and _is_remote(ref.partition("#")[0], ids)
+    return {key: value for key, value in schema.items() if key != "$ref"} if remote else schema
+
+
+def _is_remote(document: str, ids: set[str]) -> bool:
+    return bool(document) and not any(known.endswith(document) or document.endswith(known) for known in ids if known)
+
+
+def _described(error: jsonschema_rs.ValidationError) -> tuple[str, str]:
+    path = list(error.instance_path)
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
+        path.append(str(error.kind.property))
+    elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
+        path.append(error.kind.unexpected[0])
+    field = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)[:_LONGEST_FAULT]
+    negated = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Not)
+    fault = "the value has none of the forms that are allowed there" if negated else error.message[:_LONGEST_FAULT]
+    return field, fault
