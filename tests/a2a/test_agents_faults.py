@@ -159,3 +159,13 @@ def test_bad_arguments_never_reach_the_agent(broker, ada, agent, arguments):
     reaches(broker, "odd", "ready")
     assert outcome(ada.call("odd.send", arguments, check=False)) == ("refused", "BAD_ARGUMENTS")
     assert not agent.received(SEND)
+
+
+def test_a_credential_is_hidden_in_data_in_progress_and_in_a_question_handed_back(ada, agent):
+    failed, events = task("FAILED", saying="No."), []
+    failed["status"]["message"]["parts"] = [{"data": {"saw": SECRET}}]
+    agent.script = {SEND: [{"task": task("WORKING", saying=f"Trying {SECRET}.")}, {"task": failed}]}
+    assert send(ada, on_event=events.append).result["structuredContent"] == {"saw": "[hidden]"}
+    assert [event.data["message"] for event in events] == ["Trying [hidden]."]
+    agent.script = {SEND: [{"task": task("INPUT_REQUIRED", saying=f"Is {SECRET} yours?")}]}
+    assert "Is [hidden] yours?" in send(ada).text

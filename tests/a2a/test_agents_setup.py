@@ -1,13 +1,17 @@
 """Cards, addresses, the config, and whose conversation is whose."""
 
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from a2a.types import AgentCard
 from a2a.utils.signing import create_agent_card_signer
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-from jwt.algorithms import ECAlgorithm
+from google.protobuf.json_format import MessageToDict, ParseDict
+from jwt import api_jws
+from jwt.algorithms import ECAlgorithm, RSAAlgorithm
 
 import substrate
 from tests.a2a.agent import serving
@@ -96,6 +100,7 @@ def test_an_agent_that_cannot_start_says_why_and_holds_up_no_other(broker, obedi
         ({"skills": "many"}, "malformed"),
         ({"supportedInterfaces": [interface("localhost:1", "GRPC")]}, "offers GRPC 1.0"),
         ({"supportedInterfaces": [interface("/rpc")]}, "`endpoint`"),
+        ({"capabilities": {"extensions": [{"params": {"huge": 10**400}}]}}, "malformed"),
         ({"description": "x" * 2**20}, "more than"),
     ],
 )
@@ -158,6 +163,35 @@ def test_a_card_must_be_signed_by_the_configured_key(broker, obedient, agent, tm
         assert "not signed" in cause(broker, "unsigned")
         assert "not a public key" in cause(broker, "nonsense")
         assert not agent.requests
+
+
+def test_one_good_signature_among_a_few_will_do_but_a_heap_is_not_checked(broker, agent):
+    key, card = rsa.generate_private_key(65537, 2048), ParseDict(agent.card, AgentCard())
+    create_agent_card_signer(substrate.Key.generate().ed25519, {"alg": "EdDSA", "kid": "1"})(card)
+    agent.card = MessageToDict(create_agent_card_signer(key, {"alg": "PS256", "kid": "2"})(card))
+    heap = agent.card | {"signatures": agent.card["signatures"] * 30}
+    agent.script["/heap.json"] = Http(200, json.dumps(heap).encode())
+    entry = {"url": agent.url, "card_key": RSAAlgorithm.to_jwk(key.public_key())}
+    load(broker, {"few": entry, "heap": entry | {"url": f"{agent.url}/heap.json"}})
+    assert reaches(broker, "few", "ready")
+    assert "60 signatures" in cause(broker, "heap")
+
+
+def test_a_card_signed_in_the_old_form_is_refused_with_that_cause(broker, agent):
+    key = substrate.Key.generate()
+    card = {"description": "Old.", "name": "Old", "protocolVersion": "0.3.0", "url": f"{agent.url}/rpc"}
+    signed = api_jws.encode(json.dumps(card, separators=(",", ":")).encode(), key.ed25519, "EdDSA")
+    protected, _, signature = signed.split(".")
+    agent.card = card | {"signatures": [{"protected": protected, "signature": signature}]}
+    load(broker, {"checked": {"url": agent.url, "card_key": key.did}, "unchecked": {"url": agent.url}})
+    assert "0.3 form" in cause(broker, "checked")
+    assert reaches(broker, "unchecked", "ready")
+
+
+def test_a_header_that_holds_a_common_word_does_not_spoil_a_failed_result(broker, agent):
+    agent.script[SEND] = [{"task": task("FAILED", saying="No credit.")}]
+    load(broker, {"plain": {"url": agent.url, "headers": {"X-Format": "text"}}})
+    assert "No credit." in broker.client().call("plain.send", {"text": "hi"}, check=False).text
 
 
 def test_a_card_that_changes_withholds_the_tool(broker, agent):

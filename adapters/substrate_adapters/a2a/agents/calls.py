@@ -50,7 +50,7 @@ class Calls:
         with invocation.preparing():
             place = await self._conversations.find(invocation.agent, name) if name else Place()
         task = RemoteTask(place.context_id, place.task_id, place.question)
-        errand = Errand(link, invocation, task, self._remote.entry)
+        errand = Errand(link, invocation, task, self._remote)
         try:
             await self._follow(errand, message, invocation)
         except BaseException as error:
@@ -101,12 +101,18 @@ class Calls:
         """The caller takes no questions during a call, so it gets this one as a result, and answers with another."""
         await self._conversations.keep(agent, name, Place(task.context_id, task.id, task.question))
         headline = f'The agent needs more input. Answer it with another call that has "conversation": "{name}".'
-        return task.unfinished(list(task.status.message.parts), headline, conversation=name)
+        return self._discreet(task.unfinished(list(task.status.message.parts), headline, conversation=name))
 
     def _result(self, task: RemoteTask) -> JsonObject:
         result = task.result()
-        if result.get("isError"):  # an agent's complaint may quote the request
-            result["content"] = self._remote.secrets.hide_within(result["content"])
+        return self._discreet(result) if result.get("isError") else result
+
+    def _discreet(self, result: JsonObject) -> JsonObject:
+        """An agent's complaint may quote the request. A block's `type` is ours, whatever a header happens to hold."""
+        hide = self._remote.secrets.hide_within
+        result["content"] = [hide(block) | {"type": block["type"]} for block in result["content"]]
+        if "structuredContent" in result:
+            result["structuredContent"] = hide(result["structuredContent"])
         return result
 
     def _error(self, fault: Fault | Unanswered | None, errand: Errand) -> SubstrateError | None:

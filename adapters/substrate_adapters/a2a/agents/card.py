@@ -1,5 +1,6 @@
 """Finds an agent's card, checks it, and chooses the interface to use. Each fault is a `BadCard`."""
 
+import asyncio
 import json
 import re
 from collections.abc import Iterator
@@ -11,7 +12,9 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.types import AgentCard, AgentInterface
 from a2a.utils.signing import NoSignatureError, SignatureVerificationError, create_signature_verifier
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 from google.protobuf.json_format import ParseError
 
@@ -22,7 +25,7 @@ from substrate_identity import IdentityError, PublicKey
 
 _WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _BINDINGS = {"JSONRPC": "jsonrpc", "HTTP+JSON": "rest"}
-_ALGORITHMS = ("EdDSA", "ES256", "ES384", "ES512", "RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
+_MOST_SIGNATURES = 8
 
 
 class BadCard(Exception):
@@ -35,7 +38,7 @@ async def find_card(remote: Remote, guard: Guard) -> AgentCard:
         card = await _fetch(remote, guard)
     except SubstrateError as error:
         raise BadCard(error.message) from None
-    check_signature(card, remote.card_key)
+    await check_signature(card, remote.card_key)
     interface = _interface(card, remote)
     try:
         await guard.check(interface.url, trusted=remote.origins)
@@ -47,19 +50,22 @@ async def find_card(remote: Remote, guard: Guard) -> AgentCard:
     return card
 
 
-def check_signature(card: AgentCard, configured: str | None) -> None:
+async def check_signature(card: AgentCard, configured: str | None) -> None:
     """Only the configured key counts. A signature's `jku` is never fetched: whoever forged the card would choose it."""
     if configured is None:
-        return None
+        return
     key = _pem(configured)
-    for algorithm in _ALGORITHMS:
-        try:
-            return create_signature_verifier(lambda _kid, _jku: key, [algorithm])(card)
-        except NoSignatureError:
-            raise BadCard("Its card is not signed, and `card_key` requires that.") from None
-        except (SignatureVerificationError, TypeError, ValueError, RecursionError):
-            continue  # PyJWT raises the latter when the algorithm is for another kind of key
-    raise BadCard("Its card has no valid signature by `card_key`. It was altered, or the agent has another key.")
+    if len(card.signatures) > _MOST_SIGNATURES:  # each costs a pass over the whole card
+        raise BadCard(f"Its card has {len(card.signatures)} signatures, and at most {_MOST_SIGNATURES} are checked.")
+    try:
+        await asyncio.to_thread(create_signature_verifier(lambda _kid, _jku: key, _algorithms(key)), card)
+    except NoSignatureError:
+        raise BadCard("Its card is not signed, and `card_key` requires that.") from None
+    except (SignatureVerificationError, TypeError, ValueError, RecursionError):
+        old = all(_spoken(one.protocol_version) == "0.3" for one in card.supported_interfaces)
+        why = "It was altered, or the agent has another key."
+        why += " Or it was signed in the 0.3 form, which cannot be checked." if old else ""
+        raise BadCard(f"Its card has no valid signature by `card_key`. {why}") from None
 
 
 async def _fetch(remote: Remote, guard: Guard) -> AgentCard:
@@ -71,7 +77,7 @@ async def _fetch(remote: Remote, guard: Guard) -> AgentCard:
         if answer.ok and "name" in document:
             try:
                 return parse_agent_card(document)
-            except (ParseError, TypeError, ValueError) as error:
+            except (ParseError, OverflowError, TypeError, ValueError) as error:
                 raise BadCard(f"Its card is malformed: {str(error)[:300]}") from None
         statuses.append(answer.status)
     if telling := [status for status in statuses if status in (401, 403, 429) or status >= 500]:
@@ -108,6 +114,13 @@ def _spoken(version: str) -> str | None:
     if re.match(r"0\.[23](\.|$)", version):
         return "0.3"
     return "1.0" if re.match(r"$|1(\.|$)", version) else None
+
+
+def _algorithms(pem: bytes) -> list[str]:
+    key = load_pem_public_key(pem)
+    if isinstance(key, RSAPublicKey):
+        return ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
+    return ["ES256", "ES384", "ES512"] if isinstance(key, EllipticCurvePublicKey) else ["EdDSA"]
 
 
 def _pem(text: str) -> bytes:

@@ -9,22 +9,24 @@ from a2a.types import Message, TaskState
 
 from substrate.adapter import Invocation, questions
 from substrate_adapters.a2a.agents import asking
-from substrate_adapters.a2a.agents.entry import AgentEntry
+from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.link import Fault, Kind, Link
 from substrate_adapters.a2a.agents.task import RemoteTask
 
 _FIRST_POLL, _SLOWEST_POLL = 0.05, 2.0
 _POLL_SECONDS = 30
+_LONGEST_NEWS = 1000
 
 
 class Errand:
-    def __init__(self, link: Link, invocation: Invocation, task: RemoteTask, entry: AgentEntry) -> None:
+    def __init__(self, link: Link, invocation: Invocation, task: RemoteTask, remote: Remote) -> None:
         self.task = task
         self.delivered = False
         """Whether the agent has shown that it has the call's first message."""
         self._link = link
         self._invocation = invocation
-        self._entry = entry
+        self._entry = remote.entry
+        self._secrets = remote.secrets
         self._heard = asyncio.Event()
         self._sent = self._reported = 0
 
@@ -137,4 +139,4 @@ class Errand:
     def _report(self, news: str | None) -> None:
         if news:
             self._reported += 1
-            self._invocation.progress(self._reported, message=news)
+            self._invocation.progress(self._reported, message=self._secrets.hide(news)[:_LONGEST_NEWS])

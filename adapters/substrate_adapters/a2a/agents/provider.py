@@ -126,7 +126,7 @@ class AgentProvider(Provider):
                 return card
             # To fall back for a passing fault would change the tool's definition, and so break its pin.
             raise BadCard(f"Its extended card cannot be read. {fault}") from None
-        check_signature(extended, self._remote.card_key)
+        await check_signature(extended, self._remote.card_key)
         return extended
 
     def _offer(self, card: AgentCard) -> None:

@@ -18,7 +18,6 @@ _FAILURES = {
 }
 _ENDED = (TaskState.TASK_STATE_COMPLETED, *_FAILURES)
 _WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
-_LONGEST_NEWS = 1000
 
 
 class RemoteTask:
@@ -152,4 +151,4 @@ def _name(status: TaskStatus) -> str:
 
 
 def _news(message: Message, otherwise: str) -> str:
-    return (parts.text_in(message.parts) or otherwise)[:_LONGEST_NEWS]
+    return parts.text_in(message.parts) or otherwise
