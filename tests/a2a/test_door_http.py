@@ -1,6 +1,7 @@
 """The A2A door's cards, credentials and limits, and a client that shares no code with it."""
 
 import json
+import logging
 import subprocess
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from google.protobuf.json_format import ParseDict
 
 import substrate
 from substrate.receipt import Receipt
+from substrate_adapters.a2a.door.endpoints import endpoints
 from substrate_identity.tokens import sign_jwt
 from tests.a2a import caller
 from tests.a2a.door_world import CONFIG, enrol, verifier
@@ -122,6 +124,12 @@ def test_bad_requests_are_told_why_and_leave_nothing_in_the_log(broker, token, p
     response = ask(broker.http, path, token, body, **headers)
     assert (response.status_code, said in response.text) == (status, True), response.text
     assert "Traceback" not in broker.log and "hunter2" not in broker.log
+
+
+def test_a_program_that_embeds_the_door_still_hears_its_own_a2a_server(caplog):
+    endpoints(host=None)
+    logging.getLogger("a2a.server.routes.jsonrpc_dispatcher").error("Its own trouble.")
+    assert caplog.messages == ["Its own trouble."]
 
 
 @pytest.mark.parametrize("path", ["message:send", "message:stream"])

@@ -1,6 +1,7 @@
 """a2a-sdk's routes, set up once for all providers. Paths here are those below `/a2a/NAME`."""
 
 import logging
+from contextvars import ContextVar
 
 from a2a.server.context import ServerCallContext
 from a2a.server.routes import DefaultServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
@@ -17,6 +18,7 @@ from substrate_adapters.a2a.door.visit import CARD_PATH, VISIT
 
 # These log each caller's mistake with a traceback, and with the arguments that it was in.
 _TALKATIVE = ("a2a.server.routes", "a2a.utils.error_handlers", "a2a.utils.version_validator", "sse_starlette")
+_AT_THE_DOOR = ContextVar("at_the_a2a_door", default=False)
 
 
 class _Contexts(DefaultServerCallContextBuilder):
@@ -27,9 +29,6 @@ class _Contexts(DefaultServerCallContextBuilder):
 
 
 def endpoints(host: Host) -> AsgiApp:
-    for name in _TALKATIVE:
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-
     async def well_known(request: Request) -> JSONResponse:
         visit = request.scope.get(VISIT)
         signed = await card.signed(host, request.path_params["provider"], visit and visit.caller)
@@ -38,7 +37,27 @@ def endpoints(host: Host) -> AsgiApp:
     handler, contexts = Handler(host), _Contexts()
     rest = [route for route in create_rest_routes(handler, contexts) if isinstance(route, Route)]  # less the tenants'
     routes = [Route(CARD_PATH, well_known), *create_jsonrpc_routes(handler, "/", contexts), *rest]
-    return Router(routes, redirect_slashes=False, default=_nothing_here)
+    return _quietly(Router(routes, redirect_slashes=False, default=_nothing_here))
+
+
+def _quietly(app: Router) -> AsgiApp:
+    """Only for the door's own requests: a program that embeds the broker may use the same libraries."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith(_TALKATIVE):
+            logging.getLogger(name).addFilter(_from_elsewhere)
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        before = _AT_THE_DOOR.set(True)
+        try:
+            await app(scope, receive, send)
+        finally:
+            _AT_THE_DOOR.reset(before)
+
+    return serve
+
+
+def _from_elsewhere(record: logging.LogRecord) -> bool:
+    return not _AT_THE_DOOR.get()
 
 
 async def _nothing_here(scope: Scope, receive: Receive, send: Send) -> None:
