@@ -6,6 +6,7 @@ from substrate.agents.delegation import check_grant
 from substrate.agents.roster import Roster
 from substrate.backoff import Backoff
 from substrate.call import Call, Event, State, text_of
+from substrate.calls import lookup as call_lookup
 from substrate.calls.following import Follow
 from substrate.calls.gateway import Gateway
 from substrate.cli.output import console, print_json, print_table, remark, say
@@ -163,6 +164,7 @@ __all__ = [
     "__version__",
     "add_provider",
     "builtin",
+    "call_lookup",
     "check_grant",
     "check_url",
     "config_path",

@@ -26,6 +26,7 @@ from substrate.adapter import (
     Reason,
     State,
     SubstrateError,
+    call_lookup,
     new_id,
     now_ms,
     strictjson,
@@ -148,7 +149,7 @@ class Desk:
         found, key = await self.find(message.task_id), messages.key_of(self._provider, message)
         if message.context_id not in ("", found.facts.context_id):
             raise InvalidParamsError("The task is in another context. Give its own contextId, or none.")
-        if await index.key_is_taken(self._store, self._caller.name, key):
+        if await call_lookup.key_is_taken(self._store, self._caller.name, key):
             return await self.find(message.task_id)  # sent again, and must not answer a later question
         if (asked := found.call.questions) is None:
             raise UnsupportedOperationError(

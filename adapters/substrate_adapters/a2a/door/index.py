@@ -1,24 +1,14 @@
 """The door's SQL. Nothing here checks a right: the gateway does, for each call that is shown."""
 
-import json
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from substrate.adapter import Call, Event, Reader, Store, Transaction
+from substrate.adapter import Call, Event, Reader, Store, Transaction, call_lookup
 
 _BATCH = 200
-_CHANGED = "COALESCE(calls.ended_ms, calls.started_ms)"
-_FACTS = f"""
-SELECT context_id, {_CHANGED}, seq, kind, data
-FROM calls
-LEFT JOIN a2a_tasks ON a2a_tasks.call_id = calls.id
-LEFT JOIN call_events ON call_events.call_id = calls.id AND calls.ended_ms IS NULL AND seq = (
-    SELECT MAX(seq) FROM call_events WHERE call_id = $1 AND kind IN ('progress', 'held')
-)
-WHERE calls.id = $1
-"""
+_CALLS = f"{call_lookup.CALLS} AS known"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,14 +39,10 @@ async def add(store: Store, call: Call, provider: str, context_id: str) -> None:
 
 async def facts(db: Reader, call_id: str) -> Facts | None:
     """A call that came by another door is a context of its own."""
-    if (row := await db.fetch_one(_FACTS, call_id)) is None:
+    if (standing := await call_lookup.standing(db, call_id)) is None:
         return None
-    context_id, changed_ms, seq, kind, data = row
-    return Facts(call_id, context_id or call_id, changed_ms, Event(seq, kind, json.loads(data)) if seq else None)
-
-
-async def key_is_taken(db: Reader, agent: str, key: str) -> bool:
-    return await db.fetch_one("SELECT 1 FROM calls WHERE agent = $1 AND idempotency_key = $2", agent, key) is not None
+    row = await db.fetch_one("SELECT context_id FROM a2a_tasks WHERE call_id = $1", call_id)
+    return Facts(call_id, row[0] if row else call_id, *standing)
 
 
 async def count(db: Reader, search: Search) -> int:
@@ -68,16 +54,16 @@ async def page(db: Reader, search: Search, before: tuple[int, str] | None, size:
     """The time and id of each, latest first."""
     matching, args = _matching(search)
     if before:
-        matching += f" AND ({_CHANGED}, calls.id) < (${len(args) + 1}, ${len(args) + 2})"
+        matching += f" AND (changed_ms, id) < (${len(args) + 1}, ${len(args) + 2})"
         args += before
-    rows = await db.fetch(f"SELECT {_CHANGED}, calls.id {matching} ORDER BY 1 DESC, 2 DESC LIMIT {size:d}", *args)
+    rows = await db.fetch(f"SELECT changed_ms, id {matching} ORDER BY 1 DESC, 2 DESC LIMIT {size:d}", *args)
     return [(changed_ms, call_id) for changed_ms, call_id in rows]
 
 
 async def prune(store: Store) -> AsyncIterator[int]:
     """Forget the tasks whose calls have been pruned."""
     sql = f"""SELECT call_id FROM a2a_tasks
-              WHERE call_id > $1 AND NOT EXISTS (SELECT 1 FROM calls WHERE id = call_id)
+              WHERE call_id > $1 AND NOT EXISTS (SELECT 1 FROM {_CALLS} WHERE id = call_id)
               ORDER BY call_id LIMIT {_BATCH}"""
     after = ""
     while orphans := await store.fetch(sql, after):
@@ -100,10 +86,10 @@ def _matching(search: Search) -> tuple[str, list[Any]]:
     tests = [
         f"a2a_tasks.agent = {bound(search.agent)}",
         f"provider = {bound(search.provider)}",
-        f"{_CHANGED} >= {bound(search.since_ms)}",
+        f"changed_ms >= {bound(search.since_ms)}",
     ]
     if search.context_id:
         tests.append(f"context_id = {bound(search.context_id)}")
     if search.states is not None:
         tests.append(f"state IN ({', '.join(map(bound, search.states)) or 'NULL'})")
-    return f"FROM a2a_tasks JOIN calls ON calls.id = call_id WHERE {' AND '.join(tests)}", args
+    return f"FROM a2a_tasks JOIN {_CALLS} ON id = call_id WHERE {' AND '.join(tests)}", args
