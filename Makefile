@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= .
 
-.PHONY: demo test conformance faults peers frameworks lint proto generated bench clean
+.PHONY: demo test conformance faults peers frameworks lint proto generated bench bench-coordination clean
 
 demo: .venv/.demo
 	@$(BIN)/substrate demo
@@ -39,6 +39,9 @@ proto: .venv/.lint
 
 bench: .venv/.test tests/node/node_modules
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-coordination: .venv/.test
+	@$(BIN)/python -m benchmarks.coordination $(ARGS)
 
 clean:
 	rm -rf .venv .venvs .tools tests/node/node_modules tests/peers/node_modules
