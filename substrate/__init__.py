@@ -23,6 +23,8 @@ from typing import TYPE_CHECKING, Any
 from substrate.call import Call, CallError, Event, State
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking import Client
+from substrate.client.blocking_conversations import Conversation, Turn
+from substrate.client.conversations import AsyncConversation, AsyncTurn, Outcome
 from substrate.client.link import Info
 from substrate.client.memory import Change, Entry, KeyInfo, Lease
 from substrate.client.message import AsyncMessage, Message
@@ -34,18 +36,22 @@ from substrate.version import __version__
 from substrate_identity import Grant, Key, load_key, save_key
 
 if TYPE_CHECKING:
+    from substrate.conversations.verifier import verify_transcript
     from substrate.daemon.embedded import AsyncBroker, Broker
     from substrate.providers.base import Invocation
 
 __all__ = [
     "AsyncBroker",
     "AsyncClient",
+    "AsyncConversation",
     "AsyncMessage",
+    "AsyncTurn",
     "Broker",
     "Call",
     "CallError",
     "Change",
     "Client",
+    "Conversation",
     "Entry",
     "Event",
     "Grant",
@@ -55,23 +61,27 @@ __all__ = [
     "KeyInfo",
     "Lease",
     "Message",
+    "Outcome",
     "Questions",
     "Reason",
     "Receipt",
     "State",
     "SubstrateError",
     "ToolError",
+    "Turn",
     "Unanswered",
     "__version__",
     "load_key",
     "save_key",
     "tool",
+    "verify_transcript",
 ]
 
 _ON_FIRST_USE = {
     "AsyncBroker": "substrate.daemon.embedded",
     "Broker": "substrate.daemon.embedded",
     "Invocation": "substrate.providers.base",
+    "verify_transcript": "substrate.conversations.verifier",
 }
 
 if not TYPE_CHECKING:

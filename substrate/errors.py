@@ -80,6 +80,7 @@ class Reason(StrEnum):
     BAD_CONFIG = auto()
     BAD_FILE = auto()
     BAD_RECEIPT = auto()
+    BAD_TRANSCRIPT = auto()
     LEDGER_BROKEN = auto()
 
 

@@ -38,7 +38,7 @@ class Receipt:
         receipt may be by any key that it has had.
         """
         try:
-            claims = self._signed_claims(Lineage.of(broker, handovers))
+            claims = signed_claims(Signed(self.payload, self.signature), RECEIPT_TYPE, Lineage.of(broker, handovers))
         except (IdentityError, SubstrateError) as error:
             raise SubstrateError(Reason.BAD_RECEIPT, f"The receipt does not verify. {error}") from None
         # With a salt of any other length, bytes could be moved between salt and result under one hash.
@@ -46,21 +46,6 @@ class Receipt:
             raise SubstrateError(Reason.BAD_RECEIPT, "The receipt is genuine, but it was given for another result.")
         if claims.get("result_assurance") == "signed":
             _verify_provider(claims)
-        return claims
-
-    def _signed_claims(self, lineage: Lineage) -> JsonObject:
-        try:
-            named = self.claims["broker"]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            named = lineage.current
-        if named not in lineage.dids:
-            raise IdentityError(
-                f"It names another key than {lineage.current}. If the broker's was rotated, give its hand-overs too."
-            )
-        Signed(self.payload, self.signature).verify(PublicKey.from_did(named), RECEIPT_TYPE)
-        claims = self.claims
-        if (retired := lineage.retirement(named)) and str(claims.get("time")) > retired.time:
-            raise IdentityError(f"It is dated after {retired.time}, when its key was retired.")
         return claims
 
     def to_json(self) -> JsonObject:
@@ -74,6 +59,22 @@ class Receipt:
         except IdentityError as error:
             raise SubstrateError(Reason.BAD_RECEIPT, f"This is not a receipt. {error}") from None
         return cls(signed.payload, signed.signature)
+
+
+def signed_claims(signed: Signed, payload_type: str, lineage: Lineage) -> JsonObject:
+    """Of any statement that names its `broker` and its `time`. Raises `IdentityError`."""
+    try:
+        named = json.loads(signed.payload)["broker"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        named = lineage.current
+    if named not in lineage.dids:
+        raise IdentityError(
+            f"It names another key than {lineage.current}. If the broker's was rotated, give its hand-overs too."
+        )
+    claims: JsonObject = json.loads(signed.verify(PublicKey.from_did(named), payload_type))
+    if (retired := lineage.retirement(named)) and str(claims.get("time")) > retired.time:
+        raise IdentityError(f"It is dated after {retired.time}, when its key was retired.")
+    return claims
 
 
 def _verify_provider(claims: JsonObject) -> None:

@@ -31,7 +31,7 @@ function ask(client, method, request, bearer) {
   });
 }
 
-async function call(key, address, tool, json) {
+async function send(key, address, tool, json) {
   const { BrokerService } = grpc.loadPackageDefinition(protoLoader.loadSync(PROTO)).substrate.v1;
   // Beyond loopback, use grpc.credentials.createSsl().
   const client = new BrokerService(address, grpc.credentials.createInsecure(), {
@@ -43,11 +43,15 @@ async function call(key, address, tool, json) {
     const { agent } = await ask(client, "GetInfo", {}, jwt);
     const envelope = seal(key, { agent, broker, tool, body: Buffer.from(json) });
     const { call: record } = await ask(client, "Call", { envelope }, jwt);
-    const receipt = verifyReceipt(broker, envelope, record);
-    return { result: record.result?.length ? JSON.parse(record.result) : null, receipt };
+    return { broker, envelope, record, result: record.result?.length ? JSON.parse(record.result) : null };
   } finally {
     client.close();
   }
+}
+
+async function call(key, address, tool, json) {
+  const { broker, envelope, record, result } = await send(key, address, tool, json);
+  return { result, receipt: verifyReceipt(broker, envelope, record) };
 }
 
 async function main([keyFile, address, tool, json = "{}"]) {
@@ -59,7 +63,11 @@ async function main([keyFile, address, tool, json = "{}"]) {
   if (answer.receipt.state !== "succeeded") process.exitCode = 1;
 }
 
-main(process.argv.slice(2)).catch((error) => {
-  console.error(error.message);
-  process.exitCode = 1;
-});
+if (require.main === module) {
+  main(process.argv.slice(2)).catch((error) => {
+    console.error(error.message);
+    process.exitCode = 1;
+  });
+}
+
+module.exports = { keyAt, send };

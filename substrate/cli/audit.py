@@ -171,7 +171,7 @@ def verify(
         raise SubstrateError(Reason.BAD_USAGE, "Give one of an export, --store and --url.")
     if alone and (file or store or checkpoint or not receipt):
         raise SubstrateError(Reason.BAD_USAGE, "--alone goes with --receipt, and with no export or checkpoint.")
-    trusted = _signer(did or _known_did(session))
+    trusted = trusted_did(session, did, "an export or a receipt")
     # With nothing but a DID and receipts, there is no ledger to hold them to.
     alone |= bool(receipt) and not (file or store or checkpoint or session.url or session.home.announcement())
     given = Lineage.of(trusted, saved.load_handovers(handovers)) if handovers else None
@@ -237,14 +237,18 @@ def _inclusion(session: Session, entry_id: str) -> Any:
     return session.ask("admin.audit_inclusion" if audits else "substrate.call_proof", id=entry_id)
 
 
-def _known_did(session: Session) -> str:
+def trusted_did(session: Session, given: str | None, of_what: str) -> str:
+    return _signer(given or _known_did(session, of_what))
+
+
+def _known_did(session: Session, of_what: str) -> str:
     if session.url:
         return session.client.info().broker
     if announcement := session.home.announcement():
         return announcement.did
     if session.home.broker_key.exists():
         return read_key(session.home.broker_key).did
-    raise no_broker(session, "--did with an export or a receipt")
+    raise no_broker(session, f"--did with {of_what}")
 
 
 def _lineage(session: Session) -> Lineage:

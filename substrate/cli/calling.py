@@ -113,7 +113,7 @@ def duration(text: str | None, flag: str) -> float | None:
         raise SubstrateError(Reason.BAD_USAGE, f"{flag}: {error}.") from None
 
 
-def read_arguments(given: str) -> bytes:
+def read_arguments(given: str, advice: str = """Write the arguments like '{"name": "value"}'.""") -> bytes:
     """The text goes as it was written, so that the broker's strict reading is the only one."""
     if given == "-":
         source, text = "standard input", textfile.decode(sys.stdin.buffer.read(), "standard input")
@@ -127,9 +127,7 @@ def read_arguments(given: str) -> bytes:
     except RecursionError:
         return text.encode()  # the broker names its limit
     except ValueError as error:
-        raise SubstrateError(
-            Reason.BAD_USAGE, f"""{source} is not JSON: {error}. Write the arguments like '{{"name": "value"}}'."""
-        ) from None
+        raise SubstrateError(Reason.BAD_USAGE, f"{source} is not JSON: {error}. {advice}") from None
 
 
 def _found(session: Session, words: str, pattern: str, limit: int | None) -> list[JsonObject]:

@@ -30,6 +30,7 @@ _COMMANDS = {
     "subscribe": "topic",
     "unsubscribe": "topic",
     "mail": "mail",
+    "conversation": "conversation",
     "approvals": "deciding",
     "approve": "deciding",
     "deny": "deciding",

@@ -13,6 +13,7 @@ from substrate import strictjson
 from substrate.call import Call, CallError, Event, State
 from substrate.client import answering
 from substrate.client.answering import Inputs
+from substrate.client.conversations import AsyncConversations
 from substrate.client.link import Info, Link, OnEvent, OnReady, Progress
 from substrate.client.mail import AsyncMail
 from substrate.client.memory import AsyncMemory
@@ -80,6 +81,10 @@ class AsyncClient(AsyncMail):
     @property
     def memory(self) -> AsyncMemory:
         return AsyncMemory(self.call)
+
+    @property
+    def conversations(self) -> AsyncConversations:
+        return AsyncConversations(self.call)
 
     async def info(self) -> Info:
         return await self._link.info()

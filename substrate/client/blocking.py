@@ -9,6 +9,7 @@ from typing import Any, Self
 from substrate.call import Call, Event
 from substrate.client.answering import Inputs
 from substrate.client.asynchronous import AsyncClient
+from substrate.client.blocking_conversations import Conversations
 from substrate.client.blocking_memory import Memory
 from substrate.client.link import Info, OnEvent, OnReady
 from substrate.client.loop import shared_loop
@@ -55,6 +56,10 @@ class Client(Mail):
     @property
     def memory(self) -> Memory:
         return Memory(self._client.memory)
+
+    @property
+    def conversations(self) -> Conversations:
+        return Conversations(self._client.conversations)
 
     def info(self) -> Info:
         return shared_loop().run(self._client.info())

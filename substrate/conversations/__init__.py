@@ -12,7 +12,9 @@ Pure, with no I/O:
     referee           (protocol, position, event) -> position. `legality` says which moves it takes.
     progress          Whether a move says anything new.
     briefs            What one agent is told.
-    transcript        The record, and how it is verified and replayed.
+    opening           What an opener's arguments mean.
+    transcript        The record.
+    verifier          Checks and replays a transcript. `testimony` holds each entry to its envelope.
 
 At the edge:
 

@@ -6,8 +6,10 @@ from substrate.call import Call, State
 from substrate.conversations.events import Evidence
 from substrate.conversations.protocol import Move, expression
 from substrate.errors import Reason, SubstrateError
+from substrate.receipt import Receipt
 from substrate.retention.pruning import BATCH
 from substrate.store import Transaction
+from substrate.strictjson import JsonObject
 
 _CALL = """
 SELECT calls.id, calls.agent, calls.tool, calls.state, started_ms, payload, conversation, body, result FROM calls
@@ -48,6 +50,11 @@ async def find(tx: Transaction, move: Move, agent: str, id: str | None, since_ms
     if read & {"", "value"} and len(result) <= 2 * largest:  # a result often says everything twice
         evidence.value = Call(evidence.id, agent, evidence.tool, State.SUCCEEDED, bytes(result)).value
     return evidence
+
+
+async def receipt_of(tx: Transaction, evidence: Evidence) -> JsonObject:
+    ((payload, signature),) = await tx.fetch("SELECT payload, signature FROM ledger WHERE id = $1", evidence.id)
+    return Receipt(bytes(payload), bytes(signature)).to_json()
 
 
 async def spend(tx: Transaction, evidence: Evidence, conversation: str, now_ms: int) -> None:

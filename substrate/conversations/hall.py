@@ -89,7 +89,7 @@ class Hall:
         event: Event,
         proof: JsonObject | None = None,
     ) -> Conversation:
-        """`proof` is the call by which an agent caused the event."""
+        """`proof` has the `call` by which an agent caused the event, and the `receipt` of any that it cites."""
         ruling = referee.step(protocol, conversation.position, event)
         return await self._record(tx, conversation, conversation.position, protocol, event, ruling, proof)
 

@@ -48,7 +48,10 @@ class Conversation:
 
     def sight_of(self, viewer: str | None) -> tuple[str, str, int]:
         """The first parameters of a query for entries."""
-        return self.id, _listed([viewer]) if viewer else "", -1 if self.position.outcome else self.position.turn
+        outcome = self.position.outcome
+        # Or an opener could read the sealed bids by cancelling, and then open the same again.
+        is_unsealed = outcome is not None and outcome["cause"] != "cancelled"
+        return self.id, _listed([viewer]) if viewer else "", -1 if is_unsealed else self.position.turn
 
 
 async def insert(tx: Transaction, new: Conversation) -> None:

@@ -17,6 +17,7 @@ from substrate.conversations.briefs import outcome_for
 from substrate.conversations.catalogue import Protocols
 from substrate.conversations.events import Cancelled, Moved, Opened
 from substrate.conversations.hall import Hall
+from substrate.conversations.opening import deadlines_by_state, seats_of
 from substrate.conversations.position import Outcome
 from substrate.conversations.protocol import Protocol
 from substrate.conversations.rows import Conversation
@@ -61,7 +62,7 @@ class PlayingTools:
         Each participant finds its turn with the conversation_wait tool. So do you, if you have a role.
         """
         document, parsed = self._protocols.named(protocol)
-        seats = {role: [agents] if isinstance(agents, str) else agents for role, agents in roles.items()}
+        seats = seats_of(roles)
         self._check_size([goal, input])
         self._check_agents(seats)
         self._check_referee(parsed)
@@ -72,7 +73,7 @@ class PlayingTools:
             roles=seats,
             goal=goal,
             input=input or {},
-            deadlines=_by_state(parsed, deadlines or {}),
+            deadlines=deadlines_by_state(parsed, deadlines or {}),
         )
         return _standing(
             await self._hall.open(call.tx, call.id, document, event, await _proof(call)), parsed, call.agent
@@ -101,7 +102,8 @@ class PlayingTools:
         if rule and rule.evidence:
             found = await cited.find(call.tx, rule, call.agent, evidence, position.entered_ms, largest)
         event = Moved(at_ms=self._now_ms(), by=call.agent, move=move, body=body, turn=turn, evidence=found)
-        conversation = await self._hall.apply(call.tx, conversation, protocol, event, await _proof(call))
+        proof = await _proof(call) | ({"receipt": await cited.receipt_of(call.tx, found)} if found else {})
+        conversation = await self._hall.apply(call.tx, conversation, protocol, event, proof)
         if found:
             await cited.spend(call.tx, found, id, event.at_ms)
         call.claims["conversation"] = id
@@ -160,18 +162,12 @@ class PlayingTools:
             raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "conversations.open", "maximum": most})
 
 
-def _by_state(protocol: Protocol, deadlines: dict[str, float]) -> dict[str, float]:
-    states = protocol.states.items() if "*" in deadlines else ()
-    everywhere = {name: min(deadlines["*"], state.deadline.after) for name, state in states if state.deadline}
-    return everywhere | {name: seconds for name, seconds in deadlines.items() if name != "*"}
-
-
 async def _proof(call: BuiltinCall) -> JsonObject:
     """The envelope goes into the transcript, so that a reader need not take the broker's word for who said what."""
     row = await call.tx.fetch_one("SELECT header, signature, salt, body FROM calls WHERE id = $1", call.id) or ()
     header, signature, salt, body = map(bytes, row)
     encoded = {"signature": b64encode(signature).decode(), "salt": b64encode(salt).decode()}
-    return {"id": call.id, "header": header.decode(), "body": body.decode()} | encoded
+    return {"call": {"id": call.id, "header": header.decode(), "body": body.decode()} | encoded}
 
 
 def _standing(conversation: Conversation, protocol: Protocol, agent: str) -> Standing:

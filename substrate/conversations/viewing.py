@@ -8,14 +8,18 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from substrate import strictjson
+from substrate.agents.registry import Registry
 from substrate.clock import now_ms, rfc3339
 from substrate.conversations import rows, transcript
 from substrate.conversations.briefs import Brief, brief_of, outcome_for, retold
 from substrate.conversations.hall import Hall, topic_of, turns_of
+from substrate.conversations.legality import legal_moves
+from substrate.conversations.position import Position
 from substrate.conversations.protocol import Protocol
 from substrate.conversations.rows import Conversation
 from substrate.conversations.tools import Id
 from substrate.documents.shelf import Shelf
+from substrate.errors import Reason, SubstrateError
 from substrate.ledger.book import Ledger
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store.waiting import Patience
@@ -27,9 +31,13 @@ _ENTRIES_A_PAGE = 200
 
 _Since = Annotated[int, Field(ge=0, lt=2**31, description="Leave out the history before this turn.")]
 _History = Annotated[int, Field(ge=0, le=1000, description="The most lines of history. The latest are kept.")]
+_Until = Annotated[
+    Literal["your_turn", "any_move", "end"],
+    Field(description="With `id`: what to wait for. any_move is also a turn in which you may move but need not."),
+]
 _Ended = Annotated[bool, Field(description="Also those that have ended.")]
 _Before = Annotated[str, Field(pattern="^[0-9a-z]{0,32}$", description="For the next page: the last id of this one.")]
-_Most = Annotated[int, Field(ge=1, le=200)]
+_Most = Annotated[int, Field(ge=1, le=200, description="The most to list.")]
 _After = Annotated[int, Field(ge=0, lt=2**30, description="For the next page: how many entries you have.")]
 
 
@@ -61,7 +69,8 @@ class TranscriptPage(TypedDict):
 
 
 class ViewingTools:
-    def __init__(self, hall: Hall, shelf: Shelf[Protocol], ledger: Ledger, key: Key) -> None:
+    def __init__(self, hall: Hall, shelf: Shelf[Protocol], registry: Registry, ledger: Ledger, key: Key) -> None:
+        self._registry = registry
         self._hall = hall
         self._store = hall.store
         self._shelf = shelf
@@ -74,7 +83,8 @@ class ViewingTools:
         call: BuiltinCall,
         id: Annotated[Id | None, Field(description="Default: whichever conversation needs you soonest.")] = None,
         wait: Annotated[float, Field(ge=0, le=86400, description="Seconds. Many clients give up at 60.")] = 25,
-        until: Annotated[Literal["your_turn", "end"], Field(description="What to wait for.")] = "your_turn",
+        until: _Until = "your_turn",
+        from_turn: Annotated[int, Field(ge=0, description="With `id`: let the turns before this one pass.")] = 0,
         since: _Since = 0,
         history: _History = 50,
     ) -> Waited:
@@ -90,12 +100,15 @@ class ViewingTools:
                 if found := id or await rows.most_urgent(self._store, call.agent):
                     conversation, protocol = await self._hall.find(self._store, found, call.agent)
                     position = conversation.position
-                    is_due = (until == "your_turn" or not id) and call.agent in position.awaited(protocol)
-                    if is_due or (id and (position.outcome or patience.over)):
+                    is_due = _is_due(protocol, position, call.agent, until if id else "your_turn")
+                    if id:
+                        is_due = (is_due and position.turn >= from_turn) or bool(position.outcome) or patience.over
+                    if is_due:
                         return Waited(brief=await self._brief(conversation, protocol, call.agent, since, history))
                 if patience.over and not id:
                     return Waited(brief=None)
                 await patience.wait(changed, None)
+                self._registry.current(call.caller)  # its door gives an agent that is stopped a moment more
 
     @builtin("admin.conversation_get", Kind.QUERY)
     async def get_any(self, id: Id, since: _Since = 0, history: _History = 50) -> Brief:
@@ -157,7 +170,11 @@ class ViewingTools:
         conversation, protocol = await self._hall.find(self._store, id, viewer)
         entries: list[JsonObject] = []
         room = _LARGEST_PAGE
-        for entry, is_seen in await rows.page(self._store, conversation, viewer, after, _ENTRIES_A_PAGE):
+        page = await rows.page(self._store, conversation, viewer, after, _ENTRIES_A_PAGE)
+        if len(page) < min(_ENTRIES_A_PAGE, conversation.entries - after):
+            raise SubstrateError(Reason.PRUNED, "The conversation is being pruned (retention.content).")
+        for entry, is_heard in page:
+            is_seen = is_heard and transcript.is_readable(entry, viewer)
             if is_seen and (room := room - len(entry)) < 0 and entries:
                 break
             entries.append({"entry": bytes(entry).decode()} if is_seen else {"hash": transcript.hash_of(entry)})
@@ -187,3 +204,9 @@ class ViewingTools:
         return Signed.by(self._key, transcript.STATEMENT_TYPE, strictjson.dump(claims)).to_json(
             transcript.STATEMENT_TYPE
         )
+
+
+def _is_due(protocol: Protocol, position: Position, agent: str, until: str) -> bool:
+    if until == "any_move":
+        return bool(legal_moves(protocol, position, agent))
+    return until == "your_turn" and agent in position.awaited(protocol)

@@ -21,7 +21,7 @@ class Conversations:
         self.toolsets = [
             protocols,
             PlayingTools(core.config, core.registry, protocols, hall),
-            ViewingTools(hall, shelf, core.ledger, core.key),
+            ViewingTools(hall, shelf, core.registry, core.ledger, core.key),
         ]
         retention.add("conversations", lambda tx: rows.prune(tx, retention.before(retention.settings.content)))
         retention.add("evidence", lambda tx: evidence.prune(tx, retention.before(retention.settings.calls)))
