@@ -1,14 +1,19 @@
 """The DIDComm door, against npm's didcomm-node."""
 
+import asyncio
 import json
+import threading
 import time
+from base64 import urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
 
+from substrate_adapters.didcomm.envelopes import Message
 from tests.didcomm.support import LOOPBACK, PING, PONG, TEXT, address, code_of, fresh, invited
-from tests.harness import eventually
+from tests.didcomm.wallets import Wallet
+from tests.harness import PATIENCE, eventually
 
 QUERIES = "https://didcomm.org/discover-features/2.0/queries"
 
@@ -219,3 +224,66 @@ def test_strangers_cannot_have_the_broker_look_up_did_webs_without_end(serve, pe
 
     assert status(0) == 400
     assert 503 in map(status, range(1, 100))
+
+
+def test_the_did_webs_that_strangers_name_in_from_prior_are_rationed_too(serve):
+    broker, stranger = serve(), Wallet()
+    ours, port = address(broker), broker.http.rpartition(":")[2]
+
+    def status(number):
+        # The guard refuses this loopback address, so nothing is dialled.
+        header = json.dumps({"alg": "EdDSA", "kid": f"did:web:localhost%3A{port}:{number}#key"}).encode()
+        proof = ".".join(urlsafe_b64encode(part).decode().rstrip("=") for part in (header, b"{}", bytes(64)))
+        ping = Message(type=PING, sender=stranger.did, to=(ours,), from_prior=proof)
+        return client.post(f"{broker.http}/didcomm", content=asyncio.run(stranger.pack(ping, ours))).status_code
+
+    with httpx2.Client(trust_env=False) as client:
+        assert status(0) == 400
+        assert 503 in map(status, range(1, 100))
+
+
+@pytest.mark.parametrize(("before", "after"), [("key", "peer2"), ("key", "key"), ("peer2", "key")])
+def test_from_prior_makes_no_peer_of_an_agent_and_no_agent_of_a_peer(broker, peers, ours, before, after):
+    name, old, new = fresh("local"), peers.new(method=before), peers.new(method=after)
+    broker.admin("agent_add", name=name, did=old.did)
+    refusal = new.send(ours, PING, {}, from_prior=old.from_prior(new))
+    assert (refusal.status, agents(broker)[name]["did"]) == (403, old.did)
+    assert "agent rotate" in refusal.text
+
+
+def test_a_refused_message_can_be_sent_anew_by_its_sender_but_not_replayed(broker, peers):
+    bob = broker.enrol(name := fresh("bob"))
+    peer, url, to = invited(broker, peers.new()), f"{broker.http}/didcomm", address(broker, name)
+    refused = peer.pack(to, TEXT, {"content": "hi"}, id="x", return_route="all", created_time=int(time.time()) - 5)
+    assert code_of(peer.post(url, refused).message) == "e.m.trust.not-allowed"
+    broker.admin("agent_allow", name=peer.name, allow=[f"substrate.send:{name}"])
+    assert code_of(peer.post(url, refused).message) == "e.m.msg.refused-before"
+    assert bob.receive() == []
+    assert peer.send(to, TEXT, {"content": "hi"}, id="x", return_route="all").status == 202
+    assert [message.body for message in bob.receive()] == ["hi"]
+
+
+def test_a_peer_that_hangs_does_not_hold_up_the_answers_to_others(broker, peers, ours):
+    slow, other = (invited(broker, peers.new(listen=True)) for _ in range(2))
+    released = threading.Event()
+    slow.on(lambda message: released.wait(PATIENCE) and None)
+    try:
+        pings = {slow.send(ours, PING, {}).id for _ in range(36)}
+        sent = other.send(ours, PING, {})
+        assert other.next(timeout=8)["thid"] == sent.id
+    finally:
+        released.set()
+    eventually(lambda: {pong["thid"] for pong in slow.pending()} == pings)
+
+
+def test_what_came_in_a_forward_is_answered_at_the_endpoint_whatever_route_it_asks_for(broker, peers, ours):
+    peer = invited(broker, peers.new(listen=True))
+    ping = json.loads(peer.pack(ours, PING, {}, id="wrapped", return_route="all"))
+    forward = "https://didcomm.org/routing/2.0/forward"
+    peer.send(ours, forward, {"next": ours}, mode="anoncrypt", attachments=[{"data": {"json": ping}}])
+    assert peer.next(timeout=8)["thid"] == "wrapped"
+
+
+def test_whoever_opens_an_invitation_in_a_browser_is_told_what_to_do_with_it(broker):
+    page = httpx2.get(broker.admin("didcomm_invite", name=fresh("peer"))["url"], trust_env=False)
+    assert "didcomm accept" in page.json()["message"]

@@ -1,6 +1,7 @@
 """Two real brokers, paired."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -89,6 +90,23 @@ def test_mail_and_its_replies_cross_in_one_thread(both):
     assert (reply.sender, reply.body, reply.reply_to) == ("sam@south", "done", sent.id)
     reply.reply("thanks")
     assert both.sam.receive(max=1, wait=PATIENCE)[0].reply_to == answer.id
+
+
+def test_mail_that_the_far_side_refused_arrives_when_it_is_requeued(both):
+    sent = both.north.enrol("greeter", "substrate.send").send("newcomer@south", "welcome")
+    eventually(lambda: both.north.admin("dead_list", mailbox="south")["letters"])
+    newcomer, refused_at = both.south.enrol("newcomer"), int(time.time())
+    eventually(lambda: int(time.time()) > refused_at)  # `created_time` counts whole seconds
+    both.north.run("mail", "requeue", sent.id, "--mailbox", "south")
+    assert [letter.body for letter in newcomer.receive(max=1, wait=10)] == ["welcome"]
+
+
+def test_mail_to_the_far_broker_itself_comes_back_with_advice(both):
+    writer = both.north.enrol("writer", "substrate.send")
+    sent = writer.send("south", "anyone there?")
+    [bounce] = writer.receive(max=1, wait=10)
+    assert bounce.reply_to == sent.id
+    assert "AGENT@" in bounce.body["body"]["comment"]
 
 
 @pytest.mark.parametrize(("verdict", "state"), [("approve", "succeeded"), ("deny", "refused")])

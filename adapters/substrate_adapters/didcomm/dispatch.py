@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from substrate.adapter import Caller, Host, Reason, SubstrateError, internal_error
 from substrate_adapters.didcomm.addresses import BROKER, Address, Addresses
@@ -39,6 +39,7 @@ class Answer:
 class _Known:
     """All that has been established of a message so far, which decides how a problem can be reported."""
 
+    one_way: bool
     message: Message | None = None
     sender: str | None = None
     address: Address | None = None
@@ -68,7 +69,13 @@ class Dispatcher:
         self._seen = Seen(host)
 
     async def receive(self, data: bytes) -> Answer:
-        known = _Known()
+        return await self._answer_to(data, _Known(one_way=False))
+
+    async def receive_one_way(self, data: bytes) -> Answer:
+        """For what came in a forward or in a response, and so has no return route even if it asks for one."""
+        return await self._answer_to(data, _Known(one_way=True))
+
+    async def _answer_to(self, data: bytes, known: _Known) -> Answer:
         try:
             with _as_problems():
                 return await self._receive(data, known)
@@ -99,6 +106,8 @@ class Dispatcher:
         except EnvelopeError as error:
             await self._learn_from(error, known)
             raise Problem(error.code, str(error), 503 if error.transient else 400) from None
+        if known.one_way:
+            opened = replace(opened, message=_without_return_route(opened.message))
         known.message, known.sender = opened.message, opened.sender
         return opened
 
@@ -150,12 +159,16 @@ class Dispatcher:
         about = {"pthid": message.thread, "headers": {"ack": [message.id]}} if message else {}
         report = compose(REPORT, problem.body(), known.address.did, known.sender, **about)
         with suppress(Undelivered, SubstrateError):
-            if known.peer and message and wants_return(message):
+            if known.peer and message and wants_return(message) and not known.one_way:
                 return Answer(200, await self._post.seal(report))
             if known.peer:
                 await self._outbox.put(known.peer, report)
                 return Answer(202)
         return plain
+
+
+def _without_return_route(message: Message) -> Message:
+    return replace(message, headers={name: value for name, value in message.headers.items() if name != "return_route"})
 
 
 @contextmanager

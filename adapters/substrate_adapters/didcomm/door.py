@@ -14,6 +14,9 @@ from substrate_adapters.didcomm.settings import PATH
 _GROWTH = 2
 _WRAPPING = 64 * 1024
 
+_POST_ONLY = "POST a DIDComm v2 message here."
+_INVITED = "This URL is an invitation. Give it to a DIDComm app, or to your broker with `substrate didcomm accept`."
+
 
 class Door:
     def __init__(self, host: Host, dispatcher: Dispatcher) -> None:
@@ -31,7 +34,7 @@ class Door:
         if request.scope["path"].rstrip("/") != PATH:
             raise Problem("e.m.xfer", f"Nothing is served at this path. Post to {PATH}.", 404, reason=Reason.NOT_FOUND)
         if request.method != "POST":
-            raise Problem("e.m.xfer", "POST a DIDComm v2 message here.", 405)
+            raise Problem("e.m.xfer", _INVITED if "_oob" in request.query_params else _POST_ONLY, 405)
         limit, body = self._host.config().settings.caps.body * _GROWTH + _WRAPPING, bytearray()
         try:
             async for chunk in request.stream():

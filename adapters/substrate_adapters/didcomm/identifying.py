@@ -16,7 +16,7 @@ from substrate.adapter import (
     builtin,
     strictjson,
 )
-from substrate_adapters.didcomm.dids import Resolver
+from substrate_adapters.didcomm.dids import Resolves
 from substrate_adapters.didcomm.envelopes import EnvelopeError, Unpacked, prior_of
 from substrate_adapters.didcomm.inbound import DOOR
 from substrate_adapters.didcomm.invitations import ENROL, Invitations, hash_of
@@ -27,7 +27,7 @@ _ROTATE = "substrate.didcomm_rotate"
 
 
 class Identifier:
-    def __init__(self, host: Host, resolver: Resolver, peers: Peers, invitations: Invitations) -> None:
+    def __init__(self, host: Host, resolver: Resolves, peers: Peers, invitations: Invitations) -> None:
         self._host = host
         self._gateway = host.gateway
         self._resolver = resolver
@@ -52,6 +52,10 @@ class Identifier:
         """Record a DIDComm peer's move to a new DID. The broker does this for a message with `from_prior`."""
         if (call.agent, did) not in self._proved:
             raise SubstrateError(Reason.NOT_ALLOWED, "Send a DIDComm message from the new DID, with `from_prior`.")
+        # Or an agent with no rights could give itself an endpoint, and a peer could slip out of the list of peers.
+        if not self._host.agents.roster.named(call.agent).outside or did.startswith("did:key:"):
+            advice = "`from_prior` moves nobody from or to a did:key. Ask an operator for `substrate agent rotate`."
+            raise SubstrateError(Reason.NOT_ALLOWED, advice)
         await self._host.agents.move(call.tx, call.agent, did)
 
     async def _redeem(self, invitation: str, did: str) -> None:

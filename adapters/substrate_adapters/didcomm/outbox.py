@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 
@@ -16,6 +17,9 @@ _QUEUE = "didcomm-outbox"
 _KEPT_MS = 86400 * 1000
 _MOST_FOR_ONE = 1000
 _AT_ONCE = 32
+_AT_ONCE_FOR_ONE = 8
+_TURN_MS = 50
+_LONGEST_TURN_MS = 5000
 _SHORT_PAUSE_SECONDS = 0.005
 
 _COUNT = """
@@ -29,6 +33,7 @@ class Outbox:
         self._host = host
         self._post = post
         self._sending = Tasks()
+        self._under_way = Counter[str]()
 
     async def put(self, peer: str, message: Message) -> None:
         """Raises `Undelivered` if it can never go, and MAILBOX_FULL."""
@@ -72,21 +77,32 @@ class Outbox:
         return await self._host.queue.take(tx, _QUEUE, most, lease_ms)
 
     async def _send(self, item: Item) -> None:
-        peer, settle = item.data["peer"], partial(self._finish, item)
+        if self._under_way[item.data["peer"]] >= _AT_ONCE_FOR_ONE:
+            delay_ms: int | None = min(_TURN_MS * item.attempts, _LONGEST_TURN_MS)
+        else:
+            delay_ms = await self._attempt(item)
+        settle = partial(self._finish, item) if delay_ms is None else partial(self._postpone, item, delay_ms)
+        with suppress(SubstrateError):  # then the lease runs out
+            await self._host.store.write(settle)
+
+    async def _attempt(self, item: Item) -> int | None:
+        """Returns the milliseconds until the next attempt, if there is to be one."""
+        peer = item.data["peer"]
+        self._under_way[peer] += 1
         try:
             if self._host.agents.roster.agents[peer].state == "active":
                 await self._post.deliver(item.data["sealed"].encode(), item.data["to"])
         except Undelivered as fault:
-            if fault.lasting or item.data["until_ms"] <= self._host.store.now_ms():
-                log.warning("An answer to the peer %s is dropped. %s", peer, fault.why)
-            else:
-                settle = partial(self._postpone, item)
-        with suppress(SubstrateError):  # then the lease runs out
-            await self._host.store.write(settle)
+            if not fault.lasting and self._host.store.now_ms() < item.data["until_ms"]:
+                return round(1000 * pause_after(item.attempts, self._host))
+            log.warning("An answer to the peer %s is dropped. %s", peer, fault.why)
+        finally:
+            self._under_way[peer] -= 1
+        return None
 
     async def _finish(self, item: Item, tx: Transaction) -> None:
         if await self._host.queue.finish(tx, item.id, item.lease):
             await tx.fetch_one(_COUNT, item.data["peer"], -1, -len(item.data["sealed"]))
 
-    async def _postpone(self, item: Item, tx: Transaction) -> None:
-        await self._host.queue.give_back(tx, item.id, item.lease, round(1000 * pause_after(item.attempts, self._host)))
+    async def _postpone(self, item: Item, delay_ms: int, tx: Transaction) -> None:
+        await self._host.queue.give_back(tx, item.id, item.lease, delay_ms)

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from substrate.adapter import Host, NotConnected, Reason, SubstrateError
 from substrate_adapters.didcomm.addresses import Addresses
-from substrate_adapters.didcomm.dids import DidError, Resolver, did_of
+from substrate_adapters.didcomm.dids import DidError, Resolver, Resolves, did_of
 from substrate_adapters.didcomm.envelopes import ENCRYPTED, EnvelopeError, Message, Route, Unpacked, pack, route, unpack
 from substrate_adapters.didcomm.settings import settings_of
-from substrate_adapters.didcomm.strangers import Rationed
 
 _WORTH_RETRYING = (408, 425, 429)
 _SMALL_ANSWER = 2**20
@@ -26,13 +25,14 @@ class Undelivered(Exception):
 
 
 class Post:
-    def __init__(self, host: Host, addresses: Addresses, resolver: Resolver) -> None:
+    def __init__(self, host: Host, addresses: Addresses, resolver: Resolver, senders: Resolves) -> None:
+        """`senders` resolves the DIDs that incoming messages name."""
         self.own_door: Callable[[bytes], Awaitable[int]] | None = None
         """Takes what is routed through our own mediator, and returns an HTTP status."""
         self._host = host
         self._addresses = addresses
         self._resolver = resolver
-        self._senders = Rationed(resolver, lambda did: did in host.agents.roster.key_owners)
+        self._senders = senders
 
     async def seal(self, message: Message) -> bytes:
         """Authcrypt, from one of our addresses. Raises `Undelivered`."""

@@ -18,6 +18,8 @@ INSERT INTO didcomm_seen VALUES ($1, $2, $3, $4)
 ON CONFLICT (peer, id) DO UPDATE SET claimed_to_ms = $3 WHERE didcomm_seen.claimed_to_ms <= $5
 """
 _ROW = "peer = $1 AND id = $2"
+_KEEP_AS = f"UPDATE didcomm_seen SET id = $3, claimed_to_ms = NULL WHERE {_ROW} AND claimed_to_ms IS NOT NULL"
+_RELEASE = f"DELETE FROM didcomm_seen WHERE {_ROW} AND claimed_to_ms IS NOT NULL"
 _PRUNE = """
 DELETE FROM didcomm_seen WHERE (peer, id) IN (SELECT peer, id FROM didcomm_seen WHERE forget_ms < $1 LIMIT 200)
 """
@@ -30,24 +32,34 @@ class Seen:
 
     @asynccontextmanager
     async def once(self, peer: str, message: Message) -> AsyncIterator[None]:
-        """Wraps the handling. A message whose handling was cut short, or met a passing fault, may come again."""
+        """Wraps the handling. A message whose handling was cut short, or met a passing fault, may come again.
+
+        One that was refused frees its id, so that REPLAYED always means that the message was taken. It is remembered
+        with its `created_time`, which only its sender can change.
+        """
         row = peer, id_digest(message.id)
-        await self._claim(row, self._forget_ms(message))
-        settle = f"UPDATE didcomm_seen SET claimed_to_ms = NULL WHERE {_ROW}"
+        as_refused = f"{row[1]}:{message.created_time}"
+        await self._claim(row, as_refused, self._forget_ms(message))
+        settle, arguments = _KEEP_AS, [*row, row[1]]
         try:
             yield
         except BaseException as fault:
-            if not isinstance(fault, Problem) or fault.passing:
-                settle = f"DELETE FROM didcomm_seen WHERE {_ROW} AND claimed_to_ms IS NOT NULL"
+            if isinstance(fault, Problem) and not fault.passing:
+                arguments = [*row, as_refused]
+            else:
+                settle, arguments = _RELEASE, [*row]
             raise
         finally:
             with suppress(SubstrateError):  # then the claim runs out
-                await self._store.write(lambda tx: tx.execute(settle, *row))
+                await self._store.write(lambda tx: tx.execute(settle, *arguments))
 
-    async def _claim(self, row: tuple[str, str], forget_ms: int | None) -> None:
+    async def _claim(self, row: tuple[str, str], as_refused: str, forget_ms: int | None) -> None:
         async def write(tx: Transaction) -> None:
             now = self._store.now_ms()
             if await tx.execute(_CLAIM, *row, now + _CLAIM_MS, forget_ms, now):
+                if await tx.fetch_one(f"SELECT 1 FROM didcomm_seen WHERE {_ROW}", row[0], as_refused):
+                    advice = "This message was refused before. To try again, give it a later `created_time`."
+                    raise Problem("e.m.msg.refused-before", advice, 409)
                 return
             if await tx.fetch_one(f"SELECT 1 FROM didcomm_seen WHERE {_ROW} AND claimed_to_ms IS NULL", *row):
                 raise Problem(REPLAYED, "A message with this id has been received already. Give each a new id.", 409)

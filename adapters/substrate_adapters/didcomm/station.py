@@ -27,6 +27,7 @@ from substrate_adapters.didcomm.outbox import Outbox
 from substrate_adapters.didcomm.peers import Peers
 from substrate_adapters.didcomm.post import Post
 from substrate_adapters.didcomm.protocols.basics import basics
+from substrate_adapters.didcomm.strangers import Rationed
 from substrate_adapters.didcomm.tools.desk import Desk
 from substrate_adapters.didcomm.tools.forms import PROTOCOL
 from substrate_adapters.didcomm.tools.later import Results
@@ -39,9 +40,10 @@ class Station:
         addresses, peers, threads = Addresses(host), Peers(), Threads(host)
         host.agents.on_change.append(peers.adopt)
         resolver = Resolver(host.guard, long_form=peers.long_form)
-        post = Post(host, addresses, resolver)
+        senders = Rationed(resolver, lambda did: did in host.agents.roster.key_owners)
+        post = Post(host, addresses, resolver, senders)
         outbox, invitations = Outbox(host, post), Invitations(host, addresses)
-        identifier = Identifier(host, resolver, peers, invitations)
+        identifier = Identifier(host, senders, peers, invitations)
         pairs = Pairs(host, addresses)
         self._requests = requests = Requests(host, peers, pairs, post)
 
@@ -50,7 +52,7 @@ class Station:
         )
         post.own_door = self._take_in
         outgoing = Outgoing(host, addresses, pairs, post, threads)
-        courier = Courier(host, peers, post, outgoing, dispatcher.receive)
+        courier = Courier(host, peers, post, outgoing, dispatcher.receive_one_way)
 
         dispatcher.protocols += basics(dispatcher.protocols)
         dispatcher.protocols += [Protocol(uri, ("sender", "receiver"), {}) for uri in (BASIC, MAIL)]
@@ -68,7 +70,7 @@ class Station:
         self._workers += [results.run, seating.run]
 
         recipients = Recipients(host, addresses, peers)
-        forwarding = Forwarding(host, addresses, recipients, dispatcher.receive)
+        forwarding = Forwarding(host, addresses, recipients, dispatcher.receive_one_way)
         dispatcher.protocols += [
             one.protocol for one in (forwarding, Coordination(host, addresses), Pickup(host, outgoing))
         ]

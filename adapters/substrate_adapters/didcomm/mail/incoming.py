@@ -12,7 +12,7 @@ META = "substrate/didcomm"
 
 _NO_MAILBOX = (
     "The broker does not handle {type!r}, and has no mailbox of its own. Write to an agent's address, "
-    f"or name the agent in the header `{TO_AGENT}`."
+    f"or name the agent in the header `{TO_AGENT}`. From another broker, send to AGENT@PEER."
 )
 
 

@@ -43,18 +43,19 @@ class Outgoing:
         # Another broker knows this one, and none of its agents.
         beyond, _, _ = letter.get("to", "").rpartition("@")
         speaker, _, agent = letter["from"].rpartition("@")
-        if beyond:
-            headers |= {TO_AGENT: beyond, FROM_AGENT: letter["from"]}
+        as_broker = bool(beyond or await self._pairs.get(peer))
+        if as_broker:
+            headers |= {FROM_AGENT: letter["from"]} | ({TO_AGENT: beyond} if beyond else {})
         elif speaker:
             headers |= {FROM_AGENT: speaker}
         if topic := letter.get("topic"):
             headers |= {"topic": topic}
         answered, thid = await self._answered(letter, peer) or (None, None)
-        content = forms.as_content(letter["body"], own_address=not beyond)
+        content = forms.as_content(letter["body"], own_address=not as_broker)
         return compose(
             content.type,
             content.body,
-            await (self._pairs.known_as(peer) if beyond else self._addresses.of(agent)),
+            await (self._pairs.known_as(peer) if as_broker else self._addresses.of(agent)),
             self._host.agents.roster.named(peer).did,
             id=letter["id"],
             thid=thid,
