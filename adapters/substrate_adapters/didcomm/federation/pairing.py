@@ -185,9 +185,7 @@ class Pairing:
         except Undelivered as fault:
             spent = pthid and fault.status == 403
             why = "The invitation was used or withdrawn. Ask for another." if spent else fault.why
-        raise SubstrateError(
-            Reason.PROVIDER_ERROR, f"The other side did not agree, and nothing has changed here. {why}"
-        )
+        raise SubstrateError(Reason.PROVIDER_ERROR, f"No agreement was reached, and nothing has changed here. {why}")
 
     async def _on_pair(self, inbound: Inbound) -> Message:
         """The invitation has enrolled it by now. It may ask again, if it never got the answer."""
