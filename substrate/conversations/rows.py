@@ -47,11 +47,11 @@ class Conversation:
         return agent == self.position.opener or self.position.role_of(agent) is not None
 
     def sight_of(self, viewer: str | None) -> tuple[str, str, int]:
-        """The first parameters of a query for entries."""
-        outcome = self.position.outcome
-        # Or an opener could read the sealed bids by cancelling, and then open the same again.
-        is_unsealed = outcome is not None and outcome["cause"] != "cancelled"
-        return self.id, _listed([viewer]) if viewer else "", -1 if is_unsealed else self.position.turn
+        """The first parameters of a query for entries.
+
+        A turn that was cut short stays sealed. Otherwise to cancel, or to repeat oneself, would open the others' bids.
+        """
+        return self.id, _listed([viewer]) if viewer else "", self.position.turn
 
 
 async def insert(tx: Transaction, new: Conversation) -> None:

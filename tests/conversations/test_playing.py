@@ -25,6 +25,7 @@ states:
     moves:
       tell: {by: teller, seen_by: [], set: {kept: body}, to: judging}
       bid: {by: [teller, other], sealed: true, optional: true, times: 100, repeatable: true}
+      nag: {by: teller, optional: true, times: 3}
       ask: {by: [teller, other], optional: true, times: 100, repeatable: true}
   judging:
     deadline: {after: 10m, to: failed}
@@ -152,10 +153,16 @@ def test_private_moves_variables_and_verdicts_reach_nobody_else(broker, pair):
     assert other.client.call("substrate.call_get", {"id": id}, check=False).error.reason == "NOT_FOUND"
 
 
-def test_cancelling_opens_no_sealed_move(pair):
+@pytest.mark.parametrize("cause", ["cancelled", "no_progress"])
+def test_cutting_a_turn_short_opens_no_sealed_move(pair, cause):
     opener, bidder = pair
     bidder.move(id := secretive(opener, *pair), "bid", "the-bid")
-    opener.ask("cancel", id=id)
+    if cause == "cancelled":
+        opener.ask("cancel", id=id)
+    else:
+        for _ in range(3):
+            opener.move(id, "nag", "Well?")
+    assert opener.outcome(id)["cause"] == cause
     assert ["the-bid" in all_shown(one, id) for one in pair] == [False, True]
 
 
