@@ -82,11 +82,19 @@ def retold(entry: JsonObject) -> JsonObject | None:
 
 def _facts(protocol: Protocol, position: Position, agent: str | None, role: str | None) -> JsonObject:
     seen = (name for name, variable in protocol.vars.items() if agent is None or _sees(role, variable.seen_by))
-    facts = {name: position.vars[name] for name in seen}
+    withheld = _under_seal(protocol, position, agent) if agent else set()
+    facts = {name: position.vars[name] for name in seen if name not in withheld}
     if role and (tell := protocol.states[position.state].tell):
         context = position.facts(protocol) | {"agent": agent}
         facts |= {name: _told(source, context) for name, source in tell.items()}
     return facts
+
+
+def _under_seal(protocol: Protocol, position: Position, agent: str) -> set[str]:
+    """The variables that another's sealed move may have set in this turn, whichever move that was."""
+    sealed = {name: move for name, move in protocol.states[position.state].moves.items() if move.sealed}
+    is_touched = any(made["move"] in sealed and made["by"] != agent for made in position.made)
+    return {name for move in sealed.values() for name in move.set} if is_touched else set()
 
 
 def _told(source: str, context: JsonObject) -> Any:

@@ -18,13 +18,14 @@ roles: {teller: 1, other: 1}
 vars:
   reserve: {input: {type: string}, seen_by: []}
   kept: {initial: "", seen_by: []}
+  latest: {initial: none}
 start: telling
 states:
   telling:
     deadline: {after: 10m, to: failed}
     moves:
       tell: {by: teller, seen_by: [], set: {kept: body}, to: judging}
-      bid: {by: [teller, other], sealed: true, optional: true, times: 100, repeatable: true}
+      bid: {by: [teller, other], sealed: true, set: {latest: body}, optional: true, times: 100, repeatable: true}
       nag: {by: teller, optional: true, times: 3}
       ask: {by: [teller, other], optional: true, times: 100, repeatable: true}
   judging:
