@@ -32,6 +32,7 @@ lint: .venv/.lint
 generated: proto
 	mkdir -p $(OUT)/docs/schemas
 	$(BIN)/substrate config schema > $(OUT)/docs/schemas/config.json
+	$(BIN)/substrate protocol schema > $(OUT)/docs/schemas/protocol.json
 
 proto: .venv/.lint
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(OUT) --pyi_out=$(OUT) --grpc_python_out=$(OUT) \

@@ -31,6 +31,7 @@ _COMMANDS = {
     "unsubscribe": "topic",
     "mail": "mail",
     "conversation": "conversation",
+    "protocol": "protocol",
     "approvals": "deciding",
     "approve": "deciding",
     "deny": "deciding",

@@ -1,6 +1,6 @@
 """What the commands that wrap something share: add its entry to the config, reload, and say how it started."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import typer
@@ -14,24 +14,34 @@ from substrate.names import fit_name
 from substrate.strictjson import JsonObject
 
 
-def add_provider(session: Session, section: str, name: str, entry: JsonObject, *, replace: bool) -> None:
+def change_config(session: Session, command: str, change: Callable[[Path], Callable[[], object]]) -> tuple[Path, bool]:
+    """`change` edits the file, and returns what undoes that. Returns the file, and whether a broker has loaded it."""
     if session.url:
-        raise SubstrateError(
-            Reason.BAD_USAGE, "`wrap` edits the broker's config file. Run it on the broker's machine, without --url."
-        )
+        advice = f"`{command}` edits the broker's config file. Run it on the broker's machine, without --url."
+        raise SubstrateError(Reason.BAD_USAGE, advice)
     running = is_running(session)
     path = config_path(session.home, running=running)
-    previous = _put(path, section, name, entry, replace=replace)
-    if not running:
-        _report(session, path, {"name": fit_name(name), "state": "configured"})
-        return
+    undo = change(path)
     try:
-        session.ask("admin.reload")
+        if running:
+            session.ask("admin.reload")
     except SubstrateError as refusal:
         # Left in place, an entry that the broker rejects would also stop its next start.
         if refusal.reason in (Reason.BAD_CONFIG, Reason.NOT_ALLOWED):
-            _put(path, section, name, previous, replace=True)
+            undo()
         raise
+    return path, running
+
+
+def add_provider(session: Session, section: str, name: str, entry: JsonObject, *, replace: bool) -> None:
+    def put(path: Path) -> Callable[[], object]:
+        previous = _put(path, section, name, entry, replace=replace)
+        return lambda: _put(path, section, name, previous, replace=True)
+
+    path, running = change_config(session, "wrap", put)
+    if not running:
+        _report(session, path, {"name": fit_name(name), "state": "configured"})
+        return
     providers = session.ask("admin.status", wait=True)["providers"]
     _report(session, path, next(provider for provider in providers if provider["name"] == fit_name(name)))
 

@@ -64,7 +64,7 @@ def read_all(
     for index, path in enumerate(paths):
         if not path.exists():
             raise config.error((key, index), f"{path} does not exist. Correct the path.")
-        for file in _files(path):
+        for file in files_at(path):
             document = read(read_source(file))
             earlier, same = found.setdefault(document.name.lower(), (file, document))
             if same != document:
@@ -72,7 +72,7 @@ def read_all(
     return tuple(document for _, document in found.values())
 
 
-def _files(path: Path) -> Iterator[Path]:
+def files_at(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return

@@ -8,6 +8,7 @@ Pure, with no I/O:
     protocol          The format.
     graph, bounds     Every way from state to state, and the most that a conversation can take of them.
     checker, sight    What is wrong with a protocol.
+    drawing           A protocol as a diagram.
     position, events  Where a conversation stands, and what can happen to it.
     referee           (protocol, position, event) -> position. `legality` says which moves it takes.
     progress          Whether a move says anything new.

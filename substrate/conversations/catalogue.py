@@ -49,19 +49,19 @@ class Protocols:
     @builtin("substrate.protocol_list", Kind.QUERY, personal=True)
     async def list_protocols(self) -> ProtocolList:
         """List the protocols under which conversations can be opened, with their roles and inputs."""
-        return ProtocolList(protocols=[_view(*self.named(name)) for name in self._names()])
+        return ProtocolList(protocols=[view_of(*self.named(name)) for name in self._names()])
 
     @builtin("substrate.protocol_get", Kind.QUERY, personal=True)
     async def get_protocol(self, name: Annotated[str, Field(max_length=64)]) -> WholeProtocol:
         """Get one protocol whole, with its states and moves."""
         document, protocol = self.named(name)
-        return WholeProtocol(**vars(_view(document, protocol)), document=json.loads(document.content))
+        return WholeProtocol(**vars(view_of(document, protocol)), document=json.loads(document.content))
 
     def _names(self) -> list[str]:
         return sorted({*self._shelf.in_force, *library_names()})
 
 
-def _view(document: Document, protocol: Protocol) -> ProtocolView:
+def view_of(document: Document, protocol: Protocol) -> ProtocolView:
     bounds = bounds_of(protocol)
     inputs = {name: variable for name, variable in protocol.vars.items() if variable.input is not None}
     properties = {

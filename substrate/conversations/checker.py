@@ -181,6 +181,8 @@ def _clashes(state: State) -> Iterator[str]:
         yield "a state waits for one of `moves`, `judge` and `escalate`. Split it in two."
     if state.then and (state.judge or state.escalate or (state.moves and not state.required)):
         yield "nobody is awaited here, so `then` would be taken at once. Remove it."
+    if state.deadline and not (state.waits or state.end):
+        yield "`then` is taken at once here, so the deadline would never pass. Remove one of them."
     if state.required and not state.then and not any(move.to for move in state.moves.values()):
         yield "no move leads anywhere. Give one `to`, or say in `then` where to go once all have moved."
 

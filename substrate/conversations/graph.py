@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from substrate.config.source import KeyPath
 from substrate.conversations.protocol import Protocol, Route, State
 
+NO_PROGRESS: KeyPath = ("no_progress", "to")
+
 
 @dataclass(frozen=True, slots=True)
 class Edge:
@@ -45,7 +47,7 @@ def written_edges(protocol: Protocol) -> Iterator[Edge]:
         for edge, route in routes_of(protocol, name):
             yield from (replace(edge, target=branch.to) for branch in route)
         if (to := protocol.no_progress.to) and not all(move.repeatable for move in state.moves.values()):
-            yield Edge(name, to, "no progress", ("no_progress", "to"), True)
+            yield Edge(name, to, "no progress", NO_PROGRESS, True)
 
 
 def overflow(protocol: Protocol, name: str) -> list[str]:

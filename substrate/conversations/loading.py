@@ -30,6 +30,10 @@ def library_names() -> list[str]:
     return sorted(path.stem for path in LIBRARY.glob("*.yaml"))
 
 
+def library_file(name: str) -> Path:
+    return LIBRARY / f"{name}.yaml"
+
+
 @cache
 def from_library(name: str) -> Document:
-    return read_protocol(read_source(LIBRARY / f"{name}.yaml"))
+    return read_protocol(read_source(library_file(name)))

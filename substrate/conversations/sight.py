@@ -4,6 +4,7 @@ It goes by roles. What `among` and `seen_among` make of them is known only as a 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from substrate.config.documents import Fault
 from substrate.conversations.graph import Edge, ways_from
@@ -14,11 +15,18 @@ def blind_moves(protocol: Protocol, edges: Sequence[Edge]) -> Iterator[Fault]:
     reach = {name: ways_from(name, edges).keys() for name in protocol.states}
     for name, state in protocol.states.items():
         earlier = [other for other in protocol.states if name in reach[other]]
+        sight, incoming = _Sight(protocol, name, earlier), _leading_to(protocol, name, edges)
         for label, move in state.moves.items():
-            sight = _Sight(protocol, name, earlier)
             for role in move.by:
-                for key, problem in sight.lacks(role, move, [edge for edge in edges if edge.target == name]):
+                for key, problem in sight.lacks(role, move, incoming):
                     yield Fault(("states", name, "moves", label, key), problem)
+
+
+def _leading_to(protocol: Protocol, name: str, edges: Sequence[Edge]) -> list[Edge]:
+    """Also by way of states without moves: what a judge has let through is still what the next mover must answer."""
+    backward = [replace(edge, source=edge.target, target=edge.source) for edge in edges]
+    between = ways_from(name, (edge for edge in backward if not protocol.states[edge.target].moves))
+    return [edge for edge in edges if edge.target == name or edge.target in between]
 
 
 class _Sight:
@@ -50,7 +58,7 @@ class _Sight:
             "moves": [*self._state.moves],
         }.get(path[0], [])
         named = path[1:2] if path[0] in ("vars", "last") else ()
-        return [(path[0], name) for name in named or everything]
+        return [(path[0], name) for name in named or everything if name in everything]
 
     def _hidden(self, role: str, kind: str, name: str) -> str | None:
         remedy = "Add the role to its `seen_by`, or `tell` it in this state."

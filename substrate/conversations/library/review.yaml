@@ -10,6 +10,7 @@ states:
     limit: {visits: 5, to: rejected}
     moves:
       submit:
+        description: Hand in the whole draft, not only what has changed.
         by: author
         schema: {type: object, required: [text], properties: {text: {type: string, minLength: 1}}}
         to: reviewing
@@ -18,8 +19,9 @@ states:
     deadline: {after: 15m, to: abandoned}
     then: drafting
     moves:
-      accept: {by: reviewer, repeatable: true, quorum: majority, to: accepted}
+      accept: {description: The draft meets the goal as it is., by: reviewer, repeatable: true, quorum: majority, to: accepted}
       revise:
+        description: Say what must change before you can accept the draft.
         by: reviewer
         schema: {type: object, required: [comment], properties: {comment: {type: string, minLength: 1}}}
   accepted: {end: success, result: last.submit.body}

@@ -1,0 +1,168 @@
+"""`substrate protocol`. All of it works without a broker."""
+
+import json
+import os
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.config.documents import Document, files_at, read_source
+from substrate.config.types import one_or_many
+from substrate.config.validation import published_schema
+from substrate.conversations.bounds import bounds_of
+from substrate.conversations.drawing import mermaid_of
+from substrate.conversations.loading import from_library, library_file, library_names, parse_protocol, read_protocol
+from substrate.conversations.protocol import Protocol
+from substrate.errors import Reason, SubstrateError
+from substrate.names import suggestion
+from substrate.strictjson import JsonObject
+from substrate.units import format_duration
+
+app = typer.Typer(help="Check, draw and add the protocols that conversations follow.")
+
+
+@app.command()
+def check(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders, or names in the library.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print data only.")] = False,
+) -> None:
+    """Prove that every conversation under a protocol ends, and say how soon, or show the path that does not."""
+    checked: list[JsonObject] = []
+    faults: list[SubstrateError] = []
+    for path in (path for given in files for path in _files(given)):
+        try:
+            checked.append(_summary(path, read_protocol(read_source(path))))
+        except SubstrateError as fault:
+            faults.append(fault)
+    if not as_json:
+        for one in checked:
+            say(f"{one['file']}: {_promise(one)}")
+    if faults:
+        raise SubstrateError(faults[0].reason, "\n".join(fault.message for fault in faults))
+    if as_json:
+        print_json(checked)
+
+
+@app.command()
+def draw(file: Annotated[str, typer.Argument(metavar="FILE|NAME", help="A file, or a name in the library.")]) -> None:
+    """Print a protocol as a Mermaid state diagram."""
+    say(mermaid_of(parse_protocol(read_protocol(read_source(_path(file))).content)))
+
+
+@app.command("list")
+@with_session
+def list_protocols(session: Session) -> None:
+    """List the protocols that the broker offers, or the library's if none is running."""
+    protocols = _offered(session)
+    if session.json:
+        return print_json(protocols)
+    rows = (
+        [
+            one["name"],
+            ", ".join(f"{role} {seats}" for role, seats in one["roles"].items()),
+            one["most_moves"],
+            format_duration(one["most_seconds"]),
+            one["description"],
+        ]
+        for one in protocols
+    )
+    return print_table(["protocol", "roles", "moves", "time", "description"], rows, empty="There are no protocols.")
+
+
+@app.command()
+def show(name: Annotated[str, typer.Argument(help="A name in the library.")]) -> None:
+    """Print one of the library's protocols, to copy and adapt."""
+    if name not in library_names():
+        raise SubstrateError(Reason.BAD_USAGE, f"The library has no protocol {name!r}.{_hint(name)}")
+    say(library_file(name).read_text(encoding="utf-8").rstrip())
+
+
+@app.command()
+@with_session
+def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays where it is.")]) -> None:
+    """Check a protocol, add its file to the config's `protocols`, and reload."""
+    from substrate.cli.wrapping import change_config
+
+    added = _summary(file := file.absolute(), read_protocol(read_source(file)))
+    config, running = change_config(session, "protocol add", lambda path: _put(path, file))
+    if session.json:
+        return print_json(added | {"config": str(config), "loaded": running})
+    say(f"Added {added['name']} to {config}. {_promise(added)}")
+    return None if running else say(f"No broker is running: start one with `substrate serve {config}`.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a protocol's file, for editors."""
+    print(json.dumps(published_schema(Protocol), indent=2))
+
+
+def _path(given: str) -> Path:
+    """A file wins over the library's protocol of that name, and that over a folder."""
+    path = Path(given)
+    if given in library_names() and not path.is_file():
+        return library_file(given)
+    if given.isidentifier() and not os.path.lexists(path):
+        raise SubstrateError(Reason.BAD_FILE, f"{given} is neither a file nor in the library.{_hint(given)}")
+    return path
+
+
+def _files(given: str) -> list[Path]:
+    if not (found := [*files_at(_path(given))]):
+        raise SubstrateError(Reason.BAD_FILE, f"The folder {given} holds no .yaml, .yml or .json file.")
+    return found
+
+
+def _hint(name: str) -> str:
+    return suggestion(name, library_names()) or f" It has: {', '.join(library_names())}."
+
+
+def _summary(path: Path, document: Document) -> JsonObject:
+    bounds = bounds_of(parse_protocol(document.content))
+    names = {"file": str(path), "name": document.name, "version": document.version}
+    return names | {"most_moves": bounds.moves, "most_seconds": bounds.seconds}
+
+
+def _promise(summary: JsonObject) -> str:
+    moves = f"{summary['most_moves']} move{'s' * (summary['most_moves'] != 1)}"
+    time = format_duration(summary["most_seconds"])
+    return f"Every conversation under {summary['name']} ends within {moves} and {time}."
+
+
+def _offered(session: Session) -> list[JsonObject]:
+    try:
+        return list(session.ask("substrate.protocol_list")["protocols"])
+    except SubstrateError as error:
+        if session.url or error.reason != Reason.BROKER_UNREACHABLE:
+            raise
+    from substrate.conversations.catalogue import view_of
+
+    remark("No broker is running, so these are only the library's.")
+    return [view_of(one, parse_protocol(one.content)).model_dump() for one in map(from_library, library_names())]
+
+
+def _put(config: Path, file: Path) -> Callable[[], None]:
+    """Returns what undoes it. A file that the config reads already, perhaps with its folder, is not named twice."""
+    from substrate.config.edit import edit_config
+
+    with edit_config(config) as document:
+        before = deepcopy(document.get("protocols"))
+        entries = one_or_many(document.get("protocols")) or []
+        read = (one.resolve() for entry in entries for one in files_at(config.parent / Path(str(entry)).expanduser()))
+        if file.resolve() not in read:
+            near = file.is_relative_to(config.parent) and not file.relative_to(config.parent).parts[0].startswith("~")
+            entries.append(str(file.relative_to(config.parent) if near else file))  # in place, to keep its comments
+            document["protocols"] = entries
+
+    def undo() -> None:
+        with edit_config(config) as document:
+            document["protocols"] = before
+            if before is None:
+                del document["protocols"]
+
+    return undo
