@@ -42,6 +42,9 @@ class Expression:
         if parsed.bound and not trusted:
             raise ValueError("this expression may not use all, exists, map or filter")
         self._paths = [path for path in parsed.paths if path[0] in names]
+        free = set(names) - parsed.bound
+        mentions = zip(parsed.paths, parsed.keys, strict=True)
+        self._keys = [key if key in free else None for path, key in mentions if path[0] in names]
         self._functions = parsed.functions & functions.OURS
         _check_names(parsed, names)
         with functions.undisturbed():
@@ -66,10 +69,11 @@ class Expression:
             raise Undecided("it gives a value that JSON cannot hold") from None
 
     def _evaluate(self, context: Mapping[str, Any]) -> Any:
-        if not facts.within(context, self._paths, self._allowance.copying // self._parsed.length):
+        paths = self._narrowed(context) if any(self._keys) else self._paths
+        if not facts.within(context, paths, self._allowance.copying // self._parsed.length):
             raise Undecided("the values that it reads are too large")
         meter = Meter(self._allowance) if self._functions else None
-        given = facts.only(context, self._paths) | (meter.functions(self._functions) if meter else {})
+        given = facts.only(context, paths) | (meter.functions(self._functions) if meter else {})
         try:
             with functions.undisturbed() if meter else nullcontext():
                 value = self._parsed.program.execute(given)
@@ -80,6 +84,14 @@ class Expression:
         if meter and meter.fault:
             raise Undecided(meter.fault)
         return value
+
+    def _narrowed(self, context: Mapping[str, Any]) -> list[facts.Path]:
+        """Of a map that is only indexed with a variable, that one entry need be converted."""
+        keys = (context.get(name) if name else None for name in self._keys)
+        return [
+            (*path, key) if isinstance(key, str) and key != facts.PRESENCE else path
+            for path, key in zip(self._paths, keys, strict=True)
+        ]
 
     def _fault(self, error: BaseException, context: Mapping[str, Any]) -> str:
         """The library's own messages quote values."""

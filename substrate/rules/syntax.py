@@ -32,6 +32,8 @@ class Parsed:
     """In tokens."""
     paths: tuple[Path, ...]
     """Each mention of a variable, with the fields that follow it."""
+    keys: tuple[str | None, ...]
+    """For each of those, the variable with which it is then indexed, as in `graph[agent]`."""
     bound: frozenset[str]
     """The variables of its loops."""
     functions: frozenset[str]
@@ -61,10 +63,12 @@ def parse(source: str) -> Parsed:
     for at in calls:
         metered[at] = MATCHES if words[at] == "matches" else words[at]
     written = [at for at in calls if words[at + 3] == ")" and tokens[at + 2].kind == "string"]
+    mentions = [_mention(words, at) for at in names if at not in calls and words[at - 1] != "."]
     return Parsed(
         _compile(" ".join(metered)),
         len(tokens),
-        tuple(_path(words, at) for at in names if at not in calls and words[at - 1] != "."),
+        tuple(path for path, _ in mentions),
+        tuple(key for _, key in mentions),
         frozenset(words[at + 2] for at in loops),
         frozenset(GOING if at in loops else words[at] for at in calls),
         tuple((words[at], _compile(words[at + 2]).execute()) for at in written),
@@ -99,7 +103,7 @@ def _check_shape(tokens: list[_Token]) -> None:
         raise ValueError(f"this is not CEL: a {closers[-1]} is missing")
 
 
-def _path(words: list[str], at: int) -> Path:
+def _mention(words: list[str], at: int) -> tuple[Path, str | None]:
     path, end = [words[at]], at + 1
     while True:
         if words[end] == "." and words[end + 2] != "(":
@@ -111,7 +115,8 @@ def _path(words: list[str], at: int) -> Path:
         else:
             break
     only_asked_for = (words[at - 2], words[at - 1], words[end]) == ("has", "(", ")")
-    return (*path, PRESENCE) if only_asked_for else tuple(path)
+    key = words[end + 1] if words[end] == "[" and words[end + 2] == "]" else None
+    return (*path, PRESENCE) if only_asked_for else tuple(path), key
 
 
 def _compile(source: str) -> Any:

@@ -139,3 +139,16 @@ def test_the_bounds_never_change_what_an_expression_means(source):
     except Exception:
         theirs = None
     assert ours == (theirs if isinstance(theirs, bool) else None)
+
+
+def test_of_a_map_that_is_indexed_with_a_variable_only_that_entry_is_read():
+    def value(source, who="a", **more):
+        context = {"graph": {"a": ["b"], "b": ["a"], "": []} | more, "who": who}
+        return Expression(source, ("graph", "who"), trusted=True).value(context)
+
+    assert value("graph[who]", huge=[0] * 100_000) == ["b"]
+    assert value("graph[who]", who="") == []
+    assert value("[graph[who], size(graph)]") == [["b"], 3]
+    assert value("graph[who].map(who, graph[who])") == [["a"]]
+    with pytest.raises(Undecided, match="a field that it looks up is missing"):
+        value("graph[who]", who="secret")
