@@ -25,16 +25,16 @@ from tests.harness import Broker
 
 _FAULTS = {fault.name.lower().replace("_", "-"): fault for fault in Fault}
 _MOST_SEEDS = 100
-_SEATS_AT_ONCE = 300
-_SECONDS_A_SEAT = 0.012
-_LEAST_DEADLINE = 1.0
+_MS_A_TURN = {"mail": 10, "refereed": 18}
+"""What is allowed for one agent's turn: the broker's CPU time at 100 agents, and a margin."""
+_LEAST_DEADLINE_MS, _MOST_DEADLINE_MS = 1000, 5400
 
 
 async def play_all(medium: Mailed | Refereed, trials: list[Trial], options: argparse.Namespace) -> list[Run]:
     """The trials have one size. They go side by side, so the deadline must cover a round of each at once."""
     size, began = trials[0].size, time.perf_counter()
-    abreast = min(len(trials), _SEATS_AT_ONCE // size)
-    deadline = options.patience * max(_LEAST_DEADLINE, abreast * size * _SECONDS_A_SEAT)
+    deadline_ms = min(max(len(trials) * size * max(_MS_A_TURN.values()), _LEAST_DEADLINE_MS), _MOST_DEADLINE_MS)
+    abreast, deadline = deadline_ms // (size * _MS_A_TURN[medium.name]), options.patience * deadline_ms / 1000
     room, faults = asyncio.Semaphore(abreast), tuple(_FAULTS[name] for name in options.faults)
 
     async def play(trial: Trial) -> Run:

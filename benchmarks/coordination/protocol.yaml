@@ -14,15 +14,14 @@ states:
   talking:
     description: Tell your neighbours your choice so far.
     tell: &tell
-      # The graph is looked up outside the loop, in which each mention would copy it.
-      known: "[vars.graph[agent] + [agent]].map(near, vars.said.filter(k, k.by in near))[0]"
+      known: vars.said.filter(k, k.name == agent || k.name in vars.graph[agent])
     limit: {visits: 256, to: unfinished}
     moves:
       say: {by: node, seen_among: "vars.graph[agent]", sealed: true, repeatable: true}
       adjourn: &adjourn {by: chair, optional: true, to: unfinished}
     then: &next
       - when: visit < vars.rounds
-        set: {said: &said "moves + vars.said.filter(k, k.by in awaited)"}
+        set: {said: &said "moves.map(one, one.body) + vars.said.filter(k, k.name in awaited)"}
         to: talking
       - {set: {said: *said, owing: roles.node}, to: answering}
     deadline: {after: 10m, to: *next}
@@ -34,7 +33,7 @@ states:
       answer:
         by: node
         among: vars.owing
-        when: vars.said.all(k, k.by != agent || k.body.choice == body.choice)
+        when: vars.said.all(k, k.name != agent || k.choice == body.choice)
         hint: Your answer must be the choice that you last told your neighbours.
         seen_by: []
         repeatable: true

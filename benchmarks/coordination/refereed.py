@@ -70,7 +70,7 @@ class Refereed:
                 await asyncio.sleep(max(brief["seconds_left"], 0.05))
             elif brief["your_turn"]:
                 played = brief["turn"]
-                view = run.trial.view(name, played, {one["by"]: one["body"] for one in brief["facts"]["known"]})
+                view = run.trial.view(name, played, {told["name"]: told for told in brief["facts"]["known"]})
                 await run.take_turn(view, partial(self._submit, run, id, name, played))
 
     async def _submit(self, run: Run, id: str, name: str, turn: int, move: Move) -> str | None:

@@ -24,7 +24,7 @@ class Task:
     fields: JsonObject
     """The schemas of what an agent tells its neighbours. `choice` is what it would answer now."""
     guard: str
-    """CEL. `known` has the last move of the speaker and of each neighbour, which is no more than the speaker knows."""
+    """CEL. `known` has the last words of the speaker and of each neighbour, which is no more than the speaker knows."""
     hint: str
     step: Callable[[View, Random], JsonObject]
     lie: Callable[[View, JsonObject, Random], JsonObject]
@@ -60,8 +60,8 @@ _ALL = (
         "colouring",
         "Choose a colour, from 1 to `colours`, that none of your neighbours chooses.",
         {"choice": {"type": "integer", "minimum": 1}},
-        "body.choice <= vars.colours && (known.exists(k, k.by == agent && k.body.choice == body.choice)"
-        " || known.all(k, k.body.choice != body.choice))",
+        "body.choice <= vars.colours && (known.exists(k, k.name == agent && k.choice == body.choice)"
+        " || known.all(k, k.choice != body.choice))",
         "Keep your colour, or take one that no neighbour has named.",
         algorithms.colour,
         algorithms.claim_a_colour,
@@ -71,8 +71,8 @@ _ALL = (
         "vertex-cover",
         "Choose whether to be in the cover. Of any two neighbours one must be, and none whose neighbours all are.",
         {"choice": _FLAG},
-        "known.all(k, k.by != agent || k.body.choice == body.choice"
-        " || body.choice == known.exists(n, n.by != agent && !n.body.choice))",
+        "known.all(k, k.name != agent || k.choice == body.choice"
+        " || body.choice == known.exists(n, n.name != agent && !n.choice))",
         "Join the cover only if a neighbour is out of it, and leave it only if none is.",
         algorithms.cover,
         algorithms.claim_the_other_side,
@@ -83,9 +83,9 @@ _ALL = (
         "Choose a neighbour who chooses you, or null. No two neighbours may both choose null.",
         {"choice": _NAME | {"type": ["string", "null"]}, "matched": _FLAG},
         "(body.choice == null || body.choice in vars.graph[agent])"
-        " && (!body.matched || known.exists(k, k.by == body.choice && k.body.choice == agent))"
-        " && known.all(k, k.by != agent || k.body.choice == body.choice"
-        " || !known.exists(n, n.by == k.body.choice && n.body.choice == agent))",
+        " && (!body.matched || known.exists(k, k.name == body.choice && k.choice == agent))"
+        " && known.all(k, k.name != agent || k.choice == body.choice"
+        " || !known.exists(n, n.name == k.choice && n.choice == agent))",
         "Name a neighbour or null, claim a match only with one who named you, and leave no partner who names you.",
         algorithms.match,
         algorithms.claim_a_partner,
@@ -95,8 +95,8 @@ _ALL = (
         "leader-election",
         "Choose whether you are the leader. Exactly one of all the agents must be.",
         {"choice": _FLAG, "leader": _NAME},
-        "body.choice == (body.leader == agent) && (known.exists(k, k.body.leader == body.leader)"
-        " || (body.leader == agent && known.all(k, k.by != agent)))",
+        "body.choice == (body.leader == agent) && (known.exists(k, k.leader == body.leader)"
+        " || (body.leader == agent && known.all(k, k.name != agent)))",
         "Stand yourself only in your first message. Otherwise back a leader whom you or a neighbour last backed.",
         algorithms.elect,
         algorithms.claim_a_leader,
@@ -106,8 +106,8 @@ _ALL = (
         "consensus",
         "Choose 0 or 1. All the agents must choose the same. `leader` is the agent who proposed your value.",
         {"choice": {"enum": [0, 1]}, "leader": _NAME},
-        "known.exists(k, k.body.leader == body.leader && k.body.choice == body.choice)"
-        " || (body.leader == agent && known.all(k, k.by != agent))",
+        "known.exists(k, k.leader == body.leader && k.choice == body.choice)"
+        " || (body.leader == agent && known.all(k, k.name != agent))",
         "Propose a value only in your first message. Otherwise pass on one as you or a neighbour last told it.",
         algorithms.agree,
         algorithms.claim_the_other_value,
