@@ -27,7 +27,7 @@ _FAULTS = {fault.name.lower().replace("_", "-"): fault for fault in Fault}
 _MOST_SEEDS = 100
 _MS_A_TURN = {"mail": 10, "refereed": 18}
 """What is allowed for one agent's turn: the broker's CPU time at 100 agents, and a margin."""
-_LEAST_DEADLINE_MS, _MOST_DEADLINE_MS = 1000, 5400
+_LEAST_DEADLINE_MS, _MOST_DEADLINE_MS = 2500, 5400
 
 
 async def play_all(medium: Mailed | Refereed, trials: list[Trial], options: argparse.Namespace) -> list[Run]:
