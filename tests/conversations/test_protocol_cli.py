@@ -7,6 +7,7 @@ import jsonschema_rs
 import pytest
 
 from substrate.config.documents import plain_data, read_source
+from substrate.conversations.bounds import bounds_of
 from substrate.conversations.drawing import mermaid_of
 from substrate.conversations.loading import library_file, library_names
 from tests.conversations.support import protocol_from, write
@@ -104,6 +105,8 @@ def test_the_published_schema_is_current_and_fits_the_library(idle):
 def test_the_manuals_protocols_are_sound():
     blocks = re.findall(r"```yaml\n(protocol: .*?)```", (ROOT / "docs/protocols.md").read_text(), re.DOTALL)
     assert [protocol_from(block).name for block in blocks] == ["fix"]
+    most = bounds_of(protocol_from(blocks[0]))
+    assert f"{most.moves} moves and {most.seconds / 60:g}m." in (ROOT / "docs/protocols.md").read_text()
 
 
 def test_add_loads_a_protocol_once_and_the_history_follows_its_changes(serve):
