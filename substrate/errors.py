@@ -54,6 +54,11 @@ class Reason(StrEnum):
     WRONG_ROLE = auto()
     BAD_MOVE = auto()
     NO_EVIDENCE = auto()
+    # Workflows
+    BAD_WORKFLOW = auto()
+    STEP_FAILED = auto()
+    REJECTED = auto()
+    OUT_OF_BOUNDS = auto()
     # The outcome
     TOOL_ERROR = auto()
     PROVIDER_ERROR = auto()

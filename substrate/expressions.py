@@ -122,7 +122,7 @@ def _check_names(parsed: syntax.Parsed, names: Collection[str]) -> None:
 
 
 def _check_functions(parsed: syntax.Parsed, allowance: Allowance) -> None:
-    if unknown := parsed.functions - functions.KNOWN - {functions.GOING}:
+    if unknown := parsed.functions - functions.KNOWN - {functions.GOING, functions.ORDERED}:
         raise ValueError(f"there is no function {min(unknown)}{_near(min(unknown), functions.KNOWN)}")
     meter = Meter(allowance)
     for function, literal in parsed.literals:

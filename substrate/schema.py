@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeAlias
 
 import jsonschema_rs
+from pydantic import AfterValidator
 
 from substrate.strictjson import JsonObject
 
@@ -43,6 +44,16 @@ class Schema:
             return None
         field, fault = self.explain(value) or ("", "it does not fit the schema")
         return f"{field and ' at ' + field}: {fault}"
+
+
+def _sound(schema: JsonObject) -> JsonObject:
+    if broken := Schema(schema).broken:
+        raise ValueError(f"this is no JSON Schema: {broken}")
+    return schema
+
+
+JsonSchema: TypeAlias = Annotated[JsonObject, AfterValidator(_sound)]
+"""For a field of a file that holds one."""
 
 
 def _compile(schema: Any) -> jsonschema_rs.Validator | str:

@@ -122,7 +122,7 @@ class Gateway:
             except NotRecorded as turned_down:
                 return await self._refusals.record(request, turned_down.error)
             except asyncio.CancelledError:
-                if follow.wait and not (request.header.detach or request.holds):
+                if follow.wait and not (request.header.detach or request.holds or request.tool.stored):
                     self._runner.cancel_soon(live.id, _LEFT)
                 raise
 

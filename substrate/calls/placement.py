@@ -1,6 +1,7 @@
 """Which node runs a call. Most run where they arrive; some need a process or a stream that one node alone has."""
 
 from substrate.agents.agent import Caller
+from substrate.calls.rows import STORED
 from substrate.cluster.membership import IS_GONE, Membership
 from substrate.cluster.queue import Queue
 from substrate.gate.request import Request
@@ -25,6 +26,8 @@ class Placement:
         membership.on_return.append(self.unpin_all)
 
     async def node_for(self, tx: Transaction, request: Request) -> str:
+        if request.tool.stored:
+            return STORED
         provider, pin = request.slot.provider, (request.slot.name, request.agent.name)
         node = provider.node_for(request.agent.name) if provider and self._store.shared else None
         if node is None or (node == PINNED and pin in self._pinned_here):

@@ -64,6 +64,7 @@ class Recorder:
             claims["policy_from"] = request.config.policy_from
         if hasattr(request, "tool"):
             claims["tool_hash"] = request.tool.hash
+            claims |= request.tool.claims or {}
         salt = request.envelope.salt if hasattr(request, "arguments") else b""
         return Opening(claims["id"], caller.name, claims["tool"], request.now_ms, claims | request.claims, salt)
 

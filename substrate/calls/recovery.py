@@ -18,7 +18,7 @@ log = logging.getLogger("substrate.calls")
 
 _BATCH = 256
 _UNREAD = "DELETE FROM queue WHERE name = $1 AND call_id = $2 AND attempts = 0 RETURNING data"
-_DEAD_INBOXES = f"FROM queue WHERE name > 'node:' AND name < 'node;' AND substr(name, 6) {IS_GONE}"
+_DEAD_INBOXES = f"FROM queue WHERE name > 'node:' AND name < '{inbox_of(rows.STORED)}' AND substr(name, 6) {IS_GONE}"
 _ENDED = "NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = queue.call_id AND ended_ms IS NULL)"
 
 

@@ -15,6 +15,8 @@ from substrate.strictjson import JsonObject
 
 NOWHERE = ""
 """The node of a call that is held."""
+STORED = "store"
+"""The node of a call that is a run of a workflow. It never dies, and every node serves its inbox."""
 
 _OPENING = "id, agent, tool, started_ms, claims, salt"
 
@@ -162,7 +164,9 @@ async def load_kept(db: Reader, call_id: str) -> Kept:
 
 async def orphans(db: Reader, most: int) -> list[tuple[str, Opening]]:
     """Unfinished calls of nodes that have ended, each with its node."""
-    sql = f"SELECT node, {_OPENING} FROM calls WHERE ended_ms IS NULL AND node > '' AND node {IS_GONE} LIMIT $1"
+    # A node's id is hexadecimal. As a range, this keeps the index from leading through the runs that are waiting.
+    held = f"node > '' AND node < '{STORED}'"
+    sql = f"SELECT node, {_OPENING} FROM calls WHERE ended_ms IS NULL AND {held} AND node {IS_GONE} LIMIT $1"
     return [(row[0], _opening(row[1:])) for row in await db.fetch(sql, most)]
 
 

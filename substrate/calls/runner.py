@@ -17,7 +17,7 @@ from substrate.calls.live import LiveCall
 from substrate.calls.outcome import Outcome
 from substrate.calls.placement import Placement
 from substrate.calls.recorder import Recorder
-from substrate.calls.rows import NOWHERE, Opening
+from substrate.calls.rows import NOWHERE, STORED, Opening
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.gate.request import Request
 from substrate.providers.builtin import Builtins
@@ -107,6 +107,15 @@ class Runner:
         finally:
             self._waits[live.agent].discard(live)
         return Call("", request.agent.name, request.header.tool, outcome.state, outcome.result, outcome.error)
+
+    async def conclude(self, request: Request, opening: Opening, outcome: Outcome) -> None:
+        """Record the outcome of a call that no node held. It passes the same stages as any other."""
+
+        async def ready() -> Outcome:
+            return outcome
+
+        live = LiveCall(request, self._recorder, self._tasks, opening)
+        await self._recorder.store.write(self._recorder.closing(opening, await self._dispatch(live, ready), STORED))
 
     async def instruct(self, tx: Transaction, node: str, call_id: str, instruction: JsonObject) -> None:
         """Have the node that runs a call `obey`, once this transaction commits."""
@@ -202,8 +211,8 @@ class Runner:
             self._in_flight[live.agent] -= 1
             live.request.slot.leave()
 
-    def _dispatch(self, live: LiveCall) -> Awaitable[Outcome]:
-        proceed: Callable[[], Awaitable[Outcome]] = live.dispatch
+    def _dispatch(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]] | None = None) -> Awaitable[Outcome]:
+        proceed = proceed or live.dispatch
         for stage in reversed(self.stages):
             proceed = partial(stage, live, proceed)
         return proceed()

@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TypeAlias
 
-from substrate.agents.agent import Caller
 from substrate.agents.registry import Registry
 from substrate.call import Call, State
+from substrate.calls import rows
 from substrate.calls.following import Follow
 from substrate.calls.gateway import Gateway
 from substrate.calls.recorder import Recorder
@@ -46,19 +46,23 @@ class Commissions:
         self._tasks = Tasks()
         recorder.on_close.append(self._closed)
 
-    async def order(self, tx: Transaction, key: str, who: Caller | str, draft: Draft) -> None:
-        """`key` is `OWNER/anything`, and is never used twice. `who` is an earlier caller, or a configured agent."""
+    async def order(self, tx: Transaction, key: str, who: JsonObject | str, draft: Draft) -> None:
+        """`key` is `OWNER/anything`, and is never used twice. `who` is a stored caller, or an agent's name."""
         said = {name: value for name, value in asdict(draft).items() if value} | {"body": draft.body.decode()}
-        order = {"key": key, "who": who if isinstance(who, str) else who.to_json(), "draft": said}
+        order = {"key": key, "who": who, "draft": said}
         await tx.execute("INSERT INTO commissions VALUES ($1, NULL)", key)
         await self._remind(tx, order)
         tx.after_commit(partial(self._start, order))
 
-    async def withdraw(self, tx: Transaction, key: str) -> bool:
-        """True if its call will never be made, and so never reported. Otherwise that call is cancelled."""
+    async def withdraw(self, tx: Transaction, key: str, *, running: bool = True) -> bool:
+        """True if its call will never be made, and so never reported. Otherwise that call is cancelled.
+
+        Without `running`, one that its tool is working on is left to end, so that its outcome will be known.
+        """
         if await self._strike(tx, key, None):
             return True
-        if row := await tx.fetch_one("SELECT call_id FROM commissions WHERE key = $1", key):
+        row = await tx.fetch_one("SELECT call_id FROM commissions WHERE key = $1", key)
+        if row and (running or await rows.node_of(tx, row[0]) in (rows.NOWHERE, rows.STORED)):
             await self._queue.put(tx, _QUEUE, {"cancel": row[0]})
         return False
 

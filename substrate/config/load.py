@@ -39,13 +39,15 @@ def parse_config(content: bytes, path: Path, client: str | None = None) -> Confi
 
 
 def _with_documents(config: Config) -> Config:
-    if not config.settings.protocols:
+    if not (config.settings.protocols or config.settings.workflows):
         return config
     from substrate.conversations.loading import read_protocol
+    from substrate.workflows.loading import read_workflow
 
     protocols = read_all(config.source, "protocols", config.settings.protocols, read_protocol)
-    digests = [config.hash, *(document.version for document in protocols)]
-    return replace(config, protocols=protocols, hash=_digest("".join(digests).encode()))
+    workflows = read_all(config.source, "workflows", config.settings.workflows, read_workflow)
+    digests = [config.hash, *(document.version for document in (*protocols, *workflows))]
+    return replace(config, protocols=protocols, workflows=workflows, hash=_digest("".join(digests).encode()))
 
 
 def _included_files(config: Config) -> Iterator[tuple[Include, bytes]]:

@@ -27,6 +27,7 @@ from substrate.resilience.settings import Resilience
 from substrate.retention.settings import RetentionSettings
 from substrate.rules.settings import OpaSettings, Rules
 from substrate.strictjson import DEEPEST, MAX_DEPTH
+from substrate.workflows.settings import RunSettings
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
 _Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
@@ -124,6 +125,7 @@ class Policy(Section):
     mail: MailSettings = MailSettings()
     memory: MemorySettings = MemorySettings()
     conversations: ConversationSettings = ConversationSettings()
+    runs: RunSettings = RunSettings()
     retention: RetentionSettings = RetentionSettings()
 
 
@@ -150,6 +152,8 @@ class Settings(Policy):
     """MCP clients' config files, whose servers are served too."""
     protocols: _Paths = ()
     """Files that define protocols for conversations, or folders of them."""
+    workflows: _Paths = ()
+    """Files that define workflows, or folders of them."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
     checkpoints: Checkpoints | None = None
@@ -177,6 +181,7 @@ class Config:
     """The key path `("include", N, ...)` leads into the Nth of these."""
     protocols: tuple[Document, ...] = ()
     """Those of the files under `protocols`, all checked."""
+    workflows: tuple[Document, ...] = ()
     policy_from: str | None = None
     """The hash of the config whose `Policy` is in these settings, if another node has loaded a later one."""
 

@@ -64,7 +64,8 @@ class Source:
         known = (self.lines.get(where[:length]) for length in range(len(where), -1, -1))
         line = next((line for line in known if line), 1)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
-        return f"{self.path}:{line}: {key + ': ' if key else ''}{problem}"
+        place = f"{self.path}:{line}: " if self.path.name else ""  # data that came in a call has no file
+        return f"{place}{key + ': ' if key else ''}{problem}"
 
     def error(self, where: KeyPath, problem: str) -> SubstrateError:
         return SubstrateError(Reason.BAD_CONFIG, self.describe(where, problem))

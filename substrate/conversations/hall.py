@@ -1,6 +1,6 @@
 """Conversations in the store. Each event is ruled on under the conversation's lock, which gives them one order."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from substrate import strictjson
@@ -50,6 +50,7 @@ class Hall:
         commissions: Commissions,
     ) -> None:
         self.store = store
+        self.on_end: list[Callable[[Transaction, Conversation], Awaitable[None]]] = []
         self._config = config
         self._queue = queue
         self._ledger = ledger
@@ -119,6 +120,8 @@ class Hall:
             await self._close_turn(tx, now.id, before)
         if after.outcome:
             await self._note_end(tx, now)
+            for listener in self.on_end:
+                await listener(tx, now)
         elif after.turn != turn:
             await self._open_turn(tx, now.id, after, awaited)
         return now

@@ -1,5 +1,7 @@
 """The parts of conversations, put together."""
 
+from collections.abc import Collection
+
 from substrate.commissions.agency import Commissions
 from substrate.config.model import Config
 from substrate.conversations import evidence, rows
@@ -26,5 +28,5 @@ class Conversations:
         retention.add("conversations", lambda tx: rows.prune(tx, retention.before(retention.settings.content)))
         retention.add("evidence", lambda tx: evidence.prune(tx, retention.before(retention.settings.calls)))
 
-    async def publish(self, tx: Transaction, config: Config) -> None:
+    async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
         await self._shelf.publish(tx, config.protocols)

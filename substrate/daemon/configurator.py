@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from substrate.agents import rows
 from substrate.agents.declared import apply_declared
@@ -57,8 +57,8 @@ class Configurator:
         replicas: Replicas,
         history: History,
     ) -> None:
-        self.publishers: list[Callable[[Transaction, Config], Awaitable[None]]] = []
-        """Each puts in the store its part of what all nodes must agree on."""
+        self.publishers: list[Callable[[Transaction, Config, Collection[str]], Awaitable[None]]] = []
+        """Each puts in the store its part of what all nodes must agree on. It is told the providers' names."""
         self._config = config
         self._home = home
         self._store = store
@@ -84,8 +84,9 @@ class Configurator:
             async def write(tx: Transaction) -> list[str]:
                 of_agents = await apply_declared(tx, self._registry, config, self._local_did)
                 warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
-                for publish in (self._policy.publish, *self.publishers):
-                    await publish(tx, config)
+                await self._policy.publish(tx, config)
+                for publish in self.publishers:
+                    await publish(tx, config, wanted)
                 version = await self._history.add(tx, config, kept, by)
                 loaded = {"config_hash": config.hash, "version": version} | ({"by": by.agent} if by.agent else {})
                 await self._ledger.add_note(tx, "config_loaded", loaded)

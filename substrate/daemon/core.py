@@ -49,6 +49,7 @@ _FEATURES = [
         "documents",
         "commissions",
         "conversations",
+        "workflows",
     )
 ]
 

@@ -53,9 +53,9 @@ from substrate.tasks import Tasks
 class Governance:
     def __init__(self, core: Core, stack: AsyncExitStack) -> None:
         self._core = core
-        self._webhook = Webhook(core.config, core.store, core.queue, core.guard, core.key)
-        self._grants = Grants(core.ledger.lineage, core.registry, core.catalogue, core.replicas)
-        self._board = Board(core.config, core.store, core.replicas, core.catalogue, core.ledger, self._webhook)
+        self.webhook = Webhook(core.config, core.store, core.queue, core.guard, core.key)
+        self.grants = Grants(core.ledger.lineage, core.registry, core.catalogue, core.replicas)
+        self._board = Board(core.config, core.store, core.replicas, core.catalogue, core.ledger, self.webhook)
         self._opa = Opa()
         self._judges = Judges(core.registry, core.catalogue)
         stack.push_async_callback(self._board.close)
@@ -81,7 +81,7 @@ class Governance:
             core.recorder,
             core.runner,
             core.placement,
-            self._grants,
+            self.grants,
             core.queue,
         )
         self.gateway = self._gateway()
@@ -89,7 +89,7 @@ class Governance:
 
         core.runner.stages = [
             FilterResults(core.registry, self._judges),
-            self._grants.stage,
+            self.grants.stage,
             Resilient(self.gateway),
             FitsOutputSchema(),
         ]
@@ -101,7 +101,7 @@ class Governance:
     def toolsets(self) -> list[object]:
         core = self._core
         return [
-            GrantTools(self._grants, core.store),
+            GrantTools(self.grants, core.store),
             PinTools(self._board, core.store),
             ExplainTools(core.config, core.registry, self._gate, core.key),
             ReplayTools(core.config, core.registry, core.catalogue, core.store),
@@ -112,12 +112,12 @@ class Governance:
 
     def start(self, background: Tasks) -> None:
         background.spawn(self._core.queue.serve(approvals.QUEUE, self._releaser.handle))
-        background.spawn(self._webhook.run())
+        background.spawn(self.webhook.run())
 
     def _gates(self) -> tuple[Gate, Gate]:
         """The gate, and the part of it that a held call passes again once it is approved."""
         core, store, catalogue = self._core, self._core.store, self._core.catalogue
-        grant, right = UnderGrant(catalogue, self._grants, store), HasRight(catalogue)
+        grant, right = UnderGrant(catalogue, self.grants, store), HasRight(catalogue)
         tool, pin, schema = FindTool(catalogue), IsAsPinned(self._board), FitsSchema()
         filters = PassesFilters(core.key, store, self._judges, [grant.again, right, schema])
         rules = ObeysRules(store, self._opa)
@@ -139,7 +139,7 @@ class Governance:
                 issuers,
                 WithinLimits(store),
                 asks_for_approval,
-                HoldForApproval(store, core.queue, core.ledger, self._webhook),
+                HoldForApproval(store, core.queue, core.ledger, self.webhook),
                 HasCapacity(core.runner),
             ]
         )
@@ -160,6 +160,6 @@ class Governance:
             core.runner,
             follower,
             core.replicas,
-            self._grants,
+            self.grants,
             identify,
         )

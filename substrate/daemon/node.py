@@ -36,6 +36,7 @@ from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
 from substrate.store import Store
 from substrate.tasks import Tasks
+from substrate.workflows.wiring import Workflows
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         governance = Governance(core, stack)
         commissions = Commissions(core.queue, registry, core.recorder, core.runner, governance.gateway)
         conversations = Conversations(core, commissions)
+        workflows = Workflows(core, governance, commissions, conversations.hall)
 
         listeners: dict[str, str] = {}
         adapters = _open_adapters(home, core, governance.gateway, listeners, stack)
@@ -90,12 +92,19 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
 
         history = History(store, core.vault)
         configurator = Configurator(config, home, store, core.ledger, registry, catalogue, adapters, replicas, history)
-        configurator.publishers.append(conversations.publish)
+        configurator.publishers += [conversations.publish, workflows.publish]
         background = Tasks()
         node = Node(
             config, store, governance.gateway, switchboard, core.runner, adapters, configurator, listeners, background
         )
-        toolsets = [*_toolsets(core, node), *governance.toolsets(), *mail.toolsets, *conversations.toolsets, history]
+        toolsets = [
+            *_toolsets(core, node),
+            *governance.toolsets(),
+            *mail.toolsets,
+            *conversations.toolsets,
+            *workflows.toolsets,
+            history,
+        ]
         for builtins in catalogue.builtins.values():
             builtins.add(toolsets)
 
@@ -106,7 +115,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(background.close)
         background.spawn(core.queue.serve(inbox_of(core.membership.id), governance.inbox.handle))
         background.spawn(core.retention.run())
-        for work in (mail.run, commissions.run, conversations.hall.run):
+        for work in (mail.run, commissions.run, conversations.hall.run, workflows.run):
             background.spawn(work())
         governance.start(background)
         yield node

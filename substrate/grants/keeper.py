@@ -90,7 +90,11 @@ class Grants:
         await self._replica.changed(tx)
 
     def stage(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
-        return self._while_standing(live, proceed) if "grants" in live.claims else proceed()
+        return (
+            self._while_standing(live, proceed)
+            if "grants" in live.claims and not live.request.tool.stored
+            else proceed()
+        )
 
     async def _while_standing(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
         chain = Chain.from_claim(live.claims["grants"])

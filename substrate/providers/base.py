@@ -38,6 +38,12 @@ class Tool:
     """False for the tools that stand for resources and prompts, which a model should not be shown as tools."""
     timeout: float | None = None
     """For a call that states none, in place of `timeouts.call`. Infinity marks a wait that only its caller ends."""
+    idempotent: bool = False
+    """Its adapter knows that running it twice does no harm. A server's own hint is not enough for this."""
+    stored: bool = False
+    """Its calls are runs of workflows: no node holds them, and they outlive their connections."""
+    claims: JsonObject | None = None
+    """What the receipts of its calls say beside the rest."""
 
     @property
     def name(self) -> str:

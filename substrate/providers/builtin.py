@@ -30,6 +30,8 @@ class Kind(Enum):
     """Writes through `call.tx`, the transaction of its own record. If it raises, the call is `refused`."""
     ACTION = auto()
     """Acts outside the store, and is recorded before and after like any provider's tool."""
+    STORED = auto()
+    """Begins a run of a workflow, which is then the call. The method only describes it, and is never called."""
 
 
 class BuiltinCall(Invocation):
@@ -93,7 +95,8 @@ class _Method:
         marks = self.marks
         return Tool(
             self.typed.definition | {"annotations": {"readOnlyHint": marks.kind is Kind.QUERY}},
-            recorded=marks.kind in (Kind.CHANGE, Kind.ACTION),
+            recorded=marks.kind not in (Kind.QUERY, Kind.SIGNAL),
+            stored=marks.kind is Kind.STORED,
             timeout=marks.timeout,
             within=marks.within,
             personal=marks.personal,

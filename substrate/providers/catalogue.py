@@ -108,8 +108,8 @@ class Catalogue:
             if old is None or (old.kind, _identity(old.plan)) != (planned.kind, _identity(planned.plan)):
                 self._replace(name, planned, drain)
 
-    def seat(self, kind: str, names: Collection[str], build: Callable[[str], Provider]) -> None:
-        """These agents are now all the providers of a kind that the config has no say in."""
+    def seat(self, kind: str, names: Collection[str], build: Callable[[str], Provider], *, pinned: bool = True) -> None:
+        """These are now all the providers of a kind that comes from the store, and not from this node's config."""
         if self._closed:
             return
         self._seated.add(kind)
@@ -118,7 +118,7 @@ class Catalogue:
             self.changed(name)
         for name in names:
             if name not in self._slots:
-                self._replace(name, Planned(kind, ProviderPlan(name, (), None, build)))
+                self._replace(name, Planned(kind, ProviderPlan(name, (), None, build, pinned=pinned)))
 
     def keep_off(self, disabled: Collection[str]) -> None:
         """These are the providers that operators have disabled."""

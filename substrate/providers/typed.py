@@ -67,11 +67,7 @@ class TypedFunction:
         return self._returns.dump_python(self._returns.validate_python(value), mode="json", by_alias=True)
 
     def result(self, data: Any) -> JsonObject:
-        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, allow_nan=False)
-        result: JsonObject = {"content": [] if data is None else [{"type": "text", "text": text}]}
-        if isinstance(data, dict) and not self._wraps:
-            return result | {"structuredContent": data}
-        return result | {"structuredContent": {"result": data}, "_meta": {WRAPPED: True}}
+        return result_of(data, wrapped=self._wraps)
 
     def _describe_output(self) -> bool:
         """Add the output schema. Returns whether values are wrapped, as older clients accept only objects."""
@@ -84,3 +80,12 @@ class TypedFunction:
             schema = {"type": "object", "properties": {"result": schema}, "required": ["result"], **shared}
         self.definition["outputSchema"] = schema
         return wraps
+
+
+def result_of(data: Any, *, wrapped: bool = False) -> JsonObject:
+    """The MCP tool result whose value is `data`."""
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, allow_nan=False)
+    result: JsonObject = {"content": [] if data is None else [{"type": "text", "text": text}]}
+    if isinstance(data, dict) and not wrapped:
+        return result | {"structuredContent": data}
+    return result | {"structuredContent": {"result": data}, "_meta": {WRAPPED: True}}

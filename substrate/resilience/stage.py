@@ -36,7 +36,7 @@ class Resilient:
     async def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Outcome:
         request = live.request
         settings = settings_for(request.header.tool, request.config.settings.resilience)
-        if settings is None or request.slot.kind == "builtin" or not request.tool.recorded:
+        if settings is None or request.tool.stored or request.slot.kind == "builtin" or not request.tool.recorded:
             return await dispatch()
         key = _key(live) if settings.cache else b""
         if settings.cache and (cached := self._cache.get(key, settings.cache, time.monotonic())):

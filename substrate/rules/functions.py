@@ -12,6 +12,8 @@ from zoneinfo import ZoneInfo
 
 GOING = "_going"
 """Is asked before each turn of a loop."""
+ORDERED = "_ordered"
+"""Comes before `map` and `filter`. The library goes through a map's keys in a new order each time."""
 MATCHES = "_matches"
 """Stands in for `matches`. The library's own compiles its pattern on every call, which can take 100 ms."""
 
@@ -30,6 +32,7 @@ _CALENDAR: dict[str, Callable[[datetime], int]] = {
 }
 
 _SIMPLE: dict[str, Callable[[Any], Any]] = {
+    ORDERED: lambda values: sorted(values) if isinstance(values, dict) else list.copy(values),
     "min": lambda values: min(list.copy(values)),
     "max": lambda values: max(list.copy(values)),
     "sum": lambda values: sum(list.copy(values)),
@@ -40,7 +43,7 @@ _SIMPLE: dict[str, Callable[[Any], Any]] = {
 _THE_LIBRARYS = "has size type dyn int uint double string bytes timestamp duration contains startsWith endsWith"
 
 OURS = frozenset({GOING, "matches", *_CALENDAR, *_SIMPLE})
-KNOWN = (OURS - {GOING}) | {*_THE_LIBRARYS.split()}
+KNOWN = (OURS - {GOING, ORDERED}) | {*_THE_LIBRARYS.split()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +104,8 @@ class Meter:
         except _Fault as fault:
             self.fault = str(fault)
         except Exception:
-            self.fault = f"{name} was given {'no values, or ' * (name in ('min', 'max'))}a value of the wrong type"
+            wrong = "no values, or one" if name in ("min", "max") else "a value"
+            self.fault = f"{name.replace(ORDERED, 'a loop')} was given {wrong} of the wrong type"
         return False
 
     def _apply(self, name: str, *arguments: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from substrate.rules.facts import PRESENCE, Path
-from substrate.rules.functions import GOING, MATCHES
+from substrate.rules.functions import GOING, MATCHES, ORDERED
 
 _DEEPEST, _MOST_OPERATORS = 16, 200
 _LOOPS = {"all", "exists", "exists_one", "existsOne", "map", "filter"}
@@ -62,6 +62,8 @@ def parse(source: str) -> Parsed:
         metered[at + 3] = f", !{GOING}() ? 1 / 0 == 0 :"
     for at in calls:
         metered[at] = MATCHES if words[at] == "matches" else words[at]
+    for at in (ordered := [at for at in loops if words[at] in ("map", "filter")]):
+        metered[at] = f"{ORDERED}().{words[at]}"
     written = [at for at in calls if words[at + 3] == ")" and tokens[at + 2].kind == "string"]
     mentions = [_mention(words, at) for at in names if at not in calls and words[at - 1] != "."]
     return Parsed(
@@ -70,7 +72,7 @@ def parse(source: str) -> Parsed:
         tuple(path for path, _ in mentions),
         tuple(key for _, key in mentions),
         frozenset(words[at + 2] for at in loops),
-        frozenset(GOING if at in loops else words[at] for at in calls),
+        frozenset(GOING if at in loops else words[at] for at in calls) | ({ORDERED} if ordered else set()),
         tuple((words[at], _compile(words[at + 2]).execute()) for at in written),
     )
 
@@ -91,8 +93,8 @@ def _check_shape(tokens: list[_Token]) -> None:
         raise ValueError(f"an expression may have {_MOST_OPERATORS} operators at most")
     closers: list[str] = []
     for token in tokens:
-        if token.text == GOING:
-            raise ValueError(f"the name {GOING} is reserved")
+        if token.text in (GOING, ORDERED):
+            raise ValueError(f"the name {token.text} is reserved")
         if closer := {"(": ")", "[": "]", "{": "}"}.get(token.text):
             closers.append(closer)
         elif token.text in (")", "]", "}") and (not closers or closers.pop() != token.text):

@@ -1,0 +1,24 @@
+"""Durable workflows. docs/workflows.md is the manual.
+
+A *workflow* is a block of *steps*. A *run* is a call that no node holds: all there is of it is a row. Its state is a
+flat map of *nodes*, one for each step, item, round or turn, named by *paths* such as `each/3/fetch`.
+
+After every event the whole workflow is walked from the top. A node that has ended gives its value at once, and one that
+must wait raises `Pending`. So each construct reads as straight-line code, and yet the state is plain JSON.
+
+Pure, with no I/O:
+
+    definition, templates   The format, and its expressions.
+    checker, needs          What is wrong with a workflow, and the order of its steps.
+    state, events           Where a run stands, and what can happen to it.
+    reducer                 (workflow, state, event) -> effects.
+    machine                 One walk: nodes, timers and expressions. `calling` makes calls on it.
+    flow                    Blocks, conditions, loops and waits.
+    evaluating, planning, looping, roles     Success criteria, plans, the agent loop, and the tools that play them.
+
+At the edge:
+
+    loading, catalogue      From files, and as tools.
+    rows, engine, intake    Runs in the store, their effects, and their beginnings and ends as calls.
+    tools, viewing          The built-in tools.
+"""

@@ -1,0 +1,83 @@
+"""A node's call of a tool, with its retries, and what is done when nobody knows whether it ran."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from substrate.errors import Reason
+from substrate.strictjson import JsonObject
+from substrate.workflows.definition import Retry
+from substrate.workflows.events import Alert, Order, Withdraw
+from substrate.workflows.machine import ABSENT, Failed, Machine, Pending, Scope, stop_if_halting
+from substrate.workflows.state import Attempt, Node
+
+_ONCE = Retry()
+# What certainly had no effect, or may have it twice, is tried so often even where the step asks for no retries.
+_HARMLESS_RETRIES = 5
+
+
+def call(
+    machine: Machine,
+    node: Node,
+    scope: Scope,
+    tool: str,
+    arguments: Callable[[], JsonObject],
+    *,
+    timeout: float | None = None,
+    retry: Retry = _ONCE,
+    undoable: bool = False,
+) -> Any:
+    """`arguments` are worked out once. A run that is halting waits to learn of an unknown call only if `undoable`."""
+    memo = node.setdefault("memo", {})
+    if answer := memo.pop("answer", None):
+        if answer["state"] == "succeeded":
+            return ABSENT if answer.get("too_large") else answer["value"]
+        _after(machine, node, scope, answer, retry)
+    if node["state"] == "unknown":
+        if not undoable:
+            stop_if_halting(scope)
+        raise Pending
+    if "attempts" not in node or "due_ms" in memo:
+        machine.wait_until(memo.get("due_ms", 0), scope)
+        _order(machine, node, scope, tool, machine.once(node, "arguments", arguments), timeout)
+    if scope.halting and not memo.get("withdrawn"):
+        memo["withdrawn"] = True
+        machine.effects.append(Withdraw(node["attempts"][-1]["number"]))
+    raise Pending
+
+
+def call_at(
+    machine: Machine, scope: Scope, tool: str, arguments: Callable[[], JsonObject], role: str | None = None
+) -> Any:
+    """A call that is a node of its own."""
+    return machine.node(scope, "call", lambda node: call(machine, node, scope, tool, arguments), role)
+
+
+def _order(machine: Machine, node: Node, scope: Scope, tool: str, arguments: JsonObject, timeout: float | None) -> None:
+    machine.run["calls"] = number = machine.run["calls"] + 1
+    node["memo"].pop("due_ms", None)
+    node["tool"] = tool
+    node.setdefault("attempts", []).append(Attempt(number=number, started_ms=machine.now_ms))
+    machine.effects.append(Order(number, scope.path, tool, arguments, timeout))
+
+
+def _after(machine: Machine, node: Node, scope: Scope, answer: JsonObject, retry: Retry) -> None:
+    """Of a call that did not succeed: fail, or wait for a person or for the next attempt."""
+    state, tries = answer["state"], len(node["attempts"])
+    is_harmless = (state == "unknown" and answer["idempotent"]) or (state == "refused" and answer["retryable"])
+    allowed = max(retry.times, _HARMLESS_RETRIES) if is_harmless else retry.times if state == "failed" else 0
+    if state == "retry":
+        node["memo"]["due_ms"] = 0
+    elif tries <= allowed and not (scope.halting and state == "unknown") and answer["reason"] != "RESOLVED":
+        pause = max(min(retry.backoff * 2.0 ** min(tries - 1, 32), retry.longest), answer["retry_after"])
+        node["memo"]["due_ms"] = machine.now_ms + round(pause * 1000)
+    elif state == "unknown":
+        node["state"] = "unknown"
+        machine.effects.append(Alert(scope.path, node["tool"]))
+    else:
+        if state == "cancelled":
+            stop_if_halting(scope)
+        _fail(answer)
+
+
+def _fail(answer: JsonObject) -> NoReturn:
+    raise Failed(Reason.TOOL_ERROR if answer["reason"] == "RESOLVED" else answer["reason"], answer["message"])

@@ -1,0 +1,85 @@
+"""Each workflow of the config is a provider with one tool, `run`. And what a caller's workflows may call."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from substrate.agents.agent import Agent
+from substrate.config.model import Config
+from substrate.documents.shelf import Shelf
+from substrate.providers.base import Invocation, Provider, ProviderState, ProviderStatus, Tool
+from substrate.providers.catalogue import Catalogue
+from substrate.providers.view import View
+from substrate.resilience.settings import settings_for
+from substrate.strictjson import JsonObject
+from substrate.workflows.definition import Workflow
+from substrate.workflows.fitting import Outfit
+
+KIND = "workflow"
+VERSION = "workflow_version"
+"""The claim that says which version of a workflow a call was admitted for."""
+
+
+class Listed:
+    def __init__(self, config: Callable[[], Config], shelf: Shelf[Workflow], catalogue: Catalogue) -> None:
+        self._config = config
+        self._shelf = shelf
+        self._catalogue = catalogue
+        self._tools: dict[str, Mapping[str, Tool]] = {}
+        shelf.on_change.append(self._seat)
+
+    def outfit(self, agent: Agent) -> Outfit:
+        def is_unsettled(name: str) -> bool:
+            slot = self._catalogue.slot(name.partition(".")[0])
+            return bool(
+                slot and agent.rights.names(name) and (slot.status().state != "ready" or not slot.tools(agent.name))
+            )
+
+        view = View(self._catalogue, lambda: agent)
+        return Outfit(view.tool, is_unsettled, lambda: [name for name, _ in self._catalogue.visible(agent)])
+
+    def is_idempotent(self, agent: str, name: str) -> bool:
+        provider, _, own_name = name.partition(".")
+        slot, settings = self._catalogue.slot(provider), settings_for(name, self._config().settings.resilience)
+        tool = slot.tools(agent).get(own_name) if slot else None
+        return bool(settings and settings.idempotent) or bool(tool and tool.idempotent)
+
+    def _seat(self) -> None:
+        before = self._tools
+        self._tools = {
+            name: {"run": tool_of(self._shelf.parsed(document), document.version)}
+            for name, document in self._shelf.in_force.items()
+        }
+        self._catalogue.seat(KIND, self._tools, lambda name: _Provider(lambda: self._tools.get(name, {})), pinned=False)
+        for name in before.keys() & self._tools.keys():
+            if before[name]["run"].claims != self._tools[name]["run"].claims:
+                self._catalogue.changed(name)
+
+
+def tool_of(workflow: Workflow, version: str) -> Tool:
+    definition = {
+        "name": "run",
+        "description": workflow.description or f"Run the workflow {workflow.name}.",
+        "inputSchema": {"type": "object"} | workflow.input,
+        "_meta": {"substrate/version": version},
+    }
+    return Tool(definition, stored=True, claims={VERSION: version})
+
+
+class _Provider(Provider):
+    def __init__(self, tools: Callable[[], Mapping[str, Tool]]) -> None:
+        self._tools = tools
+
+    async def run(self) -> None:
+        await asyncio.Future()
+
+    async def settled(self) -> None:
+        return
+
+    def status(self) -> ProviderStatus:
+        return ProviderStatus(ProviderState.READY)
+
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        return self._tools()
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        raise AssertionError("a stored tool's call is not dispatched")

@@ -1,0 +1,196 @@
+"""Runs in the store. An event, the state that follows and all that it sets going are one transaction."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+
+from substrate import strictjson
+from substrate.approvals.webhook import Webhook
+from substrate.call import Call, State
+from substrate.call import Event as Report
+from substrate.calls import rows as calls
+from substrate.calls.placement import inbox_of
+from substrate.cluster.queue import Item, Queue
+from substrate.commissions.agency import Commissions
+from substrate.config.model import Config
+from substrate.conversations.hall import Hall
+from substrate.conversations.rows import Conversation
+from substrate.documents.shelf import Shelf
+from substrate.envelope import Draft
+from substrate.errors import Reason, SubstrateError, internal_error
+from substrate.store import Store, Transaction
+from substrate.strictjson import JsonObject
+from substrate.workflows import history, reducer, rows
+from substrate.workflows.definition import Workflow
+from substrate.workflows.events import Alert, Attend, Concluded, Effect, Ended, Event, Order, Progress, Withdraw, Woke
+from substrate.workflows.rows import Stored
+from substrate.workflows.state import Error, has_ended
+
+log = logging.getLogger("substrate.workflows")
+
+_TIMERS = "run-timers"
+_OWNER = "run"
+_LONGEST_ERROR = 2000
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        store: Store,
+        queue: Queue,
+        shelf: Shelf[Workflow],
+        commissions: Commissions,
+        hall: Hall,
+        webhook: Webhook,
+        is_idempotent: Callable[[str, str], bool],
+    ) -> None:
+        """`is_idempotent` is given an agent and a tool."""
+        self.store = store
+        self._config = config
+        self._queue = queue
+        self._shelf = shelf
+        self._commissions = commissions
+        self._hall = hall
+        self._webhook = webhook
+        self._is_idempotent = is_idempotent
+        commissions.listeners[_OWNER] = self._call_ended
+        hall.on_end.append(self._conversation_ended)
+
+    async def run(self) -> None:
+        await self._queue.serve(_TIMERS, self._wake)
+
+    async def lock(self, tx: Transaction, id: str) -> Stored | None:
+        await tx.lock(f"run:{id}")
+        return await rows.load(tx, id)
+
+    async def apply(self, tx: Transaction, stored: Stored, event: Event) -> None:
+        """`tx` holds the run's lock. Raises for a signal or a resolution that cannot be taken."""
+        workflow, run = await self._shelf.version(tx, stored.version), stored.run
+        events, timer = deque([event]), None if event.kind == "woke" else run["wake_ms"]
+        reports: list[Progress] = []
+        while events and not has_ended(run):
+            effects = self._advance(workflow, stored, event := events.popleft())
+            await rows.append(tx, stored, history.entry_of(event, effects))
+            reports += [effect for effect in effects if isinstance(effect, Progress)]
+            for effect in effects:
+                events += filter(None, [await self._carry_out(tx, stored, effect)])
+        await self._report(tx, stored, reports)
+        if run["wake_ms"] != timer or timer is None:
+            await self._set_timer(tx, stored)
+        if has_ended(run):
+            stored.ended_ms = event.at_ms
+            await self._queue.put(tx, inbox_of(calls.STORED), {"do": "end"}, call_id=stored.id)
+        await rows.save(tx, stored)
+
+    def _advance(self, workflow: Workflow, stored: Stored, event: Event) -> list[Effect]:
+        """A bug here must cost this run alone, and not the record of the call whose outcome is being written."""
+        try:
+            return reducer.advance(workflow, stored.run, event)
+        except SubstrateError:
+            raise
+        except Exception:
+            log.exception("The run %s could not go on", stored.id)
+            error = Error(reason=Reason.INTERNAL.value, message=internal_error().message, step="")
+            stored.run.update({"phase": "failed", "error": error, "wake_ms": None})
+            return []
+
+    async def _carry_out(self, tx: Transaction, stored: Stored, effect: Effect) -> Event | None:
+        """Returns what has happened at once, if anything."""
+        match effect:
+            case Order():
+                await self._order(tx, stored, effect)
+            case Withdraw() if await self._commissions.withdraw(tx, _key(stored.id, effect.number), running=False):
+                return Ended(at_ms=self.store.now_ms(), number=effect.number, state="cancelled", reason="CANCELLED")
+            case Attend():
+                return await self._attend(tx, stored, effect)
+            case Alert():
+                facts = {"run": stored.id, "workflow": stored.workflow, "step": effect.step, "tool": effect.tool}
+                text = f"Did {effect.tool} run? Say so with: substrate workflow resolve {stored.id} {effect.step}"
+                await self._webhook.tell(tx, "step_unknown", text, facts)
+        return None
+
+    async def _order(self, tx: Transaction, stored: Stored, order: Order) -> None:
+        longest = self._config().settings.timeouts.longest_call
+        draft = Draft(
+            order.tool,
+            strictjson.dump(order.arguments),
+            timeout_ms=round(1000 * min(order.timeout, longest)) if order.timeout else None,
+            cause=stored.id,
+            traceparent=stored.starter["traceparent"],
+            grants=stored.starter["grants"],
+        )
+        await self._commissions.order(tx, _key(stored.id, order.number), stored.starter["caller"], draft)
+
+    async def _attend(self, tx: Transaction, stored: Stored, effect: Attend) -> Event | None:
+        conversation, _ = await self._hall.lock(tx, effect.conversation, None)
+        if outcome := conversation.position.outcome:
+            return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=dict(outcome))
+        await tx.execute("INSERT INTO run_conversations VALUES ($1, $2, $3)", conversation.id, stored.id, effect.step)
+        return None
+
+    async def _report(self, tx: Transaction, stored: Stored, reports: list[Progress]) -> None:
+        events = []
+        for one in reports[: max(0, self._config().settings.caps.events - stored.reports)]:
+            stored.reports += 1
+            data = {"progress": stored.reports, "message": f"{one.step} {one.state}"}
+            events.append((Report(stored.reports, "progress", data), strictjson.dump(data)))
+        if events:
+            await calls.add_events(tx, stored.id, events)
+
+    async def _set_timer(self, tx: Transaction, stored: Stored) -> None:
+        await self._queue.drop(tx, _TIMERS, stored.id)
+        if (due_ms := stored.run["wake_ms"]) is not None:
+            await self._queue.put(tx, _TIMERS, {"due_ms": due_ms}, call_id=stored.id, due_ms=due_ms)
+
+    async def _wake(self, timer: Item) -> None:
+        async def write(tx: Transaction) -> None:
+            stored, due_ms = await self.lock(tx, str(timer.call_id)), timer.data["due_ms"]
+            if stored and stored.run["wake_ms"] == due_ms:
+                await self.apply(tx, stored, Woke(at_ms=max(self.store.now_ms(), due_ms)))
+
+        await self.store.write(write)
+
+    async def _call_ended(self, tx: Transaction, key: str, call: Call) -> None:
+        _, id, number = key.split("/")
+        if (stored := await self.lock(tx, id)) and not has_ended(stored.run):
+            await self.apply(tx, stored, self._ended(stored, int(number), call))
+
+    async def _conversation_ended(self, tx: Transaction, conversation: Conversation) -> None:
+        sql = "DELETE FROM run_conversations WHERE conversation = $1 RETURNING run, step"
+        row, outcome = await tx.fetch_one(sql, conversation.id), conversation.position.outcome
+        if row and outcome and (stored := await self.lock(tx, row[0])) and not has_ended(stored.run):
+            await self.apply(tx, stored, Concluded(at_ms=self.store.now_ms(), step=row[1], outcome=dict(outcome)))
+
+    def _ended(self, stored: Stored, number: int, call: Call) -> Ended:
+        cost = call.receipt.claims.get("cost") if call.receipt else None
+        facts = {
+            "at_ms": self.store.now_ms(),
+            "number": number,
+            "call": call.id,
+            "state": call.state.value,
+            "cost": cost,
+        }
+        if (error := call.error) is None:
+            return Ended(**facts, **_value_of(call, stored.run["caps"]["value"]))
+        pause = error.details.get("retry_after")
+        return Ended(
+            **facts,
+            reason=error.reason,
+            message=((error.reason == Reason.TOOL_ERROR and call.text) or error.message)[:_LONGEST_ERROR],
+            retryable=error.retryable,
+            retry_after=pause if isinstance(pause, int | float) else 0,
+            idempotent=call.state is State.UNKNOWN and self._is_idempotent(stored.run["agent"], call.tool),
+        )
+
+
+def _value_of(call: Call, largest: int) -> JsonObject:
+    try:
+        data = strictjson.dump(call.value)
+        return {"value": strictjson.parse(data)} if len(data) <= largest else {"too_large": True}
+    except (ValueError, LookupError, TypeError, RecursionError, SubstrateError):  # too deep, or no JSON that we pass on
+        return {"too_large": True}
+
+
+def _key(id: str, number: int) -> str:
+    return f"{_OWNER}/{id}/{number}"

@@ -1,0 +1,82 @@
+"""Holds a workflow to the tools that its caller has. No I/O."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from substrate.agents.rights import Rights
+from substrate.config.documents import Fault
+from substrate.config.source import KeyPath
+from substrate.names import suggestion
+from substrate.providers.base import Tool
+from substrate.schema import Schema
+from substrate.workflows.checker import all_steps
+from substrate.workflows.definition import Step, Workflow
+from substrate.workflows.templates import holes_in
+
+OPEN_CONVERSATION = "substrate.conversation_open"
+
+_UNMAPPED = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Outfit:
+    """One caller's tools."""
+
+    tool: Callable[[str], Tool | None]
+    is_unsettled: Callable[[str], bool]
+    """The caller's rights name it, and its provider cannot say now whether it exists."""
+    names: Callable[[], Sequence[str]]
+
+
+def misfits(workflow: Workflow, outfit: Outfit, within: Sequence[str] | None = None) -> Iterator[Fault]:
+    """`within` are the patterns that a plan is held to."""
+    listed = None if within is None else Rights(within)
+    for at, step in all_steps(workflow):
+        for where, name, arguments in _calls_of(step):
+            tool = outfit.tool(name)
+            if (listed and not listed.names(name)) or not (tool or outfit.is_unsettled(name)):
+                known = [one for one in outfit.names() if listed is None or listed.names(one)]
+                hint = suggestion(name, known) or " Use only the tools that are listed for you."
+                yield Fault((*at, *where), f"there is no tool {name} that you may call here.{hint}")
+            elif tool and arguments is not _UNMAPPED and not isinstance(arguments, str):
+                yield from _misfit_arguments((*at, *where[:-1], "with"), name, tool, arguments or {})
+
+
+def _calls_of(step: Step) -> Iterator[tuple[KeyPath, str, Any]]:
+    if step.call:
+        yield ("call",), step.call, step.arguments
+    if step.undo:
+        yield ("undo", "call"), step.undo.call, step.undo.arguments
+    if step.conversation:
+        yield ("conversation",), OPEN_CONVERSATION, _UNMAPPED
+    if step.agent:
+        yield ("agent", "model"), step.agent.model, _UNMAPPED
+    if step.plan and step.plan.executor:
+        yield ("plan", "executor"), step.plan.executor, _UNMAPPED
+    roles = {
+        ("success", "judge"): step.success.judge if step.success else None,
+        ("plan", "planner"): step.plan.planner if step.plan else None,
+        ("plan", "evaluator"): step.plan.evaluator if step.plan else None,
+    }
+    for where, role in roles.items():
+        if role:
+            yield (*where, "call"), role.call, _UNMAPPED if role.arguments is None else role.arguments
+
+
+def _misfit_arguments(at: KeyPath, name: str, tool: Tool, arguments: dict[str, Any]) -> Iterator[Fault]:
+    schema = tool.definition.get("inputSchema")
+    if not isinstance(schema, dict):
+        return
+    required, properties = schema.get("required"), schema.get("properties")
+    missing = [key for key in required if key not in arguments] if isinstance(required, list) else []
+    is_closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+    unknown = [key for key in arguments if key not in properties] if is_closed and isinstance(properties, dict) else []
+    for key in missing:
+        yield Fault(at, f"{name} needs the argument {key}. Add it.")
+    for key in unknown:
+        yield Fault((*at, key), f"{name} has no such argument.{suggestion(key, properties or ()) or ' Remove it.'}")
+    if not (missing or unknown or list(holes_in(arguments))):
+        compiled = Schema(schema)
+        if not compiled.broken and (wrong := compiled.fault_in(arguments)):
+            yield Fault(at, f"the arguments of {name} are wrong{wrong}.")

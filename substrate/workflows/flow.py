@@ -1,0 +1,223 @@
+"""Blocks, conditions and loops. From the outside in, a step is: `when`, `for_each`, `repeat`, `success`, its action."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from substrate.errors import Reason
+from substrate.strictjson import JsonObject
+from substrate.workflows import evaluating, looping, planning, waiting
+from substrate.workflows.calling import call
+from substrate.workflows.checker import UNTRUSTED
+from substrate.workflows.definition import Step
+from substrate.workflows.evaluating import REPLAN
+from substrate.workflows.machine import STOPPED, Failed, Machine, Pending, Scope, Skipped, as_arguments, present
+from substrate.workflows.needs import in_order
+from substrate.workflows.state import Node, Undo
+
+_MOST_ORDERS = 1024
+_orders: dict[int, tuple[Mapping[str, Step], dict[str, list[str]]]] = {}
+
+
+class _Results(Mapping[str, JsonObject]):
+    """`steps`, as expressions read it: those of one block that have ended, and those of the blocks around."""
+
+    def __init__(self, machine: Machine, scope: Scope, own: Mapping[str, Step]) -> None:
+        self._nodes = machine.nodes
+        self._prefix = scope.path and f"{scope.path}/"
+        self._own = own
+        self._outer: Mapping[str, JsonObject] = scope.names.get("steps", {})
+
+    def __getitem__(self, name: str) -> JsonObject:
+        if name not in self._own:
+            return self._outer[name]
+        node = self._nodes[self._prefix + name]
+        value = {"value": node.get("value")} if "value" in node or node["state"] != "succeeded" else {}
+        return value | {"state": node["state"], "error": node.get("error")}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*(name for name in self._own if self._prefix + name in self._nodes), *self._outer])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class _Group:
+    """Parts that run side by side. Once one has failed, the others are halted and seen out."""
+
+    def __init__(self, node: Node, scope: Scope) -> None:
+        self._memo = node.setdefault("memo", {})
+        self._scope = scope
+        self.pending = 0
+
+    @property
+    def scope(self) -> Scope:
+        return replace(self._scope, halting=True) if "failure" in self._memo else self._scope
+
+    def run(self, part: Callable[[], Any], *, tolerant: bool = False) -> bool:
+        """Whether it has ended in a way that lets what needs it go on."""
+        try:
+            part()
+        except Pending:
+            self.pending += 1
+            return False
+        except Failed as failure:
+            if tolerant and failure.error["reason"] not in (STOPPED, REPLAN):
+                return True
+            if self._memo.get("failure", {"reason": STOPPED})["reason"] == STOPPED:
+                self._memo["failure"] = failure.error
+            return False
+        return True
+
+    def walk(self, parts: Callable[[], None]) -> None:
+        was_halting = self.scope.halting
+        parts()
+        if self.scope.halting and not was_halting:  # those before the one that failed have yet to hear of it
+            self.pending = 0
+            parts()
+        if self.pending:
+            raise Pending
+        if failure := self._memo.get("failure"):
+            raise Failed(**failure)
+
+
+class Flow:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    def block(self, node: Node, steps: Mapping[str, Step], output: Any, scope: Scope) -> Any:
+        scope = scope.knowing(steps=_Results(self.machine, scope, steps))
+        group, nodes, prefix = _Group(node, scope), self.machine.nodes, scope.path and f"{scope.path}/"
+
+        def parts() -> None:
+            ended: set[str] = set()
+            for name, needs in _order_of(steps).items():
+                if (known := nodes.get(prefix + name)) and known["state"] in ("succeeded", "skipped"):
+                    ended.add(name)
+                elif ended.issuperset(needs):
+                    step = steps[name]
+                    if group.run(partial(self.step, step, group.scope.at(name)), tolerant=step.on_error == "continue"):
+                        ended.add(name)
+
+        group.walk(parts)
+        if output is None:
+            return {name: nodes[prefix + name].get("value") for name in steps}
+        return self.machine.fill(output, scope)
+
+    def step(self, step: Step, scope: Scope) -> Any:
+        def work(node: Node) -> Any:
+            if step.when and not self.machine.once(node, "when", lambda: self.machine.holds(step.when or "", scope)):
+                raise Skipped
+            return (self._repeated if step.for_each is None else self._each)(node, step, scope)
+
+        return self.machine.node(scope, step.actions[0], work)
+
+    def _each(self, node: Node, step: Step, scope: Scope) -> list[Any]:
+        items = self.machine.once(node, "items", lambda: _as_items(self.machine.fill(step.for_each, scope), scope))
+        group, nodes = _Group(node, scope), self.machine.nodes
+
+        def item(index: int) -> Any:
+            inner = group.scope.at(index, item=items[index], index=index)
+            return self.machine.node(inner, "item", lambda node: self._repeated(node, step, inner))
+
+        def parts() -> None:
+            known = [nodes.get(f"{scope.path}/{index}") for index in range(len(items))]
+            begun = [index for index, one in enumerate(known) if one and one["state"] != "succeeded"]
+            for index in begun:
+                group.run(partial(item, index), tolerant=step.on_error == "continue")
+            for index in (index for index, one in enumerate(known) if one is None):
+                if group.pending >= step.concurrency:
+                    break
+                if not group.run(partial(item, index), tolerant=step.on_error == "continue") and group.scope.halting:
+                    break
+
+        group.walk(parts)
+        return [self.machine.value_at(f"{scope.path}/{index}") for index in range(len(items))]
+
+    def _repeated(self, node: Node, step: Step, scope: Scope) -> Any:
+        if step.repeat is None:
+            return self._evaluated(node, step, scope)
+        memo = node.setdefault("memo", {})
+        while True:
+            number = memo.setdefault("round", 1)
+            if "due_ms" in memo:
+                self.machine.wait_until(memo["due_ms"], scope)
+                del memo["due_ms"]
+            previous = self.machine.value_at(f"{scope.path}/round-{number - 1}")
+            inner = scope.at(f"round-{number}", round=number, previous=previous)
+            value = self.machine.node(inner, "round", partial(self._evaluated, step=step, scope=inner))
+            if self.machine.holds(step.repeat.until, inner.knowing(value=present(value))):
+                return value
+            if number == step.repeat.max:
+                raise Failed(Reason.OUT_OF_BOUNDS, f"After {number} rounds, {step.repeat.until} does not hold.")
+            memo |= {"round": number + 1, "due_ms": self.machine.now_ms + round(1000 * (step.repeat.every or 0))}
+
+    def _evaluated(self, node: Node, step: Step, scope: Scope) -> Any:
+        if step.success or (scope.oversight and (step.call or step.agent)):
+            return evaluating.evaluated(self.machine, node, step, scope, partial(self._undoable, step=step))
+        return self._undoable(node, scope.knowing(feedback=None) if scope.oversight else scope, step=step)
+
+    def _undoable(self, node: Node, scope: Scope, *, step: Step) -> Any:
+        value = self._action(node, step, scope)
+        if step.undo:
+            undo = Undo(step=scope.path, call=step.undo.model_dump(by_alias=True, exclude_unset=True))
+            name = next(part for part in reversed(scope.path.split("/")) if part.isidentifier())
+            own = {name: {"value": present(value), "state": "succeeded", "error": None}}
+            names = ChainMap(own, scope.names["steps"])
+            try:
+                arguments = self.machine.fill(step.undo.arguments, scope.knowing(value=present(value), steps=names))
+                undo["call"]["with"] = as_arguments(arguments)
+            except Failed as failure:
+                undo["fault"] = failure.error["message"]
+            self.machine.run["undos"].append(undo)
+        return value
+
+    def _action(self, node: Node, step: Step, scope: Scope) -> Any:
+        machine = self.machine
+        if step.call:
+            arguments = lambda: as_arguments(machine.fill(step.arguments, scope))  # noqa: E731
+            options: Any = {"timeout": step.timeout, "retry": step.retry, "undoable": bool(step.undo)}
+            return call(machine, node, scope, step.call, arguments, **options)
+        if step.steps:
+            return self.block(node, step.steps, step.output, scope)
+        if step.route:
+            return self._routed(step.route, scope)
+        if step.agent:
+            return looping.agent_loop(machine, node, step.agent, scope)
+        if step.plan:
+            return planning.planned(machine, node, step.plan, scope, self.block)
+        if step.value is not None:
+            return machine.fill(step.value, scope)
+        return waiting.wait(machine, node, step, scope)
+
+    def _routed(self, cases: tuple[Step, ...], scope: Scope) -> Any:
+        for number, case in enumerate(cases, 1):
+            inner = scope.at(f"case-{number}")
+            try:
+                value = self.step(case, inner)
+            except Failed as failure:
+                if case.on_error == "fail" or failure.error["reason"] in (STOPPED, REPLAN):
+                    raise
+                return None
+            if self.machine.nodes[inner.path]["state"] != "skipped":
+                return value
+        return None
+
+
+def _order_of(steps: Mapping[str, Step]) -> dict[str, list[str]]:
+    """Worked out once for each block. The entry holds the block, so that its id cannot pass to another."""
+    if id(steps) not in _orders:
+        if len(_orders) >= _MOST_ORDERS:
+            _orders.clear()
+        _orders[id(steps)] = steps, in_order(steps)
+    return _orders[id(steps)][1]
+
+
+def _as_items(value: Any, scope: Scope) -> list[Any]:
+    if not isinstance(value, list):
+        raise Failed(Reason.BAD_WORKFLOW, "`for_each` must give a list.")
+    if not scope.trusted and len(value) > UNTRUSTED.items:
+        raise Failed(Reason.OUT_OF_BOUNDS, f"{len(value)} items are too many. The limit is {UNTRUSTED.items}.")
+    return value

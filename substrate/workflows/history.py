@@ -1,0 +1,95 @@
+"""A run's history: each event, with a digest of what was done about it. From this alone a run can be rebuilt."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from substrate import strictjson
+from substrate.errors import SubstrateError
+from substrate.workflows import reducer
+from substrate.workflows.definition import Workflow
+from substrate.workflows.events import Effect, Event, Order, Started
+from substrate.workflows.needs import in_order
+from substrate.workflows.state import Node, Run
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+
+
+def entry_of(event: Event, effects: Sequence[Effect]) -> bytes:
+    return strictjson.dump({"event": vars(event), "ordered": _ordered(effects)})
+
+
+@dataclass
+class Replay:
+    """Is fed a history entry by entry. It makes no call."""
+
+    workflow: Workflow
+    run: Run | None = None
+    events: int = 0
+    divergence: str | None = None
+
+    def feed(self, entry: bytes) -> None:
+        if self.divergence:
+            return
+        self.events += 1
+        try:
+            recorded = json.loads(entry)
+            event = _EVENT.validate_python(recorded["event"])
+            self.run = reducer.blank(event) if isinstance(event, Started) else self.run
+            ordered = _ordered(reducer.advance(self.workflow, self.run, event)) if self.run else None
+        except (SubstrateError, ValueError, LookupError, TypeError):
+            self.divergence = f"Event {self.events} cannot happen at that point."
+            return
+        if ordered != recorded["ordered"]:
+            then, now = _spelled(recorded["ordered"]), _spelled(ordered or [])
+            differing = (
+                f"{then} was called with other arguments"
+                if then == now
+                else f"the run called {then}, and the replay {now}"
+            )
+            self.divergence = f"After event {self.events} ({event.kind}), {differing}."
+
+    def compare(self, stored: Run) -> None:
+        rebuilt = json.loads(strictjson.dump(self.run))
+        if self.divergence or rebuilt == stored:
+            return
+        if rebuilt is None:
+            self.divergence = "The history is empty."
+            return
+        paths = [
+            path
+            for path in stored["nodes"] | rebuilt["nodes"]
+            if stored["nodes"].get(path) != rebuilt["nodes"].get(path)
+        ]
+        fields = [name for name, value in stored.items() if rebuilt.get(name) != value]
+        self.divergence = f"The stored state differs in {f'the step {paths[0]!r}' if paths else f'`{fields[0]}`'}."
+
+
+def kept_by_fork(workflow: Workflow, run: Run, first: str) -> dict[str, Node]:
+    """The steps that need not run again: those that succeeded, were not undone, and need none that must."""
+    taken_back = {step.partition("/")[0] for step in reducer.undone(run)}
+    again: set[str] = set()
+    for name, needs in in_order(workflow.steps).items():
+        node = run["nodes"].get(name)
+        is_good = node and node["state"] in ("succeeded", "skipped") and name not in taken_back
+        if name == first or not is_good or again.intersection(needs):
+            again.add(name)
+    kept = {name: run["nodes"][name] | {"kept": True} for name in workflow.steps if name not in again}
+    for node in kept.values():
+        node.pop("attempts", None)  # their cost is the earlier run's
+    return kept
+
+
+def _ordered(effects: Iterable[Effect]) -> list[list[str]]:
+    return [
+        [order.step, order.tool, hashlib.sha256(strictjson.canonical(order.arguments)).hexdigest()[:16]]
+        for order in effects
+        if isinstance(order, Order)
+    ]
+
+
+def _spelled(ordered: Sequence[Sequence[str]]) -> str:
+    return ", ".join(f"{tool} for {step}" for step, tool, _ in ordered[:5]) or "nothing"

@@ -1,0 +1,218 @@
+"""A run as the call that it is: begun, cancelled and ended through the inbox of the calls that no node holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from substrate import strictjson
+from substrate.agents.registry import Registry
+from substrate.call import State
+from substrate.calls import rows as calls
+from substrate.calls.outcome import Outcome
+from substrate.calls.recorder import Recorder
+from substrate.calls.rows import STORED, Opening
+from substrate.calls.runner import Runner
+from substrate.calls.stored import ended_request
+from substrate.cluster.queue import Item
+from substrate.cluster.replicas import Replicas
+from substrate.config.documents import Document, document_of, refuse_faults
+from substrate.config.model import Config
+from substrate.documents.shelf import Shelf
+from substrate.envelope import Envelope, Header
+from substrate.errors import Reason, SubstrateError
+from substrate.grants.keeper import Grants
+from substrate.names import suggestion
+from substrate.providers.typed import result_of
+from substrate.schema import Schema
+from substrate.store import Transaction
+from substrate.strictjson import JsonObject
+from substrate.workflows import history, reducer, rows
+from substrate.workflows.catalogue import VERSION, Listed, tool_of
+from substrate.workflows.checker import UNTRUSTED
+from substrate.workflows.definition import Workflow
+from substrate.workflows.engine import Engine
+from substrate.workflows.events import Cancelled, Started
+from substrate.workflows.fitting import misfits
+from substrate.workflows.loading import NO_FILE, checked
+from substrate.workflows.rows import Stored
+from substrate.workflows.state import Caps, Run, has_ended
+
+
+@dataclass(frozen=True, slots=True)
+class _Wanted:
+    document: Document
+    input: JsonObject
+    trusted: bool
+    kept: JsonObject = field(default_factory=dict)
+
+
+class Intake:
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        replicas: Replicas,
+        registry: Registry,
+        grants: Grants,
+        recorder: Recorder,
+        runner: Runner,
+        shelf: Shelf[Workflow],
+        listed: Listed,
+        engine: Engine,
+    ) -> None:
+        self._config = config
+        self._replicas = replicas
+        self._registry = registry
+        self._grants = grants
+        self._recorder = recorder
+        self._runner = runner
+        self._shelf = shelf
+        self._listed = listed
+        self._engine = engine
+        self._store = recorder.store
+
+    async def handle(self, item: Item) -> None:
+        """An item may come twice, also to two nodes at once."""
+        id = str(item.call_id)
+        await self._replicas.fresh()
+        if item.data["do"] == "end":
+            await self._end(id)
+        elif item.data["do"] in ("run", "cancel"):
+            await self._store.write(lambda tx: self._instructed(tx, id, item.data))
+
+    async def _instructed(self, tx: Transaction, id: str, instruction: JsonObject) -> None:
+        stored = await self._engine.lock(tx, id)
+        if stored and instruction["do"] == "cancel" and not has_ended(stored.run):
+            await self._engine.apply(
+                tx, stored, Cancelled(at_ms=self._store.now_ms(), message=instruction["why"]["message"])
+            )
+        elif stored is None and (waiting := await calls.unfinished(tx, id)):
+            if instruction["do"] == "cancel":
+                outcome = Outcome.interrupted(SubstrateError.from_json(instruction["why"]), dispatched=False)
+            elif refusal := await self._begin(tx, *waiting, instruction["caller"]):
+                outcome = Outcome.refused(refusal)
+            else:
+                return
+            await self._recorder.closing(waiting[0], outcome, STORED)(tx)
+
+    async def _begin(
+        self, tx: Transaction, call: Opening, envelope: Envelope, caller: JsonObject
+    ) -> SubstrateError | None:
+        header, settings, now = Header.parse(envelope.header), self._config().settings.runs, self._store.now_ms()
+        try:
+            wanted = await self._wanted(tx, call, strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST))
+            workflow = self._shelf.parsed(wanted.document)
+            await self._check(tx, call, workflow, wanted.input, caller, header)
+        except SubstrateError as error:
+            if error.reason == Reason.STORE_UNAVAILABLE:
+                raise
+            return SubstrateError(Reason.BAD_WORKFLOW, error.message) if error.reason == Reason.BAD_CONFIG else error
+        seconds = workflow.timeout or settings.timeout
+        limits = [seconds, seconds if wanted.trusted else settings.timeout, (header.timeout_ms or 0) / 1000 or seconds]
+        event = Started(
+            at_ms=now,
+            id=call.id,
+            agent=call.agent,
+            input=_with_defaults(wanted.input, workflow),
+            trusted=wanted.trusted,
+            caps=Caps(steps=settings.steps, value=settings.value, state=settings.state),
+            deadline_ms=now + round(1000 * min(limits)),
+            kept=wanted.kept,
+        )
+        starter = {"caller": caller, "grants": header.grants, "traceparent": call.claims.get("traceparent")}
+        reports = await calls.count_events(tx, call.id)
+        stored = Stored(
+            call.id, workflow.name, wanted.document.version, starter, 0, reports, now, None, reducer.blank(event)
+        )
+        await self._shelf.keep(tx, wanted.document)
+        await rows.insert(tx, stored)
+        await self._engine.apply(tx, stored, event)
+        return None
+
+    async def _wanted(self, tx: Transaction, call: Opening, arguments: JsonObject) -> _Wanted:
+        if version := call.claims.get(VERSION):
+            return _Wanted(Document("", await self._shelf.content(tx, version)), arguments, trusted=True)
+        by_operator = call.tool.startswith("admin.")
+        if call.tool.endswith("_fork"):
+            return await self._fork(tx, arguments, None if by_operator else call.agent)
+        data = arguments["workflow"]
+        if not by_operator and len(strictjson.dump(data)) > UNTRUSTED.bytes:
+            raise SubstrateError(
+                Reason.TOO_LARGE, f"The workflow is over {UNTRUSTED.bytes} bytes. Put its data in `input`."
+            )
+        workflow = checked(data, limits=None if by_operator else UNTRUSTED)
+        return _Wanted(document_of(workflow.name, data), arguments.get("input") or {}, by_operator)
+
+    async def _fork(self, tx: Transaction, arguments: JsonObject, owner: str | None) -> _Wanted:
+        earlier, first = await rows.load(tx, arguments["id"]), arguments["step"]
+        if earlier is None or owner not in (None, earlier.run["agent"]):
+            raise no_such_run(arguments["id"])
+        if not has_ended(earlier.run):
+            raise SubstrateError(Reason.CONFLICT, "That run has not ended. Wait for it, or cancel it.")
+        document, trusted = Document("", await self._shelf.content(tx, earlier.version)), earlier.run["trusted"]
+        if arguments.get("latest"):
+            if earlier.workflow not in self._shelf.in_force:
+                raise SubstrateError(
+                    Reason.NOT_FOUND, f"The config has no workflow {earlier.workflow}. Leave `latest` out."
+                )
+            document, trusted = self._shelf.in_force[earlier.workflow], True
+        workflow = self._shelf.parsed(document)
+        if first not in workflow.steps:
+            hint = suggestion(first, workflow.steps) or f" It has: {', '.join(workflow.steps)}."
+            raise SubstrateError(Reason.BAD_ARGUMENTS, f"{workflow.name} has no step {first!r} at its top.{hint}")
+        return _Wanted(document, earlier.run["input"], trusted, history.kept_by_fork(workflow, earlier.run, first))
+
+    async def _check(
+        self, tx: Transaction, call: Opening, workflow: Workflow, input: JsonObject, caller: JsonObject, header: Header
+    ) -> None:
+        if wrong := Schema(workflow.input).fault_in(input):
+            raise SubstrateError(Reason.BAD_ARGUMENTS, f"The input of {workflow.name} is wrong{wrong}.")
+        who = self._registry.recall(caller)
+        agent = self._grants.maker_of(who, call.claims) if header.grants else self._grants.listing_for(who)
+        refuse_faults(NO_FILE, misfits(workflow, self._listed.outfit(agent)))
+        await tx.lock(f"runs:{call.agent}")
+        if await rows.count_unfinished(tx, call.agent) >= (most := self._config().settings.runs.open):
+            advice = f"You have {most} unfinished runs, which is the limit (runs.open). Cancel one, or wait."
+            raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "runs.open", "maximum": most})
+
+    async def _end(self, id: str) -> None:
+        stored, waiting = await rows.load(self._store, id), await calls.unfinished(self._store, id)
+        if stored and waiting:
+            config, tool = (
+                self._config(),
+                tool_of(await self._shelf.version(self._store, stored.version), stored.version),
+            )
+            request = ended_request(*waiting, stored.starter["caller"], tool, self._registry.roster, config)
+            waiting[0].claims[VERSION] = stored.version
+            await self._runner.conclude(request, waiting[0], _outcome(stored.run, config.settings.caps.result))
+
+
+def no_such_run(id: str) -> SubstrateError:
+    return SubstrateError(
+        Reason.NOT_FOUND, f"You have no run {id[:64]!r}. `substrate workflow list --ended` shows them."
+    )
+
+
+def _with_defaults(input: JsonObject, workflow: Workflow) -> JsonObject:
+    properties = workflow.input.get("properties", {})
+    return {
+        name: one["default"] for name, one in properties.items() if isinstance(one, dict) and "default" in one
+    } | input
+
+
+def _outcome(run: Run, largest: int) -> Outcome:
+    if (error := run["error"]) is None:
+        return Outcome.answered(result_of(run["output"]), largest)
+    undone = reducer.undone(run)
+    done, left = [step for step in undone if undone[step]], [step for step in undone if not undone[step]]
+    message = (
+        f"The step {error['step']} failed ({error['reason']}): {error['message']}"
+        if error["step"]
+        else error["message"]
+    )
+    message += f" Undone: {', '.join(done[:10])}." * bool(
+        done
+    ) + f" COULD NOT BE UNDONE: {', '.join(left[:10])}." * bool(left)
+    details = {"step": error["step"], "cause": error["reason"], "undone": done[:100], "not_undone": left[:100]}
+    state = State.CANCELLED if run["phase"] == "cancelled" else State.FAILED
+    return Outcome(
+        state, error=SubstrateError(Reason.STEP_FAILED if error["step"] else error["reason"], message, details)
+    )

@@ -1,0 +1,187 @@
+"""One walk over a run: its nodes, its timers and its expressions. The constructs are built on this."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from substrate import strictjson
+from substrate.errors import Reason
+from substrate.expressions import Undecided
+from substrate.rules import facts
+from substrate.strictjson import JsonObject
+from substrate.units import format_size
+from substrate.workflows.checker import UNTRUSTED
+from substrate.workflows.events import Effect, Progress
+from substrate.workflows.needs import expression
+from substrate.workflows.state import UNFINISHED, Error, Node, Run
+from substrate.workflows.templates import fill
+
+if TYPE_CHECKING:
+    from substrate.workflows.evaluating import Oversight
+
+STOPPED = "STOPPED"
+ABSENT: Any = object()
+"""In place of a value that was too large to keep."""
+
+# After so much work the walk pauses, and goes on in a transaction of its own, so that the broker's others get a turn.
+_WORK_A_WALK = 300
+_LONGEST_MESSAGE = 2000
+_PATH = re.compile(r"(?!(?:true|false|null)$)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
+
+
+class Pending(Exception):
+    """The node is waiting for something."""
+
+
+class Skipped(Exception):
+    pass
+
+
+class Failed(Exception):
+    def __init__(self, reason: str, message: str, step: str = "") -> None:
+        self.error = Error(reason=str(reason), message=message[:_LONGEST_MESSAGE], step=step)
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    path: str
+    names: Mapping[str, Any]
+    """What expressions may read."""
+    trusted: bool
+    halting: bool = False
+    """Something has failed. Nothing new begins, waits are given up, and calls that are under way are seen out."""
+    oversight: Oversight | None = None
+    """Inside a plan: how its steps are evaluated."""
+
+    def at(self, part: object, **names: Any) -> Scope:
+        path = f"{self.path}/{part}" if self.path else str(part)
+        return Scope(path, {**self.names, **names} if names else self.names, self.trusted, self.halting, self.oversight)
+
+    def knowing(self, **names: Any) -> Scope:
+        return replace(self, names={**self.names, **names})
+
+
+class Machine:
+    def __init__(self, run: Run, now_ms: int) -> None:
+        self.run = run
+        self.nodes = run["nodes"]
+        self.now_ms = now_ms
+        self.effects: list[Effect] = []
+        self.wake_ms: int | None = None
+        self._work = 0
+
+    def node(self, scope: Scope, kind: str, work: Callable[[Node], Any], role: str | None = None) -> Any:
+        """The value of the node at this path. `work` is called on every walk until it no longer raises `Pending`."""
+        node = self.nodes.get(scope.path) or self._begin(scope, kind, role)
+        if node["state"] in UNFINISHED:
+            try:
+                self._succeed(node, work(node))
+            except Skipped:
+                node["state"], node["value"] = "skipped", None
+            except Failed as failure:
+                node["state"] = "stopped" if failure.error["reason"] == STOPPED else "failed"
+                node["error"] = failure.error | {"step": failure.error["step"] or scope.path}
+            node["ended_ms"] = self.now_ms
+            node.pop("memo", None)
+            self.effects.append(Progress(scope.path, node["state"]))
+        if error := node.get("error"):
+            raise Failed(**error)
+        return node.get("value", ABSENT)
+
+    def value_at(self, path: str) -> Any:
+        return self.nodes[path].get("value") if path in self.nodes else None
+
+    def once(self, node: Node, key: str, work: Callable[[], Any]) -> Any:
+        memo = node.setdefault("memo", {})
+        if key not in memo:
+            memo[key] = work()
+        return memo[key]
+
+    def wait_until(self, due_ms: int, scope: Scope) -> None:
+        stop_if_halting(scope)
+        if self.now_ms < due_ms:
+            self.wake_at(due_ms)
+            raise Pending
+
+    def wake_at(self, due_ms: int) -> None:
+        self.wake_ms = due_ms if self.wake_ms is None else min(self.wake_ms, due_ms)
+
+    def fill(self, template: Any, scope: Scope) -> Any:
+        room = self.run["caps"]["state"] if scope.trusted else self.run["caps"]["value"]
+
+        def value_of(source: str) -> Any:
+            nonlocal room
+            value = self._evaluate(source, scope)
+            if (room := room - len(strictjson.dump(value))) < 0:
+                raise Failed(Reason.TOO_LARGE, f"What {source[:200]} gives makes this too large. Pass on less.")
+            return value
+
+        return fill(template, value_of)
+
+    def holds(self, condition: str, scope: Scope) -> bool:
+        if not isinstance(value := self.fill(condition, scope), bool):
+            raise Failed(Reason.BAD_WORKFLOW, f"{condition[:200]} gives neither true nor false.")
+        return value
+
+    def _evaluate(self, source: str, scope: Scope) -> Any:
+        self._work += 1
+        # A plain reference is followed here, since CEL would round large integers and has a limit on size.
+        if _PATH.fullmatch(source) and not facts.absent(scope.names, path := tuple(source.split("."))):
+            value: Any = scope.names
+            while path and isinstance(value, Mapping):
+                value, path = value[path[0]], path[1:]
+            if not path and value is not ABSENT:
+                return value
+        try:
+            return expression(source, scope.trusted).value(scope.names)
+        except Undecided as why:
+            raise Failed(Reason.BAD_WORKFLOW, f"{source[:200]} cannot be worked out, as {why}.") from None
+
+    def _begin(self, scope: Scope, kind: str, role: str | None) -> Node:
+        stop_if_halting(scope)
+        if role != "undo":
+            self._check_room(scope)
+        self._work += 1
+        if self._work > _WORK_A_WALK:
+            self.wake_at(self.now_ms)
+            raise Pending
+        node = self.nodes[scope.path] = Node(kind=kind, state="running", started_ms=self.now_ms)
+        if role:
+            node["role"] = role
+        return node
+
+    def _check_room(self, scope: Scope) -> None:
+        most = self.run["caps"]["steps"] if scope.trusted else min(self.run["caps"]["steps"], UNTRUSTED.nodes)
+        if len(self.nodes) - (scope.oversight.nodes_before if scope.oversight else 0) >= most:
+            raise Failed(Reason.OUT_OF_BOUNDS, f"The run has taken {most} steps, which is the limit.", scope.path)
+
+    def _succeed(self, node: Node, value: Any) -> None:
+        caps, size = self.run["caps"], 0 if value is ABSENT else len(strictjson.dump(value))
+        node["state"] = "succeeded"
+        if value is ABSENT or size > caps["value"] or self.run["bytes"] + size > caps["state"]:
+            limits = (
+                f"{format_size(caps['value'])} (runs.value), or the run's {format_size(caps['state'])} (runs.state)"
+            )
+            node["note"] = f"Its value is not kept: it is over {limits}."
+        else:
+            node["value"] = value
+            self.run["bytes"] += size
+
+
+def stop_if_halting(scope: Scope) -> None:
+    if scope.halting:
+        raise Failed(STOPPED, "The run stopped before this step had ended.")
+
+
+def present(value: Any) -> Any:
+    """For where a value that was not kept may as well be null."""
+    return None if value is ABSENT else value
+
+
+def as_arguments(value: Any) -> JsonObject:
+    if value is not None and not isinstance(value, dict):
+        raise Failed(Reason.BAD_WORKFLOW, "`with` must give a mapping of the tool's arguments.")
+    return value or {}

@@ -1,0 +1,90 @@
+"""The runs' SQL."""
+
+import json
+from dataclasses import dataclass
+
+from substrate import strictjson
+from substrate.retention.pruning import BATCH
+from substrate.store import Reader, Row, Transaction
+from substrate.strictjson import JsonObject
+from substrate.workflows.state import Run, has_ended
+
+_SAVE = "UPDATE runs SET status = $2, events = $3, reports = $4, ended_ms = $5, state = $6 WHERE id = $1"
+_LISTED = """
+SELECT id, workflow, agent, status, started_ms, ended_ms FROM runs
+WHERE {} id < $1 AND (ended_ms IS NULL OR $2 = 1) ORDER BY id DESC LIMIT $3
+"""
+# Its outcome is read from here until its call has ended.
+_OLDEST = """
+SELECT id FROM runs WHERE ended_ms <= $1 AND NOT EXISTS (SELECT 1 FROM queue WHERE call_id = runs.id)
+ORDER BY ended_ms LIMIT 1
+"""
+_DROP_EVENTS = f"""
+DELETE FROM run_events WHERE run = $1 AND seq IN (SELECT seq FROM run_events WHERE run = $1 ORDER BY seq LIMIT {BATCH})
+"""
+
+
+@dataclass(slots=True)
+class Stored:
+    id: str
+    workflow: str
+    version: str
+    starter: JsonObject
+    events: int
+    reports: int
+    started_ms: int
+    ended_ms: int | None
+    run: Run
+
+    @property
+    def status(self) -> str:
+        is_stuck = any(node["state"] == "unknown" for node in self.run["nodes"].values())
+        return "unknown" if is_stuck and not has_ended(self.run) else self.run["phase"]
+
+
+async def insert(tx: Transaction, new: Stored) -> None:
+    row = new.id, new.workflow, new.version, new.run["agent"], strictjson.dump(new.starter), new.started_ms, b""
+    await tx.execute("INSERT INTO runs VALUES ($1, $2, $3, $4, $5, 'running', 0, 0, $6, NULL, $7)", *row)
+
+
+async def load(db: Reader, id: str) -> Stored | None:
+    sql = "SELECT id, workflow, version, starter, events, reports, started_ms, ended_ms, state FROM runs WHERE id = $1"
+    row = await db.fetch_one(sql, id)
+    return (
+        Stored(row[0], row[1], row[2], json.loads(row[3]), row[4], row[5], row[6], row[7], json.loads(row[8]))
+        if row
+        else None
+    )
+
+
+async def save(tx: Transaction, one: Stored) -> None:
+    await tx.execute(_SAVE, one.id, one.status, one.events, one.reports, one.ended_ms, strictjson.dump(one.run))
+
+
+async def append(tx: Transaction, one: Stored, entry: bytes) -> None:
+    one.events += 1
+    await tx.execute("INSERT INTO run_events VALUES ($1, $2, $3)", one.id, one.events, entry)
+
+
+async def history(db: Reader, id: str, after: int, last: int) -> list[bytes]:
+    sql = "SELECT entry FROM run_events WHERE run = $1 AND seq > $2 AND seq <= $3 ORDER BY seq"
+    return [bytes(entry) for (entry,) in await db.fetch(sql, id, after, last)]
+
+
+async def count_unfinished(db: Reader, agent: str) -> int:
+    ((count,),) = await db.fetch("SELECT COUNT(*) FROM runs WHERE agent = $1 AND ended_ms IS NULL", agent)
+    return int(count)
+
+
+async def listed(db: Reader, agent: str | None, before: str, ended: bool, most: int) -> list[Row]:
+    """Newest first."""
+    if agent is None:
+        return await db.fetch(_LISTED.format(""), before, int(ended), most)
+    return await db.fetch(_LISTED.format("agent = $4 AND"), before, int(ended), most, agent)
+
+
+async def prune(tx: Transaction, before_ms: int) -> int:
+    row = await tx.fetch_one(_OLDEST, before_ms)
+    if row is None:
+        return 0
+    return await tx.execute(_DROP_EVENTS, *row) or await tx.execute("DELETE FROM runs WHERE id = $1", *row)

@@ -1,0 +1,132 @@
+"""The tools that start runs and steer them. To cancel a run, cancel its call."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from substrate.agents.rights import Rights
+from substrate.calls.gateway import Gateway
+from substrate.config.types import Pattern
+from substrate.errors import Reason, SubstrateError
+from substrate.grants.keeper import Grants
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.strictjson import JsonObject
+from substrate.workflows.catalogue import Listed
+from substrate.workflows.checker import UNTRUSTED
+from substrate.workflows.definition import Word
+from substrate.workflows.engine import Engine
+from substrate.workflows.events import Event, Resolved, Signalled
+from substrate.workflows.fitting import misfits
+from substrate.workflows.intake import no_such_run
+from substrate.workflows.loading import NO_FILE, checked
+
+Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The run's id, which is that of its call.")]
+_Document = Annotated[JsonObject, Field(description="With `workflow`, its name, and `steps`.")]
+_Step = Annotated[str, Field(max_length=64, description="The step at the top of the workflow to begin again from.")]
+_Latest = Annotated[bool, Field(description="Use the config's present version of the workflow.")]
+_Patterns = Annotated[list[Pattern], Field(max_length=200)]
+
+_MOST_FAULTS = 20
+
+
+class Misfit(BaseModel):
+    where: list[str | int]
+    problem: str
+    text: str
+
+
+class Checked(BaseModel):
+    faults: list[Misfit]
+
+
+class Described(BaseModel):
+    tools: list[JsonObject]
+
+
+class Steered(BaseModel):
+    id: str
+    status: str
+
+
+class RunTools:
+    def __init__(self, gateway: Gateway, grants: Grants, listed: Listed, engine: Engine) -> None:
+        self._gateway = gateway
+        self._grants = grants
+        self._listed = listed
+        self._engine = engine
+
+    @builtin("substrate.workflow_run", Kind.STORED)
+    async def run_own(self, workflow: _Document, input: JsonObject | None = None) -> Any:
+        """Run a workflow of your own, whose steps have your rights. It outlives your connection."""
+
+    @builtin("admin.workflow_run", Kind.STORED)
+    async def run_trusted(self, workflow: _Document, input: JsonObject | None = None) -> Any:
+        """Run a workflow as if the config had it, without the limits on those that agents bring."""
+
+    @builtin("substrate.workflow_fork", Kind.STORED)
+    async def fork_own(self, id: Id, step: _Step, latest: _Latest = False) -> Any:
+        """Run one of your ended runs again from a step. Earlier steps are kept, unless they were undone."""
+
+    @builtin("admin.workflow_fork", Kind.STORED)
+    async def fork_any(self, id: Id, step: _Step, latest: _Latest = False) -> Any:
+        """Run anyone's ended run again from a step, with your own rights."""
+
+    @builtin("substrate.workflow_signal", Kind.CHANGE, object="name")
+    async def signal(self, call: BuiltinCall, id: Id, name: Word, value: Any = None) -> Steered:
+        """Send a run the signal that one of its steps waits for, or will."""
+        return await self._steer(
+            call, id, Signalled(at_ms=self._engine.store.now_ms(), by=call.agent, name=name, value=value)
+        )
+
+    @builtin("admin.workflow_resolve", Kind.CHANGE)
+    async def resolve(
+        self,
+        call: BuiltinCall,
+        id: Id,
+        step: Annotated[str, Field(max_length=1000, description="Its path, as the run's trace gives it.")],
+        outcome: Literal["succeeded", "failed", "retry"],
+        value: Annotated[Any, Field(description="What a call that succeeded would have given.")] = None,
+    ) -> Steered:
+        """Say what became of a step whose call is `unknown`: it had its effect, it failed, or it should run again."""
+        event = Resolved(at_ms=self._engine.store.now_ms(), by=call.agent, step=step, outcome=outcome, value=value)
+        return await self._steer(call, id, event)
+
+    @builtin("substrate.workflow_check", Kind.QUERY, personal=True)
+    async def check(self, call: BuiltinCall, workflow: _Document, within: _Patterns | None = None) -> Checked:
+        """Check a workflow against the tools that you may call, and against the patterns `within`. Nothing is run."""
+        await self._gateway.view(call.caller).tools()  # which gives providers that are starting a moment
+        agent = self._grants.listing_for(call.caller)
+        limits = None if agent.rights.allows("admin.workflow_run") else UNTRUSTED
+        try:
+            parsed = checked(workflow, limits=limits, planned=within is not None)
+        except SubstrateError as error:
+            if error.reason != Reason.BAD_CONFIG:
+                raise
+            return Checked(faults=[Misfit(where=[], problem=line, text=line) for line in error.message.splitlines()])
+        faults = list(misfits(parsed, self._listed.outfit(agent), within))[:_MOST_FAULTS]
+        return Checked(
+            faults=[
+                Misfit(where=[*one.where], problem=one.problem, text=NO_FILE.describe(one.where, one.problem))
+                for one in faults
+            ]
+        )
+
+    @builtin("substrate.workflow_tools", Kind.QUERY, personal=True)
+    async def describe(self, call: BuiltinCall, patterns: _Patterns) -> Described:
+        """Describe those of your tools that match some patterns, briefly, as a planner or a model is shown them."""
+        wanted, brief = Rights(patterns), ("description", "inputSchema", "outputSchema")
+        tools = [
+            (name, tool.definition)
+            for name, tool in await self._gateway.view(call.caller).tools()
+            if wanted.names(name)
+        ]
+        return Described(tools=[{"name": name} | {key: one[key] for key in brief if key in one} for name, one in tools])
+
+    async def _steer(self, call: BuiltinCall, id: str, event: Event) -> Steered:
+        stored = await self._engine.lock(call.tx, id)
+        if stored is None:
+            raise no_such_run(id)
+        if stored.ended_ms is not None:
+            raise SubstrateError(Reason.CONFLICT, f"The run has ended: it {stored.status}.")
+        await self._engine.apply(call.tx, stored, event)
+        return Steered(id=id, status=stored.status)

@@ -1,0 +1,144 @@
+"""The tools that show runs. An agent sees its own, and an operator all."""
+
+import asyncio
+import json
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from substrate.clock import rfc3339
+from substrate.documents.shelf import Shelf
+from substrate.limits import money
+from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.store import Store
+from substrate.strictjson import JsonObject
+from substrate.workflows import rows
+from substrate.workflows.definition import Workflow
+from substrate.workflows.history import Replay
+from substrate.workflows.intake import no_such_run
+from substrate.workflows.reducer import ROOT
+from substrate.workflows.rows import Stored
+from substrate.workflows.state import Node
+from substrate.workflows.tools import Id
+
+_Ended = Annotated[bool, Field(description="Also those that have ended.")]
+_Before = Annotated[str, Field(pattern="^[0-9a-z]{0,32}$", description="For the next page: the last id of this one.")]
+_Most = Annotated[int, Field(ge=1, le=500)]
+_Values = Annotated[bool, Field(description="With each step's value.")]
+
+_EVENTS_AT_ONCE = 50
+
+
+class RunView(BaseModel):
+    id: str
+    workflow: str
+    agent: str
+    status: str = Field(
+        description="running, unknown (it waits for a person), undoing, succeeded, failed or cancelled."
+    )
+    started: str
+    ended: str | None
+
+
+class RunList(BaseModel):
+    runs: list[RunView]
+
+
+class Trace(RunView):
+    version: str
+    document: Any
+    input: JsonObject
+    output: Any
+    error: JsonObject | None
+    cost: str
+    steps: list[JsonObject] = Field(description="In the order in which they began. A `path` begins with its parent's.")
+
+
+class Replayed(BaseModel):
+    events: int
+    divergence: str | None
+
+
+class ViewingTools:
+    def __init__(self, store: Store, shelf: Shelf[Workflow]) -> None:
+        self._store = store
+        self._shelf = shelf
+
+    @builtin("substrate.workflow_list", Kind.QUERY, personal=True)
+    async def list_own(
+        self, call: BuiltinCall, ended: _Ended = False, before: _Before = "", max: _Most = 50
+    ) -> RunList:
+        """List your runs of workflows, newest first."""
+        return await self._list(call.agent, ended, before, max)
+
+    @builtin("admin.workflow_list", Kind.QUERY)
+    async def list_all(self, ended: _Ended = False, before: _Before = "", max: _Most = 50) -> RunList:
+        """List everyone's runs of workflows, newest first."""
+        return await self._list(None, ended, before, max)
+
+    @builtin("substrate.workflow_get", Kind.QUERY, personal=True)
+    async def get_own(self, call: BuiltinCall, id: Id, values: _Values = False) -> Trace:
+        """Get the trace of one of your runs: each step with its attempts, times and cost."""
+        return await self._trace(await self._find(id, call.agent), values)
+
+    @builtin("admin.workflow_get", Kind.QUERY)
+    async def get_any(self, id: Id, values: _Values = False) -> Trace:
+        """Get the trace of anyone's run."""
+        return await self._trace(await self._find(id, None), values)
+
+    @builtin("substrate.workflow_replay", Kind.QUERY, personal=True, timeout=600)
+    async def replay_own(self, call: BuiltinCall, id: Id) -> Replayed:
+        """Rebuild one of your runs from its history, with no calls, and say where that differs from what is stored."""
+        return await self._replay(await self._find(id, call.agent))
+
+    @builtin("admin.workflow_replay", Kind.QUERY, timeout=600)
+    async def replay_any(self, id: Id) -> Replayed:
+        """Rebuild anyone's run from its history, with no calls, and say where that differs from what is stored."""
+        return await self._replay(await self._find(id, None))
+
+    async def _find(self, id: str, owner: str | None) -> Stored:
+        stored = await rows.load(self._store, id)
+        if stored is None or owner not in (None, stored.run["agent"]):
+            raise no_such_run(id)
+        return stored
+
+    async def _list(self, agent: str | None, ended: bool, before: str, most: int) -> RunList:
+        return RunList(runs=[_view(*row) for row in await rows.listed(self._store, agent, before or "z", ended, most)])
+
+    async def _trace(self, stored: Stored, values: bool) -> Trace:
+        run = stored.run
+        steps = [_step(path, node, values) for path, node in run["nodes"].items() if path != ROOT]
+        return Trace(
+            **vars(_view(stored.id, stored.workflow, run["agent"], stored.status, stored.started_ms, stored.ended_ms)),
+            version=stored.version,
+            document=json.loads(await self._shelf.content(self._store, stored.version)),
+            input=run["input"],
+            output=run["output"],
+            error=run["error"] and dict(run["error"]),
+            cost=money.show(sum(money.claimed(step, "cost") for step in steps)),
+            steps=steps,
+        )
+
+    async def _replay(self, stored: Stored) -> Replayed:
+        replay = Replay(await self._shelf.version(self._store, stored.version))
+        for after in range(0, stored.events, _EVENTS_AT_ONCE):
+            for entry in await rows.history(self._store, stored.id, after, min(after + _EVENTS_AT_ONCE, stored.events)):
+                replay.feed(entry)
+                await asyncio.sleep(0)
+        replay.compare(stored.run)
+        return Replayed(events=replay.events, divergence=replay.divergence)
+
+
+def _view(id: str, workflow: str, agent: str, status: str, started_ms: int, ended_ms: int | None) -> RunView:
+    ended = rfc3339(ended_ms) if ended_ms else None
+    return RunView(id=id, workflow=workflow, agent=agent, status=status, started=rfc3339(started_ms), ended=ended)
+
+
+def _step(path: str, node: Node, values: bool) -> JsonObject:
+    is_short = node["kind"] == "verdict"
+    step = {"path": path} | {
+        name: value for name, value in node.items() if name != "memo" and (name != "value" or values or is_short)
+    }
+    if cost := sum(money.claimed(dict(attempt), "cost") for attempt in node.get("attempts", ())):
+        step["cost"] = money.show(cost)
+    return step

@@ -1,0 +1,88 @@
+"""The steps that wait: for a time, a signal, an approval or a conversation. While they do, a run is only a row."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from substrate.approvals.asking import TOOL as APPROVAL
+from substrate.errors import Reason
+from substrate.strictjson import JsonObject
+from substrate.units import format_duration, parse_duration
+from substrate.workflows.calling import call, call_at
+from substrate.workflows.definition import Approval, Conversation, Signal, Step
+from substrate.workflows.events import Attend
+from substrate.workflows.fitting import OPEN_CONVERSATION
+from substrate.workflows.machine import Failed, Machine, Pending, Scope, stop_if_halting
+from substrate.workflows.state import Node
+from substrate.workflows.templates import as_text
+
+_LONGEST_QUESTION = 2000
+_YEAR = 365 * 86400
+
+
+def wait(machine: Machine, node: Node, step: Step, scope: Scope) -> Any:
+    if step.signal:
+        return _signal(machine, node, step.signal, step.timeout, scope)
+    if step.conversation:
+        return _conversation(machine, node, step.conversation, scope)
+    if step.approval:
+        return _approval(machine, node, step.approval, step.timeout, scope)
+    return machine.wait_until(machine.once(node, "due_ms", lambda: _end_of_sleep(machine, step, scope)), scope)
+
+
+def question(machine: Machine, scope: Scope, text: str, details: Any, approvers: tuple[str, ...]) -> JsonObject:
+    """The arguments of `substrate.approval`. Unless a step says otherwise, a person has as long as the run."""
+    return {
+        "question": text[:_LONGEST_QUESTION],
+        "details": {"run": machine.run["id"], "step": scope.path, "about": details},
+        "approvers": list(approvers),
+        "expires": min(max(machine.run["deadline_ms"] - machine.now_ms, 1) / 1000, _YEAR),
+    }
+
+
+def _end_of_sleep(machine: Machine, step: Step, scope: Scope) -> int:
+    try:
+        return machine.now_ms + round(1000 * parse_duration(as_text(machine.fill(step.sleep, scope))[:100]))
+    except ValueError as fault:
+        raise Failed(Reason.BAD_WORKFLOW, f"{fault}.") from None
+
+
+def _signal(machine: Machine, node: Node, signal: Signal, timeout: float | None, scope: Scope) -> Any:
+    stop_if_halting(scope)
+    waiting = machine.run["signals"]
+    if (index := next((at for at, one in enumerate(waiting) if one["name"] == signal.name), None)) is not None:
+        node["note"] = f"Sent by {waiting[index]['by']}."
+        return waiting.pop(index)["value"]
+    node["note"] = f"It waits for the signal {signal.name}."
+    if timeout is None:
+        raise Pending
+    machine.wait_until(node["started_ms"] + round(timeout * 1000), scope)
+    raise Failed(Reason.TIMEOUT, f"The signal {signal.name} did not come within {format_duration(timeout)}.")
+
+
+def _approval(machine: Machine, node: Node, approval: Approval, timeout: float | None, scope: Scope) -> Any:
+    def arguments() -> JsonObject:
+        text, details = machine.fill([approval.question, approval.details], scope)
+        asked = question(machine, scope, as_text(text), details, approval.approvers)
+        return asked | {"approvals": approval.approvals} | ({"expires": min(timeout, _YEAR)} if timeout else {})
+
+    return call(machine, node, scope, APPROVAL, arguments)
+
+
+def _conversation(machine: Machine, node: Node, terms: Conversation, scope: Scope) -> JsonObject:
+    opening = lambda: machine.fill(terms.model_dump(exclude_none=True), scope)  # noqa: E731
+    id = call_at(machine, scope.at("open"), OPEN_CONVERSATION, opening)["id"]
+    machine.once(node, "attending", lambda: machine.effects.append(Attend(scope.path, id)))
+    outcome, cancel = node["memo"].get("outcome"), replace(scope.at("cancel"), halting=False)
+    if scope.halting and (outcome is None or cancel.path in machine.nodes):
+        with suppress(Failed):  # it may have ended just now
+            call_at(machine, cancel, "substrate.conversation_cancel", lambda: {"id": id}, "undo")
+        stop_if_halting(scope)
+    if outcome is None:
+        raise Pending
+    if outcome["end"] != "success":
+        awaited = f" It awaited {', '.join(outcome['awaited'][:10])}." if outcome["awaited"] else ""
+        raise Failed(
+            Reason.TOOL_ERROR, f"The conversation {id} failed in {outcome['state']} ({outcome['cause']}).{awaited}"
+        )
+    return dict(outcome, id=id)

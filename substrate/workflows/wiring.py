@@ -1,0 +1,51 @@
+"""The parts of workflows, put together."""
+
+import asyncio
+from collections.abc import Collection
+
+from substrate.agents import rows as agents
+from substrate.calls.placement import inbox_of
+from substrate.calls.rows import STORED
+from substrate.commissions.agency import Commissions
+from substrate.config.model import Config
+from substrate.conversations.hall import Hall
+from substrate.daemon.core import Core
+from substrate.daemon.governance import Governance
+from substrate.documents.shelf import Shelf
+from substrate.store import Transaction
+from substrate.workflows import rows
+from substrate.workflows.catalogue import Listed
+from substrate.workflows.engine import Engine
+from substrate.workflows.intake import Intake
+from substrate.workflows.loading import parse_workflow
+from substrate.workflows.tools import RunTools
+from substrate.workflows.viewing import ViewingTools
+
+
+class Workflows:
+    def __init__(self, core: Core, governance: Governance, commissions: Commissions, hall: Hall) -> None:
+        config, store, retention, grants = core.config, core.store, core.retention, governance.grants
+        self._queue = core.queue
+        self._shelf = shelf = Shelf("workflow", core.replicas, parse_workflow)
+        listed = Listed(config, shelf, core.catalogue)
+        self._engine = engine = Engine(
+            config, store, core.queue, shelf, commissions, hall, governance.webhook, listed.is_idempotent
+        )
+        self._intake = Intake(
+            config, core.replicas, core.registry, grants, core.recorder, core.runner, shelf, listed, engine
+        )
+        self.toolsets = [RunTools(governance.gateway, grants, listed, engine), ViewingTools(store, shelf)]
+        retention.add("runs", lambda tx: rows.prune(tx, retention.before(retention.settings.content)))
+
+    async def run(self) -> None:
+        await asyncio.gather(self._engine.run(), self._queue.serve(inbox_of(STORED), self._intake.handle))
+
+    async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
+        """Agents, providers and workflows share one namespace."""
+        roster, taken = await agents.load(tx) if config.workflows else None, {name.lower() for name in providers}
+        for name in (document.name for document in config.workflows):
+            if name.lower() in taken or (roster and roster.namesake(name)):
+                raise config.source.error(
+                    ("workflows",), f"an agent or a provider is called {name} too. Rename the workflow."
+                )
+        await self._shelf.publish(tx, config.workflows)
