@@ -33,6 +33,7 @@ generated: proto
 	mkdir -p $(OUT)/docs/schemas
 	$(BIN)/substrate config schema > $(OUT)/docs/schemas/config.json
 	$(BIN)/substrate protocol schema > $(OUT)/docs/schemas/protocol.json
+	$(BIN)/substrate workflow schema > $(OUT)/docs/schemas/workflow.json
 
 proto: .venv/.lint
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(OUT) --pyi_out=$(OUT) --grpc_python_out=$(OUT) \

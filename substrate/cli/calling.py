@@ -5,11 +5,11 @@ import re
 import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from substrate import textfile
+from substrate import strictjson, textfile
 from substrate.call import Call, Event, State
 from substrate.cli.forms import terminal_inputs
 from substrate.cli.grant import read_grant
@@ -128,6 +128,16 @@ def read_arguments(given: str, advice: str = """Write the arguments like '{"name
         return text.encode()  # the broker names its limit
     except ValueError as error:
         raise SubstrateError(Reason.BAD_USAGE, f"{source} is not JSON: {error}. {advice}") from None
+
+
+def read_value(given: str | None) -> Any:
+    if given is None:
+        return None
+    try:
+        text = read_arguments(given, """Write an object like '{"name": "value"}', and text like '"some text"'.""")
+        return strictjson.parse(text, max_depth=strictjson.DEEPEST)
+    except ValueError as error:
+        raise SubstrateError(Reason.BAD_USAGE, f"That is not valid JSON: {error}.") from None
 
 
 def _found(session: Session, words: str, pattern: str, limit: int | None) -> list[JsonObject]:

@@ -4,14 +4,14 @@ import json
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from substrate import strictjson, textfile
 from substrate.call import CallError
 from substrate.cli.briefing import brief_lines, move_lines, outcome_lines
-from substrate.cli.calling import duration, read_arguments
+from substrate.cli.calling import duration, read_value
 from substrate.cli.mail import seconds, widest
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
@@ -45,7 +45,7 @@ def open_conversation(
         roles.setdefault(name, []).extend(filter(None, map(str.strip, agents.split(","))))
     spans = (text.rpartition("=") for text in deadline or ())
     deadlines = {state or "*": duration(span, "--deadline") for state, _, span in spans}
-    terms = {"protocol": protocol, "roles": roles, "goal": goal, "input": _value(input), "deadlines": deadlines}
+    terms = {"protocol": protocol, "roles": roles, "goal": goal, "input": read_value(input), "deadlines": deadlines}
     opened = session.ask("substrate.conversation_open", **terms)
     print_json(opened) if session.json else say(opened["id"])
 
@@ -118,7 +118,7 @@ def move(
     evidence: Annotated[str | None, typer.Option(metavar="CALL", help="What proves it. Default: your latest.")] = None,
 ) -> None:
     """Make a move. If it is refused, you are shown what you may do instead."""
-    terms = {"id": id, "move": move, "body": _value(body), "turn": turn, "evidence": evidence}
+    terms = {"id": id, "move": move, "body": read_value(body), "turn": turn, "evidence": evidence}
     try:
         standing = session.ask("substrate.conversation_move", **terms)
     except CallError as error:
@@ -204,16 +204,6 @@ def _pairs(given: list[str] | None, flag: str, example: str) -> Iterator[tuple[s
         if not (name and value):
             raise SubstrateError(Reason.BAD_USAGE, f"{flag} cannot be {text!r}. Write it like {flag} {example}.")
         yield name, value
-
-
-def _value(given: str | None) -> Any:
-    if given is None:
-        return None
-    try:
-        text = read_arguments(given, """Write an object like '{"name": "value"}', and text like '"some text"'.""")
-        return strictjson.parse(text, max_depth=strictjson.DEEPEST)
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"That is not valid JSON: {error}.") from None
 
 
 def _row(one: JsonObject) -> list[str]:

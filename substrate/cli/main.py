@@ -32,6 +32,7 @@ _COMMANDS = {
     "mail": "mail",
     "conversation": "conversation",
     "protocol": "protocol",
+    "workflow": "workflow",
     "approvals": "deciding",
     "approve": "deciding",
     "deny": "deciding",

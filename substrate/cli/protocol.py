@@ -2,17 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable
-from copy import deepcopy
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from substrate.cli.documents import add_document, check_each, files_in
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
-from substrate.config.documents import Document, files_at, read_source
-from substrate.config.types import one_or_many
+from substrate.config.documents import read_source
 from substrate.config.validation import published_schema
 from substrate.conversations.bounds import bounds_of
 from substrate.conversations.drawing import mermaid_of
@@ -32,20 +30,8 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print data only.")] = False,
 ) -> None:
     """Prove that every conversation under a protocol ends, and say how soon, or show the path that does not."""
-    checked: list[JsonObject] = []
-    faults: list[SubstrateError] = []
-    for path in (path for given in files for path in _files(given)):
-        try:
-            checked.append(_summary(path, read_protocol(read_source(path))))
-        except SubstrateError as fault:
-            faults.append(fault)
-    if not as_json:
-        for one in checked:
-            say(f"{one['file']}: {_promise(one)}")
-    if faults:
-        raise SubstrateError(faults[0].reason, "\n".join(fault.message for fault in faults))
-    if as_json:
-        print_json(checked)
+    paths = (path for given in files for path in files_in(_path(given)))
+    check_each(paths, _summary, _promise, as_json=as_json)
 
 
 @app.command()
@@ -86,14 +72,8 @@ def show(name: Annotated[str, typer.Argument(help="A name in the library.")]) ->
 @with_session
 def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays where it is.")]) -> None:
     """Check a protocol, add its file to the config's `protocols`, and reload."""
-    from substrate.cli.wrapping import change_config
-
-    added = _summary(file := file.absolute(), read_protocol(read_source(file)))
-    config, running = change_config(session, "protocol add", lambda path: _put(path, file))
-    if session.json:
-        return print_json(added | {"config": str(config), "loaded": running})
-    say(f"Added {added['name']} to {config}. {_promise(added)}")
-    return None if running else say(f"No broker is running: start one with `substrate serve {config}`.")
+    added = _summary(file := file.absolute())
+    add_document(session, "protocol", file, added, _promise(added))
 
 
 @app.command()
@@ -112,17 +92,12 @@ def _path(given: str) -> Path:
     return path
 
 
-def _files(given: str) -> list[Path]:
-    if not (found := [*files_at(_path(given))]):
-        raise SubstrateError(Reason.BAD_FILE, f"The folder {given} holds no .yaml, .yml or .json file.")
-    return found
-
-
 def _hint(name: str) -> str:
     return suggestion(name, library_names()) or f" It has: {', '.join(library_names())}."
 
 
-def _summary(path: Path, document: Document) -> JsonObject:
+def _summary(path: Path) -> JsonObject:
+    document = read_protocol(read_source(path))
     bounds = bounds_of(parse_protocol(document.content))
     names = {"file": str(path), "name": document.name, "version": document.version}
     return names | {"most_moves": bounds.moves, "most_seconds": bounds.seconds}
@@ -144,25 +119,3 @@ def _offered(session: Session) -> list[JsonObject]:
 
     remark("No broker is running, so these are only the library's.")
     return [view_of(one, parse_protocol(one.content)).model_dump() for one in map(from_library, library_names())]
-
-
-def _put(config: Path, file: Path) -> Callable[[], None]:
-    """Returns what undoes it. A file that the config reads already, perhaps with its folder, is not named twice."""
-    from substrate.config.edit import edit_config
-
-    with edit_config(config) as document:
-        before = deepcopy(document.get("protocols"))
-        entries = one_or_many(document.get("protocols")) or []
-        read = (one.resolve() for entry in entries for one in files_at(config.parent / Path(str(entry)).expanduser()))
-        if file.resolve() not in read:
-            near = file.is_relative_to(config.parent) and not file.relative_to(config.parent).parts[0].startswith("~")
-            entries.append(str(file.relative_to(config.parent) if near else file))  # in place, to keep its comments
-            document["protocols"] = entries
-
-    def undo() -> None:
-        with edit_config(config) as document:
-            document["protocols"] = before
-            if before is None:
-                del document["protocols"]
-
-    return undo

@@ -1,23 +1,19 @@
 """A protocol as a Mermaid state diagram. No I/O."""
 
-import re
 from collections.abc import Iterator
 
 from substrate.conversations.graph import NO_PROGRESS, Edge, routes_of, written_edges
 from substrate.conversations.protocol import Protocol, State
+from substrate.mermaid import escaped, shortened
 from substrate.units import format_duration
-
-_LONGEST_CONDITION = 60
-# Mermaid reads Markdown in a label, and takes `direction LR` for a statement wherever it stands.
-_MEANINGFUL = re.compile(r"[^\w .,/()=+!?'-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ", re.IGNORECASE)
 
 
 def mermaid_of(protocol: Protocol) -> str:
     # A state's own name might be one of Mermaid's keywords.
     ids = {name: f"s{number}" for number, name in enumerate(protocol.states)}
-    lines = [f'state "{_text(_title(name, state))}" as {ids[name]}' for name, state in protocol.states.items()]
+    lines = [f'state "{escaped(_title(name, state))}" as {ids[name]}' for name, state in protocol.states.items()]
     lines.append(f"[*] --> {ids[protocol.start]}")
-    lines += [f"{ids[source]} --> {ids[target]}: {_text(label)}" for source, target, label in _arrows(protocol)]
+    lines += [f"{ids[source]} --> {ids[target]}: {escaped(label)}" for source, target, label in _arrows(protocol)]
     lines += [f"{ids[name]} --> [*]: {state.end}" for name, state in protocol.states.items() if state.end]
     return "\n    ".join(["stateDiagram-v2", *lines])
 
@@ -32,7 +28,7 @@ def _arrows(protocol: Protocol) -> Iterator[tuple[str, str, str]]:
     for name, state in protocol.states.items():
         for edge, route in routes_of(protocol, name):
             for branch in route:
-                condition = f" if {_shortened(branch.when)}" if branch.when else ", otherwise" * (len(route) > 1)
+                condition = f" if {shortened(branch.when)}" if branch.when else ", otherwise" * (len(route) > 1)
                 yield name, branch.to, _cause(state, edge) + condition
         if state.limit:
             yield name, state.limit.to, f"in place of visit {state.limit.visits + 1}"
@@ -51,12 +47,3 @@ def _cause(state: State, edge: Edge) -> str:
         case "then" if state.moves:
             return "all have moved"
     return edge.label
-
-
-def _shortened(condition: str) -> str:
-    text = " ".join(condition.split())
-    return text if len(text) <= _LONGEST_CONDITION else text[: _LONGEST_CONDITION - 3] + "..."
-
-
-def _text(text: str) -> str:
-    return _MEANINGFUL.sub(lambda found: f"#{ord(found[0])};", text)

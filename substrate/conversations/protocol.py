@@ -12,8 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Wit
 
 from substrate.config.types import Duration, Name, Section, Text, one_or_many
 from substrate.expressions import Expression
-from substrate.schema import Schema
-from substrate.strictjson import JsonObject
+from substrate.schema import JsonSchema, Schema
 
 MOST_SEATS = 1000
 MOST_VISITS = 10_000
@@ -59,16 +58,9 @@ def _branches(value: Any) -> Any:
     return [{"to": one} if isinstance(one, str) else one for one in value] if isinstance(value, list) else value
 
 
-def _sound_schema(schema: JsonObject) -> JsonObject:
-    if broken := Schema(schema).broken:
-        raise ValueError(f"this is no JSON Schema: {broken}")
-    return schema
-
-
 Word: TypeAlias = Annotated[str, AfterValidator(_word)]
 Words: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)]
 Cel: TypeAlias = Text
-JsonSchema: TypeAlias = Annotated[JsonObject, AfterValidator(_sound_schema)]
 
 
 @lru_cache(maxsize=4096)

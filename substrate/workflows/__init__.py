@@ -10,6 +10,7 @@ Pure, with no I/O:
 
     definition, templates   The format, and its expressions.
     checker, needs          What is wrong with a workflow, and the order of its steps.
+    drawing, builder        As a diagram, and from Python.
     state, events           Where a run stands, and what can happen to it.
     reducer                 (workflow, state, event) -> effects.
     machine                 One walk: nodes, timers and expressions. `calling` makes calls on it.

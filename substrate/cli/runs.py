@@ -1,0 +1,182 @@
+"""`substrate workflow`: the commands that take a run."""
+
+import time
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from substrate.call import Call, CallError, State
+from substrate.cli.calling import duration, read_value, report, show_event
+from substrate.cli.mail import widest
+from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.cli.tracing import trace_lines
+from substrate.errors import Reason, SubstrateError
+from substrate.strictjson import JsonObject
+
+app = typer.Typer()
+
+IdempotencyKey = Annotated[str | None, typer.Option(metavar="KEY", help="Using it again gives the first run.")]
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Then the run is stopped and undone.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Print the run's id once it has begun.")]
+
+_Id = Annotated[str, typer.Argument(metavar="RUN", help="As `substrate workflow list` shows it.")]
+_Value = Annotated[str | None, typer.Argument(metavar="[JSON]", help="A value. Or @FILE, or -.")]
+
+_SECONDS_TO_BEGIN = 10
+
+
+class _Finding(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    RETRY = "retry"
+
+
+@app.command("list")
+@with_session
+def list_runs(
+    session: Session,
+    every: Annotated[bool, typer.Option("--all", "--ended", help="Also those that have ended.")] = False,
+    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="The newest N.")] = 50,
+) -> None:
+    """List your runs, newest first. An operator sees everyone's."""
+    tool, found = widest(session, "workflow_list"), list[JsonObject]()
+    while len(found) <= limit:
+        page = session.ask(tool, ended=every, max=min(limit + 1, 500), before=found[-1]["id"] if found else None)
+        if not page["runs"]:
+            break
+        found += page["runs"]
+    if session.json:
+        return print_json(found[:limit])
+    empty = "There is no run." if every else "No run is under way. --all shows those that have ended."
+    rows = ([one[name] for name in ("id", "workflow", "agent", "status", "started")] for one in found[:limit])
+    print_table(["id", "workflow", "agent", "state", "started"], rows, empty=empty)
+    return remark(f"These are the newest {limit}. For more, give --limit.") if len(found) > limit else None
+
+
+@app.command()
+@with_session
+def show(
+    session: Session,
+    id: _Id,
+    values: Annotated[bool, typer.Option("--values", help="Also what each step gave.")] = False,
+) -> None:
+    """Show a run as a tree of its steps, with their attempts, times and cost."""
+    trace = _about(session, widest(session, "workflow_get"), id, values=values)
+    print_json(trace) if session.json else say("\n".join(trace_lines(trace)))
+
+
+@app.command()
+@with_session
+def signal(
+    session: Session, id: _Id, name: Annotated[str, typer.Argument(metavar="SIGNAL")], value: _Value = None
+) -> None:
+    """Send a run a signal. If no step waits for it yet, it is kept until one does."""
+    _show_status(session, _about(session, "substrate.workflow_signal", id, name=name, value=read_value(value)))
+
+
+@app.command()
+@with_session
+def resolve(
+    session: Session,
+    id: _Id,
+    step: Annotated[str, typer.Argument(metavar="STEP", help="Its path, as `substrate workflow show` gives it.")],
+    finding: Annotated[_Finding, typer.Argument(metavar="succeeded|failed|retry")],
+    value: _Value = None,
+) -> None:
+    """Say what became of a call whose outcome is unknown: it succeeded, with a value, failed, or is to run again."""
+    if value is not None and finding is not _Finding.SUCCEEDED:
+        raise SubstrateError(Reason.BAD_USAGE, "Only a step that succeeded has a value. Leave it out.")
+    terms = {"step": step, "outcome": finding.value, "value": read_value(value)}
+    _show_status(session, _about(session, "admin.workflow_resolve", id, **terms))
+
+
+@app.command()
+@with_session
+def cancel(session: Session, id: _Id) -> None:
+    """Stop a run, and undo what it did. An operator may stop anyone's."""
+    getter = widest(session, "workflow_get")
+    if (trace := _about(session, getter, id))["ended"]:
+        raise SubstrateError(Reason.CONFLICT, f"The run has ended already: {trace['status']}.")
+    session.ask(widest(session, "call_cancel"), id=id)
+    _show_status(session, _about(session, getter, id))
+
+
+@app.command()
+@with_session
+def replay(session: Session, id: _Id) -> None:
+    """Rebuild a run from its history, with no calls. Exit with 1 if that differs from what is stored."""
+    replayed = _about(session, widest(session, "workflow_replay"), id)
+    if session.json:
+        print_json(replayed)
+    elif replayed["divergence"]:
+        say(f"The replay diverges. {replayed['divergence']}")
+    else:
+        say(f"Replayed {replayed['events']} event{'s' * (replayed['events'] != 1)}, and reached the stored state.")
+    if replayed["divergence"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+@with_session
+def fork(
+    session: Session,
+    id: _Id,
+    step: Annotated[str, typer.Argument(metavar="STEP", help="A step at the top of the workflow.")],
+    latest: Annotated[bool, typer.Option("--latest", help="Use the config's present version of it.")] = False,
+    idempotency_key: IdempotencyKey = None,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+) -> None:
+    """Run an ended run again from a step, as a new run. Earlier steps are kept, unless they were undone."""
+    tool, arguments = widest(session, "workflow_fork"), {"id": id, "step": step, "latest": latest}
+    start(session, tool, arguments, idempotency_key=idempotency_key, timeout=timeout, no_wait=no_wait)
+
+
+def start(
+    session: Session,
+    tool: str,
+    arguments: JsonObject,
+    *,
+    idempotency_key: str | None,
+    timeout: str | None,
+    no_wait: bool,
+) -> None:
+    """Call a tool that begins a run, and print that as `substrate call` would."""
+    made = session.client.call(
+        tool,
+        arguments,
+        timeout=duration(timeout, "--timeout"),
+        idempotency_key=idempotency_key,
+        wait=not no_wait,
+        check=False,
+        on_event=None if session.json else show_event,
+    )
+    report(session, _begun(session, made) if no_wait else made, id_only=no_wait)
+
+
+def _begun(session: Session, call: Call) -> Call:
+    """A run begins, or is refused, a moment after its call is on disk. Only then can the next command find it."""
+    patience = time.monotonic() + _SECONDS_TO_BEGIN
+    while call.state is State.RUNNING and time.monotonic() < patience:
+        if not session.client.call("substrate.workflow_get", {"id": call.id}, check=False).error:
+            break
+        if State(session.ask("substrate.call_get", id=call.id)["state"]).final:
+            return session.client.wait(call.id, check=False)
+        time.sleep(0.05)
+    return call
+
+
+def _about(session: Session, tool: str, id: str, **arguments: object) -> JsonObject:
+    try:
+        return dict(session.ask(tool, id=id, **arguments))
+    except CallError as error:
+        if error.reason == Reason.BAD_ARGUMENTS and error.details.get("field") == "/id":
+            advice = f"{id[:64]!r} is not the id of a run. `substrate workflow list --all` shows them."
+            raise SubstrateError(Reason.BAD_USAGE, advice) from None
+        raise
+
+
+def _show_status(session: Session, run: JsonObject) -> None:
+    print_json({"id": run["id"], "status": run["status"]}) if session.json else say(f"Done. The run: {run['status']}.")

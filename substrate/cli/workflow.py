@@ -1,0 +1,135 @@
+"""`substrate workflow`: the commands that take a workflow's file. `runs` has those that take a run."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from substrate.cli import runs
+from substrate.cli.calling import read_value
+from substrate.cli.documents import add_document, check_each, files_in
+from substrate.cli.mail import widest
+from substrate.cli.output import remark, say
+from substrate.cli.session import Session, with_session
+from substrate.config.documents import Document, Fault, plain_data, read_source, refuse_faults
+from substrate.config.source import Source
+from substrate.config.validation import published_schema
+from substrate.errors import Reason, SubstrateError
+from substrate.names import suggestion
+from substrate.strictjson import JsonObject
+from substrate.workflows.checker import UNTRUSTED, all_steps
+from substrate.workflows.definition import Workflow
+from substrate.workflows.drawing import mermaid_of
+from substrate.workflows.loading import checked, parse_workflow, read_workflow
+
+app = typer.Typer(help="Check, draw and run durable workflows, and follow and steer their runs.")
+app.add_typer(runs.app)
+
+
+@app.command()
+@with_session
+def check(
+    session: Session,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
+    offline: Annotated[bool, typer.Option("--offline", help="Ask no broker, and so leave tools unchecked.")] = False,
+) -> None:
+    """Find a workflow's faults, by line. A running broker also checks its tools and their arguments."""
+    runner = None if offline else _runner_if_running(session)
+
+    def check_one(path: Path) -> JsonObject:
+        document = read_workflow(source := read_source(path))
+        if runner:
+            _check_tools(session, source, runner)
+        return _summary(path, document) | {"tools_checked": runner is not None}
+
+    check_each((path for given in files for path in files_in(given)), check_one, _verdict, as_json=session.json)
+    if not (runner or offline or session.json):
+        remark("No broker is running. Start one to check the tools and their arguments too.")
+
+
+@app.command()
+def draw(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Print a workflow as a Mermaid flowchart."""
+    say(mermaid_of(parse_workflow(read_workflow(read_source(file)).content)))
+
+
+@app.command()
+@with_session
+def run(
+    session: Session,
+    workflow: Annotated[str, typer.Argument(metavar="FILE|NAME", help="A file, or a workflow of the config.")],
+    input: Annotated[str, typer.Argument(metavar="[JSON]", help="Its input: an object, @FILE, or -.")] = "{}",
+    idempotency_key: runs.IdempotencyKey = None,
+    timeout: runs.Timeout = None,
+    no_wait: runs.NoWait = False,
+) -> None:
+    """Run a workflow and print its output. Ctrl-C cancels the run, and what it did is undone."""
+    if not isinstance(arguments := read_value(input), dict):
+        raise SubstrateError(Reason.BAD_USAGE, """A workflow's input is an object, like '{"name": "value"}'.""")
+    if _is_file(workflow):
+        document = read_workflow(source := read_source(Path(workflow)))
+        _check_tools(session, source, tool := widest(session, "workflow_run"))
+        arguments = {"workflow": json.loads(document.content), "input": arguments}
+    else:
+        tool = _tool_of(session, workflow)
+    runs.start(session, tool, arguments, idempotency_key=idempotency_key, timeout=timeout, no_wait=no_wait)
+
+
+@app.command()
+@with_session
+def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays where it is.")]) -> None:
+    """Check a workflow, add its file to the config's `workflows`, and reload. It becomes the tool NAME.run."""
+    added = _summary(file := file.absolute(), read_workflow(read_source(file)))
+    add_document(session, "workflow", file, added, f"Its tool is {added['name']}.run.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a workflow's file, for editors."""
+    print(json.dumps(published_schema(Workflow), indent=2))
+
+
+def _runner_if_running(session: Session) -> str | None:
+    try:
+        return widest(session, "workflow_run")
+    except SubstrateError as error:
+        if session.url or error.reason != Reason.BROKER_UNREACHABLE:
+            raise
+    return None
+
+
+def _check_tools(session: Session, source: Source, runner: str) -> None:
+    """The broker gets data and names keys, so the lines are found here."""
+    data = plain_data(source)
+    if not runner.startswith("admin."):
+        checked(data, source, UNTRUSTED)
+    found = session.ask("substrate.workflow_check", workflow=data)["faults"]
+    refuse_faults(source, (Fault(tuple(fault["where"]), fault["problem"]) for fault in found))
+
+
+def _is_file(given: str) -> bool:
+    """A file wins over the config's workflow of that name, and that over a folder."""
+    path = Path(given)
+    return path.is_file() or os.sep in given or path.suffix not in ("", ".run")
+
+
+def _tool_of(session: Session, given: str) -> str:
+    tools = (tool["name"] for tool in session.client.tools() if "substrate/version" in tool.get("_meta", ()))
+    names = [tool.removesuffix(".run") for tool in tools if tool.endswith(".run")]
+    if (name := given.removesuffix(".run")) not in names:
+        known = f" There are: {', '.join(names[:20])}." if names else " Add one with `substrate workflow add FILE`."
+        problem = f"{given} is neither a file nor a workflow that you may run.{suggestion(name, names) or known}"
+        raise SubstrateError(Reason.BAD_USAGE, problem)
+    return f"{name}.run"
+
+
+def _summary(path: Path, document: Document) -> JsonObject:
+    steps = sum(1 for _ in all_steps(parse_workflow(document.content)))
+    return {"file": str(path), "name": document.name, "version": document.version, "steps": steps}
+
+
+def _verdict(summary: JsonObject) -> str:
+    found = f"{summary['name']} has {summary['steps']} step{'s' * (summary['steps'] != 1)} and no fault."
+    return found + " Its tools were not checked." * (not summary["tools_checked"])
