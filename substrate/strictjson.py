@@ -31,7 +31,7 @@ def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
         raise _in_our_words(error) from None
     except RecursionError:
         raise _too_deep(max_depth) from None
-    if data.count(b"[") + data.count(b"{") > max_depth and _deeper_than(value, max_depth):
+    if data.count(b"[") + data.count(b"{") > max_depth and deeper_than(value, max_depth):
         raise _too_deep(max_depth)
     if _SURROGATE_ESCAPE.search(data):
         try:
@@ -80,7 +80,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _deeper_than(value: Any, limit: int) -> bool:
+def deeper_than(value: Any, limit: int) -> bool:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(limit):
         level = [

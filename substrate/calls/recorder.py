@@ -11,6 +11,7 @@ from substrate.calls.rows import Opening
 from substrate.clock import now_ms, rfc3339
 from substrate.envelope import Envelope, salted_hash
 from substrate.errors import SubstrateError
+from substrate.gate.commission import CLAIM
 from substrate.gate.request import Request
 from substrate.ledger.book import Ledger
 from substrate.limits.money import final_cost
@@ -65,6 +66,8 @@ class Recorder:
         if hasattr(request, "tool"):
             claims["tool_hash"] = request.tool.hash
             claims |= request.tool.claims or {}
+            if request.tool.idempotent and CLAIM in request.claims:
+                claims["idempotent"] = True  # whoever closes it after a crash may not know the tool yet
         salt = request.envelope.salt if hasattr(request, "arguments") else b""
         return Opening(claims["id"], caller.name, claims["tool"], request.now_ms, claims | request.claims, salt)
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -59,6 +59,7 @@ class Runner:
         self._placement = placement
         self._live: dict[str, LiveCall] = {}
         self._in_flight: Counter[str] = Counter()
+        self._in_line: defaultdict[str, deque[asyncio.Future[None]]] = defaultdict(deque)
         self._waits: defaultdict[str, set[LiveCall]] = defaultdict(set)
         self._tasks = Tasks()
 
@@ -73,6 +74,15 @@ class Runner:
 
     def in_flight(self, agent: str) -> int:
         return self._in_flight[agent]
+
+    async def until_fewer(self, agent: str, most: int) -> None:
+        """Wait until it has fewer calls in flight. Each that ends lets one waiter go, the oldest first."""
+        if self._in_flight[agent] >= most:
+            self._in_line[agent].append(turn := asyncio.get_running_loop().create_future())
+            try:
+                await turn
+            finally:
+                self._in_line[agent].remove(turn)
 
     def waits(self, agent: str) -> int:
         """How many waits it has open that have no timeout, such as subscriptions."""
@@ -210,6 +220,8 @@ class Runner:
             del self._live[live.id]
             self._in_flight[live.agent] -= 1
             live.request.slot.leave()
+            if turn := next((one for one in self._in_line.get(live.agent, ()) if not one.done()), None):
+                turn.set_result(None)
 
     def _dispatch(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]] | None = None) -> Awaitable[Outcome]:
         proceed = proceed or live.dispatch

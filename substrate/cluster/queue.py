@@ -165,14 +165,17 @@ class Queue:
                         await changed.wait()
 
     async def serve(self, name: str, handle: Callable[[Item], Awaitable[None]]) -> None:
-        """Hand each item to `handle`, in order and at least once, until cancelled."""
+        """Hand each item to `handle`, in order and at least once, until cancelled.
+
+        An item that it cannot cope with comes round again, and the others do not wait for it.
+        """
         while True:
             try:
                 await self.until_due(name)
                 items = await self._store.write(lambda tx: self.take(tx, name, _BATCH, _WORK_LEASE_MS))
                 await (self._work_off(items, handle) if items else asyncio.sleep(SOONEST_SECONDS))
             except Exception as error:
-                if not (isinstance(error, SubstrateError) and error.retryable):
+                if not _may_pass(error):
                     log.exception("Serving the queue %s failed", name)
                 await asyncio.sleep(_RETRY_SECONDS)
 
@@ -180,8 +183,14 @@ class Queue:
         done: list[tuple[int, str]] = []
         try:
             for item in items:
-                await handle(item)
-                done.append((item.id, item.lease))
+                try:
+                    await handle(item)
+                except Exception as error:
+                    if _may_pass(error):
+                        raise
+                    log.exception("An item of the queue %s could not be handled", item.name)
+                else:
+                    done.append((item.id, item.lease))
         finally:
             await self._store.write(lambda tx: tx.execute_many(f"DELETE FROM queue WHERE {_HELD}", done))
 
@@ -213,6 +222,10 @@ async def _each(tx: Transaction, items: Sequence[Item], statement: str, *args: A
     if items:
         among, ids = one_of([item.id for item in items], after=len(args))
         await tx.execute(f"{statement} WHERE id {among}", *args, *ids)
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, SubstrateError) and error.retryable
 
 
 def _wake(tx: Transaction, items: Sequence[Item]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -29,6 +29,7 @@ _QUEUE = "commissions"
 # The node that ordered one makes it at once. The queue is for when that node dies, or the broker cannot take it yet.
 _AGAIN_MS = 3000
 _NOT_NOW = (Reason.SHUTTING_DOWN, Reason.STORE_UNAVAILABLE, Reason.PAUSED, Reason.TOO_MANY_CALLS)
+_FIELDS = [field.name for field in fields(Draft)]
 _UNMADE = "SELECT 1 FROM commissions WHERE key = $1 AND call_id IS NULL"
 _WITHDRAWN = SubstrateError(Reason.CANCELLED, "What this call was made for no longer waits for it.")
 
@@ -43,12 +44,13 @@ class Commissions:
         self._runner = runner
         self._gateway = gateway
         self._making: dict[str, asyncio.Task[None]] = {}
+        self._serving = asyncio.Event()
         self._tasks = Tasks()
         recorder.on_close.append(self._closed)
 
     async def order(self, tx: Transaction, key: str, who: JsonObject | str, draft: Draft) -> None:
         """`key` is `OWNER/anything`, and is never used twice. `who` is a stored caller, or an agent's name."""
-        said = {name: value for name, value in asdict(draft).items() if value} | {"body": draft.body.decode()}
+        said = {name: value for name in _FIELDS if (value := getattr(draft, name))} | {"body": draft.body.decode()}
         order = {"key": key, "who": who, "draft": said}
         await tx.execute("INSERT INTO commissions VALUES ($1, NULL)", key)
         await self._remind(tx, order)
@@ -67,6 +69,7 @@ class Commissions:
         return False
 
     async def run(self) -> None:
+        self._serving.set()
         try:
             await self._queue.serve(_QUEUE, self._handle)
         finally:
@@ -95,14 +98,28 @@ class Commissions:
     async def _make(self, order: JsonObject) -> None:
         key, who, said = order["key"], order["who"], order["draft"]
         draft = replace(Draft(**said), body=said["body"].encode(), idempotency_key=PREFIX + key, detach=True)
-        try:
-            caller = who if isinstance(who, str) else self._registry.recall(who)
-            call = await self._gateway.call_within(caller, draft, Follow(wait=False))
-        except SubstrateError as error:
-            call = Call("", "", draft.tool, State.REFUSED, error=error)
+        # A node that starts closes the calls of its predecessor, and so may order more, before it has its providers.
+        await self._serving.wait()
+        call = await self._call(who, draft)
+        while most := _cap_met_by(call):
+            try:
+                async with asyncio.timeout(_AGAIN_MS / 1000):
+                    await self._runner.until_fewer(call.agent, most)
+            except TimeoutError:
+                return  # the queue will see to it
+            if not await self._store.fetch_one(_UNMADE, key):
+                return
+            call = await self._call(who, draft)
         if not call.id:  # it left no record, so `_closed` has not heard of it
             with suppress(SubstrateError):
                 await self._store.write(lambda tx: self._report(tx, key, call))
+
+    async def _call(self, who: JsonObject | str, draft: Draft) -> Call:
+        try:
+            caller = who if isinstance(who, str) else self._registry.recall(who)
+            return await self._gateway.call_within(caller, draft, Follow(wait=False))
+        except SubstrateError as error:
+            return Call("", "", draft.tool, State.REFUSED, error=error)
 
     async def _closed(self, tx: Transaction, call: Call, claims: JsonObject) -> None:
         if CLAIM in claims:
@@ -123,3 +140,9 @@ class Commissions:
             if call_id is None and (making := self._making.get(key)) and making is not asyncio.current_task():
                 tx.after_commit(making.cancel)  # it may be a wait that leaves no record
         return bool(struck)
+
+
+def _cap_met_by(call: Call) -> int | None:
+    """The most calls in flight that its agent may have, if that is why it was refused."""
+    details = call.error.details if call.error and call.state is State.REFUSED else {}
+    return details.get("maximum") if details.get("limit") == "caps.calls_in_flight" else None

@@ -1,6 +1,7 @@
 """A node's call of a tool, with its retries, and what is done when nobody knows whether it ran."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from substrate.errors import Reason
@@ -13,6 +14,9 @@ from substrate.workflows.state import Attempt, Node
 _ONCE = Retry()
 # What certainly had no effect, or may have it twice, is tried so often even where the step asks for no retries.
 _HARMLESS_RETRIES = 5
+# Nothing makes up for an undo that is given up, so it outlasts an outage of about an hour.
+_HARMLESS_RETRIES_OF_UNDO = 20
+_LONGEST_RETRY_AFTER = 86400.0
 
 
 def call(
@@ -28,13 +32,14 @@ def call(
 ) -> Any:
     """`arguments` are worked out once. A run that is halting waits to learn of an unknown call only if `undoable`."""
     memo = node.setdefault("memo", {})
+    if undoable and _is_in_doubt(node):
+        scope = replace(scope, halting=False)
     if answer := memo.pop("answer", None):
         if answer["state"] == "succeeded":
             return ABSENT if answer.get("too_large") else answer["value"]
         _after(machine, node, scope, answer, retry)
     if node["state"] == "unknown":
-        if not undoable:
-            stop_if_halting(scope)
+        stop_if_halting(scope)
         raise Pending
     if "attempts" not in node or "due_ms" in memo:
         machine.wait_until(memo.get("due_ms", 0), scope)
@@ -55,6 +60,7 @@ def call_at(
 def _order(machine: Machine, node: Node, scope: Scope, tool: str, arguments: JsonObject, timeout: float | None) -> None:
     machine.run["calls"] = number = machine.run["calls"] + 1
     node["memo"].pop("due_ms", None)
+    node["memo"].pop("withdrawn", None)
     node["tool"] = tool
     node.setdefault("attempts", []).append(Attempt(number=number, started_ms=machine.now_ms))
     machine.effects.append(Order(number, scope.path, tool, arguments, timeout))
@@ -62,21 +68,36 @@ def _order(machine: Machine, node: Node, scope: Scope, tool: str, arguments: Jso
 
 def _after(machine: Machine, node: Node, scope: Scope, answer: JsonObject, retry: Retry) -> None:
     """Of a call that did not succeed: fail, or wait for a person or for the next attempt."""
-    state, tries = answer["state"], len(node["attempts"])
+    state = answer["state"]
+    # Counted by kind, so that crashes and outages do not use up the retries that the step has for its failures.
+    tries = sum(attempt.get("state") == state for attempt in node["attempts"])
+    harmless = _HARMLESS_RETRIES_OF_UNDO if node.get("role") == "undo" else _HARMLESS_RETRIES
     is_harmless = (state == "unknown" and answer["idempotent"]) or (state == "refused" and answer["retryable"])
-    allowed = max(retry.times, _HARMLESS_RETRIES) if is_harmless else retry.times if state == "failed" else 0
+    allowed = max(retry.times, harmless) if is_harmless else retry.times if state == "failed" else 0
     if state == "retry":
         node["memo"]["due_ms"] = 0
-    elif tries <= allowed and not (scope.halting and state == "unknown") and answer["reason"] != "RESOLVED":
-        pause = max(min(retry.backoff * 2.0 ** min(tries - 1, 32), retry.longest), answer["retry_after"])
+    elif tries <= allowed and answer["reason"] != "RESOLVED":
+        backoff = min(retry.backoff * 2.0 ** min(tries - 1, 32), retry.longest)
+        pause = max(backoff, min(answer["retry_after"], _LONGEST_RETRY_AFTER))
         node["memo"]["due_ms"] = machine.now_ms + round(pause * 1000)
-    elif state == "unknown":
+    elif _is_in_doubt(node):
+        stop_if_halting(scope)
         node["state"] = "unknown"
         machine.effects.append(Alert(scope.path, node["tool"]))
     else:
         if state == "cancelled":
             stop_if_halting(scope)
         _fail(answer)
+
+
+def _is_in_doubt(node: Node) -> bool:
+    """Whether an attempt may have had its effect. A later one that never reached the tool does not settle that."""
+    for attempt in reversed(node.get("attempts", ())):
+        if "resolved" in attempt or attempt.get("state") in ("succeeded", "failed"):
+            return False
+        if attempt.get("state") == "unknown":
+            return True
+    return False
 
 
 def _fail(answer: JsonObject) -> NoReturn:

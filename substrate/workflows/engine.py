@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from substrate import strictjson
 from substrate.approvals.webhook import Webhook
@@ -31,6 +32,8 @@ log = logging.getLogger("substrate.workflows")
 _TIMERS = "run-timers"
 _OWNER = "run"
 _LONGEST_ERROR = 2000
+_NO_CONVERSATION: JsonObject = {"end": "failure", "state": "no state", "cause": "not found", "awaited": []}
+_ODD_RESULT = (ValueError, LookupError, TypeError, AttributeError, RecursionError, SubstrateError)
 
 
 class Engine:
@@ -87,9 +90,9 @@ class Engine:
         """A bug here must cost this run alone, and not the record of the call whose outcome is being written."""
         try:
             return reducer.advance(workflow, stored.run, event)
-        except SubstrateError:
-            raise
-        except Exception:
+        except Exception as fault:
+            if isinstance(fault, SubstrateError) and event.kind in ("signalled", "resolved"):
+                raise
             log.exception("The run %s could not go on", stored.id)
             error = Error(reason=Reason.INTERNAL.value, message=internal_error().message, step="")
             stored.run.update({"phase": "failed", "error": error, "wake_ms": None})
@@ -123,7 +126,12 @@ class Engine:
         await self._commissions.order(tx, _key(stored.id, order.number), stored.starter["caller"], draft)
 
     async def _attend(self, tx: Transaction, stored: Stored, effect: Attend) -> Event | None:
-        conversation, _ = await self._hall.lock(tx, effect.conversation, None)
+        try:
+            conversation, _ = await self._hall.lock(tx, effect.conversation, None)
+        except SubstrateError as error:  # its id came in a result, which a filter or a person may have changed
+            if error.reason != Reason.NOT_FOUND:
+                raise
+            return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=_NO_CONVERSATION)
         if outcome := conversation.position.outcome:
             return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=dict(outcome))
         await tx.execute("INSERT INTO run_conversations VALUES ($1, $2, $3)", conversation.id, stored.id, effect.step)
@@ -163,13 +171,13 @@ class Engine:
             await self.apply(tx, stored, Concluded(at_ms=self.store.now_ms(), step=row[1], outcome=dict(outcome)))
 
     def _ended(self, stored: Stored, number: int, call: Call) -> Ended:
-        cost = call.receipt.claims.get("cost") if call.receipt else None
+        claims = call.receipt.claims if call.receipt else {}
         facts = {
             "at_ms": self.store.now_ms(),
             "number": number,
             "call": call.id,
             "state": call.state.value,
-            "cost": cost,
+            "cost": claims.get("cost"),
         }
         if (error := call.error) is None:
             return Ended(**facts, **_value_of(call, stored.run["caps"]["value"]))
@@ -177,10 +185,11 @@ class Engine:
         return Ended(
             **facts,
             reason=error.reason,
-            message=((error.reason == Reason.TOOL_ERROR and call.text) or error.message)[:_LONGEST_ERROR],
+            message=_message_of(call, error),
             retryable=error.retryable,
             retry_after=pause if isinstance(pause, int | float) else 0,
-            idempotent=call.state is State.UNKNOWN and self._is_idempotent(stored.run["agent"], call.tool),
+            idempotent=call.state is State.UNKNOWN
+            and ("idempotent" in claims or self._is_idempotent(stored.run["agent"], call.tool)),
         )
 
 
@@ -188,8 +197,15 @@ def _value_of(call: Call, largest: int) -> JsonObject:
     try:
         data = strictjson.dump(call.value)
         return {"value": strictjson.parse(data)} if len(data) <= largest else {"too_large": True}
-    except (ValueError, LookupError, TypeError, RecursionError, SubstrateError):  # too deep, or no JSON that we pass on
+    except _ODD_RESULT:  # too deep, or no JSON that we pass on
         return {"too_large": True}
+
+
+def _message_of(call: Call, error: SubstrateError) -> str:
+    message = error.message
+    with suppress(*_ODD_RESULT):
+        message = (error.reason == Reason.TOOL_ERROR and call.text) or message
+    return message[:_LONGEST_ERROR].encode(errors="replace").decode()
 
 
 def _key(id: str, number: int) -> str:

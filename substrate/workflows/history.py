@@ -37,14 +37,15 @@ class Replay:
         self.events += 1
         try:
             recorded = json.loads(entry)
+            expected = [[step, tool, digest] for step, tool, digest in recorded["ordered"]]
             event = _EVENT.validate_python(recorded["event"])
             self.run = reducer.blank(event) if isinstance(event, Started) else self.run
             ordered = _ordered(reducer.advance(self.workflow, self.run, event)) if self.run else None
         except (SubstrateError, ValueError, LookupError, TypeError):
             self.divergence = f"Event {self.events} cannot happen at that point."
             return
-        if ordered != recorded["ordered"]:
-            then, now = _spelled(recorded["ordered"]), _spelled(ordered or [])
+        if ordered != expected:
+            then, now = _spelled(expected), _spelled(ordered or [])
             differing = (
                 f"{then} was called with other arguments"
                 if then == now
@@ -54,7 +55,7 @@ class Replay:
 
     def compare(self, stored: Run) -> None:
         rebuilt = json.loads(strictjson.dump(self.run))
-        if self.divergence or rebuilt == stored:
+        if self.divergence or _same(rebuilt, stored):
             return
         if rebuilt is None:
             self.divergence = "The history is empty."
@@ -62,9 +63,9 @@ class Replay:
         paths = [
             path
             for path in stored["nodes"] | rebuilt["nodes"]
-            if stored["nodes"].get(path) != rebuilt["nodes"].get(path)
+            if not _same(stored["nodes"].get(path), rebuilt["nodes"].get(path))
         ]
-        fields = [name for name, value in stored.items() if rebuilt.get(name) != value]
+        fields = [name for name in {**stored, **rebuilt} if not _same(stored.get(name, ()), rebuilt.get(name, ()))]
         self.divergence = f"The stored state differs in {f'the step {paths[0]!r}' if paths else f'`{fields[0]}`'}."
 
 
@@ -81,6 +82,11 @@ def kept_by_fork(workflow: Workflow, run: Run, first: str) -> dict[str, Node]:
     for node in kept.values():
         node.pop("attempts", None)  # their cost is the earlier run's
     return kept
+
+
+def _same(one: object, other: object) -> bool:
+    """As JSON, where true is not 1."""
+    return strictjson.canonical(one) == strictjson.canonical(other)
 
 
 def _ordered(effects: Iterable[Effect]) -> list[list[str]]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from substrate import strictjson
-from substrate.errors import Reason
+from substrate.errors import Reason, internal_error
 from substrate.expressions import Undecided
 from substrate.rules import facts
 from substrate.strictjson import JsonObject
@@ -22,6 +23,8 @@ from substrate.workflows.templates import fill
 if TYPE_CHECKING:
     from substrate.workflows.evaluating import Oversight
 
+log = logging.getLogger("substrate.workflows")
+
 STOPPED = "STOPPED"
 ABSENT: Any = object()
 """In place of a value that was too large to keep."""
@@ -29,6 +32,7 @@ ABSENT: Any = object()
 # After so much work the walk pauses, and goes on in a transaction of its own, so that the broker's others get a turn.
 _WORK_A_WALK = 300
 _LONGEST_MESSAGE = 2000
+_DEEPEST = strictjson.MAX_DEPTH
 _PATH = re.compile(r"(?!(?:true|false|null)$)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
 
 
@@ -78,7 +82,7 @@ class Machine:
         node = self.nodes.get(scope.path) or self._begin(scope, kind, role)
         if node["state"] in UNFINISHED:
             try:
-                self._succeed(node, work(node))
+                self._succeed(node, self._guarded(work, node))
             except Skipped:
                 node["state"], node["value"] = "skipped", None
             except Failed as failure:
@@ -153,6 +157,16 @@ class Machine:
             node["role"] = role
         return node
 
+    def _guarded(self, work: Callable[[Node], Any], node: Node) -> Any:
+        """A bug fails its step like any other fault, so that the run is still undone."""
+        try:
+            return work(node)
+        except (Pending, Skipped, Failed):
+            raise
+        except Exception:
+            log.exception("A step of the run %s could not go on", self.run["id"])
+            raise Failed(Reason.INTERNAL, internal_error().message) from None
+
     def _check_room(self, scope: Scope) -> None:
         most = self.run["caps"]["steps"] if scope.trusted else min(self.run["caps"]["steps"], UNTRUSTED.nodes)
         if len(self.nodes) - (scope.oversight.nodes_before if scope.oversight else 0) >= most:
@@ -161,7 +175,10 @@ class Machine:
     def _succeed(self, node: Node, value: Any) -> None:
         caps, size = self.run["caps"], 0 if value is ABSENT else len(strictjson.dump(value))
         node["state"] = "succeeded"
-        if value is ABSENT or size > caps["value"] or self.run["bytes"] + size > caps["state"]:
+        # A loop could otherwise wrap a value until the state can no longer be written or read.
+        if size > 2 * _DEEPEST and strictjson.deeper_than(value, _DEEPEST):
+            node["note"] = f"Its value is not kept: it is nested more than {_DEEPEST} deep."
+        elif value is ABSENT or size > caps["value"] or self.run["bytes"] + size > caps["state"]:
             limits = (
                 f"{format_size(caps['value'])} (runs.value), or the run's {format_size(caps['state'])} (runs.state)"
             )

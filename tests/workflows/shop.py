@@ -19,9 +19,11 @@ def echo(value: Any = None) -> Any:
 
 
 @substrate.tool
-async def do(log: str, what: str, fails: int = 0, gate: str | None = None) -> dict[str, Any]:
-    """Fails the first `fails` times, and ends only once the file `gate` exists."""
+async def do(log: str, what: str, fails: int = 0, gate: str | None = None, seconds: float = 0) -> dict[str, Any]:
+    """Fails the first `fails` times, and ends only once the file `gate` exists. Its effect comes amid `seconds`."""
+    await asyncio.sleep(seconds / 2)
     count = _note(log, what)
+    await asyncio.sleep(seconds / 2)
     while gate and not Path(gate).exists():  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     if count <= fails:
@@ -30,6 +32,6 @@ async def do(log: str, what: str, fails: int = 0, gate: str | None = None) -> di
 
 
 @substrate.tool
-async def redo(log: str, what: str, gate: str | None = None) -> dict[str, Any]:
+async def redo(log: str, what: str, gate: str | None = None, seconds: float = 0) -> dict[str, Any]:
     """The same, for the tests that configure it as idempotent."""
-    return await do(log, what, gate=gate)
+    return await do(log, what, gate=gate, seconds=seconds)
