@@ -244,6 +244,9 @@ class LiveCall(BuiltinCall):
     def awaiting_approval(self) -> AbstractContextManager[None]:
         return self._waiting_for_people("was held for approval")
 
+    def may(self, right: str, thing: str | None = None) -> bool:
+        return self.request.agent.rights.allows(right, thing)
+
     def confirm_cancelled(self) -> None:
         self._confirmed = True
 

@@ -98,8 +98,8 @@ class UnderGrant:
         name = request.header.tool
         if methods.is_method(name):
             return rights.names(methods.needed(name, request.arguments)[0])
-        builtin = self._catalogue.builtin(name)
-        return rights.names(name) or bool(builtin and builtin.within and rights.names(builtin.within))
+        known = self._catalogue.known(name, request.agent.name)
+        return rights.names(name) or bool(known and known.within and rights.names(known.within))
 
     async def _tool(self, rights: Rights, request: Request) -> Tool | None:
         """Only one that the rights name is looked up, since how that fails tells whether its provider exists."""

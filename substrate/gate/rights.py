@@ -16,7 +16,12 @@ class HasRight:
 
     async def __call__(self, request: Request) -> None:
         agent, name = request.agent, request.header.tool
-        if agent.rights.allows(name) or _is_within(agent, self._catalogue.builtin(name)):
+        if agent.rights.allows(name):
+            return
+        known = self._catalogue.known(name, agent.name)
+        if known and known.within and agent.rights.names(known.within):
+            if not permits(agent, name, known, request.arguments):
+                raise _not_allowed(known.within, known.object_of and known.object_of(request.arguments))
             return
         if methods.is_method(name):
             if not methods.permits(agent.rights, name, request.arguments):
@@ -33,7 +38,7 @@ class HasRight:
 
 def permits(agent: Agent, name: str, tool: Tool | None, arguments: JsonObject) -> bool:
     """The same decision for a call whose tool has been looked up, such as one that is running."""
-    if agent.rights.allows(name) or _is_own_affair(tool, arguments) or _is_within(agent, tool):
+    if agent.rights.allows(name) or _is_own_affair(tool, arguments) or _is_within(agent, tool, arguments):
         return True
     if methods.is_method(name):
         return methods.permits(agent.rights, name, arguments)
@@ -44,8 +49,12 @@ def _is_own_affair(tool: Tool | None, arguments: JsonObject) -> bool:
     return bool(tool and tool.personal and (tool.object_of is None or tool.object_of(arguments) is None))
 
 
-def _is_within(agent: Agent, tool: Tool | None) -> bool:
-    return bool(tool and tool.within and agent.rights.names(tool.within))
+def _is_within(agent: Agent, tool: Tool | None, arguments: JsonObject) -> bool:
+    if not (tool and tool.within):
+        return False
+    if tool.object_of:
+        return agent.rights.allows(tool.within, tool.object_of(arguments))
+    return agent.rights.names(tool.within)
 
 
 def no_longer_allowed(name: str) -> SubstrateError:

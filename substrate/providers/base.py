@@ -33,7 +33,10 @@ class Tool:
     object_of: Callable[[JsonObject], str | None] | None = None
     """Finds the OBJECT of a right `TOOL:OBJECT` in arguments that are not validated yet."""
     within: str | None = None
-    """A right that covers it for whatever object. The tool then holds the caller to that right's objects itself."""
+    """A right that covers it for whatever object. The tool then holds the caller to that right's objects itself.
+
+    With `object_of` too, rights, grants and rules take a call for a use of that right on that object.
+    """
     listed: bool = True
     """False for the tools that stand for resources and prompts, which a model should not be shown as tools."""
     timeout: float | None = None
@@ -175,6 +178,10 @@ class Invocation(ABC):
     def awaiting_approval(self) -> AbstractContextManager[None]:
         """Wraps a wait for people at the tool's end. Meanwhile `timeouts.input` runs in place of the call's timeout."""
         return nullcontext()
+
+    def may(self, right: str, thing: str | None = None) -> bool:
+        """Whether the rights that the call was admitted under allow this too. Outside the broker they do not."""
+        return False
 
     def claim(self, name: str, value: Any) -> None:  # noqa: B027
         """Have the receipt say this too, however the call ends. Outside the broker it does nothing."""

@@ -69,6 +69,11 @@ class Catalogue:
         provider, _, own_name = name.partition(".")
         return self.builtins[provider].tools("").get(own_name) if provider in self.builtins else None
 
+    def known(self, name: str, agent: str) -> Tool | None:
+        """As its provider last listed it. This never waits."""
+        provider, _, own_name = name.partition(".")
+        return slot.tools(agent).get(own_name) if (slot := self._slots.get(provider)) else None
+
     def is_personal(self, name: str) -> bool:
         return (tool := self.builtin(name)) is not None and tool.personal
 

@@ -37,10 +37,10 @@ class View:
 
     def tool(self, name: str) -> Tool | None:
         """One that is known now, and that the agent's rights name or that is everybody's."""
-        agent, (provider, _, own_name) = self._agent(), name.partition(".")
-        slot = self._catalogue.slot(provider)
-        tool = slot.tools(agent.name).get(own_name) if slot else None
-        return tool if tool and (tool.personal or agent.rights.names(name)) else None
+        agent = self._agent()
+        tool = self._catalogue.known(name, agent.name)
+        named = agent.rights.names(name) or (tool and tool.within and agent.rights.names(tool.within))
+        return tool if tool and (tool.personal or named) else None
 
     def may_read(self, provider: str, uri: str) -> bool:
         return self._agent().rights.allows(f"{provider}.{methods.READ}", uri)

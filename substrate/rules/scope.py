@@ -40,7 +40,8 @@ class Target:
             return cls(name, name)
         thing = tool.object_of(arguments) if tool.object_of else None
         listing = name.startswith("admin.") and not tool.recorded
-        return cls(name, name, thing, tool.personal and thing is None, listing)
+        right = tool.within if tool.within and tool.object_of else name
+        return cls(name, right, thing, tool.personal and thing is None, listing)
 
 
 class Scope:
