@@ -1,0 +1,48 @@
+"""Folders of Agent Skills, served as prompts, resources and a pair of tools.
+
+skill     A skill as it is served: its files, their URIs and its version.
+front     What a SKILL.md says of itself.
+folder    Takes a snapshot of a folder, within bounds. Nothing else touches the disk.
+shapes    How skills look in MCP.
+provider  Answers calls from one snapshot.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from substrate.adapter import Adapter, Config, FilePath, ProviderPlan, Reason, SubstrateError
+from substrate_adapters.skills.folder import take_snapshot
+from substrate_adapters.skills.provider import SkillsProvider
+
+_SECTION = "skills"
+
+
+class SkillsAdapter(Adapter):
+    kind = "skills"
+    sections: ClassVar[Mapping[str, Any]] = {
+        _SECTION: Annotated[
+            dict[str, FilePath], Field(description="Folders of skills, each served as prompts and resources.")
+        ]
+    }
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        faults: list[str] = []
+        for name, path in config.sections.get(_SECTION, {}).items():
+            faults += (config.source.describe((_SECTION, name), fault) for fault in take_snapshot(path).faults)
+        if faults:
+            raise SubstrateError(Reason.BAD_CONFIG, "\n".join(faults))
+
+    def plan(self, config: Config) -> list[ProviderPlan]:
+        return [_plan(name, path) for name, path in config.sections.get(_SECTION, {}).items()]
+
+
+def _plan(name: str, path: Path) -> ProviderPlan:
+    snapshot = take_snapshot(path)
+    fingerprint = [skill.version for skill in snapshot.skills.values()], snapshot.faults
+    build = partial(SkillsProvider, snapshot)
+    return ProviderPlan(name, (_SECTION, name), fingerprint, build, warnings=snapshot.faults, pinned=False)

@@ -1,0 +1,123 @@
+"""Answers calls from one snapshot. A reload that finds a change replaces the whole provider."""
+
+import asyncio
+from collections.abc import Mapping
+
+from substrate.adapter import (
+    Invocation,
+    JsonObject,
+    Provider,
+    ProviderState,
+    ProviderStatus,
+    Reason,
+    SubstrateError,
+    Tool,
+    methods,
+    strictjson,
+    suggestion,
+)
+from substrate_adapters.skills import shapes
+from substrate_adapters.skills.folder import Snapshot
+from substrate_adapters.skills.skill import MAIN, Address, Skill
+
+_CAPABILITIES: JsonObject = {"tools": {}, "resources": {}, "prompts": {}}
+_RESOURCE_NOT_FOUND = -32002
+
+
+class SkillsProvider(Provider):
+    def __init__(self, snapshot: Snapshot, name: str) -> None:
+        self._skills = snapshot.skills
+        self._faults = snapshot.faults
+        self._to_read, self._to_get = f"{name}.{methods.READ}", f"{name}.{methods.GET}"
+        self._tools = methods.offered(_CAPABILITIES) | {
+            "list": Tool(shapes.LIST, within=self._to_read, idempotent=True),
+            "read": Tool(shapes.READ, within=self._to_read, object_of=_uri_in, idempotent=True),
+        }
+        del self._tools[methods.SUBSCRIBE]
+
+    async def run(self) -> None:
+        await asyncio.Future()
+
+    async def settled(self) -> None:
+        pass
+
+    def status(self) -> ProviderStatus:
+        state = ProviderState.READY if self._skills else ProviderState.FAILED
+        return ProviderStatus(state, "\n".join(self._faults) or None)
+
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        return self._tools if self._skills else {}
+
+    def about(self, agent: str) -> JsonObject:
+        return {"capabilities": _CAPABILITIES}
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        match invocation.tool:
+            case "list":
+                return self._list(invocation)
+            case "read":
+                skill, path = self._file(invocation)
+                return shapes.tool_result(skill, path, self._readable(invocation, skill) if path == MAIN else ())
+            case methods.READ:
+                return methods.result({"contents": [shapes.contents(*self._file(invocation))]})
+            case methods.GET:
+                return methods.result(self._prompt(invocation))
+        return methods.result(self._listing(invocation.tool))
+
+    def _listing(self, method: str) -> JsonObject:
+        """Whole, since the broker takes out what the caller's rights do not name."""
+        skills = self._skills.values()
+        if method == "prompts/list":
+            return {"prompts": [shapes.listed_prompt(skill) for skill in skills]}
+        if method == "resources/list":
+            return {"resources": [shapes.listed_resource(skill, path) for skill in skills for path in skill.files]}
+        return {"resourceTemplates": []}
+
+    def _list(self, invocation: Invocation) -> JsonObject:
+        allowed = (skill for skill in self._skills.values() if invocation.may(self._to_read, skill.uri()))
+        listed = {"skills": [shapes.summary(skill) for skill in allowed]}
+        return {"content": [{"type": "text", "text": strictjson.dump(listed).decode()}], "structuredContent": listed}
+
+    def _prompt(self, invocation: Invocation) -> JsonObject:
+        name, given = invocation.arguments["name"], invocation.arguments.get("arguments", {})
+        skill = self._skills.get(name)
+        if skill is None:
+            hint = suggestion(name, (known for known in self._skills if invocation.may(self._to_get, known)))
+            raise SubstrateError(Reason.NOT_FOUND, f"There is no skill {name[:80]}.{hint or ' List the prompts.'}")
+        if not all(key in shapes.PROMPT_ARGUMENTS and isinstance(value, str) for key, value in given.items()):
+            raise SubstrateError(Reason.BAD_ARGUMENTS, "A skill's prompt takes only `task` and `version`, as text.")
+        skill.insist_on(given.get("version"))
+        invocation.claim("skill", shapes.identity(skill))
+        return shapes.prompt(skill, self._readable(invocation, skill), given.get("task"))
+
+    def _file(self, invocation: Invocation) -> tuple[Skill, str]:
+        uri = invocation.arguments["uri"]
+        # A right to the tool alone gets a call this far.
+        if not invocation.may(self._to_read, uri):
+            message = f"You may not read {uri[:200]!r}. Ask an operator for the right {self._to_read} on it."
+            raise SubstrateError(Reason.NOT_ALLOWED, message)
+        address = Address.parse(uri)
+        skill = self._skills.get(address.skill) if address else None
+        if not (address and skill):
+            raise _no_such_file(uri)
+        # First, because a file that has gone since is best explained by the new version.
+        skill.insist_on(address.version)
+        skill.insist_on(invocation.arguments.get("version"))
+        if address.path not in skill.files:
+            raise _no_such_file(uri)
+        invocation.claim("skill", shapes.identity(skill))
+        return skill, address.path
+
+    def _readable(self, invocation: Invocation, skill: Skill) -> list[str]:
+        return [path for path in skill.files if invocation.may(self._to_read, skill.uri(path))]
+
+
+def _uri_in(arguments: JsonObject) -> str | None:
+    uri = arguments.get("uri")
+    return uri if isinstance(uri, str) else None
+
+
+def _no_such_file(uri: str) -> SubstrateError:
+    message = f"There is no file {uri[:200]!r}. A URI is skill://SKILL/PATH, perhaps with ?version=HASH."
+    said = {"code": _RESOURCE_NOT_FOUND, "message": message, "data": {"reason": Reason.NOT_FOUND, "uri": uri[:200]}}
+    return SubstrateError(Reason.NOT_FOUND, message, {"jsonrpc": said})
