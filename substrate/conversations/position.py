@@ -54,10 +54,12 @@ class Position:
     """The latest move of each name."""
     moves: int = 0
     missed: dict[str, int] = field(default_factory=dict)
-    heard: dict[str, list[Any]] = field(default_factory=dict)
-    """For each gist, the turn in which it was first said, and who know of it. Null is everyone."""
+    heard: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each gist, the turn in which each agent first said or heard it. * is everyone."""
     stale: dict[str, int] = field(default_factory=dict)
     """How many of each agent's moves in a row have said nothing new."""
+    looping: str | None = None
+    """The first agent to have had too many of those in this turn."""
     question: JsonObject | None = None
     """The `tool` and `arguments` of the call that this turn waits for."""
     outcome: Outcome | None = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from substrate.conversations.position import Position
 
+_EVERYONE = "*"
 _NOISE = re.compile(r"[\s.,;:!?'\"`*_~()\u2018-\u201f\u2026\u3001\u3002]+")
 
 
@@ -15,13 +16,12 @@ def note_progress(position: Position, agent: str, body: Any, audience: Sequence[
     """Returns how many of the agent's moves in a row are now stale. A body that says nothing leaves that as it was."""
     if not (gist := gist_of(body)):
         return 0
-    turn, knowers = position.heard.get(gist, (position.turn, []))
-    knows = knowers is None or agent in knowers
+    heard = position.heard.get(gist, {})
+    since = min(heard.get(who, position.turn) for who in (agent, _EVERYONE))
     # Within a turn, two agents who say the same agree. Only what comes back in a later one is an echo.
     said_here = any(made["by"] == agent and gist_of(made["body"]) == gist for made in position.made)
-    position.stale[agent] = position.stale.get(agent, 0) + 1 if said_here or (knows and turn < position.turn) else 0
-    everyone = knowers is None or audience is None
-    position.heard[gist] = [turn, None if everyone else sorted({*knowers, *(audience or ()), agent})]
+    position.stale[agent] = position.stale.get(agent, 0) + 1 if said_here or since < position.turn else 0
+    position.heard[gist] = dict.fromkeys([_EVERYONE] if audience is None else audience, position.turn) | heard
     return position.stale[agent]
 
 

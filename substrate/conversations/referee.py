@@ -68,6 +68,7 @@ class _Play:
         self.position = position
         self._protocol = protocol
         self._now_ms = now_ms
+        self._patience = protocol.no_progress.after
         self._awaited: list[str] = []
 
     @property
@@ -81,16 +82,17 @@ class _Play:
         except Undecided as why:
             fault = f"That {event.move} cannot be taken in, as {why}."
             raise refusal(self._protocol, position, event.by, Reason.BAD_MOVE, fault) from None
-        stale = 0 if move.repeatable else note_progress(position, event.by, event.body, audience)
+        if not move.repeatable and note_progress(position, event.by, event.body, audience) >= self._patience:
+            position.looping = position.looping or event.by
         position.made.append(made := Made(by=event.by, move=event.move, body=event.body))
         position.last[event.move], position.vars = made, values
         position.moves += 1
 
-        before = position.copy() if stale >= self._protocol.no_progress.after else None
+        before = position.copy()
         self._after_move(move, event, said)
-        if before and not (position.outcome and self._state.end):  # an old answer may still settle the matter
-            self.position = before
-            self._break_loop(event.by, stale)
+        # Whoever else is awaited has their say first, or one stubborn reviewer could overrule the majority.
+        if position.turn != before.turn or (move.optional and before.looping == event.by):
+            self._break_any_loop(before)
         return Ruling(self.position, audience, move.sealed)
 
     def elapse(self) -> Ruling:
@@ -98,7 +100,9 @@ class _Play:
         self._awaited = self.position.awaited(self._protocol)
         for agent in self._awaited:
             self.position.missed[agent] = self.position.missed.get(agent, 0) + 1
+        before = self.position.copy()
         self._follow(self._state.deadline.to, "deadline")
+        self._break_any_loop(before)
         return Ruling(self.position, awaited=tuple(self._awaited))
 
     def hear(self, event: Judged) -> Ruling:
@@ -146,14 +150,17 @@ class _Play:
         elif self._is_out_of_moves():
             self.end("max_moves")
 
-    def _break_loop(self, agent: str, stale: int) -> None:
-        self.position.stale = {}
+    def _break_any_loop(self, before: Position) -> None:
+        """Takes back the step from `before`, unless it reached an end: an old answer may still settle the matter."""
+        if not (agent := before.looping) or (self.position.outcome and self._state.end):
+            return
+        self.position, before.stale, before.looping = before, {}, None
         if self._protocol.no_progress.to:
             self.go(self._protocol.no_progress.to, "no_progress")
         else:
             self.end("no_progress")
         if outcome := self.position.outcome:
-            outcome["note"] = outcome["note"] or f"{agent} said nothing new in {stale} moves in a row."
+            outcome["note"] = outcome["note"] or f"{agent} said nothing new in {self._patience} moves in a row."
 
     def _follow(self, route: Route, cause: str, extra: JsonObject | None = None) -> None:
         try:
@@ -175,6 +182,7 @@ class _Play:
         position.state, position.turn, position.entered_ms = name, position.turn + 1, self._now_ms
         position.visits[name] = position.visits.get(name, 0) + 1
         position.made, position.eligible, position.due_ms, position.question = [], {}, None, None
+        position.looping = None
         state = self._state
         if state.end:
             self.end(cause, result=state.result and self._value(state.result, {}))
