@@ -5,6 +5,7 @@ import json
 import pytest
 
 from substrate.conversations.loading import from_library, library_names, parse_protocol
+from substrate.errors import SubstrateError
 from tests.conversations.support import Player
 from tests.conversations.table import Table
 
@@ -231,3 +232,52 @@ def test_a_hundred_workers_deliver_and_a_hundred_contractors_offer():
         game.move(agent, "offer", {"plan": "A spade."})
     game.move("m", "award", {"to": agent})
     assert game.position.awaited(game.protocol) == [agent]
+
+
+@pytest.mark.parametrize("answer", ["\U0001f44d" * 2000, {f"{n:064}": "\U0001f44d" * 200 for n in range(16)}], ids=type)
+def test_rounds_hold_on_the_densest_graph_with_the_largest_answers(answer):
+    game = table("rounds", {"node": crowd(128)}, graph=dict.fromkeys(crowd(128), crowd(128)), rounds=1)
+    game.elapse()
+    for agent in crowd(128):
+        game.move(agent, "answer", answer)
+    assert game.outcome["end"] == "success", game.outcome["note"]
+
+
+def test_rounds_need_every_node_in_the_graph():
+    game = table("rounds", {"node": ["a", "b"]}, graph={"a": ["b"], "stranger": []}, rounds=1)
+    assert game.outcome["state"] == "malformed"
+
+
+BULK = {"more": [0] * 30_000}
+ASKED = [("m", "ask", text("Well?"))]
+PAIR = {"graph": {"a": ["b"], "b": ["a"]}, "rounds": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "input", "script", "move"),
+    [
+        ("review", {}, [], ("m", "submit", text("Here.") | BULK)),
+        ("request", {}, ASKED, ("a", "reply", text("Here.") | BULK)),
+        ("request", {}, ASKED, ("a", "decline", WHY | BULK)),
+        ("pipeline", {}, [], ("a", "hand_off", text("Here.") | BULK)),
+        ("consensus", {}, [], ("a", "propose", {"value": 10**400})),
+        ("rounds", PAIR, [SILENCE], ("a", "answer", BULK)),
+        ("rounds", PAIR, [SILENCE], ("a", "answer", [10**400])),
+    ],
+)
+def test_a_body_that_a_later_expression_could_not_read_is_refused_to_its_mover(name, input, script, move):
+    game = table(name, ROLES.get(name, {"node": ["a", "b"]}), **input)
+    for line in script:
+        game.move(*line) if line else game.elapse()
+    with pytest.raises(SubstrateError, match="is wrong"):
+        game.move(*move)
+
+
+def test_a_worker_that_keeps_giving_up_does_not_cost_the_manager_the_other_results():
+    game = table("delegation", ROLES["delegation"])
+    for round in range(3):
+        game.move("m", "assign", {"tasks": {"a": "Dig.", "b": "Fill."}})
+        game.move("a", "give_up", WHY)
+        game.move("b", "deliver", text(f"Hole {round}"))
+    game.move("m", "accept")
+    assert len(game.outcome["result"]) == 3

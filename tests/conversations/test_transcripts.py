@@ -48,8 +48,8 @@ def broker(serve_for_module, tmp_path_factory):
 def review(broker):
     author, reviewer = Player(broker, "author"), Player(broker, "reviewer")
     id = author.open("review", {"author": author, "reviewer": reviewer}, goal="Café\r\n", deadlines={"*": "10m"})
-    author.move(id, "submit", {"text": "One", "words": 1})
-    reviewer.move(id, "revise", {"comment": "More"}, turn=2)
+    author.move(id, "submit", {"text": "One"})
+    reviewer.move(id, "revise", {"comment": "More", "words": 1}, turn=2)
     author.move(id, "submit", {"text": "Two"})
     reviewer.move(id, "accept")
     return author.client.conversations.join(id).transcript()
@@ -118,7 +118,7 @@ def test_any_change_to_the_file_is_found(broker, record, change, said):
     ("change", "said"),
     [
         (lambda e, s: e[1]["event"]["body"].update(text="Uno"), "Entry 2 differs in its body"),
-        (lambda e, s: e[1]["event"]["body"].update(words=True), "Entry 2 differs in its body"),
+        (lambda e, s: e[2]["event"]["body"].update(words=True), "Entry 3 differs in its body"),
         (lambda e, s: e[2]["event"].update(move="accept"), "Entry 3 differs in its move"),
         (lambda e, s: e[2]["event"].update(turn=None), "Entry 3 differs in its turn"),
         (lambda e, s: e[0]["event"].update(goal="Tea"), "Entry 1 differs in its goal"),

@@ -26,7 +26,7 @@ states:
           type: object
           required: [value]
           properties:
-            value: {type: [string, number, boolean], maxLength: 1000}
+            value: {type: [string, number, boolean], maxLength: 1000, minimum: -9007199254740991, maximum: 9007199254740991}
             reason: {description: Why the others should agree., type: string, maxLength: 2000}
           additionalProperties: false
         sealed: true

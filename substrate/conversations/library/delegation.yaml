@@ -44,6 +44,7 @@ states:
         about: tasks
         schema: {type: object, required: [text], properties: {text: {type: string, minLength: 1, maxLength: 32000}}}
         seen_by: manager
+        repeatable: true
         set: {results: "vars.results + [{'by': agent, 'round': visit, 'text': body.text}]"}
       give_up:
         description: Say why you cannot do your task.
@@ -52,6 +53,7 @@ states:
         about: tasks
         schema: &reason {type: object, required: [reason], properties: {reason: {type: string, minLength: 1}}}
         seen_by: manager
+        repeatable: true
   checking:
     description: The manager compares the `results` with the goal. A worker that is not among them has delivered nothing.
     tell: {rounds_left: 3 - visit}

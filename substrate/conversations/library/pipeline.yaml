@@ -24,7 +24,11 @@ states:
         description: Pass on the whole of the work. The next stage sees nothing from before you.
         by: stage
         among: &current "[roles.stage[vars.done]]"
-        schema: {type: object, required: [text], properties: {text: {type: string, minLength: 1}}}
+        schema:
+          type: object
+          required: [text]
+          properties: {text: {type: string, minLength: 1}}
+          additionalProperties: false
         seen_among: "vars.done + 1 < size(roles.stage) ? [roles.stage[vars.done + 1]] : []"
         set: {done: vars.done + 1}
         to:

@@ -11,7 +11,11 @@ states:
       ask:
         description: Make the request, with all that the responder needs to meet it.
         by: requester
-        schema: &text {type: object, required: [text], properties: {text: {type: string, minLength: 1}}}
+        schema: &text
+          type: object
+          required: [text]
+          properties: {text: {type: string, minLength: 1}}
+          additionalProperties: false
         to: answering
   answering:
     description: The responder meets the request. There is one reply, so it must be the answer and not a promise of one.
@@ -22,7 +26,11 @@ states:
       decline:
         description: Say why you cannot or will not answer.
         by: responder
-        schema: {type: object, required: [reason], properties: {reason: {type: string, minLength: 1}}}
+        schema:
+          type: object
+          required: [reason]
+          properties: {reason: {type: string, minLength: 1}}
+          additionalProperties: false
         to: declined
   replied: {end: success, result: last.reply.body}
   declined: {end: failure, result: last.decline.body}

@@ -12,7 +12,11 @@ states:
       submit:
         description: Hand in the whole draft, not only what has changed.
         by: author
-        schema: {type: object, required: [text], properties: {text: {type: string, minLength: 1}}}
+        schema:
+          type: object
+          required: [text]
+          properties: {text: {type: string, minLength: 1}}
+          additionalProperties: false
         to: reviewing
   reviewing:
     description: Each reviewer accepts the draft, or says what must change.
