@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from substrate.conversations.verifier import verify_transcript
     from substrate.daemon.embedded import AsyncBroker, Broker
     from substrate.providers.base import Invocation
+    from substrate.workflows.builder import Ref, Steps, Workflow
 
 __all__ = [
     "AsyncBroker",
@@ -65,11 +66,14 @@ __all__ = [
     "Questions",
     "Reason",
     "Receipt",
+    "Ref",
     "State",
+    "Steps",
     "SubstrateError",
     "ToolError",
     "Turn",
     "Unanswered",
+    "Workflow",
     "__version__",
     "load_key",
     "save_key",
@@ -81,6 +85,9 @@ _ON_FIRST_USE = {
     "AsyncBroker": "substrate.daemon.embedded",
     "Broker": "substrate.daemon.embedded",
     "Invocation": "substrate.providers.base",
+    "Ref": "substrate.workflows.builder",
+    "Steps": "substrate.workflows.builder",
+    "Workflow": "substrate.workflows.builder",
     "verify_transcript": "substrate.conversations.verifier",
 }
 

@@ -4,6 +4,9 @@ import pytest
 
 from substrate import Reason
 from substrate.config.load import parse_config
+from substrate.config.source import Source
+from substrate.conversations.loading import read_protocol
+from substrate.workflows.loading import read_workflow
 from tests.harness import ROOT
 
 PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")])
@@ -17,8 +20,9 @@ def blocks(page, language):
 def test_links_lead_somewhere_and_configs_are_valid(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
-    for config in blocks(page, "yaml"):
-        assert parse_config(config.encode(), page).source.data
+    for text in blocks(page, "yaml"):
+        read = {"protocol": read_protocol, "workflow": read_workflow}.get(text.partition(":")[0])
+        assert read(Source.parse(text, page)) if read else parse_config(text.encode(), page).source.data
 
 
 def test_every_reason_is_explained():

@@ -21,6 +21,7 @@ KeyPath: TypeAlias = tuple[str | int, ...]
 _TAG = "tag:yaml.org,2002:"
 _MOST_VALUES = 200_000  # aliases can multiply a small file without bound
 _FALSE_SPACE = re.compile(rf"(?:^|[-:,])[{textfile.ODD_SPACES}]|[{textfile.ODD_SPACES}]$")
+_UNQUOTED_HOLE = re.compile(r"""[:,\[-]\s*[^"':,\[{]*\$\{\{""")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?P<noise>(?<![:\w/])//[^\n]*|(?<![\w/])/\*[\s\S]*?\*/|\t)')
 
 
@@ -83,6 +84,7 @@ def without_comments(text: str) -> str:
 class _Reader:
     def __init__(self, source: Source, text: str) -> None:
         self.source = source
+        self._whole = text
         self._text = text.split("\n")
         self._values = 0
 
@@ -98,6 +100,8 @@ class _Reader:
         if isinstance(node, SequenceNode):
             return [self.read(item, (*where, index)) for index, item in enumerate(node.value)]
         self._check_spaces(node)
+        if self._whole.startswith(("! ", "!\t"), node.start_mark.index):
+            raise self.source.error(where, "YAML drops a ! that stands first. Put the value in quotes.")
         return _scalar(str(node.tag).removeprefix(_TAG), node.value)
 
     def _check_spaces(self, node: Node) -> None:
@@ -158,6 +162,8 @@ def _syntax_error(error: MarkedYAMLError, text: str, path: Path) -> SubstrateErr
         remedy = "Double each backslash, or use single quotes."
     elif "document" in str(error.problem):
         remedy = "Keep one document in the file."
+    elif _UNQUOTED_HOLE.search(line):
+        remedy = 'Put the value that has ${{ }} in quotes, as in {id: "${{ input.id }}"}.'
     elif "alias" in f"{error.problem} {error.context}":
         remedy = "Put a value that begins with * in quotes."
     else:

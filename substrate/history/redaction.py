@@ -17,7 +17,7 @@ _PLAIN_SECTIONS = {
     *Policy.model_fields,
     *("grpc", "http", "public_url", "allowed_hosts", "allowed_origins", "doors", "tls", "include", "caps", "timeouts"),
     *("checkpoints", "agents", "groups", "oidc", "outgoing", "unchecked", "functions", "retention", "memory", "mail"),
-    *("protocols", "conversations"),
+    *("protocols", "conversations", "workflows", "runs"),
 }
 _PLAIN_IN_SERVER = re.compile(
     r"type|disabled|isolation|protocol|idle|(start_|call_)?timeout|user|cwd|(env|variables)_file|(in|ex)clude_tools"
@@ -50,8 +50,9 @@ def redacted(config: Config, key: bytes) -> JsonObject:
         servers = file.content.servers if isinstance(file.content, _ClientFile) else ()
         entries = {server.name: server.entry for server in servers}
         kept.setdefault("included", {})[str(file.source.path)] = redactor.within(entries, (_SERVERS,))
-    if config.protocols:
-        kept["protocol_versions"] = {protocol.name: protocol.version for protocol in config.protocols}
+    for kind, documents in (("protocol", config.protocols), ("workflow", config.workflows)):
+        if documents:
+            kept[f"{kind}_versions"] = {document.name: document.version for document in documents}
     return kept
 
 

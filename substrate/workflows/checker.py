@@ -149,8 +149,6 @@ def _clashes(step: Step, at: KeyPath, planned: bool) -> Iterator[Fault]:
         if field in step.model_fields_set and all(getattr(step, owner) is None for owner in owners):
             key = "with" if field == "arguments" else field
             yield Fault((*at, key), f"this goes only with {' or '.join(f'`{owner}`' for owner in owners)}. Remove it.")
-    if isinstance(step.arguments, str) and not list(holes_in(step.arguments)):
-        yield Fault((*at, "with"), "this must be a mapping of the tool's arguments.")
     if step.success and not (step.success.that or step.success.judge or planned):
         yield Fault((*at, "success"), "nothing decides here. Add `that` with an expression, or `judge` with a tool.")
     if step.sleep is not None and not list(holes_in(step.sleep)):

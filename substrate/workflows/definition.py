@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from substrate.config.types import Duration, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.schema import JsonSchema
@@ -32,6 +32,27 @@ def _tool(text: str) -> str:
     return text
 
 
+def _mapping(value: Any) -> Any:
+    """Said here, since a union would report a fault for each of its members."""
+    if not (isinstance(value, dict) or (isinstance(value, str) and "${{" in value)):
+        raise ValueError("this must be a mapping, or one ${{ expression }} that gives one")
+    return value
+
+
+def _items(value: Any) -> Any:
+    if not isinstance(value, list | str):
+        raise ValueError("this must be a list, or an expression that gives one")
+    return value
+
+
+def _short(model: type[Section], key: str, kind: type = str) -> BeforeValidator:
+    """A lone value stands for the model with that as its `key`."""
+    return BeforeValidator(
+        lambda given: {key: given} if type(given) is kind else given, json_schema_input_type=model | kind
+    )
+
+
+Arguments: TypeAlias = Annotated[JsonObject | str, BeforeValidator(_mapping)]
 Word: TypeAlias = Annotated[str, AfterValidator(_word)]
 ToolName: TypeAlias = Annotated[str, AfterValidator(_tool)]
 Condition: TypeAlias = Annotated[Text, AfterValidator(bare)]
@@ -49,16 +70,17 @@ class Retry(Section):
     longest: Duration = 300.0
 
 
+Retries: TypeAlias = Annotated[Retry, _short(Retry, "times", int)]
+
+
 class Call(Section):
     call: ToolName
-    arguments: JsonObject | str | None = Field(None, alias="with")
+    arguments: Arguments | None = Field(None, alias="with")
     timeout: Duration | None = None
-    retry: Retry = Retry()
+    retry: Retries = Retry()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _short_forms(cls, data: Any) -> Any:
-        return _with_retry({"call": data} if isinstance(data, str) else data)
+
+Called: TypeAlias = Annotated[Call, _short(Call, "call")]
 
 
 class Repeat(Section):
@@ -84,9 +106,9 @@ class Approval(Section):
 
 class Conversation(Section):
     protocol: Text
-    roles: JsonObject | str
+    roles: Arguments
     goal: Text = ""
-    input: JsonObject | str | None = None
+    input: Arguments | None = None
     deadlines: JsonObject | None = None
 
 
@@ -95,7 +117,7 @@ class Success(Section):
     """It reads the step's `value`, and gives true, false, or one of accept, retry, replan and escalate."""
     criteria: Text | None = None
     """The same in words, for a judge."""
-    judge: Call | None = None
+    judge: Called | None = None
     """A tool that answers with a `decision` and a `reason`. It is asked once `that` holds."""
     retries: int | None = Field(None, ge=0, le=20)
     """How often the step is run again at the evaluator's word. Default: 0, or the plan's."""
@@ -120,12 +142,12 @@ class AgentLoop(Section):
 
 class Plan(Section):
     goal: Text
-    planner: Call
+    planner: Called
     tools: Patterns = ()
     """What a plan may call, as far as the starter's rights go."""
     executor: ToolName | None = None
     """Carries out the steps that a plan gives in words, as a `task`."""
-    evaluator: Call | None = None
+    evaluator: Called | None = None
     """Judges each step. Without one, the plan's own `success.that` decides."""
     accept: Condition | None = None
     """Must hold of each step too, whatever the plan says. It reads `value` and `step`."""
@@ -145,26 +167,26 @@ class Step(Section):
     """Steps that must end first, beside those that its expressions name."""
     when: Condition | None = None
     """Otherwise it is skipped, and its value is null."""
-    for_each: list[Any] | Condition | None = None
+    for_each: Annotated[list[Any] | Condition, BeforeValidator(_items)] | None = None
     """It runs once for each `item`, and its value is the list of theirs."""
     concurrency: int = Field(8, ge=1, le=256)
     repeat: Repeat | None = None
-    success: Success | None = None
+    success: Annotated[Success, _short(Success, "that")] | None = None
     on_error: Literal["fail", "continue"] = "fail"
-    undo: Call | None = None
+    undo: Called | None = None
     """Is called if the step succeeded and the run then fails or is cancelled. It may read the step's `value`."""
 
     call: ToolName | None = None
-    arguments: JsonObject | str | None = Field(None, alias="with")
+    arguments: Arguments | None = Field(None, alias="with")
     timeout: Duration | None = None
     """Of a call, a signal or an approval."""
-    retry: Retry = Retry()
+    retry: Retries = Retry()
 
     value: Any = None
     sleep: Text | None = None
     """A duration."""
-    signal: Signal | None = None
-    approval: Approval | None = None
+    signal: Annotated[Signal, _short(Signal, "name")] | None = None
+    approval: Annotated[Approval, _short(Approval, "question")] | None = None
     conversation: Conversation | None = None
     steps: Annotated[dict[Word, Step], Field(min_length=1)] | None = None
     output: Any = None
@@ -173,16 +195,6 @@ class Step(Section):
     """The first whose `when` holds is run, and gives the value."""
     agent: AgentLoop | None = None
     plan: Plan | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _short_forms(cls, data: Any) -> Any:
-        short = {"signal": "name", "approval": "question", "success": "that"}
-        if not isinstance(data, dict):
-            return data
-        return _with_retry(
-            data | {key: {inner: data[key]} for key, inner in short.items() if isinstance(data.get(key), str)}
-        )
 
     @property
     def actions(self) -> list[str]:
@@ -199,8 +211,3 @@ class Workflow(Section):
     steps: dict[Word, Step] = Field(min_length=1)
     output: Any = None
     """Default: each step's value, by name."""
-
-
-def _with_retry(data: Any) -> Any:
-    is_count = isinstance(data, dict) and isinstance(data.get("retry"), int) and not isinstance(data["retry"], bool)
-    return data | {"retry": {"times": data["retry"]}} if is_count else data

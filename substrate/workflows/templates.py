@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from substrate.config.source import KeyPath
 
 _OPEN = "${{"
+# A whole value in the spelling of Jinja or of a shell.
+_MISSPELLED = re.compile(r"(?:\{\{|\$\{) *((?:input|steps)\.[\w.]+) *\}\}?")
 _INSIDE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[{}]""", re.DOTALL)
 
 
@@ -53,6 +55,9 @@ def holes_in(template: Any, where: KeyPath = ()) -> Iterator[tuple[KeyPath, str 
             yield from ((where, part.source) for part in parts_of(template) if isinstance(part, Hole))
         except ValueError as fault:
             yield where, fault
+    elif isinstance(template, str) and (meant := _MISSPELLED.fullmatch(template)):
+        advice = f"Write {bare(meant[1])}, or for the text itself {bare(repr(template))}"
+        yield where, ValueError(f"this is no expression, and would be passed on as text. {advice}")
 
 
 def fill(template: Any, value_of: Callable[[str], Any]) -> Any:

@@ -57,3 +57,17 @@ class Log:
 
     def open_gate(self):
         Path(self.gate).touch()
+
+
+REFUND = """\
+workflow: refund
+input: {type: object, required: [order]}
+steps:                            # order comes from `needs` and from references; the rest runs in parallel
+  order: {call: shop.get_order, with: {id: "${{ input.order }}"}, retry: 3}
+  pay:
+    call: billing.refund
+    with: {amount: "${{ steps.order.value.total }}"}
+    undo: {call: billing.charge, with: {amount: "${{ steps.order.value.total }}"}}
+  notify: {call: mailer.send, needs: [pay], with: {to: "${{ steps.order.value.email }}"}}
+output: "${{ steps.pay.value }}"  # value: the result's structuredContent, else its text
+"""
