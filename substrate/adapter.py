@@ -59,11 +59,12 @@ from substrate.providers.base import (
     Verbatim,
 )
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.providers.typed import TypedFunction
+from substrate.providers.typed import TypedFunction, result_of
 from substrate.providers.unusable import UnusableProvider
 from substrate.providers.view import Offer, View
 from substrate.questions import Questions, Unanswered
 from substrate.receipt import Receipt
+from substrate.schema import Schema
 from substrate.store import Reader, Store, Transaction
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
@@ -136,6 +137,7 @@ __all__ = [
     "Receipt",
     "Replica",
     "Roster",
+    "Schema",
     "Scopes",
     "Secrets",
     "Section",
@@ -198,6 +200,7 @@ __all__ = [
     "read_env_file",
     "read_text",
     "remark",
+    "result_of",
     "rfc3339",
     "same_issuer",
     "say",

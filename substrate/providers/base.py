@@ -43,6 +43,9 @@ class Tool:
     """For a call that states none, in place of `timeouts.call`. Infinity marks a wait that only its caller ends."""
     idempotent: bool = False
     """Its adapter knows that running it twice does no harm. A server's own hint is not enough for this."""
+    fallback: str | None = None
+    cache: float | None = None
+    """These two are as under `resilience`, where an entry that states one overrides it."""
     stored: bool = False
     """Its calls are runs of workflows: no node holds them, and they outlive their connections."""
     claims: JsonObject | None = None

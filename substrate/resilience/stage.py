@@ -5,7 +5,7 @@ import hashlib
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
 
 from substrate import strictjson
@@ -15,7 +15,7 @@ from substrate.calls.live import LiveCall
 from substrate.calls.outcome import Outcome
 from substrate.envelope import Draft
 from substrate.errors import Reason
-from substrate.providers.base import PINNED, NotDelivered
+from substrate.providers.base import PINNED, NotDelivered, Tool
 from substrate.questions import CAPABILITIES
 from substrate.resilience.breaker import Breaker
 from substrate.resilience.cache import Cache, Cached
@@ -35,7 +35,7 @@ class Resilient:
 
     async def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Outcome:
         request = live.request
-        settings = settings_for(request.header.tool, request.config.settings.resilience)
+        settings = _settings_of(request.header.tool, request.tool, request.config.settings.resilience)
         if settings is None or request.tool.stored or request.slot.kind == "builtin" or not request.tool.recorded:
             return await dispatch()
         key = _key(live) if settings.cache else b""
@@ -84,6 +84,16 @@ class Resilient:
         if outcome.state is State.REFUSED:
             live.charge(0)  # the fallback has been paid for as a call of its own
         return Outcome(call.state, call.result_bytes, call.error)
+
+
+def _settings_of(name: str, tool: Tool, entries: Sequence[Resilience]) -> Resilience | None:
+    """The config's, with what they leave out taken from the tool's own."""
+    stated = settings_for(name, entries)
+    if not (tool.fallback or tool.cache or (stated and tool.idempotent)):
+        return stated
+    own = {"idempotent": tool.idempotent, "fallback": tool.fallback, "cache": tool.cache}
+    stated = stated or Resilience(tools=())
+    return stated.model_copy(update={key: value for key, value in own.items() if key not in stated.model_fields_set})
 
 
 async def _retried(live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
