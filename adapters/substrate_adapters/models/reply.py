@@ -1,0 +1,125 @@
+"""An answer, put together from the chunks of a stream or from one whole completion."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from substrate.adapter import JsonObject, SubstrateError, strictjson
+
+_Count = Annotated[int, Field(ge=0, le=10**8)]
+_LONGEST_LABEL = 200
+
+
+class Usage(BaseModel):
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
+
+
+class _Function(BaseModel):
+    name: str | None = None
+    arguments: str | JsonObject | None = None
+
+
+class _CallPiece(BaseModel):
+    index: int | None = None
+    id: str | None = None
+    function: _Function = _Function()
+
+
+class _Part(BaseModel):
+    text: str = ""
+
+
+class _Delta(BaseModel):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning: str | None = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    tool_calls: list[_CallPiece] | None = None
+
+
+class _Choice(BaseModel):
+    delta: _Delta | None = Field(None, validation_alias=AliasChoices("delta", "message"))
+    finish_reason: str | None = None
+
+
+class _Chunk(BaseModel):
+    model: str | None = None
+    choices: list[_Choice] | None = None
+    usage: Usage | None = None
+
+
+@dataclass(slots=True)
+class ToolCall:
+    id: str
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> JsonObject | str:
+        text = "".join(self.pieces)
+        with suppress(ValueError, SubstrateError):
+            if isinstance(value := strictjson.parse(text.strip().encode(errors="replace") or b"{}"), dict):
+                return value
+        return text
+
+
+class Reply:
+    def __init__(self) -> None:
+        self.begun = False
+        """The server has accepted the request, so it may well bill it."""
+        self.model: str | None = None
+        self.usage = Usage()
+        self.finish_reason: str | None = None
+        self._declined = False
+        self.tool_calls: list[ToolCall] = []
+        self.size = 0
+        """Bytes that the model has produced, its reasoning included."""
+        self._pieces: list[str] = []
+        self._open_calls: dict[int | None, ToolCall] = {}
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    @property
+    def ending(self) -> str:
+        """`finish_reason`, mended where a server says `stop` of a refusal or of calls."""
+        if self.finish_reason not in (None, "stop"):
+            return str(self.finish_reason)
+        return "content_filter" if self._declined else "tool_calls" if self.tool_calls else "stop"
+
+    def take(self, data: Any) -> str:
+        """Returns the text that it adds. Raises `ValueError` for what is no chunk and no completion."""
+        chunk = _Chunk.model_validate(data)
+        self.model = (chunk.model or "")[:_LONGEST_LABEL] or self.model
+        self.usage = chunk.usage or self.usage
+        if not chunk.choices:
+            return ""
+        choice = chunk.choices[0]
+        self.finish_reason = (choice.finish_reason or "")[:_LONGEST_LABEL] or self.finish_reason
+        return self._add(choice.delta) if choice.delta else ""
+
+    def _add(self, delta: _Delta) -> str:
+        content = "".join(part.text for part in delta.content) if isinstance(delta.content, list) else delta.content
+        text = (content or "") + (delta.refusal or "")
+        self._declined |= bool(delta.refusal)
+        self._pieces.append(text)
+        self._count(text + (delta.reasoning or ""))
+        for piece in delta.tool_calls or ():
+            self._add_to_call(piece)
+        return text
+
+    def _add_to_call(self, piece: _CallPiece) -> None:
+        """Some servers give every call the index 0, or none. Then a new id begins one, or else a name does."""
+        call, name, arguments = self._open_calls.get(piece.index), piece.function.name, piece.function.arguments
+        if call is None or (name and (piece.id != call.id if piece.id else piece.index is None)):
+            call = self._open_calls[piece.index] = ToolCall(piece.id or "")
+            self.tool_calls.append(call)
+        call.name = call.name or name or ""
+        call.pieces.append(strictjson.dump(arguments).decode() if isinstance(arguments, dict) else arguments or "")
+        self._count((name or "") + call.pieces[-1])
+
+    def _count(self, text: str) -> None:
+        self.size += len(text.encode(errors="replace"))

@@ -1,0 +1,61 @@
+"""Our messages and tools in the API's form."""
+
+import hashlib
+import re
+
+from substrate.adapter import JsonObject, strictjson
+from substrate_adapters.models.tools import SAMPLING
+
+_UNFIT = re.compile(r"[^A-Za-z0-9_-]")
+_LONGEST_NAME = 64
+_CEILINGS = ("max_tokens", "max_completion_tokens")
+
+
+def parameters(defaults: JsonObject, arguments: JsonObject) -> JsonObject:
+    """The operator's bound on an answer's length is also one on its cost, so a caller may only lower it."""
+    asked = {name: arguments[name] for name in SAMPLING if name in arguments}
+    for ceiling in _CEILINGS:
+        if "max_tokens" in asked and isinstance(most := defaults.get(ceiling), int) and most > 0:
+            return defaults | asked | {"max_tokens": None, ceiling: min(most, asked["max_tokens"])}
+    return defaults | asked
+
+
+def chat(arguments: JsonObject) -> JsonObject:
+    request: JsonObject = {"messages": [_message(message) for message in arguments["messages"]]}
+    if tools := arguments.get("tools"):
+        request |= {"tools": [_function(tool) for tool in tools], "tool_choice": arguments.get("tool_choice")}
+    return request
+
+
+def wire_name(name: str) -> str:
+    """The API takes no dots, which every tool of a broker has. The digest keeps `a.b` apart from `a_b`."""
+    if name and len(name) <= _LONGEST_NAME and not _UNFIT.search(name):
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
+    return f"{_UNFIT.sub('_', name)[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
+
+
+def _function(tool: JsonObject) -> JsonObject:
+    function = {
+        "name": wire_name(tool["name"]),
+        "description": tool.get("description") or "",
+        # OpenAI refuses an object schema that has no `properties`.
+        "parameters": {"type": "object", "properties": {}} | tool.get("inputSchema", {}),
+    }
+    return {"type": "function", "function": function}
+
+
+def _message(message: JsonObject) -> JsonObject:
+    sent = {"role": message["role"], "content": message.get("content") or ""}
+    if message["role"] == "tool":
+        sent["tool_call_id"] = message["tool_call_id"]
+    if message["role"] == "assistant" and message.get("tool_calls"):
+        sent["tool_calls"] = [_tool_call(call) for call in message["tool_calls"]]
+    return sent
+
+
+def _tool_call(call: JsonObject) -> JsonObject:
+    """Servers parse the arguments of past calls, and fail on a model's broken JSON. So that goes back wrapped."""
+    arguments = call.get("arguments") or {}
+    text = strictjson.dump(arguments if isinstance(arguments, dict) else {"malformed": arguments}).decode()
+    return {"id": call["id"], "type": "function", "function": {"name": wire_name(call["name"]), "arguments": text}}
