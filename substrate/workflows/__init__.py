@@ -15,7 +15,9 @@ Pure, with no I/O:
     reducer                 (workflow, state, event) -> effects.
     machine                 One walk: nodes, timers and expressions. `calling` makes calls on it.
     flow                    Blocks, conditions, loops and waits.
-    evaluating, planning, looping, roles     Success criteria, plans, the agent loop, and the tools that play them.
+    evaluating              Success criteria, and what follows from a verdict.
+    planning, plans         Asking a planner, and reading its answer. `roles` lets any tool play a part.
+    looping, context        The agent loop, and what its model is shown.
 
 At the edge:
 

@@ -1,6 +1,6 @@
 """A node's call of a tool, with its retries, and what is done when nobody knows whether it ran."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -29,8 +29,12 @@ def call(
     timeout: float | None = None,
     retry: Retry = _ONCE,
     undoable: bool = False,
+    within: Sequence[str] | None = None,
 ) -> Any:
-    """`arguments` are worked out once. A run that is halting waits to learn of an unknown call only if `undoable`."""
+    """`arguments` are worked out once. A run that is halting waits to learn of an unknown call only if `undoable`.
+
+    A call that a model chose is held to the patterns `within`, beside the starter's rights.
+    """
     memo = node.setdefault("memo", {})
     if undoable and _is_in_doubt(node):
         scope = replace(scope, halting=False)
@@ -43,7 +47,8 @@ def call(
         raise Pending
     if "attempts" not in node or "due_ms" in memo:
         machine.wait_until(memo.get("due_ms", 0), scope)
-        _order(machine, node, scope, tool, machine.once(node, "arguments", arguments), timeout)
+        given = machine.once(node, "arguments", lambda: machine.hold(arguments(), scope, memo))
+        _order(machine, node, Order(machine.run["calls"] + 1, scope.path, tool, given, timeout, within))
     if scope.halting and not memo.get("withdrawn"):
         memo["withdrawn"] = True
         machine.effects.append(Withdraw(node["attempts"][-1]["number"]))
@@ -57,13 +62,13 @@ def call_at(
     return machine.node(scope, "call", lambda node: call(machine, node, scope, tool, arguments), role)
 
 
-def _order(machine: Machine, node: Node, scope: Scope, tool: str, arguments: JsonObject, timeout: float | None) -> None:
-    machine.run["calls"] = number = machine.run["calls"] + 1
+def _order(machine: Machine, node: Node, order: Order) -> None:
+    machine.run["calls"] = order.number
     node["memo"].pop("due_ms", None)
     node["memo"].pop("withdrawn", None)
-    node["tool"] = tool
-    node.setdefault("attempts", []).append(Attempt(number=number, started_ms=machine.now_ms))
-    machine.effects.append(Order(number, scope.path, tool, arguments, timeout))
+    node["tool"] = order.tool
+    node.setdefault("attempts", []).append(Attempt(number=order.number, started_ms=machine.now_ms))
+    machine.effects.append(order)
 
 
 def _after(machine: Machine, node: Node, scope: Scope, answer: JsonObject, retry: Retry) -> None:

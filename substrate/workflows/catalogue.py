@@ -2,17 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from substrate.agents.agent import Agent
+from substrate.agents.rights import Rights
 from substrate.config.model import Config
 from substrate.documents.shelf import Shelf
+from substrate.gate.rights import permits
 from substrate.providers.base import Invocation, Provider, ProviderState, ProviderStatus, Tool
 from substrate.providers.catalogue import Catalogue
 from substrate.providers.view import View
 from substrate.resilience.settings import settings_for
 from substrate.strictjson import JsonObject
 from substrate.workflows.definition import Workflow
-from substrate.workflows.fitting import Outfit
+from substrate.workflows.events import Order
+from substrate.workflows.fitting import Outfit, covers
 
 KIND = "workflow"
 VERSION = "workflow_version"
@@ -35,13 +39,26 @@ class Listed:
             )
 
         view = View(self._catalogue, lambda: agent)
-        return Outfit(view.tool, is_unsettled, lambda: [name for name, _ in self._catalogue.visible(agent)])
+        return Outfit(
+            view.tool,
+            is_unsettled,
+            lambda: [name for name, _ in self._catalogue.visible(agent)],
+            partial(permits, agent),
+        )
 
     def is_idempotent(self, agent: str, name: str) -> bool:
         provider, _, own_name = name.partition(".")
         slot, settings = self._catalogue.slot(provider), settings_for(name, self._config().settings.resilience)
         tool = slot.tools(agent).get(own_name) if slot else None
         return bool(settings and settings.idempotent) or bool(tool and tool.idempotent)
+
+    def is_within(self, agent: str, order: Order) -> bool:
+        """Only now are its arguments known, and so the object, which a pattern like `substrate.send:bob` limits."""
+        if order.within is None:
+            return True
+        provider, _, own_name = order.tool.partition(".")
+        tool = slot.tools(agent).get(own_name) if (slot := self._catalogue.slot(provider)) else None
+        return covers(Rights(order.within), order.tool, tool, order.arguments)
 
     def _seat(self) -> None:
         before = self._tools

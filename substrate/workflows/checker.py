@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError
+from itertools import islice
 
 from substrate import strictjson
 from substrate.config.documents import Fault
@@ -15,6 +16,8 @@ from substrate.workflows.needs import EVERYWHERE, Place, children_of, in_order, 
 from substrate.workflows.templates import holes_in
 
 STEP_FIELDS = ("value", "state", "error")
+MOST_FAULTS = 20
+"""No more are looked for, since each one's hint takes time."""
 
 _ONLY_WITH = {
     "arguments": ("call",),
@@ -57,7 +60,7 @@ def faults_in(workflow: Workflow, limits: Limits | None = None, *, planned: bool
     if limits and (faults := list(_beyond(workflow, limits))):
         return faults
     checker = _Checker(workflow, limits is None, planned)
-    faults = list(checker.block(workflow.steps, workflow.output, _Around((), EVERYWHERE)))
+    faults = list(islice(checker.block(workflow.steps, workflow.output, _Around((), EVERYWHERE)), MOST_FAULTS))
     if workflow.input.get("type", "object") != "object":
         faults.append(Fault(("input",), "a tool's arguments are an object. Write `type: object`."))
     blocks = [((), workflow.steps), *((at, step.steps) for at, step in all_steps(workflow) if step.steps)]

@@ -122,7 +122,7 @@ class Success(Section):
     retries: int | None = Field(None, ge=0, le=20)
     """How often the step is run again at the evaluator's word. Default: 0, or the plan's."""
     otherwise: Literal["fail", "escalate"] = "fail"
-    """Once those are used up. In a plan, the planner is asked again first."""
+    """Once those are used up, or if the judge gives no decision."""
     approvers: Names = ()
 
 

@@ -47,8 +47,9 @@ class Engine:
         hall: Hall,
         webhook: Webhook,
         is_idempotent: Callable[[str, str], bool],
+        is_within: Callable[[str, Order], bool],
     ) -> None:
-        """`is_idempotent` is given an agent and a tool."""
+        """`is_idempotent` is given an agent and a tool, and `is_within` an agent and its order."""
         self.store = store
         self._config = config
         self._queue = queue
@@ -57,6 +58,7 @@ class Engine:
         self._hall = hall
         self._webhook = webhook
         self._is_idempotent = is_idempotent
+        self._is_within = is_within
         commissions.listeners[_OWNER] = self._call_ended
         hall.on_end.append(self._conversation_ended)
 
@@ -101,6 +103,10 @@ class Engine:
     async def _carry_out(self, tx: Transaction, stored: Stored, effect: Effect) -> Event | None:
         """Returns what has happened at once, if anything."""
         match effect:
+            case Order() if not self._is_within(stored.run["agent"], effect):
+                message = f"With these arguments, {effect.tool} is not among the listed tools."
+                refusal: JsonObject = {"state": "refused", "reason": Reason.NOT_ALLOWED.value, "message": message}
+                return Ended(at_ms=self.store.now_ms(), number=effect.number, **refusal)
             case Order():
                 await self._order(tx, stored, effect)
             case Withdraw() if await self._commissions.withdraw(tx, _key(stored.id, effect.number), running=False):

@@ -1,24 +1,28 @@
 """After a step, its evaluator decides: accept it, run it again, plan anew, or ask a person."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from substrate import strictjson
 from substrate.approvals.asking import TOOL as APPROVAL
-from substrate.errors import Reason
+from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
 from substrate.workflows import roles
 from substrate.workflows.calling import call_at
-from substrate.workflows.definition import Plan, Step, Success
-from substrate.workflows.machine import Failed, Machine, Scope, present
+from substrate.workflows.definition import Call, Plan, Step, Success
+from substrate.workflows.machine import ABSENT, Failed, Machine, Scope, present
 from substrate.workflows.state import Node
 from substrate.workflows.templates import as_text
 from substrate.workflows.waiting import question
 
-REPLAN = "REPLAN"
 DECISIONS = ("accept", "retry", "replan", "escalate")
+UNDECIDED = "undecided"
+"""The judge failed, or was not understood. That is no reason to accept a step, nor to repeat its effect."""
 
+_LONGEST_REASON = 1000
 _VERDICT = {
     "type": "object",
     "properties": {"reason": {"type": "string"}, "decision": {"enum": list(DECISIONS)}},
@@ -45,38 +49,58 @@ class Oversight:
     scope: Scope
     """Of that step. Its expressions are its author's, and read what that step may."""
     tools: Mapping[str, JsonObject]
-    nodes_before: int
+    memo: JsonObject
+    """Of the plan's node, where its steps are counted."""
+
+    @property
+    def within(self) -> tuple[str, ...]:
+        return (*self.plan.tools, *filter(None, [self.plan.executor]))
 
 
-def evaluated(machine: Machine, node: Node, step: Step, scope: Scope, act: Callable[..., Any]) -> Any:
+def evaluated(machine: Machine, step: Step, scope: Scope, act: Callable[[Node, Scope], Any]) -> Any:
     success, plan = step.success or Success(), scope.oversight.plan if scope.oversight else None
-    retries = (success.retries or 0) if plan is None else plan.retries
+    retries = _retries(success, plan)
     tools = roles.described(machine, scope, [success.judge.call]) if success.judge else {}
     feedback = None
+
+    def attempt(number: int, inner: Scope, node: Node) -> Any:
+        if number > 1:
+            node["note"] = f"Retry {number - 1} of {retries}. {feedback}"
+        return act(node, inner)
+
     for number in range(1, retries + 2):
         inner = scope.at(f"try-{number}", feedback=feedback)
-        value = machine.node(inner, step.actions[0], partial(act, scope=inner), "executor")
-        judged = inner.at("evaluator", value=present(value))
+        value = machine.node(inner, step.actions[0], partial(attempt, number, inner), "executor")
+        # Beside the try and not inside it, where a step of the same name could pass for the verdict.
+        judged = scope.at(f"evaluator-{number}", feedback=feedback, value=value)
         verdict = machine.node(judged, "verdict", _Evaluator(machine, step, success, judged, tools), "evaluator")
-        if not isinstance(verdict, dict):
+        if verdict is ABSENT:
             raise Failed(Reason.TOO_LARGE, "The run has no room left for the evaluator's verdict (runs.state).")
         if verdict["decision"] == "accept":
             return value
-        feedback = verdict["reason"]
         if verdict["decision"] != "retry":
             break
-    may_ask = plan.escalate if plan else True
-    if may_ask and (verdict["decision"] == "escalate" or (plan is None and success.otherwise == "escalate")):
-        _escalate(machine, scope, plan.approvers if plan else success.approvers, present(value), verdict["reason"])
-        return value
-    raise Failed(REPLAN if plan else Reason.REJECTED, f"Its evaluator did not accept it: {verdict['reason']}")
+        feedback = verdict["reason"]
+    if not _goes_to_a_person(verdict["decision"], success, plan):
+        reason = roles.UNJUDGED if verdict["decision"] == UNDECIDED else Reason.REJECTED
+        raise Failed(reason, f"Its evaluator did not accept it: {verdict['reason']}")
+    text = f"Is this result of the step {scope.path} good enough to go on? Its evaluator says: {verdict['reason']}"
+    asking = partial(question, machine, scope, text, present(value), (plan or success).approvers)
+    call_at(machine, scope.at("escalation"), APPROVAL, asking, "evaluator")
+    return value
 
 
-def _escalate(machine: Machine, scope: Scope, approvers: tuple[str, ...], value: Any, reason: str) -> None:
-    text = f"Is this result of the step {scope.path} good enough to go on? Its evaluator says: {reason}"
-    call_at(
-        machine, scope.at("escalation"), APPROVAL, lambda: question(machine, scope, text, value, approvers), "evaluator"
-    )
+def _retries(success: Success, plan: Plan | None) -> int:
+    """A plan may ask for fewer than it is allowed."""
+    if plan is None:
+        return success.retries or 0
+    return plan.retries if success.retries is None else min(success.retries, plan.retries)
+
+
+def _goes_to_a_person(decision: str, success: Success, plan: Plan | None) -> bool:
+    if plan:
+        return plan.escalate and decision in ("escalate", UNDECIDED)
+    return "escalate" in (decision, success.otherwise)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,54 +114,85 @@ class _Evaluator:
     tools: Mapping[str, JsonObject]
 
     def __call__(self, node: Node) -> JsonObject:
-        over, scope = self.scope.oversight, self.scope
-        outer = over and replace(over.scope, path=scope.path, halting=scope.halting)
-        outer = outer and outer.knowing(value=scope.names["value"], step=self._name)
-        for condition, where in ((self.success.that, scope), (over and over.plan.accept, outer)):
-            if condition and where and (verdict := self._by_expression(condition, where))["decision"] != "accept":
-                return verdict
-        if over and outer and over.plan.evaluator:
-            role = over.plan.evaluator
-            return _verdict(roles.consult(self.machine, node, outer, role, over.tools.get(role.call), self._request))
-        if judge := self.success.judge:
-            return _verdict(roles.consult(self.machine, node, scope, judge, self.tools.get(judge.call), self._request))
-        return {"decision": "accept", "reason": "Its criteria hold."}
+        if self.scope.names["value"] is ABSENT:
+            return _verdict(UNDECIDED, "The step's value is too large to keep (runs.value), and so to judge.")
+        objection: JsonObject | None = self.machine.once(node, "objection", self._objection)
+        if objection:
+            return objection
+        if (over := self.scope.oversight) and over.plan.evaluator:
+            return self._by_judge(node, over.plan.evaluator, over.tools, self._outside(over))
+        if self.success.judge:
+            return self._by_judge(node, self.success.judge, self.tools, self.scope)
+        return _verdict("accept", "Its criteria hold.")
 
     @property
     def _name(self) -> str:
-        return next(part for part in reversed(self.scope.path.split("/")[:-1]) if part.isidentifier())
+        return next(part for part in reversed(self.scope.path.split("/")) if part.isidentifier())
 
-    def _by_expression(self, condition: str, scope: Scope) -> JsonObject:
+    def _outside(self, over: Oversight) -> Scope:
+        here = replace(over.scope, path=self.scope.path, halting=self.scope.halting)
+        return here.knowing(value=self.scope.names["value"], step=self._name)
+
+    def _objection(self) -> JsonObject | None:
+        over = self.scope.oversight
+        if over and over.plan.accept and (found := self._against(over.plan.accept, self._outside(over), "retry")):
+            return found
+        # A planner's own expression that cannot be worked out is the planner's to mend.
+        return self._against(self.success.that, self.scope, "replan" if over else "retry")
+
+    def _against(self, condition: str | None, scope: Scope, if_broken: str) -> JsonObject | None:
+        if condition is None:
+            return None
         try:
             said = self.machine.fill(condition, scope)
         except Failed as failure:
-            return {"decision": "retry", "reason": failure.error["message"]}
-        decision = said if said in DECISIONS else "accept" if said is True else "retry"
-        return {"decision": decision, "reason": f"{condition} gives {roles.shown(said, 100)}."}
+            return _verdict(if_broken, failure.error["message"])
+        if (decision := _decision_in(said) or if_broken) == "accept":
+            return None
+        source = condition.removeprefix("${{").removesuffix("}}").strip()
+        return _verdict(decision, f"{source[:500]} gives {roles.shown(said, 100)}.")
 
-    def _request(self) -> JsonObject:
+    def _by_judge(self, node: Node, judge: Call, tools: Mapping[str, JsonObject], scope: Scope) -> JsonObject:
+        def in_words() -> Any:
+            return self.machine.hold(self.machine.fill(self.success.criteria, self.scope), self.scope, node["memo"])
+
+        try:
+            criteria = self.machine.once(node, "criteria", in_words)
+        except Failed as failure:
+            return _verdict("replan", failure.error["message"])
+        try:
+            request = partial(self._request, as_text(criteria or self.success.that or "It did its part."))
+            return _judgement(present(roles.consult(self.machine, node, scope, judge, tools.get(judge.call), request)))
+        except Failed as failure:
+            if failure.error["reason"] in roles.FINAL:
+                raise
+            return _verdict(UNDECIDED, f"The judge failed: {failure.error['message']}")
+
+    def _request(self, criteria: str) -> JsonObject:
         over, value = self.scope.oversight, self.scope.names["value"]
-        criteria = as_text(
-            self.machine.fill(self.success.criteria, self.scope) or self.success.that or "It did its part."
-        )
         step = self.step.description or self._name
         request = {"goal": over.goal if over else step, "step": step, "criteria": criteria}
-        return request | {
-            "value": value,
-            "prompt": _PROMPT.format(**request, result=roles.shown(value)),
-            "schema": _VERDICT,
-        }
+        prompt = _PROMPT.format(**request, result=roles.shown(value))
+        return request | {"value": value, "prompt": prompt, "schema": _VERDICT}
 
 
-def _verdict(answer: Any) -> JsonObject:
-    """What cannot be understood accepts nothing."""
-    said = answer if isinstance(answer, dict) else {"decision": answer}
-    decision = (
-        {True: "accept", False: "retry"}[said["decision"]]
-        if isinstance(said.get("decision"), bool)
-        else said.get("decision")
-    )
-    decision = decision.strip().lower() if isinstance(decision, str) else None
-    if decision not in DECISIONS:
-        return {"decision": "retry", "reason": f"The judge gave no decision, but {roles.shown(answer, 200)}."}
-    return {"decision": decision, "reason": as_text(said.get("reason") or "The judge gave no reason.")[:1000]}
+def _judgement(answer: Any) -> JsonObject:
+    """JSON counts only as the whole answer: amid words it may be a quotation of the result under judgement."""
+    said = answer
+    if isinstance(answer, str):
+        with suppress(ValueError, SubstrateError):
+            said = strictjson.parse(answer.strip().strip("`").removeprefix("json").encode(errors="replace"))
+    said = said if isinstance(said, dict) else {"decision": said}
+    if decision := _decision_in(said.get("decision")):
+        return _verdict(decision, as_text(said.get("reason") or "The judge gave no reason."))
+    return _verdict(UNDECIDED, f"The judge gave no decision, but {roles.shown(answer, 200)}.")
+
+
+def _decision_in(said: Any) -> str | None:
+    if isinstance(said, bool):
+        return "accept" if said else "retry"
+    return word if isinstance(said, str) and (word := said.strip().lower()) in DECISIONS else None
+
+
+def _verdict(decision: str, reason: str) -> JsonObject:
+    return {"decision": decision, "reason": reason[:_LONGEST_REASON]}

@@ -1,5 +1,6 @@
 """What can happen to a run, and what it can ask for. The events alone, with the workflow, decide where it stands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -88,6 +89,8 @@ class Order:
     tool: str
     arguments: JsonObject
     timeout: float | None
+    within: Sequence[str] | None = None
+    """Patterns that it must fall under, as well as under the starter's rights."""
 
 
 @dataclass(frozen=True, slots=True)

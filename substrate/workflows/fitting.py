@@ -8,13 +8,17 @@ from substrate.agents.rights import Rights
 from substrate.config.documents import Fault
 from substrate.config.source import KeyPath
 from substrate.names import suggestion
+from substrate.providers import methods
 from substrate.providers.base import Tool
 from substrate.schema import Schema
+from substrate.strictjson import JsonObject
 from substrate.workflows.checker import all_steps
 from substrate.workflows.definition import Step, Workflow
 from substrate.workflows.templates import holes_in
 
 OPEN_CONVERSATION = "substrate.conversation_open"
+BOUNDLESS = ("substrate.workflow_run", "substrate.workflow_fork", "admin.workflow_run", "admin.workflow_fork")
+"""Through one of these a model could call any of its starter's tools, whatever the list that it is held to."""
 
 _UNMAPPED = object()
 
@@ -27,6 +31,8 @@ class Outfit:
     is_unsettled: Callable[[str], bool]
     """The caller's rights name it, and its provider cannot say now whether it exists."""
     names: Callable[[], Sequence[str]]
+    permits: Callable[[str, Tool, JsonObject], bool] = lambda name, tool, arguments: True
+    """Whether its rights cover the object that these arguments name."""
 
 
 def misfits(workflow: Workflow, outfit: Outfit, within: Sequence[str] | None = None) -> Iterator[Fault]:
@@ -41,6 +47,23 @@ def misfits(workflow: Workflow, outfit: Outfit, within: Sequence[str] | None = N
                 yield Fault((*at, *where), f"there is no tool {name} that you may call here.{hint}")
             elif tool and arguments is not _UNMAPPED and not isinstance(arguments, str):
                 yield from _misfit_arguments((*at, *where[:-1], "with"), name, tool, arguments or {})
+                if listed and _is_beyond(listed, outfit, name, tool, arguments or {}):
+                    yield Fault((*at, *where[:-1], "with"), f"you may not call {name} with these arguments here.")
+
+
+def covers(listed: Rights, name: str, tool: Tool | None, arguments: JsonObject) -> bool:
+    """As the gate reads rights, except that no tool is everybody's."""
+    if name in BOUNDLESS:
+        return False
+    if methods.is_method(name) and methods.permits(listed, name, arguments):
+        return True
+    return listed.allows(name, tool.object_of(arguments) if tool and tool.object_of else None)
+
+
+def _is_beyond(listed: Rights, outfit: Outfit, name: str, tool: Tool, arguments: JsonObject) -> bool:
+    """Arguments that have yet to be worked out are looked at when the call is made."""
+    is_known = not any(holes_in(arguments))
+    return is_known and not (covers(listed, name, tool, arguments) and outfit.permits(name, tool, arguments))
 
 
 def _calls_of(step: Step) -> Iterator[tuple[KeyPath, str, Any]]:

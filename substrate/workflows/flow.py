@@ -12,7 +12,6 @@ from substrate.workflows import evaluating, looping, planning, waiting
 from substrate.workflows.calling import call
 from substrate.workflows.checker import UNTRUSTED
 from substrate.workflows.definition import Step
-from substrate.workflows.evaluating import REPLAN
 from substrate.workflows.machine import STOPPED, Failed, Machine, Pending, Scope, Skipped, as_arguments, present
 from substrate.workflows.needs import in_order
 from substrate.workflows.state import Node, Undo
@@ -64,7 +63,7 @@ class _Group:
             self.pending += 1
             return False
         except Failed as failure:
-            if tolerant and failure.error["reason"] not in (STOPPED, REPLAN):
+            if tolerant and failure.error["reason"] != STOPPED:
                 return True
             if self._memo.get("failure", {"reason": STOPPED})["reason"] == STOPPED:
                 self._memo["failure"] = failure.error
@@ -115,7 +114,10 @@ class Flow:
         return self.machine.node(scope, step.actions[0], work)
 
     def _each(self, node: Node, step: Step, scope: Scope) -> list[Any]:
-        items = self.machine.once(node, "items", lambda: _as_items(self.machine.fill(step.for_each, scope), scope))
+        def listed() -> Any:
+            return self.machine.hold(_as_items(self.machine.fill(step.for_each, scope), scope), scope, node["memo"])
+
+        items = self.machine.once(node, "items", listed)
         group, nodes = _Group(node, scope), self.machine.nodes
 
         def item(index: int) -> Any:
@@ -155,8 +157,8 @@ class Flow:
             memo |= {"round": number + 1, "due_ms": self.machine.now_ms + round(1000 * (step.repeat.every or 0))}
 
     def _evaluated(self, node: Node, step: Step, scope: Scope) -> Any:
-        if step.success or (scope.oversight and (step.call or step.agent)):
-            return evaluating.evaluated(self.machine, node, step, scope, partial(self._undoable, step=step))
+        if step.success:
+            return evaluating.evaluated(self.machine, step, scope, partial(self._undoable, step=step))
         return self._undoable(node, scope.knowing(feedback=None) if scope.oversight else scope, step=step)
 
     def _undoable(self, node: Node, scope: Scope, *, step: Step) -> Any:
@@ -168,10 +170,14 @@ class Flow:
             names = ChainMap(own, scope.names["steps"])
             try:
                 arguments = self.machine.fill(step.undo.arguments, scope.knowing(value=present(value), steps=names))
-                undo["call"]["with"] = as_arguments(arguments)
+                undo["call"]["with"] = self.machine.hold(as_arguments(arguments), scope, None)
             except Failed as failure:
                 undo["fault"] = failure.error["message"]
+            if scope.oversight:
+                undo["within"] = list(scope.oversight.plan.tools)
             self.machine.run["undos"].append(undo)
+            if "fault" in undo and scope.oversight:  # or a plan could pile up effects that nothing can take back
+                raise Failed(Reason.BAD_WORKFLOW, f"It ran, but cannot be undone: {undo['fault']}")
         return value
 
     def _action(self, node: Node, step: Step, scope: Scope) -> Any:
@@ -179,13 +185,16 @@ class Flow:
         if step.call:
             arguments = lambda: as_arguments(machine.fill(step.arguments, scope))  # noqa: E731
             options: Any = {"timeout": step.timeout, "retry": step.retry, "undoable": bool(step.undo)}
+            if over := scope.oversight:
+                # The next plan could repeat a call whose outcome is unknown, so that is settled first.
+                options |= {"within": over.within, "undoable": bool(step.undo) or not over.scope.halting}
             return call(machine, node, scope, step.call, arguments, **options)
         if step.steps:
             return self.block(node, step.steps, step.output, scope)
         if step.route:
             return self._routed(step.route, scope)
         if step.agent:
-            return looping.agent_loop(machine, node, step.agent, scope)
+            return looping.agent_loop(machine, step.agent, scope)
         if step.plan:
             return planning.planned(machine, node, step.plan, scope, self.block)
         if step.value is not None:
@@ -198,7 +207,7 @@ class Flow:
             try:
                 value = self.step(case, inner)
             except Failed as failure:
-                if case.on_error == "fail" or failure.error["reason"] in (STOPPED, REPLAN):
+                if case.on_error == "fail" or failure.error["reason"] == STOPPED:
                     raise
                 return None
             if self.machine.nodes[inner.path]["state"] != "skipped":

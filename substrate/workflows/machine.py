@@ -89,7 +89,8 @@ class Machine:
                 node["state"] = "stopped" if failure.error["reason"] == STOPPED else "failed"
                 node["error"] = failure.error | {"step": failure.error["step"] or scope.path}
             node["ended_ms"] = self.now_ms
-            node.pop("memo", None)
+            if held := node.pop("memo", {}).get("held"):
+                self.run["held"] -= held
             self.effects.append(Progress(scope.path, node["state"]))
         if error := node.get("error"):
             raise Failed(**error)
@@ -103,6 +104,17 @@ class Machine:
         if key not in memo:
             memo[key] = work()
         return memo[key]
+
+    def hold(self, value: Any, scope: Scope, memo: JsonObject | None) -> Any:
+        """Counts what is kept until the node with this `memo` ends, or for good. A few steps can multiply it."""
+        if not scope.trusted:
+            size, most = len(strictjson.dump(value)), self.run["caps"]["state"]
+            if (total := self.run.get("held", 0) + size) > most:
+                raise Failed(Reason.TOO_LARGE, f"Arguments and items come to over {format_size(most)} (runs.state).")
+            self.run["held"] = total
+            if memo is not None:
+                memo["held"] = memo.get("held", 0) + size
+        return value
 
     def wait_until(self, due_ms: int, scope: Scope) -> None:
         stop_if_halting(scope)
@@ -153,6 +165,8 @@ class Machine:
             self.wake_at(self.now_ms)
             raise Pending
         node = self.nodes[scope.path] = Node(kind=kind, state="running", started_ms=self.now_ms)
+        if scope.oversight:
+            scope.oversight.memo["nodes"] = scope.oversight.memo.get("nodes", 0) + 1
         if role:
             node["role"] = role
         return node
@@ -168,9 +182,11 @@ class Machine:
             raise Failed(Reason.INTERNAL, internal_error().message) from None
 
     def _check_room(self, scope: Scope) -> None:
-        most = self.run["caps"]["steps"] if scope.trusted else min(self.run["caps"]["steps"], UNTRUSTED.nodes)
-        if len(self.nodes) - (scope.oversight.nodes_before if scope.oversight else 0) >= most:
+        most = self.run["caps"]["steps"] if self.run["trusted"] else min(self.run["caps"]["steps"], UNTRUSTED.nodes)
+        if len(self.nodes) >= most:
             raise Failed(Reason.OUT_OF_BOUNDS, f"The run has taken {most} steps, which is the limit.", scope.path)
+        if scope.oversight and (taken := scope.oversight.memo.get("nodes", 0)) >= UNTRUSTED.nodes:
+            raise Failed(Reason.OUT_OF_BOUNDS, f"The plan has taken {taken} steps, which is the limit.", scope.path)
 
     def _succeed(self, node: Node, value: Any) -> None:
         caps, size = self.run["caps"], 0 if value is ABSENT else len(strictjson.dump(value))

@@ -102,9 +102,8 @@ def _undo(machine: Machine, undo: Undo, scope: Scope, node: Node) -> Any:
     if "fault" in undo:
         raise Failed(Reason.BAD_WORKFLOW, undo["fault"])
     terms = Call.model_validate(undo["call"])
-    return call(
-        machine, node, scope, terms.call, lambda: undo["call"]["with"], timeout=terms.timeout, retry=terms.retry
-    )
+    options: Any = {"timeout": terms.timeout, "retry": terms.retry, "within": undo.get("within")}
+    return call(machine, node, scope, terms.call, lambda: undo["call"]["with"], **options)
 
 
 def _take(workflow: Workflow, run: Run, event: Event) -> None:

@@ -5,21 +5,23 @@ model. Unless its `with` says otherwise, it gets those members that its input sc
 """
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from substrate import strictjson
-from substrate.errors import Reason, SubstrateError
+from substrate.agents.rights import Rights
+from substrate.errors import Reason
 from substrate.strictjson import JsonObject
 from substrate.workflows.calling import call, call_at
 from substrate.workflows.definition import Call
-from substrate.workflows.machine import ABSENT, Failed, Machine, Scope, as_arguments, present
+from substrate.workflows.fitting import BOUNDLESS
+from substrate.workflows.machine import ABSENT, STOPPED, Failed, Machine, Scope, as_arguments
 from substrate.workflows.state import Node
 
 DESCRIBE = "substrate.workflow_tools"
-
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
+UNJUDGED = "UNJUDGED"
+FINAL = (STOPPED, UNJUDGED, Reason.APPROVAL_DENIED, Reason.APPROVAL_EXPIRED, Reason.BUDGET_SPENT, Reason.REVOKED)
+"""A person's no, an empty purse or a broken judge is not for a model to find a way round."""
+CUT = " [cut short]"
 
 
 def described(machine: Machine, scope: Scope, patterns: Sequence[str]) -> dict[str, JsonObject]:
@@ -30,34 +32,45 @@ def described(machine: Machine, scope: Scope, patterns: Sequence[str]) -> dict[s
     return {tool["name"]: tool for tool in found["tools"]}
 
 
+def on_offer(tools: dict[str, JsonObject], patterns: Sequence[str]) -> dict[str, JsonObject]:
+    """Those that a model is shown, and may use."""
+    listed = Rights(patterns)
+    offered = {name: tool for name, tool in tools.items() if listed.names(name) and name not in BOUNDLESS}
+    if patterns and not offered:
+        advice = "`substrate tools` lists those that you may call."
+        raise Failed(Reason.BAD_WORKFLOW, f"No tool that can be offered matches {', '.join(patterns)}. {advice}")
+    return offered
+
+
 def wanted_by(tool: JsonObject | None, request: JsonObject) -> JsonObject:
-    properties = ((tool or {}).get("inputSchema") or {}).get("properties")
-    return {name: value for name, value in request.items() if not properties or name in properties}
+    """A tool that needs one text by a name of its own, such as `message`, gets the prompt there."""
+    schema = _member(tool, "inputSchema", dict)
+    properties = _member(schema, "properties", dict)
+    if not properties and schema.get("additionalProperties") is not False:
+        return request
+    wanted = {name: value for name, value in request.items() if name in properties}
+    match [name for name in properties if name in _member(schema, "required", list) and name not in wanted]:
+        case [name] if _member(properties[name], "type", str) == "string":
+            wanted[name] = request["prompt"]
+    return wanted
 
 
 def consult(
     machine: Machine, node: Node, scope: Scope, role: Call, tool: JsonObject | None, request: Callable[[], JsonObject]
 ) -> Any:
-    """The answer as data, also where it came as JSON in text."""
-
     def arguments() -> JsonObject:
         if role.arguments is None:
             return wanted_by(tool, request())
         return as_arguments(machine.fill(role.arguments, scope.knowing(request=request())))
 
-    return _as_data(present(call(machine, node, scope, role.call, arguments, timeout=role.timeout, retry=role.retry)))
+    return call(machine, node, scope, role.call, arguments, timeout=role.timeout, retry=role.retry)
 
 
 def shown(value: Any, most: int = 4000) -> str:
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= most else f"{text[:most]} [cut short]"
+    return text if len(text) <= most else text[:most] + CUT
 
 
-def _as_data(answer: Any) -> Any:
-    if not isinstance(answer, str):
-        return answer
-    fenced = _FENCED.search(answer)
-    try:
-        return strictjson.parse((fenced[1] if fenced else answer).encode(errors="replace"))
-    except (ValueError, SubstrateError):
-        return answer
+def _member(foreign: Any, name: str, kind: type) -> Any:
+    value = foreign.get(name) if isinstance(foreign, dict) else None
+    return value if isinstance(value, kind) else kind()

@@ -56,6 +56,8 @@ class Undo(TypedDict):
     """As the file gives it, with its arguments worked out."""
     fault: NotRequired[str]
     """Why they could not be."""
+    within: NotRequired[list[str]]
+    """The patterns that it is held to, if a planner wrote it."""
 
 
 class Caps(TypedDict):
@@ -76,6 +78,8 @@ class Run(TypedDict):
     calls: int
     bytes: int
     """How large the nodes' values are, all told."""
+    held: NotRequired[int]
+    """How large the arguments and items are that it holds for steps that no operator wrote."""
     signals: list[JsonObject]
     """Those that no step has taken yet."""
     undos: list[Undo]

@@ -1,9 +1,11 @@
 """The tools that start runs and steer them. To cancel a run, cancel its call."""
 
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from substrate import strictjson
 from substrate.agents.rights import Rights
 from substrate.calls.gateway import Gateway
 from substrate.config.types import Pattern
@@ -12,7 +14,7 @@ from substrate.grants.keeper import Grants
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.strictjson import JsonObject
 from substrate.workflows.catalogue import Listed
-from substrate.workflows.checker import UNTRUSTED
+from substrate.workflows.checker import MOST_FAULTS, UNTRUSTED
 from substrate.workflows.definition import Word
 from substrate.workflows.engine import Engine
 from substrate.workflows.events import Event, Resolved, Signalled
@@ -25,8 +27,6 @@ _Document = Annotated[JsonObject, Field(description="With `workflow`, its name, 
 _Step = Annotated[str, Field(max_length=64, description="The step at the top of the workflow to begin again from.")]
 _Latest = Annotated[bool, Field(description="Use the config's present version of the workflow.")]
 _Patterns = Annotated[list[Pattern], Field(max_length=200)]
-
-_MOST_FAULTS = 20
 
 
 class Misfit(BaseModel):
@@ -97,13 +97,15 @@ class RunTools:
         await self._gateway.view(call.caller).tools()  # which gives providers that are starting a moment
         agent = self._grants.listing_for(call.caller)
         limits = None if agent.rights.allows("admin.workflow_run") else UNTRUSTED
+        if limits and len(strictjson.dump(workflow)) > limits.bytes:
+            return _faults_in(f"The workflow is over {limits.bytes} bytes. Put its data in `input`.")
         try:
             parsed = checked(workflow, limits=limits, planned=within is not None)
         except SubstrateError as error:
             if error.reason != Reason.BAD_CONFIG:
                 raise
-            return Checked(faults=[Misfit(where=[], problem=line, text=line) for line in error.message.splitlines()])
-        faults = list(misfits(parsed, self._listed.outfit(agent), within))[:_MOST_FAULTS]
+            return _faults_in(error.message)
+        faults = islice(misfits(parsed, self._listed.outfit(agent), within), MOST_FAULTS)
         return Checked(
             faults=[
                 Misfit(where=[*one.where], problem=one.problem, text=NO_FILE.describe(one.where, one.problem))
@@ -115,11 +117,12 @@ class RunTools:
     async def describe(self, call: BuiltinCall, patterns: _Patterns) -> Described:
         """Describe those of your tools that match some patterns, briefly, as a planner or a model is shown them."""
         wanted, brief = Rights(patterns), ("description", "inputSchema", "outputSchema")
-        tools = [
-            (name, tool.definition)
-            for name, tool in await self._gateway.view(call.caller).tools()
-            if wanted.names(name)
-        ]
+        view = self._gateway.view(call.caller)
+        found = {name: tool for name, tool in await view.tools() if wanted.names(name)}
+        # The tools that are everybody's are in no listing. They are described if named, but no wildcard brings them in.
+        named = (pattern.partition(":")[0] for pattern in patterns)
+        found |= {name: tool for name in named if (tool := view.tool(name)) and (tool.personal or not tool.listed)}
+        tools = ((name, tool.definition) for name, tool in found.items())
         return Described(tools=[{"name": name} | {key: one[key] for key in brief if key in one} for name, one in tools])
 
     async def _steer(self, call: BuiltinCall, id: str, event: Event) -> Steered:
@@ -130,3 +133,7 @@ class RunTools:
             raise SubstrateError(Reason.CONFLICT, f"The run has ended: it {stored.status}.")
         await self._engine.apply(call.tx, stored, event)
         return Steered(id=id, status=stored.status)
+
+
+def _faults_in(message: str) -> Checked:
+    return Checked(faults=[Misfit(where=[], problem=line, text=line) for line in message.splitlines()])

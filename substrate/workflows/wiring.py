@@ -29,7 +29,15 @@ class Workflows:
         self._shelf = shelf = Shelf("workflow", core.replicas, parse_workflow)
         listed = Listed(config, shelf, core.catalogue)
         self._engine = engine = Engine(
-            config, store, core.queue, shelf, commissions, hall, governance.webhook, listed.is_idempotent
+            config,
+            store,
+            core.queue,
+            shelf,
+            commissions,
+            hall,
+            governance.webhook,
+            listed.is_idempotent,
+            listed.is_within,
         )
         self._intake = Intake(
             config, core.replicas, core.registry, grants, core.recorder, core.runner, shelf, listed, engine
