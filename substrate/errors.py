@@ -58,6 +58,7 @@ class Reason(StrEnum):
     BAD_WORKFLOW = auto()
     STEP_FAILED = auto()
     REJECTED = auto()
+    UNJUDGED = auto()
     OUT_OF_BOUNDS = auto()
     # The outcome
     TOOL_ERROR = auto()

@@ -82,7 +82,7 @@ def evaluated(machine: Machine, step: Step, scope: Scope, act: Callable[[Node, S
             break
         feedback = verdict["reason"]
     if not _goes_to_a_person(verdict["decision"], success, plan):
-        reason = roles.UNJUDGED if verdict["decision"] == UNDECIDED else Reason.REJECTED
+        reason = Reason.UNJUDGED if verdict["decision"] == UNDECIDED else Reason.REJECTED
         raise Failed(reason, f"Its evaluator did not accept it: {verdict['reason']}")
     text = f"Is this result of the step {scope.path} good enough to go on? Its evaluator says: {verdict['reason']}"
     asking = partial(question, machine, scope, text, present(value), (plan or success).approvers)

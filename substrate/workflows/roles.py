@@ -18,8 +18,7 @@ from substrate.workflows.machine import ABSENT, STOPPED, Failed, Machine, Scope,
 from substrate.workflows.state import Node
 
 DESCRIBE = "substrate.workflow_tools"
-UNJUDGED = "UNJUDGED"
-FINAL = (STOPPED, UNJUDGED, Reason.APPROVAL_DENIED, Reason.APPROVAL_EXPIRED, Reason.BUDGET_SPENT, Reason.REVOKED)
+FINAL = (STOPPED, Reason.UNJUDGED, Reason.APPROVAL_DENIED, Reason.APPROVAL_EXPIRED, Reason.BUDGET_SPENT, Reason.REVOKED)
 """A person's no, an empty purse or a broken judge is not for a model to find a way round."""
 CUT = " [cut short]"
 

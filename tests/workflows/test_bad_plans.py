@@ -76,7 +76,7 @@ BAD_ONCE_RUNNING = {
                 "repeat": {"until": "false", "max": 20},
             }
         ),
-        "nested too deeply",
+        "After 20 rounds",
     ),
     "hoarding": (
         plan(

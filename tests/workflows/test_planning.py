@@ -122,7 +122,8 @@ def test_a_judge_that_fails_or_talks_nonsense_accepts_nothing_and_repeats_nothin
 def test_a_person_is_asked_in_place_of_a_broken_judge(broker, agent, scripts):
     scripts.give(planner=[plan(a=echo(success=JUDGED))], judge=["FAIL"])
     id = begin(agent, planning(evaluator="staff.judge"))
-    assert "out of order" in (asked := held(broker))["arguments"]["question"]
+    asked = held(broker)
+    assert "out of order" in asked["arguments"]["question"]
     broker.admin("approve", id=asked["id"])
     assert finish(agent, id).value == {"a": 1}
 
