@@ -58,8 +58,8 @@ async def insert(
     """False if the key or the envelope is taken. With no fingerprint it was never admitted, and no body is kept."""
     inserted = await tx.execute(
         """INSERT INTO calls (id, agent, tool, state, node, idempotency_key, fingerprint, started_ms, claims, salt,
-                              header, signature, body)
-           VALUES ($1, $2, $3, $13, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT DO NOTHING""",
+                              header, signature, body, root)
+           VALUES ($1, $2, $3, $13, $4, $5, $6, $7, $8, $9, $10, $11, $12, $14) ON CONFLICT DO NOTHING""",
         opening.id,
         opening.agent,
         opening.tool,
@@ -73,6 +73,7 @@ async def insert(
         envelope and envelope.signature,
         envelope.body if envelope and fingerprint else None,
         "held" if node == NOWHERE else "running",
+        opening.claims.get("root"),
     )
     return inserted == 1
 

@@ -18,6 +18,7 @@ _COMMANDS = {
     "serve": "daemon",
     "status": "daemon",
     "reload": "daemon",
+    "console": "console",
     "tools": "calling",
     "call": "calling",
     "calls": "calls",

@@ -50,6 +50,7 @@ _FEATURES = [
         "commissions",
         "conversations",
         "workflows",
+        "console",
     )
 ]
 

@@ -6,6 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from substrate.activity.trace import TraceTools
+from substrate.activity.traffic import TrafficTools
 from substrate.agents.enrolment import Enrolment
 from substrate.agents.pause_tools import PauseTools
 from substrate.agents.token_tools import TokenTools
@@ -17,6 +19,9 @@ from substrate.calls.tools import CallTools
 from substrate.commissions.agency import Commissions
 from substrate.connected.switchboard import Switchboard
 from substrate.connected.tools import ConnectedTools
+from substrate.console.door import ConsoleDoor
+from substrate.console.sessions import PATH as CONSOLE
+from substrate.console.sessions import Sessions
 from substrate.conversations.wiring import Conversations
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.core import Core, open_core
@@ -30,7 +35,7 @@ from substrate.home import Home
 from substrate.lockfile import exclusive
 from substrate.mail.office import PostOffice
 from substrate.memory.wiring import open_memory
-from substrate.providers.adapters import Adapter, Host, installed_adapters
+from substrate.providers.adapters import Adapter, AsgiApp, Host, installed_adapters
 from substrate.providers.finding import FindingTools
 from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
@@ -51,6 +56,7 @@ class Node:
     listeners: dict[str, str]
     """Whoever opens a listener enters its address here, for `admin.status`."""
     background: Tasks
+    console: AsgiApp
 
     def run_adapters(self) -> None:
         """Once the doors are open, so that adapters know their addresses."""
@@ -94,8 +100,19 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         configurator = Configurator(config, home, store, core.ledger, registry, catalogue, adapters, replicas, history)
         configurator.publishers += [conversations.publish, workflows.publish]
         background = Tasks()
+        sessions = Sessions(store, registry, core.retention, partial(outside_url, config, listeners, CONSOLE))
+        console = ConsoleDoor(config, governance.gateway, sessions)
         node = Node(
-            config, store, governance.gateway, switchboard, core.runner, adapters, configurator, listeners, background
+            config,
+            store,
+            governance.gateway,
+            switchboard,
+            core.runner,
+            adapters,
+            configurator,
+            listeners,
+            background,
+            console,
         )
         toolsets = [
             *_toolsets(core, node),
@@ -104,6 +121,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             *conversations.toolsets,
             *workflows.toolsets,
             history,
+            sessions,
         ]
         for builtins in catalogue.builtins.values():
             builtins.add(toolsets)
@@ -161,6 +179,8 @@ def _toolsets(core: Core, node: Node) -> list[object]:
         DaemonTools(config, node.gateway, core.runner, catalogue, store, core.membership, node.listeners),
         ReloadTools(config, node.configurator),
         DirectionTools(config, node.listeners),
+        TraceTools(store, core.ledger, catalogue),
+        TrafficTools(store),
         core.retention,
         *core.ledger.toolsets(),
         *open_memory(config, store, core.ledger, registry, core.replicas, core.retention),

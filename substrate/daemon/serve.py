@@ -18,6 +18,7 @@ from substrate.address import Address
 from substrate.client.doors import IDENTITY
 from substrate.config.load import load_config
 from substrate.config.model import Config
+from substrate.console.sessions import PATH as CONSOLE
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.directions import doors_among
 from substrate.daemon.doors import place
@@ -111,6 +112,7 @@ async def serve(options: Options) -> None:
 
 async def _open_doors(node: Node, sockets: _Sockets, stack: AsyncExitStack) -> None:
     routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
+    routes[CONSOLE] = node.console
     routes[HEALTH] = health(lambda: node.runner.draining, node.store.usable)
     routes[IDENTITY] = JSONResponse({"did": node.gateway.did})
     scheme = "https" if node.config().settings.tls else "http"

@@ -1,0 +1,1 @@
+"""What agents are doing, for people: one chain of calls as a trace, and recent calls as traffic."""

@@ -1,0 +1,72 @@
+// The broker, as the pages see it.
+
+const KEY = `substrate ${location.pathname}`;
+
+export class Refusal extends Error {
+  constructor({ reason, message }) {
+    super(message);
+    this.reason = reason;
+  }
+}
+
+export const whoami = () => JSON.parse(localStorage.getItem(KEY));
+
+export async function logIn(authorization) {
+  localStorage.setItem(KEY, JSON.stringify(await post("login", authorization)));
+}
+
+export async function logOut() {
+  await post("logout", `Session ${whoami()?.session}`).finally(() => localStorage.removeItem(KEY));
+}
+
+export const listTools = async () => (await inSession("tools")).tools;
+
+/** The whole call, in whatever state. `body` is JSON text. */
+export const callWith = (tool, body, query = {}) => inSession(`call?${new URLSearchParams({ tool, ...query })}`, body);
+
+/** A built-in's value. Throws a `Refusal`. */
+export async function ask(tool, args = {}) {
+  const call = await callWith(tool, JSON.stringify(args));
+  if (call.state === "held") throw new Refusal({ reason: "HELD", message: "A rule holds this for approval." });
+  if (call.error) throw new Refusal(call.error);
+  return call.value;
+}
+
+/** For a part of a page that an agent without the right simply does not get. */
+export const askIfAllowed = (tool, args) => ask(tool, args).catch(orElse(() => null));
+
+/** Everyone's, for an agent that may see them, and otherwise its own. */
+export const askWidest = (tool, args) => ask(`admin.${tool}`, args).catch(orElse(() => ask(`substrate.${tool}`, args)));
+
+/** Keeps the digits of integers that a JavaScript number would round, for `JSON.stringify` to write again. */
+export const parseExactly = (text) =>
+  JSON.parse(text, (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) && context?.source ? JSON.rawJSON(context.source) : value,
+  );
+
+const orElse = (otherwise) => (error) => (error.reason === "NOT_ALLOWED" ? otherwise() : Promise.reject(error));
+
+async function inSession(path, body) {
+  try {
+    return await post(path, `Session ${whoami()?.session}`, body);
+  } catch (error) {
+    if (error.status === 401) {
+      localStorage.removeItem(KEY);
+      dispatchEvent(new CustomEvent("loggedout", { detail: error.message }));
+    }
+    throw error;
+  }
+}
+
+async function post(path, authorization, body) {
+  const headers = { authorization, "content-type": "application/json" };
+  let response, answer;
+  try {
+    response = await fetch(`api/${path}`, { method: "POST", headers, body });
+    answer = parseExactly(await response.text());
+  } catch {
+    throw new Refusal({ reason: "BROKER_UNREACHABLE", message: "The broker does not answer. Is it running?" });
+  }
+  if (!response.ok) throw Object.assign(new Refusal(answer.error ?? answer), { status: response.status });
+  return answer;
+}

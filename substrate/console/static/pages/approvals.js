@@ -1,0 +1,61 @@
+// What waits for a person: held calls, and tools whose definitions have changed.
+
+import { ask, askIfAllowed } from "../api.js";
+import { h } from "../dom.js";
+import { badge, button, card, chip, empty, facts, json, link, live, when } from "../parts.js";
+
+// The inputs outlive each redrawing of the page, so that nothing typed is lost.
+const reasons = new Map();
+
+export default function approvals({ signal }) {
+  reasons.clear();
+  const load = () => Promise.all([ask("admin.approvals"), askIfAllowed("admin.pins")]);
+  return [h("h1", "Approvals"), live(signal, load, draw)];
+}
+
+function draw([held, pins]) {
+  const changes = pins?.changes ?? [];
+  if (!held.approvals.length && !changes.length) {
+    return card(null, empty("Nothing is waiting for you", "A call comes here when a rule holds it.", "rules: [{name: big-refunds, tools: billing.refund, then: hold}]"));
+  }
+  return [held.approvals.map(heldCall), held.more && h("p.quiet", "More are waiting behind these."), changes.map(change)];
+}
+
+function heldCall(call) {
+  const { id } = call;
+  if (!reasons.has(id)) {
+    const hint = "Why not, if you deny it";
+    reasons.set(id, h("input", { placeholder: hint, "aria-label": hint, maxlength: 1000, "data-key": `reason ${id}` }));
+  }
+  async function approve() {
+    const { missing } = await ask("admin.approve", { id });
+    return Object.keys(missing).length ? "Approved. It needs somebody else too." : `Approved. ${call.tool} is running.`;
+  }
+  const deny = () => ask("admin.deny", { id, reason: reasons.get(id).value }).then(() => "Denied.");
+  const asks = call.tool === "substrate.approval";
+  return card(
+    asks ? [h("b", call.agent), " asks: ", call.arguments.question] : [h("b", call.agent), " wants to call ", h("code", call.tool)],
+    json(asks ? (call.arguments.details ?? null) : call.arguments),
+    facts([
+      ["Held by", call.rules.map((rule) => chip(call.missing[rule] > 1 ? `${rule}: ${call.missing[rule]} more approvals` : rule))],
+      ["Caused or delegated by", call.involved.length > 0 && call.involved.map(chip)],
+      ["Approved by", call.approved_by.length > 0 && call.approved_by.map(chip)],
+      ["Held", when(call.held)],
+      ["Expires", when(call.expires)],
+      ["Call", link(`#/calls/${id}`, h("code", id))],
+    ]),
+    h(".actions", button("Approve", approve, { kind: "primary", key: `approve ${id}` }), button("Deny", deny, { kind: "danger", key: `deny ${id}` }), reasons.get(id)),
+  );
+}
+
+function change({ tool, hash, seen, difference }) {
+  const kinds = { "+": "added", "-": "removed", "@": "quiet" };
+  const lines = difference.split("\n").map((line) => h(`span.line.${kinds[line[0]] ?? ""}`, line));
+  const accept = () => ask("admin.pin_accept", { tool, hash }).then(() => `${tool} can be called again.`);
+  return card(
+    [h("code", tool), " has changed ", badge("held", "withheld")],
+    h("p.quiet", "First seen at ", when(seen), ". Nobody can list or call it until this is accepted. The text is the tool's own."),
+    h("pre.code", { tabindex: 0 }, lines),
+    h(".actions", button("Accept the change", accept, { kind: "primary", key: `accept ${hash}` })),
+  );
+}
