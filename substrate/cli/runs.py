@@ -179,4 +179,6 @@ def _about(session: Session, tool: str, id: str, **arguments: object) -> JsonObj
 
 
 def _show_status(session: Session, run: JsonObject) -> None:
-    print_json({"id": run["id"], "status": run["status"]}) if session.json else say(f"Done. The run: {run['status']}.")
+    print_json({"id": run["id"], "status": run["status"]}) if session.json else say(
+        f"Done. Its state is now {run['status']}."
+    )

@@ -56,7 +56,7 @@ class _Tree:
             branch, inner = _branch(indent, last=step is steps[-1])
             name = branch + step["path"].removeprefix(parent).lstrip("/")
             times = self._times(step) if not step.get("kept") else ("", "")
-            yield _Row(name, step["state"], *times, step.get("cost", ""), "; ".join(_about(step)))
+            yield _Row(name, step["state"], *times, step.get("cost", ""), _label(step) + "; ".join(_about(step)))
             yield from self._attempts(step, inner)
             yield from self.rows(step["path"], inner)
 
@@ -83,13 +83,15 @@ def _branch(indent: str | None, *, last: bool) -> tuple[str, str]:
     return (indent + "└─ ", indent + "   ") if last else (indent + "├─ ", indent + "│  ")
 
 
-def _about(step: JsonObject) -> Iterator[str]:
+def _label(step: JsonObject) -> str:
     word, _, number = step["path"].rpartition("/")[2].partition("-")
-    again = f", retry {int(number) - 1}" if word in ("try", "planner") and number not in ("", "1") else ""
-    label = f"[{step['role']}{again}]" if "role" in step else ""
-    action = step.get("tool") or ("" if step["kind"] in _UNNAMED_KINDS else step["kind"])
-    if head := f"{label} {_brief(action)}".strip():
-        yield head
+    again = f", retry {int(number) - 1}" if word in ("try", "planner") and number.isdecimal() and number != "1" else ""
+    return f"[{step['role']}{again}] " if "role" in step else ""
+
+
+def _about(step: JsonObject) -> Iterator[str]:
+    if "tool" in step or step["kind"] not in _UNNAMED_KINDS:
+        yield _brief(step.get("tool", step["kind"]))
     if step.get("kept"):
         yield "kept from the earlier run"
     if step["kind"] == "verdict" and isinstance(verdict := step.get("value"), dict):

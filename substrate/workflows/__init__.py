@@ -10,6 +10,7 @@ Pure, with no I/O:
 
     definition, templates   The format, and its expressions.
     checker, needs          What is wrong with a workflow, and the order of its steps.
+    aiming                  Whether rules or filters single out its tool.
     drawing, builder        As a diagram, and from Python.
     state, events           Where a run stands, and what can happen to it.
     reducer                 (workflow, state, event) -> effects.

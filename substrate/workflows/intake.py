@@ -26,6 +26,7 @@ from substrate.schema import Schema
 from substrate.store import Transaction
 from substrate.strictjson import JsonObject
 from substrate.workflows import history, reducer, rows
+from substrate.workflows.aiming import is_governed
 from substrate.workflows.catalogue import VERSION, Listed, tool_of
 from substrate.workflows.checker import UNTRUSTED
 from substrate.workflows.definition import Workflow
@@ -43,6 +44,8 @@ class _Wanted:
     input: JsonObject
     trusted: bool
     kept: JsonObject = field(default_factory=dict)
+    instead_of: str | None = None
+    """The tool whose work an agent's fork does again."""
 
 
 class Intake:
@@ -100,7 +103,7 @@ class Intake:
         try:
             wanted = await self._wanted(tx, call, strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST))
             workflow = self._shelf.parsed(wanted.document)
-            await self._check(tx, call, workflow, wanted.input, caller, header)
+            await self._check(tx, call, workflow, wanted, caller, header)
         except SubstrateError as error:
             if error.reason == Reason.STORE_UNAVAILABLE:
                 raise
@@ -158,15 +161,22 @@ class Intake:
         if first not in workflow.steps:
             hint = suggestion(first, workflow.steps) or f" It has: {', '.join(workflow.steps)}."
             raise SubstrateError(Reason.BAD_ARGUMENTS, f"{workflow.name} has no step {first!r} at its top.{hint}")
-        return _Wanted(document, earlier.run["input"], trusted, history.kept_by_fork(workflow, earlier.run, first))
+        tool = f"{workflow.name}.run" if owner and trusted and workflow.name in self._shelf.in_force else None
+        if tool and is_governed(self._config(), workflow.name):
+            advice = f"A rule, a filter or a limit is aimed at {tool}. Call that, or ask an operator to fork the run."
+            raise SubstrateError(Reason.NOT_ALLOWED, advice)
+        kept = history.kept_by_fork(workflow, earlier.run, first)
+        return _Wanted(document, earlier.run["input"], trusted, kept, tool)
 
     async def _check(
-        self, tx: Transaction, call: Opening, workflow: Workflow, input: JsonObject, caller: JsonObject, header: Header
+        self, tx: Transaction, call: Opening, workflow: Workflow, wanted: _Wanted, caller: JsonObject, header: Header
     ) -> None:
-        if wrong := Schema(workflow.input).fault_in(input):
+        if wrong := Schema(workflow.input).fault_in(wanted.input):
             raise SubstrateError(Reason.BAD_ARGUMENTS, f"The input of {workflow.name} is wrong{wrong}.")
         who = self._registry.recall(caller)
         agent = self._grants.maker_of(who, call.claims) if header.grants else self._grants.listing_for(who)
+        if wanted.instead_of and not agent.rights.allows(wanted.instead_of):
+            raise SubstrateError(Reason.NOT_ALLOWED, f"This fork needs the right {wanted.instead_of}. Ask an operator.")
         refuse_faults(NO_FILE, misfits(workflow, self._listed.outfit(agent)))
         await tx.lock(f"runs:{call.agent}")
         if await rows.count_unfinished(tx, call.agent) >= (most := self._config().settings.runs.open):

@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from substrate.clock import rfc3339
+from substrate.config.model import Config
 from substrate.documents.shelf import Shelf
 from substrate.limits import money
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Store
 from substrate.strictjson import JsonObject
 from substrate.workflows import rows
+from substrate.workflows.aiming import is_filtered
 from substrate.workflows.definition import Workflow
 from substrate.workflows.history import Replay
 from substrate.workflows.intake import no_such_run
@@ -60,7 +63,8 @@ class Replayed(BaseModel):
 
 
 class ViewingTools:
-    def __init__(self, store: Store, shelf: Shelf[Workflow]) -> None:
+    def __init__(self, config: Callable[[], Config], store: Store, shelf: Shelf[Workflow]) -> None:
+        self._config = config
         self._store = store
         self._shelf = shelf
 
@@ -79,7 +83,8 @@ class ViewingTools:
     @builtin("substrate.workflow_get", Kind.QUERY, personal=True)
     async def get_own(self, call: BuiltinCall, id: Id, values: _Values = False) -> Trace:
         """Get the trace of one of your runs: each step with its attempts, times and cost."""
-        return await self._trace(await self._find(id, call.agent), values)
+        trace = await self._trace(await self._find(id, call.agent), values)
+        return _withheld(trace) if is_filtered(self._config(), trace.workflow) else trace
 
     @builtin("admin.workflow_get", Kind.QUERY)
     async def get_any(self, id: Id, values: _Values = False) -> Trace:
@@ -132,6 +137,17 @@ class ViewingTools:
 def _view(id: str, workflow: str, agent: str, status: str, started_ms: int, ended_ms: int | None) -> RunView:
     ended = rfc3339(ended_ms) if ended_ms else None
     return RunView(id=id, workflow=workflow, agent=agent, status=status, started=rfc3339(started_ms), ended=ended)
+
+
+def _withheld(trace: Trace) -> Trace:
+    """Without what tools gave or said, since a trace passes no filter."""
+    notice = f"Withheld, since the results of {trace.workflow}.run are filtered. See the call's result."
+    for step in trace.steps:
+        step.pop("value", None)
+        if "error" in step:
+            step["error"] = step["error"] | {"message": notice}
+    error = trace.error and trace.error | {"message": notice}
+    return trace.model_copy(update={"error": error, "output": None if trace.output is None else notice})
 
 
 def _step(path: str, node: Node, values: bool) -> JsonObject:

@@ -42,7 +42,7 @@ class Workflows:
         self._intake = Intake(
             config, core.replicas, core.registry, grants, core.recorder, core.runner, shelf, listed, engine
         )
-        self.toolsets = [RunTools(governance.gateway, grants, listed, engine), ViewingTools(store, shelf)]
+        self.toolsets = [RunTools(governance.gateway, grants, listed, engine), ViewingTools(config, store, shelf)]
         retention.add("runs", lambda tx: rows.prune(tx, retention.before(retention.settings.content)))
 
     async def run(self) -> None:
