@@ -91,7 +91,7 @@ def _label(step: JsonObject) -> str:
 
 def _about(step: JsonObject) -> Iterator[str]:
     if "tool" in step or step["kind"] not in _UNNAMED_KINDS:
-        yield _brief(step.get("tool", step["kind"]))
+        yield _brief(step.get("tool") or step["kind"])
     if step.get("kept"):
         yield "kept from the earlier run"
     if step["kind"] == "verdict" and isinstance(verdict := step.get("value"), dict):

@@ -106,7 +106,7 @@ def test_the_trace_labels_each_role_and_retry_and_a_fork_keeps_what_came_before(
         r"flaky +succeeded +\+\S+ +\S+s +0\.50 +shop\.do",
         r"├─ first attempt +failed .* TOOL_ERROR; call \w{32}",
         r"└─ retry 1 +succeeded",
-        r"│  └─ evaluator .*\[evaluator\] retry: ",
+        r"evaluator-1 .*\[evaluator\] retry: ",
         r"try-2 .*\[executor, retry 1\] shop\.do",
         r"\[planner\] shop\.echo",
     ):
