@@ -28,6 +28,7 @@ Listener: TypeAlias = Callable[[Transaction, str, Call], Awaitable[None]]
 _QUEUE = "commissions"
 # The node that ordered one makes it at once. The queue is for when that node dies, or the broker cannot take it yet.
 _AGAIN_MS = 3000
+_LONGEST_PAUSE_MS = 300_000
 _NOT_NOW = (Reason.SHUTTING_DOWN, Reason.STORE_UNAVAILABLE, Reason.PAUSED, Reason.TOO_MANY_CALLS)
 _FIELDS = [field.name for field in fields(Draft)]
 _UNMADE = "SELECT 1 FROM commissions WHERE key = $1 AND call_id IS NULL"
@@ -51,7 +52,7 @@ class Commissions:
     async def order(self, tx: Transaction, key: str, who: JsonObject | str, draft: Draft) -> None:
         """`key` is `OWNER/anything`, and is never used twice. `who` is a stored caller, or an agent's name."""
         said = {name: value for name in _FIELDS if (value := getattr(draft, name))} | {"body": draft.body.decode()}
-        order = {"key": key, "who": who, "draft": said}
+        order = {"key": key, "who": who, "draft": said, "at_ms": self._store.now_ms()}
         await tx.execute("INSERT INTO commissions VALUES ($1, NULL)", key)
         await self._remind(tx, order)
         tx.after_commit(partial(self._start, order))
@@ -87,7 +88,10 @@ class Commissions:
             await self._store.write(remind)
 
     async def _remind(self, tx: Transaction, order: JsonObject) -> None:
-        await self._queue.put(tx, _QUEUE, order, call_id=order["key"], due_ms=self._store.now_ms() + _AGAIN_MS)
+        """One that has waited long, for a paused agent for instance, is tried less often."""
+        now = self._store.now_ms()
+        pause = min(max((now - order.get("at_ms", now)) // 10, _AGAIN_MS), _LONGEST_PAUSE_MS)
+        await self._queue.put(tx, _QUEUE, order, call_id=order["key"], due_ms=now + pause)
 
     def _start(self, order: JsonObject) -> None:
         key = order["key"]
@@ -102,17 +106,27 @@ class Commissions:
         await self._serving.wait()
         call = await self._call(who, draft)
         while most := _cap_met_by(call):
-            try:
-                async with asyncio.timeout(_AGAIN_MS / 1000):
-                    await self._runner.until_fewer(call.agent, most)
-            except TimeoutError:
-                return  # the queue will see to it
-            if not await self._store.fetch_one(_UNMADE, key):
+            if not await self._has_its_turn(key, call.agent, most):
                 return
             call = await self._call(who, draft)
         if not call.id:  # it left no record, so `_closed` has not heard of it
             with suppress(SubstrateError):
                 await self._store.write(lambda tx: self._report(tx, key, call))
+
+    async def _has_its_turn(self, key: str, agent: str, most: int) -> bool:
+        """False once it is no longer to be made. It looks again now and then, since a turn may go unused."""
+        while True:
+            has_room = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_AGAIN_MS / 1000):
+                    await self._runner.until_fewer(agent, most)
+                has_room = True
+            try:
+                is_wanted = bool(await self._store.fetch_one(_UNMADE, key))
+            except SubstrateError:
+                return False  # the queue will see to it
+            if has_room or not is_wanted:
+                return is_wanted
 
     async def _call(self, who: JsonObject | str, draft: Draft) -> Call:
         try:

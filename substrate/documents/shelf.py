@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from substrate.cluster.replicas import Replicas
 from substrate.config.documents import Document
+from substrate.errors import Reason, SubstrateError
 from substrate.store import Reader, Transaction
 
 T = TypeVar("T")
@@ -40,8 +41,9 @@ class Shelf(Generic[T]):
         )
 
     async def content(self, db: Reader, version: str) -> bytes:
-        ((content,),) = await db.fetch("SELECT content FROM documents WHERE version = $1", version)
-        return bytes(content)
+        if row := await db.fetch_one("SELECT content FROM documents WHERE version = $1", version):
+            return bytes(row[0])
+        raise SubstrateError(Reason.NOT_FOUND, f"That version of the {self._kind} has been pruned. Ask again.")
 
     async def version(self, db: Reader, version: str) -> T:
         if version in self._parsed:

@@ -2,6 +2,9 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from substrate import strictjson
 from substrate.retention.pruning import BATCH
@@ -21,6 +24,10 @@ ORDER BY ended_ms LIMIT 1
 """
 _DROP_EVENTS = f"""
 DELETE FROM run_events WHERE run = $1 AND seq IN (SELECT seq FROM run_events WHERE run = $1 ORDER BY seq LIMIT {BATCH})
+"""
+_DROP_DOCUMENT = """
+DELETE FROM documents WHERE version = $1 AND NOT EXISTS (SELECT 1 FROM runs WHERE version = $1)
+AND NOT EXISTS (SELECT 1 FROM documents_in_force WHERE version = $1)
 """
 
 
@@ -50,15 +57,13 @@ async def insert(tx: Transaction, new: Stored) -> None:
 async def load(db: Reader, id: str) -> Stored | None:
     sql = "SELECT id, workflow, version, starter, events, reports, started_ms, ended_ms, state FROM runs WHERE id = $1"
     row = await db.fetch_one(sql, id)
-    return (
-        Stored(row[0], row[1], row[2], json.loads(row[3]), row[4], row[5], row[6], row[7], json.loads(row[8]))
-        if row
-        else None
-    )
+    if row is None:
+        return None
+    return Stored(row[0], row[1], row[2], _parse(row[3]), row[4], row[5], row[6], row[7], _parse(row[8]))
 
 
 async def save(tx: Transaction, one: Stored) -> None:
-    await tx.execute(_SAVE, one.id, one.status, one.events, one.reports, one.ended_ms, strictjson.dump(one.run))
+    await tx.execute(_SAVE, one.id, one.status, one.events, one.reports, one.ended_ms, _dump(one.run))
 
 
 async def append(tx: Transaction, one: Stored, entry: bytes) -> None:
@@ -87,4 +92,26 @@ async def prune(tx: Transaction, before_ms: int) -> int:
     row = await tx.fetch_one(_OLDEST, before_ms)
     if row is None:
         return 0
-    return await tx.execute(_DROP_EVENTS, *row) or await tx.execute("DELETE FROM runs WHERE id = $1", *row)
+    if dropped := await tx.execute(_DROP_EVENTS, *row):
+        return dropped
+    ((version, state),) = await tx.fetch("DELETE FROM runs WHERE id = $1 RETURNING version, state", *row)
+    if not _parse(state)["trusted"]:  # a version of the config's may yet be wanted by a call that is held
+        await tx.execute(_DROP_DOCUMENT, version)
+    return 1
+
+
+# The state is read and written at each event. pydantic is the faster at both, but gives up on what is very deep.
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:
+        return json.loads(data)
+
+
+def _dump(run: Run) -> bytes:
+    try:
+        return to_json(run)
+    except ValueError:
+        return strictjson.dump(run)

@@ -109,6 +109,19 @@ def test_a_stop_lets_the_step_end_and_the_next_broker_goes_on(serve, log):
     assert finish(broker.start().client(), id).state == "succeeded" and log.lines == ["a", "b", "c"]
 
 
+def test_a_workflow_that_an_agent_brought_is_pruned_with_the_last_of_its_runs(serve, new_store):
+    broker = serve({"retention": {"content": "1ms"}}, store=new_store())
+    agent, flow = broker.enrol("bringer", "substrate.workflow_run"), "steps: {wait: {signal: go}}"
+    count, ids = "SELECT COUNT(*) FROM documents", [start(agent, flow, "substrate.workflow_run") for _ in range(2)]
+    for id in ids:
+        reaches(agent, id, "wait")
+    [(before,)] = broker.sql(count)
+    for left, id in zip((1, 0), ids, strict=True):
+        agent.cancel(id)
+        eventually(lambda: broker.run("store", "prune") and broker.sql("SELECT COUNT(*) FROM runs") == [(left,)])  # noqa: B023
+        assert broker.sql(count) == [(before - 1 + left,)]
+
+
 def test_a_waiting_run_outlasts_a_prune_a_new_key_and_a_move_to_postgresql(serve, postgres, log):
     broker = serve(SHOP | {"retention": {"content": "1ms"}}, store=None)
     operator = broker.client()
