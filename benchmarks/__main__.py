@@ -15,6 +15,7 @@ import uvloop
 
 from benchmarks import mail
 from benchmarks.contenders import Caller, Contender, npm_proxy, ours
+from benchmarks.workflows import comparing as workflows
 from tests.harness import NODE_MODULES, ROOT
 
 CALLERS = 32
@@ -91,11 +92,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--messages", type=int, default=5000, help="in each round of mail")
-    parser.add_argument("--only", choices=["calls", "mail"])
+    parser.add_argument("--only", choices=["calls", "mail", "workflows"])
     options = parser.parse_args()
     if not 0 < options.messages <= mail.MOST_MESSAGES:
         parser.error(f"--messages must be from 1 to {mail.MOST_MESSAGES}")
-    if options.only != "mail" and not (NODE_MODULES / ".bin" / "mcp-proxy").exists():
+    if options.only in (None, "calls") and not (NODE_MODULES / ".bin" / "mcp-proxy").exists():
         raise SystemExit("The peer, npm's mcp-proxy, is not installed. Install Node 22 and run `make bench` again.")
     # Beside the checkout, because /tmp is often in memory, where a sync is free.
     with tempfile.TemporaryDirectory(dir=ROOT, prefix=".bench-") as name:
@@ -104,13 +105,16 @@ def main() -> None:
             f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}, "
             f"disk sync {sync_ms(folder):.2f} ms. Medians of {options.rounds} rounds; ratios are to the best peer.\n"
         )
-        if options.only != "mail":
+        if options.only in (None, "calls"):
             with npm_proxy() as peers, ours(folder) as own:
                 uvloop.run(compare([*peers, *own], options.rounds, options.seconds))
             print()
-        if options.only != "calls":
+        if options.only in (None, "mail"):
             with mail.jetstream(folder / "nats") as peers, mail.ours(folder / "mail") as own:
                 uvloop.run(mail.compare([*peers, *own], options.rounds, options.messages))
+            print()
+        if options.only in (None, "workflows"):
+            workflows.compare(folder / "workflows", options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""What workflows cost: one step beside DBOS, and a thousand runs that wait."""
