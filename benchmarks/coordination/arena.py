@@ -12,17 +12,21 @@ from benchmarks.coordination.refereed import Refereed, protocol_for
 from benchmarks.coordination.runs import CHAIR
 from benchmarks.coordination.tasks import TASKS
 from substrate import AsyncClient
+from substrate.names import fit_name
+from substrate.strictjson import JsonObject
 from tests.harness import Broker
 
 
 @contextmanager
-def broker_for(folder: Path, size: int) -> Iterator[Broker]:
+def broker_for(folder: Path, size: int, models: JsonObject | None = None) -> Iterator[Broker]:
+    """`models` is that section of a config. Every agent may ask each of them."""
     (protocols := folder / "protocols").mkdir()
     for task in TASKS.values():
         (protocols / f"{task.name}.yaml").write_text(json.dumps(protocol_for(task), indent=2))
-    agents = {name: {"allow": ["substrate.send:*"]} for name in names(size)}
+    allow = ["substrate.send:*", *(f"{fit_name(model)}.ask" for model in models or ())]
+    agents = {name: {"allow": allow} for name in names(size)}
     agents[CHAIR] = {"allow": ["substrate.send:*", "substrate.conversation_open"]}
-    broker = Broker(folder, {"protocols": [protocols], "agents": agents})
+    broker = Broker(folder, {"protocols": [protocols], "agents": agents, "models": models or {}})
     try:
         yield broker.start()
     finally:

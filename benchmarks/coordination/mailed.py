@@ -45,13 +45,13 @@ class Mailed:
     name = "mail"
 
     def __init__(self, clients: Mapping[str, AsyncClient]) -> None:
-        self._clients = clients
+        self.clients = clients
         self._trays: dict[int, dict[str, _Tray]] = {}
         self._numbers = count()
 
     async def sort_mail(self, name: str) -> None:
         """Runs until it is cancelled. An agent has one mailbox for all the runs that it is in."""
-        async with self._clients[name].messages(credit=256) as inbox:
+        async with self.clients[name].messages(credit=256) as inbox:
             async for message in inbox:
                 letter = message.body
                 if trays := self._trays.get(letter["run"]):
@@ -61,7 +61,7 @@ class Mailed:
         number = next(self._numbers)
         trays = self._trays[number] = {name: _Tray(run) for name in (CHAIR, *run.trial.graph)}
         try:
-            await _Exchange(run, number, self._clients, trays).play()
+            await _Exchange(run, number, self.clients, trays).play()
         finally:
             del self._trays[number]
 

@@ -34,7 +34,7 @@ class Refereed:
     name = "refereed"
 
     def __init__(self, clients: Mapping[str, AsyncClient]) -> None:
-        self._clients = clients
+        self.clients = clients
 
     async def play(self, run: Run) -> None:
         id = await self._open(run)
@@ -76,7 +76,7 @@ class Refereed:
     async def _submit(self, run: Run, id: str, name: str, turn: int, move: Move) -> str | None:
         run.messages += 1
         arguments = {"id": id, "move": move.name, "body": move.body, "turn": turn}
-        error = (await self._clients[name].call("substrate.conversation_move", arguments, check=False)).error
+        error = (await self.clients[name].call("substrate.conversation_move", arguments, check=False)).error
         if error is None:
             return None
         if error.reason not in _REFUSALS:
@@ -86,4 +86,4 @@ class Refereed:
         return error.message
 
     async def _ask(self, name: str, tool: str, /, **arguments: Any) -> Any:
-        return (await self._clients[name].call(f"substrate.conversation_{tool}", arguments)).value
+        return (await self.clients[name].call(f"substrate.conversation_{tool}", arguments)).value
