@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from substrate.cli import runs
+from substrate.cli import planning, runs
 from substrate.cli.calling import read_value
 from substrate.cli.documents import add_document, check_each, files_in
 from substrate.cli.mail import widest
@@ -25,6 +25,7 @@ from substrate.workflows.drawing import mermaid_of
 from substrate.workflows.loading import checked, parse_workflow, read_workflow
 
 app = typer.Typer(help="Check, draw and run durable workflows, and follow and steer their runs.")
+app.add_typer(planning.app)
 app.add_typer(runs.app)
 
 

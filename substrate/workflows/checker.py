@@ -39,6 +39,8 @@ class Limits:
     rounds: int = 20
     retries: int = 5
     expressions: int = 300
+    expression_text: int = 16 * 2**10
+    """All told. It is what takes time to check."""
     bytes: int = 64 * 2**10
     nodes: int = 1000
 
@@ -171,9 +173,11 @@ def _cycle(at: KeyPath, steps: Mapping[str, Step]) -> Iterator[Fault]:
 
 def _beyond(workflow: Workflow, limits: Limits) -> Iterator[Fault]:
     data, steps = workflow.model_dump(mode="json", exclude_defaults=True), list(all_steps(workflow))
+    sources = [str(source) for _, source in holes_in(data)]
     amounts: list[tuple[KeyPath, int, int, str]] = [
         ((), len(strictjson.dump(data)), limits.bytes, "bytes"),
-        ((), sum(1 for _ in holes_in(data)), limits.expressions, "expressions"),
+        ((), len(sources), limits.expressions, "expressions"),
+        ((), sum(map(len, sources)), limits.expression_text, "characters of expressions"),
         (("steps",), len(steps), limits.steps, "steps"),
     ]
     for at, step in steps:

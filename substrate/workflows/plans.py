@@ -1,7 +1,7 @@
 """From a planner's answer to a workflow that may be run. Nothing in the answer is trusted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
@@ -72,9 +72,12 @@ def _read(content: bytes, terms: Terms) -> tuple[JsonObject, Workflow] | str:
     if not (isinstance(answer, dict) and isinstance(answer.get("steps"), dict)):
         return 'Answer with one JSON object whose "steps" is an object of named steps.'
     document = {"workflow": "plan", "input": _INPUT, "steps": answer["steps"], "output": answer.get("output")}
+    steps = dict(_raw_steps(document, ()))
+    if len(steps) > terms.most_steps:
+        return f"{len(steps)} steps are too many. The limit is {terms.most_steps}."
+    tasks = {at for at, step in steps.items() if isinstance(step, dict) and _assign(step, terms)}
     try:
-        tasks = {at for at, step in _raw_steps(document, ()) if _assign(step, terms)}
-        workflow = checked(document, limits=replace(UNTRUSTED, steps=terms.most_steps), planned=True)
+        workflow = checked(document, limits=UNTRUSTED, planned=True)
         faults = (fault for at, step in all_steps(workflow) for fault in _faults(at, step, terms, at in tasks))
         refuse_faults(NO_FILE, faults)
     except SubstrateError as error:
@@ -82,14 +85,14 @@ def _read(content: bytes, terms: Terms) -> tuple[JsonObject, Workflow] | str:
     return document, workflow
 
 
-def _raw_steps(block: JsonObject, at: KeyPath) -> Iterator[tuple[KeyPath, JsonObject]]:
+def _raw_steps(block: JsonObject, at: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     steps, route = block.get("steps"), block.get("route")
     inner: list[tuple[KeyPath, Any]] = []
     inner += [((*at, "steps", name), step) for name, step in steps.items()] if isinstance(steps, dict) else []
     inner += [((*at, "route", index), step) for index, step in enumerate(route)] if isinstance(route, list) else []
     for where, step in inner:
+        yield where, step
         if isinstance(step, dict):
-            yield where, step
             yield from _raw_steps(step, where)
 
 

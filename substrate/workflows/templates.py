@@ -11,7 +11,8 @@ from substrate.config.source import KeyPath
 _OPEN = "${{"
 # A whole value in the spelling of Jinja or of a shell.
 _MISSPELLED = re.compile(r"(?:\{\{|\$\{) *((?:input|steps)\.[\w.]+) *\}\}?")
-_INSIDE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[{}]""", re.DOTALL)
+# A string that is never closed matches too, or the search would begin again at each quote in it.
+_INSIDE = re.compile(r"""'(?:\\.|[^'\\])*'?|"(?:\\.|[^"\\])*"?|[{}]""", re.DOTALL)
 
 
 class Hole(NamedTuple):
