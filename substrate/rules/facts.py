@@ -24,7 +24,12 @@ def only(value: Any, paths: Sequence[Path]) -> Any:
 
 
 def within(context: Mapping[str, Any], paths: Sequence[Path], most_bytes: int) -> bool:
-    """Whether what the paths lead to is small enough. Each mention counts, as each may make a copy."""
+    """Whether what the paths lead to is small enough."""
+    return (size := weight(context, paths)) is not None and size <= most_bytes
+
+
+def weight(context: Mapping[str, Any], paths: Sequence[Path]) -> int | None:
+    """In bytes, or None if there are too many values. Each mention counts, as each may make a copy."""
     waiting = [_reached(context, path) for path in paths]
     values, size = len(waiting), 0
     while waiting:
@@ -33,9 +38,9 @@ def within(context: Mapping[str, Any], paths: Sequence[Path], most_bytes: int) -
             size += len(value) if value.isascii() else 4 * len(value)
         elif isinstance(value, list | dict):
             if (values := values + len(value)) > MOST_VALUES:
-                return False
+                return None
             waiting += [*value, *value.values()] if isinstance(value, dict) else value
-    return size + values * _BYTES_A_VALUE <= most_bytes
+    return size + values * _BYTES_A_VALUE
 
 
 def absent(context: Mapping[str, Any], path: Path) -> Path | None:

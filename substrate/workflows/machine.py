@@ -31,6 +31,7 @@ ABSENT: Any = object()
 
 # After so much work the walk pauses, and goes on in a transaction of its own, so that the broker's others get a turn.
 _WORK_A_WALK = 300
+_BYTES_A_WORK = 2**15
 _LONGEST_MESSAGE = 2000
 _DEEPEST = strictjson.MAX_DEPTH
 _PATH = re.compile(r"(?!(?:true|false|null)$)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
@@ -82,7 +83,7 @@ class Machine:
         node = self.nodes.get(scope.path) or self._begin(scope, kind, role)
         if node["state"] in UNFINISHED:
             try:
-                self._succeed(node, self._guarded(work, node))
+                self._succeed(node, self._guarded(work, node), scope)
             except Skipped:
                 node["state"], node["value"] = "skipped", None
             except Failed as failure:
@@ -108,7 +109,7 @@ class Machine:
     def hold(self, value: Any, scope: Scope, memo: JsonObject | None) -> Any:
         """Counts what is kept until the node with this `memo` ends, or for good. A few steps can multiply it."""
         if not scope.trusted:
-            size, most = len(strictjson.dump(value)), self.run["caps"]["state"]
+            size, most = _burden(strictjson.dump(value), scope), self.run["caps"]["state"]
             if (total := self.run.get("held", 0) + size) > most:
                 raise Failed(Reason.TOO_LARGE, f"Arguments and items come to over {format_size(most)} (runs.state).")
             self.run["held"] = total
@@ -127,11 +128,18 @@ class Machine:
 
     def fill(self, template: Any, scope: Scope) -> Any:
         room = self.run["caps"]["state"] if scope.trusted else self.run["caps"]["value"]
+        reading = UNTRUSTED.reading
 
         def value_of(source: str) -> Any:
-            nonlocal room
-            value = self._evaluate(source, scope)
-            if (room := room - len(strictjson.dump(value))) < 0:
+            nonlocal room, reading
+            if not (scope.trusted or _PATH.fullmatch(source)):
+                read = facts.weight(scope.names, expression(source, False).paths) or 0
+                self._work += read // _BYTES_A_WORK
+                if (reading := reading - read) < 0:
+                    raise Failed(Reason.TOO_LARGE, f"With {source[:200]}, this reads too much. Use fewer expressions.")
+            data = strictjson.dump(value := self._evaluate(source, scope))
+            self._work += _burden(data, scope) // _BYTES_A_WORK
+            if (room := room - len(data)) < 0:
                 raise Failed(Reason.TOO_LARGE, f"What {source[:200]} gives makes this too large. Pass on less.")
             return value
 
@@ -188,20 +196,26 @@ class Machine:
         if scope.oversight and (taken := scope.oversight.memo.get("nodes", 0)) >= UNTRUSTED.nodes:
             raise Failed(Reason.OUT_OF_BOUNDS, f"The plan has taken {taken} steps, which is the limit.", scope.path)
 
-    def _succeed(self, node: Node, value: Any) -> None:
-        caps, size = self.run["caps"], 0 if value is ABSENT else len(strictjson.dump(value))
+    def _succeed(self, node: Node, value: Any, scope: Scope) -> None:
+        caps, data = self.run["caps"], b"" if value is ABSENT else strictjson.dump(value)
+        size, burden = len(data), _burden(data, scope)
         node["state"] = "succeeded"
         # A loop could otherwise wrap a value until the state can no longer be written or read.
         if size > 2 * _DEEPEST and strictjson.deeper_than(value, _DEEPEST):
             node["note"] = f"Its value is not kept: it is nested more than {_DEEPEST} deep."
-        elif value is ABSENT or size > caps["value"] or self.run["bytes"] + size > caps["state"]:
+        elif value is ABSENT or size > caps["value"] or self.run["bytes"] + burden > caps["state"]:
             limits = (
                 f"{format_size(caps['value'])} (runs.value), or the run's {format_size(caps['state'])} (runs.state)"
             )
             node["note"] = f"Its value is not kept: it is over {limits}."
         else:
             node["value"] = value
-            self.run["bytes"] += size
+            self.run["bytes"] += burden
+
+
+def _burden(data: bytes, scope: Scope) -> int:
+    """The state is read and written at every event, and many small values take far longer than text of their size."""
+    return len(data) + (0 if scope.trusted else 32 * (data.count(b"{") + data.count(b"[")) + 8 * data.count(b","))
 
 
 def stop_if_halting(scope: Scope) -> None:

@@ -11,7 +11,7 @@ from substrate.workflows import plans, roles
 from substrate.workflows.calling import call_at
 from substrate.workflows.definition import Plan, Step
 from substrate.workflows.evaluating import Oversight
-from substrate.workflows.machine import ABSENT, Failed, Machine, Scope, present
+from substrate.workflows.machine import Failed, Machine, Scope, present
 from substrate.workflows.state import Error, Node
 from substrate.workflows.templates import as_text
 
@@ -102,10 +102,8 @@ class _Planning:
     def _check(self, document: JsonObject, within: tuple[str, ...], scope: Scope) -> None:
         """Against the starter's rights as they are now, and the tools' schemas."""
         found = call_at(self.machine, scope, CHECK, lambda: {"workflow": document, "within": list(within)})
-        if found is ABSENT:
-            raise Failed(Reason.TOO_LARGE, "The run has no room left for the plan's check (runs.state).")
-        if found["faults"]:
-            raise Failed(Reason.BAD_WORKFLOW, "\n".join(fault["text"] for fault in found["faults"]))
+        if faults := roles.listed_in(found, "faults", "text"):
+            raise Failed(Reason.BAD_WORKFLOW, "\n".join(fault["text"] for fault in faults))
 
     def _request(self) -> JsonObject:
         request = {

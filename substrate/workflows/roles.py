@@ -18,7 +18,15 @@ from substrate.workflows.machine import ABSENT, STOPPED, Failed, Machine, Scope,
 from substrate.workflows.state import Node
 
 DESCRIBE = "substrate.workflow_tools"
-FINAL = (STOPPED, Reason.UNJUDGED, Reason.APPROVAL_DENIED, Reason.APPROVAL_EXPIRED, Reason.BUDGET_SPENT, Reason.REVOKED)
+FINAL = (
+    STOPPED,
+    Reason.INTERNAL,
+    Reason.UNJUDGED,
+    Reason.APPROVAL_DENIED,
+    Reason.APPROVAL_EXPIRED,
+    Reason.BUDGET_SPENT,
+    Reason.REVOKED,
+)
 """A person's no, an empty purse or a broken judge is not for a model to find a way round."""
 CUT = " [cut short]"
 
@@ -28,7 +36,15 @@ def described(machine: Machine, scope: Scope, patterns: Sequence[str]) -> dict[s
     found = call_at(machine, scope.at("tools"), DESCRIBE, lambda: {"patterns": list(patterns)})
     if found is ABSENT:
         raise Failed(Reason.TOO_LARGE, "These tools' definitions are too large to keep (runs.value). List fewer.")
-    return {tool["name"]: tool for tool in found["tools"]}
+    return {tool["name"]: tool for tool in listed_in(found, "tools", "name")}
+
+
+def listed_in(answer: Any, key: str, text: str) -> list[JsonObject]:
+    """Even a built-in's answer may have been too large to keep, or be what a person resolved its call with."""
+    items = answer.get(key) if isinstance(answer, dict) else None
+    if not (isinstance(items, list) and all(_member(item, text, str) for item in items)):
+        raise Failed(Reason.TOOL_ERROR, f"The broker's list of {key} was not kept, or was replaced.")
+    return items
 
 
 def on_offer(tools: dict[str, JsonObject], patterns: Sequence[str]) -> dict[str, JsonObject]:

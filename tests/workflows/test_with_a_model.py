@@ -57,7 +57,7 @@ def test_the_command_says_what_is_wrong_with_it(broker, more, status, said):
 
 
 def test_an_agent_loop_keeps_to_its_context_on_the_wire(broker, server):
-    asking = Say("Looking.", calls=[("shop__echo", {"value": ['"'] * 150}), ("shop__echo", {"value": "x" * 5000})])
+    asking = Say("Looking.", calls=[("shop__echo", {"value": ['"'] * 60}), ("shop__echo", {"value": "x" * 5000})])
     server.script(*[asking] * 7, Say(calls=[("shop__echo", "{broken")]), "Done.")
     job = {"agent": {"model": "llm.chat", "prompt": "Go.", "tools": "shop.*", "context": "4KiB"}}
     assert outcome(broker.client(), job).value == "Done."
