@@ -193,10 +193,11 @@ def test_after_a_crash_the_plan_goes_on_and_the_planner_is_not_asked_again(serve
 
 
 def test_no_new_plan_is_made_while_a_calls_outcome_is_unknown(broker, agent, scripts, log):
-    lost = do(log, "lost", gate=log.gate) | {"timeout": "500ms"}
-    scripts.give(planner=[plan(a=lost, b=echo(success="'replan'")), plan(c=echo())])
+    lost = do(log, "lost", gate=f"{log.gate}-never") | {"timeout": "2s"}
+    scripts.give(planner=[plan(a=lost, b=do(log, "b", "'replan'", gate=log.gate)), plan(c=echo())])
     id = begin(agent, planning())
     reaches(agent, id, "job/plan-1/a/try-1", "unknown")
+    log.open_gate()
     reaches(agent, id, "job/plan-1/b", "failed")
     assert len(scripts.asked("planner")) == 1
     broker.admin("workflow_resolve", id=id, step="job/plan-1/a/try-1", outcome="succeeded", value="found")
