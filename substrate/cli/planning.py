@@ -32,7 +32,7 @@ def plan(
     tools: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="What a plan may call. More patterns may follow.")
     ] = None,
-    more: Annotated[list[str] | None, typer.Argument(metavar="[PATTERN...]", help="More for --tools.")] = None,
+    more: Annotated[list[str] | None, typer.Argument(metavar="PATTERN", help="More for --tools.")] = None,
     evaluator: Annotated[str | None, typer.Option(metavar="TOOL", help="Judges each step.")] = None,
     executor: Annotated[str | None, typer.Option(metavar="TOOL", help="Carries out steps given in words.")] = None,
     accept: Annotated[str | None, typer.Option(metavar="CEL", help="Must hold of each step's `value`.")] = None,
