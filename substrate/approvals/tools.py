@@ -30,6 +30,8 @@ class HeldCall(BaseModel):
     rules: list[str]
     involved: list[str]
     """Who caused or delegated it."""
+    delegation: list[str]
+    """The issuers of the grant that it is made under, the root first."""
     approved_by: list[str]
     missing: dict[str, int]
     """How many more approvals each rule wants."""
@@ -115,6 +117,7 @@ def _described(held: Held, body: bytes) -> HeldCall:
         arguments=json.loads(body),
         rules=[hold.rule for hold in held.holds],
         involved=held.claims.get("involved", []),
+        delegation=[link["issuer"] for link in held.claims.get("grants", ())],
         approved_by=[approval.agent for approval in held.given],
         missing=missing(held.holds, held.given),
         held=rfc3339(held.started_ms),

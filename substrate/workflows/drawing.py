@@ -5,7 +5,7 @@ from itertools import count, pairwise
 
 from substrate.mermaid import escaped, shortened
 from substrate.workflows.definition import Step, Workflow
-from substrate.workflows.needs import in_order
+from substrate.workflows.needs import direct_needs
 from substrate.workflows.templates import Hole, as_text, parts_of
 
 _WAITS = ("sleep", "signal", "approval", "conversation")
@@ -21,16 +21,7 @@ def _block(steps: Mapping[str, Step], ids: Iterator[str]) -> Iterator[str]:
     own = {name: next(ids) for name in steps}
     for name, step in steps.items():
         yield from _step(own[name], name, step, ids)
-    yield from (f"{own[first]} --> {own[then]}" for first, then in _arrows(steps))
-
-
-def _arrows(steps: Mapping[str, Step]) -> Iterator[tuple[str, str]]:
-    """Without those that a longer way implies."""
-    before: dict[str, set[str]] = {}
-    for name, needs in in_order(steps).items():
-        implied = set[str]().union(*(before[need] for need in needs))
-        before[name] = implied.union(needs)
-        yield from ((need, name) for need in needs if need not in implied)
+    yield from (f"{own[need]} --> {own[name]}" for name, needs in direct_needs(steps).items() for need in needs)
 
 
 def _step(id: str, name: str, step: Step, ids: Iterator[str]) -> Iterator[str]:

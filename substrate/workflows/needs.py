@@ -84,5 +84,16 @@ def in_order(steps: Mapping[str, Step]) -> dict[str, list[str]]:
     return {name: needs[name] for name in TopologicalSorter(needs).static_order()}
 
 
+def direct_needs(steps: Mapping[str, Step]) -> dict[str, list[str]]:
+    """The same in order, without the needs that a longer way implies."""
+    before: dict[str, set[str]] = {}
+    direct = {}
+    for name, needs in in_order(steps).items():
+        implied = set[str]().union(*(before[need] for need in needs))
+        before[name] = implied.union(needs)
+        direct[name] = [need for need in needs if need not in implied]
+    return direct
+
+
 def _role(where: KeyPath, role: Call | None, names: tuple[str, ...]) -> Place:
     return Place((*where, "with"), role and role.arguments, (*names, "request"))

@@ -19,6 +19,7 @@ from substrate.workflows.aiming import is_filtered
 from substrate.workflows.definition import Workflow
 from substrate.workflows.history import Replay
 from substrate.workflows.intake import no_such_run
+from substrate.workflows.needs import direct_needs
 from substrate.workflows.reducer import ROOT
 from substrate.workflows.rows import Stored
 from substrate.workflows.state import Node
@@ -54,6 +55,7 @@ class Trace(RunView):
     output: Any
     error: JsonObject | None
     cost: str
+    needs: dict[str, list[str]] = Field(description="Each step at the top, begun or not, with those it waits for.")
     steps: list[JsonObject] = Field(description="In the order in which they began. A `path` begins with its parent's.")
 
 
@@ -121,6 +123,7 @@ class ViewingTools:
             output=run["output"],
             error=run["error"] and dict(run["error"]),
             cost=money.show(sum(money.claimed(step, "cost") for step in steps)),
+            needs=direct_needs((await self._shelf.version(self._store, stored.version)).steps),
             steps=steps,
         )
 
