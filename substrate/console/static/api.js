@@ -1,6 +1,9 @@
 // The broker, as the pages see it.
 
 const KEY = `substrate ${location.pathname}`;
+const REMEMBERED_MS = 5 * 60e3;
+
+const refused = new Set();
 
 export class Refusal extends Error {
   constructor({ reason, message }) {
@@ -33,18 +36,30 @@ export async function ask(tool, args = {}) {
 }
 
 /** For a part of a page that an agent without the right simply does not get. */
-export const askIfAllowed = (tool, args) => ask(tool, args).catch(orElse(() => null));
+export const askIfAllowed = (tool, args) => askOr(tool, args, () => null);
 
 /** Everyone's, for an agent that may see them, and otherwise its own. */
-export const askWidest = (tool, args) => ask(`admin.${tool}`, args).catch(orElse(() => ask(`substrate.${tool}`, args)));
+export const askWidest = (tool, args) => askOr(`admin.${tool}`, args, () => ask(`substrate.${tool}`, args));
+
+/** A refusal is remembered for a while, since each is recorded and the pages ask again and again. */
+export async function askOr(tool, args, otherwise) {
+  const key = JSON.stringify([whoami()?.session, tool, args]);
+  if (refused.has(key)) return otherwise();
+  try {
+    return await ask(tool, args);
+  } catch (error) {
+    if (error.reason !== "NOT_ALLOWED") throw error;
+    refused.add(key);
+    setTimeout(() => refused.delete(key), REMEMBERED_MS);
+    return otherwise();
+  }
+}
 
 /** Keeps the digits of integers that a JavaScript number would round, for `JSON.stringify` to write again. */
 export const parseExactly = (text) =>
   JSON.parse(text, (_, value, context) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && context?.source ? JSON.rawJSON(context.source) : value,
   );
-
-const orElse = (otherwise) => (error) => (error.reason === "NOT_ALLOWED" ? otherwise() : Promise.reject(error));
 
 async function inSession(path, body) {
   try {

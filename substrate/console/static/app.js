@@ -9,6 +9,12 @@ const PAGES = {
   overview: "Overview",
   approvals: "Approvals",
   calls: "Calls",
+  conversations: "Conversations",
+  runs: "Runs",
+  agents: "Agents",
+  providers: "Providers",
+  mail: "Mail",
+  tools: "Try a tool",
 };
 const THEMES = ["auto", "light", "dark"];
 
@@ -45,11 +51,20 @@ async function redeem(secret) {
 
 function showLogin(problem) {
   leaving.abort();
-  const token = h("input", { id: "token", type: "password", autocomplete: "off", required: true, placeholder: "sbt_…" });
+  const token = h("input", {
+    id: "token",
+    type: "password",
+    autocomplete: "off",
+    required: true,
+    placeholder: "sbt_…",
+  });
   const fault = h(".fault", { role: "alert" }, problem);
   function onsubmit(event) {
     event.preventDefault();
-    const text = token.value.trim().replace(/^Bearer\s+/i, "").replace(/[^!-~]/g, "");
+    const text = token.value
+      .trim()
+      .replace(/^Bearer\s+/i, "")
+      .replace(/[^!-~]/g, "");
     logIn(`Bearer ${text}`).then(route, (error) => fill(fault, error.message));
   }
   const advice = h("p.quiet", "On the broker's machine, ", h("code", "substrate console"), " logs you in without one.");
@@ -74,10 +89,10 @@ function showFrame() {
 function countWaiting(element) {
   const stop = new AbortController();
   async function update() {
-    if (!element.isConnected) return clearInterval(timer), stop.abort();
+    if (!element.isConnected) return (clearInterval(timer), stop.abort());
     if (document.hidden) return;
     const held = await askIfAllowed("admin.approvals").catch(() => undefined);
-    if (held === null) return clearInterval(timer), stop.abort();
+    if (held === null) return (clearInterval(timer), stop.abort());
     element.hidden = !held?.approvals.length;
     fill(element, held?.approvals.length, held?.more && "+");
   }

@@ -2,7 +2,7 @@
 
 import { ask, askIfAllowed } from "../api.js";
 import { h } from "../dom.js";
-import { badge, button, card, chip, empty, facts, json, link, live, when } from "../parts.js";
+import { badge, button, card, chain, chip, empty, facts, json, link, live, when } from "../parts.js";
 
 // The inputs outlive each redrawing of the page, so that nothing typed is lost.
 const reasons = new Map();
@@ -16,9 +16,20 @@ export default function approvals({ signal }) {
 function draw([held, pins]) {
   const changes = pins?.changes ?? [];
   if (!held.approvals.length && !changes.length) {
-    return card(null, empty("Nothing is waiting for you", "A call comes here when a rule holds it.", "rules: [{name: big-refunds, tools: billing.refund, then: hold}]"));
+    return card(
+      null,
+      empty(
+        "Nothing is waiting for you",
+        "A call comes here when a rule holds it.",
+        "rules: [{name: big-refunds, tools: billing.refund, then: hold}]",
+      ),
+    );
   }
-  return [held.approvals.map(heldCall), held.more && h("p.quiet", "More are waiting behind these."), changes.map(change)];
+  return [
+    held.approvals.map(heldCall),
+    held.more && h("p.quiet", "More are waiting behind these."),
+    changes.map(change),
+  ];
 }
 
 function heldCall(call) {
@@ -32,19 +43,31 @@ function heldCall(call) {
     return Object.keys(missing).length ? "Approved. It needs somebody else too." : `Approved. ${call.tool} is running.`;
   }
   const deny = () => ask("admin.deny", { id, reason: reasons.get(id).value }).then(() => "Denied.");
+  const causers = call.involved.filter((agent) => !call.delegation.includes(agent));
   const asks = call.tool === "substrate.approval";
   return card(
-    asks ? [h("b", call.agent), " asks: ", call.arguments.question] : [h("b", call.agent), " wants to call ", h("code", call.tool)],
+    asks
+      ? [h("b", call.agent), " asks: ", call.arguments.question]
+      : [h("b", call.agent), " wants to call ", h("code", call.tool)],
     json(asks ? (call.arguments.details ?? null) : call.arguments),
     facts([
-      ["Held by", call.rules.map((rule) => chip(call.missing[rule] > 1 ? `${rule}: ${call.missing[rule]} more approvals` : rule))],
-      ["Caused or delegated by", call.involved.length > 0 && call.involved.map(chip)],
+      [
+        "Held by",
+        call.rules.map((rule) => chip(call.missing[rule] > 1 ? `${rule}: ${call.missing[rule]} more approvals` : rule)),
+      ],
+      ["Delegation", call.delegation.length > 0 && chain([...call.delegation, call.agent])],
+      ["Caused by", causers.length > 0 && causers.map(chip)],
       ["Approved by", call.approved_by.length > 0 && call.approved_by.map(chip)],
       ["Held", when(call.held)],
       ["Expires", when(call.expires)],
       ["Call", link(`#/calls/${id}`, h("code", id))],
     ]),
-    h(".actions", button("Approve", approve, { kind: "primary", key: `approve ${id}` }), button("Deny", deny, { kind: "danger", key: `deny ${id}` }), reasons.get(id)),
+    h(
+      ".actions",
+      button("Approve", approve, { kind: "primary", key: `approve ${id}` }),
+      button("Deny", deny, { kind: "danger", key: `deny ${id}` }),
+      reasons.get(id),
+    ),
   );
 }
 
@@ -54,7 +77,12 @@ function change({ tool, hash, seen, difference }) {
   const accept = () => ask("admin.pin_accept", { tool, hash }).then(() => `${tool} can be called again.`);
   return card(
     [h("code", tool), " has changed ", badge("held", "withheld")],
-    h("p.quiet", "First seen at ", when(seen), ". Nobody can list or call it until this is accepted. The text is the tool's own."),
+    h(
+      "p.quiet",
+      "First seen at ",
+      when(seen),
+      ". Nobody can list or call it until this is accepted. The text is the tool's own.",
+    ),
     h("pre.code", { tabindex: 0 }, lines),
     h(".actions", button("Accept the change", accept, { kind: "primary", key: `accept ${hash}` })),
   );

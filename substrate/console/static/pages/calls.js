@@ -13,7 +13,9 @@ const MOST_REQUESTS = 10;
 export default function calls({ id, query, signal }) {
   if (id) return trace(id, signal);
   const cursor = Number(query.get("cursor")) || undefined;
-  const filter = Object.fromEntries(["agent", "tool", "state"].filter((key) => query.get(key)).map((key) => [key, query.get(key)]));
+  const filter = Object.fromEntries(
+    ["agent", "tool", "state"].filter((key) => query.get(key)).map((key) => [key, query.get(key)]),
+  );
   const load = () => Promise.all([search(filter, cursor), cursor ? null : askIfAllowed("admin.call_list")]);
   return [h("h1", "Calls"), form(filter), live(signal, load, (found) => draw(found, filter, cursor), cursor ? 0 : 2)];
 }
@@ -32,18 +34,36 @@ async function search(filter, cursor) {
 function form(filter) {
   function onsubmit(event) {
     event.preventDefault();
-    const given = [...new FormData(event.currentTarget)].map(([key, text]) => [key, text.trim()]).filter(([, text]) => text);
+    const given = [...new FormData(event.currentTarget)]
+      .map(([key, text]) => [key, text.trim()])
+      .filter(([, text]) => text);
     const id = given.find(([, text]) => /^[0-9a-f]{32}$/.test(text));
     location.hash = id ? `#/calls/${id[1]}` : `#/calls?${new URLSearchParams(given)}`;
   }
-  const input = (name, label) => h("input", { name, type: "search", value: filter[name], placeholder: label, "aria-label": label });
+  const input = (name, label) =>
+    h("input", { name, type: "search", value: filter[name], placeholder: label, "aria-label": label });
   const options = STATES.map((state) => h("option", { selected: state === filter.state }, state));
-  const states = h("select", { name: "state", "aria-label": "State" }, h("option", { value: "" }, "Any state"), options);
-  return h("form.actions", { role: "search", onsubmit }, input("tool", "Tool, or a call's id"), input("agent", "Agent"), states, h("button", "Search"));
+  const states = h(
+    "select",
+    { name: "state", "aria-label": "State" },
+    h("option", { value: "" }, "Any state"),
+    options,
+  );
+  return h(
+    "form.actions",
+    { role: "search", onsubmit },
+    input("tool", "Tool, or a call's id"),
+    input("agent", "Agent"),
+    states,
+    h("button", "Search"),
+  );
 }
 
 function draw([{ entries, next }, unfinished], filter, cursor) {
-  const fits = (call) => !filter.state && [undefined, call.agent].includes(filter.agent) && call.tool.includes((filter.tool ?? "").replaceAll("*", ""));
+  const fits = (call) =>
+    !filter.state &&
+    [undefined, call.agent].includes(filter.agent) &&
+    call.tool.includes((filter.tool ?? "").replaceAll("*", ""));
   const rows = [...(unfinished?.calls ?? []).filter(fits).reverse().slice(0, PAGE), ...entries];
   const columns = {
     Started: (call) => when(call.started),
@@ -56,6 +76,10 @@ function draw([{ entries, next }, unfinished], filter, cursor) {
   const nothing = Object.keys(filter).length
     ? empty("No call matches", next ? "None of the latest does. Look further back." : "Try a wider search.")
     : empty("No calls yet", "Each call is here as soon as it is made.", "substrate call clock.get_current_time");
-  const page = (text, more) => h("a.button", { href: `#/calls?${new URLSearchParams({ ...filter, ...more })}`, "data-key": text }, text);
-  return [card(null, rows.length ? table(columns, rows) : nothing), h(".actions", cursor && page("Newest"), next && page("Older", { cursor: next }))];
+  const page = (text, more) =>
+    h("a.button", { href: `#/calls?${new URLSearchParams({ ...filter, ...more })}`, "data-key": text }, text);
+  return [
+    card(null, rows.length ? table(columns, rows) : nothing),
+    h(".actions", cursor && page("Newest"), next && page("Older", { cursor: next })),
+  ];
 }
