@@ -1,13 +1,23 @@
 """`demo`."""
 
+from typing import Annotated
+
 import typer
 
 app = typer.Typer()
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    console: Annotated[
+        bool, typer.Option("--console", help="Leave a busy broker running until Ctrl-C, and log in to its web console.")
+    ] = False,
+    browser: Annotated[bool, typer.Option(help="Open the console's link, where there is a desktop.")] = True,
+) -> None:
     """Watch a real broker at work. It runs in a throw-away folder and leaves nothing behind."""
-    from substrate.demo.story import tell
+    from substrate.demo import showroom, story
 
-    tell()
+    if console:
+        showroom.show(browser=browser)
+    else:
+        story.tell()

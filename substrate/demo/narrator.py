@@ -25,6 +25,11 @@ def typed(text: str) -> None:
     _print(Text(text, "bold"), _EXHIBIT)
 
 
+def verbatim(text: str) -> None:
+    """Something to copy, which must stay on one line."""
+    print(" " * _EXHIBIT + text, flush=True)
+
+
 def outcome(word: str, detail: str, *, good: bool = True) -> None:
     grid = Table.grid()
     grid.add_column(width=11, style="green" if good else "red")

@@ -7,39 +7,43 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from substrate.call import Call, State
+from substrate.call import Call, CallError, State
+from substrate.demo import bridges
 from substrate.demo.narrator import brief, heading, outcome, prose, table, typed
-from substrate.demo.stage import CONFIG, SCRIPTS, Stage, open_stage
-from substrate.errors import Reason, SubstrateError
+from substrate.demo.stage import PROPS, SCRIPTS, Stage, expect, open_stage
+from substrate.errors import SubstrateError
 from substrate.names import OPERATOR
-from substrate_identity import Key, save_key
 
-_RIGHTS = {"ada": ["clock.*", "billing.*"], "bob": ["clock.get_*"]}
+_RIGHTS = {"ada": ["clock.*", "billing.*", "substrate.conversation_open"], "bob": ["clock.get_*"]}
+_COLUMNS = ("agent", "door", "tool", "state")
+_REVIEW = [
+    ("ada", "submit", {"text": "Refunded."}),
+    ("ada", "accept", None),
+    ("bob", "revise", {"comment": "Say how much."}),
+    ("ada", "submit", {"text": "We have refunded 900."}),
+    ("bob", "accept", None),
+]
 
 
 def wrap(stage: Stage) -> None:
-    prose("A broker starts, with an unmodified MCP server and a Python function:")
-    typed(CONFIG.rstrip())
-    stage.start()
+    prose("A broker starts, with an unmodified MCP server, Python functions and a rule:")
+    typed((PROPS / "tour.yaml").read_text().rstrip())
+    stage.start("tour.yaml")
     operator = stage.client(OPERATOR)
     providers = operator.call("admin.status", {"wait": True}).value["providers"]
     tools = [tool["name"] for tool in operator.tools()]
     for provider in (provider for provider in providers if provider["kind"] != "builtin"):
-        _expect(provider["state"] == "ready", f"{provider['name']} did not start: {provider['cause']}")
+        expect(provider["state"] == "ready", f"{provider['name']} did not start: {provider['cause']}")
         outcome(provider["state"], ", ".join(tool for tool in tools if tool.startswith(provider["name"] + ".")))
     prose(f"It listens on {stage.url} and signs as {brief(stage.did)}.")
 
 
 def enrol(stage: Stage) -> None:
     prose("Each agent has a key of its own, and only the rights that it is given.")
-    agents = []
-    for name, rights in _RIGHTS.items():
-        key = Key.generate()
-        save_key(key, stage.home.key_path(name))
-        agents.append(stage.client(OPERATOR).call("admin.agent_add", {"name": name, "did": key.did, "allow": rights}))
+    agents = [stage.enrol(name, rights) for name, rights in _RIGHTS.items()]
     table(
         ["agent", "identity", "rights"],
-        ([agent["name"], brief(agent["did"]), " ".join(agent["allow"])] for agent in (call.value for call in agents)),
+        ([agent["name"], brief(agent["did"]), " ".join(agent["allow"])] for agent in agents),
     )
 
 
@@ -56,13 +60,60 @@ def refuse(stage: Stage) -> None:
     outcome(call.state, str(call.error), good=False)
 
 
+def cross_bridges(stage: Stage) -> None:
+    prose("Other protocols reach the same function, through the same checks.")
+    ada, tool, order = bridges.HttpAgent(stage, "ada"), "billing.balance", {"order": "A-1001"}
+    typed(f"ada, as an MCP client: {tool} {json.dumps(order)}")
+    result = ada.over_mcp(tool, order)
+    expect(not result.get("isError"), f"the MCP door answered {result}")
+    outcome(State.SUCCEEDED, result["content"][0]["text"])
+    if bridges.has_extra("a2a"):
+        typed(f"ada, as an A2A client: {tool} {json.dumps(order)}")
+        task = ada.over_a2a(tool, order)
+        expect(task["status"]["state"] == "TASK_STATE_COMPLETED", f"the A2A door answered {task['status']}")
+        outcome("completed", next(part["text"] for part in task["artifacts"][0]["parts"] if "text" in part))
+    if bridges.has_extra("didcomm"):
+        typed(f"another broker, over DIDComm: {tool} {json.dumps(order)}")
+        bridges.pair(stage, carrier := bridges.start_carrier(stage))
+        call = bridges.ask_as_carrier(carrier, tool, order)
+        expect(call.state is State.SUCCEEDED, f"the other broker's call ended as {call.state}. {call.error}")
+        outcome(call.state, call.text)
+    if advice := bridges.missing_extras():
+        prose(advice)
+
+
+def approve(stage: Stage) -> None:
+    prose("The rule holds a large refund, on disk, until somebody else agrees.")
+    held = _call(stage, "ada", "billing.refund", {"order": "A-1002", "amount": 900}, ending=State.HELD)
+    outcome(held.state, "the function has not run", good=False)
+    typed(f"$ substrate approve {held.id}")
+    stage.run("approve", held.id)
+    call = stage.client("ada").wait(held.id)
+    outcome(call.state, call.text)
+
+
+def confer(stage: Stage) -> None:
+    prose("Ada writes and Bob reviews. The broker keeps them to the protocol.")
+    roles = {"author": "ada", "reviewer": "bob"}
+    review = stage.client("ada").conversations.open("review", roles, goal="A note to the customer")
+    for agent, move, body in _REVIEW:
+        typed(f"{agent}: {move} {json.dumps(body) if body else ''}")
+        try:
+            stage.client(agent).conversations.join(review.id).move(move, body)
+        except CallError as error:
+            outcome(error.call.state, str(error), good=False)
+    ending = review.outcome(wait=0)
+    expect(ending is not None, "the review did not end.")
+    outcome("accepted", json.dumps(ending and ending.result))
+
+
 def show_ledger(stage: Stage) -> None:
-    prose("Every outcome is in the ledger, the enrolments and the refusal too.")
-    typed("$ substrate audit log")
-    entries = map(json.loads, stage.run("audit", "log", "--json").splitlines())
+    prose("Every outcome is in the ledger, whichever door it came through.")
+    typed("$ substrate audit log --tool 'billing.*'")
+    entries = map(json.loads, stage.run("audit", "log", "--tool", "billing.*", "--json").splitlines())
     table(
-        ["time", "agent", "tool", "state"],
-        ([entry["time"].partition("T")[2], entry["agent"], entry["tool"], entry["state"]] for entry in entries),
+        ["time", *_COLUMNS],
+        ([entry["time"].partition("T")[2], *(entry[name] for name in _COLUMNS)] for entry in entries),
     )
 
 
@@ -80,7 +131,7 @@ def verify_offline(stage: Stage) -> None:
     except SubstrateError as error:
         outcome("caught", error.message, good=False)
     else:
-        _expect(False, "an altered result passed as genuine.")
+        expect(False, "an altered result passed as genuine.")
 
     typed("$ substrate audit verify")
     report = json.loads(stage.run("audit", "verify", "--json"))
@@ -92,6 +143,9 @@ _CHAPTERS: list[tuple[str, Callable[[Stage], None]]] = [
     ("Give agents identities", enrol),
     ("Call any tool the same way", call_tools),
     ("Refuse by default", refuse),
+    ("Bridge the protocols", cross_bridges),
+    ("Wait for a person", approve),
+    ("Referee a conversation", confer),
     ("Keep the record", show_ledger),
     ("Prove it offline", verify_offline),
 ]
@@ -121,12 +175,7 @@ def _invite() -> None:
 
 def _call(stage: Stage, agent: str, tool: str, arguments: dict[str, object], ending: State = State.SUCCEEDED) -> Call:
     typed(f"{agent}: {tool} {json.dumps(arguments)}")
-    call = stage.client(agent).call(tool, arguments, check=False)
-    _expect(call.state is ending, f"{agent}'s call to {tool} ended as {call.state}. {call.text or call.error}")
+    call = stage.client(agent).call(tool, arguments, check=False, wait=ending is not State.HELD)
+    expect(call.state is ending, f"{agent}'s call to {tool} ended as {call.state}. {call.text or call.error}")
     stage.calls.append(call)
     return call
-
-
-def _expect(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise SubstrateError(Reason.INTERNAL, f"The demo cannot go on: {otherwise}")

@@ -1,0 +1,1 @@
+"""The tools and configs that are copied into the demo's folder. Only its brokers run them."""

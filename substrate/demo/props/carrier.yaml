@@ -1,0 +1,5 @@
+functions:
+  parcels: parcels.py
+  forecast: forecast.py
+agents:
+  customer: {allow: "forecast.*"}
