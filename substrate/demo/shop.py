@@ -61,7 +61,7 @@ class Shop:
             partial(self._try, "support", "billing.balance", order="A-1001"),
             partial(self._try, "intern", "clock.get_current_time", timezone="Asia/Tokyo"),
         ]
-        return "agents with rights and budgets, and a server that cannot start"
+        return "agents with budgets, and a server that cannot start"
 
     def _connect(self) -> str:
         assistant = bridges.HttpAgent(self._stage, "assistant")
@@ -120,7 +120,7 @@ class Shop:
             expect(run.state is ending, f"the run for {order} ended as {run.state}. {run.text or run.error}")
         self._as("planner").call("fulfil.run", {"order": "A-1006", "item": "lamp", "amount": 1800}, wait=False)
         wait_until(lambda: self._as(OPERATOR).call("admin.approvals").value["approvals"], "no run waits for approval.")
-        return "a run that succeeded after a retry, one undone, and one waiting"
+        return "three runs: one retried, one undone and one waiting"
 
     def _hold(self) -> str:
         home = self._stage.home
