@@ -14,7 +14,7 @@ QUEUE = "approvals"
 
 _HELD = """
 SELECT call_id, calls.agent, tool, started_ms, expires_ms, holds, approvals.caller, given, claims
-FROM approvals JOIN calls ON calls.id = call_id WHERE state = 'held'
+FROM approvals JOIN calls ON calls.id = call_id WHERE ended_ms IS NULL AND state = 'held'
 """
 
 
