@@ -44,7 +44,7 @@ from substrate.outgoing.exchange import Fetched, NotConnected, Oversized, Stream
 from substrate.outgoing.guard import Guard
 from substrate.outgoing.url import Origin, Url
 from substrate.providers import methods
-from substrate.providers.adapters import Adapter, AsgiApp, Host, ProviderPlan
+from substrate.providers.adapters import Adapter, AsgiApp, Host, Lack, ProviderPlan
 from substrate.providers.base import (
     DEPTH,
     PINNED,
@@ -115,6 +115,7 @@ __all__ = [
     "KeyPath",
     "Kind",
     "Label",
+    "Lack",
     "Lineage",
     "LoadError",
     "Name",

@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import datetime
 from functools import lru_cache
 
 
@@ -11,6 +12,11 @@ def now_ms() -> int:
 
 def rfc3339(ms: int) -> str:
     return f"{_second(ms // 1000)}.{ms % 1000:03d}Z"
+
+
+def milliseconds(text: str) -> int:
+    """The reverse of `rfc3339`."""
+    return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
 def new_id() -> str:

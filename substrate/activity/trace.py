@@ -1,28 +1,51 @@
 """`admin.trace`: a call with all that caused it and all that it caused."""
 
 import json
-from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger.book import Ledger
+from substrate.ledger.records import as_bytes
 from substrate.providers.builtin import Kind, builtin
 from substrate.providers.catalogue import Catalogue
 from substrate.receipt import Receipt
-from substrate.store import Row, Store
+from substrate.store import Store
 
 _MOST_SPANS = 500
-_LARGEST_HASHED = 2**18
+_LONGEST_ERROR = 1000
+_COPIED = ("id", "agent", "tool", "state")
 
-_COLUMNS = f"""
-SELECT calls.state, claims, payload, ledger.signature, position, salt,
-       CASE WHEN length(result) <= {_LARGEST_HASHED} THEN result END
-FROM calls LEFT JOIN ledger ON ledger.id = calls.id
-"""
-_ONE = f"{_COLUMNS} WHERE calls.id = $1"
-_CAUSED = f"{_COLUMNS} WHERE root = $1 ORDER BY calls.id LIMIT {_MOST_SPANS}"
+
+def _select(largest_hashed: int) -> str:
+    return f"""
+    SELECT calls.id, calls.agent, calls.tool, calls.state, started_ms, ended_ms, claims, error, salt,
+           CASE WHEN length(result) <= {largest_hashed} THEN result END, payload, ledger.signature, position
+    FROM calls LEFT JOIN ledger ON ledger.id = calls.id
+    """
+
+
+_ROOT = "SELECT COALESCE(root, id) FROM calls WHERE id = $1"
+_ONE = f"{_select(2**22)} WHERE calls.id = $1"
+# All their results are in memory at once.
+_CAUSED = f"{_select(2**15)} WHERE root = $1 ORDER BY calls.id LIMIT {_MOST_SPANS + 1}"
+
+
+class _Stored(NamedTuple):
+    id: str
+    agent: str
+    tool: str
+    state: str
+    started_ms: int
+    ended_ms: int | None
+    opening: bytes | None
+    error: bytes | None
+    salt: bytes | None
+    result: bytes | None
+    payload: bytes | None
+    signature: bytes | None
+    position: int | None
 
 
 class Span(BaseModel):
@@ -34,6 +57,7 @@ class Span(BaseModel):
     kind: str | None = Field(description="Of its provider, such as mcp or a2a.")
     state: str
     reason: str | None
+    error: str | None = Field(description="Why it did not succeed, in the tool's words or the broker's.")
     started_ms: int
     ended_ms: int | None
     attempts: int
@@ -58,39 +82,56 @@ class TraceTools:
     @builtin("admin.trace", Kind.QUERY)
     async def trace(self, id: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]) -> Trace:
         """Get the whole chain of calls that one call belongs to, ended or not, each with its receipt checked."""
-        asked = await self._store.fetch_one(_ONE, id)
-        if asked is None:
+        found = await self._store.fetch_one(_ROOT, id)
+        if found is None:
             raise SubstrateError(Reason.NOT_FOUND, f"There is no call {id}, or its record has been pruned.")
-        root = self._span(asked).claims.get("root", id)
+        (root,) = found
         caused = await self._store.fetch(_CAUSED, root)
-        spans = {span.id: span for span in map(self._span, [*await self._store.fetch(_ONE, root), *caused, asked])}
-        in_order = sorted(spans.values(), key=lambda span: (span.started_ms, span.id))
-        return Trace(root=root, spans=in_order, more=len(caused) == _MOST_SPANS)
+        ends = [row for one in {root, id} for row in await self._store.fetch(_ONE, one)]
+        calls = {row[0]: _Stored(*row) for row in (*caused[:_MOST_SPANS], *ends)}
+        spans = sorted(map(self._span, calls.values()), key=lambda span: (span.started_ms, span.id))
+        return Trace(root=root, spans=spans, more=len(caused) > _MOST_SPANS)
 
-    def _span(self, row: Row) -> Span:
-        state, opening, payload, signature, position, salt, result = row
-        claims = json.loads(payload or opening)
-        slot = self._catalogue.slot(claims["tool"].partition(".")[0])
+    def _span(self, call: _Stored) -> Span:
+        claims, error = _object(call.payload or call.opening), _sentence(call)
+        slot = self._catalogue.slot(call.tool.partition(".")[0])
         return Span(
-            **{name: claims.get(name) for name in ("id", "cause", "agent", "door", "tool", "reason", "cost")},
+            **{name: getattr(call, name) for name in (*_COPIED, "started_ms", "ended_ms", "position")},
+            **{name: claims.get(name) for name in ("cause", "reason", "cost")},
+            door=claims.get("door", ""),
             kind=slot and slot.kind,
-            state=state,
-            started_ms=milliseconds(claims["started"]),
-            ended_ms=milliseconds(claims["time"]) if payload else None,
+            error=error and error[:_LONGEST_ERROR],
             attempts=claims.get("attempts", 1),
-            verified=self._verifies(Receipt(payload, signature), salt, result) if payload else None,
-            position=position,
+            verified=None if call.ended_ms is None else self._verifies(call),
             claims=claims,
         )
 
-    def _verifies(self, receipt: Receipt, salt: bytes | None, result: bytes | None) -> bool:
+    def _verifies(self, call: _Stored) -> bool:
+        if call.payload is None or call.signature is None:
+            return False
         lineage = self._ledger.lineage
         try:
-            receipt.verify(lineage.current, salt=salt or b"", result=result, handovers=lineage.to_json())
+            claims = Receipt(as_bytes(call.payload), as_bytes(call.signature)).verify(
+                lineage.current, salt=call.salt or b"", result=call.result, handovers=lineage.to_json()
+            )
         except SubstrateError:
             return False
-        return True
+        return all(claims.get(name) == getattr(call, name) for name in _COPIED)
 
 
-def milliseconds(time: str) -> int:
-    return round(datetime.fromisoformat(time).timestamp() * 1000)
+def _sentence(call: _Stored) -> str | None:
+    """Where the tool itself reported the error, its words say more than the broker's."""
+    error = _object(call.error)
+    content = _object(call.result).get("content") if error.get("reason") == Reason.TOOL_ERROR else None
+    blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    said = [*(block.get("text") for block in blocks), error.get("message")]
+    return next((text for text in said if text and isinstance(text, str)), None)
+
+
+def _object(stored: bytes | None) -> dict[str, Any]:
+    """A damaged record is shown as far as it goes, since that is when a trace is most wanted."""
+    try:
+        value = json.loads(stored or b"{}")
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

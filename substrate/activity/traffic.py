@@ -7,8 +7,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from substrate.activity.trace import milliseconds
-from substrate.clock import now_ms, rfc3339
+from substrate.clock import milliseconds, now_ms, rfc3339
 from substrate.providers.builtin import Kind, builtin
 from substrate.store import Store
 

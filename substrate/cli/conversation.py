@@ -163,7 +163,7 @@ def verify(
     ] = None,
 ) -> None:
     """Check a transcript's signatures and replay it to its outcome. It needs no broker."""
-    from substrate.cli.audit import trusted_did
+    from substrate.cli.audit.verifying import trusted_did
     from substrate.conversations.verifier import verify_transcript
 
     record, signers = _saved(file), dict(_pairs(signer, "--signer", "bob=did:key:z6Mk..."))

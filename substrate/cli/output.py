@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _COLOURS = {
-    **dict.fromkeys(("succeeded", "ready", "active"), "green"),
-    **dict.fromkeys(("running", "starting", "held", "input_required", "unknown", "cancelled"), "yellow"),
-    **dict.fromkeys(("failed", "refused", "revoked"), "red"),
-    **dict.fromkeys(("disabled", "removed", "expired"), "dim"),
+    **dict.fromkeys(("succeeded", "ready", "active", "ok"), "green"),
+    **dict.fromkeys(("running", "starting", "held", "input_required", "unknown", "cancelled", "warning"), "yellow"),
+    **dict.fromkeys(("failed", "refused", "revoked", "broken"), "red"),
+    **dict.fromkeys(("disabled", "removed", "expired", "skipped"), "dim"),
 }
 
 

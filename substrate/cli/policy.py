@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from substrate import strictjson
-from substrate.cli.audit import WHEN_HELP, parse_moment
 from substrate.cli.calling import read_arguments
 from substrate.cli.grant import read_grant
+from substrate.cli.moments import WHEN_HELP, parse_moment
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.errors import Reason, SubstrateError

@@ -23,6 +23,7 @@ class Status(BaseModel):
     version: str
     pid: int
     started: str
+    time: str
     grpc: str | None
     http: str | None
     doors: dict[str, str]
@@ -67,6 +68,7 @@ class DaemonTools:
             version=__version__,
             pid=os.getpid(),
             started=self._started,
+            time=rfc3339(now_ms()),
             grpc=self._listeners.get("grpc"),
             http=self._listeners.get("http"),
             doors={path[1:]: url for path, url in self._listeners.items() if path[0] == "/" and path[1] != "."},

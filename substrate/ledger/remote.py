@@ -18,14 +18,14 @@ Ask: TypeAlias = Callable[..., Any]
 _LARGEST_PAGE = 500
 
 
-def log_entries(ask: Ask, filters: JsonObject, latest: int | None) -> Iterator[JsonObject]:
-    """The matching entries, oldest first: the `latest` so many, or all."""
+def log_entries(ask: Ask, filters: JsonObject, latest: int | None, before: int | None = None) -> Iterator[JsonObject]:
+    """The matching entries, oldest first: the `latest` so many, or all. With `before`, only earlier positions."""
     if latest is None:
-        for page in _log_pages(ask, filters | {"oldest_first": True, "limit": _LARGEST_PAGE}):
+        for page in _log_pages(ask, filters | {"oldest_first": True, "limit": _LARGEST_PAGE}, before):
             yield from page
         return
     found: list[JsonObject] = []
-    for page in _log_pages(ask, filters | {"limit": min(latest, _LARGEST_PAGE)}):
+    for page in _log_pages(ask, filters | {"limit": min(latest, _LARGEST_PAGE)}, before):
         found += page
         if len(found) >= latest:
             break
@@ -68,11 +68,15 @@ def check_consistency(answer: JsonObject, old: Checkpoint, broker: Lineage) -> N
         raise _unproven(f"that it has only grown since the checkpoint of {old.size} entries")
 
 
-def _log_pages(ask: Ask, arguments: JsonObject) -> Iterator[list[JsonObject]]:
+def _log_pages(ask: Ask, arguments: JsonObject, before: int | None) -> Iterator[list[JsonObject]]:
     cursor = None
     while True:
         page = ask("admin.audit_log", **arguments, cursor=cursor)
-        yield page["entries"]
+        yield [
+            one
+            for one in page["entries"]
+            if before is None or (one["position"] is not None and one["position"] < before)
+        ]
         if (cursor := page["next"]) is None:
             return
 

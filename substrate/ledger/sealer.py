@@ -15,6 +15,9 @@ from substrate_identity import Key
 
 log = logging.getLogger("substrate.ledger")
 
+SEALED = "ledger"
+"""The topic that is signalled when entries have got their positions."""
+
 _GATHER_SECONDS = 0.2
 _RETRY_SECONDS = 1.0
 _LARGEST_BATCH = 512
@@ -85,6 +88,7 @@ class Sealer:
         _require_no_loss(tree.size, self._sealed_size)
         if count := await seal_batch(tx, tree, self._key):
             tx.after_commit(lambda: self._note_sealed(tree.size))
+            tx.signal(SEALED)
         return count
 
     def _note_sealed(self, size: int) -> None:

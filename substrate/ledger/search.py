@@ -55,14 +55,33 @@ async def search(store: Reader, wanted: Filter, *, cursor: int | None, limit: in
     step = 1 if oldest_first else -1
     first = cursor or (1 if oldest_first else newest)
     last = first + step * (_WINDOW if wanted.id is None else newest)
-    conditions = wanted.conditions() | {"arrival >= {}": min(first, last), "arrival <= {}": max(first, last)}
+    entries, stopped = await _within(store, wanted, "arrival", first, last, limit)
+    following = stopped + step
+    return Matches(entries, following if 1 <= following <= newest else None)
+
+
+async def sealed_size(store: Reader) -> int:
+    row = await store.fetch_one("SELECT size FROM ledger_seals ORDER BY start DESC LIMIT 1")
+    return row[0] if row else 0
+
+
+async def sealed_from(store: Reader, wanted: Filter, *, position: int, size: int, limit: int) -> Matches:
+    """One page in order of position. An arrival may commit after a later one, but positions leave no gap to fill."""
+    entries, stopped = await _within(store, wanted, "position", position, min(position + _WINDOW, size - 1), limit)
+    return Matches(entries, stopped + 1)
+
+
+async def _within(
+    store: Reader, wanted: Filter, column: str, first: int, last: int, limit: int
+) -> tuple[list[Record], int]:
+    """The matches from `first` to `last`, which may lie either way, and the last place that was looked at."""
+    conditions = wanted.conditions() | {f"{column} >= {{}}": min(first, last), f"{column} <= {{}}": max(first, last)}
     where = " AND ".join(condition.format(f"${number}") for number, condition in enumerate(conditions, 2))
     rows = await store.fetch(
-        f"SELECT arrival, tool, kind, payload, signature, position FROM ledger WHERE {where} "
-        f"ORDER BY arrival {'ASC' if oldest_first else 'DESC'} LIMIT $1",
+        f"SELECT {column}, tool, kind, payload, signature, position FROM ledger WHERE {where} "
+        f"ORDER BY {column} {'ASC' if first <= last else 'DESC'} LIMIT $1",
         limit,
         *conditions.values(),
     )
-    following = (rows[-1][0] if len(rows) == limit else last) + step
     entries = [Record.stored(*row[2:]) for row in rows if wanted.fits_tool(row[1])]
-    return Matches(entries, following if 1 <= following <= newest else None)
+    return entries, rows[-1][0] if len(rows) == limit else last

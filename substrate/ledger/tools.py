@@ -10,16 +10,18 @@ from substrate.errors import Reason, SubstrateError
 from substrate.ledger import merkle
 from substrate.ledger.pages import Page, read_page, seal_across
 from substrate.ledger.records import RECEIPT, TYPES, Opening, Record, to_base64
-from substrate.ledger.sealer import Sealer
-from substrate.ledger.search import Filter, search
+from substrate.ledger.sealer import SEALED, Sealer
+from substrate.ledger.search import Filter, sealed_from, sealed_size, search
 from substrate.ledger.tree import span_hashes, tree_at
 from substrate.lineage import Lineage
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Store
+from substrate.store.waiting import Patience
 from substrate.strictjson import JsonObject
 from substrate_identity import Key, Signed
 
 _PAGE_BYTES = 512 * 1024
+_FOLLOWED_AT_ONCE = 500
 _ENTRY = "SELECT kind, payload, signature, position FROM ledger WHERE id = $1"
 _UNSEALED = "SELECT COUNT(*) FROM ledger WHERE position IS NULL"
 
@@ -89,6 +91,35 @@ class AuditTools:
         """
         wanted = Filter(id, agent, tool, state and state.value, _as_stored(since), _as_stored(until), notes)
         found = await search(self._store, wanted, cursor=cursor, limit=limit, oldest_first=oldest_first)
+        return LogPage(entries=[entry.readable() for entry in found.entries], next=found.next)
+
+    @builtin("admin.audit_follow", Kind.QUERY)
+    async def follow(
+        self,
+        *,
+        cursor: _Count | None = None,
+        agent: _Text | None = None,
+        tool: _Text | None = None,
+        state: State | None = None,
+        since: AwareDatetime | None = None,
+        notes: bool = False,
+        wait: Annotated[float, Field(ge=0, le=50)] = 0,
+    ) -> LogPage:
+        """List the entries from position `cursor` on, each exactly once. Ask again with `next` as `cursor`.
+
+        With no cursor, `next` is the ledger's end. At the end, the answer is empty, and comes when there is more
+        or after `wait` seconds.
+        """
+        with self._store.signals.watch(SEALED) as sealed:
+            size = await sealed_size(self._store)
+            if cursor is None:
+                return LogPage(entries=[], next=size)
+            if cursor == _within(cursor, size):
+                # What it waited for is left to the next request, which the gate checks against the rights of that time.
+                await Patience(wait).wait(sealed, None)
+                return LogPage(entries=[], next=cursor)
+        wanted = Filter(agent=agent, tool=tool, state=state and state.value, since=_as_stored(since), notes=notes)
+        found = await sealed_from(self._store, wanted, position=cursor, size=size, limit=_FOLLOWED_AT_ONCE)
         return LogPage(entries=[entry.readable() for entry in found.entries], next=found.next)
 
     @builtin("admin.audit_export", Kind.QUERY)

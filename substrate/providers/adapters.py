@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from substrate.config.model import Config
 from substrate.config.source import KeyPath
@@ -73,6 +73,16 @@ class ProviderPlan:
     """Whether a tool is withheld when its definition changes."""
 
 
+@dataclass(frozen=True, slots=True)
+class Lack:
+    """What a valid config needs, and this machine does not have."""
+
+    of: Literal["commands", "variables", "extras"]
+    where: KeyPath
+    problem: str
+    """It says how to mend it, and holds no secret."""
+
+
 class Adapter:
     """Registered under the entry-point group `substrate.adapters`. It may bring providers, doors, or both."""
 
@@ -87,6 +97,11 @@ class Adapter:
     @classmethod
     def check(cls, config: Config) -> None:
         """Raise for a fault that can be found without a broker, for `substrate config check`."""
+
+    @classmethod
+    def lacks(cls, config: Config, home: Home) -> Iterable[Lack]:
+        """For `substrate doctor`. It starts, contacts and changes nothing."""
+        return ()
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         """Say which providers a config asks for, and start nothing: the config may yet be rejected."""

@@ -1,12 +1,12 @@
 """Joins DIDComm to the broker, or says what is missing for that."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from starlette.responses import JSONResponse
 
-from substrate.adapter import Adapter, AsgiApp, Host, Reason
+from substrate.adapter import Adapter, AsgiApp, Config, Home, Host, Lack, Reason
 from substrate_adapters.didcomm.settings import PATH, SECTION, Settings
 
 if TYPE_CHECKING:
@@ -28,6 +28,11 @@ class DidcommAdapter(Adapter):
             from substrate_adapters.didcomm import station
 
             self._station = station.Station(host)
+
+    @classmethod
+    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
+        if SECTION in config.sections and not all(map(find_spec, _LIBRARIES)):
+            yield Lack("extras", (SECTION,), MISSING)
 
     def routes(self) -> Mapping[str, AsgiApp]:
         absent = JSONResponse({"reason": Reason.NOT_FOUND, "message": MISSING}, 501)

@@ -1,12 +1,12 @@
 """Joins `mcpServers` to the broker."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from substrate.adapter import Adapter, AsgiApp, Config, Host, Provider, ProviderPlan, Text, UnusableProvider
+from substrate.adapter import Adapter, AsgiApp, Config, Home, Host, Lack, Provider, ProviderPlan, Text, UnusableProvider
 from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
 from substrate_adapters.mcp.door.app import PATH, Door
 from substrate_adapters.mcp.oauth import resource
@@ -18,6 +18,8 @@ from substrate_adapters.mcp.servers.server import Command, Server, Unusable, res
 from substrate_adapters.mcp.supervision.provider import McpProvider
 from substrate_adapters.mcp.supervision.room import Room
 from substrate_adapters.mcp.upstream.connector import Connector
+from substrate_adapters.mcp.upstream.failures import Unsent
+from substrate_adapters.mcp.upstream.launch import prepare
 from substrate_adapters.mcp.upstream.reaper import Reaper
 
 
@@ -31,6 +33,21 @@ class McpAdapter(Adapter, ClientFileReader):
         self._reaper = Reaper()
         self._door = Door(host)
         self._oauth = OAuthClient(host)
+
+    @classmethod
+    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
+        own = [((SECTION, name), entry) for name, entry in (config.sections.get(SECTION) or {}).items()]
+        for where, entry in (*own, *((one.where, one.entry) for one in borrow(config, home)[0])):
+            if isinstance(entry, Unusable) or entry.disabled:
+                continue
+            server = resolve(entry, config.folder, os.environ)
+            if isinstance(server, Unusable):
+                yield Lack("variables", where, server.cause)
+            elif isinstance(server.target, Command):
+                try:
+                    prepare(server.target)
+                except Unsent as fault:
+                    yield Lack("commands", where, server.secrets.hide(str(fault)))
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         entries: Mapping[str, Entry] = config.sections.get(SECTION) or {}

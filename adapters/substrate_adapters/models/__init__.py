@@ -13,17 +13,26 @@ structured  Finding the JSON in an answer, and telling the model what is wrong w
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from substrate.adapter import Adapter, Config, Provider, ProviderPlan, UnusableProvider
+from substrate.adapter import Adapter, Config, Home, Lack, Provider, ProviderPlan, UnusableProvider
 from substrate_adapters.models.entry import SECTION, Endpoint, ModelEntry, Models, resolve
 
 
 class ModelsAdapter(Adapter):
     kind = "model"
     sections: ClassVar[Mapping[str, Any]] = {SECTION: Models}
+
+    @classmethod
+    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
+        for name, entry in (config.sections.get(SECTION) or {}).items():
+            try:
+                if not entry.disabled:
+                    resolve(entry, config.folder, os.environ)
+            except ValueError as fault:
+                yield Lack("variables", (SECTION, name), str(fault))
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         entries: Mapping[str, ModelEntry] = config.sections.get(SECTION) or {}

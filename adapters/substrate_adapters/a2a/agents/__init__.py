@@ -12,12 +12,23 @@ conversations  Which remote context each caller's names stand for.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
-from substrate.adapter import Adapter, Config, Provider, ProviderPlan, Reason, SubstrateError, Text, UnusableProvider
+from substrate.adapter import (
+    Adapter,
+    Config,
+    Home,
+    Lack,
+    Provider,
+    ProviderPlan,
+    Reason,
+    SubstrateError,
+    Text,
+    UnusableProvider,
+)
 from substrate_adapters.a2a.agents.entry import SECTION, AgentEntry, Remote, resolve
 
 _NO_EXTRA = f"`{SECTION}` needs the extra `a2a`. Install it with: pip install 'substrate-broker[a2a]'"
@@ -31,6 +42,15 @@ class AgentsAdapter(Adapter):
     def check(cls, config: Config) -> None:
         if config.sections.get(SECTION) and not find_spec("a2a"):
             raise SubstrateError(Reason.BAD_CONFIG, _NO_EXTRA)
+
+    @classmethod
+    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
+        for name, entry in (config.sections.get(SECTION) or {}).items():
+            try:
+                if not entry.disabled:
+                    resolve(entry, config.folder, os.environ)
+            except ValueError as fault:
+                yield Lack("variables", (SECTION, name), str(fault))
 
     def plan(self, config: Config) -> list[ProviderPlan]:
         entries: Mapping[str, AgentEntry] = config.sections.get(SECTION) or {}

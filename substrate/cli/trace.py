@@ -1,0 +1,85 @@
+"""`substrate trace`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from substrate.cli.output import print_json, remark, say
+from substrate.cli.session import Session, with_session
+from substrate.clock import rfc3339
+from substrate.errors import Reason, SubstrateError
+from substrate.printable import printable
+from substrate.strictjson import JsonObject
+
+app = typer.Typer()
+
+_RECEIPTS = {True: "receipt verified", False: "RECEIPT DOES NOT VERIFY", None: "no receipt yet"}
+
+
+@app.command()
+@with_session
+def trace(session: Session, id: Annotated[str, typer.Argument(metavar="ID", help="Any call of the chain.")]) -> None:
+    """Show a call with all that caused it and all that it caused, and check their receipts."""
+    if not re.fullmatch("[0-9a-f]{32}", id):
+        raise SubstrateError(Reason.BAD_USAGE, "A call's id is 32 hex digits. `substrate audit log` shows them.")
+    found = session.ask("admin.trace", id=id)
+    if session.json:
+        print_json(found)
+    else:
+        # Line by line, so that a line break in an agent's text cannot forge a branch.
+        say("\n".join(map(printable, tree_of(found["spans"], id))))
+        if found["more"]:
+            remark("The chain is longer. These are its first calls.")
+    if any(span["verified"] is False for span in found["spans"]):
+        remark("error: A receipt does not verify. Run `substrate audit verify` to find what changed.")
+        raise typer.Exit(1)
+
+
+def tree_of(spans: list[JsonObject], asked: str) -> Iterator[str]:
+    """A call whose cause is not among them, having been pruned for instance, begins a tree of its own."""
+    known, began = {span["id"] for span in spans}, spans[0]["started_ms"]
+    caused: defaultdict[str | None, list[JsonObject]] = defaultdict(list)
+    for span in spans:
+        caused[span["cause"] if span["cause"] in known else None].append(span)
+    yield f"{len(spans)} call{'s' * (len(spans) > 1)}, from {rfc3339(began)}"
+    waiting = [(span, "", "") for span in reversed(caused[None])]
+    while waiting:
+        span, branch, indent = waiting.pop()
+        children = caused[span["id"]]
+        mark = "  <- this one" * (span["id"] == asked and len(spans) > 1)
+        yield branch + _headline(span, began) + mark
+        yield from (indent + ("│  " if children else "   ") + line for line in _details(span))
+        for later, child in enumerate(reversed(children)):
+            waiting.append((child, indent + ("├─ " if later else "└─ "), indent + ("│  " if later else "   ")))
+
+
+def _headline(span: JsonObject, began: int) -> str:
+    claims, ended = span["claims"], span["ended_ms"]
+    facts = [
+        span["tool"] or "(unreadable)",
+        span["state"],
+        f"at +{_duration(span['started_ms'] - began)}",
+        ended and f"took {_duration(ended - span['started_ms'])}",
+        span["attempts"] > 1 and f"{span['attempts']} attempts",
+        span["cost"] and f"cost {span['cost']}",
+        "cached_from" in claims and "from the cache",
+        "fallback" in claims and "fell back",
+    ]
+    return "  ".join(fact for fact in facts if fact)
+
+
+def _details(span: JsonObject) -> Iterator[str]:
+    provider = f" to {span['tool'].partition('.')[0]} ({span['kind']})" if span["kind"] else ""
+    yield f"by {span['agent']} through {span['door'] or 'an unknown door'}{provider}"
+    if span["reason"]:
+        yield f"{span['error'] or ''} [{span['reason']}]".lstrip()
+    yield f"{span['id']}  {_RECEIPTS[span['verified']]}"
+
+
+def _duration(ms: int) -> str:
+    if ms < 1000:
+        return f"{ms}ms"
+    return f"{ms / 1000:.1f}s" if ms < 120_000 else f"{ms // 60_000}m{ms // 1000 % 60:02}s"

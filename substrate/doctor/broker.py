@@ -1,0 +1,53 @@
+"""What a running broker says of itself."""
+
+from collections.abc import Iterator
+
+from substrate.clock import milliseconds, now_ms
+from substrate.config.model import Config
+from substrate.doctor.finding import Finding, Level, clock_against
+from substrate.errors import Reason, SubstrateError
+from substrate.ledger.remote import Ask
+from substrate.strictjson import JsonObject
+from substrate.version import __version__
+
+
+def findings(ask: Ask, config: Config | None = None) -> Iterator[Finding]:
+    try:
+        ask("admin.status", wait=True)
+        before, status, after = now_ms(), ask("admin.status"), now_ms()
+    except SubstrateError as error:
+        yield _refusal(error)
+        return
+    yield Finding("broker", Level.OK, f"Version {status['version']} has been running since {status['started']}.")
+    if status["version"] != __version__:
+        yield Finding("broker", Level.WARNING, f"This command is version {__version__}. Upgrade and restart the older.")
+    if config and config.hash != status["config_hash"]:
+        yield Finding("broker", Level.WARNING, "It runs on another config than the file's. Run `substrate reload`.")
+    for node in status["nodes"]:
+        if node["state"] == "silent":
+            yield Finding("broker", Level.WARNING, f"The node on {node['host']} is silent. Read its log.")
+    if "time" in status:
+        # It read its clock at some moment between ours, so a slow answer is no skew.
+        theirs = milliseconds(status["time"])
+        yield clock_against("the broker's", min(max(before, theirs), after) - theirs)
+    troubles = [finding for provider in status["providers"] for finding in _troubles(provider)]
+    yield from troubles or [Finding("providers", Level.OK, "None has failed.")]
+
+
+def _refusal(error: SubstrateError) -> Finding:
+    if error.reason == Reason.NOT_ALLOWED:
+        return Finding("broker", Level.SKIPPED, "It answers, but you may not call admin.status. Ask as the operator.")
+    # With a clock that is far off, no request gets far enough to compare the two.
+    return Finding("clock" if "clocks" in error.message else "broker", Level.BROKEN, error.message)
+
+
+def _troubles(provider: JsonObject) -> Iterator[Finding]:
+    name = provider["name"]
+    if provider["state"] == "failed":
+        remedy = f"`substrate status` has its last output, and `substrate provider restart {name}` tries again."
+        yield Finding("providers", Level.BROKEN, f"{name}: {provider['cause']} {remedy}")
+    elif provider["state"] == "starting":
+        yield Finding("providers", Level.WARNING, f"{name} is still starting. Watch it with `substrate status`.")
+    if provider["withheld"]:
+        message = f"{name} has tools that are withheld because they changed. Review them with `substrate pins`."
+        yield Finding("providers", Level.WARNING, message)

@@ -1,0 +1,45 @@
+"""Runs the checks. One that fails stops no other that can do without it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from substrate.config.load import load_config
+from substrate.doctor import broker, machine
+from substrate.doctor.config import config_findings
+from substrate.doctor.finding import Finding, Level
+from substrate.doctor.store import store_findings
+from substrate.errors import SubstrateError
+from substrate.home import Home
+from substrate.ledger.remote import Ask
+
+
+def examine(home: Home, ask: Ask, file: Path | None, store: str | None) -> Iterator[Finding]:
+    """`file` and `store` are what `substrate serve` would be given. By default they are those last served."""
+    last = home.announcement()
+    running = last if last and last.grpc_url and machine.is_alive(last.pid) else None
+    path = file or (Path(last.config) if last else home.config)
+    config = None
+    try:
+        if file or last or path.exists():
+            config = load_config(path.absolute())
+            yield from config_findings(config, home, running=bool(running))
+        else:
+            yield Finding("config", Level.OK, f"There is none yet. `substrate serve` will make {path}.")
+    except SubstrateError as error:
+        yield from (Finding("config", Level.BROKEN, line) for line in error.message.splitlines())
+    unreadable = config is None and bool(file or last or path.exists())
+    yield from machine.key_findings(home, config)
+    if unreadable and not running:
+        yield Finding("ports", Level.SKIPPED, "Mend the config first.")
+    else:
+        yield from machine.port_findings(config, running)
+    yield from store_findings(home, config, store, running=bool(running))
+    if running:
+        yield from broker.findings(ask, config)
+    elif last and last.grpc_url:
+        message = f"Process {last.pid} ended without stopping in order. Read its log, and run `substrate serve`."
+        yield Finding("broker", Level.WARNING, message)
+    else:
+        yield Finding(
+            "broker", Level.SKIPPED, "None is running, so no provider was tried. `substrate serve` starts it."
+        )
