@@ -15,6 +15,7 @@ const PROTOCOLS = {
   "a2a-agents": "A2A",
   didcomm: "DIDComm",
   builtin: "built-in",
+  broker: "via the broker",
 };
 
 export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "quiet";
@@ -76,7 +77,7 @@ export function duration(ms) {
     [1e3, "s"],
   ];
   const [size, unit] = units.find(([size]) => ms >= size) ?? [1, "ms"];
-  return `${+(ms / size).toFixed(size > 1 && ms < 10 * size ? 1 : 0)} ${unit}`;
+  return `${+(ms / size).toFixed(size > 1 && ms < 10 * size ? 1 : 0)}\u00a0${unit}`;
 }
 
 /** A time, given as RFC 3339 or in milliseconds. */

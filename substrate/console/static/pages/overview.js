@@ -80,7 +80,11 @@ function map(status, { flows }) {
   ];
   const boxes = [
     columns[0].map((one) => box(places[0], one, one.name, "agent", `#/calls?agent=${one.name}`)),
-    columns[1].map((one) => box(places[1], one, protocolName(one.name), "door")),
+    columns[1].map((one) =>
+      one.name === "broker"
+        ? box(places[1], one, "On an agent's behalf", "by the broker")
+        : box(places[1], one, protocolName(one.name), "door"),
+    ),
     columns[2].map((one) => {
       const { kind, state } = providers.get(one.name);
       const note = state === "ready" ? protocolName(kind) : `${protocolName(kind)}, ${state}`;
@@ -95,7 +99,7 @@ function map(status, { flows }) {
   );
   return [
     h(".scroll", { "data-key": "map" }, picture),
-    h("p.quiet", "The busiest are shown. A red line has had errors. ", link("#/calls", "All calls")),
+    h("p.quiet", "The busiest are shown. The red part of a line is the share of its calls that failed. ", link("#/calls", "All calls")),
   ];
 }
 
@@ -121,11 +125,9 @@ function wiresOf(flows, from, to, starts, ends, most) {
       "title",
       `${label}: ${count(calls, "call")}, ${count(errors, "error")}, p95 up to ${duration(slowest)}`,
     );
-    return svg(
-      `path.wire.${errors ? "bad" : "busy"}`,
-      { d, "stroke-width": 1.5 + 5 * Math.min(1, Math.sqrt(calls / most)) },
-      title,
-    );
+    const width = 1.5 + 5 * Math.min(1, Math.sqrt(calls / most));
+    const failing = { d, "stroke-width": width, pathLength: calls, "stroke-dasharray": `0 ${calls - errors} ${errors}` };
+    return svg("g", title, svg("path.wire.busy", { d, "stroke-width": width }), errors > 0 && svg("path.wire.bad", failing));
   });
 }
 
