@@ -23,6 +23,7 @@ CONTENT: dict[Side, dict[str, tuple[str, ...]]] = {
         "substrate.memory_put": ("value",),
         "substrate.conversation_open": ("goal", "input"),
         "substrate.conversation_move": ("body",),
+        "substrate.workflow_run": ("input",),
         "substrate.workflow_signal": ("value",),
         "substrate.approval": ("question", "details"),
         "substrate.call_answer": ("responses", "error"),

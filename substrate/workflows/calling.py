@@ -17,6 +17,8 @@ _HARMLESS_RETRIES = 5
 # Nothing makes up for an undo that is given up, so it outlasts an outage of about an hour.
 _HARMLESS_RETRIES_OF_UNDO = 20
 _LONGEST_RETRY_AFTER = 86400.0
+# A call that fails for one of these has run: it is only its result that the broker would not pass on.
+_WITHHELD = (Reason.BLOCKED, Reason.TOO_LARGE)
 
 
 def call(
@@ -62,6 +64,11 @@ def call_at(
     return machine.node(scope, "call", lambda node: call(machine, node, scope, tool, arguments), role)
 
 
+def ran_unheard(node: Node) -> bool:
+    """Whether its last call ran, and failed only in that its result was withheld."""
+    return any(one.get("state") == "failed" and one.get("reason") in _WITHHELD for one in node.get("attempts", [])[-1:])
+
+
 def _order(machine: Machine, node: Node, order: Order) -> None:
     machine.run["calls"] = order.number
     node["memo"].pop("due_ms", None)
@@ -78,7 +85,8 @@ def _after(machine: Machine, node: Node, scope: Scope, answer: JsonObject, retry
     tries = sum(attempt.get("state") == state for attempt in node["attempts"])
     harmless = _HARMLESS_RETRIES_OF_UNDO if node.get("role") == "undo" else _HARMLESS_RETRIES
     is_harmless = (state == "unknown" and answer["idempotent"]) or (state == "refused" and answer["retryable"])
-    allowed = max(retry.times, harmless) if is_harmless else retry.times if state == "failed" else 0
+    may_repeat = state == "failed" and (not ran_unheard(node) or answer["idempotent"])
+    allowed = max(retry.times, harmless) if is_harmless else retry.times if may_repeat else 0
     if state == "retry":
         node["memo"]["due_ms"] = 0
     elif tries <= allowed and answer["reason"] != "RESOLVED":

@@ -194,7 +194,7 @@ class Engine:
             message=_message_of(call, error),
             retryable=error.retryable,
             retry_after=pause if isinstance(pause, int | float) else 0,
-            idempotent=call.state is State.UNKNOWN
+            idempotent=call.state in (State.UNKNOWN, State.FAILED)
             and ("idempotent" in claims or self._is_idempotent(stored.run["agent"], call.tool)),
         )
 

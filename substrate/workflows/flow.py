@@ -9,7 +9,7 @@ from typing import Any
 from substrate.errors import Reason
 from substrate.strictjson import JsonObject
 from substrate.workflows import evaluating, looping, planning, waiting
-from substrate.workflows.calling import call
+from substrate.workflows.calling import call, ran_unheard
 from substrate.workflows.checker import UNTRUSTED
 from substrate.workflows.definition import Step
 from substrate.workflows.machine import STOPPED, Failed, Machine, Pending, Scope, Skipped, as_arguments, present
@@ -162,7 +162,13 @@ class Flow:
         return self._undoable(node, scope.knowing(feedback=None) if scope.oversight else scope, step=step)
 
     def _undoable(self, node: Node, scope: Scope, *, step: Step) -> Any:
-        value = self._action(node, step, scope)
+        try:
+            value = self._action(node, step, scope)
+        except Failed:
+            if step.undo and ran_unheard(node):  # the result may have been an error, so an undo could do harm
+                fault = "The step's result was withheld, so nobody knows what there is to undo."
+                self.machine.run["undos"].append(Undo(step=scope.path, call={}, fault=fault))
+            raise
         if step.undo:
             undo = Undo(step=scope.path, call=step.undo.model_dump(by_alias=True, exclude_unset=True))
             name = next(part for part in reversed(scope.path.split("/")) if part.isidentifier())

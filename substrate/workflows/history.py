@@ -71,7 +71,7 @@ class Replay:
 
 def kept_by_fork(workflow: Workflow, run: Run, first: str) -> dict[str, Node]:
     """The steps that need not run again: those that succeeded, were not undone, and need none that must."""
-    taken_back = {step.partition("/")[0] for step in reducer.undone(run)}
+    taken_back = {step.partition("/")[0] for step, is_undone in reducer.undone(run).items() if is_undone}
     again: set[str] = set()
     for name, needs in in_order(workflow.steps).items():
         node = run["nodes"].get(name)

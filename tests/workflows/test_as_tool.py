@@ -8,9 +8,9 @@ from tests.bridges.test_matrix import Heard
 from tests.didcomm import tools as didcomm
 from tests.didcomm.peers import Peers
 from tests.didcomm.support import LOOPBACK, fresh
-from tests.door.callers import Modern
+from tests.door.callers import Legacy, Modern
 from tests.harness import eventually
-from tests.workflows.support import SHOP, finish
+from tests.workflows.support import SHOP, document, finish, reaches, run
 
 GREET = """
 workflow: %s
@@ -29,7 +29,11 @@ CONFIG = {
     "costs": {"shop.do": 0.25},
     "limits": [{"agents": "thrifty", "budget": 0.5}],
     "rules": [{"name": "careful", "tools": "spend.run", "when": "agent.name == 'junior'", "then": "hold"}],
-    "filters": [{"name": "private", "tools": "discreet.run", "on": "results", "find": "email", "then": "redact"}],
+    "filters": [
+        {"name": "private", "tools": "discreet.run", "on": "results", "find": "email", "then": "redact"},
+        {"name": "careless", "tools": "*", "agents": "careless", "find": "email", "then": "redact"},
+        {"name": "blind", "tools": "shop.*", "agents": "blind", "on": "results", "find": "email", "then": "block"},
+    ],
 }
 
 
@@ -80,6 +84,55 @@ def test_a_filter_on_its_results_also_holds_for_its_trace_and_its_forks(broker):
     assert "Hello, ada" not in str(trace)
     assert fork(agent, call.id, "say").error.reason == "NOT_ALLOWED"
     assert broker.admin("workflow_get", id=call.id)["output"] == "Hello, ada@example.com"
+
+
+def kept_of(broker, id):
+    return str(
+        [
+            broker.sql("SELECT state FROM runs WHERE id = $1", id),
+            broker.sql("SELECT entry FROM run_events WHERE run = $1", id),
+        ]
+    )
+
+
+def test_the_input_of_an_agents_own_workflow_is_filtered_before_it_is_kept(broker):
+    agent = broker.enrol("careless", "substrate.workflow_run")
+    call = run(agent, "steps: {a: {value: '${{ input.to }}'}}", "substrate.workflow_run", to="ada@example.com")
+    assert "[redacted:email]" in kept_of(broker, call.id) and "ada@" not in kept_of(broker, call.id)
+
+
+def test_a_token_that_a_step_makes_is_not_kept(broker):
+    broker.enrol("bearer")
+    call = run(broker.client(), "steps: {a: {call: admin.token_create, with: {name: bearer}}}")
+    assert call.value["a"]["token"] == "[shown once, not stored]"
+    assert broker.admin("token_create", name="bearer")["token"][:4] not in kept_of(broker, call.id)
+
+
+def test_a_step_whose_result_is_blocked_is_not_repeated_unless_it_is_idempotent(broker, log):
+    agent = broker.enrol("blind", "substrate.workflow_run", "shop.*")
+    flow = """
+    steps:
+      a: {call: shop.%s, with: {log: "${{ input.log }}", what: a@example.com}, retry: {times: 2, backoff: 1ms}, undo: shop.echo}
+    """
+    details = run(agent, flow % "do", "substrate.workflow_run", log=log.path).error.details
+    assert (details["cause"], details["not_undone"], len(log.lines)) == ("BLOCKED", ["a"], 1)
+    run(agent, flow % "redo", "substrate.workflow_run", log=log.path)
+    assert len(log.lines) == 1 + 3
+
+
+@pytest.mark.parametrize("era", [Legacy, Modern])
+def test_an_mcp_client_that_gives_up_leaves_its_run_going_until_it_cancels_the_call(broker, era):
+    agent = broker.enrol(name := fresh("impatient"), "substrate.workflow_run")
+    client = era(f"{broker.http}/mcp", broker.admin("token_create", name=name)["token"])
+    waiting = document("steps: {a: {signal: one}, b: {needs: a, signal: two}}")
+    response = client.begin("substrate__workflow_run", workflow=waiting)
+    [begun] = eventually(lambda: client.value("substrate__workflow_list")["runs"])
+    client.cancel(response)
+    broker.client().call("substrate.workflow_signal", {"id": begun["id"], "name": "one"})
+    reaches(agent, begun["id"], "b")
+    client.call("substrate__call_cancel", {"id": begun["id"]})
+    assert finish(agent, begun["id"]).state == "cancelled"
+    client.close()
 
 
 def test_a_fork_needs_the_right_to_the_workflow(broker):

@@ -64,6 +64,30 @@ def test_a_revoked_starters_run_ends_and_says_what_it_could_not_undo(broker, ope
     assert ended["state"] == "failed" and "COULD NOT BE UNDONE: a" in json.dumps(ended) and log.lines == ["a"]
 
 
+def test_a_run_ends_likewise_when_its_starters_key_is_replaced(broker, operator, log):
+    agent = broker.enrol("rotated", "substrate.workflow_run", "shop.do")
+    id = start(agent, SAGA, "substrate.workflow_run", log=log.path)
+    reaches(agent, id, "wait")
+    broker.run("agent", "rotate", "rotated")
+    go(operator, id)
+    assert (finish(broker.client("rotated"), id).error.details["not_undone"], log.lines) == (["a"], ["a"])
+
+
+def test_a_fork_does_not_repeat_a_step_that_could_not_be_undone(operator, log):
+    flow = """
+    steps:
+      pay:
+        call: shop.do
+        with: {log: "${{ input.log }}", what: pay}
+        undo: {call: shop.do, with: {log: "${{ input.log }}", what: unpay, fails: 1}}
+      tell: {needs: pay, call: shop.do, with: {log: "${{ input.log }}", what: tell, fails: 1}}
+    """
+    call = run(operator, flow, log=log.path)
+    assert call.error.details["not_undone"] == ["pay"]
+    operator.call("substrate.workflow_fork", {"id": call.id, "step": "tell"})
+    assert log.lines == ["pay", "tell", "unpay", "tell"]
+
+
 def test_a_cancel_that_races_the_start_leaves_nothing_done(operator, log):
     for _ in range(10):
         assert operator.cancel(start(operator, SAGA, log=log.path)).state == "cancelled"
