@@ -56,7 +56,15 @@ def planned(machine: Machine, node: Node, plan: Plan, scope: Scope, block: _Bloc
     tools = roles.described(machine, scope, [*plan.tools, *staff])
     planning = _Planning(machine, plan, goal, scope, tools, plans.Terms.of(plan, tools), block)
     for number in range(1, plan.replans + 2):
-        answer, path = planning.ask(number), scope.at(f"plan-{number}")
+        try:
+            answer = planning.ask(number)
+        except Failed as failure:
+            if failure.error["reason"] != Reason.TOOL_ERROR:  # it was not heard, so there is nothing to tell it
+                raise
+            planning.feedback.append(f"The planner gave no plan: {failure.error['message']}")
+            planning.previous = None
+            continue
+        path = scope.at(f"plan-{number}")
         try:
             return machine.node(path, "plan", partial(planning.carry_out, answer, path))
         except Failed as failure:

@@ -24,8 +24,10 @@ FINAL = (
     Reason.UNJUDGED,
     Reason.APPROVAL_DENIED,
     Reason.APPROVAL_EXPIRED,
+    Reason.CANCELLED,
     Reason.BUDGET_SPENT,
     Reason.REVOKED,
+    Reason.CREDENTIAL_EXPIRED,
 )
 """A person's no, an empty purse or a broken judge is not for a model to find a way round."""
 CUT = " [cut short]"

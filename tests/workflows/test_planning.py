@@ -164,9 +164,27 @@ def test_a_role_may_map_its_own_arguments(agent):
     assert outcome(agent, planning(planner=planner, evaluator=evaluator)).value == {"a": "Do it."}
 
 
-def test_a_planner_that_fails_or_has_no_tools_fails_the_step(agent, scripts):
+def test_a_planner_that_answers_with_an_error_is_told_so_and_asked_again(agent, scripts):
+    scripts.give(planner=["FAIL", plan(a=echo(1))])
+    assert outcome(agent, planning()).value == {"a": 1}
+    assert scripts.asked("planner")[1]["feedback"] == ["The planner gave no plan: The planner is out of order."]
+
+
+def test_a_call_that_a_person_cancels_is_not_planned_again(broker, agent, scripts, log):
+    scripts.give(planner=[plan(a=do(log, "a", gate=log.gate))])
+    id = begin(agent, planning())
+    eventually(lambda: log.lines)
+    [running] = [
+        one for one in broker.admin("call_list")["calls"] if (one["tool"], one["state"]) == ("shop.do", "running")
+    ]
+    broker.admin("call_cancel", id=running["id"])
+    log.open_gate()
+    assert (finish(agent, id).error.details["cause"], log.lines) == ("CANCELLED", ["a"])
+
+
+def test_a_planner_that_keeps_failing_or_has_no_tools_fails_the_step(agent, scripts):
     scripts.give(planner=["FAIL"])
-    assert "out of order" in outcome(agent, planning()).error.message
+    assert "out of order" in outcome(agent, planning()).error.message and len(scripts.asked("planner")) == 3
     assert "No tool that can be offered matches shp.*" in outcome(agent, planning(tools="shp.*")).error.message
 
 
