@@ -36,6 +36,8 @@ def trace_lines(trace: JsonObject) -> Iterator[str]:
     for step in (step for step in trace["steps"] if step["state"] == "unknown"):
         yield f"\nNobody knows whether {_brief(step['tool'])} had its effect. Find out, and then run:"
         yield f"  substrate workflow resolve {trace['id']} {step['path']} succeeded [JSON] | failed | retry"
+        if call := step["attempts"][-1].get("call"):
+            yield f"If the tool answered late, `substrate calls show {call}` has its answer."
 
 
 class _Tree:

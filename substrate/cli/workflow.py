@@ -84,6 +84,12 @@ def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays wh
     """Check a workflow, add its file to the config's `workflows`, and reload. It becomes the tool NAME.run."""
     added = _summary(file := file.absolute(), read_workflow(read_source(file)))
     add_document(session, "workflow", file, added, f"Its tool is {added['name']}.run.")
+    # Only now, and only as a warning: it may call itself, or a workflow that is added next.
+    if not session.json and (runner := _runner_if_running(session)):
+        try:
+            _check_tools(session, read_source(file), runner)
+        except SubstrateError as error:
+            remark(f"It will be refused until this is mended:\n{error.message}")
 
 
 @app.command()

@@ -130,7 +130,7 @@ class RunTools:
         if stored is None:
             raise no_such_run(id)
         if stored.ended_ms is not None:
-            raise SubstrateError(Reason.CONFLICT, f"The run has ended: it {stored.status}.")
+            raise SubstrateError(Reason.CONFLICT, f"The run has ended already: {stored.status}.")
         await self._engine.apply(call.tx, stored, event)
         return Steered(id=id, status=stored.status)
 

@@ -132,13 +132,22 @@ def test_unknown_steps_are_resolved_in_each_way(serve, log):
     log.open_gate()
     operator = broker.start().client()
     assert all(reaches(operator, id, f"each/{index}", "unknown") for index in range(3))
-    assert f"substrate workflow resolve {id} each/1 " in broker.run("workflow", "show", id).stdout
+    shown = broker.run("workflow", "show", id).stdout
+    assert f"substrate workflow resolve {id} each/1 " in shown
+    assert "shop.do" in broker.run("calls", "show", shown.split("`substrate calls show ")[1][:32]).stdout
     assert "each/0" in broker.run("workflow", "resolve", id, "each", "retry", status=1).stderr
     broker.run("workflow", "resolve", id, "each/0", "failed", "1", status=2)
     for finding in (["each/0", "succeeded", '{"n": 1}'], ["each/1", "failed"], ["each/2", "retry"]):
         broker.run("workflow", "resolve", id, *finding)
     assert operator.wait(id).value == {"each": [{"n": 1}, None, {"what": "c", "count": 2}]}
     assert "resolved as retry by operator" in broker.run("workflow", "show", id).stdout
+
+
+def test_adding_warns_of_a_tool_that_is_missing_but_not_of_the_workflows_own(serve):
+    broker = serve({})
+    flow = "workflow: again\nsteps:\n  a: {call: again.run}\n  b: {call: no.tool}\n"
+    warning = broker.run("workflow", "add", write(broker, flow)).stderr
+    assert "w.yaml:4: steps.b.call: there is no tool no.tool" in warning and "steps.a" not in warning
 
 
 def test_a_run_keeps_its_version_and_the_history_follows_the_change(serve):
