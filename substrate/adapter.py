@@ -69,6 +69,7 @@ from substrate.store import Reader, Store, Transaction
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 from substrate.textfile import read_text
+from substrate.tracecontext import traceparent_or_none
 from substrate.units import format_duration, format_size
 from substrate.vault import Kept, Label, Vault
 from substrate.version import __version__
@@ -211,5 +212,6 @@ __all__ = [
     "textfile",
     "tidied",
     "tool_result_in",
+    "traceparent_or_none",
     "with_session",
 ]

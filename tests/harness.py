@@ -51,7 +51,7 @@ def eventually(condition, timeout=PATIENCE):
 
 
 def environment(**extra):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("SUBSTRATE_")}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SUBSTRATE_", "OTEL_"))}
     return inherited | {"PATH": PATH} | extra
 
 

@@ -27,6 +27,7 @@ from substrate.providers.builtin import BuiltinCall
 from substrate.questions import Questions, Unanswered, check_answerable
 from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
+from substrate.tracecontext import onward
 from substrate.units import format_duration
 
 log = logging.getLogger("substrate.calls")
@@ -56,7 +57,8 @@ class LiveCall(BuiltinCall):
         self.tool = request.tool.name
         self.arguments = request.arguments
         self.meta = request.header.meta or {}
-        self.traceparent = self.opening.claims.get("traceparent")
+        # What leaves no record has no span for its provider's to hang from.
+        self.traceparent = onward(self.claims) if request.tool.recorded else self.claims.get("traceparent")
         self.secrets = None
         self.screen: Screen | None = None
 

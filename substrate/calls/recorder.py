@@ -1,6 +1,5 @@
 """Writes calls, and gives each outcome its receipt in the same transaction."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -17,8 +16,7 @@ from substrate.ledger.book import Ledger
 from substrate.limits.money import final_cost
 from substrate.store import Store, Transaction
 from substrate.strictjson import JsonObject
-
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+from substrate.tracecontext import traceparent_or_none
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +35,8 @@ class Recorder:
         """Each is run, with the receipt's claims, in the transaction that writes a call's outcome."""
         self.on_refusal: list[Callable[[Request, Refusal], Refusal]] = []
         """Each may take something out of a refusal before it is written."""
+        self.open_span: Callable[[str | None], JsonObject] | None = None
+        """If calls are traced: takes a call's parent, and gives the claims that place the call in its trace."""
         self._ledger = ledger
         self._broker_did = broker_did
         self._node = node
@@ -57,10 +57,12 @@ class Recorder:
         }
         if header:
             claims |= {"assurance": request.assurance, "request_hash": request.hash, "body_hash": header.body_hash}
-            if header.traceparent and _TRACEPARENT.fullmatch(header.traceparent):
+            if traceparent_or_none(header.traceparent):
                 claims["traceparent"] = header.traceparent
             if header.cause:
                 claims["cause"] = header.cause
+        if self.open_span:
+            claims |= self.open_span(claims.get("traceparent") or request.cause_span)
         if request.config.policy_from:
             claims["policy_from"] = request.config.policy_from
         if hasattr(request, "tool"):

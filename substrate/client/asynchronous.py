@@ -18,6 +18,7 @@ from substrate.client.link import Info, Link, OnEvent, OnReady, Progress
 from substrate.client.mail import AsyncMail
 from substrate.client.memory import AsyncMemory
 from substrate.client.target import Credential, PathLike, Target
+from substrate.client.tracing import current_traceparent
 from substrate.clock import new_id
 from substrate.envelope import Draft
 from substrate.errors import Reason, SubstrateError
@@ -122,6 +123,7 @@ class AsyncClient(AsyncMail):
         on_event: is given each `Event`, such as progress.
         inputs: handlers for the tool's requests for input, by `elicitation`, `sampling` or `roots`.
         meta: MCP's `_meta` for the tool.
+        traceparent: a W3C trace context. Default: the current span, or that of the message or call being handled.
         grants: a `Grant` to this agent, or its text. The call is then made under that, not under its own rights.
         """
         if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
@@ -132,7 +134,7 @@ class AsyncClient(AsyncMail):
             idempotency_key=_key(idempotency_key),
             timeout_ms=None if timeout is None else max(1, round(timeout * 1000)),
             detach=True,
-            traceparent=traceparent,
+            traceparent=traceparent or current_traceparent(),
             meta=answering.declaring(inputs, meta and json.loads(_body(meta))),
             grants=_grant(grants),
         )

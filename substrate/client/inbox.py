@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from substrate.client.loop import shared_loop
 from substrate.client.message import Delivered, Message
+from substrate.client.tracing import continue_trace
 from substrate.errors import Reason, SubstrateError
 from substrate.tasks import Tasks
 
@@ -62,6 +63,7 @@ class AsyncInbox(Generic[M]):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._open = False
+        continue_trace(None)
         if error is None:
             self._finish_current()
         elif self._current and not self._current.settled:
@@ -76,6 +78,7 @@ class AsyncInbox(Generic[M]):
     async def __anext__(self) -> M:
         if not self._open:
             raise SubstrateError(Reason.BAD_USAGE, "Read messages inside `with client.messages() as inbox:`.")
+        continue_trace(None)
         self._finish_current()
         await asyncio.sleep(0)  # a reader that never waits would keep its own acks from leaving
         if self._is_stale():
@@ -86,6 +89,7 @@ class AsyncInbox(Generic[M]):
         if 0 < len(self._ahead) < self._credit // 2 and not self._prefetching:
             self._prefetching = True
             self._tasks.spawn(_quietly(self._prefetch()))
+        continue_trace(self._current.traceparent)
         return self._current
 
     async def _refill(self) -> None:
@@ -154,16 +158,20 @@ class Inbox:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        continue_trace(None)
         shared_loop().run(self._inbox.__aexit__(kind, error, traceback))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Message:
+        continue_trace(None)
         try:
-            return shared_loop().run(self._inbox.__anext__())
+            message = shared_loop().run(self._inbox.__anext__())
         except StopAsyncIteration:
             raise StopIteration from None
+        continue_trace(message.traceparent)
+        return message
 
 
 async def _insisting(attempt: Callable[[], Awaitable[T]]) -> T:

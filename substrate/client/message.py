@@ -11,6 +11,7 @@ from substrate import strictjson
 from substrate.call import Call
 from substrate.client.link import Info
 from substrate.client.loop import shared_loop
+from substrate.client.tracing import continuing
 from substrate.envelope import ATTESTED_TYPE, REQUEST_TYPE, SALT_BYTES, Envelope, salted_hash
 from substrate.errors import Reason, SubstrateError
 from substrate.mail import names
@@ -42,6 +43,8 @@ class Delivered:
     envelope: Envelope = field(repr=False)
     delivery: str = field(repr=False)
     _mail: AsyncMail = field(repr=False)
+    traceparent: str | None = field(default=None, repr=False)
+    """The trace context of its sending, which a reply continues."""
     settled: bool = field(default=False, repr=False)
     """Whether this program has asked to acknowledge it or give it back."""
 
@@ -63,7 +66,8 @@ class AsyncMessage(Delivered):
 
     async def reply(self, body: Any, *, idempotency_key: str | None = None) -> Call:
         """Send to its sender, in its thread. That does not acknowledge it."""
-        return await self._mail.send(self.sender, body, reply_to=self.id, idempotency_key=idempotency_key)
+        with continuing(self.traceparent):
+            return await self._mail.send(self.sender, body, reply_to=self.id, idempotency_key=idempotency_key)
 
 
 class Message(Delivered):
@@ -81,7 +85,10 @@ class Message(Delivered):
         shared_loop().run(self._mail.extend(self, lease=lease))
 
     def reply(self, body: Any, *, idempotency_key: str | None = None) -> Call:
-        return shared_loop().run(self._mail.send(self.sender, body, reply_to=self.id, idempotency_key=idempotency_key))
+        with continuing(self.traceparent):
+            return shared_loop().run(
+                self._mail.send(self.sender, body, reply_to=self.id, idempotency_key=idempotency_key)
+            )
 
 
 def broker_named(given: JsonObject) -> str | None:
@@ -109,6 +116,7 @@ def verified(given: JsonObject, me: Info) -> dict[str, Any]:
     except (KeyError, TypeError, ValueError):
         raise SubstrateError(Reason.BAD_ENVELOPE, "Its envelope cannot be read.") from None
     carried = {name: given[name] for name in ("id", "thread", "attempt", "mailbox", "sent", "delivery")}
+    carried["traceparent"] = given.get("traceparent")
     return carried | said | {"sender": sender, "did": header["did"], "signed": signed, "envelope": envelope}
 
 

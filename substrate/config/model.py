@@ -27,6 +27,7 @@ from substrate.resilience.settings import Resilience
 from substrate.retention.settings import RetentionSettings
 from substrate.rules.settings import OpaSettings, Rules
 from substrate.strictjson import DEEPEST, MAX_DEPTH
+from substrate.telemetry.settings import MetricsSettings
 from substrate.workflows.settings import RunSettings
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
@@ -156,6 +157,7 @@ class Settings(Policy):
     """Files that define workflows, or folders of them."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
+    metrics: MetricsSettings = MetricsSettings()
     checkpoints: Checkpoints | None = None
     agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
     """Agents kept in version control. The CLI may only revoke these."""

@@ -1,9 +1,9 @@
-"""An HTTP listener: `/healthz`, and the doors that adapters bring."""
+"""An HTTP listener: checks the host and the origin, and hands each request to its door."""
 
 import asyncio
 import contextlib
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import uvicorn
 from starlette.middleware.cors import CORSMiddleware
@@ -11,11 +11,10 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from substrate.config.model import Config
+from substrate.daemon.health import LIVE, READY
 from substrate.daemon.origins import host_allowed, origin_allowed
 from substrate.errors import Reason
 from substrate.providers.adapters import AsgiApp
-
-HEALTH = "/healthz"
 
 _PARTING_SECONDS = 1.0
 _STALLED_SECONDS = 60
@@ -25,14 +24,6 @@ class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # they are the daemon's
-
-
-def health(stopping: Callable[[], bool], store_usable: Callable[[], Awaitable[bool]]) -> AsgiApp:
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        status = "stopping" if stopping() else "ok" if await store_usable() else "store_unavailable"
-        await JSONResponse({"status": status}, 200 if status == "ok" else 503)(scope, receive, send)
-
-    return answer
 
 
 class HttpListener:
@@ -83,7 +74,7 @@ class HttpListener:
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         settings, host, origin = self._config().settings, _header(scope, b"host"), _header(scope, b"origin")
         app: AsgiApp = self._for_pages if origin else self._route
-        if scope["path"] == HEALTH:  # load balancers probe under any name
+        if scope["path"] in (LIVE, READY):  # load balancers probe under any name
             app = self._route
         elif not host_allowed(host, settings):
             advice = f"The broker does not answer to {host[:100]!r}. Add it to `allowed_hosts`, or set `public_url`."

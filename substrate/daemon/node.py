@@ -41,6 +41,8 @@ from substrate.providers.notices import NoticeTools
 from substrate.providers.tools import ProviderTools
 from substrate.store import Store
 from substrate.tasks import Tasks
+from substrate.telemetry.metrics import MetricsDoor
+from substrate.telemetry.wiring import open_metrics, open_tracing
 from substrate.workflows.wiring import Workflows
 
 
@@ -57,6 +59,7 @@ class Node:
     """Whoever opens a listener enters its address here, for `admin.status`."""
     background: Tasks
     console: AsgiApp
+    metrics: AsgiApp
 
     def run_adapters(self) -> None:
         """Once the doors are open, so that adapters know their addresses."""
@@ -83,6 +86,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
     """The caller has claimed the home."""
     async with AsyncExitStack() as stack:
         core = await open_core(home, config, store_url, stack)
+        open_tracing(core, stack)
         store, registry, catalogue, replicas = core.store, core.registry, core.catalogue, core.replicas
         mail = PostOffice(config, store, core.queue, registry, replicas)
         stack.push_async_callback(mail.close)
@@ -102,6 +106,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         background = Tasks()
         sessions = Sessions(store, registry, core.retention, partial(outside_url, config, listeners, CONSOLE))
         console = ConsoleDoor(config, governance.gateway, sessions)
+        metrics = open_metrics(core, governance.gateway)
         node = Node(
             config,
             store,
@@ -113,6 +118,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             listeners,
             background,
             console,
+            MetricsDoor(config, governance.gateway, metrics),
         )
         toolsets = [
             *_toolsets(core, node),
@@ -122,6 +128,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             *workflows.toolsets,
             history,
             sessions,
+            metrics,
         ]
         for builtins in catalogue.builtins.values():
             builtins.add(toolsets)

@@ -22,13 +22,15 @@ from substrate.console.sessions import PATH as CONSOLE
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.directions import doors_among
 from substrate.daemon.doors import place
-from substrate.daemon.http import HEALTH, HttpListener, health
+from substrate.daemon.health import Health
+from substrate.daemon.http import HttpListener
 from substrate.daemon.listening import check_tls, listen
 from substrate.daemon.node import Node, claim_home, open_node
 from substrate.errors import SubstrateError
 from substrate.home import Announcement, Home
 from substrate.rpc.server import GrpcListener
 from substrate.tasks import Tasks
+from substrate.telemetry.metrics import PATH as METRICS
 from substrate.version import __version__
 
 log = logging.getLogger("substrate")
@@ -96,24 +98,27 @@ async def serve(options: Options) -> None:
 
         node = await stack.enter_async_context(open_node(home, config, options.store))
         grpc = GrpcListener(node.gateway, node.switchboard, config, grpc_address, settings.tls)
-        await grpc.start()
+        health = Health(lambda: node.runner.draining, node.store.usable)
+        await grpc.start(health.is_ready)
         stack.push_async_callback(grpc.stop)
-        await _open_doors(node, sockets, stack)
+        await _open_doors(node, health, sockets, stack)
         node.run_adapters()
 
         gc.freeze()  # what exists by now lives for ever, and need not be scanned again
         _announce(node, home, grpc.address, http_address, stack)
         await signals.until_stopped(node)
         log.info("Stopping")
+        health.stopping = True
         await grpc.announce_stop()
         await node.drain(signals.hurry)
     log.info("Stopped")
 
 
-async def _open_doors(node: Node, sockets: _Sockets, stack: AsyncExitStack) -> None:
+async def _open_doors(node: Node, health: Health, sockets: _Sockets, stack: AsyncExitStack) -> None:
     routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
     routes[CONSOLE] = node.console
-    routes[HEALTH] = health(lambda: node.runner.draining, node.store.usable)
+    routes[METRICS] = node.metrics
+    routes |= health.routes()
     routes[IDENTITY] = JSONResponse({"did": node.gateway.did})
     scheme = "https" if node.config().settings.tls else "http"
     for own, served in place(routes, node.config()).items():

@@ -10,6 +10,7 @@ from substrate.providers.base import DEPTH
 from substrate.providers.catalogue import Catalogue
 from substrate.store import Store
 from substrate.strictjson import JsonObject
+from substrate.tracecontext import onward
 
 _UNFINISHED = "SELECT claims, state FROM calls WHERE id = $1 AND ended_ms IS NULL"
 _MOST_SERVED = 256
@@ -68,6 +69,7 @@ def _likeliest(served: Sequence[JsonObject]) -> JsonObject | None:
 def _follow(request: Request, cause: JsonObject) -> None:
     depth = cause.get("depth", 0) + 1
     request.claims |= {"cause": cause["id"], "root": _root(cause), "depth": depth}
+    request.cause_span = onward(cause)
     if "chains" in cause:
         request.claims["chains"] = cause["chains"]
     request.involve(cause["agent"], *cause.get("involved", ()))

@@ -64,6 +64,8 @@ class Request:
         self._unrecorded = False
         self.claims: JsonObject = {}
         """What checks add to the receipt."""
+        self.cause_span: str | None = None
+        """The trace context of its cause, which it continues if it states none."""
         self.issuers: list[Agent] = []
         """Who delegated the call, the root first. A rule or limit that is aimed at any of them applies to it too."""
         self.holds: list[Hold] = []

@@ -29,7 +29,7 @@ _ADD_TO_SUBSCRIPTION = """
 UPDATE mailboxes SET messages = messages + 1, bytes = bytes + $2 WHERE name = $1 RETURNING messages, bytes, dead
 """
 _COUNT = "UPDATE mailboxes SET messages = messages + $2, bytes = bytes + $3, dead = dead + $4 WHERE name = $1"
-_KEPT = ("bytes", "weight", "thread", "label")
+_KEPT = ("bytes", "weight", "thread", "label", "traceparent")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,7 @@ class Posting:
     due_ms: int
     expires_ms: int | None
     label: str | None = None
+    traceparent: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,6 +40,7 @@ class Letter(TypedDict("_Origin", {"id": str, "from": str})):
     thread: str
     sent: str
     mailbox: str
+    traceparent: NotRequired[str]
     envelope: NotRequired[Sealed]
 
 
@@ -68,7 +69,7 @@ def describe(item: Item, stored: Stored | None) -> dict[str, Any]:
         "thread": item.data["thread"],
         "sent": rfc3339(stored.sent_ms) if stored else "",
         "mailbox": mailbox_of(item),
-    }
+    } | ({"traceparent": item.data["traceparent"]} if "traceparent" in item.data else {})
 
 
 def opened(envelope: Envelope) -> dict[str, Any]:

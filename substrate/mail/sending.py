@@ -165,7 +165,8 @@ class SendingTools:
         if not letters.fits(weight, settings.caps.result):
             raise _too_large("the result that would deliver it", "caps.result", settings.caps.result)
         expires_ms = None if ttl is None else now + round(ttl * 1000)
-        return Posting(call.id, size, weight, thread, now + round(delay * 1000) if delay else 0, expires_ms)
+        due_ms = now + round(delay * 1000) if delay else 0
+        return Posting(call.id, size, weight, thread, due_ms, expires_ms, traceparent=call.traceparent)
 
 
 def _too_large(place: str, limit: str, most: int) -> SubstrateError:

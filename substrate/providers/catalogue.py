@@ -52,6 +52,10 @@ class Catalogue:
     def configured(self) -> list[Slot]:
         return [slot for name, slot in sorted(self._slots.items()) if name not in self.builtins]
 
+    def is_seated(self, name: str) -> bool:
+        """Whether it came by `seat`."""
+        return name in self._seated
+
     def has(self, name: str) -> bool:
         return any(name.lower() == known.lower() for known in self._slots)
 

@@ -1,6 +1,7 @@
 """The gRPC listener, with health and reflection."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -12,9 +13,11 @@ from substrate.config.model import Config, Tls
 from substrate.connected.switchboard import Switchboard
 from substrate.errors import Reason, SubstrateError
 from substrate.rpc.service import BrokerService
+from substrate.tasks import Tasks
 from substrate.v1 import broker_pb2, broker_pb2_grpc
 
 _SERVICE = broker_pb2.DESCRIPTOR.services_by_name["BrokerService"].full_name
+_READINESS_SECONDS = 1
 _OPTIONS = {
     "grpc.so_reuseport": 0,  # or a second broker would share the port without a word
     "grpc.max_send_message_length": -1,
@@ -41,22 +44,37 @@ class GrpcListener:
         largest = 2 * config().settings.caps.body + 2 * 2**20
         self._server = grpc.aio.server(options=[*_OPTIONS.items(), ("grpc.max_receive_message_length", largest)])
         self._service = BrokerService(gateway, switchboard, config, largest)
+        self._tasks = Tasks()
         self._health = health.aio.HealthServicer()
         broker_pb2_grpc.add_BrokerServiceServicer_to_server(self._service, self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection((_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), self._server)
         self.address = Address(address.host, self._bind(address, tls))
 
-    async def start(self) -> None:
-        await self._health.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    async def start(self, is_ready: Callable[[], Awaitable[bool]]) -> None:
+        await self._say(ready=True)
+        self._tasks.spawn(self._follow(is_ready))
         await self._server.start()
 
     async def announce_stop(self) -> None:
         await self._health.enter_graceful_shutdown()
 
     async def stop(self) -> None:
+        await self._tasks.close()
         self._service.end_streams()
         await self._server.stop(grace=2)
+
+    async def _follow(self, is_ready: Callable[[], Awaitable[bool]]) -> None:
+        said = True
+        while True:
+            await asyncio.sleep(_READINESS_SECONDS)
+            if (ready := await is_ready()) != said:
+                await self._say(said := ready)
+
+    async def _say(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for service in (health.OVERALL_HEALTH, _SERVICE):
+            await self._health.set(service, statuses.SERVING if ready else statuses.NOT_SERVING)
 
     def _bind(self, address: Address, tls: Tls | None) -> int:
         try:

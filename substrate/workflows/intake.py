@@ -25,6 +25,7 @@ from substrate.providers.typed import result_of
 from substrate.schema import Schema
 from substrate.store import Transaction
 from substrate.strictjson import JsonObject
+from substrate.tracecontext import onward
 from substrate.workflows import history, reducer, rows
 from substrate.workflows.aiming import is_governed
 from substrate.workflows.catalogue import VERSION, Listed, tool_of
@@ -120,7 +121,7 @@ class Intake:
             deadline_ms=now + round(1000 * min(limits)),
             kept=wanted.kept,
         )
-        starter = {"caller": caller, "grants": header.grants, "traceparent": call.claims.get("traceparent")}
+        starter = {"caller": caller, "grants": header.grants, "traceparent": onward(call.claims)}
         reports = await calls.count_events(tx, call.id)
         stored = Stored(
             call.id, workflow.name, wanted.document.version, starter, 0, reports, now, None, reducer.blank(event)

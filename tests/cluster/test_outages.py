@@ -72,13 +72,14 @@ def test_every_door_says_to_retry_and_running_calls_keep_their_outcomes(database
         headers = {"authorization": f"Bearer {token}", "content-type": "application/json", "accept": "application/json"}
         status, answer = http(f"{first.http}/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, headers)
         assert (status, answer["error"]["data"]["reason"]) == (503, "STORE_UNAVAILABLE")
-        assert http(f"{first.http}/healthz") == (503, {"status": "store_unavailable"})
+        assert http(f"{first.http}/readyz") == (503, {"status": "store_unavailable"})
+        assert http(f"{first.http}/healthz") == (200, {"status": "ok"})
         assert "Cannot open the store" in first.run("audit", "verify", status=1).stderr
     finally:
         database.start()
 
     eventually(lambda: all(map(serves_again, nodes)))
-    eventually(lambda: http(f"{first.http}/healthz") == (200, {"status": "ok"}))
+    eventually(lambda: http(f"{first.http}/readyz") == (200, {"status": "ok"}))
     eventually(lambda: state_of(first, ending) == "succeeded")
     (tmp_path / "after").touch()
     assert nodes[1].client().wait(lasting).value == "done"
@@ -113,6 +114,6 @@ def test_health_follows_a_full_disk_under_sqlite_with_no_call_to_prompt_it(serve
     process = psutil.Process(broker.process.pid)
     process.rlimit(resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
     refusal(lambda: broker.client().call("lab.echo"))
-    assert http(f"{broker.http}/healthz") == (503, {"status": "store_unavailable"})
+    assert http(f"{broker.http}/readyz") == (503, {"status": "store_unavailable"})
     process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    assert http(f"{broker.http}/healthz") == (200, {"status": "ok"})
+    assert http(f"{broker.http}/readyz") == (200, {"status": "ok"})

@@ -32,6 +32,7 @@ class Errand:
         self._reached = False
         self._usage = Counter[str]()
         invocation.claim("model", endpoint.model)
+        invocation.claim("request_model", endpoint.model)
 
     async def complete(self, request: JsonObject) -> Reply:
         while True:
@@ -55,7 +56,7 @@ class Errand:
     async def _attempt(self, body: JsonObject) -> Reply:
         reply = Reply()
         try:
-            await self._link.send(body, reply, self.narrator.hear)
+            await self._link.send(body, reply, self.narrator.hear, self._invocation.traceparent)
         except asyncio.CancelledError:
             reply.begun = True  # a server that does not stream is silent while it works
             raise

@@ -50,14 +50,14 @@ class Link:
         if all(word in said.lower() for word in ("max_tokens", "max_completion_tokens", "support")):
             self._renames_max_tokens = True
 
-    async def send(self, body: JsonObject, reply: Reply, hear: Callable[[str], None]) -> None:
+    async def send(self, body: JsonObject, reply: Reply, hear: Callable[[str], None], traceparent: str | None) -> None:
         """Fills in `reply`, which keeps whatever came before a `Fault`. `hear` is given a stream's text."""
-        endpoint = self._endpoint
+        endpoint, trace = self._endpoint, {"traceparent": traceparent} if traceparent else {}
         try:
             async with self._host.guard.stream(
                 str(endpoint.url),
                 method="POST",
-                headers={"content-type": "application/json", **endpoint.headers},
+                headers={"content-type": "application/json", **trace, **endpoint.headers},
                 body=strictjson.dump(body),
                 trusted=[endpoint.url.origin],
                 limit=self._host.config().settings.caps.result + _STREAM_OVERHEAD,

@@ -11,6 +11,7 @@ from substrate import strictjson, wire
 from substrate.client.cause import SERVING, Cause
 from substrate.client.connection import Connection
 from substrate.client.link import log
+from substrate.client.tracing import continue_trace
 from substrate.envelope import salted_hash
 from substrate.errors import Reason, SubstrateError
 from substrate.providers.base import Invocation, NoAnswer, NotDelivered, Provider
@@ -43,6 +44,7 @@ class Served(Invocation):
 
     async def run(self, provider: Provider) -> None:
         SERVING.set(self._cause)
+        continue_trace(self.traceparent)
         try:
             self._report_result(await self._call(provider))
         except SubstrateError as error:

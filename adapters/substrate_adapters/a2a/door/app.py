@@ -17,6 +17,7 @@ from substrate.adapter import (
     format_size,
     internal_error,
     strictjson,
+    traceparent_or_none,
 )
 from substrate_adapters.a2a.door.visit import CARD_PATH, PATH, VISIT, Visit
 
@@ -71,7 +72,8 @@ class Door:
             await exchange.hand_to(await self._loaded())
             return
         caller = await gateway.authenticate(authorization.decode("latin-1"), "a2a")
-        scope[VISIT] = Visit(provider, caller, exchange.tasks)
+        traceparent = traceparent_or_none(dict(scope["headers"]).get(b"traceparent", b"").decode("latin-1"))
+        scope[VISIT] = Visit(provider, caller, exchange.tasks, traceparent)
         async with gateway.while_valid(caller):
             await exchange.read(self._host.config().settings.caps.body)
             await exchange.hand_to(await self._loaded())

@@ -64,6 +64,7 @@ class Desk:
         self._caller = visit.caller
         self._provider = visit.provider
         self._tasks = visit.tasks
+        self._traceparent = visit.traceparent
         self._exact = exact
 
     def show(self, found: Found, *, artifacts: bool = True) -> Task:
@@ -91,7 +92,7 @@ class Desk:
             return await self._answer(request)
         view = self._gateway.view(self._caller)
         context_id = messages.context_of(self._caller.name, self._provider, request.message)
-        draft = await messages.draft_of(request, view, self._provider, context_id)
+        draft = await messages.draft_of(request, view, self._provider, context_id, self._traceparent)
         passing = Facts(new_id(), context_id, now_ms())
         if (tool := view.tool(draft.tool)) and not tool.recorded:
             return Found(Call("", self._caller.name, draft.tool, State.RUNNING), passing, draft)

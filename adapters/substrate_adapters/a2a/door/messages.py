@@ -62,7 +62,10 @@ class Said:
         raise InvalidParamsError(f"There is no place for plain text in {what}. Send one JSON object, as a data part.")
 
 
-async def draft_of(request: SendMessageRequest, view: View, provider: str, context_id: str) -> Draft:
+async def draft_of(
+    request: SendMessageRequest, view: View, provider: str, context_id: str, traced: str | None
+) -> Draft:
+    """`traced` is the trace context that came beside the request."""
     meta = metadata_of(request)
     await view.offer(provider)  # waits for one that is starting
     named, given = meta.pop(_SKILL, None), request.message.parts
@@ -82,7 +85,7 @@ async def draft_of(request: SendMessageRequest, view: View, provider: str, conte
         idempotency_key=key_of(provider, request.message),
         timeout_ms=timeout_ms,
         detach=True,
-        traceparent=traceparent,
+        traceparent=traceparent or traced,
         meta=({} if methods.is_method(name) else _ANSWERABLE) | meta | {CONTEXT: context_id},
         grants=grants,
     )

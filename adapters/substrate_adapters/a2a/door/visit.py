@@ -16,3 +16,5 @@ class Visit:
     caller: Caller
     tasks: Tasks
     """Work that ends with the request."""
+    traceparent: str | None
+    """From the HTTP header. One in the metadata wins."""

@@ -1,6 +1,6 @@
 """A peer's message becomes its call of `substrate.send`."""
 
-from substrate.adapter import Call, Draft, Follow, Host, JsonObject, Reason, strictjson
+from substrate.adapter import Call, Draft, Follow, Host, JsonObject, Reason, strictjson, traceparent_or_none
 from substrate_adapters.didcomm.inbound import Inbound, is_type
 from substrate_adapters.didcomm.mail import forms
 from substrate_adapters.didcomm.mail.threads import Crossing, Threads
@@ -50,6 +50,7 @@ class Incoming:
             strictjson.dump(arguments),
             inbound.idempotency_key,
             detach=True,
+            traceparent=traceparent_or_none(inbound.message.headers.get("traceparent")),
             meta={META: {"id": inbound.message.id, "thid": inbound.message.thread}},
         )
         return await self._gateway.call(inbound.caller, draft, Follow(wait=False))

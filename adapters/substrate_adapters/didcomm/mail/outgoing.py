@@ -48,6 +48,8 @@ class Outgoing:
             headers |= {FROM_AGENT: letter["from"]} | ({TO_AGENT: beyond} if beyond else {})
         elif speaker:
             headers |= {FROM_AGENT: speaker}
+        if traceparent := letter.get("traceparent"):
+            headers |= {"traceparent": traceparent}
         if topic := letter.get("topic"):
             headers |= {"topic": topic}
         answered, thid = await self._answered(letter, peer) or (None, None)

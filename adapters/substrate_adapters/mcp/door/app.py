@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from substrate.adapter import Host, Reason, SubstrateError, format_size
+from substrate.adapter import Host, Reason, SubstrateError, format_size, traceparent_or_none
 from substrate_adapters.mcp.door import legacy, messages, modern, shapes
 from substrate_adapters.mcp.door.fronts import Combined, Front, Single
 from substrate_adapters.mcp.door.messages import Fault, Message
@@ -98,6 +98,8 @@ class _Exchange:
     async def _post(self, front: Front, parsed: Any) -> tuple[Any, int]:
         message = Message.of(parsed)
         self._request_id = message.id
+        if traceparent := traceparent_or_none(self._headers.get("traceparent")):
+            message.meta.setdefault("traceparent", traceparent)
         if VERSION in message.meta or self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
             is_request = message.method is not None and message.id is not None
             return await modern.serve(front, message, self._headers, self._reply) if is_request else (None, 202)

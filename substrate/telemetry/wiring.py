@@ -1,0 +1,43 @@
+"""Attaches metrics, and tracing if the environment asks for it, to the recorder."""
+
+import logging
+import os
+from contextlib import AsyncExitStack
+
+from substrate.calls.gateway import Gateway
+from substrate.daemon.core import Core
+from substrate.errors import Reason, SubstrateError
+from substrate.telemetry.environment import wanted_by
+from substrate.telemetry.metrics import Metrics
+from substrate.telemetry.tally import Tally
+
+log = logging.getLogger("substrate.telemetry")
+
+
+def open_metrics(core: Core, gateway: Gateway) -> Metrics:
+    tally = Tally(core.catalogue)
+    core.recorder.on_close.append(tally.closed)
+    return Metrics(tally, core.store, core.catalogue, core.runner, gateway)
+
+
+def open_tracing(core: Core, stack: AsyncExitStack) -> None:
+    if (wanted := wanted_by(os.environ)) is None:
+        return
+    try:
+        from substrate.telemetry.tracing import Tracing
+
+        tracing = Tracing(wanted, core.catalogue, core.membership.id)
+    except ImportError:
+        raise SubstrateError(
+            Reason.CANNOT_START,
+            "OTEL_* variables ask for traces, which need an extra. Run `pip install 'substrate-broker[otel]'`, "
+            "or set OTEL_TRACES_EXPORTER=none.",
+        ) from None
+    except (ValueError, OSError, RuntimeError) as error:
+        raise SubstrateError(
+            Reason.CANNOT_START, f"Cannot export traces: {error} Check the OTEL_* variables."
+        ) from None
+    stack.push_async_callback(tracing.close)
+    core.recorder.open_span = tracing.open_span
+    core.recorder.on_close.append(tracing.closed)
+    log.info("Exporting traces by %s", " and ".join(sorted(wanted.exporters)))
