@@ -52,9 +52,9 @@ class Catalogue:
     def configured(self) -> list[Slot]:
         return [slot for name, slot in sorted(self._slots.items()) if name not in self.builtins]
 
-    def is_seated(self, name: str) -> bool:
-        """Whether it came by `seat`."""
-        return name in self._seated
+    def is_seated(self, kind: str) -> bool:
+        """Whether providers of this kind come by `seat`."""
+        return kind in self._seated
 
     def has(self, name: str) -> bool:
         return any(name.lower() == known.lower() for known in self._slots)

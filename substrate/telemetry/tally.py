@@ -64,7 +64,7 @@ class Tally:
     def label_of(self, provider: str) -> str:
         """Agents that provide come and go under names of their own, so all of one kind share a label."""
         slot = self._catalogue.slot(provider)
-        if slot and self._catalogue.is_seated(provider) and slot.kind != WORKFLOW:
+        if slot and self._catalogue.is_seated(slot.kind) and slot.kind != WORKFLOW:
             return f"({slot.kind})"
         if slot and len(self._named) < MOST_PROVIDERS:
             self._named.add(provider)

@@ -57,14 +57,14 @@ def test_a_call_across_grpc_a_workflow_mcp_a2a_didcomm_and_mail_is_one_connected
     assert (message.body, len(spans)) == ("there", 8)
     assert below(f"{context.span_id:016x}") == {
         ("first", "grpc", "invoke_workflow relay"): {
-            ("first", "within", "tools/call second.far__send"): {
+            ("first", "broker", "tools/call second.far__send"): {
                 ("second", "mcp", "invoke_agent far"): {
                     ("third", "a2a", "execute_tool fourth.lab.echo"): {
                         ("fourth", "didcomm", "execute_tool lab.echo"): {},
                     },
                 },
             },
-            ("first", "within", "execute_tool substrate.send"): {
+            ("first", "broker", "execute_tool substrate.send"): {
                 ("first", "grpc", "execute_tool lab.echo"): {},
                 ("first", "grpc", "execute_tool substrate.send"): {},
             },
