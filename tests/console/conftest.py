@@ -24,7 +24,7 @@ def page(browser, broker):
         page.set_default_timeout(PATIENCE * 1000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(f"{broker.http}/console/") or faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.startswith(f"{broker.http}/console") or faults.append(sent.url))
         page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog.message))
         yield page
     assert faults == []
