@@ -5,7 +5,7 @@ import { fill, h, visible } from "./dom.js";
 const TONES = {
   good: ["succeeded", "ready", "active", "success", "verified", "accept"],
   bad: ["failed", "failure", "revoked", "unverified"],
-  warn: ["held", "unknown", "refused", "paused", "input_required", "undoing", "offline"],
+  warn: ["held", "unknown", "refused", "paused", "input_required", "undoing", "undone", "offline"],
   busy: ["running", "starting"],
 };
 const PROTOCOLS = {

@@ -73,5 +73,5 @@ function gist(value) {
   const plain = (one) => (typeof one === "string" ? one : JSON.stringify(one));
   const isRecord = value && Object.getPrototypeOf(value) === Object.prototype;
   const parts = isRecord ? Object.entries(value).map(([name, one]) => `${name}: ${plain(one)}`) : [plain(value)];
-  return shortened(parts.join(", "), LONGEST_GIST);
+  return shortened(parts.join(" · "), LONGEST_GIST);
 }

@@ -16,5 +16,5 @@ rules:
     message: A refund above 500 needs a second pair of eyes.
 costs: {"billing.*": 0.02, billing.charge: 0.30, "warehouse.*": 0.01, packer.pack: 0.75}
 limits:
-  - {name: daily, groups: staff, budget: 25.00/day}
+  - {name: daily, groups: staff, budget: 15.00/day}
   - {name: trainee, agents: intern, budget: 1.00/day}

@@ -18,7 +18,7 @@ function draw([status, traffic, held]) {
   const tiles = [
     tile("Calls", traffic.calls, period, "#/calls", sparkline(traffic.buckets)),
     tile("Errors", traffic.errors, `and ${traffic.refused} refused`, "#/calls?state=failed"),
-    tile("Latency", duration(traffic.median_ms), `median; 95% within ${duration(traffic.p95_ms)}`, "#/calls"),
+    tile("Latency", duration(traffic.median_ms), `median; p95 ${duration(traffic.p95_ms)}`, "#/calls"),
     held && tile("Waiting for you", held.approvals.length, "held for approval", "#/approvals"),
     tile("Providers", status.providers.length, down ? `${down} failed` : "none has failed", "#/providers"),
   ];
@@ -82,7 +82,7 @@ function map(status, { flows }) {
     columns[0].map((one) => box(places[0], one, one.name, "agent", `#/calls?agent=${one.name}`)),
     columns[1].map((one) =>
       one.name === "broker"
-        ? box(places[1], one, "On an agent's behalf", "by the broker")
+        ? box(places[1], one, "On an agent's behalf", "broker")
         : box(places[1], one, protocolName(one.name), "door"),
     ),
     columns[2].map((one) => {
@@ -126,8 +126,9 @@ function wiresOf(flows, from, to, starts, ends, most) {
       `${label}: ${count(calls, "call")}, ${count(errors, "error")}, p95 up to ${duration(slowest)}`,
     );
     const width = 1.5 + 5 * Math.min(1, Math.sqrt(calls / most));
-    const failing = { d, "stroke-width": width, pathLength: calls, "stroke-dasharray": `0 ${calls - errors} ${errors}` };
-    return svg("g", title, svg("path.wire.busy", { d, "stroke-width": width }), errors > 0 && svg("path.wire.bad", failing));
+    const failing = { d, pathLength: calls, "stroke-dasharray": `0 ${calls - errors} ${errors} 0` };
+    const lines = [svg("path.wire.busy", { d }), errors > 0 && svg("path.wire.bad", failing)];
+    return svg("g", { "stroke-width": width }, title, lines);
   });
 }
 

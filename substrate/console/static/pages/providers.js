@@ -20,7 +20,7 @@ function draw([found, flows]) {
     );
   const failedFirst = found.toSorted((a, b) => (b.state === "failed") - (a.state === "failed"));
   return h(
-    ".columns",
+    ".columns.providers",
     failedFirst.map((one) =>
       provider(
         one,
@@ -37,7 +37,8 @@ function provider({ name, kind, state, tools, withheld, cause, stderr, pids, pro
     [name, " ", badge(state)],
     cause && h(state === "failed" ? ".fault" : "p.quiet", cause),
     facts([
-      ["Kind", [protocolName(kind), protocol && ` ${protocol}`]],
+      ["Kind", protocolName(kind)],
+      ["Protocol", protocol !== protocolName(kind) && protocol],
       [
         "Tools",
         [
@@ -49,7 +50,7 @@ function provider({ name, kind, state, tools, withheld, cause, stderr, pids, pro
         "Lately",
         flows && link(`#/calls?tool=${name}.*`, `${count(sum("calls"), "call")}, ${count(sum("errors"), "error")}`),
       ],
-      ["Processes", pids.join(", ")],
+      [pids.length > 1 ? "Process ids" : "Process id", pids.join(", ")],
     ]),
     stderr.length > 0 &&
       (state === "failed"

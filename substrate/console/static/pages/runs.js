@@ -78,13 +78,16 @@ function draw(run) {
 function describe(name, { steps, ended }) {
   const step = steps.find(({ path }) => path === name);
   if (!step) return { classes: "quiet.pending", note: ended ? "not run" : "not begun" };
-  const inside = steps.filter(({ path }) => path.startsWith(`${name}/`));
-  const state = inside.some((one) => one.state === "unknown") ? "unknown" : step.state;
+  const below = steps.filter(({ path }) => path.startsWith(`${name}/`));
+  const undo = below.find(({ path }) => path === `${name}/undo-step`);
+  const inside = below.filter((one) => one !== undo);
+  const own = { running: "undoing", succeeded: "undone" }[undo?.state] ?? step.state;
+  const state = below.some((one) => one.state === "unknown") ? "unknown" : own;
   const attempts = step.attempts ?? [];
   const notes = [
     state,
     attempts.length > 1 && count(attempts.length, "attempt"),
-    step.cost,
+    undo?.state === "failed" && "not undone",
     inside.length && `${inside.length} inside`,
   ];
   const call = attempts.at(-1)?.call;

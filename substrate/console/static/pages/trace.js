@@ -60,7 +60,7 @@ function waterfall(spans, chosen) {
         "span.took",
         span.attempts > 1 && chip(`${span.attempts} attempts`),
         badge(span.state),
-        duration(span.ended_ms && span.ended_ms - span.started_ms),
+        h("span.time", duration(span.ended_ms && span.ended_ms - span.started_ms)),
       );
       const href = `#/calls/${span.id}`;
       return [
