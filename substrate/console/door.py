@@ -77,7 +77,7 @@ class ConsoleDoor:
             case "/api/login", "Link":
                 return await self._log_in(await self._sessions.redeem(secret))
             case "/api/login", _:
-                return await self._log_in(await self._gateway.authenticate(authorization, DOOR))
+                return await self._log_in(await self._bearer(authorization))
             case "/api/logout", "Session":
                 await self._sessions.end(secret)
                 return {}
@@ -95,6 +95,12 @@ class ConsoleDoor:
             raise SubstrateError(
                 Reason.NOT_ALLOWED, "Only the console's own page may ask this. Programs use /mcp or gRPC."
             )
+
+    async def _bearer(self, authorization: str) -> Caller:
+        caller = await self._gateway.authenticate(authorization, DOOR)
+        if caller.did:  # the JWT lasts minutes, and a session would last as long as the key
+            raise SubstrateError(Reason.UNAUTHENTICATED, "With a key, run `substrate console` to log in.")
+        return caller
 
     async def _log_in(self, caller: Caller) -> JsonObject:
         async with self._gateway.while_valid(caller):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from substrate import strictjson
 from substrate.agents.agent import Caller
 from substrate.agents.registry import Registry
+from substrate.agents.vouched import Vouched
 from substrate.errors import Reason, SubstrateError
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.retention.pruning import Retention
@@ -21,6 +22,7 @@ DOOR = "console"
 
 _LASTS_MS = {"link": 2 * 60 * 1000, "session": 12 * 3600 * 1000}
 _MOST_FOR_ONE = 50
+_SDK_DOORS = ("grpc", "embedded")
 _DROP_OLDEST = f"""
 DELETE FROM console_secrets WHERE agent = $1 AND kind = $2 AND hash NOT IN (
     SELECT hash FROM console_secrets WHERE agent = $1 AND kind = $2 ORDER BY expires_ms DESC LIMIT {_MOST_FOR_ONE}
@@ -40,9 +42,10 @@ class Sessions:
         self._url = url
         retention.add("console_sessions", self._prune)
 
-    @builtin("substrate.console_link", Kind.CHANGE, personal=True, secret="url")
+    @builtin("substrate.console_link", Kind.CHANGE, personal=True, secret="url", listed=False)
     async def link(self, call: BuiltinCall) -> Link:
         """Make a link that logs a browser in to the web console as you. It works once, within two minutes."""
+        _check_may_link(call)
         if (url := self._url()) is None:
             raise SubstrateError(Reason.CONFLICT, "The console is not served. See `doors` in the config.")
         # After the #, so that no browser sends it and no proxy logs it.
@@ -69,7 +72,7 @@ class Sessions:
 
     async def _issue(self, tx: Transaction, kind: str, caller: Caller) -> str:
         secret, expires_ms = secrets.token_urlsafe(32), self._store.now_ms() + _LASTS_MS[kind]
-        vouched = caller.vouched and {"expires_ms": caller.vouched.expires_ms}
+        vouched = caller.vouched and {"expires_ms": caller.vouched.expires_ms, "terms": _terms(caller.vouched)}
         stored = strictjson.dump({"caller": replace(caller, door=DOOR).to_json(), "vouched": vouched})
         await tx.execute(
             "INSERT INTO console_secrets VALUES ($1, $2, $3, $4, $5)",
@@ -87,11 +90,33 @@ class Sessions:
             raise SubstrateError(Reason.UNAUTHENTICATED, otherwise)
         stored = json.loads(row[0])
         caller = self._registry.recall(stored["caller"])
-        # A call that was admitted outlives its JWT. A session does not.
-        return replace(caller, vouched=replace(caller.vouched, **stored["vouched"])) if caller.vouched else caller
+        if not caller.vouched:
+            return caller
+        # A call that was admitted outlives its JWT, and the settings that admitted it. A session does not.
+        if stored["vouched"].get("terms") != _terms(caller.vouched):
+            raise SubstrateError(Reason.REVOKED, "The broker's settings for this JWT's issuer changed. Log in again.")
+        return replace(caller, vouched=replace(caller.vouched, expires_ms=stored["vouched"]["expires_ms"]))
 
     async def _prune(self, tx: Transaction) -> int:
         return await tx.execute("DELETE FROM console_secrets WHERE expires_ms <= $1", self._store.now_ms())
+
+
+def _check_may_link(call: BuiltinCall) -> None:
+    """Only the credential itself will do. A session would renew itself, and a model would pass a link on."""
+    caller = call.caller
+    if caller.door not in _SDK_DOORS:
+        why = "Only the CLI and the SDK can ask for a link. Run `substrate console`."
+    elif caller.did and call.claims["assurance"] != "signed":
+        why = "A session would outlast this JWT. Sign the request with your key, as `substrate console` does."
+    elif caller.vouched and call.claims.get("approvals"):
+        why = "Your JWT may have expired while this was held. Log in with it at /console."
+    else:
+        return
+    raise SubstrateError(Reason.NOT_ALLOWED, why)
+
+
+def _terms(who: Vouched) -> str:
+    return _hash(json.dumps(who.settings.model_dump(mode="json"), sort_keys=True))
 
 
 def _hash(secret: str) -> str:

@@ -38,7 +38,7 @@ class Tool:
     With `object_of` too, rights, grants and rules take a call for a use of that right on that object.
     """
     listed: bool = True
-    """False for the tools that stand for resources and prompts, which a model should not be shown as tools."""
+    """False for what a model should not be shown as a tool, such as those that stand for resources and prompts."""
     timeout: float | None = None
     """For a call that states none, in place of `timeouts.call`. Infinity marks a wait that only its caller ends."""
     idempotent: bool = False

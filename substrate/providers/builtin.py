@@ -54,6 +54,7 @@ class _Marks:
     secret: str | None
     timeout: float | None
     within: str | None
+    listed: bool
 
 
 def builtin(
@@ -65,6 +66,7 @@ def builtin(
     secret: str | None = None,
     timeout: float | None = None,
     within: str | None = None,
+    listed: bool = True,
 ) -> Callable[[F], F]:
     """Mark a typed async method as the tool `name`. Its docstring is the description.
 
@@ -73,7 +75,7 @@ def builtin(
     """
 
     def mark(method: F) -> F:
-        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret, timeout, within)
+        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret, timeout, within, listed)
         return method
 
     return mark
@@ -100,6 +102,7 @@ class _Method:
             timeout=marks.timeout,
             within=marks.within,
             personal=marks.personal,
+            listed=marks.listed,
             object_of=_text_argument(marks.object) if isinstance(marks.object, str) else marks.object,
         )
 
