@@ -7,6 +7,7 @@ import typer
 
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session, with_session
+from substrate.printable import revealed
 from substrate.strictjson import JsonObject
 
 app = typer.Typer()
@@ -26,7 +27,7 @@ def approvals(session: Session) -> None:
     if session.json:
         print_json(held)
     elif held:
-        say("\n\n".join(map(_described, held)))
+        say(revealed("\n\n".join(map(_described, held))))
         remark("\nsubstrate approve ID, or substrate deny ID --reason TEXT")
     else:
         remark("No call is waiting for your decision.")

@@ -2,9 +2,13 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 // Control characters, and those that hide or reorder text. A model reads them, so a person must see them.
-const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufff9-\ufffb\p{Default_Ignorable_Code_Point}]/u;
+// The selector that colours an emoji, and the joiner between two, do show.
+const IN_EMOJI = /(?<=\p{ExtPict})\ufe0f|(?<=[\p{ExtPict}\p{EMod}]\ufe0f?)\u200d(?=\p{ExtPict})/u;
+const EITHER = new RegExp(`(${IN_EMOJI.source})|${UNSEEN.source}`, "gu");
 
-export const visible = (text) => String(text).replace(UNSEEN, (one) => `\\u{${one.codePointAt(0).toString(16)}}`);
+export const visible = (text) =>
+  String(text).replace(EITHER, (one, inEmoji) => inEmoji ?? `\\u{${one.codePointAt(0).toString(16)}}`);
 
 /** `h("a.button", {href, onclick, style: {width: "50%"}}, "text", child)`. The attributes may be left out. */
 export const h = (selector, ...rest) => build((tag) => document.createElement(tag), selector, rest);

@@ -6,24 +6,42 @@ import { badge, button, card, chain, chip, empty, facts, json, link, live, when 
 
 // The inputs outlive each redrawing of the page, so that nothing typed is lost.
 const reasons = new Map();
+const SETTLING_MS = 1000;
 
 export default function approvals({ signal }) {
   reasons.clear();
   const load = () => Promise.all([ask("admin.approvals"), askIfAllowed("admin.pins")]);
-  return [h("h1", "Approvals"), live(signal, load, draw)];
+  let before;
+  function redraw([held, pins]) {
+    const cards = draw(held, pins?.changes ?? []).flat().filter(Boolean);
+    const buttons = cards.flatMap((one) => [...one.querySelectorAll("button.primary")]);
+    if (before) settle(buttons, before);
+    before = buttons;
+    return cards;
+  }
+  return [h("h1", "Approvals"), live(signal, load, redraw)];
 }
 
-function draw([held, pins]) {
-  const changes = pins?.changes ?? [];
+/** An agent can withdraw a harmless call just before the click, so what takes another's place waits a moment. */
+function settle(buttons, before) {
+  const isStill = (one, at) => before[at]?.dataset.key === one.dataset.key && !before[at].disabled;
+  const moved = buttons.findIndex((one, at) => !isStill(one, at));
+  for (const one of moved < 0 ? [] : buttons.slice(moved)) {
+    one.disabled = true;
+    setTimeout(() => (one.disabled = false), SETTLING_MS);
+  }
+}
+
+/** With no scrolling of its own, so that padding hides nothing and the buttons come after all of it. */
+function whole(block) {
+  block.style.maxHeight = "none";
+  return block;
+}
+
+function draw(held, changes) {
   if (!held.approvals.length && !changes.length) {
-    return card(
-      null,
-      empty(
-        "Nothing is waiting for you",
-        "A call comes here when a rule holds it.",
-        "rules: [{name: big-refunds, tools: billing.refund, then: hold}]",
-      ),
-    );
+    const example = "rules: [{name: big-refunds, tools: billing.refund, then: hold}]";
+    return [card(null, empty("Nothing is waiting for you", "A call comes here when a rule holds it.", example))];
   }
   return [
     held.approvals.map(heldCall),
@@ -49,7 +67,7 @@ function heldCall(call) {
     asks
       ? [h("b", call.agent), " asks: ", call.arguments.question]
       : [h("b", call.agent), " wants to call ", h("code", call.tool)],
-    json(asks ? (call.arguments.details ?? null) : call.arguments),
+    whole(json(asks ? (call.arguments.details ?? null) : call.arguments)),
     facts([
       [
         "Held by",
@@ -83,7 +101,7 @@ function change({ tool, hash, seen, difference }) {
       when(seen),
       ". Nobody can list or call it until this is accepted. The text is the tool's own.",
     ),
-    h("pre.code", { tabindex: 0 }, lines),
+    whole(h("pre.code", { tabindex: 0 }, lines)),
     h(".actions", button("Accept the change", accept, { kind: "primary", key: `accept ${hash}` })),
   );
 }
