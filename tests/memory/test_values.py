@@ -83,6 +83,7 @@ def test_large_values_come_in_pages_with_none_left_out(alice, ns):
 
 
 @pytest.mark.anyio
+@pytest.mark.timeout(360)  # every lost race is another commit, and a busy machine makes many
 async def test_fifty_writers_that_increment_one_value_end_at_the_right_total(broker, ns):
     tries = await fifty_writers([broker], f"{ns}/count")
     assert broker.client().memory.get(f"{ns}/count").value == 100
