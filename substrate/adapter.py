@@ -26,7 +26,7 @@ from substrate.config.model import Config
 from substrate.config.secrets import HIDDEN, Secrets, in_command, in_request
 from substrate.config.source import KeyPath, Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text
-from substrate.config.variables import UnsetVariable, escape, expand, read_env_file
+from substrate.config.variables import UnsetVariable, escape, expand, expand_key, read_env_file
 from substrate.connected.definitions import MOST_TOOLS, fault_of, tidied
 from substrate.connected.reports import tool_result_in
 from substrate.daemon.keys import key_at
@@ -178,6 +178,7 @@ __all__ = [
     "edit_config",
     "escape",
     "expand",
+    "expand_key",
     "fault_of",
     "find_door",
     "fit_name",

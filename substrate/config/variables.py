@@ -45,6 +45,19 @@ def expand(text: str, environment: Mapping[str, str], used: set[str] | None = No
     return _REFERENCE.sub(value_of, text)
 
 
+def expand_key(key: str, text: str, environment: Mapping[str, str], used: set[str], folder: Path) -> str:
+    """`expand` for one key of an entry, trimmed. Raises `ValueError` with a sentence that names the key."""
+    try:
+        return expand(text, environment, used, folder).strip()
+    except SubstrateError as error:
+        raise ValueError(f"`{key}`: {error.message}") from None
+    except UnsetVariable as unset:
+        raise ValueError(
+            f"The variable {unset.name}, used in `{key}`, is not set. Start the broker with it set, "
+            f"or give it a default: ${{{unset.name}:-value}}."
+        ) from None
+
+
 def escape(text: str) -> str:
     """What `expand` turns into exactly this text."""
     return _REFERENCE.sub(lambda reference: "$" + reference[0], text)

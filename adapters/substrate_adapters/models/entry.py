@@ -14,11 +14,9 @@ from substrate.adapter import (
     JsonObject,
     Secrets,
     Section,
-    SubstrateError,
     Text,
-    UnsetVariable,
     Url,
-    expand,
+    expand_key,
     header_fault,
     in_command,
     in_request,
@@ -128,15 +126,7 @@ def resolve(entry: ModelEntry, folder: Path, environment: Mapping[str, str]) -> 
     """Raises `ValueError` with a sentence that holds no secret."""
 
     def expanded(key: str, text: str, values: set[str]) -> str:
-        try:
-            return expand(text, environment, values, folder).strip()
-        except SubstrateError as error:
-            raise ValueError(f"`{key}`: {error.message}") from None
-        except UnsetVariable as unset:
-            raise ValueError(
-                f"The variable {unset.name}, used in `{key}`, is not set. Start the broker with it set, "
-                f"or give it a default: ${{{unset.name}:-value}}."
-            ) from None
+        return expand_key(key, text, environment, values, folder)
 
     keys, in_url = set[str](), set[str]()
     url = _address(expanded("url", entry.url, in_url), "`url`")

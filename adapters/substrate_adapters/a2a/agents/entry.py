@@ -12,11 +12,9 @@ from substrate.adapter import (
     Origin,
     Secrets,
     Section,
-    SubstrateError,
     Text,
-    UnsetVariable,
     Url,
-    expand,
+    expand_key,
     header_fault,
     in_request,
 )
@@ -85,15 +83,7 @@ def resolve(entry: AgentEntry, folder: Path, environment: Mapping[str, str]) -> 
     secrets: set[str] = set()
 
     def expanded(key: str, text: str) -> str:
-        try:
-            return expand(text, environment, secrets, folder).strip()
-        except SubstrateError as error:
-            raise ValueError(f"`{key}`: {error.message}") from None
-        except UnsetVariable as unset:
-            raise ValueError(
-                f"The variable {unset.name}, used in `{key}`, is not set. Start the broker with it set, "
-                f"or give it a default: ${{{unset.name}:-value}}."
-            ) from None
+        return expand_key(key, text, environment, secrets, folder)
 
     url = _address(expanded("url", entry.url), "`url`")
     endpoint = _address(expanded("endpoint", entry.endpoint), "`endpoint`") if entry.endpoint else None
