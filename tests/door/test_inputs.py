@@ -236,8 +236,10 @@ def test_the_calls_clock_rests_while_the_input_clock_runs(serve, enrol):
     user = enrol(start(serve, timeouts={"input": 1}))
     params = {"name": "ask", "arguments": ONE_FORM}
     clients = [user.caller(era, asker, elicitation=accept) for asker in [*ERAS, "function"] for era in ERAS]
-    responses = [client.send("tools/call", params, **{"substrate/timeoutMs": 700}) for client in clients]
-    asked = [next(response) for response in responses]
+    responses, asked = [], []
+    for client in clients:  # in turn, since a legacy server does not say which of two new calls its question is for
+        responses.append(client.send("tools/call", params, **{"substrate/timeoutMs": 700}))
+        asked.append(next(responses[-1]))
     eventually(lambda: not user.running())
     for client, response, question in zip(clients, responses, asked, strict=True):
         result = retry(client, question["result"]) if "result" in question else client.result(response)
