@@ -18,6 +18,7 @@ from substrate.clock import rfc3339
 from substrate.cluster.queue import Queue
 from substrate.errors import Reason, SubstrateError
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.paging import IdCursor
 
 _LARGEST_PAGE = 8 * 2**20
 
@@ -41,7 +42,7 @@ class HeldCall(BaseModel):
 
 class HeldCalls(BaseModel):
     approvals: list[HeldCall]
-    more: bool
+    next: str | None
 
 
 class Decided(BaseModel):
@@ -57,17 +58,21 @@ class ApprovalTools:
         self._store = recorder.store
 
     @builtin("admin.approvals", Kind.QUERY, within=RIGHT)
-    async def list_held(self, call: BuiltinCall, after: str = "") -> HeldCalls:
-        """List the held calls that you may decide, oldest first. If there are more, give the last id as `after`."""
+    async def list_held(self, call: BuiltinCall, cursor: IdCursor = None) -> HeldCalls:
+        """List the held calls that you may decide, oldest first."""
         agent, room = self._registry.current(call.caller), _LARGEST_PAGE
         listed: list[HeldCall] = []
         for held in await rows.all_held(self._store):
-            if held.id > after and missing(held.holds, held.given) and may_decide(agent, held.tool, held.holds):
+            if (
+                held.id > (cursor or "")
+                and missing(held.holds, held.given)
+                and may_decide(agent, held.tool, held.holds)
+            ):
                 body = (await calls.load_kept(self._store, held.id)).body or b"{}"
                 if (room := room - len(body) - 1024) < 0 and listed:
-                    return HeldCalls(approvals=listed, more=True)
+                    return HeldCalls(approvals=listed, next=listed[-1].id)
                 listed.append(_described(held, body))
-        return HeldCalls(approvals=listed, more=False)
+        return HeldCalls(approvals=listed, next=None)
 
     @builtin("admin.approve", Kind.CHANGE, within=RIGHT)
     async def approve(self, call: BuiltinCall, id: str) -> Decided:

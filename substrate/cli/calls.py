@@ -7,7 +7,6 @@ import typer
 from substrate.cli.calling import report, show_event
 from substrate.cli.output import print_json, print_table, say
 from substrate.cli.session import Session, with_session
-from substrate.strictjson import JsonObject
 
 app = typer.Typer(help="List, show, wait for and cancel calls.")
 
@@ -18,7 +17,7 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
 @with_session
 def list_calls(session: Session) -> None:
     """List the calls that have not ended. `substrate audit log` has the others."""
-    calls = _widest(session, "call_list")["calls"]
+    calls = session.ask(session.widest("call_list"))["calls"]
     if session.json:
         return print_json(calls)
     columns = ["id", "agent", "tool", "started"]
@@ -29,7 +28,7 @@ def list_calls(session: Session) -> None:
 @with_session
 def show(session: Session, call_id: _Id) -> None:
     """Show a call with its stored request and result."""
-    call = _widest(session, "call_get", id=call_id)
+    call = session.ask(session.widest("call_get"), id=call_id)
     if session.json:
         return print_json(call)
     call["error"] = call["error"] and f"{call['error']['message']} [{call['error']['reason']}]"
@@ -53,14 +52,7 @@ def wait(
 @with_session
 def cancel(session: Session, call_id: _Id) -> None:
     """Cancel a call."""
-    call = _widest(session, "call_cancel", id=call_id)
+    call = session.ask(session.widest("call_cancel"), id=call_id)
     if session.json:
         return print_json(call)
     return say(f"The call is {call['state']}. {call['error']['message'] if call['error'] else ''}".rstrip())
-
-
-def _widest(session: Session, tool: str, **arguments: str) -> JsonObject:
-    """Over every agent's calls for those who may, and over one's own for the rest."""
-    administers = any(listed["name"] == f"admin.{tool}" for listed in session.client.tools())
-    answer: JsonObject = session.ask(f"{'admin' if administers else 'substrate'}.{tool}", **arguments)
-    return answer

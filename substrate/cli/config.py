@@ -56,10 +56,7 @@ def history(
     session: Session, limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The latest N.")] = 50
 ) -> None:
     """List the configs that were loaded, oldest first, with who loaded each and what changed."""
-    loads: list[JsonObject] = []
-    while len(loads) < limit and (not loads or loads[-1]["version"] > 1):
-        until = loads[-1]["version"] - 1 if loads else None
-        loads += session.ask("admin.config_history", limit=min(limit - len(loads), 200), until=until)["loads"]
+    loads = session.listing("admin.config_history", "loads", limit, limit=min(limit, 200))
     if session.json:
         return print_json(loads[::-1])
     rows = (

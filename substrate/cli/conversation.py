@@ -12,7 +12,7 @@ from substrate import strictjson, textfile
 from substrate.call import CallError
 from substrate.cli.briefing import brief_lines, move_lines, outcome_lines
 from substrate.cli.calling import duration, read_value
-from substrate.cli.mail import seconds, widest
+from substrate.cli.mail import seconds
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.errors import Reason, SubstrateError
@@ -58,12 +58,8 @@ def list_conversations(
     limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="The newest N.")] = 50,
 ) -> None:
     """List your conversations, newest first. An operator sees everyone's."""
-    tool, found = widest(session, "conversation_list"), list[JsonObject]()
-    while len(found) <= limit:
-        page = session.ask(tool, ended=every, max=min(limit + 1, 200), before=found[-1]["id"] if found else None)
-        if not page["conversations"]:
-            break
-        found += page["conversations"]
+    tool = session.widest("conversation_list")
+    found = session.listing(tool, "conversations", limit + 1, ended=every, limit=min(limit + 1, 200))
     if session.json:
         return print_json(found[:limit])
     empty = "There is no conversation." if every else "No conversation is under way. --all shows those that have ended."
@@ -75,7 +71,7 @@ def list_conversations(
 @with_session
 def show(session: Session, id: _Id, history: _History = 50) -> None:
     """Show where a conversation stands, and the moves that you may make. An operator with no role in it sees all."""
-    operates = widest(session, "conversation_get").startswith("admin.")
+    operates = session.widest("conversation_get").startswith("admin.")
     brief = session.ask("admin.conversation_get", id=id, history=history) if operates else None
     if brief is None or any(session.client.info().agent in agents for agents in brief["roles"].values()):
         brief = session.client.conversations.join(id).wait(wait=0, history=history)
@@ -134,7 +130,7 @@ def move(
 @with_session
 def cancel(session: Session, id: _Id) -> None:
     """End a conversation that you opened, as a failure. An operator may end anyone's."""
-    _show_standing(session, session.ask(widest(session, "conversation_cancel"), id=id))
+    _show_standing(session, session.ask(session.widest("conversation_cancel"), id=id))
 
 
 @app.command()
@@ -145,7 +141,7 @@ def transcript(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
 ) -> None:
     """Print the signed transcript, as JSON. What you may not see is there as a hash; an operator gets it whole."""
-    whole = widest(session, "conversation_transcript").startswith("admin.")
+    whole = session.widest("conversation_transcript").startswith("admin.")
     record = session.client.conversations.join(id).transcript(whole=whole)
     textfile.replace_file(output, strictjson.dump(record) + b"\n") if output else print_json(record)
 

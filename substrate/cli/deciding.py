@@ -19,11 +19,7 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
 @with_session
 def approvals(session: Session) -> None:
     """List the calls that wait for your decision, with their arguments in full."""
-    held: list[JsonObject] = []
-    more = True
-    while more:
-        page = session.ask("admin.approvals", after=held[-1]["id"] if held else None)
-        held, more = held + page["approvals"], page["more"]
+    held = session.listing("admin.approvals", "approvals")
     if session.json:
         print_json(held)
     elif held:

@@ -88,11 +88,7 @@ def accept(session: Session, file: _File) -> None:
 @with_session
 def list_grants(session: Session) -> None:
     """List your grants that have been used or deposited. An operator sees everybody's."""
-    tool, more = _widest(session, "grant_list"), True
-    grants: list[JsonObject] = []
-    while more:
-        page = session.ask(tool, after=grants[-1]["id"] if grants else None)
-        grants, more = grants + page["grants"], page["more"]
+    grants = session.listing(session.widest("grant_list"), "grants")
     grants.sort(key=lambda grant: [*grant["issuers"], grant["holder"]])
     if session.json:
         return print_json(grants)
@@ -112,7 +108,7 @@ def revoke(
     if re.fullmatch("[0-9a-fA-F]{1,64}", grant) and len(grant) != 32 and not Path(grant).exists():
         raise SubstrateError(Reason.BAD_USAGE, "A grant's id has 32 digits. `substrate grant list` shows them.")
     named = grant if re.fullmatch("[0-9a-fA-F]{32}", grant) else read_grant(grant).text
-    revoked = session.ask(_widest(session, "grant_revoke"), grant=named)
+    revoked = session.ask(session.widest("grant_revoke"), grant=named)
     if session.json:
         print_json(revoked)
     elif known := revoked["grant"]:
@@ -158,12 +154,6 @@ def _broker_did(session: Session) -> str:
         return announced.did
     message = f"No broker has run in {session.home.path}. Give --broker DID, which `substrate status` shows."
     raise SubstrateError(Reason.BAD_USAGE, message)
-
-
-def _widest(session: Session, tool: str) -> str:
-    """Trying the operator's tool first would put a refusal in the ledger for everybody else."""
-    found = session.ask("substrate.find_tools", query=tool, provider="admin", limit=50)["tools"]
-    return f"admin.{tool}" if any(one["name"] == f"admin.{tool}" for one in found) else f"substrate.{tool}"
 
 
 def _described(link: Link) -> str:

@@ -80,7 +80,7 @@ def receive(
 @with_session
 def list_mailboxes(session: Session) -> None:
     """List mailboxes and subscriptions, with how much each holds."""
-    found = session.ask(widest(session, "mailbox_list"))["mailboxes"]
+    found = session.ask(session.widest("mailbox_list"))["mailboxes"]
     if session.json:
         return print_json(found)
     columns = ["mailbox", "messages", "dead", "bytes"]
@@ -143,12 +143,6 @@ def seconds(text: str | None, flag: str) -> float | None:
     return None if text in ("0", "0s", "0ms") else duration(text, flag)
 
 
-def widest(session: Session, tool: str) -> str:
-    """The tool for everyone's mail, for those who may, and for one's own for the rest."""
-    administers = any(listed["name"] == f"admin.{tool}" for listed in session.client.tools())
-    return f"{'admin' if administers else 'substrate'}.{tool}"
-
-
 def _print_and_settle(session: Session, messages: list[Message]) -> None:
     printed = 0
     try:
@@ -184,7 +178,7 @@ def _dead_row(letter: JsonObject) -> list[str]:
 
 
 def _dead_pages(session: Session, mailbox: str | None) -> Iterator[list[JsonObject]]:
-    tool, after = widest(session, "dead_list"), 0
+    tool, after = session.widest("dead_list"), 0
     while after is not None:
         page = session.ask(tool, mailbox=mailbox, max=_BATCH, after=after)
         yield page["letters"]
@@ -195,6 +189,6 @@ def _handle_dead(session: Session, tool: str, done: str, ids: list[str] | None, 
     if bool(ids) == every:
         raise SubstrateError(Reason.BAD_USAGE, "Give either the ids that `substrate mail dead` shows, or --all.")
     batches = [ids] if ids else ([letter["id"] for letter in page] for page in _dead_pages(session, only) if page)
-    tool = widest(session, tool)
+    tool = session.widest(tool)
     count = sum(session.ask(tool, ids=batch, mailbox=only)["count"] for batch in batches)
     print_json({"count": count}) if session.json else say(f"{done} {count} dead letter{'s' * (count != 1)}.")

@@ -68,6 +68,9 @@ class _LazyGroup(TyperGroup):
         group = typer.main.get_group(import_module(f"substrate.cli.{_COMMANDS[cmd_name]}").app)
         if cmd_name in group.commands:
             return group.commands[cmd_name]
+        group.commands = {
+            name: one for name, one in group.commands.items() if _COMMANDS.get(name) != _COMMANDS[cmd_name]
+        }
         group.name, group.no_args_is_help = cmd_name, not group.invoke_without_command
         return group
 

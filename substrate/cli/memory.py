@@ -113,7 +113,7 @@ def watch(
     memory, idle = session.client.memory, duration(wait, "--wait")
     is_prefix = target.endswith(("/", "*")) or "/" not in target
     key, prefix = (None, target.removesuffix("*")) if is_prefix else (target, None)
-    now = memory.cursor(key, prefix=prefix)
+    now = memory.position(key, prefix=prefix)
     if not session.json:
         remark(f"Watching {target} after version {now if after is None else after}. Ctrl-C stops.")
     for change in islice(memory.watch(key, prefix=prefix, after=now if after is None else after, idle=idle), most):

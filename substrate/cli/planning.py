@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from substrate.cli import runs
-from substrate.cli.mail import widest
 from substrate.cli.session import Session, with_session
 from substrate.config.validation import validate
 from substrate.errors import Reason, SubstrateError
@@ -55,7 +54,7 @@ def plan(
     bounds = {"retries": retries, "replans": replans, "max_steps": max_steps, "escalate": escalate}
     terms = {"goal": "${{ input.goal }}", "tools": patterns, "accept": accept, "approvers": approver} | roles | bounds
     arguments = {"workflow": _workflow_of(terms), "input": {"goal": goal}}
-    tool = widest(session, "workflow_run")
+    tool = session.widest("workflow_run")
     runs.start(session, tool, arguments, idempotency_key=idempotency_key, timeout=timeout, no_wait=no_wait)
 
 

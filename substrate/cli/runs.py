@@ -8,7 +8,6 @@ import typer
 
 from substrate.call import Call, CallError, State
 from substrate.cli.calling import duration, read_value, report, show_event
-from substrate.cli.mail import widest
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session, with_session
 from substrate.cli.tracing import trace_lines
@@ -37,16 +36,11 @@ class _Finding(StrEnum):
 @with_session
 def list_runs(
     session: Session,
-    every: Annotated[bool, typer.Option("--all", "--ended", help="Also those that have ended.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
     limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="The newest N.")] = 50,
 ) -> None:
     """List your runs, newest first. An operator sees everyone's."""
-    tool, found = widest(session, "workflow_list"), list[JsonObject]()
-    while len(found) <= limit:
-        page = session.ask(tool, ended=every, max=min(limit + 1, 500), before=found[-1]["id"] if found else None)
-        if not page["runs"]:
-            break
-        found += page["runs"]
+    found = session.listing(session.widest("workflow_list"), "runs", limit + 1, ended=every, limit=min(limit + 1, 500))
     if session.json:
         return print_json(found[:limit])
     empty = "There is no run." if every else "No run is under way. --all shows those that have ended."
@@ -63,7 +57,7 @@ def show(
     values: Annotated[bool, typer.Option("--values", help="Also what each step gave.")] = False,
 ) -> None:
     """Show a run as a tree of its steps, with their attempts, times and cost."""
-    trace = _about(session, widest(session, "workflow_get"), id, values=values)
+    trace = _about(session, session.widest("workflow_get"), id, values=values)
     print_json(trace) if session.json else say("\n".join(trace_lines(trace)))
 
 
@@ -96,10 +90,10 @@ def resolve(
 @with_session
 def cancel(session: Session, id: _Id) -> None:
     """Stop a run, and undo what it did. An operator may stop anyone's."""
-    getter = widest(session, "workflow_get")
+    getter = session.widest("workflow_get")
     if (trace := _about(session, getter, id))["ended"]:
         raise SubstrateError(Reason.CONFLICT, f"The run has ended already: {trace['status']}.")
-    session.ask(widest(session, "call_cancel"), id=id)
+    session.ask(session.widest("call_cancel"), id=id)
     _show_status(session, _about(session, getter, id))
 
 
@@ -107,7 +101,7 @@ def cancel(session: Session, id: _Id) -> None:
 @with_session
 def replay(session: Session, id: _Id) -> None:
     """Rebuild a run from its history, with no calls. Exit with 1 if that differs from what is stored."""
-    replayed = _about(session, widest(session, "workflow_replay"), id)
+    replayed = _about(session, session.widest("workflow_replay"), id)
     if session.json:
         print_json(replayed)
     elif replayed["divergence"]:
@@ -130,7 +124,7 @@ def fork(
     no_wait: NoWait = False,
 ) -> None:
     """Run an ended run again from a step, as a new run. Earlier steps are kept, unless they were undone."""
-    tool, arguments = widest(session, "workflow_fork"), {"id": id, "step": step, "latest": latest}
+    tool, arguments = session.widest("workflow_fork"), {"id": id, "step": step, "latest": latest}
     start(session, tool, arguments, idempotency_key=idempotency_key, timeout=timeout, no_wait=no_wait)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
@@ -13,6 +14,7 @@ import typer
 
 from substrate.client.blocking import Client
 from substrate.home import Home
+from substrate.strictjson import JsonObject
 
 _PANEL = "Connection"
 HomeOption = Annotated[
@@ -64,6 +66,27 @@ class Session:
     def ask(self, tool: str, /, **arguments: Any) -> Any:
         """Call a built-in and return its value. Arguments that are None are left out."""
         return self.client.call(tool, {name: value for name, value in arguments.items() if value is not None}).value
+
+    def pages(self, tool: str, field: str, /, **arguments: Any) -> Iterator[list[JsonObject]]:
+        """Each page of a built-in's listing, which is asked for only once the one before has been used."""
+        cursor = None
+        while True:
+            page = self.ask(tool, cursor=cursor, **arguments)
+            yield page[field]
+            if (cursor := page["next"]) is None:
+                return
+
+    def listing(self, tool: str, field: str, most: int | None = None, /, **arguments: Any) -> list[JsonObject]:
+        """The first `most` items of a built-in's listing, or all."""
+        return list(islice(chain.from_iterable(self.pages(tool, field, **arguments)), most))
+
+    def widest(self, tool: str) -> str:
+        """The tool over everyone's things for those who may use it, and over one's own for the rest.
+
+        Trying the operator's first would put a refusal in the ledger for everybody else.
+        """
+        found = self.ask("substrate.find_tools", query=tool, provider="admin", limit=50)["tools"]
+        return f"admin.{tool}" if any(one["name"] == f"admin.{tool}" for one in found) else f"substrate.{tool}"
 
     def close(self) -> None:
         if self._client is not None:

@@ -10,7 +10,6 @@ import typer
 from substrate.cli import planning, runs
 from substrate.cli.calling import read_value
 from substrate.cli.documents import add_document, check_each, files_in
-from substrate.cli.mail import widest
 from substrate.cli.output import remark, say
 from substrate.cli.session import Session, with_session
 from substrate.config.documents import Document, Fault, plain_data, read_source, refuse_faults
@@ -71,7 +70,7 @@ def run(
         raise SubstrateError(Reason.BAD_USAGE, """A workflow's input is an object, like '{"name": "value"}'.""")
     if _is_file(workflow):
         document = read_workflow(source := read_source(Path(workflow)))
-        _check_tools(session, source, tool := widest(session, "workflow_run"))
+        _check_tools(session, source, tool := session.widest("workflow_run"))
         arguments = {"workflow": json.loads(document.content), "input": arguments}
     else:
         tool = _tool_of(session, workflow)
@@ -100,7 +99,7 @@ def schema() -> None:
 
 def _runner_if_running(session: Session) -> str | None:
     try:
-        return widest(session, "workflow_run")
+        return session.widest("workflow_run")
     except SubstrateError as error:
         if session.url or error.reason != Reason.BROKER_UNREACHABLE:
             raise

@@ -57,8 +57,8 @@ class Memory:
     def history(self, key: str, limit: int = 100) -> builtins.list[Change]:
         return shared_loop().run(self._memory.history(key, limit))
 
-    def cursor(self, key: str | None = None, *, prefix: str | None = None) -> int:
-        return shared_loop().run(self._memory.cursor(key, prefix=prefix))
+    def position(self, key: str | None = None, *, prefix: str | None = None) -> int:
+        return shared_loop().run(self._memory.position(key, prefix=prefix))
 
     def watch(
         self, key: str | None = None, *, prefix: str | None = None, after: int | None = None, idle: float | None = None

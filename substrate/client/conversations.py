@@ -103,10 +103,11 @@ class AsyncConversations:
     async def list(self, *, ended: bool = False) -> builtins.list[JsonObject]:
         """This agent's, newest first. `ended` adds those that are over."""
         found: builtins.list[JsonObject] = []
+        cursor = None
         while True:
-            page = await _ask(self._call, "list", ended=ended, max=_PAGE, before=found[-1]["id"] if found else None)
+            page = await _ask(self._call, "list", ended=ended, limit=_PAGE, cursor=cursor)
             found += page["conversations"]
-            if len(page["conversations"]) < _PAGE:
+            if (cursor := page["next"]) is None:
                 return found
 
 
@@ -166,10 +167,11 @@ class AsyncConversation:
     async def transcript(self, *, whole: bool = False) -> JsonObject:
         """For `substrate.verify_transcript`. `whole` has the private moves too, and needs an operator's right."""
         tool, entries = f"{'admin' if whole else 'substrate'}.conversation_transcript", list[JsonObject]()
+        cursor = None
         while True:
-            page: JsonObject = (await self._call(tool, {"id": self.id, "after": len(entries)})).value
+            page: JsonObject = (await self._call(tool, {"id": self.id, "cursor": cursor})).value
             entries += page["entries"]
-            if not page.pop("more"):
+            if (cursor := page.pop("next")) is None:
                 return page | {"entries": entries}  # the last statement is the one that covers them all
 
 

@@ -31,7 +31,7 @@ class Entry:
     author: str
     time: str
     expires: str | None
-    cursor: int
+    position: int
     """Where a watch goes on from, to see every change after this reading."""
 
 
@@ -121,7 +121,7 @@ class AsyncMemory:
         page = await self._ask("list", prefix=prefix or None, limit=1000)
         keys = page["keys"]
         while page["next"]:
-            page = await self._ask("list", prefix=prefix or None, limit=1000, after=page["next"])
+            page = await self._ask("list", prefix=prefix or None, limit=1000, cursor=page["next"])
             keys += page["keys"]
         return [_made(KeyInfo, key) for key in keys]
 
@@ -130,26 +130,26 @@ class AsyncMemory:
         page: dict[str, Any] = {"next": None}
         found: builtins.list[Change] = []
         while len(found) < limit:
-            page = await self._ask("history", key=key, before=page["next"], limit=min(limit - len(found), 100))
+            page = await self._ask("history", key=key, cursor=page["next"], limit=min(limit - len(found), 100))
             found += (_made(Change, change) for change in page["changes"])
             if page["next"] is None:
                 break
         return found
 
-    async def cursor(self, key: str | None = None, *, prefix: str | None = None) -> int:
+    async def position(self, key: str | None = None, *, prefix: str | None = None) -> int:
         """The present, as `watch` takes it in `after`."""
-        return int((await self._ask("watch", key=key, prefix=prefix, wait=0))["cursor"])
+        return int((await self._ask("watch", key=key, prefix=prefix, wait=0))["position"])
 
     async def watch(
         self, key: str | None = None, *, prefix: str | None = None, after: int | None = None, idle: float | None = None
     ) -> AsyncGenerator[Change, None]:
         """Yield each change to a key, or under a prefix, in order and across reconnections.
 
-        after: a cursor, or the version of the last change seen. Default: the moment when iteration begins.
+        after: a position, or the version of the last change seen. Default: the moment when iteration begins.
         idle: end after so long without a change. Default: never.
         """
-        # With no cursor, a request that is sent again after a break would skip what happened during it.
-        after = await self.cursor(key, prefix=prefix) if after is None else after
+        # With no position, a request that is sent again after a break would skip what happened during it.
+        after = await self.position(key, prefix=prefix) if after is None else after
         left = idle
         while True:
             news = await self._ask("watch", key=key, prefix=prefix, after=after, wait=_one_wait(left))
@@ -157,7 +157,7 @@ class AsyncMemory:
                 yield Change(key or prefix or "", "missed", after)
             for change in news["changes"]:
                 yield _made(Change, change)
-            after = int(news["cursor"])
+            after = int(news["position"])
             if news["changes"] or news["missed"]:
                 left = idle
             elif left is not None and (left := left - _ONE_WAIT_SECONDS) <= 0:

@@ -22,6 +22,7 @@ from substrate.documents.shelf import Shelf
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger.book import Ledger
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.paging import CURSOR, IdCursor, page_of
 from substrate.store.waiting import Patience
 from substrate.strictjson import JsonObject
 from substrate_identity import Key, Signed
@@ -36,9 +37,8 @@ _Until = Annotated[
     Field(description="With `id`: what to wait for. any_move is also a turn in which you may move but need not."),
 ]
 _Ended = Annotated[bool, Field(description="Also those that have ended.")]
-_Before = Annotated[str, Field(pattern="^[0-9a-z]{0,32}$", description="For the next page: the last id of this one.")]
 _Most = Annotated[int, Field(ge=1, le=200, description="The most to list.")]
-_After = Annotated[int, Field(ge=0, lt=2**30, description="For the next page: how many entries you have.")]
+_Cursor = Annotated[Annotated[int, Field(ge=0, lt=2**30)] | None, CURSOR]
 
 
 class Waited(TypedDict):
@@ -58,6 +58,7 @@ class Summary(TypedDict):
 
 class Listed(TypedDict):
     conversations: list[Summary]
+    next: str | None
 
 
 class TranscriptPage(TypedDict):
@@ -65,7 +66,7 @@ class TranscriptPage(TypedDict):
     protocol: str
     entries: list[JsonObject]
     handovers: list[JsonObject]
-    more: bool
+    next: int | None
 
 
 class ViewingTools:
@@ -116,24 +117,26 @@ class ViewingTools:
         return await self._brief(*await self._hall.find(self._store, id, None), None, since, history)
 
     @builtin("substrate.conversation_list", Kind.QUERY, personal=True)
-    async def list_own(self, call: BuiltinCall, ended: _Ended = False, before: _Before = "", max: _Most = 50) -> Listed:
+    async def list_own(
+        self, call: BuiltinCall, ended: _Ended = False, cursor: IdCursor = None, limit: _Most = 50
+    ) -> Listed:
         """List the conversations that you have a role in or have opened, newest first."""
-        return await self._list(call.agent, ended, before, max)
+        return await self._list(call.agent, ended, cursor, limit)
 
     @builtin("admin.conversation_list", Kind.QUERY)
-    async def list_all(self, ended: _Ended = False, before: _Before = "", max: _Most = 50) -> Listed:
+    async def list_all(self, ended: _Ended = False, cursor: IdCursor = None, limit: _Most = 50) -> Listed:
         """List all conversations, newest first."""
-        return await self._list(None, ended, before, max)
+        return await self._list(None, ended, cursor, limit)
 
     @builtin("substrate.conversation_transcript", Kind.QUERY, personal=True)
-    async def transcript_own(self, call: BuiltinCall, id: Id, after: _After = 0) -> TranscriptPage:
+    async def transcript_own(self, call: BuiltinCall, id: Id, cursor: _Cursor = None) -> TranscriptPage:
         """For programs: a page of the signed transcript. What you may not see is there only as a hash."""
-        return await self._transcript(id, call.agent, after)
+        return await self._transcript(id, call.agent, cursor or 0)
 
     @builtin("admin.conversation_transcript", Kind.QUERY)
-    async def transcript_any(self, id: Id, after: _After = 0) -> TranscriptPage:
+    async def transcript_any(self, id: Id, cursor: _Cursor = None) -> TranscriptPage:
         """Get a page of the whole signed transcript of anyone's conversation."""
-        return await self._transcript(id, None, after)
+        return await self._transcript(id, None, cursor or 0)
 
     async def _brief(
         self, conversation: Conversation, protocol: Protocol, viewer: str | None, since: int, most: int
@@ -148,9 +151,11 @@ class ViewingTools:
         brief["history"].reverse()
         return brief
 
-    async def _list(self, agent: str | None, ended: bool, before: str, most: int) -> Listed:
-        listed = Listed(conversations=[])
-        for one in await rows.listed(self._store, agent, before or "z", ended, most):
+    async def _list(self, agent: str | None, ended: bool, cursor: str | None, limit: int) -> Listed:
+        found = await rows.listed(self._store, agent, cursor or "z", ended, limit + 1)
+        page, following = page_of(found, limit, lambda one: one.id)
+        listed = Listed(conversations=[], next=following)
+        for one in page:
             position, protocol = one.position, await self._shelf.version(self._store, one.version)
             summary = Summary(
                 id=one.id,
@@ -183,7 +188,7 @@ class ViewingTools:
             protocol=(await self._shelf.content(self._store, conversation.version)).decode(),
             entries=entries,
             handovers=self._ledger.lineage.to_json(),
-            more=bool(entries) and after + len(entries) < conversation.entries,
+            next=after + len(entries) if entries and after + len(entries) < conversation.entries else None,
         )
 
     def _statement(self, conversation: Conversation, protocol: Protocol, viewer: str | None) -> JsonObject:

@@ -11,6 +11,7 @@ from substrate.grants import rows
 from substrate.grants.chain import AS_OPERATOR, Chain, bad_grant
 from substrate.grants.keeper import Grants
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.paging import IdCursor, page_of
 from substrate.store import Reader
 from substrate_identity import Grant, IdentityError
 
@@ -20,7 +21,6 @@ _PAGE = 200
 
 _Text = Annotated[str, Field(description="The grant's text, which begins with sbg_.")]
 _TextOrId = Annotated[str, Field(description="The grant's id, or its text.")]
-_After = Annotated[str, Field(pattern="^[0-9a-f]{0,32}$")]
 
 
 class GrantView(BaseModel):
@@ -43,7 +43,7 @@ class GrantView(BaseModel):
 
 class GrantList(BaseModel):
     grants: list[GrantView]
-    more: bool
+    next: str | None
 
 
 class Revoked(BaseModel):
@@ -75,12 +75,9 @@ class GrantTools:
         return self._view(chain, deposited=True)
 
     @builtin("substrate.grant_list", Kind.QUERY, personal=True)
-    async def list_own(self, call: BuiltinCall, after: _After = "") -> GrantList:
-        """List the grants that you hold, issued or stand above, once they have been used or deposited.
-
-        If there are more, give the last id as `after`.
-        """
-        return await self._list(call.agent, after)
+    async def list_own(self, call: BuiltinCall, cursor: IdCursor = None) -> GrantList:
+        """List the grants that you hold, issued or stand above, once they have been used or deposited."""
+        return await self._list(call.agent, cursor)
 
     @builtin("substrate.grant_revoke", Kind.CHANGE, personal=True)
     async def revoke_own(self, call: BuiltinCall, grant: _TextOrId) -> Revoked:
@@ -88,19 +85,19 @@ class GrantTools:
         return await self._revoke(call, grant, call.agent)
 
     @builtin("admin.grant_list", Kind.QUERY)
-    async def list_all(self, after: _After = "") -> GrantList:
-        """List all grants that have been used or deposited. If there are more, give the last id as `after`."""
-        return await self._list(None, after)
+    async def list_all(self, cursor: IdCursor = None) -> GrantList:
+        """List all grants that have been used or deposited."""
+        return await self._list(None, cursor)
 
     @builtin("admin.grant_revoke", Kind.CHANGE)
     async def revoke_any(self, call: BuiltinCall, grant: _TextOrId) -> Revoked:
         """End anybody's grant, with all below it and their running calls."""
         return await self._revoke(call, grant, AS_OPERATOR)
 
-    async def _list(self, party: str | None, after: str) -> GrantList:
-        found = await rows.unexpired(self._store, party, after, _PAGE + 1)
-        views = [self._view(chain, deposited=deposited) for chain, deposited in found[:_PAGE]]
-        return GrantList(grants=views, more=len(found) > _PAGE)
+    async def _list(self, party: str | None, cursor: str | None) -> GrantList:
+        found = await rows.unexpired(self._store, party, cursor or "", _PAGE + 1)
+        page, following = page_of(found, _PAGE, lambda one: one[0].last.id)
+        return GrantList(grants=[self._view(chain, deposited=deposited) for chain, deposited in page], next=following)
 
     async def _revoke(self, call: BuiltinCall, given: str, by: str) -> Revoked:
         link_id = given.strip().lower()

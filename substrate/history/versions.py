@@ -13,6 +13,7 @@ from substrate.config.model import Config
 from substrate.errors import Reason, SubstrateError
 from substrate.history.redaction import redacted
 from substrate.providers.builtin import Kind, builtin
+from substrate.providers.paging import CURSOR
 from substrate.store import Row, Store, Transaction
 from substrate.strictjson import JsonObject
 from substrate.vault import Label, Vault
@@ -50,6 +51,7 @@ class Load(Version):
 
 class Loads(BaseModel):
     loads: list[Load]
+    next: int | None
 
 
 class Kept(Version):
@@ -78,15 +80,18 @@ class History:
         return int(version)
 
     @builtin("admin.config_history", Kind.QUERY)
-    async def history(self, limit: Annotated[int, Field(ge=1, le=200)] = 50, until: _Number | None = None) -> Loads:
-        """List the configs that were loaded, newest first, up to the version `until`."""
-        rows = await self._store.fetch(_LATEST, until or _NEWEST, limit + 1)
+    async def history(
+        self, limit: Annotated[int, Field(ge=1, le=200)] = 50, cursor: Annotated[_Number | None, CURSOR] = None
+    ) -> Loads:
+        """List the configs that were loaded, newest first."""
+        rows = await self._store.fetch(_LATEST, cursor or _NEWEST, limit + 1)
         contents: list[JsonObject] = [*(json.loads(row[-1]) for row in rows), {}]
         return Loads(
             loads=[
                 Load(**_described(row), changed=_differing(contents[at + 1], contents[at]))
                 for at, row in enumerate(rows[:limit])
-            ]
+            ],
+            next=rows[limit][0] if len(rows) > limit else None,
         )
 
     @builtin("admin.config_get", Kind.QUERY)

@@ -31,7 +31,7 @@ class Written(BaseModel):
 class Found(BaseModel):
     key: str
     found: bool
-    cursor: int
+    position: int
     value: Any = None
     version: int | None = None
     author: str | None = None
@@ -51,7 +51,7 @@ class Listed(BaseModel):
 class Listing(BaseModel):
     keys: list[Listed]
     next: str | None
-    cursor: int | None
+    position: int | None
 
 
 class Changed(BaseModel):
@@ -72,7 +72,7 @@ class History(BaseModel):
 
 class Watched(BaseModel):
     changes: list[Changed]
-    cursor: int
+    position: int
     missed: bool
 
 

@@ -18,6 +18,7 @@ from substrate.memory.shapes import Key, Lifetime, Number, NumberOrZero, Prefix,
 from substrate.memory.values import Values
 from substrate.memory.watching import Watches
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.paging import CURSOR
 from substrate.store import Store
 
 _SCANNED_AT_ONCE = 500
@@ -35,14 +36,14 @@ class ValueTools:
     async def get(self, call: BuiltinCall, key: Key) -> shapes.Found:
         """Read a value from memory, with the `version` that you need to overwrite or delete it.
 
-        `found` is false if there is none. Give `cursor` to memory_watch as `after` to hear of every later change.
+        `found` is false if there is none. Give `position` to memory_watch as `after` to hear of every later change.
         """
         space = Span.of_key(call.agent, key).space
-        cursor = (await spaces.head(self._store, space)).counter
+        position = (await spaces.head(self._store, space)).counter
         value = await changes.current(self._store, space, key, with_value=True)
         if value is None or value.expired(self._store.now_ms()):
-            return shapes.Found(key=key, found=False, cursor=cursor)
-        return shapes.Found(**described(value), found=True, cursor=max(cursor, value.version))
+            return shapes.Found(key=key, found=False, position=position)
+        return shapes.Found(**described(value), found=True, position=max(position, value.version))
 
     @builtin("substrate.memory_put", Kind.CHANGE, personal=True, object=shared_key)
     async def put(
@@ -79,42 +80,39 @@ class ValueTools:
         self,
         call: BuiltinCall,
         prefix: Prefix | None = None,
-        after: Key | None = None,
+        cursor: Annotated[Key | None, CURSOR] = None,
         limit: Annotated[int, Field(ge=1, le=1000)] = 100,
     ) -> shapes.Listing:
         """List the keys in memory that you may see, in order and without their values.
 
-        If `next` is set there are more: give it as `after`. With a prefix, `cursor` is where memory_watch can go on.
+        With a prefix, `position` is where memory_watch can go on.
         """
-        cursor = None
+        position = None
         if prefix:
             spans = [Span.of_prefix(call.agent, prefix)]
             await self._access.check(call, spans[0])
-            cursor = (await spaces.head(self._store, spans[0].space)).counter
+            position = (await spaces.head(self._store, spans[0].space)).counter
         else:
             prefixes = sorted(f"{name}/" for name in (PRIVATE, *await changes.namespaces(self._store)))
             spans = [Span.of_prefix(call.agent, prefix) for prefix in prefixes]
         found: list[Change] = []
         for span in spans:
             if len(found) <= limit and self._access.reaches(call, span):
-                found += await self._scan(span, after or "", self._access.test(call), limit + 1 - len(found))
+                found += await self._scan(span, cursor or "", self._access.test(call), limit + 1 - len(found))
         return shapes.Listing(
             keys=[shapes.Listed(**described(value)) for value in found[:limit]],
             next=found[limit - 1].key if len(found) > limit else None,
-            cursor=cursor,
+            position=position,
         )
 
     @builtin("substrate.memory_history", Kind.QUERY, personal=True, object=shared_key)
     async def history(
-        self, call: BuiltinCall, key: Key, before: Number | None = None, limit: _Changes = 20
+        self, call: BuiltinCall, key: Key, cursor: Annotated[Number | None, CURSOR] = None, limit: _Changes = 20
     ) -> shapes.History:
-        """Show who changed a key in memory, when and to what, newest first. Only recent changes are kept.
-
-        If `next` is set there are more: give it as `before`.
-        """
+        """Show who changed a key in memory, when and to what, newest first. Only recent changes are kept."""
         span = Span.of_key(call.agent, key)
         await self._values.expire(span.space)
-        found = await changes.history(self._store, span, before or shapes.HIGHEST_NUMBER, limit + 1)
+        found = await changes.history(self._store, span, cursor or shapes.HIGHEST_NUMBER, limit + 1)
         page = changes.one_page(found, limit)
         whole = await changes.with_values(self._store, span.space, page)
         return shapes.History(
@@ -134,9 +132,9 @@ class ValueTools:
     ) -> shapes.Watched:
         """Wait for a `key` in memory, or any key with a `prefix`, to be put, deleted or to expire.
 
-        Returns the changes later than the cursor `after` (default: from now on), oldest first, or none once `wait` is
-        over. Give the `cursor` that it returns as the next `after`, and no change is lost between calls. If `missed` is
-        true, you fell so far behind that some are no longer kept: read the values again.
+        Returns the changes later than the position `after` (default: from now on), oldest first, or none once `wait` is
+        over. Give the `position` that it returns as the next `after`, and no change is lost between calls. If `missed`
+        is true, you fell so far behind that some are no longer kept: read the values again.
         """
         if key and not prefix:
             span = Span.of_key(call.agent, key)
@@ -146,7 +144,7 @@ class ValueTools:
             raise SubstrateError(Reason.BAD_ARGUMENTS, "Give either `key` or `prefix`.", {"field": "/key"})
         news = await self._watches.wait(call, span, after, wait, limit)
         seen = [shapes.Changed(**described(change)) for change in news.changes]
-        return shapes.Watched(changes=seen, cursor=news.cursor, missed=news.missed)
+        return shapes.Watched(changes=seen, position=news.position, missed=news.missed)
 
     async def _scan(self, span: Span, after: str, visible: Callable[[str], bool], enough: int) -> list[Change]:
         found: list[Change] = []

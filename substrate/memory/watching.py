@@ -1,4 +1,4 @@
-"""A watch is a cursor into a space's changes. The broker keeps nothing for it, so it can go on at any node."""
+"""A watch is a position into a space's changes. The broker keeps nothing for it, so it can go on at any node."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _SCANNED_AT_ONCE = 500
 @dataclass(frozen=True, slots=True)
 class News:
     changes: Sequence[Change]
-    cursor: int
+    position: int
     missed: bool
 
 
@@ -40,7 +40,7 @@ class Watches:
                 # Read after the head, the rights are at least as new as any change that is about to be shown.
                 visible = await self._access.check(call, span)
                 news = await self._look(span, head if after is None else after, head, visible, most)
-                after = news.cursor
+                after = news.position
                 if news.changes or news.missed or (after == head and patience.over):
                     return news
                 if after < head:
@@ -52,7 +52,7 @@ class Watches:
         if after > head:
             raise SubstrateError(
                 Reason.BAD_ARGUMENTS,
-                f"This namespace has not reached {after}. Give a cursor that you got from it, or leave `after` out.",
+                f"This namespace has not reached {after}. Give a position that you got from it, or leave `after` out.",
                 {"field": "/after"},
             )
         if after == head:
@@ -61,11 +61,11 @@ class Watches:
         wanted = [change for change in scanned if visible(change.key)]
         page = changes.one_page(wanted, most)
         if len(page) < len(wanted):
-            cursor = page[-1].version
+            position = page[-1].version
         else:
-            cursor = scanned[-1].version if len(scanned) == _SCANNED_AT_ONCE else head
+            position = scanned[-1].version if len(scanned) == _SCANNED_AT_ONCE else head
         found = await changes.with_values(self._store, span.space, page)
         # Asked last, so that it also covers whatever was dropped while we were reading.
         gaps = await changes.with_gaps(self._store, span, after)
         missed = any(map(visible, gaps)) or (await spaces.head(self._store, span.space)).forgotten > after
-        return News(found, cursor, missed)
+        return News(found, position, missed)

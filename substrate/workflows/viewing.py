@@ -12,6 +12,7 @@ from substrate.config.model import Config
 from substrate.documents.shelf import Shelf
 from substrate.limits import money
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.paging import IdCursor, page_of
 from substrate.store import Store
 from substrate.strictjson import JsonObject
 from substrate.workflows import rows
@@ -26,7 +27,6 @@ from substrate.workflows.state import Node
 from substrate.workflows.tools import Id
 
 _Ended = Annotated[bool, Field(description="Also those that have ended.")]
-_Before = Annotated[str, Field(pattern="^[0-9a-z]{0,32}$", description="For the next page: the last id of this one.")]
 _Most = Annotated[int, Field(ge=1, le=500)]
 _Values = Annotated[bool, Field(description="With each step's value.")]
 
@@ -46,6 +46,7 @@ class RunView(BaseModel):
 
 class RunList(BaseModel):
     runs: list[RunView]
+    next: str | None
 
 
 class Trace(RunView):
@@ -72,15 +73,15 @@ class ViewingTools:
 
     @builtin("substrate.workflow_list", Kind.QUERY, personal=True)
     async def list_own(
-        self, call: BuiltinCall, ended: _Ended = False, before: _Before = "", max: _Most = 50
+        self, call: BuiltinCall, ended: _Ended = False, cursor: IdCursor = None, limit: _Most = 50
     ) -> RunList:
         """List your runs of workflows, newest first."""
-        return await self._list(call.agent, ended, before, max)
+        return await self._list(call.agent, ended, cursor, limit)
 
     @builtin("admin.workflow_list", Kind.QUERY)
-    async def list_all(self, ended: _Ended = False, before: _Before = "", max: _Most = 50) -> RunList:
+    async def list_all(self, ended: _Ended = False, cursor: IdCursor = None, limit: _Most = 50) -> RunList:
         """List everyone's runs of workflows, newest first."""
-        return await self._list(None, ended, before, max)
+        return await self._list(None, ended, cursor, limit)
 
     @builtin("substrate.workflow_get", Kind.QUERY, personal=True)
     async def get_own(self, call: BuiltinCall, id: Id, values: _Values = False) -> Trace:
@@ -109,8 +110,10 @@ class ViewingTools:
             raise no_such_run(id)
         return stored
 
-    async def _list(self, agent: str | None, ended: bool, before: str, most: int) -> RunList:
-        return RunList(runs=[_view(*row) for row in await rows.listed(self._store, agent, before or "z", ended, most)])
+    async def _list(self, agent: str | None, ended: bool, cursor: str | None, limit: int) -> RunList:
+        found = await rows.listed(self._store, agent, cursor or "z", ended, limit + 1)
+        page, following = page_of([_view(*row) for row in found], limit, lambda run: run.id)
+        return RunList(runs=page, next=following)
 
     async def _trace(self, stored: Stored, values: bool) -> Trace:
         run = stored.run

@@ -3,9 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-pytest.register_assert_rewrite("tests.door.callers")
-
-from tests.door.callers import ERAS, Agent, versatile  # noqa: E402
+from tests.door.callers import ERAS, Agent, versatile
 
 
 @pytest.fixture(scope="module")

@@ -159,7 +159,7 @@ def test_listings_and_watches_show_only_what_the_rights_cover(broker, alice, ns)
     reader.memory.put("private/k", 1)
 
     first = ask(reader, "list", limit=2)
-    rest = ask(reader, "list", limit=2, after=first["next"])
+    rest = ask(reader, "list", limit=2, cursor=first["next"])
     expected = [f"{ns}/{name}/open" for name in "abc"]
     assert [listed["key"] for listed in first["keys"] + rest["keys"]] == [*expected, "private/k"]
     assert rest["next"] is None
@@ -170,19 +170,19 @@ def test_listings_and_watches_show_only_what_the_rights_cover(broker, alice, ns)
 
 
 def test_a_watch_misses_nothing_between_two_waits(alice, bob, ns):
-    cursor = ask(alice, "get", key=f"{ns}/jobs/1")["cursor"]
+    position = ask(alice, "get", key=f"{ns}/jobs/1")["position"]
     bob.memory.delete(f"{ns}/jobs/1", bob.memory.put(f"{ns}/jobs/1", "a"))
     bob.memory.put(f"{ns}/other", "b")
     bob.memory.put(f"{ns}/jobs/10", "c")
 
     seen = []
-    while (news := ask(alice, "watch", prefix=f"{ns}/jobs/", after=cursor, wait=0, limit=1))["changes"]:
+    while (news := ask(alice, "watch", prefix=f"{ns}/jobs/", after=position, wait=0, limit=1))["changes"]:
         seen += [(change["kind"], change["value"]) for change in news["changes"]]
-        cursor = news["cursor"]
+        position = news["position"]
     assert seen == [("put", "a"), ("deleted", None), ("put", "c")]
     assert len(list(alice.memory.watch(f"{ns}/jobs/1", after=0, idle=0))) == 2
     with refused("BAD_ARGUMENTS", "has not reached"):
-        ask(alice, "watch", prefix=ns, after=cursor + 1)
+        ask(alice, "watch", prefix=ns, after=position + 1)
     with refused("BAD_ARGUMENTS", "either"):
         ask(alice, "watch")
 
@@ -309,7 +309,7 @@ async def test_an_unmodified_mcp_client_works_with_an_sdk_agent(broker, alice, b
         assert len((await client.list_tools()).tools) == 9
         missing = await use("get", key=key)
         assert not missing["found"]
-        watching = asyncio.create_task(use("watch", key=key, after=missing["cursor"]))
+        watching = asyncio.create_task(use("watch", key=key, after=missing["position"]))
         version = await asyncio.to_thread(bob.memory.put, key, {"step": 1})
         assert [change["value"] for change in (await watching)["changes"]] == [{"step": 1}]
 

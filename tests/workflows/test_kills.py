@@ -38,7 +38,7 @@ def effects_of(log, name):
 
 def resolve_unknowns(operator, names, log, resolved):
     """As a person would, from the tool's own records. Returns the runs that have not ended."""
-    runs = operator.call("admin.workflow_list", {"max": 500}).value["runs"]
+    runs = operator.call("admin.workflow_list", {"limit": 500}).value["runs"]
     for id in (run["id"] for run in runs if run["status"] == "unknown"):
         for step in operator.call("admin.workflow_get", {"id": id}).value["steps"]:
             if step["state"] == "unknown":

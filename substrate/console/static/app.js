@@ -94,7 +94,7 @@ function countWaiting(element) {
     const held = await askIfAllowed("admin.approvals").catch(() => undefined);
     if (held === null) return (clearInterval(timer), stop.abort());
     element.hidden = !held?.approvals.length;
-    fill(element, held?.approvals.length, held?.more && "+");
+    fill(element, held?.approvals.length, held?.next && "+");
   }
   const timer = setInterval(update, 5000);
   addEventListener("refresh", update, { signal: stop.signal });

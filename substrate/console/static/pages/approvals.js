@@ -45,7 +45,7 @@ function draw(held, changes) {
   }
   return [
     held.approvals.map(heldCall),
-    held.more && h("p.quiet", "More are waiting behind these."),
+    held.next && h("p.quiet", "More are waiting behind these."),
     changes.map(change),
   ];
 }

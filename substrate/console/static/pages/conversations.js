@@ -10,12 +10,12 @@ const MOST_MOVES = 200;
 
 export default function conversations({ id, query, signal }) {
   if (id) return conversation(id, signal);
-  const before = query.get("before") ?? "";
-  const load = () => askWidest("conversation_list", { ended: true, before, max: PAGE });
-  return [h("h1", "Conversations"), live(signal, load, (found) => list(found.conversations, before))];
+  const cursor = query.get("cursor");
+  const load = () => askWidest("conversation_list", { ended: true, cursor, limit: PAGE });
+  return [h("h1", "Conversations"), live(signal, load, (page) => list(page.conversations, cursor, page.next))];
 }
 
-function list(found, before) {
+function list(found, cursor, next) {
   const columns = {
     Opened: (one) => when(one.opened),
     Protocol: (one) => link(`#/conversations/${one.id}`, one.protocol),
@@ -31,7 +31,7 @@ function list(found, before) {
   );
   return [
     card(null, found.length ? table(columns, found) : nothing),
-    pager("#/conversations", !before, found.length === PAGE && { before: found.at(-1).id }),
+    pager("#/conversations", !cursor, next && { cursor: next }),
   ];
 }
 

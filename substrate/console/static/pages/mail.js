@@ -16,7 +16,7 @@ function draw({ mailboxes }, { letters, next }, mailbox, after) {
   if (!shown.length && !letters.length) {
     return card(
       null,
-      empty("No mail yet", "A mailbox is here once it has had a message.", "substrate mail send AGENT Hello"),
+      empty("No mail yet", "A mailbox is here once it has had a message.", "substrate send AGENT Hello"),
     );
   }
   const none = empty("No dead letters", "A message comes here if it expires, is rejected, or is never acknowledged.");

@@ -34,14 +34,14 @@ export default function runs({ id, query, signal }) {
       h("h1", link("#/runs", "Runs"), " / ", h("code", id)),
       live(signal, () => askWidest("workflow_get", { id }), draw),
     ];
-  const before = query.get("before") ?? "";
-  const load = () => askWidest("workflow_list", { ended: true, before, max: PAGE });
-  return [h("h1", "Runs"), live(signal, load, (found) => list(found.runs, before))];
+  const cursor = query.get("cursor");
+  const load = () => askWidest("workflow_list", { ended: true, cursor, limit: PAGE });
+  return [h("h1", "Runs"), live(signal, load, (page) => list(page.runs, cursor, page.next))];
 }
 
 const took = ({ started, ended }) => ended && duration(new Date(ended) - new Date(started));
 
-function list(found, before) {
+function list(found, cursor, next) {
   const columns = {
     Started: (run) => when(run.started),
     Workflow: (run) => link(`#/runs/${run.id}`, run.workflow),
@@ -56,7 +56,7 @@ function list(found, before) {
   );
   return [
     card(null, found.length ? table(columns, found) : nothing),
-    pager("#/runs", !before, found.length === PAGE && { before: found.at(-1).id }),
+    pager("#/runs", !cursor, next && { cursor: next }),
   ];
 }
 
