@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 from dataclasses import dataclass, replace
-from typing import Any
 
 from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
@@ -45,9 +44,7 @@ _TYPE_NAMES = {str: "a string", int: "an integer", bool: "a boolean", dict: "an 
 
 def salted_hash(salt: bytes, content: bytes) -> str:
     """Binds content without letting anyone who lacks the salt guess a short one."""
-    digest = hashlib.sha256(salt)
-    digest.update(content)
-    return digest.hexdigest()
+    return hashlib.sha256(salt + content).hexdigest()
 
 
 def body_too_large(size: int, limit: int) -> SubstrateError:
@@ -102,10 +99,9 @@ class Header:
             raise _malformed(f"is not valid JSON: {error}") from None
         if not isinstance(members, dict):
             raise _malformed("is not a JSON object")
-        if missing := _REQUIRED.keys() - members.keys():
-            raise _malformed(f"lacks {', '.join(sorted(missing))}")
-        for name, value in members.items():
-            _check_member(name, value)
+        if not members.keys() >= _REQUIRED.keys():
+            raise _malformed(f"lacks {', '.join(sorted(_REQUIRED.keys() - members.keys()))}")
+        _check_members(members)
         return cls(**members)
 
 
@@ -174,17 +170,18 @@ class Envelope:
         return len(self.salt) == SALT_BYTES and salted_hash(self.salt, self.body) == header.body_hash
 
 
-def _check_member(name: str, value: Any) -> None:
-    if name not in _MEMBERS:
-        # Ignoring it could drop a restriction that a newer client meant us to honour.
-        raise _malformed(f"has the member {name[:40]!r}, which this broker does not know")
-    kind, longest = _MEMBERS[name]
-    if type(value) is not kind:
-        raise _malformed(f"member {name} must be {_TYPE_NAMES[kind]}")
-    if isinstance(value, str) and not (0 < len(value) <= longest and "\0" not in value):
-        raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")
-    if type(value) is int and not 0 < value < 2**53:
-        raise _malformed(f"member {name} must be a positive number of milliseconds")
+def _check_members(members: JsonObject) -> None:
+    for name, value in members.items():
+        if name not in _MEMBERS:
+            # Ignoring it could drop a restriction that a newer client meant us to honour.
+            raise _malformed(f"has the member {name[:40]!r}, which this broker does not know")
+        kind, longest = _MEMBERS[name]
+        if kind is not type(value):
+            raise _malformed(f"member {name} must be {_TYPE_NAMES[kind]}")
+        if kind is str and not (0 < len(value) <= longest and "\0" not in value):
+            raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")
+        if kind is int and not 0 < value < 2**53:
+            raise _malformed(f"member {name} must be a positive number of milliseconds")
 
 
 def _malformed(fault: str) -> SubstrateError:

@@ -2,13 +2,20 @@
 
 Parsers disagree on duplicate keys, NaN, infinity and lone surrogates, so text that holds any of them could show
 one value to a check and another to a tool. `parse` refuses them all.
+
+The standard library decides every case. orjson, which is five times as fast, takes only those in which it is sure to
+agree: it reads large integers as floats, keeps the last of two equal keys, and writes NaN as null.
 """
 
 import json
 import math
 import re
 import sys
+from enum import Enum
 from typing import Any, TypeAlias
+from uuid import UUID
+
+import orjson
 
 from substrate.errors import Reason, SubstrateError
 
@@ -19,10 +26,18 @@ DEEPEST = 250
 """The most that a config may allow: deeper values would exhaust the stack of whatever walks them."""
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+_WORTH_A_TRY = 2**16
+_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
 def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     """Raises `ValueError` with a phrase that names the fault, or a TOO_DEEP `SubstrateError`."""
+    if len(data) <= _WORTH_A_TRY and data.count(b"[") + data.count(b"{") <= max_depth:
+        try:
+            if orjson.dumps(value := orjson.loads(data)) == data:  # so nothing was dropped or rounded
+                return value
+        except (ValueError, TypeError):
+            pass
     try:
         value = _decoder.decode(data.decode())
     except UnicodeDecodeError as error:
@@ -44,6 +59,11 @@ def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
 def dump(value: Any) -> bytes:
     """Compact UTF-8 on one line. Raises `ValueError` or `TypeError` for what JSON cannot hold."""
     try:
+        if b"null" not in (data := orjson.dumps(value, None, _PLAIN_TYPES)):
+            return data
+    except TypeError:
+        pass
+    try:
         # A tool's result may hold a lone surrogate, and the handler writes it as the escape that it arrived as.
         return _encoder.encode(value).encode(errors="backslashreplace")
     except ValueError as error:
@@ -60,6 +80,13 @@ def _in_our_words(error: ValueError) -> ValueError:
     if "set_int_max_str_digits()" not in str(error):
         return error
     return ValueError(f"an integer has more than {sys.get_int_max_str_digits()} digits; send it as a string")
+
+
+def _as_orjson_does(value: object) -> Any:
+    """It cannot be told to refuse these two."""
+    if isinstance(value, Enum | UUID):
+        return value.value if isinstance(value, Enum) else str(value)
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
@@ -103,5 +130,5 @@ def _too_deep(limit: int) -> SubstrateError:
 
 
 _decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
-_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_orjson_does)
 _sorting_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True)

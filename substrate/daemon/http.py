@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 import uvicorn
 from starlette.middleware.cors import CORSMiddleware
@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from substrate.config.model import Config
+from substrate.daemon.gathering import GatheringProtocol
 from substrate.daemon.health import LIVE, READY
 from substrate.daemon.origins import host_allowed, origin_allowed
 from substrate.errors import Reason
@@ -44,6 +45,7 @@ class HttpListener:
             uvicorn.Config(
                 self._admit,
                 interface="asgi3",
+                http=GatheringProtocol,
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -72,7 +74,7 @@ class HttpListener:
             await self._serving
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        settings, host, origin = self._config().settings, _header(scope, b"host"), _header(scope, b"origin")
+        settings, (host, origin) = self._config().settings, _host_and_origin(scope)
         app: AsgiApp = self._for_pages if origin else self._route
         if scope["path"] in (LIVE, READY):  # load balancers probe under any name
             app = self._route
@@ -84,10 +86,13 @@ class HttpListener:
             app = _refusal(Reason.NOT_ALLOWED, advice, 403)
         await app(scope, receive, send)
 
-    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def _route(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         path: str = scope["path"]
-        door = next((door for at, door in self._routes.items() if path == at or path.startswith(f"{at}/")), None)
-        await (door or _refusal(Reason.NOT_FOUND, "Nothing is served at this path.", 404))(scope, receive, send)
+        door = self._routes.get(path) or next(
+            (door for at, door in self._routes.items() if path.startswith(f"{at}/")), None
+        )
+        app: AsgiApp = door or _refusal(Reason.NOT_FOUND, "Nothing is served at this path.", 404)
+        return app(scope, receive, send)
 
 
 def _drop_stalled_peers(listening: socket.socket) -> None:
@@ -98,8 +103,12 @@ def _drop_stalled_peers(listening: socket.socket) -> None:
             listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-def _header(scope: Scope, name: bytes) -> str:
-    return ", ".join(value.decode("latin-1") for key, value in scope["headers"] if key == name)
+def _host_and_origin(scope: Scope) -> tuple[str, str]:
+    found: dict[bytes, list[bytes]] = {b"host": [], b"origin": []}
+    for name, value in scope["headers"]:
+        if name in found:
+            found[name].append(value)
+    return b", ".join(found[b"host"]).decode("latin-1"), b", ".join(found[b"origin"]).decode("latin-1")
 
 
 def _refusal(reason: Reason, message: str, status: int) -> AsgiApp:

@@ -4,11 +4,11 @@ A check is a small file with an async callable that returns or raises. Each may 
 ones need. `daemon.governance` puts them in order.
 """
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
 
+from substrate.cutoff import Cutoff
 from substrate.errors import Reason, SubstrateError, internal_error
 from substrate.gate.request import Duplicate, Request
 
@@ -25,9 +25,12 @@ class Gate:
     async def admit(self, request: Request) -> None:
         """Raises `SubstrateError` to refuse, also for a check that crashes or hangs; or `Duplicate`."""
         try:
-            async with asyncio.timeout(self._patience):
+            with Cutoff() as cutoff:
+                cutoff.after(self._patience)
                 for check in self.checks:
                     await check(request)
+                return
+            raise TimeoutError
         except (SubstrateError, Duplicate):
             raise
         except TimeoutError:

@@ -18,6 +18,8 @@ class NotDuplicate:
 
     async def __call__(self, request: Request) -> None:
         key = request.header.idempotency_key
+        if key is None and request.assurance == "attested":
+            return  # the broker has just made this envelope, with a new salt
         earlier = await rows.earlier(self._store, request.agent.name, key, request.fingerprint)
         if earlier is None:
             return

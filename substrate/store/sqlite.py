@@ -1,7 +1,7 @@
 """The embedded store, with group commit.
 
 A sync costs far more than the statements before it, so all the writers that queued during one COMMIT share the
-next, each inside its own savepoint. Statements run on the event loop and only COMMIT runs in a thread. Reads use a
+next, each inside its own savepoint. Statements run on the event loop, and COMMIT is the committer's. Reads use a
 second connection, which cannot see a batch before it is on disk.
 """
 
@@ -9,7 +9,6 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -22,6 +21,7 @@ from substrate.clock import now_ms
 from substrate.errors import Reason, SubstrateError
 from substrate.lockfile import exclusive
 from substrate.store.base import Row, Snapshot, Transaction, unavailable
+from substrate.store.committer import Committer
 from substrate.store.signals import Signals
 
 log = logging.getLogger("substrate.store")
@@ -141,7 +141,8 @@ class SqliteStore:
                 raise SubstrateError(
                     Reason.STORE_UNAVAILABLE, f"Cannot open the store {path}: {error}. Check the path and its rights."
                 ) from None
-            self._committer = resources.enter_context(ThreadPoolExecutor(1, "substrate-commit"))
+            self._committer = Committer(partial(self._writer.run, "COMMIT"))
+            resources.callback(self._committer.close)
             self._resources = resources.pop_all()
 
     def now_ms(self) -> int:
@@ -155,7 +156,7 @@ class SqliteStore:
         return rows[0] if rows else None
 
     async def write(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
-        loop = asyncio.get_running_loop()
+        loop = self._draining.get_loop() if self._draining else asyncio.get_running_loop()
         answer: asyncio.Future[T] = loop.create_future()
         self._queue.append(_Member(work, answer))
         if self._draining is None:
@@ -206,7 +207,7 @@ class SqliteStore:
             self._writer.run("BEGIN IMMEDIATE")
             for member in batch:
                 await self._apply(member)
-            await asyncio.get_running_loop().run_in_executor(self._committer, self._writer.run, "COMMIT")
+            await self._committer.commit(len(batch))
             self._failing = False
         except (SubstrateError, apsw.Error) as error:
             with suppress(SubstrateError, apsw.Error):

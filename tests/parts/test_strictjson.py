@@ -1,8 +1,12 @@
+import json
+from datetime import date
+
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from substrate import SubstrateError, strictjson
+from substrate.call import Call
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -38,3 +42,32 @@ def test_integers_are_exact_up_to_a_limit_that_the_refusal_names():
     for attempt in (lambda: strictjson.parse(b"9" * 4301), lambda: strictjson.dump(10**4300)):
         with pytest.raises(ValueError, match="more than 4300 digits; send it as a string"):
             attempt()
+
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.integers(2**63, 2**80)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300, suppress_health_check=list(HealthCheck))
+@given(VALUES)
+def test_the_fast_library_and_the_standard_one_agree(value):
+    written = strictjson.dump(value)
+    assert repr(json.loads(written)) == repr(value)
+    assert repr(strictjson.parse(written)) == repr(strictjson.parse(written + b" ")) == repr(value)
+
+
+@pytest.mark.parametrize("beside", ["text", None])
+@pytest.mark.parametrize(
+    "value", [float("nan"), float("inf"), {1, 2}, b"bytes", date(2030, 1, 1), Call("", "", "", "")]
+)
+def test_what_json_cannot_hold_is_refused_whichever_library_sees_it(value, beside):
+    with pytest.raises((TypeError, ValueError)):
+        strictjson.dump([value, beside])
