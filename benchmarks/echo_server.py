@@ -1,7 +1,11 @@
-"""An MCP server over stdio that costs as little as one can, so that what stands in front of it is what is measured."""
+"""An MCP server over stdio that costs as little as one can, so that what stands in front of it is what is measured.
+
+Its one argument, if any, is how many tools it has. They all echo.
+"""
 
 import json
 import os
+import sys
 
 ECHO = {
     "name": "echo",
@@ -9,11 +13,18 @@ ECHO = {
 }
 
 
+def tool(number: int) -> dict:
+    """No two have the same schema, so that none shares what is compiled for another."""
+    schema = {**ECHO["inputSchema"], "properties": {"text": {"type": "string", "maxLength": 1000 + number}}}
+    return {"name": f"echo{number}", "description": f"Repeats a text for desk{number}.", "inputSchema": schema}
+
+
 def answer(method: str, params: dict) -> dict:
     if method == "tools/call":
         return {"result": {"content": [{"type": "text", "text": params["arguments"]["text"]}]}}
     if method == "tools/list":
-        return {"result": {"tools": [ECHO]}}
+        count = int(sys.argv[1]) if sys.argv[1:] else 1
+        return {"result": {"tools": [ECHO, *map(tool, range(1, count))]}}
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "echo", "version": "1"}}
         return {"result": {"protocolVersion": params["protocolVersion"], **about}}
