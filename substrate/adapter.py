@@ -9,8 +9,9 @@ from substrate.call import Call, Event, State, text_of
 from substrate.calls import lookup as call_lookup
 from substrate.calls.following import Follow
 from substrate.calls.gateway import Gateway
+from substrate.cli.options import with_session
 from substrate.cli.output import console, print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.cli.site import config_path, is_running
 from substrate.cli.wrapping import add_provider, pairs
 from substrate.client.doors import IDENTITY, Doorway, check_url, door_is_off, find_door
@@ -59,6 +60,7 @@ from substrate.providers.base import (
     Verbatim,
 )
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.entries import EntriesAdapter
 from substrate.providers.typed import TypedFunction, result_of
 from substrate.providers.unusable import UnusableProvider
 from substrate.providers.view import Offer, View
@@ -95,6 +97,7 @@ __all__ = [
     "Doorway",
     "Draft",
     "Duration",
+    "EntriesAdapter",
     "Event",
     "Fetched",
     "FilePath",

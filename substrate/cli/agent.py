@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 from substrate.call import CallError
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.client.blocking import Client
 from substrate.daemon.keys import key_at
 from substrate.errors import Reason, SubstrateError

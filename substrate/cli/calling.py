@@ -1,24 +1,17 @@
 """`tools` and `call`."""
 
-import json
 import re
-import sys
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from substrate import strictjson, textfile
-from substrate.call import Call, Event, State
-from substrate.cli.forms import terminal_inputs
-from substrate.cli.grant import read_grant
-from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.results import readable
-from substrate.cli.session import Session, with_session
+from substrate.cli.making import make_call
+from substrate.cli.options import with_session
+from substrate.cli.output import print_json, print_table, remark
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
-from substrate.units import parse_duration
 
 app = typer.Typer()
 
@@ -64,80 +57,7 @@ def call(
     grant: Annotated[str | None, typer.Option(metavar="FILE", help="Call under this grant.")] = None,
 ) -> None:
     """Call a tool and print its result. On a terminal, the tool may ask you questions. Ctrl-C cancels the call."""
-    body, seconds = read_arguments(arguments), duration(timeout, "--timeout")
-    made = session.client.call(
-        tool,
-        body,
-        timeout=seconds,
-        idempotency_key=idempotency_key,
-        wait=not no_wait,
-        check=False,
-        on_event=None if session.json else show_event,
-        inputs=None if no_wait else terminal_inputs(tool),
-        grants=None if grant is None else read_grant(grant),
-    )
-    report(session, made, id_only=no_wait)
-
-
-def report(session: Session, call: Call, *, id_only: bool = False) -> None:
-    """Print a call, and exit with 1 unless it succeeded or still runs."""
-    failed = call.state.final and (call.error is not None or call.state is not State.SUCCEEDED)
-    if session.json:
-        print_json(call.to_json())
-    elif id_only and not failed:
-        say(call.id)
-    elif call.result is not None:
-        say(readable(call.tool, call.result))
-    if call.error and not session.json:
-        remark(f"{call.state}: {call.error.message} [{call.error.reason}]" + (call.id and f"\ncall {call.id}"))
-    if failed:
-        raise typer.Exit(1)
-
-
-def show_event(event: Event) -> None:
-    data = event.data
-    if event.kind == "progress":
-        total = f"/{data['total']}" if "total" in data else ""
-        remark(f"progress {data.get('progress')}{total} {data.get('message', '')}".rstrip())
-    elif event.kind == "held":
-        remark(f"held by the rule {', '.join(data['rules'])}. {data.get('message', '')}".rstrip())
-        remark(f"It waits for an approver to run: substrate approve {data['id']}")
-    else:
-        remark(f"{event.kind} {json.dumps(data, ensure_ascii=False)}")
-
-
-def duration(text: str | None, flag: str) -> float | None:
-    try:
-        return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"{flag}: {error}.") from None
-
-
-def read_arguments(given: str, advice: str = """Write the arguments like '{"name": "value"}'.""") -> bytes:
-    """The text goes as it was written, so that the broker's strict reading is the only one."""
-    if given == "-":
-        source, text = "standard input", textfile.decode(sys.stdin.buffer.read(), "standard input")
-    elif given.startswith("@"):
-        source, text = given[1:], textfile.read_text(Path(given[1:]).expanduser())
-    else:
-        source, text = "the argument", given
-    try:
-        json.loads(text, parse_int=len)
-        return text.strip().encode()
-    except RecursionError:
-        return text.encode()  # the broker names its limit
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"{source} is not JSON: {error}. {advice}") from None
-
-
-def read_value(given: str | None) -> Any:
-    if given is None:
-        return None
-    try:
-        text = read_arguments(given, """Write an object like '{"name": "value"}', and text like '"some text"'.""")
-        return strictjson.parse(text, max_depth=strictjson.DEEPEST)
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"That is not valid JSON: {error}.") from None
+    make_call(session, tool, arguments, idempotency_key, timeout, no_wait, grant)
 
 
 def _found(session: Session, words: str, pattern: str, limit: int | None) -> list[JsonObject]:

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from substrate.cli.calling import report, show_event
+from substrate.cli.making import report, show_event
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 
 app = typer.Typer(help="List, show, wait for and cancel calls.")
 

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from substrate import textfile
+from substrate.cli.options import HomeOption, with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import HomeOption, Session, with_session
+from substrate.cli.session import Session
 from substrate.home import Home
 from substrate.strictjson import JsonObject
 

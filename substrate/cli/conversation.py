@@ -10,11 +10,12 @@ import typer
 
 from substrate import strictjson, textfile
 from substrate.call import CallError
+from substrate.cli.arguments import duration, read_value
 from substrate.cli.briefing import brief_lines, move_lines, outcome_lines
-from substrate.cli.calling import duration, read_value
 from substrate.cli.mail import seconds
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
 

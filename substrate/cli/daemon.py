@@ -1,14 +1,16 @@
 """`serve`, `status` and `reload`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from substrate.address import Address
+from substrate.cli.options import HomeOption, with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.provider import print_providers
-from substrate.cli.session import HomeOption, Session, with_session
+from substrate.cli.session import Session
 from substrate.cli.store import STORE_VARIABLE
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
@@ -39,6 +41,7 @@ def serve(
     home: HomeOption = None,
 ) -> None:
     """Run the broker. SIGTERM drains its calls and stops it; SIGHUP reloads its config."""
+    gc.disable()  # until it is ready: starting makes little garbage, and looking for it would take a tenth of the time
     from substrate.daemon.logs import set_up_logs
     from substrate.daemon.serve import Options, run
 

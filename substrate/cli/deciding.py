@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.printable import revealed
 from substrate.strictjson import JsonObject
 

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.cli.store import STORE_VARIABLE, StoreOption
 from substrate.errors import Reason, SubstrateError
 from substrate.printable import printable

@@ -2,24 +2,24 @@
 
 import os
 import re
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from substrate import textfile
+from substrate.cli.arguments import read_grant
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.client.target import Credential
 from substrate.clock import now_ms, rfc3339
 from substrate.errors import Reason, SubstrateError
 from substrate.printable import printable
 from substrate.strictjson import JsonObject
 from substrate.units import parse_duration
-from substrate_identity import Grant, IdentityError, Key
-from substrate_identity.grants import PREFIX, Link
+from substrate_identity import Grant, Key
+from substrate_identity.grants import Link
 
 app = typer.Typer(help="Pass a part of an agent's rights to another, for a while.")
 
@@ -116,19 +116,6 @@ def revoke(
     else:
         say(f"Revoked {revoked['id']}, if it is yours to revoke.")
         remark("warning: No grant with this id has been used or accepted. Check the id, or give the grant's file.")
-
-
-def read_grant(given: str) -> Grant:
-    if given == "-":
-        source, text = "standard input", textfile.decode(sys.stdin.buffer.read(), "standard input")
-    elif given.startswith(PREFIX) and len(given) > 255:
-        source, text = "the argument", given
-    else:
-        source, text = given, textfile.read_text(Path(given).expanduser())
-    try:
-        return Grant.find(text)
-    except IdentityError as error:
-        raise SubstrateError(Reason.BAD_FILE, f"{source}: {error}") from None
 
 
 def _own_key(session: Session) -> Key:

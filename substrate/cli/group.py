@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.strictjson import JsonObject
 
 app = typer.Typer(help="Manage the rights that a group's members share.")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from substrate.cli.options import HomeOption
 from substrate.cli.output import print_json, remark, say
-from substrate.cli.session import HomeOption
 from substrate.cli.store import StoreOption, store_of
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home, read_key

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from substrate import strictjson, textfile
-from substrate.cli.calling import duration
+from substrate.cli.arguments import duration
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.client.message import Message
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from substrate.cli import runs
-from substrate.cli.session import Session, with_session
+from substrate.cli.options import with_session
+from substrate.cli.session import Session
 from substrate.config.validation import validate
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from substrate import strictjson
-from substrate.cli.calling import read_arguments
-from substrate.cli.grant import read_grant
+from substrate.cli.arguments import read_arguments, read_grant
 from substrate.cli.moments import WHEN_HELP, parse_moment
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
 

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from substrate.cli.documents import add_document, check_each, files_in
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.config.documents import read_source
 from substrate.config.validation import published_schema
 from substrate.conversations.bounds import bounds_of

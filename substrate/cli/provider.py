@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 
 app = typer.Typer(help="Restart, disable and enable wrapped servers and functions.")
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.client.asynchronous import AsyncClient
 from substrate.errors import Reason, SubstrateError
 from substrate.units import parse_duration

@@ -7,9 +7,11 @@ from typing import Annotated
 import typer
 
 from substrate.call import Call, CallError, State
-from substrate.cli.calling import duration, read_value, report, show_event
+from substrate.cli.arguments import duration, read_value
+from substrate.cli.making import report, show_event
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.cli.tracing import trace_lines
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject

@@ -11,8 +11,9 @@ from typing import Annotated
 
 import typer
 
+from substrate.cli.options import HomeOption, with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import HomeOption, Session, with_session
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate.home import Home, read_key
 from substrate.lockfile import exclusive

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from substrate.cli.calling import duration
+from substrate.cli.arguments import duration
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate_identity.tokens import id_of_api_token
 

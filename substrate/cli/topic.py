@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from substrate.cli.calling import duration
+from substrate.cli.arguments import duration
 from substrate.cli.mail import Data, Delay, Discard, Key, Text, Ttl, body_of, seconds
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 
 app = typer.Typer()
 

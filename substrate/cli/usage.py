@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
 

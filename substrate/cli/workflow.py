@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from substrate.cli import planning, runs
-from substrate.cli.calling import read_value
+from substrate.cli.arguments import read_value
 from substrate.cli.documents import add_document, check_each, files_in
+from substrate.cli.options import with_session
 from substrate.cli.output import remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.config.documents import Document, Fault, plain_data, read_source, refuse_faults
 from substrate.config.source import Source
 from substrate.config.validation import published_schema

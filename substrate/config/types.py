@@ -10,12 +10,15 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetJsonSchemaHandler,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import CoreSchema
 
 from substrate.agents.rights import check_pattern
+from substrate.config.descriptions import descriptions_of
 from substrate.config.source import Spelled
 from substrate.names import check_name
 from substrate.units import parse_duration, parse_size
@@ -30,7 +33,8 @@ _LONGEST_DID = 2048
 class Section(BaseModel):
     """A mapping in the config. An unknown key is an error, and a key with no value counts as absent."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    # Deferred, because a start needs only the whole config's validator, and not one for each of its parts.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -38,6 +42,15 @@ class Section(BaseModel):
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None}
         return {} if data is None else data
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, text in descriptions_of(cls).items():
+            if (field := cls.model_fields.get(name)) and (key := field.alias or name) in properties:
+                properties[key].setdefault("description", text)
+        return schema
 
 
 def _as_written(value: Any) -> Any:

@@ -105,6 +105,7 @@ async def serve(options: Options) -> None:
         node.run_adapters()
 
         gc.freeze()  # what exists by now lives for ever, and need not be scanned again
+        gc.enable()
         _announce(node, home, grpc.address, http_address, stack)
         await signals.until_stopped(node)
         log.info("Stopping")

@@ -13,43 +13,26 @@ structured  Finding the JSON in an answer, and telling the model what is wrong w
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from substrate.adapter import Adapter, Config, Home, Lack, Provider, ProviderPlan, UnusableProvider
+from substrate.adapter import Config, EntriesAdapter, Provider
 from substrate_adapters.models.entry import SECTION, Endpoint, ModelEntry, Models, resolve
 
 
-class ModelsAdapter(Adapter):
+class ModelsAdapter(EntriesAdapter[Endpoint]):
     kind = "model"
+    section = SECTION
     sections: ClassVar[Mapping[str, Any]] = {SECTION: Models}
 
     @classmethod
-    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
-        for name, entry in (config.sections.get(SECTION) or {}).items():
-            try:
-                if not entry.disabled:
-                    resolve(entry, config.folder, os.environ)
-            except ValueError as fault:
-                yield Lack("variables", (SECTION, name), str(fault))
+    def resolve(cls, entry: ModelEntry, config: Config) -> Endpoint:
+        return resolve(entry, config.folder, os.environ)
 
-    def plan(self, config: Config) -> list[ProviderPlan]:
-        entries: Mapping[str, ModelEntry] = config.sections.get(SECTION) or {}
-        return [self._plan(name, entry, config) for name, entry in entries.items()]
+    def is_pinned(self, entry: ModelEntry) -> bool:
+        return False  # the server has no say in the tools' definitions
 
-    def _plan(self, name: str, entry: ModelEntry, config: Config) -> ProviderPlan:
-        try:
-            endpoint: Endpoint | str = resolve(entry, config.folder, os.environ)
-        except ValueError as fault:
-            endpoint = str(fault)
-        build = partial(self._build, endpoint)
-        # The server has no say in the tools' definitions, so there is nothing to pin.
-        return ProviderPlan(name, (SECTION, name), endpoint, build, disabled=entry.disabled, pinned=False)
-
-    def _build(self, endpoint: Endpoint | str, name: str) -> Provider:
-        if isinstance(endpoint, str):
-            return UnusableProvider(name, endpoint)
+    def build(self, resolved: Endpoint, name: str) -> Provider:
         from substrate_adapters.models.provider import ModelProvider
 
-        return ModelProvider(name, endpoint, self.host)
+        return ModelProvider(name, resolved, self.host)

@@ -9,8 +9,9 @@ import typer
 from substrate import strictjson
 from substrate.cli.audit.log import show_log
 from substrate.cli.audit.verifying import counted, verify
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger import exportfile, remote, saved
 from substrate.lineage import Lineage

@@ -10,8 +10,9 @@ import typer
 from substrate.call import State
 from substrate.cli.audit import following, spreadsheet
 from substrate.cli.moments import WHEN_HELP, parse_moment
+from substrate.cli.options import with_session
 from substrate.cli.output import console, print_json, print_table, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.errors import Reason, SubstrateError
 from substrate.ledger import remote
 from substrate.printable import printable

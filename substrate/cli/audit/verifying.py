@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from substrate.cli.ledgers import no_broker, open_ledger
+from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
-from substrate.cli.session import Session, with_session
+from substrate.cli.session import Session
 from substrate.cli.store import StoreOption
 from substrate.errors import Reason, SubstrateError
 from substrate.home import read_key

@@ -12,30 +12,19 @@ conversations  Which remote context each caller's names stand for.
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
-from substrate.adapter import (
-    Adapter,
-    Config,
-    Home,
-    Lack,
-    Provider,
-    ProviderPlan,
-    Reason,
-    SubstrateError,
-    Text,
-    UnusableProvider,
-)
+from substrate.adapter import Config, EntriesAdapter, Provider, Reason, SubstrateError, Text, UnusableProvider
 from substrate_adapters.a2a.agents.entry import SECTION, AgentEntry, Remote, resolve
 
 _NO_EXTRA = f"`{SECTION}` needs the extra `a2a`. Install it with: pip install 'substrate-broker[a2a]'"
 
 
-class AgentsAdapter(Adapter):
+class AgentsAdapter(EntriesAdapter[Remote]):
     kind = "a2a"
+    section = SECTION
     sections: ClassVar[Mapping[str, Any]] = {SECTION: dict[Text, AgentEntry]}
 
     @classmethod
@@ -44,29 +33,15 @@ class AgentsAdapter(Adapter):
             raise SubstrateError(Reason.BAD_CONFIG, _NO_EXTRA)
 
     @classmethod
-    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
-        for name, entry in (config.sections.get(SECTION) or {}).items():
-            try:
-                if not entry.disabled:
-                    resolve(entry, config.folder, os.environ)
-            except ValueError as fault:
-                yield Lack("variables", (SECTION, name), str(fault))
+    def resolve(cls, entry: AgentEntry, config: Config) -> Remote:
+        return resolve(entry, config.folder, os.environ)
 
-    def plan(self, config: Config) -> list[ProviderPlan]:
-        entries: Mapping[str, AgentEntry] = config.sections.get(SECTION) or {}
-        return [self._plan(name, entry, config) for name, entry in entries.items()]
+    def is_pinned(self, entry: AgentEntry) -> bool:
+        return entry.pin
 
-    def _plan(self, name: str, entry: AgentEntry, config: Config) -> ProviderPlan:
-        try:
-            remote: Remote | str = resolve(entry, config.folder, os.environ) if find_spec("a2a") else _NO_EXTRA
-        except ValueError as fault:
-            remote = str(fault)
-        build = partial(self._build, remote)
-        return ProviderPlan(name, (SECTION, name), remote, build, disabled=entry.disabled, pinned=entry.pin)
-
-    def _build(self, remote: Remote | str, name: str) -> Provider:
-        if isinstance(remote, str):
-            return UnusableProvider(name, remote)
+    def build(self, resolved: Remote, name: str) -> Provider:
+        if not find_spec("a2a"):
+            return UnusableProvider(name, _NO_EXTRA)
         from substrate_adapters.a2a.agents.provider import AgentProvider
 
-        return AgentProvider(name, remote, self.host)
+        return AgentProvider(name, resolved, self.host)

@@ -7,7 +7,18 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Agent, BuiltinCall, Host, Kind, Reason, Roster, SubstrateError, Transaction, builtin
+from substrate.adapter import (
+    Agent,
+    BuiltinCall,
+    Host,
+    Kind,
+    Reader,
+    Reason,
+    Roster,
+    SubstrateError,
+    Transaction,
+    builtin,
+)
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import did_of, is_did_url, same_did, short_form
 from substrate_adapters.didcomm.inbound import DOOR
@@ -26,7 +37,6 @@ _ADD = """
 INSERT INTO didcomm_recipients VALUES ($1, $2, $3, $4)
 ON CONFLICT (digest) DO UPDATE SET did = $2, peer = $3, added_ms = $4
 """
-_OF_THE_DEPARTED = "FROM didcomm_recipients WHERE peer IN (SELECT name FROM agents WHERE state <> 'active')"
 
 
 class Update(BaseModel):
@@ -55,6 +65,11 @@ def digest_of(url: str) -> str:
 def label_of(url: str, peer: Agent) -> str:
     """What marks the mail for one of a peer's DIDs. That for its own has no mark, like its ordinary mail."""
     return "" if same_did(url, peer.did) else digest_of(url)
+
+
+async def _departed(db: Reader, roster: Roster) -> list[str]:
+    peers = await db.fetch("SELECT DISTINCT peer FROM didcomm_recipients")
+    return [name for (name,) in peers if (peer := roster.agents.get(name)) and peer.state != "active"]
 
 
 class Recipients:
@@ -107,9 +122,13 @@ class Recipients:
         while True:
             self._departed.clear()
             with suppress(SubstrateError):  # they lead nowhere meanwhile, and go with the next
-                if await self._store.fetch_one(f"SELECT 1 {_OF_THE_DEPARTED} LIMIT 1"):
-                    await self._store.write(lambda tx: tx.execute(f"DELETE {_OF_THE_DEPARTED}"))
+                if await _departed(self._store, self._host.agents.roster):
+                    await self._store.write(self._forget_departed)
             await self._departed.wait()
+
+    async def _forget_departed(self, tx: Transaction) -> None:
+        for peer in await _departed(tx, await self._host.agents.locked(tx)):
+            await tx.execute(f"DELETE {_OF_PEER}", peer)
 
     def _roster_changed(self, before: Roster, after: Roster) -> None:
         if any(agent.state != after.agents.get(name, agent).state for name, agent in before.agents.items()):

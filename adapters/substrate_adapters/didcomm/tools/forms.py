@@ -51,7 +51,8 @@ class Calling(Asking):
 
 
 class Fault(BaseModel):
-    reason: str = Field(Reason.PROVIDER_ERROR, pattern=r"^[\w.-]{1,200}$")
+    # As a count in the pattern, the length would take 80 ms of every start to compile.
+    reason: str = Field(Reason.PROVIDER_ERROR, max_length=200, pattern=r"^[\w.-]+$")
     message: str = "It did not say why."
 
 

@@ -13,7 +13,9 @@ export default function approvals({ signal }) {
   const load = () => Promise.all([ask("admin.approvals"), askIfAllowed("admin.pins")]);
   let before;
   function redraw([held, pins]) {
-    const cards = draw(held, pins?.changes ?? []).flat().filter(Boolean);
+    const cards = draw(held, pins?.changes ?? [])
+      .flat()
+      .filter(Boolean);
     const buttons = cards.flatMap((one) => [...one.querySelectorAll("button.primary")]);
     if (before) settle(buttons, before);
     before = buttons;

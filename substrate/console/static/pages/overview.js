@@ -99,7 +99,11 @@ function map(status, { flows }) {
   );
   return [
     h(".scroll", { "data-key": "map" }, picture),
-    h("p.quiet", "The busiest are shown. The red part of a line is the share of its calls that failed. ", link("#/calls", "All calls")),
+    h(
+      "p.quiet",
+      "The busiest are shown. The red part of a line is the share of its calls that failed. ",
+      link("#/calls", "All calls"),
+    ),
   ];
 }
 

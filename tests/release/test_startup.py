@@ -1,0 +1,60 @@
+"""What the commands that people wait for may not load. How long they take is for `make bench`."""
+
+import re
+import subprocess
+
+import pytest
+import typer
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from substrate.cli import calling, quick
+from tests.harness import BIN, PATIENCE, program
+
+IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
+UNUSED_BY_A_START = {"a2a", "asyncpg", "cel", "httpx2", "jwt", "mcp", "opentelemetry", "prometheus_client", "rich"}
+UNUSED_BY_A_CALL = UNUSED_BY_A_START | {
+    *("anyio", "apsw", "jsonschema_rs", "pydantic", "ruamel", "starlette", "typer", "uvicorn", "importlib.metadata"),
+    *("substrate.cli.commands", "substrate.config", "substrate.daemon", "substrate.store", "substrate_adapters"),
+}
+
+
+def loaded(report):
+    return set(re.findall(r"^import time:.*\| +(\S+)$", report, re.MULTILINE))
+
+
+@pytest.mark.parametrize("options", [[], ["--json", "--as", "operator", "--timeout=5s"]])
+def test_a_call_loads_the_client_and_little_else(serve, options):
+    command = [BIN / "substrate", "call", "substrate.call_list", "{}", *options]
+    done = subprocess.run(command, env=serve().env | IMPORTS, capture_output=True, text=True, timeout=PATIENCE)
+
+    assert (done.returncode, "calls" in done.stdout, "grpc" in loaded(done.stderr)) == (0, True, True)
+    assert loaded(done.stderr) & UNUSED_BY_A_CALL == set()
+
+
+def test_a_start_with_one_server_loads_no_library_that_it_does_not_use(serve):
+    broker = serve({"mcpServers": {"clock": {"command": program("mcp-server-time")}}}, env=IMPORTS, store=None)
+
+    assert "uvicorn" in loaded(broker.log)
+    assert loaded(broker.log) & UNUSED_BY_A_START == set()
+
+
+COMMAND = typer.main.get_group(calling.app).commands["call"]
+OPTIONS = [name for parameter in COMMAND.params for name in parameter.opts if name.startswith("--")]
+VALUES = ["a.b", "{}", "-", "x=y", "--", "", "-5", "--help", "--time", "--json=1"]
+WORDS = st.sampled_from([*OPTIONS, *VALUES, *(f"{option}={value}" for option in OPTIONS for value in ("v", ""))])
+
+
+@settings(max_examples=1000)
+@given(st.lists(WORDS, max_size=3), st.lists(WORDS, max_size=3))
+@example([], ["--as", "a", "--as=b", "--home", "h", "--key", "k", "--ca", "c", "--url", "u", "--grant", "-", "@f"])
+def test_what_is_read_without_typer_is_read_as_typer_would(before, after):
+    words = [*before, "a.b", *after]
+    if ours := quick.read(["call", *words]):
+        theirs = {name.rstrip("_"): value for name, value in COMMAND.make_context("call", words).params.items()}
+        assert ours == theirs | {"json": bool(theirs["json"])}
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_no_option_of_call_needs_typer(option):
+    assert quick.read(["call", "a.b", option, "{}"])
