@@ -1,6 +1,7 @@
 """Runs the parts in turn, and ends with the targets."""
 
 import argparse
+import gc
 import os
 import platform
 import resource
@@ -18,7 +19,7 @@ from benchmarks.plan import Plan
 from benchmarks.report import Target, ms, table
 from tests.harness import ROOT
 
-PARTS = ["calls", "steady", "mail", "workflows"]
+PARTS = ["calls", "steady", "mail", "idle", "scale", "start", "workflows"]
 """Each is a module with `async def run(folder, plan) -> list[Target]`."""
 _OPEN_FILES = 8192
 
@@ -50,7 +51,10 @@ async def run_part(part: str, plan: Plan) -> list[Target]:
     # Beside the checkout, because /tmp is often in memory, where a sync is free.
     with tempfile.TemporaryDirectory(dir=ROOT, prefix=".bench-") as name:
         print(f"## {part.capitalize()}\n\nA disk sync takes {ms(sync_time(Path(name)))}.\n", flush=True)
-        return await import_module(f"benchmarks.{part}").run(Path(name), plan)
+        module = import_module(f"benchmarks.{part}")
+        gc.collect()
+        gc.freeze()  # or a full collection of all that is imported is charged to whichever contender it falls on
+        return await module.run(Path(name), plan)
 
 
 async def run(parts: list[str], plan: Plan) -> list[str]:

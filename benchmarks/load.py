@@ -1,7 +1,6 @@
 """The two ways to apply load. Both check every reply against its request."""
 
 import asyncio
-import gc
 import itertools
 import time
 from collections import Counter
@@ -60,7 +59,6 @@ async def closed_loop(pid: int, workers: Sequence[Operation], seconds: float) ->
             if (began := ended) >= until or len(latencies) >= MOST_OPERATIONS:
                 return
 
-    _set_garbage_aside()
     meter, until = Meter(pid), time.perf_counter() + seconds
     async with asyncio.timeout(seconds + PATIENCE):
         await asyncio.gather(*map(keep_going, workers))
@@ -82,7 +80,6 @@ async def open_loop(workers: Sequence[Operation], per_second: float, count: int)
             stream.errors[getattr(error, "reason", type(error).__name__)] += 1
         stream.latencies.append(time.perf_counter() - due)
 
-    _set_garbage_aside()
     began = time.perf_counter()
     for number in range(count):
         due = began + number / per_second
@@ -100,9 +97,3 @@ async def _not_before(due: float) -> None:
     """uvloop rounds to milliseconds, so it can wake early, and would spin on a shorter sleep."""
     while (early := due - time.perf_counter()) > 0:  # noqa: ASYNC110
         await asyncio.sleep(max(early, 0.001))
-
-
-def _set_garbage_aside() -> None:
-    """A full collection of the harness's own objects would be charged to whichever contender it fell on."""
-    gc.collect()
-    gc.freeze()

@@ -23,8 +23,7 @@ class McpCaller:
     """One client, with one session where the version has them. It opens more connections only if its calls overlap."""
 
     def __init__(self, port: int, tool: str, version: str, token: str | None) -> None:
-        self.tool = tool
-        self._port, self._version = port, version
+        self._port, self._tool, self._version = port, tool, version
         self._head = (
             f"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n"
             "accept: application/json, text/event-stream\r\n"
@@ -41,10 +40,11 @@ class McpCaller:
         if self._version == LEGACY:
             await self._post({"method": "notifications/initialized"})
 
-    async def __call__(self, text: str) -> str:
-        number, params, headers = next(self._ids), {"name": self.tool, "arguments": {"text": text}}, ""
+    async def __call__(self, text: str, tool: str | None = None) -> str:
+        tool = tool or self._tool
+        number, params, headers = next(self._ids), {"name": tool, "arguments": {"text": text}}, ""
         if self._version == MODERN:
-            params["_meta"], headers = _MODERN_META, f"mcp-method: tools/call\r\nmcp-name: {self.tool}\r\n"
+            params["_meta"], headers = _MODERN_META, f"mcp-method: tools/call\r\nmcp-name: {tool}\r\n"
         body = await self._post({"id": number, "method": "tools/call", "params": params}, headers)
         reply = json.loads(body if body.startswith(b"{") else body.rpartition(b"data:")[2])
         if reply.get("id") != number or "result" not in reply or reply["result"].get("isError"):

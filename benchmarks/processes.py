@@ -14,7 +14,7 @@ from tests import harness
 
 ECHO = [sys.executable, str(Path(__file__).with_name("echo_server.py"))]
 SUBSTRATE = harness.BIN / "substrate"
-_START_SECONDS = 120
+_PATIENCE = 120
 
 
 class Broker(harness.Broker):
@@ -26,9 +26,7 @@ class Broker(harness.Broker):
 
     def start(self) -> Self:
         self.launch()
-        harness.eventually(
-            lambda: self.process.poll() is not None or self.announced.get("pid") == self.pid, _START_SECONDS
-        )
+        harness.eventually(lambda: self.process.poll() is not None or self.announced.get("pid") == self.pid, _PATIENCE)
         require(self.process.poll() is None, f"The broker did not start:\n{self.log}")
         return self
 
@@ -36,6 +34,12 @@ class Broker(harness.Broker):
         """In place of `admin`, whose second event loop would share gRPC's poller and slow the SDK that is measured."""
         async with substrate.AsyncClient("operator", home=self.home) as operator:
             return (await operator.call(f"admin.{tool}", arguments)).value
+
+    def beside(self, *command: str | Path) -> str:
+        """Run a program with this broker's home, and give what it prints."""
+        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=_PATIENCE)
+        require(done.returncode == 0, f"`{' '.join(map(str, command))}` failed: {done.stdout}{done.stderr}")
+        return done.stdout
 
     @property
     def pid(self) -> int:
@@ -73,7 +77,7 @@ def running(command: list, log: Path) -> Iterator[subprocess.Popen]:
 def serving(command: list, port: int, log: Path) -> Iterator[int]:
     """Gives its pid, once it listens."""
     with running(command, log) as process:
-        harness.eventually(lambda: process.poll() is not None or _accepts(port), _START_SECONDS)
+        harness.eventually(lambda: process.poll() is not None or _accepts(port), _PATIENCE)
         require(process.poll() is None, f"{log.stem} did not start:\n{log.read_text()}")
         yield process.pid
 
