@@ -8,6 +8,7 @@ import resource
 import sys
 import tempfile
 import time
+import traceback
 from importlib import import_module
 from pathlib import Path
 
@@ -68,6 +69,8 @@ async def run(parts: list[str], plan: Plan) -> list[str]:
                 targets += await run_part(part, plan)
             except Invalid as fault:
                 invalid.append(f"{part} was not measured: {fault}")
+            except Exception:
+                invalid.append(f"{part} was not measured:\n{traceback.format_exc()}")
     finally:
         shrunk = [f"Sizes were divided by {plan.shrink}, so this run settles no target."] if plan.shrink > 1 else []
         took = f"The run took {time.monotonic() - began:.0f} s."

@@ -10,11 +10,10 @@ from benchmarks.measuring import require
 from tests.harness import NODE_MODULES, PATH, ROOT
 
 _VENVS = ROOT / ".venvs"
-_FAST_HTTP = ["uvloop==0.24.0", "httptools==0.9.0"]
-"""Neither proxy asks for these, but uvicorn is faster with them, and Substrate has them."""
+# The proxies get the fast HTTP parser and event loop that Substrate has. mcp-proxy can use only the first.
 _REQUIREMENTS = {
-    "mcp-proxy": ["mcp-proxy==0.13.0", "mcp==1.30.0", *_FAST_HTTP],
-    "fastmcp": ["fastmcp==4.2.11", "mcp==2.4.1", *_FAST_HTTP],
+    "mcp-proxy": ["mcp-proxy==0.13.0", "mcp==1.30.0", "httptools==0.9.0"],
+    "fastmcp": ["fastmcp==4.2.11", "mcp==2.4.1", "httptools==0.9.0", "uvloop==0.24.0"],
     "dbos": ["dbos==3.9.0"],
 }
 _INSTALL_SECONDS = 600

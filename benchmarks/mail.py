@@ -22,12 +22,13 @@ MESSAGES = 5000
 SENDERS = 32
 CREDIT = 256
 BODY_BYTES = 128
+_LIMIT = {"name": "daily", "tools": "substrate.send", "rate": "100000000/day"}
 CONFIG = {
     "agents": {"alice": {"allow": ["substrate.send:bob"]}, "bob": {}},
     "rules": [
         {"name": "no-secrets", "tools": "substrate.send", "when": "args.body.contains('secret')", "then": "deny"}
     ],
-    "limits": [{"tools": "substrate.send", "rate": "100000000/day"}],
+    "limits": [_LIMIT],
 }
 _ROUND_SECONDS = 120
 
@@ -112,6 +113,9 @@ async def run(folder: Path, plan: Plan) -> list[Target]:
         async with jetstream(folder) as peer, ours(broker) as own:
             costs = await interleaved([peer, own], plan.rounds, lambda carrier: carry(carrier, count))
             await refused(own.send("a secret"), "no-secrets", "A message that the rule denies")
+            broker.configure(CONFIG | {"limits": [_LIMIT | {"rate": f"{(1 + plan.rounds) * count}/day"}]})
+            await broker.ask("reload")
+            await refused(own.send("one too many"), "RATE_LIMITED", "A message over the rate")
             head = [f"Mail, {count:,} messages of {BODY_BYTES} bytes", "Messages/s", "Ratio", "CPU per message"]
             table(
                 [*head, "Generator's CPU", "Memory", "Syncs to disk"],
@@ -122,6 +126,6 @@ async def run(folder: Path, plan: Plan) -> list[Target]:
                     ]
                     for carrier, cost in zip([peer, own], costs, strict=True)
                 ],
-                "Substrate has one rule and one rate limit on sending.",
+                "Checked afterwards: Substrate's rule on sending denies, and its rate limit had counted every message.",
             )
     return [Target("Durable messages/s, to NATS JetStream's", costs[0].time / costs[1].time, "at least", 0.25)]

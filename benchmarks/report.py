@@ -1,10 +1,12 @@
 """Markdown tables, and the targets that figures are held to."""
 
 import operator
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+_FIGURE = re.compile(r"[\d,.]+ ?\S*")
 _HOLDS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
@@ -29,7 +31,7 @@ class Target:
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], *notes: str) -> None:
     """A column is set to the right if all its cells are figures."""
     rows = list(rows)
-    rule = ["--:" if all(row[column][:1].isdigit() for row in rows) else "---" for column in range(len(head))]
+    rule = ["--:" if all(_FIGURE.fullmatch(row[column]) for row in rows) else "---" for column in range(len(head))]
     lines = [f"| {' | '.join(head)} |", f"|{'|'.join(rule)}|", *(f"| {' | '.join(row)} |" for row in rows)]
     print("\n".join(lines), *notes, sep="\n\n", end="\n\n", flush=True)
 
