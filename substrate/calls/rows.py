@@ -178,9 +178,10 @@ async def unfinished(db: Reader, call_id: str) -> tuple[Opening, Envelope] | Non
 
 
 async def running(db: Reader, agent: str | None) -> list[Row]:
-    """Id, agent, tool, state and start of each unfinished call."""
-    sql = "SELECT id, agent, tool, state, started_ms FROM calls WHERE ended_ms IS NULL AND agent = COALESCE($1, agent)"
-    return sorted(await db.fetch(sql, agent))
+    """Id, agent, tool, state, start and door of each unfinished call."""
+    columns = "id, agent, tool, state, started_ms, claims"
+    found = await db.fetch(f"SELECT {columns} FROM calls WHERE ended_ms IS NULL AND agent = COALESCE($1, agent)", agent)
+    return sorted((*row[:-1], json.loads(row[-1])["door"]) for row in found)
 
 
 async def node_of(db: Reader, call_id: str) -> str | None:

@@ -42,6 +42,7 @@ class RunningCall(BaseModel):
     tool: str
     state: State
     started: str
+    door: str
 
 
 class RunningCalls(BaseModel):
@@ -107,7 +108,10 @@ class CallTools:
         """List the calls that have not ended, of one agent or of all."""
         running = await rows.running(self._recorder.store, agent)
         return RunningCalls(
-            calls=[RunningCall(id=c[0], agent=c[1], tool=c[2], state=c[3], started=rfc3339(c[4])) for c in running]
+            calls=[
+                RunningCall(id=id, agent=agent, tool=tool, state=state, started=rfc3339(started_ms), door=door)
+                for id, agent, tool, state, started_ms, door in running
+            ]
         )
 
     async def _find(self, call_id: str) -> Call:

@@ -179,11 +179,7 @@ def _dead_row(letter: JsonObject) -> list[str]:
 
 
 def _dead_pages(session: Session, mailbox: str | None) -> Iterator[list[JsonObject]]:
-    tool, after = session.widest("dead_list"), 0
-    while after is not None:
-        page = session.ask(tool, mailbox=mailbox, max=_BATCH, after=after)
-        yield page["letters"]
-        after = page["next"]
+    return session.pages(session.widest("dead_list"), "letters", mailbox=mailbox, limit=_BATCH)
 
 
 def _handle_dead(session: Session, tool: str, done: str, ids: list[str] | None, every: bool, only: str | None) -> None:

@@ -18,6 +18,7 @@ from substrate.mail.settling import LONGEST_NOTE, MOST_AT_ONCE
 from substrate.mail.subscriptions import Subscriptions
 from substrate.mail.topics import no_such_mailbox
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.providers.paging import CURSOR
 from substrate.store import Reader, Transaction
 
 _Only = Annotated[str | None, Field(max_length=256, description="Only this mailbox or subscription.")]
@@ -26,7 +27,7 @@ _Ids = Annotated[
     Field(min_length=1, max_length=MOST_AT_ONCE, description="The `id` of each dead letter."),
 ]
 _Most = Annotated[int, Field(ge=1, le=MOST_AT_ONCE)]
-_After = Annotated[int, Field(ge=0, lt=2**63, description="The `next` of the page before.")]
+_Cursor = Annotated[Annotated[int, Field(ge=0, lt=2**63)] | None, CURSOR]
 # A control character takes six bytes as data and seven as text.
 _NOTE_WEIGHT = 13 * LONGEST_NOTE
 
@@ -85,15 +86,15 @@ class UpkeepTools:
 
     @builtin("substrate.dead_list", Kind.QUERY, personal=True)
     async def dead_own(
-        self, call: BuiltinCall, mailbox: _Only = None, max: _Most = 20, after: _After = 0
+        self, call: BuiltinCall, mailbox: _Only = None, limit: _Most = 20, cursor: _Cursor = None
     ) -> DeadLetters:
         """List your dead letters: messages for you that expired, were rejected, or were never acknowledged."""
-        return await self._page(self._subscriptions.readable(call.caller, mailbox), max, after)
+        return await self._page(self._subscriptions.readable(call.caller, mailbox), limit, cursor or 0)
 
     @builtin("admin.dead_list", Kind.QUERY, object="mailbox")
-    async def dead_any(self, mailbox: _Only = None, max: _Most = 20, after: _After = 0) -> DeadLetters:
+    async def dead_any(self, mailbox: _Only = None, limit: _Most = 20, cursor: _Cursor = None) -> DeadLetters:
         """List the dead letters of one mailbox or of all, with their bodies and why each died."""
-        return await self._page(await self._anyones(self._store, mailbox), max, after)
+        return await self._page(await self._anyones(self._store, mailbox), limit, cursor or 0)
 
     @builtin("substrate.dead_requeue", Kind.CHANGE, personal=True)
     async def requeue_own(self, call: BuiltinCall, ids: _Ids, mailbox: _Only = None) -> Handled:

@@ -109,7 +109,9 @@ async def test_a_cancel_made_while_reconnecting_arrives_and_spares_other_calls(b
         await cancel(calling)
         relay.mend()
         assert await until(lambda: states(broker, name)) == ["cancelled"]
-    assert [call["id"] for call in agent.call("substrate.call_list").value["calls"]] == [other]
+    assert [(call["id"], call["door"]) for call in agent.call("substrate.call_list").value["calls"]] == [
+        (other, "grpc")
+    ]
     assert marks.read_text() == "x\n"
 
 

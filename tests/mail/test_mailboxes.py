@@ -124,8 +124,8 @@ def test_dead_letters_come_in_pages_and_an_operator_may_deal_with_anyones(broker
     alice, bob = pair(broker)
     ids = [alice.send(bob.name, number).id for number in range(5)]
     bob.nack(*bob.receive(), dead=True)
-    first = broker.admin("dead_list", mailbox=bob.name, max=3)
-    rest = broker.admin("dead_list", mailbox=bob.name, max=3, after=first["next"])
+    first = broker.admin("dead_list", mailbox=bob.name, limit=3)
+    rest = broker.admin("dead_list", mailbox=bob.name, limit=3, cursor=first["next"])
     assert ([letter["id"] for letter in first["letters"] + rest["letters"]], rest["next"]) == (ids, None)
     assert broker.admin("dead_discard", ids=ids[:2]) == {"count": 2}
     assert broker.admin("dead_requeue", ids=ids[2:]) == {"count": 3}

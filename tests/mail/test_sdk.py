@@ -174,7 +174,7 @@ async def test_a_backlog_makes_no_operation_dearer(embedded):
         (message,) = await client.receive(1)
         await message.extend()
         await message.nack(dead=True)
-        await client.call("substrate.dead_list", {"max": 1})
+        await client.call("substrate.dead_list", {"limit": 1})
         await client.call("substrate.dead_requeue", {"ids": [message.id]})
         await client.ack(*await client.receive(1))
         await client.call("substrate.mailbox_list")

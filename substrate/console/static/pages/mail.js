@@ -5,13 +5,13 @@ import { h } from "../dom.js";
 import { badge, button, card, chip, count, empty, facts, json, link, live, pager, table, when } from "../parts.js";
 
 export default function mail({ query, signal }) {
-  const [mailbox, after] = [query.get("mailbox") ?? undefined, Number(query.get("after")) || 0];
-  const load = () => Promise.all([askWidest("mailbox_list"), askWidest("dead_list", { mailbox, after })]);
+  const [mailbox, cursor] = [query.get("mailbox") ?? undefined, Number(query.get("cursor")) || 0];
+  const load = () => Promise.all([askWidest("mailbox_list"), askWidest("dead_list", { mailbox, cursor })]);
   const title = mailbox ? [link("#/mail", "Mail"), " / ", mailbox] : "Mail";
-  return [h("h1", title), live(signal, load, (found) => draw(...found, mailbox, after), 3)];
+  return [h("h1", title), live(signal, load, (found) => draw(...found, mailbox, cursor), 3)];
 }
 
-function draw({ mailboxes }, { letters, next }, mailbox, after) {
+function draw({ mailboxes }, { letters, next }, mailbox, cursor) {
   const shown = mailboxes.filter((one) => [undefined, one.mailbox].includes(mailbox));
   if (!shown.length && !letters.length) {
     return card(
@@ -24,7 +24,7 @@ function draw({ mailboxes }, { letters, next }, mailbox, after) {
     card("Mailboxes", table(COLUMNS, shown)),
     h("h2", "Dead letters"),
     letters.length ? h(".columns", letters.map(deadLetter)) : card(null, none),
-    pager("#/mail", !after, next && { after: next, ...(mailbox && { mailbox }) }, ["Oldest", "Later"]),
+    pager("#/mail", !cursor, next && { cursor: next, ...(mailbox && { mailbox }) }, ["Oldest", "Later"]),
   ];
 }
 
