@@ -23,10 +23,11 @@ from typing import TYPE_CHECKING, Any
 from substrate.call import Call, CallError, Event, State
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking import Client
-from substrate.client.blocking_conversations import Conversation, Turn
-from substrate.client.conversations import AsyncConversation, AsyncTurn, Outcome
+from substrate.client.blocking_conversations import Conversation, Conversations, Turn
+from substrate.client.blocking_memory import Memory
+from substrate.client.conversations import AsyncConversation, AsyncConversations, AsyncTurn, Outcome
 from substrate.client.link import Info
-from substrate.client.memory import Change, Entry, KeyInfo, Lease
+from substrate.client.memory import AsyncMemory, Change, Entry, KeyInfo, Lease
 from substrate.client.message import AsyncMessage, Message
 from substrate.errors import Reason, SubstrateError
 from substrate.marker import ToolError, tool
@@ -45,6 +46,8 @@ __all__ = [
     "AsyncBroker",
     "AsyncClient",
     "AsyncConversation",
+    "AsyncConversations",
+    "AsyncMemory",
     "AsyncMessage",
     "AsyncTurn",
     "Broker",
@@ -53,6 +56,7 @@ __all__ = [
     "Change",
     "Client",
     "Conversation",
+    "Conversations",
     "Entry",
     "Event",
     "Grant",
@@ -61,6 +65,7 @@ __all__ = [
     "Key",
     "KeyInfo",
     "Lease",
+    "Memory",
     "Message",
     "Outcome",
     "Questions",

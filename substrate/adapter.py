@@ -1,54 +1,20 @@
-"""Everything that an adapter may use. docs/adapters.md shows how to write one."""
+"""Everything that an adapter may use. docs/adapters.md shows how to write one.
 
-from substrate import questions, strictjson, textfile
-from substrate.agents.agent import Agent, Caller
-from substrate.agents.delegation import check_grant
-from substrate.agents.roster import Roster
-from substrate.backoff import Backoff
-from substrate.call import Call, Event, State, text_of
-from substrate.calls import lookup as call_lookup
-from substrate.calls.following import Follow
+The names in `__all__` keep working in later releases, as docs/compatibility.md sets out. The others are provisional.
+"""
+
+from substrate.agents.agent import Caller
+from substrate.call import Call, Event, State
 from substrate.calls.gateway import Gateway
-from substrate.cli.options import with_session
-from substrate.cli.output import console, print_json, print_table, remark, say
-from substrate.cli.session import Session
-from substrate.cli.site import config_path, is_running
-from substrate.cli.wrapping import add_provider, pairs
-from substrate.client.doors import IDENTITY, Doorway, check_url, door_is_off, find_door
-from substrate.client.target import Credential, Target
-from substrate.clock import new_id, now_ms, rfc3339
-from substrate.cluster.queue import Item, Queue
-from substrate.cluster.replicas import Replica
-from substrate.config.edit import edit_config
-from substrate.config.headers import HEADER_NAME, header_fault
-from substrate.config.include import Include, Included, IncludeReader
-from substrate.config.load import load_config
 from substrate.config.model import Config
-from substrate.config.secrets import HIDDEN, Secrets, in_command, in_request
-from substrate.config.source import KeyPath, Source
-from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text
-from substrate.config.variables import UnsetVariable, escape, expand, expand_key, read_env_file
-from substrate.connected.definitions import MOST_TOOLS, fault_of, tidied
-from substrate.connected.reports import tool_result_in
-from substrate.daemon.keys import key_at
+from substrate.config.secrets import Secrets
+from substrate.config.types import Duration, FilePath, Name, Section, Size, Text
 from substrate.envelope import Draft
-from substrate.errors import Reason, SubstrateError, internal_error
-from substrate.functions.described import Function, LoadError, describe
-from substrate.functions.provider import FunctionsProvider
+from substrate.errors import Reason, SubstrateError
 from substrate.home import Home
-from substrate.lineage import Lineage
-from substrate.marker import ToolError, ToolMarks, marks_of
-from substrate.names import fit_name, suggestion
-from substrate.oidc.discovery import issuer_metadata, same_issuer
-from substrate.oidc.settings import SCOPE, HttpsUrl, Scopes
-from substrate.outgoing.exchange import Fetched, NotConnected, Oversized, Streamed
-from substrate.outgoing.guard import Guard
-from substrate.outgoing.url import Origin, Url
-from substrate.providers import methods
+from substrate.marker import ToolError
 from substrate.providers.adapters import Adapter, AsgiApp, Host, Lack, ProviderPlan
 from substrate.providers.base import (
-    DEPTH,
-    PINNED,
     Invocation,
     NoAnswer,
     NotDelivered,
@@ -57,165 +23,152 @@ from substrate.providers.base import (
     ProviderState,
     ProviderStatus,
     Tool,
-    Verbatim,
 )
-from substrate.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.providers.entries import EntriesAdapter
-from substrate.providers.typed import TypedFunction, result_of
+from substrate.providers.typed import result_of
 from substrate.providers.unusable import UnusableProvider
-from substrate.providers.view import Offer, View
-from substrate.questions import Questions, Unanswered
-from substrate.receipt import Receipt
-from substrate.schema import Schema
-from substrate.store import Reader, Store, Transaction
+from substrate.questions import Unanswered
 from substrate.strictjson import JsonObject
-from substrate.tasks import Tasks
-from substrate.textfile import read_text
-from substrate.tracecontext import traceparent_or_none
-from substrate.units import format_duration, format_size
-from substrate.vault import Kept, Label, Vault
 from substrate.version import __version__
 
+# isort: split
+# Provisional
+from substrate import questions as questions
+from substrate import strictjson as strictjson
+from substrate import textfile as textfile
+from substrate.agents.agent import Agent as Agent
+from substrate.agents.delegation import check_grant as check_grant
+from substrate.agents.roster import Roster as Roster
+from substrate.backoff import Backoff as Backoff
+from substrate.calls import lookup as _lookup
+from substrate.calls.following import Follow as Follow
+from substrate.cli.options import with_session as with_session
+from substrate.cli.output import print_json as print_json
+from substrate.cli.output import print_table as print_table
+from substrate.cli.output import remark as remark
+from substrate.cli.output import say as say
+from substrate.cli.session import Session as Session
+from substrate.cli.site import config_path as config_path
+from substrate.cli.site import is_running as is_running
+from substrate.cli.wrapping import add_provider as add_provider
+from substrate.cli.wrapping import pairs as pairs
+from substrate.client.doors import IDENTITY as IDENTITY
+from substrate.client.doors import Doorway as Doorway
+from substrate.client.doors import check_url as check_url
+from substrate.client.doors import door_is_off as door_is_off
+from substrate.client.doors import find_door as find_door
+from substrate.client.target import Credential as Credential
+from substrate.client.target import Target as Target
+from substrate.clock import new_id as new_id
+from substrate.clock import now_ms as now_ms
+from substrate.clock import rfc3339 as rfc3339
+from substrate.cluster.queue import Item as Item
+from substrate.config.edit import edit_config as edit_config
+from substrate.config.headers import HEADER_NAME as HEADER_NAME
+from substrate.config.headers import header_fault as header_fault
+from substrate.config.include import Include as Include
+from substrate.config.include import Included as Included
+from substrate.config.include import IncludeReader as IncludeReader
+from substrate.config.load import load_config as load_config
+from substrate.config.secrets import HIDDEN as HIDDEN
+from substrate.config.secrets import in_command as in_command
+from substrate.config.secrets import in_request as in_request
+from substrate.config.source import KeyPath as KeyPath
+from substrate.config.source import Source as Source
+from substrate.config.types import Did as Did
+from substrate.config.types import Pattern as Pattern
+from substrate.config.variables import UnsetVariable as UnsetVariable
+from substrate.config.variables import escape as escape
+from substrate.config.variables import expand as expand
+from substrate.config.variables import expand_key as expand_key
+from substrate.config.variables import read_env_file as read_env_file
+from substrate.connected.definitions import MOST_TOOLS as MOST_TOOLS
+from substrate.connected.definitions import fault_of as fault_of
+from substrate.connected.definitions import tidied as tidied
+from substrate.connected.reports import tool_result_in as tool_result_in
+from substrate.daemon.keys import key_at as key_at
+from substrate.errors import internal_error as internal_error
+from substrate.functions.described import Function as Function
+from substrate.functions.described import LoadError as LoadError
+from substrate.functions.described import describe as describe
+from substrate.functions.provider import FunctionsProvider as FunctionsProvider
+from substrate.lineage import Lineage as Lineage
+from substrate.marker import marks_of as marks_of
+from substrate.names import fit_name as fit_name
+from substrate.names import suggestion as suggestion
+from substrate.oidc.discovery import issuer_metadata as issuer_metadata
+from substrate.oidc.discovery import same_issuer as same_issuer
+from substrate.oidc.settings import SCOPE as SCOPE
+from substrate.oidc.settings import HttpsUrl as HttpsUrl
+from substrate.oidc.settings import Scopes as Scopes
+from substrate.outgoing.exchange import Fetched as Fetched
+from substrate.outgoing.exchange import NotConnected as NotConnected
+from substrate.outgoing.exchange import Oversized as Oversized
+from substrate.outgoing.exchange import Streamed as Streamed
+from substrate.outgoing.guard import Guard as Guard
+from substrate.outgoing.url import Origin as Origin
+from substrate.outgoing.url import Url as Url
+from substrate.providers import methods as methods
+from substrate.providers.base import DEPTH as DEPTH
+from substrate.providers.base import PINNED as PINNED
+from substrate.providers.base import Verbatim as Verbatim
+from substrate.providers.builtin import BuiltinCall as BuiltinCall
+from substrate.providers.builtin import Kind as Kind
+from substrate.providers.builtin import builtin as builtin
+from substrate.providers.entries import EntriesAdapter as EntriesAdapter
+from substrate.providers.view import Offer as Offer
+from substrate.providers.view import View as View
+from substrate.questions import Questions as Questions
+from substrate.receipt import Receipt as Receipt
+from substrate.schema import Schema as Schema
+from substrate.store import Reader as Reader
+from substrate.store import Store as Store
+from substrate.store import Transaction as Transaction
+from substrate.tasks import Tasks as Tasks
+from substrate.textfile import read_text as read_text
+from substrate.tracecontext import traceparent_or_none as traceparent_or_none
+from substrate.units import format_duration as format_duration
+from substrate.units import format_size as format_size
+from substrate.vault import Kept as Kept
+from substrate.vault import Label as Label
+from substrate.vault import Vault as Vault
+
+call_lookup = _lookup
+
 __all__ = [
-    "DEPTH",
-    "HEADER_NAME",
-    "HIDDEN",
-    "IDENTITY",
-    "MOST_TOOLS",
-    "PINNED",
-    "SCOPE",
     "Adapter",
-    "Agent",
     "AsgiApp",
-    "Backoff",
-    "BuiltinCall",
     "Call",
     "Caller",
     "Config",
-    "Credential",
-    "Did",
-    "Doorway",
     "Draft",
     "Duration",
-    "EntriesAdapter",
     "Event",
-    "Fetched",
     "FilePath",
-    "Follow",
-    "Function",
-    "FunctionsProvider",
     "Gateway",
-    "Guard",
     "Home",
     "Host",
-    "HttpsUrl",
-    "Include",
-    "IncludeReader",
-    "Included",
     "Invocation",
-    "Item",
     "JsonObject",
-    "Kept",
-    "KeyPath",
-    "Kind",
-    "Label",
     "Lack",
-    "Lineage",
-    "LoadError",
     "Name",
     "NoAnswer",
-    "NotConnected",
     "NotDelivered",
     "Notice",
-    "Offer",
-    "Origin",
-    "Oversized",
-    "Pattern",
     "Provider",
     "ProviderPlan",
     "ProviderState",
     "ProviderStatus",
-    "Questions",
-    "Queue",
-    "Reader",
     "Reason",
-    "Receipt",
-    "Replica",
-    "Roster",
-    "Schema",
-    "Scopes",
     "Secrets",
     "Section",
-    "Session",
     "Size",
-    "Source",
     "State",
-    "Store",
-    "Streamed",
     "SubstrateError",
-    "Target",
-    "Tasks",
     "Text",
     "Tool",
     "ToolError",
-    "ToolMarks",
-    "Transaction",
-    "TypedFunction",
     "Unanswered",
-    "UnsetVariable",
     "UnusableProvider",
-    "Url",
-    "Vault",
-    "Verbatim",
-    "View",
     "__version__",
-    "add_provider",
-    "builtin",
-    "call_lookup",
-    "check_grant",
-    "check_url",
-    "config_path",
-    "console",
-    "describe",
-    "door_is_off",
-    "edit_config",
-    "escape",
-    "expand",
-    "expand_key",
-    "fault_of",
-    "find_door",
-    "fit_name",
-    "format_duration",
-    "format_size",
-    "header_fault",
-    "in_command",
-    "in_request",
-    "internal_error",
-    "is_running",
-    "issuer_metadata",
-    "key_at",
-    "load_config",
-    "marks_of",
-    "methods",
-    "new_id",
-    "now_ms",
-    "pairs",
-    "print_json",
-    "print_table",
-    "questions",
-    "read_env_file",
-    "read_text",
-    "remark",
     "result_of",
-    "rfc3339",
-    "same_issuer",
-    "say",
-    "strictjson",
-    "suggestion",
-    "text_of",
-    "textfile",
-    "tidied",
-    "tool_result_in",
-    "traceparent_or_none",
-    "with_session",
 ]

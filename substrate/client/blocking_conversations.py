@@ -7,7 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from substrate.client.conversations import AsyncConversation, AsyncConversations, Briefed, Outcome, Roles, Until
+from substrate.client.conversations import (
+    AsyncConversation,
+    AsyncConversations,
+    Briefed,
+    Outcome,
+    Roles,
+    Until,
+    turn_fields,
+)
 from substrate.client.loop import shared_loop
 from substrate.strictjson import JsonObject
 
@@ -43,7 +51,7 @@ class Conversations:
 
     def next_turn(self, wait: float | None = None) -> Turn | None:
         turn = shared_loop().run(self._conversations.next_turn(wait))
-        return Turn(**Briefed.parts(turn.brief), conversation=Conversation(turn.conversation)) if turn else None
+        return Turn(**turn_fields(turn.brief), conversation=Conversation(turn.conversation)) if turn else None
 
     def list(self, *, ended: bool = False) -> builtins.list[JsonObject]:
         return shared_loop().run(self._conversations.list(ended=ended))
@@ -69,7 +77,7 @@ class Conversation:
             return await anext(turns, None)
 
         while turn := shared_loop().run(one()):
-            yield Turn(**Briefed.parts(turn.brief), conversation=self)
+            yield Turn(**turn_fields(turn.brief), conversation=self)
 
     def wait(
         self, until: Until = "your_turn", *, wait: float | None = None, from_turn: int = 0, history: int = 50

@@ -31,10 +31,10 @@ class Outcome:
     note: str | None
     result: Any
 
-    @classmethod
-    def of(cls, answer: JsonObject) -> Outcome | None:
-        outcome = answer.get("outcome")
-        return cls(**{one.name: outcome[one.name] for one in fields(cls)}) if outcome else None
+
+def _outcome_in(answer: JsonObject) -> Outcome | None:
+    outcome = answer.get("outcome")
+    return Outcome(**{one.name: outcome[one.name] for one in fields(Outcome)}) if outcome else None
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ class Briefed:
     """The legal ones by name, each with any `schema`, `description`, `condition` and `evidence`."""
     seconds_left: float
 
-    @staticmethod
-    def parts(brief: JsonObject) -> JsonObject:
-        same = {name: brief[name] for name in ("state", "role", "goal", "facts", "history", "seconds_left")}
-        return same | {"brief": brief, "number": brief["turn"], "moves": {one["move"]: one for one in brief["moves"]}}
-
     def last(self, move: str) -> Any:
         """The body of the latest such move in the history, or None."""
         return next((line["body"] for line in reversed(self.history) if line.get("move") == move), None)
+
+
+def turn_fields(brief: JsonObject) -> JsonObject:
+    same = {name: brief[name] for name in ("state", "role", "goal", "facts", "history", "seconds_left")}
+    return same | {"brief": brief, "number": brief["turn"], "moves": {one["move"]: one for one in brief["moves"]}}
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class AsyncConversations:
     async def next_turn(self, wait: float | None = None) -> AsyncTurn | None:
         """In whichever conversation needs this agent soonest."""
         brief = await _waited(self._call, wait, lambda brief: True)
-        return AsyncTurn(**Briefed.parts(brief), conversation=self.join(brief["id"])) if brief else None
+        return AsyncTurn(**turn_fields(brief), conversation=self.join(brief["id"])) if brief else None
 
     async def list(self, *, ended: bool = False) -> builtins.list[JsonObject]:
         """This agent's, newest first. `ended` adds those that are over."""
@@ -130,7 +130,7 @@ class AsyncConversation:
         earliest = 0
         while "outcome" not in (brief := await self.wait(until, from_turn=earliest, history=history)):
             earliest = brief["turn"] + 1
-            yield AsyncTurn(**Briefed.parts(brief), conversation=self)
+            yield AsyncTurn(**turn_fields(brief), conversation=self)
 
     async def wait(
         self, until: Until = "your_turn", *, wait: float | None = None, from_turn: int = 0, history: int = 50
@@ -152,13 +152,13 @@ class AsyncConversation:
 
         evidence: the id of the call that proves it. Default: this agent's latest of the tool that the move needs.
         """
-        return Outcome.of(
+        return _outcome_in(
             await _ask(self._call, "move", id=self.id, move=move, body=body, turn=turn, evidence=evidence)
         )
 
     async def outcome(self, wait: float | None = None) -> Outcome | None:
         """None if it has not ended in time."""
-        return Outcome.of(await self.wait("end", wait=wait, history=0))
+        return _outcome_in(await self.wait("end", wait=wait, history=0))
 
     async def cancel(self) -> None:
         """Only its opener may."""
