@@ -1,4 +1,4 @@
-"""A network between a client and a broker, which a test can cut and mend."""
+"""A network between a client and a server, which a test can cut and mend."""
 
 import socket
 import threading
@@ -6,11 +6,11 @@ from contextlib import suppress
 
 
 class Relay:
-    def __init__(self, broker):
-        host, _, port = broker.address.rpartition(":")
-        self._broker = (host, int(port))
+    def __init__(self, server):
+        """Its `address` is read for each connection, and is None while it is down."""
+        self._server = server
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self._sockets = []
+        self._sockets = set()
         self._lock = threading.Lock()
         self._up = True
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -37,23 +37,33 @@ class Relay:
             while True:
                 near, _ = self._listener.accept()
                 with self._lock:
-                    if not self._up:
+                    if not (self._up and (far := self._dial())):
                         self.turned_away += 1
                         _drop(near)
                         continue
-                    far = socket.create_connection(self._broker)
-                    self._sockets += [near, far]
+                    self._sockets |= {near, far}
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
+    def _dial(self):
+        with suppress(OSError):
+            host, _, port = (self._server.address or "").rpartition(":")
+            return socket.create_connection((host, int(port))) if port else None
+        return None
+
     def _carry(self, source, sink):
         with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while data := source.recv(65536):
                 if self.loses and self.loses in data:
-                    self.loses = None
                     self.cut()
+                    self.loses = None
                     return
                 sink.sendall(data)
+        with self._lock:
+            self._sockets -= {source, sink}
+            _drop(source)
+            _drop(sink)
 
 
 def _drop(connection):

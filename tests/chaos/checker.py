@@ -1,0 +1,186 @@
+"""Judges a history. It is pure, and each invariant yields a sentence for every breach of it."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from itertools import accumulate
+
+
+class Seen:
+    """A history, arranged for looking things up."""
+
+    def __init__(self, events):
+        self._events = defaultdict(list)
+        for event in events:
+            self._events[event["is"]].append(event)
+        self.plan = self["plan"][0]
+        self.asked = {event["name"]: event for event in self["asked"]}
+        self.answers = _by("name", self["answer"])
+        self.effects = Counter(effect["name"] for effect in self["effect"])
+        self.receipts = {receipt["id"]: receipt for receipt in self["receipt"]}
+        self.doubted = {doubt["name"] for doubt in self["doubt"]}
+
+    def __getitem__(self, what):
+        return self._events[what]
+
+    def succeeded(self, *tools):
+        """Each request to one of these tools that was said to have succeeded, with the first such answer."""
+        for name, asked in self.asked.items():
+            answer = next((one for one in self.answers[name] if one["state"] == "succeeded"), None)
+            if answer and asked["tool"] in tools:
+                yield asked, answer
+
+
+def _by(field, events):
+    grouped = defaultdict(list)
+    for event in events:
+        grouped[event[field]].append(event)
+    return grouped
+
+
+def nothing_is_lost(seen):
+    for check in (_outcomes, _effects, _mail, _memory, _decisions, _moves):
+        yield from check(seen)
+
+
+def _outcomes(seen):
+    # Refusals are recorded only up to a rate.
+    for answer in (one for one in seen["answer"] if one["state"] != "refused"):
+        receipt, is_final = seen.receipts.get(answer["id"]), answer["state"] not in ("running", "held")
+        if receipt is None:
+            yield f"{answer['name']} was {answer['state']} as {answer['id']}, which the ledger does not have"
+        elif is_final and receipt["state"] != answer["state"]:
+            yield f"{answer['name']} was {answer['state']}, and the ledger says {receipt['state']}"
+    recorded = Counter(one["tool"].partition(".")[2] for one in seen["receipt"] if one["state"] != "refused")
+    for tool, count in Counter(effect["tool"] for effect in seen["effect"]).items():
+        if count > recorded[tool]:
+            yield f"{tool} ran {count} times, and the ledger has {recorded[tool]} calls that may have run it"
+
+
+def _effects(seen):
+    wrapped = {asked["tool"] for asked in seen["asked"] if asked["tool"].startswith(("shared.", "own."))}
+    promised = [asked["name"] for asked, _ in seen.succeeded(*wrapped)]
+    promised += [f"{asked['name']}/{step}" for asked, _ in seen.succeeded("saga.run") for step in seen.plan["steps"]]
+    promised += [f"{run['name']}/{step}/undo-step" for run in seen["undone"] for step in run["steps"]]
+    yield from (f"{name} was said to be done, and had no effect" for name in promised if not seen.effects[name])
+    for answer in seen["answer"]:
+        if seen.asked[answer["name"]]["tool"] in wrapped and answer["value"] not in (None, answer["name"].upper()):
+            yield f"{answer['name']} was given another call's result: {answer['value']}"
+
+
+def _mail(seen):
+    delivered = {(one["name"], one["id"]) for one in seen["delivered"]}
+    for asked, answer in seen.succeeded("substrate.send"):
+        if (asked["name"], answer["id"]) not in delivered:
+            yield f"The message {asked['name']} was accepted, and never delivered"
+    acknowledged = {one["id"]: one["at"] for one in reversed(seen["acknowledged"])}
+    for one in seen["delivered"]:
+        if one["began"] > acknowledged.get(one["id"], one["began"]):
+            yield f"The message {one['name']} came again after its acknowledgement"
+
+
+def _memory(seen):
+    """Each write adds one to the count that its writer read."""
+    puts = [asked["arguments"] | {"at": answer["at"]} for asked, answer in seen.succeeded("substrate.memory_put")]
+    for (key, count), writers in Counter((put["key"], put["value"]) for put in puts).items():
+        if writers > 1:
+            yield f"{writers} writers each raised {key} to {count}, so an update was lost"
+    reads = _by("key", seen["read"])
+    for key, writes in _by("key", sorted(puts, key=lambda put: put["at"])).items():
+        times, highest = [put["at"] for put in writes], [0, *accumulate((put["value"] for put in writes), max)]
+        for read in reads[key]:
+            if read["count"] < (known := highest[bisect_left(times, read["began"])]):
+                yield f"{key} was read as {read['count']} after a write of {known} was acknowledged"
+
+
+def _decisions(seen):
+    decided = Counter(asked["arguments"]["id"] for asked, _ in seen.succeeded("admin.approve", "admin.deny"))
+    yield from (f"The call {id} was decided, and then waited again" for id, count in decided.items() if count > 1)
+    for name, asked in seen.asked.items():
+        if asked["arguments"].get("forbidden") and seen.effects[name]:
+            yield f"{name} ran, although nobody approved it"
+
+
+def _moves(seen):
+    kept = {call for transcript in seen["transcript"] for call in transcript["calls"]}
+    for asked, answer in seen.succeeded("substrate.conversation_open", "substrate.conversation_move"):
+        if answer["id"] not in kept:
+            yield f"{asked['name']} was accepted, and is in no transcript"
+
+
+def nothing_happens_twice(seen):
+    for name, count in Counter(one["name"] for one in seen["effect"] if one["tool"] != "redo").items():
+        if count > 1:
+            yield f"{name} had its effect {count} times"
+    for name, answers in seen.answers.items():
+        made = {one["id"] for one in answers if one["state"] not in ("refused", "running", "held")}
+        if len(made) > 1:
+            yield f"The key {name} was given to {len(made)} calls"
+        # A refusal speaks for one send, and says that sending again is safe.
+        is_refused = answers and all(one["state"] == "refused" for one in answers) and name not in seen.doubted
+        if is_refused and seen.effects[name]:
+            yield f"{name} was refused, and had its effect all the same"
+    for name, deliveries in _by("name", seen["delivered"]).items():
+        if len({one["id"] for one in deliveries}) > 1:
+            yield f"The message {name} was stored more than once"
+
+
+def no_budget_is_overspent(seen):
+    """Each of these calls costs 1."""
+    spent, most = Counter(effect["tool"] for effect in seen["effect"]), seen.plan["budget"]
+    for budget in seen["budget"]:
+        tool, used = budget["tool"], budget["used"]
+        if max(spent[tool], used) > most:
+            yield f"{tool} ran {spent[tool]} times and was charged {used:g}, on a budget of {most}"
+        elif spent[tool] > used:
+            yield f"{tool} ran {spent[tool]} times, and was charged only {used:g}"
+
+
+def everything_ends(seen):
+    yield from (f"It has not ended: {one['what']}" for one in seen["unfinished"])
+    yield from (f"Time ran out while {one['what']}" for one in seen["stalled"])
+    for name in seen.asked:
+        if not any(one["state"] not in ("running", "held") for one in seen.answers[name]):
+            yield f"{name} was never told its outcome"
+
+
+def the_ledger_verifies(seen):
+    yield from (f"audit verify says: {one['said']}" for one in seen["verified"] if one["status"])
+    yield from (f"The transcript of {one['id']}: {one['fault']}" for one in seen["transcript"] if one["fault"])
+    yield from (f"The replay of {one['id']}: {one['divergence']}" for one in seen["replay"] if one["divergence"])
+
+
+def no_process_is_left(seen):
+    yield from (f"Still running: {command}" for node in seen["processes"] for command in node["left"])
+
+
+def nothing_crashes(seen):
+    yield from (one["what"] for one in seen["surprise"])
+    yield from (f"{one['name']} met an internal error" for one in seen["answer"] if one["reason"] == "INTERNAL")
+
+
+def all_was_tried(seen):
+    """Or else the others hold for want of anything to judge."""
+    done, struck = {one["work"] for one in seen["did"]}, Counter(one["fault"] for one in seen["struck"])
+    yield from (f"This work never went well: {work}" for work in seen.plan["work"] if work not in done)
+    yield from (f"This fault never struck: {fault}" for fault in Counter(seen.plan["faults"]) - struck)
+    for what in ("effect", "receipt", "budget", "transcript", "replay", "surveyed", "verified", "processes"):
+        if not seen[what]:
+            yield f"The history has no event of the kind {what}"
+
+
+INVARIANTS = [
+    nothing_is_lost,
+    nothing_happens_twice,
+    no_budget_is_overspent,
+    everything_ends,
+    the_ledger_verifies,
+    no_process_is_left,
+    nothing_crashes,
+    all_was_tried,
+]
+
+
+def judge(events):
+    """The breaches of each invariant, by its name."""
+    seen = Seen(events)
+    return {invariant.__name__: list(invariant(seen)) for invariant in INVARIANTS}

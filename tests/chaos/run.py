@@ -1,0 +1,122 @@
+"""One run: work under faults, time to settle, and a survey of what is left."""
+
+import asyncio
+import random
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+
+from tests.chaos import survey
+from tests.chaos.clients import Clients
+from tests.chaos.cluster import Cluster
+from tests.chaos.faults import FAULTS, Faults, until
+from tests.chaos.history import History
+from tests.chaos.setting import BUDGET, STEPS
+from tests.chaos.workload import RARER_WORK, WORK, Workload
+
+_ONCE_FAILED = 60
+
+
+@dataclass(frozen=True)
+class Plan:
+    store: str
+    seed: int
+    faults: list[str]
+    breakage: str | None = None
+    patience: float = 120
+    """For any one thing that is waited for. Only a run that fails, or a very slow machine, takes so long."""
+    settling: float = 120
+    """The same, for what is under way to end."""
+    seconds: float = 0
+    """Over which the faults are spread. By default each comes as soon as all kinds of work have gone well again."""
+
+
+def shuffled(faults, rounds, seed):
+    dice = random.Random(seed)
+    return [fault for _ in range(rounds) for fault in dice.sample(faults, len(faults))]
+
+
+def every_fault(store, seed, rounds=1):
+    return Plan(store, seed, shuffled(FAULTS[store], rounds, seed))
+
+
+def run(plan, folder, watch=None):
+    """Returns the history's events. `watch` is run on the nodes and the history for as long as the work goes on."""
+    with closing(History(folder / "history.jsonl")) as history, Cluster(folder, plan.store, plan.breakage) as cluster:
+        history.add("plan", **vars(plan), work=WORK + RARER_WORK, budget=BUDGET, steps=STEPS)
+        asyncio.run(_Run(plan, cluster, history).play(watch))
+        survey.look_around(cluster, history, min(plan.settling, 30))
+    return history.events
+
+
+class _Run:
+    def __init__(self, plan, cluster, history):
+        self._plan, self._cluster, self._history = plan, cluster, history
+        self._clients = Clients(cluster.nodes, history, random.Random(plan.seed))
+        self._workload = Workload(self._clients, history, cluster.folder, plan.seed)
+        self._doing, self._has_stalled = "", False
+
+    async def play(self, watch):
+        plan = self._plan
+        self._workload.start()
+        try:
+            watching = asyncio.create_task(watch(self._cluster.nodes, self._history)) if watch else None
+            async with self._bounded():
+                await self._work_under_faults()
+            if watching:
+                watching.cancel()
+            async with self._bounded():
+                await self._settle()
+            await self._workload.cancel()
+            async with self._bounded():
+                self._next("surveying", plan.patience + plan.seconds)
+                await survey.ask_the_broker(self._clients, self._workload, self._history)
+        finally:
+            await self._workload.cancel()
+            await self._clients.close()
+
+    @asynccontextmanager
+    async def _bounded(self):
+        try:
+            async with asyncio.timeout(None) as self._timeout:
+                yield
+        except TimeoutError:
+            self._has_stalled = True
+            self._history.add("stalled", what=self._doing() if callable(self._doing) else self._doing)
+
+    def _next(self, doing, seconds):
+        self._doing, seconds = doing, min(seconds, _ONCE_FAILED) if self._has_stalled else seconds
+        self._timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    async def _work_under_faults(self):
+        plan, history = self._plan, self._history
+        faults, dice, began = Faults(self._cluster, self._clients, history), random.Random(plan.seed), history.now()
+        await self._until_done(WORK + RARER_WORK)
+        for number, fault in enumerate(plan.faults, 1):
+            self._next(f"the fault {fault} was struck and mended", plan.patience)
+            await faults.strike(fault, dice)
+            await self._until_done(WORK)
+            rest = max(began + plan.seconds * number / len(plan.faults) - history.now(), 0)
+            self._next("resting", rest + plan.patience)
+            await asyncio.sleep(rest)
+
+    async def _until_done(self, kinds):
+        before = self._history.done.copy()
+
+        def missing():
+            is_excused = {"pay": self._workload.is_broke}
+            return [kind for kind in kinds if self._history.done[kind] == before[kind] and not is_excused.get(kind)]
+
+        self._next(lambda: f"waiting for this work to go well: {', '.join(missing())}", self._plan.patience)
+        await until(lambda: not missing())
+
+    async def _settle(self):
+        self._next("asking again for what was done, and for what was refused, before the faults", self._plan.patience)
+        await self._workload.repeat_the_first()
+        await self._workload.pay_from(0, "pay-last")
+        await self._workload.read_mail("sleeper")
+        self._next("the last work was to end", self._plan.settling)
+        await self._workload.finish()
+        await self._clients.idle()
+        while await survey.unfinished(self._clients):
+            await self._workload.read_mail("sleeper")
+        await self._workload.finish_serving()

@@ -1,0 +1,73 @@
+"""The config of a broker under test, with its protocol and its workflow."""
+
+import json
+import sys
+from pathlib import Path
+
+PURSES, BUDGET = 60, 10
+"""Each of so many tools costs 1 and has a budget of its own, so that some budget is nearly spent at any moment."""
+LEASE = 2
+"""In seconds, of a node and of a message."""
+
+PROTOCOL = """
+protocol: errand
+roles: {asker: 1, helper: 1}
+vars: {name: {input: {type: string}}}
+start: asking
+states:
+  asking:
+    deadline: {after: 30s, to: dropped}
+    moves: {ask: {by: asker, to: helping}}
+  helping:
+    deadline: {after: 30s, to: dropped}
+    moves: {help: {by: helper, to: judging}}
+  judging:
+    deadline: {after: 30s, to: dropped}
+    judge: {call: shared.do, with: {name: vars.name + "/judge", seconds: "0.05"}, to: done}
+  done: {end: success}
+  dropped: {end: failure}
+"""
+
+WORKFLOW = """
+workflow: saga
+steps:
+  first:
+    call: own.do
+    with: {name: "${{ input.name }}/first", seconds: 0.05}
+    undo: {call: shared.do, with: {name: "${{ input.name }}/first/undo-step", seconds: 0.05}}
+  nap: {needs: first, sleep: 100ms}
+  again: {needs: nap, call: shared.redo, with: {name: "${{ input.name }}/again", seconds: 0.05}}
+  held: {needs: nap, call: shared.guarded, with: {name: "${{ input.name }}/held"}}
+  last: {needs: [again, held], value: "${{ input.succeeds }}", success: value}
+"""
+STEPS = ["first", "again", "held"]
+"""Those that have an effect."""
+
+
+def effects_in(folder):
+    """What the wrapped servers have done, by their own account."""
+    log = folder / "effects.jsonl"
+    return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
+
+
+def config_in(folder):
+    (folder / "errand.yaml").write_text(PROTOCOL)
+    (folder / "saga.yaml").write_text(WORKFLOW)
+    script = Path(__file__).with_name("server.py")
+    server = {"command": sys.executable, "args": ["-IS", str(script), str(folder / "effects.jsonl"), str(PURSES)]}
+    return {
+        "mcpServers": {"shared": server | {"isolation": "shared"}, "own": server},
+        "agents": {name: {"allow": "*"} for name in ("alice", "bob", "sleeper", "referee")},
+        "protocols": [str(folder / "errand.yaml")],
+        "workflows": [str(folder / "saga.yaml")],
+        "rules": [{"name": "guard", "tools": "shared.guarded", "then": "hold"}],
+        "resilience": [{"tools": "shared.redo", "idempotent": True}],
+        "costs": {"shared.pay*": 1},
+        "limits": [
+            {"name": f"pay{purse}", "tools": f"shared.pay{purse}", "budget": BUDGET, "per": "all"}
+            for purse in range(PURSES)
+        ],
+        "mail": {"attempts": 100, "lease": LEASE},
+        "checkpoints": {"path": str(folder / "checkpoints"), "every": "2s"},
+        "timeouts": {"node": f"{LEASE}s", "drain": "5s"},
+    }

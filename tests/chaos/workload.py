@@ -1,0 +1,200 @@
+"""What the agents do, each with dice of its own. Every request has a name, which is its key and marks its effect."""
+
+import asyncio
+import itertools
+import random
+
+from substrate import SubstrateError
+from tests.chaos.setting import LEASE, PURSES, effects_in
+
+COUNTERS = ["team/a", "team/b"]
+WORK = ["call", "send", "receive", "swap", "pay", "approve", "deny", "conversation", "run", "undo"]
+"""Each of these must go well between any two faults."""
+RARER_WORK = ["conflict", "overdraft", "deadline", "repeat"]
+"""And each of these once in a run."""
+
+
+class Workload:
+    def __init__(self, clients, history, folder, seed):
+        self._clients, self._history, self._folder, self._seed = clients, history, folder, seed
+        self._purse = 0
+        self._ended = []
+        self._stopping, self._serving = False, True
+        self._workers, self._servants = [], []
+
+    def start(self):
+        crew = {self.call: 4, self.send: 2, self.swap: 3, self.pay: 3, self.hold: 2, self.converse: 2, self.run: 2}
+        for job, count in (crew | {self.abandon: 1, self.repeat: 1}).items():
+            self._workers += [asyncio.create_task(self._work(job, f"{job.__name__}{one}")) for one in range(count)]
+        for job in (self.read_mail, self.read_mail, self.decide, self.resolve):
+            self._servants.append(asyncio.create_task(self._serve(job)))
+
+    async def finish(self):
+        """Nothing new is begun. Those who read mail, approve and resolve go on."""
+        self._stopping = True
+        await asyncio.wait(self._workers)
+
+    async def finish_serving(self):
+        self._serving = False
+        await asyncio.wait(self._servants)
+
+    def cancel(self):
+        for task in (tasks := [*self._workers, *self._servants]):
+            task.cancel()
+        return asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _work(self, job, worker):
+        dice = random.Random(f"{self._seed}/{worker}")
+        for number in itertools.count():
+            if self._stopping:
+                return
+            await self._noting_surprises(job(f"{worker}-{number}", number, dice))
+            await asyncio.sleep(dice.uniform(0, 0.3))
+
+    async def _serve(self, job):
+        while self._serving:
+            await self._noting_surprises(job())
+            await asyncio.sleep(0.1)
+
+    async def _noting_surprises(self, work):
+        try:
+            await work
+        except Exception as error:
+            self._history.add("surprise", what=f"{work.__name__} raised {error!r}")
+
+    def _did(self, work, call):
+        if call.state == "succeeded":
+            self._history.did(work)
+
+    async def call(self, name, number, dice):
+        agent, tool = dice.choice(["alice", "bob"]), dice.choice(["shared.do", "own.do"])
+        request = agent, tool, {"name": name, "seconds": dice.uniform(0, 0.2)}, name
+        self._did("call", await self._clients.call(*request))
+        self._ended.append(request)
+
+    async def repeat(self, name, number, dice):
+        """As a program does that has lost its own notes."""
+        if self._ended:
+            self._did("repeat", await self._clients.call(*dice.choice(self._ended)))
+
+    async def repeat_the_first(self):
+        for request in self._ended[:3]:
+            self._did("repeat", await self._clients.call(*request))
+
+    async def send(self, name, number, dice):
+        """The sleeper reads its mail only at the end, so that some has lain through every fault."""
+        arguments = {"to": "bob" if number % 4 else "sleeper", "body": name}
+        self._did("send", await self._clients.call("alice", "substrate.send", arguments, name))
+
+    async def read_mail(self, agent="bob"):
+        async def receive(client):
+            return self._history.now(), await client.receive(100, wait=0.3, lease=LEASE)
+
+        began, messages = await self._clients.ask(agent, receive)
+        for message in messages:
+            self._history.add("delivered", name=message.body, id=message.id, began=began)
+        try:
+            await self._clients.ask(agent, lambda client: client.ack(*messages))
+        except SubstrateError as error:
+            if error.reason != "LEASE_LOST":
+                raise
+            return
+        for message in messages:
+            self._history.add("acknowledged", id=message.id)
+            self._history.did("receive")
+
+    async def read_counter(self, key):
+        began = self._history.now()
+        entry = await self._clients.ask("alice", lambda client: client.memory.get(key))
+        count, version = (entry.value, entry.version) if entry else (0, 0)
+        self._history.add("read", key=key, count=count, began=began)
+        return count, version
+
+    async def swap(self, name, number, dice):
+        count, version = await self.read_counter(key := dice.choice(COUNTERS))
+        await asyncio.sleep(dice.uniform(0, 0.1))
+        arguments = {"key": key, "value": count + 1, "version": version}
+        # Now and then two write from the same reading, of whom one must lose.
+        names = [name] if number % 5 else [name, f"{name}-rival"]
+        puts = (self._clients.call("alice", "substrate.memory_put", arguments, one) for one in names)
+        for call in await asyncio.gather(*puts):
+            self._did("swap", call)
+            if call.error and call.error.reason == "CONFLICT":
+                self._history.did("conflict")
+
+    async def pay(self, name, number, dice):
+        purse = min(self._purse, PURSES - 1) if number % 4 else dice.randrange(min(self._purse + 1, PURSES))
+        await self.pay_from(purse, name, dice.choice(["alice", "bob"]), dice.uniform(0, 0.2))
+        await asyncio.sleep(dice.uniform(0, 0.5))
+
+    async def pay_from(self, purse, name, agent="alice", seconds=0):
+        call = await self._clients.call(agent, f"shared.pay{purse}", {"name": name, "seconds": seconds}, name)
+        self._did("pay", call)
+        if call.error and call.error.reason == "BUDGET_SPENT":
+            self._history.did("overdraft")
+            self._purse = max(self._purse, purse + 1)
+
+    @property
+    def is_broke(self):
+        return self._purse >= PURSES
+
+    async def hold(self, name, number, dice):
+        arguments = {"name": name, "seconds": dice.uniform(0, 0.1), "forbidden": number % 2 == 1}
+        call = await self._clients.call("alice", "shared.guarded", arguments, name, wait=False)
+        call = await self._clients.outcome("alice", call, name)
+        self._did("approve", call)
+        if call.error and call.error.reason == "APPROVAL_DENIED":
+            self._history.did("deny")
+
+    async def decide(self):
+        async def decide(held):
+            tool = "admin.deny" if held["arguments"].get("forbidden") else "admin.approve"
+            await self._clients.call("operator", tool, {"id": held["id"]}, f"{held['id']}@{self._history.now()}")
+
+        await asyncio.gather(*map(decide, await self._clients.listing("admin.approvals", "approvals")))
+
+    async def _open(self, name, **terms):
+        terms |= {"protocol": "errand", "roles": {"asker": "alice", "helper": "bob"}, "input": {"name": name}}
+        call = await self._clients.call("alice", "substrate.conversation_open", terms, name)
+        return call.value["id"]
+
+    async def _end_of(self, id):
+        return await self._clients.ask("alice", lambda client: client.conversations.join(id).outcome())
+
+    async def converse(self, name, number, dice):
+        id = await self._open(name)
+        for agent, move in (("alice", "ask"), ("bob", "help")):
+            await self._clients.ask(agent, lambda client: client.conversations.join(id).wait())
+            await self._clients.call(agent, "substrate.conversation_move", {"id": id, "move": move}, f"{name}/{move}")
+        if (await self._end_of(id)).end == "success":
+            self._history.did("conversation")
+
+    async def abandon(self, name, number, dice):
+        """Nobody moves, or even waits, for every other one."""
+        id = await self._open(name, deadlines={"*": f"{dice.randint(200, 1000)}ms"})
+        if number % 2 == 0:
+            await self._end_of(id)
+            self._history.did("deadline")
+
+    async def run(self, name, number, dice):
+        call = await self._clients.call(
+            "alice", "saga.run", {"name": name, "succeeds": number % 2 == 0}, name, wait=False
+        )
+        call = await self._clients.outcome("alice", call, name)
+        self._did("run", call)
+        if call.error and (undone := call.error.details.get("undone")):
+            self._history.add("undone", name=name, steps=undone)
+            self._history.did("undo")
+
+    async def resolve(self):
+        """As a person would, from the tool's own records. Never `retry`: a paused node may yet make the call."""
+        runs = await self._clients.listing("admin.workflow_list", "runs")
+        for id in (run["id"] for run in runs if run["status"] == "unknown"):
+            run = await self._clients.query("operator", "admin.workflow_get", id=id)
+            for step in (step["path"] for step in run["steps"] if step["state"] == "unknown"):
+                name = f"{run['input']['name']}/{step}"
+                has_run = any(effect["name"] == name for effect in effects_in(self._folder))
+                arguments = {"id": id, "step": step, "outcome": "succeeded" if has_run else "failed"}
+                await self._clients.call(
+                    "operator", "admin.workflow_resolve", arguments, f"{name}@{self._history.now()}"
+                )
