@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from itertools import accumulate
 
+_FATAL = ("kill_broker", "kill_server", "kill_everything", "lose_node", "cut_database")
+
 
 class Seen:
     """A history, arranged for looking things up."""
@@ -57,7 +59,7 @@ def _outcomes(seen):
 
 
 def _effects(seen):
-    wrapped = {asked["tool"] for asked in seen["asked"] if asked["tool"].startswith(("shared.", "own."))}
+    wrapped = {asked["tool"] for asked in seen["asked"] if asked["tool"].startswith(("shared.", "own.", "carol."))}
     promised = [asked["name"] for asked, _ in seen.succeeded(*wrapped)]
     promised += [f"{asked['name']}/{step}" for asked, _ in seen.succeeded("saga.run") for step in seen.plan["steps"]]
     promised += [f"{run['name']}/{step}/undo-step" for run in seen["undone"] for step in run["steps"]]
@@ -163,6 +165,9 @@ def all_was_tried(seen):
     done, struck = {one["work"] for one in seen["did"]}, Counter(one["fault"] for one in seen["struck"])
     yield from (f"This work never went well: {work}" for work in seen.plan["work"] if work not in done)
     yield from (f"This fault never struck: {fault}" for fault in Counter(seen.plan["faults"]) - struck)
+    for one in seen["struck"]:
+        if one["fault"] in _FATAL and one["state"] != "unknown":
+            yield f"The fault {one['fault']} missed: the call that it was to cut off ended as {one['state']}"
     for what in ("effect", "receipt", "budget", "transcript", "replay", "surveyed", "verified", "processes"):
         if not seen[what]:
             yield f"The history has no event of the kind {what}"

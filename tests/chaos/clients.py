@@ -6,7 +6,7 @@ import itertools
 import substrate
 from substrate import SubstrateError
 
-AGENTS = ("operator", "alice", "bob", "sleeper")
+AGENTS = ("operator", "alice", "bob", "carol", "sleeper")
 _IMPATIENT = 1.0
 
 
@@ -19,14 +19,16 @@ class Clients:
         }
         self._sends = set()
 
-    def on(self, agent, node):
-        return self._clients[agent][node]
+    def of(self, agent):
+        """One for each node."""
+        return self._clients[agent]
 
     async def ask(self, agent, act):
         """Something that does no harm if it is repeated, through one node after another until it is answered."""
-        for client in self._in_turn(agent):
+        clients = self._in_turn(agent)
+        while True:
             try:
-                return await act(client)
+                return await act(next(clients))
             except SubstrateError as error:
                 if not error.retryable:
                     raise
@@ -47,11 +49,11 @@ class Clients:
     async def call(self, agent, tool, arguments, name, *, wait=True, first=None):
         """Sent again under the idempotency key `name` until it is answered, and also beside a send that is slow."""
         self._history.add("asked", name=name, agent=agent, tool=tool, arguments=arguments)
-        sends = set()
-        for client in self._in_turn(agent, first):
+        sends, clients = set(), self._in_turn(agent, first)
+        while True:
             if sends:
                 self._history.add("doubt", name=name, reason="SLOW")
-            sends.add(send := asyncio.create_task(self._send(client, tool, arguments, name, wait)))
+            sends.add(send := asyncio.create_task(self._send(next(clients), tool, arguments, name, wait)))
             self._sends.add(send)
             send.add_done_callback(self._sends.discard)
             patience = _IMPATIENT if len(sends) == 1 else None

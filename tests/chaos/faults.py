@@ -67,7 +67,7 @@ class Faults:
 
     async def _until_given_up(self, node):
         """The other node closes the victim's call, which it does only once the lease has run out."""
-        other = self._clients.on("bob", 1 - self._cluster.nodes.index(node))
+        other = self._clients.of("bob")[1 - self._cluster.nodes.index(node)]
         while True:
             with suppress(SubstrateError):
                 return await other.wait(self._witness.id, check=False)

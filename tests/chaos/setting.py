@@ -44,8 +44,14 @@ STEPS = ["first", "again", "held"]
 """Those that have an effect."""
 
 
+def note_effect(folder, tool, name):
+    """As server.py does."""
+    with (folder / "effects.jsonl").open("a") as log:
+        log.write(json.dumps({"tool": tool, "name": name, "pid": None}) + "\n")
+
+
 def effects_in(folder):
-    """What the wrapped servers have done, by their own account."""
+    """What the tools have done, by their own account."""
     log = folder / "effects.jsonl"
     return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
 
@@ -57,7 +63,7 @@ def config_in(folder):
     server = {"command": sys.executable, "args": ["-IS", str(script), str(folder / "effects.jsonl"), str(PURSES)]}
     return {
         "mcpServers": {"shared": server | {"isolation": "shared"}, "own": server},
-        "agents": {name: {"allow": "*"} for name in ("alice", "bob", "sleeper", "referee")},
+        "agents": {name: {"allow": "*"} for name in ("alice", "bob", "carol", "sleeper", "referee")},
         "protocols": [str(folder / "errand.yaml")],
         "workflows": [str(folder / "saga.yaml")],
         "rules": [{"name": "guard", "tools": "shared.guarded", "then": "hold"}],

@@ -16,7 +16,7 @@ from tests.chaos.setting import config_in
 
 pytestmark = [pytest.mark.faults, pytest.mark.timeout(600)]
 
-EACH = 24
+EACH = 12  # so few that a batch of replies fits one frame of HTTP/2, whose header might split a marker
 
 
 def through_the_door(node, token, name):

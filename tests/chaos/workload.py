@@ -5,10 +5,10 @@ import itertools
 import random
 
 from substrate import SubstrateError
-from tests.chaos.setting import LEASE, PURSES, effects_in
+from tests.chaos.setting import LEASE, PURSES, effects_in, note_effect
 
 COUNTERS = ["team/a", "team/b"]
-WORK = ["call", "send", "receive", "swap", "pay", "approve", "deny", "conversation", "run", "undo"]
+WORK = ["call", "serve", "send", "receive", "swap", "pay", "approve", "deny", "conversation", "run", "undo"]
 """Each of these must go well between any two faults."""
 RARER_WORK = ["conflict", "overdraft", "deadline", "repeat"]
 """And each of these once in a run."""
@@ -20,14 +20,16 @@ class Workload:
         self._purse = 0
         self._ended = []
         self._stopping, self._serving = False, True
-        self._workers, self._servants = [], []
+        self._workers, self._servants, self._providers = [], [], []
 
     def start(self):
         crew = {self.call: 4, self.send: 2, self.swap: 3, self.pay: 3, self.hold: 2, self.converse: 2, self.run: 2}
-        for job, count in (crew | {self.abandon: 1, self.repeat: 1}).items():
+        for job, count in (crew | {self.call_carol: 2, self.abandon: 1, self.repeat: 1}).items():
             self._workers += [asyncio.create_task(self._work(job, f"{job.__name__}{one}")) for one in range(count)]
         for job in (self.read_mail, self.read_mail, self.decide, self.resolve):
             self._servants.append(asyncio.create_task(self._serve(job)))
+        for client in self._clients.of("carol"):
+            self._providers.append(asyncio.create_task(self._noting_surprises(self.provide(client))))
 
     async def finish(self):
         """Nothing new is begun. Those who read mail, approve and resolve go on."""
@@ -39,7 +41,7 @@ class Workload:
         await asyncio.wait(self._servants)
 
     def cancel(self):
-        for task in (tasks := [*self._workers, *self._servants]):
+        for task in (tasks := [*self._workers, *self._servants, *self._providers]):
             task.cancel()
         return asyncio.gather(*tasks, return_exceptions=True)
 
@@ -71,6 +73,18 @@ class Workload:
         request = agent, tool, {"name": name, "seconds": dice.uniform(0, 0.2)}, name
         self._did("call", await self._clients.call(*request))
         self._ended.append(request)
+
+    async def provide(self, client):
+        async def serve(name: str, seconds: float) -> str:
+            note_effect(self._folder, "serve", name)
+            await asyncio.sleep(seconds)
+            return name.upper()
+
+        await client.provide([serve], drain=1)
+
+    async def call_carol(self, name, number, dice):
+        arguments = {"name": name, "seconds": dice.uniform(0, 0.2)}
+        self._did("serve", await self._clients.call("alice", "carol.serve", arguments, name))
 
     async def repeat(self, name, number, dice):
         """As a program does that has lost its own notes."""
