@@ -1,6 +1,7 @@
 """Mixed work under faults, and a judgement of what its clients saw. docs/faults.md explains it."""
 
 import argparse
+import logging
 import os
 import random
 import shutil
@@ -76,6 +77,7 @@ def main():
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart would compile all the source again
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what it started is cleared up
+    logging.getLogger("substrate.client").setLevel(logging.ERROR)  # it warns of each break
     if options.judge:
         return _holds(history.read(options.judge))
     if options.what == "soak":

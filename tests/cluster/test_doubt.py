@@ -1,8 +1,7 @@
 """A node's connection breaks while the database is still busy with a COMMIT."""
 
-import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -26,15 +25,6 @@ CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON calls INITIALLY DEFERRED FOR EAC
     WHEN (NEW.idempotency_key IN ('once', 'letter')) EXECUTE FUNCTION stall();
 """
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = '{}'"
-
-
-class Wire(Relay):
-    """It passes on the end of a connection too, for which the driver waits whenever it closes one."""
-
-    def _carry(self, source, sink):
-        super()._carry(source, sink)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_WR)
 
 
 class Scene:
@@ -64,7 +54,7 @@ class Scene:
 
 @pytest.fixture(scope="module")
 def scene(postgres, serve_for_module):
-    with closing(Wire(SimpleNamespace(address=f"127.0.0.1:{postgres.port}"))) as relay:
+    with closing(Relay(SimpleNamespace(address=f"127.0.0.1:{postgres.port}"))) as relay:
         scene = Scene(postgres, relay, serve_for_module)
         yield scene
         assert "intact" in scene.broker.run("audit", "verify").stdout
