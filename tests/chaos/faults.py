@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 import signal
 from asyncio import to_thread
 from contextlib import suppress
@@ -12,9 +13,10 @@ from substrate import SubstrateError
 from tests.chaos.setting import LEASE, effects_in
 
 _ANYWHERE = ["kill_broker", "stop_broker", "kill_server", "pause_broker", "cut_clients"]
+_OF_NODES = ["lose_node", "cut_database", "flap_database", "lose_commit_answer", "crash_database", "kill_everything"]
 FAULTS = {
     "sqlite": _ANYWHERE,
-    "postgres": [*_ANYWHERE, "lose_node", "crash_database", "cut_database", "lose_commit_answer", "kill_everything"],
+    "postgres": [*_ANYWHERE, *_OF_NODES],
 }
 RESTARTING = {"kill_broker", "stop_broker", "lose_node", "kill_everything"}
 
@@ -32,11 +34,11 @@ class Faults:
     def __init__(self, cluster, clients, history):
         self._cluster, self._clients, self._history = cluster, clients, history
         self._numbers = itertools.count()
-        self._witness = self._gate = self._lasts = None
+        self._witness = self._gate = self._lasts = self._dice = None
 
     async def strike(self, fault, dice):
         victim, moment, self._lasts = dice.randrange(len(self._cluster.nodes)), dice.random(), dice.uniform(0.2, 1.5)
-        node = self._cluster.nodes[victim]
+        node, self._dice = self._cluster.nodes[victim], random.Random(dice.random())
         name, ended = await self._begin_a_call(victim)
         await asyncio.sleep(moment / 4)
         self._history.add("striking", fault=fault, node=victim, during=name)
@@ -123,6 +125,14 @@ class Faults:
             await until(lambda: node.back.loses is None)
             node.back.mend()
             await asyncio.sleep(self._lasts / 3)
+
+    async def flap_database(self, node):
+        """Too briefly for a lease to run out, and so often that the breaks fall all along a call's path."""
+        for _ in range(40):
+            node.back.cut()
+            await asyncio.sleep(self._dice.uniform(0, 0.05))
+            node.back.mend()
+            await asyncio.sleep(self._dice.uniform(0, 0.15))
 
     async def crash_database(self, node):
         await to_thread(self._cluster.database.crash)
