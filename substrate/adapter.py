@@ -85,6 +85,7 @@ from substrate.connected.definitions import MOST_TOOLS as MOST_TOOLS
 from substrate.connected.definitions import fault_of as fault_of
 from substrate.connected.definitions import tidied as tidied
 from substrate.connected.reports import tool_result_in as tool_result_in
+from substrate.cutoff import Cutoff as Cutoff
 from substrate.daemon.keys import key_at as key_at
 from substrate.errors import internal_error as internal_error
 from substrate.functions.described import Function as Function

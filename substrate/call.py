@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
 from substrate.questions import Questions
 from substrate.receipt import Receipt
@@ -65,7 +66,7 @@ class Call:
         """The MCP tool result, with any secrets put back."""
         if self.result_bytes is None:
             return None
-        result: JsonObject = json.loads(self.result_bytes)
+        result: JsonObject = strictjson.load(self.result_bytes)
         if self.secrets:
             result["structuredContent"] |= self.secrets
             result["content"] = [{"type": "text", "text": json.dumps(result["structuredContent"])}]

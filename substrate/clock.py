@@ -10,10 +10,12 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+@lru_cache(maxsize=64)
 def rfc3339(ms: int) -> str:
     return f"{_second(ms // 1000)}.{ms % 1000:03d}Z"
 
 
+@lru_cache(maxsize=64)
 def milliseconds(text: str) -> int:
     """The reverse of `rfc3339`."""
     return round(datetime.fromisoformat(text).timestamp() * 1000)

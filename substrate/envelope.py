@@ -10,6 +10,7 @@ from substrate import strictjson
 from substrate.errors import Reason, SubstrateError
 from substrate.strictjson import JsonObject
 from substrate.units import format_size
+from substrate.value import plain_value
 from substrate_identity import Key, PublicKey, Signed, grants, pae
 
 REQUEST_TYPE = "application/vnd.substrate.request.v1+json"
@@ -72,7 +73,7 @@ class Draft:
     """The text of the grant under which the call is made."""
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Header:
     agent: str
     did: str
@@ -176,7 +177,7 @@ def _check_members(members: JsonObject) -> None:
             # Ignoring it could drop a restriction that a newer client meant us to honour.
             raise _malformed(f"has the member {name[:40]!r}, which this broker does not know")
         kind, longest = _MEMBERS[name]
-        if kind is not type(value):
+        if value.__class__ is not kind:
             raise _malformed(f"member {name} must be {_TYPE_NAMES[kind]}")
         if kind is str and not (0 < len(value) <= longest and "\0" not in value):
             raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")

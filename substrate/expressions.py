@@ -7,7 +7,6 @@ expressions, is rewritten to pass through functions of ours, which keep count.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
@@ -73,15 +72,17 @@ class Expression:
         if not facts.within(context, paths, self._allowance.copying // self._parsed.length):
             raise Undecided("the values that it reads are too large")
         meter = Meter(self._allowance) if self._functions else None
-        given = facts.only(context, paths) | (meter.functions(self._functions) if meter else {})
+        given = facts.only(context, paths)
         try:
-            with functions.undisturbed() if meter else nullcontext():
-                value = self._parsed.program.execute(given)
+            if meter is None:
+                return self._parsed.program.execute(given)
+            with functions.undisturbed():
+                value = self._parsed.program.execute(given | meter.functions(self._functions))
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in Rust is no `Exception`
             raise Undecided((meter and meter.fault) or self._fault(error, context)) from None
-        if meter and meter.fault:
+        if meter.fault:
             raise Undecided(meter.fault)
         return value
 

@@ -32,12 +32,8 @@ _PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIM
 
 def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     """Raises `ValueError` with a phrase that names the fault, or a TOO_DEEP `SubstrateError`."""
-    if len(data) <= _WORTH_A_TRY and data.count(b"[") + data.count(b"{") <= max_depth:
-        try:
-            if orjson.dumps(value := orjson.loads(data)) == data:  # so nothing was dropped or rounded
-                return value
-        except (ValueError, TypeError):
-            pass
+    if data.count(b"[") + data.count(b"{") <= max_depth and (value := _quickly(data)) is not None:
+        return value
     try:
         value = _decoder.decode(data.decode())
     except UnicodeDecodeError as error:
@@ -54,6 +50,11 @@ def parse(data: bytes, *, max_depth: int = MAX_DEPTH) -> Any:
         except UnicodeEncodeError:
             raise ValueError("a string holds half of a surrogate pair") from None
     return value
+
+
+def load(data: bytes) -> Any:
+    """For what `dump` wrote, or `parse` has passed."""
+    return json.loads(data) if (value := _quickly(data)) is None else value
 
 
 def dump(value: Any) -> bytes:
@@ -73,6 +74,16 @@ def dump(value: Any) -> bytes:
 def canonical(value: Any) -> bytes:
     """Like `dump` with keys in order, so that equal values give equal bytes."""
     return _sorting_encoder.encode(value).encode(errors="backslashreplace")
+
+
+def _quickly(data: bytes) -> Any:
+    """None unless the value is written back as the same bytes, which shows that nothing was dropped or rounded."""
+    if len(data) > _WORTH_A_TRY or b'": ' in data:
+        return None
+    try:
+        return value if orjson.dumps(value := orjson.loads(data)) == data else None
+    except (ValueError, TypeError):
+        return None
 
 
 def _in_our_words(error: ValueError) -> ValueError:

@@ -1,9 +1,8 @@
 """The roster in force: authentication against it, changes to it, and the end of what a change revokes."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from substrate.agents import rows
@@ -12,6 +11,7 @@ from substrate.agents.roster import Roster
 from substrate.agents.vouched import Vouched
 from substrate.clock import now_ms
 from substrate.cluster.replicas import Replicas
+from substrate.cutoff import Cutoff
 from substrate.errors import Reason, SubstrateError
 from substrate.oidc.settings import Issuer
 from substrate.store import Transaction
@@ -34,8 +34,7 @@ class Registry:
         self._broker_did = broker_did
         self._replica = replicas.add("roster", rows.load, self._adopt)
         self._proofs: dict[str, Proof] = {}
-        self._open: dict[asyncio.Timeout, tuple[Caller, float | None]] = {}
-        self._ended: dict[asyncio.Timeout, SubstrateError] = {}
+        self._stays: set[_Stay] = set()
 
     def authenticate(self, bearer: str | None, door: str) -> Caller:
         if not bearer or len(bearer) > _LONGEST_CREDENTIAL:
@@ -65,29 +64,11 @@ class Registry:
         """The next change of the roster ends the streams that other settings admitted."""
         self.issuers = issuers
 
-    @asynccontextmanager
-    async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
+    def while_valid(self, caller: Caller) -> AbstractAsyncContextManager[None]:
         """Ends the block, with the reason, when the caller is revoked or paused, or its token expires."""
         self.current(caller)
         expires_ms = self.roster.tokens[caller.token_id].expires_ms if caller.token_id else None
-        expires_ms = caller.vouched.expires_ms if caller.vouched else expires_ms
-        limit = asyncio.timeout(expires_ms and (expires_ms - now_ms()) / 1000 + _PARTING_SECONDS)
-        try:
-            async with limit:
-                self._open[limit] = caller, limit.when()
-                try:
-                    yield
-                finally:
-                    self._open.pop(limit, None)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            if why := self._ended.get(limit):  # a pause may be over by now
-                raise why from None
-            self.current(caller)
-            raise SubstrateError(Reason.REVOKED, "This credential was withdrawn. Connect again.") from None
-        finally:
-            self._ended.pop(limit, None)
+        return _Stay(self, caller, caller.vouched.expires_ms if caller.vouched else expires_ms, self._stays)
 
     async def locked(self, tx: Transaction) -> Roster:
         await self._replica.lock(tx)
@@ -104,17 +85,8 @@ class Registry:
 
     def _adopt(self, roster: Roster) -> None:
         before, self.roster = self.roster, roster
-        for limit, (caller, usual_end) in self._open.items():
-            if limit.expired():
-                continue
-            try:
-                self.current(caller)
-            except SubstrateError as why:
-                if self._ended.setdefault(limit, why) is why:
-                    limit.reschedule(asyncio.get_running_loop().time() + _PARTING_SECONDS)
-            else:
-                if self._ended.pop(limit, None):  # resumed already, so its next request must not fail
-                    limit.reschedule(usual_end)
+        for stay in self._stays:
+            stay.review()
         for listener in self.on_change:
             listener(before, roster)
 
@@ -140,6 +112,48 @@ class Registry:
             self._proofs.clear()
         self._proofs[jwt] = proof
         return Caller(self.roster.key_owners[proof.did], door, did=proof.did)
+
+
+class _Stay:
+    """One open request or stream of a caller's."""
+
+    def __init__(self, registry: Registry, caller: Caller, expires_ms: int | None, stays: "set[_Stay]") -> None:
+        self._registry = registry
+        self._caller = caller
+        self._expires_ms = expires_ms
+        self._stays = stays
+        self._cutoff = Cutoff()
+        self._why: SubstrateError | None = None
+
+    async def __aenter__(self) -> None:
+        self._cutoff.__enter__()
+        self._stays.add(self)
+        self._last_until_expiry()
+
+    async def __aexit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        self._stays.discard(self)
+        if self._cutoff.__exit__(kind, error, traceback):
+            if self._why:  # a pause may be over by now
+                raise self._why from None
+            self._registry.current(self._caller)
+            raise SubstrateError(Reason.REVOKED, "This credential was withdrawn. Connect again.") from None
+
+    def review(self) -> None:
+        if self._cutoff.reached:
+            return
+        try:
+            self._registry.current(self._caller)
+        except SubstrateError as why:
+            if self._why is None:
+                self._why = why
+                self._cutoff.after(_PARTING_SECONDS)
+        else:
+            if self._why:  # resumed already, so its next request must not fail
+                self._why = None
+                self._last_until_expiry()
+
+    def _last_until_expiry(self) -> None:
+        self._cutoff.after(self._expires_ms and (self._expires_ms - now_ms()) / 1000 + _PARTING_SECONDS)
 
 
 def _stranger(message: str) -> SubstrateError:

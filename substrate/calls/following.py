@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from substrate.call import Call, Event, State
 from substrate.calls import rows
@@ -13,9 +13,10 @@ from substrate.calls.recorder import Recorder
 from substrate.calls.runner import HandedOver, LostRace, NotRecorded, Runner
 from substrate.config.model import Config
 from substrate.errors import Reason, SubstrateError
+from substrate.value import plain_value
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Follow:
     """How a caller wants to follow its call."""
 
@@ -41,9 +42,9 @@ class Follower:
         self._runner = runner
         self._store = recorder.store
 
-    async def from_start(self, live: LiveCall, follow: Follow) -> Call:
+    def from_start(self, live: LiveCall, follow: Follow) -> Awaitable[Call]:
         """For whoever made the call. It may raise `LostRace` or `NotRecorded`."""
-        return await self._here(live, replace(follow, after=0) if follow.after else follow, stored=False)
+        return self._here(live, replace(follow, after=0) if follow.after else follow, stored=False)
 
     async def join(self, call_id: str, follow: Follow) -> Call:
         live = self._runner.live(call_id)

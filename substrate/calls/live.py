@@ -9,7 +9,7 @@ import threading
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from substrate.call import Call, State
@@ -65,7 +65,7 @@ class LiveCall(BuiltinCall):
         self.events = Events(self.id, recorder.store if request.tool.recorded else None, tasks)
         self.recorded = asyncio.Event()
         self.questions: Questions | None = None
-        self._moved = asyncio.Event()
+        self._followers: list[asyncio.Future[None]] = []
         self._ending: Call | Exception | None = None
 
         self._recorder = recorder
@@ -82,8 +82,11 @@ class LiveCall(BuiltinCall):
         self._dispatched = self._confirmed = False
         self._charged: int | None = None
         self._rounds = 0
-        self._one_round_at_a_time = asyncio.Lock()
         self._answer: asyncio.Future[Mapping[str, JsonObject] | Unanswered] | None = None
+
+    @cached_property
+    def _one_round_at_a_time(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     # What followers use
 
@@ -99,7 +102,7 @@ class LiveCall(BuiltinCall):
     async def next_stop(self, known_round: int = 0) -> Call:
         """Wait until the call has ended, or has questions of a later round."""
         while self._ending is None and not (self.questions and self.questions.round > known_round):
-            await self._moved.wait()
+            await self._next_move()
         return self.snapshot()
 
     def answer(self, round: int, answer: Mapping[str, JsonObject] | Unanswered) -> None:
@@ -306,9 +309,15 @@ class LiveCall(BuiltinCall):
             if self._dispatch:
                 self._start_clock()
 
+    def _next_move(self) -> asyncio.Future[None]:
+        self._followers = [waiting for waiting in self._followers if not waiting.done()] if self._followers else []
+        self._followers.append(moved := self._loop.create_future())
+        return moved
+
     def _move(self) -> None:
-        self._moved.set()
-        self._moved.clear()
+        for waiting in self._followers:
+            if not waiting.done():
+                waiting.set_result(None)
 
     def _start_clock(self) -> None:
         self._stop_clock()
@@ -329,7 +338,7 @@ class LiveCall(BuiltinCall):
 
     async def _note(self, result: JsonObject) -> None:
         while self._ending is None:
-            await self._moved.wait()
+            await self._next_move()
         answer = Outcome.answered(result, limit=2**29)
         await self._recorder.note_late_answer(
             self.opening, await self.screen.outcome(answer) if self.screen else answer

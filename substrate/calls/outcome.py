@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from substrate import strictjson
 from substrate.call import State
 from substrate.errors import Reason, SubstrateError
 from substrate.providers.base import NoAnswer, NotDelivered, Verbatim
 from substrate.strictjson import JsonObject
 from substrate.units import format_size
+from substrate.value import plain_value
 
 _MAY_HAVE_RUN = " It may or may not have had its effect: check before you call again."
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Outcome:
     state: State
     result: bytes | None = None

@@ -12,6 +12,7 @@ from substrate.errors import SubstrateError
 from substrate.questions import Questions
 from substrate.store import Reader, Row, Transaction
 from substrate.strictjson import JsonObject
+from substrate.value import plain_value
 
 NOWHERE = ""
 """The node of a call that is held."""
@@ -21,7 +22,7 @@ STORED = "store"
 _OPENING = "id, agent, tool, started_ms, claims, salt"
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Opening:
     """What is known of a call before its outcome."""
 

@@ -220,8 +220,10 @@ class Runner:
             del self._live[live.id]
             self._in_flight[live.agent] -= 1
             live.request.slot.leave()
-            if turn := next((one for one in self._in_line.get(live.agent, ()) if not one.done()), None):
-                turn.set_result(None)
+            for turn in self._in_line.get(live.agent, ()):
+                if not turn.done():
+                    turn.set_result(None)
+                    break
 
     def _dispatch(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]] | None = None) -> Awaitable[Outcome]:
         proceed = proceed or live.dispatch
@@ -323,7 +325,8 @@ class Runner:
             return call
 
         try:
-            return replace(await self._recorder.store.write(write), secrets=live.secrets)
+            call = await self._recorder.store.write(write)
+            return replace(call, secrets=live.secrets) if live.secrets else call
         except SubstrateError as error:
             if live.recorded.is_set():  # it was held
                 return await self._finish(live, Outcome.refused(error))

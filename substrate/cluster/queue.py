@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
 
 from substrate import strictjson
 from substrate.errors import SubstrateError
 from substrate.store import Reader, Row, Store, Transaction
 from substrate.strictjson import JsonObject
+from substrate.value import plain_value
 
 log = logging.getLogger("substrate.queue")
 
@@ -29,7 +28,7 @@ _DUE = f"{_ITEMS} WHERE name = $1 AND due_ms BETWEEN $2 AND $3 ORDER BY due_ms, 
 _HELD = "id = $1 AND lease = $2"
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Item:
     id: int
     name: str
@@ -42,7 +41,7 @@ class Item:
 
     @classmethod
     def of(cls, row: Row) -> Item:
-        return cls(row[0], row[1], row[2], json.loads(row[3]), row[4], row[5] or "")
+        return cls(row[0], row[1], row[2], strictjson.load(row[3]), row[4], row[5] or "")
 
 
 class Queue:
@@ -81,7 +80,7 @@ class Queue:
         """The second half. The new lease begins with `prefix`."""
         lease, until = prefix + os.urandom(8).hex(), self._store.now_ms() + max(lease_ms, 1)
         await _each(tx, items, "UPDATE queue SET due_ms = $1, lease = $2, attempts = attempts + 1", until, lease)
-        return [replace(item, attempts=item.attempts + 1, lease=lease) for item in items]
+        return [Item(item.id, item.name, item.call_id, item.data, item.attempts + 1, lease) for item in items]
 
     async def held(self, tx: Transaction, ids: Sequence[int], lease: str) -> list[Item]:
         """Those that are still under this lease, locked."""

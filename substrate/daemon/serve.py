@@ -39,6 +39,9 @@ _FIRST_CONFIG = b"""\
 # Substrate's config. Add a server with `substrate wrap NAME -- COMMAND`, or edit this and run `substrate reload`.
 """
 
+# Python's 700 has it scan every call in flight several times, although nearly all are freed without it.
+_GARBAGE_BATCH = 20_000
+
 _Sockets = dict[str | None, socket.socket]
 """By the address that `doors` gives. None is the main listener."""
 
@@ -105,6 +108,7 @@ async def serve(options: Options) -> None:
         node.run_adapters()
 
         gc.freeze()  # what exists by now lives for ever, and need not be scanned again
+        gc.set_threshold(_GARBAGE_BATCH)
         gc.enable()
         _announce(node, home, grpc.address, http_address, stack)
         await signals.until_stopped(node)

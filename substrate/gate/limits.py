@@ -20,7 +20,7 @@ class WithinLimits:
         parties, now = [request.agent, *request.issuers], request.now_ms if request.dry else self._store.now_ms()
         if begun := chains_begun(request, parties):
             claims["chains"] = begun | claims.get("chains", {})  # within a chain, the first call's count is the higher
-        price = None if request.is_errand else price_of(request.header.tool, settings.costs)
+        price = None if request.is_errand or not settings.costs else price_of(request.header.tool, settings.costs)
         draws = draws_of(request, parties, price, now)
         if price:
             claims["reserved"] = money.show(price)

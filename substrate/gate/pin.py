@@ -10,7 +10,7 @@ class IsAsPinned:
         self._board = board
 
     async def __call__(self, request: Request) -> None:
-        if not request.slot.plan.pinned:
+        if not request.slot.plan.pinned or self._board.is_pinned(request.header.tool, request.tool):
             return
         if not request.dry:
             await self._board.see(request.slot, {request.tool.name: request.tool})

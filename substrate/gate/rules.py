@@ -28,8 +28,7 @@ class ObeysRules:
         target = Target.of(request.header.tool, request.tool, request.arguments)
         if target.tool in DECISIONS:
             target = await with_decided(self._store, target, request.arguments)
-        findings = list(judge(settings.rules, target, partial(facts_of, request)))
-        _obey(request, findings)
+        _obey(request, list(judge(settings.rules, target, partial(facts_of, request))))
         if settings.opa and settings.opa.scope.reaches(target):
             finding = await self._opa.ask(settings.opa, request.config.folder, _question(request, target))
             if not finding.hold or settings.opa.scope.can_hold(target):

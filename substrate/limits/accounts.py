@@ -21,7 +21,11 @@ _GRACE = 300
 
 async def reserve(tx: Transaction, draws: Sequence[Draw], now_ms: int) -> None:
     """Raises if any counter has too little, which must roll the transaction back."""
-    if fault := worst([draw.fault(await rows.take(tx, draw, now_ms), now_ms) for draw in draws]):
+    faults = []
+    for draw in draws:
+        if fault := draw.fault(await rows.take(tx, draw, now_ms), now_ms):
+            faults.append(fault)
+    if faults and (fault := worst(faults)):
         raise fault
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from substrate import strictjson
@@ -14,13 +13,14 @@ from substrate.gate.request import Purse, Request
 from substrate.limits import money
 from substrate.limits.periods import DAY_MS
 from substrate.limits.settings import Allowance, Limit
+from substrate.value import plain_value
 
 PURSES = "purse"
 NEVER = 2**62
 _IDLE_CHAIN_MS = 30 * DAY_MS
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Counter:
     key: str
     kind: Literal["rate", "repeats", "budget"]
@@ -37,13 +37,13 @@ class Counter:
     """A call that it must outlast too."""
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Count:
     used: int
     ends_ms: int
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Draw:
     counter: Counter
     amount: int
@@ -86,18 +86,19 @@ def draws_of(request: Request, parties: Sequence[Agent], price: int | None, now_
     counters = [purse_counter(purse) for purse in request.purses]
     for index, limit in enumerate(request.config.settings.limits):
         counters += _counters(limit, name_of(limit, index), request, parties, now_ms)
-    strictest = {counter.key: counter for counter in sorted(counters, key=lambda one: (one.key, -one.most))}
+    if len(counters) > 1:  # of those with one key, the strictest
+        counters = [*{one.key: one for one in sorted(counters, key=lambda one: (one.key, -one.most))}.values()]
     return [
         Draw(counter, price or 0, refusable=price != 0) if counter.kind == "budget" else Draw(counter, 1)
-        for counter in strictest.values()
+        for counter in counters
         if costs or counter.kind != "budget"
     ]
 
 
 def chains_begun(request: Request, parties: Sequence[Agent]) -> dict[str, str]:
     """Each limit `per: chain` that covers this call itself, with the call's id."""
-    limits = (limit for limit in request.config.settings.limits if limit.per == "chain")
-    return {limit.id: request.id for limit in limits if _owners(limit, request, parties)}
+    limits = request.config.settings.limits
+    return {limit.id: request.id for limit in limits if limit.per == "chain" and _owners(limit, request, parties)}
 
 
 def budget_counter(limit: Limit, name: str, owner: str, now_ms: int) -> Counter:

@@ -17,6 +17,8 @@ from substrate.config.types import Name, Pattern, Section, Text, one_or_many
 from substrate.limits import money
 from substrate.limits.periods import Period
 
+_Names = tuple[str, ...]
+
 _WILDCARD = re.compile(r"[*?]|\[[^]]*]")
 
 
@@ -113,12 +115,17 @@ class Limit(Section):
     def covers(self) -> Rights:
         return Rights(self.tools)
 
-    def owners(self, agent: Agent) -> list[str]:
+    def owners(self, agent: Agent) -> _Names:
         """Whose counts a call of this agent adds to. None, if the limit does not hold for it."""
-        groups = [group for group in agent.groups if _any_matches(self.groups, group)]
-        if (self.agents or self.groups) and not (groups or _any_matches(self.agents, agent.name)):
-            return []
-        return groups if self.per == "group" else [agent.name if self.per == "agent" else ""]
+        return _owners(self.agents, self.groups, self.per, agent.name, agent.groups)
+
+
+@lru_cache(maxsize=2**14)
+def _owners(agents: _Names, groups: _Names, per: str, agent: str, member_of: _Names) -> _Names:
+    shared = tuple(group for group in member_of if _any_matches(groups, group))
+    if (agents or groups) and not (shared or _any_matches(agents, agent)):
+        return ()
+    return shared if per == "group" else (agent if per == "agent" else "",)
 
 
 def distinct_names(limits: tuple[Limit, ...]) -> tuple[Limit, ...]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from substrate import strictjson
@@ -13,6 +12,7 @@ from substrate.mail.settings import MailSettings
 from substrate.store import Reader, Store, Transaction
 from substrate.strictjson import JsonObject
 from substrate.units import format_size
+from substrate.value import plain_value
 
 EXPIRIES = "mail-expiry"
 """The queue of timers, one for each message that can expire, so that it does so even if nobody is receiving."""
@@ -32,7 +32,7 @@ _COUNT = "UPDATE mailboxes SET messages = messages + $2, bytes = bytes + $3, dea
 _KEPT = ("bytes", "weight", "thread", "label", "traceparent")
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Posting:
     id: str
     bytes: int
@@ -45,7 +45,7 @@ class Posting:
     traceparent: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Depth:
     messages: int = 0
     bytes: int = 0

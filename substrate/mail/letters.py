@@ -3,7 +3,6 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
@@ -15,6 +14,7 @@ from substrate.envelope import Envelope
 from substrate.mail.boxes import mailbox_of
 from substrate.mail.names import spoken_by
 from substrate.store import Reader
+from substrate.value import plain_value
 
 # For what surrounds a body: ids, names, times, a topic and a signature, all twice over.
 _TRIMMINGS = 2560
@@ -44,7 +44,7 @@ class Letter(TypedDict("_Origin", {"id": str, "from": str})):
     envelope: NotRequired[Sealed]
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Stored:
     sender: str
     sent_ms: int

@@ -94,7 +94,7 @@ class SendingTools:
             raise SubstrateError(Reason.BAD_ARGUMENTS, "Only mail to yourself takes a label.", {"field": "/label"})
         thread = call.id if reply_to is None else await self._thread_of(call, reply_to, to)
         posting = await self._posting(call, body, thread, delay, ttl)
-        await self._boxes.add(call.tx, to, replace(posting, label=label))
+        await self._boxes.add(call.tx, to, replace(posting, label=label) if label else posting)
         return Sent(id=call.id, to=to, thread=thread)
 
     @builtin("substrate.publish", Kind.CHANGE, object="topic")

@@ -52,12 +52,15 @@ class Board:
         self._ledger = ledger
         self._webhook = webhook
         self._tasks = Tasks()
-        catalogue.withholds = self.withholds
+        catalogue.withholds, catalogue.withholds_by = self.withholds, lambda: (self._pins, config())
         catalogue.listeners.add(self._noticed)
 
     async def close(self) -> None:
         self._catalogue.listeners.discard(self._noticed)
         await self._tasks.close()
+
+    def is_pinned(self, name: str, tool: Tool) -> bool:
+        return self._pins.get(name, {}).get(tool.hash, False)
 
     def withholds(self, slot: Slot, name: str, tool: Tool) -> bool:
         """One that has never been seen is about to be pinned as it is."""

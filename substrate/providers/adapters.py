@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from substrate_identity import Key
 
 _Message: TypeAlias = MutableMapping[str, Any]
-AsgiApp: TypeAlias = Callable[[_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Any]
+AsgiApp: TypeAlias = Callable[
+    [_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Awaitable[None]
+]
 
 
 @dataclass(frozen=True, slots=True)

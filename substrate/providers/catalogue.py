@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from substrate.agents.agent import Agent
 from substrate.providers.adapters import ProviderPlan
 from substrate.providers.base import LIST_CHANGES, NotDelivered, Notice, Provider, ProviderState, Tool
 from substrate.providers.builtin import Builtins
+from substrate.providers.shelves import Shelf
 from substrate.providers.slot import Slot
 from substrate.tasks import Tasks
 
@@ -35,6 +37,8 @@ class Catalogue:
         self.listeners: set[Callable[[Notice], None]] = set()
         self.withholds: Callable[[Slot, str, Tool], bool] = lambda *_: False
         """Whether a tool is left out of every listing."""
+        self.withholds_by: Callable[[], tuple[object, ...]] = tuple
+        """What that depends on. Each is replaced when it changes."""
         self._slots: dict[str, Slot] = {}
         self._disabled: set[str] = set()
         self._seated: set[str] = set()
@@ -61,13 +65,14 @@ class Catalogue:
 
     def visible(self, agent: Agent, provider: str | None = None) -> Iterator[tuple[str, Tool]]:
         """Each tool that the agent's rights name, with its full name."""
+        for shelf in self.shelves(agent, provider):
+            yield from shelf.tools.items()
+
+    def shelves(self, agent: Agent, provider: str | None = None) -> Iterator[Shelf]:
         for slot in self._slots.values():
-            reached = provider in (None, slot.name) and agent.rights.reaches(slot.name)
-            for own_name, tool in slot.tools(agent.name).items() if reached else ():
-                name = f"{slot.name}.{own_name}"
-                named = agent.rights.names(name) or (tool.within and agent.rights.names(tool.within))
-                if tool.listed and named and not self.withholds(slot, name, tool):
-                    yield name, tool
+            if provider in (None, slot.name) and agent.rights.reaches(slot.name):
+                tools, withheld = slot.tools(agent.name), partial(self.withholds, slot)
+                yield slot.shelves.of(agent.rights, tools, withheld, *self.withholds_by())
 
     def builtin(self, name: str) -> Tool | None:
         provider, _, own_name = name.partition(".")
@@ -150,6 +155,8 @@ class Catalogue:
             self.notify(Notice(provider, kind))
 
     def notify(self, notice: Notice) -> None:
+        if notice.kind == "tools_changed" and (slot := self._slots.get(notice.provider or "")):
+            slot.shelves.clear()
         for listener in list(self.listeners):
             listener(notice)
 

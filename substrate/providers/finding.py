@@ -1,8 +1,8 @@
 """The tool by which an agent searches those that it may use, so that a model need not be shown them all."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Annotated, TypeVar
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field
@@ -10,9 +10,12 @@ from pydantic import BaseModel, Field
 from substrate.agents.agent import Caller
 from substrate.providers.base import Tool
 from substrate.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.providers.ranking import Entry, Ranking
+from substrate.providers.ranking import Entry, Index, Ranking
+from substrate.providers.shelves import Shelf
 from substrate.providers.view import View
 from substrate.strictjson import JsonObject
+
+T = TypeVar("T")
 
 _TOOLS_IN_A_TURN = 50
 
@@ -26,6 +29,7 @@ class FindingTools:
     def __init__(self, view: Callable[[Caller], View]) -> None:
         self._view = view
         self._entries: WeakKeyDictionary[Tool, Entry] = WeakKeyDictionary()
+        self._indexes: WeakKeyDictionary[Shelf, Index] = WeakKeyDictionary()
 
     @builtin("substrate.find_tools", Kind.QUERY, personal=True)
     async def find_tools(
@@ -39,17 +43,32 @@ class FindingTools:
 
         `matched` counts all that fit. Words are matched, not meanings: if nothing fits, try a synonym.
         """
-        tools = dict(await self._view(call.caller).tools(provider))
-        ranking = Ranking(query)
-        for count, (name, tool) in enumerate(tools.items()):
-            if count % _TOOLS_IN_A_TURN == 0:
-                await asyncio.sleep(0)  # other calls go on meanwhile
-            ranking.consider(self._entry(name, tool))
-        best = [tools[name].definition | {"name": name} for name in ranking.best(limit)]
+        shelves, ranking = await self._view(call.caller).shelves(provider), Ranking(query)
+        for shelf in shelves:
+            candidates = ranking.candidates(await self._index(shelf))
+            async for entry in _in_turns(candidates):
+                ranking.consider(entry)
+        found = ((name, shelf.tools.get(name)) for name in ranking.best(limit) for shelf in shelves)
+        best = [tool.definition | {"name": name} for name, tool in found if tool]
         return Found(tools=best, matched=ranking.matched)
+
+    async def _index(self, shelf: Shelf) -> Index:
+        if (index := self._indexes.get(shelf)) is None:
+            index = Index()
+            async for name, tool in _in_turns(shelf.tools.items()):
+                index.add(self._entry(name, tool))
+            self._indexes[shelf] = index
+        return index
 
     def _entry(self, name: str, tool: Tool) -> Entry:
         entry = self._entries.get(tool)
         if entry is None or entry.name != name:  # two providers may share one Tool
             entry = self._entries[tool] = Entry.of(name, tool.definition)
         return entry
+
+
+async def _in_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    for count, item in enumerate(items, 1):
+        if count % _TOOLS_IN_A_TURN == 0:
+            await asyncio.sleep(0)  # other calls go on meanwhile
+        yield item

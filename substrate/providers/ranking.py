@@ -9,9 +9,10 @@ import sys
 import unicodedata
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 from substrate.strictjson import JsonObject
 
@@ -81,21 +82,41 @@ class Entry:
         """How much it says of a word. `repo` and `repository` partly stand for each other."""
         if word in self.weights:
             return self.weights[word]
-        best = 0.0
-        for beginning in beginnings:
-            if beginning in self.weights:
-                best = max(best, self.weights[beginning])
-        if len(word) >= _SHORTEST_PREFIX:
-            at = bisect_right(self.vocabulary, word)
-            while at < len(self.vocabulary) and self.vocabulary[at].startswith(word):
-                best, at = max(best, self.weights[self.vocabulary[at]]), at + 1
-        return _PARTLY * best
+        related = (*beginnings, *_extensions(self.vocabulary, word))
+        return _PARTLY * max([self.weights.get(one, 0.0) for one in related], default=0.0)
+
+
+class Index:
+    """Entries by their words and spellings, so that a search need not look at the rest."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._holders: dict[str, list[Entry]] = {}
+        self._sorted: list[str] = []
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        for key in (*entry.vocabulary, *entry.spellings):
+            self._holders.setdefault(key, []).append(entry)
+
+    def holding(self, keys: Iterable[str], prefixes: Iterable[str]) -> list[Entry]:
+        if len(self._sorted) != len(self._holders):
+            self._sorted = sorted(self._holders)
+        longer = (key for prefix in prefixes for key in _extensions(self._sorted, prefix))
+        return list({one.name: one for key in (*keys, *longer) for one in self._holders.get(key, ())}.values())
+
+
+def _extensions(vocabulary: Sequence[str], word: str) -> Iterator[str]:
+    at = bisect_right(vocabulary, word) if len(word) >= _SHORTEST_PREFIX else len(vocabulary)
+    while at < len(vocabulary) and vocabulary[at].startswith(word):
+        yield vocabulary[at]
+        at += 1
 
 
 class Ranking:
-    """One search, which is shown the tools one by one. One with no words matches them all.
+    """One search, which is shown the candidates of each index one by one. One with no words matches them all.
 
-    Rarity is judged among the tools shown, so the order tells nothing of any others.
+    Rarity is judged among the tools of those indexes, so the order tells nothing of any others.
     """
 
     def __init__(self, query: str) -> None:
@@ -113,8 +134,13 @@ class Ranking:
     def matched(self) -> int:
         return len(self._matches)
 
+    def candidates(self, index: Index) -> list[Entry]:
+        self._seen += len(index.entries)
+        if not self._beginnings:
+            return index.entries
+        return index.holding(chain([self._query], self._beginnings, *self._beginnings.values()), self._beginnings)
+
     def consider(self, entry: Entry) -> None:
-        self._seen += 1
         strengths = {}
         for word, beginnings in self._beginnings.items():
             if strength := entry.strength(word, beginnings):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from substrate.providers.adapters import ProviderPlan
 from substrate.providers.base import Provider, ProviderState, ProviderStatus, Tool
+from substrate.providers.shelves import Shelves
 
 log = logging.getLogger("substrate.providers")
 
@@ -20,6 +21,7 @@ class Slot:
         self.name = name
         self.kind = kind
         self.plan = plan
+        self.shelves = Shelves(name)
         self.provider: Provider | None = None
         self.started = time.monotonic()
         self._status = ProviderStatus(ProviderState.DISABLED)

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from operator import itemgetter
 
 from substrate.agents.agent import Agent
 from substrate.errors import SubstrateError
 from substrate.providers import methods
 from substrate.providers.base import Tool
 from substrate.providers.catalogue import Catalogue
+from substrate.providers.shelves import Shelf
 from substrate.providers.slot import Slot
 from substrate.strictjson import JsonObject
+
+_NAME = itemgetter(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +35,12 @@ class View:
 
     async def tools(self, provider: str | None = None) -> list[tuple[str, Tool]]:
         """Those to list, by their full names, in order. Providers that are starting get a moment."""
+        return sorted((named for shelf in await self.shelves(provider) for named in shelf.tools.items()), key=_NAME)
+
+    async def shelves(self, provider: str | None = None) -> list[Shelf]:
         if provider is None:
             await self._catalogue.settled_briefly()
-        return sorted(self._catalogue.visible(self._agent(), provider), key=lambda named: named[0])
+        return list(self._catalogue.shelves(self._agent(), provider))
 
     def tool(self, name: str) -> Tool | None:
         """One that is known now, and that the agent's rights name or that is everybody's."""

@@ -59,4 +59,4 @@ class Resilience(Section):
 
 
 def settings_for(tool: str, entries: Sequence[Resilience]) -> Resilience | None:
-    return next((entry for entry in entries if entry.covers.allows(tool)), None)
+    return next((entry for entry in entries if entry.covers.allows(tool)), None) if entries else None

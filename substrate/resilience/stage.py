@@ -33,11 +33,14 @@ class Resilient:
         self._cache = Cache()
         self._breakers: dict[tuple[str, str | None], Breaker] = {}
 
-    async def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Outcome:
+    def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Awaitable[Outcome]:
         request = live.request
         settings = _settings_of(request.header.tool, request.tool, request.config.settings.resilience)
         if settings is None or request.tool.stored or request.slot.kind == "builtin" or not request.tool.recorded:
-            return await dispatch()
+            return dispatch()
+        return self._resiliently(live, settings, dispatch)
+
+    async def _resiliently(self, live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
         key = _key(live) if settings.cache else b""
         if settings.cache and (cached := self._cache.get(key, settings.cache, time.monotonic())):
             live.claims["cached_from"] = cached.call_id

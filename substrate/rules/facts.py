@@ -10,11 +10,12 @@ PRESENCE = ""
 MOST_VALUES = 20_000
 
 _BYTES_A_VALUE = 100
+_MAPS = (dict, Mapping)  # the first is far quicker to test for
 
 
 def only(value: Any, paths: Sequence[Path]) -> Any:
     """`value` without the fields that no path leads to."""
-    if not isinstance(value, Mapping) or () in paths:
+    if () in paths or not isinstance(value, _MAPS):
         return value
     below: dict[str, list[Path]] = {}
     for path in paths:
@@ -59,7 +60,7 @@ def _reached(value: Any, path: Path) -> Any:
     for field in path:
         if field == PRESENCE:
             return None
-        if not isinstance(value, Mapping):
+        if not isinstance(value, _MAPS):
             break
         value = value.get(field)
     return value

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from substrate.agents.rights import Rights, in_each_reading
@@ -10,6 +9,7 @@ from substrate.approvals.quorum import RIGHT as APPROVE
 from substrate.providers import methods
 from substrate.providers.base import Tool
 from substrate.strictjson import JsonObject
+from substrate.value import plain_value
 
 RELOAD = "admin.reload"
 """No rule reaches it, as it is the way to be rid of a bad one."""
@@ -17,7 +17,7 @@ DECISIONS = (APPROVE, "admin.deny")
 """No rule holds these, as nobody could then end the hold."""
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Target:
     """A call, as far as patterns care."""
 
@@ -52,10 +52,12 @@ class Scope:
 
     def reaches(self, target: Target) -> bool:
         rights = self._pointed if target.personal else self._all
-        if target.tool == RELOAD or not (rights.names(target.tool) or rights.names(target.right)):
+        if target.tool == RELOAD:
             return False
         if rights.allows(target.tool) or rights.allows(target.right):
             return True
+        if not (rights.names(target.tool) or rights.names(target.right)):
+            return False
         globs = (glob for one, glob in self._scoped if one.names(target.tool) or one.names(target.right))
         return target.object is not None and any(_in_some_reading(glob, target.object) for glob in globs)
 

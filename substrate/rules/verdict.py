@@ -1,7 +1,7 @@
 """What the rules make of one call. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -12,9 +12,10 @@ from substrate.expressions import Undecided
 from substrate.rules.scope import Target
 from substrate.rules.settings import Rule, Verdict
 from substrate.strictjson import JsonObject
+from substrate.value import plain_value
 
 
-@dataclass(frozen=True, slots=True)
+@plain_value
 class Finding:
     """What one rule, whose patterns reach the call, says of it."""
 

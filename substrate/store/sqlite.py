@@ -1,8 +1,8 @@
 """The embedded store, with group commit.
 
 A sync costs far more than the statements before it, so all the writers that queued during one COMMIT share the
-next, each inside its own savepoint. Statements run on the event loop, and COMMIT is the committer's. Reads use a
-second connection, which cannot see a batch before it is on disk.
+next, each inside its own savepoint. Statements run on the event loop, and COMMIT is the committer's. Meanwhile reads use a
+second connection, which cannot see the batch before it is on disk.
 """
 
 import asyncio
@@ -149,10 +149,10 @@ class SqliteStore:
         return now_ms()
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
-        return self._reader.run(sql, args)
+        return self._read(sql, args)
 
     async def fetch_one(self, sql: str, *args: Any) -> Row | None:
-        rows = self._reader.run(sql, args)
+        rows = self._read(sql, args)
         return rows[0] if rows else None
 
     async def write(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
@@ -191,6 +191,10 @@ class SqliteStore:
         if self._draining:
             await asyncio.shield(self._draining)
         self._resources.close()
+
+    def _read(self, sql: str, args: Sequence[Any]) -> list[Row]:
+        """Each commit empties the reader's cache. The writer's stays warm, and between batches all of it is on disk."""
+        return (self._reader if self._draining else self._writer).run(sql, args)
 
     async def _drain(self) -> None:
         try:

@@ -1,9 +1,9 @@
 """A call's claims as a span, in OpenTelemetry's conventions for MCP and for generative AI. No I/O."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import TypeAlias
 
+from substrate.clock import milliseconds
 from substrate.errors import Reason
 from substrate.providers import methods
 from substrate.strictjson import JsonObject
@@ -51,8 +51,8 @@ def provider_of(claims: JsonObject) -> str:
 
 def times_ms(claims: JsonObject) -> tuple[int, int]:
     """Its start and its end, which may be by the clocks of two nodes."""
-    start, end = (round(datetime.fromisoformat(claims[name]).timestamp() * 1000) for name in ("started", "time"))
-    return start, max(start, end)
+    start = milliseconds(claims["started"])
+    return start, max(start, milliseconds(claims["time"]))
 
 
 def _operation(claims: JsonObject, kind: str | None) -> tuple[str, Attributes]:

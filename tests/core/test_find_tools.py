@@ -9,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import CallError
+from substrate.agents.rights import Rights
+from substrate.grants.rights import AnyOf
 from substrate.providers.base import Tool
 from substrate.providers.finding import FindingTools
-from substrate.providers.ranking import Entry, Ranking
+from substrate.providers.ranking import Entry, Index, Ranking
+from substrate.providers.shelves import Shelf, Shelves
 from tests.harness import PATIENCE, eventually
 
 CATALOGUE = {
@@ -50,9 +53,11 @@ for request in map(json.loads, sys.stdin):
 
 
 def ranked(query, catalogue=CATALOGUE):
-    ranking = Ranking(query)
+    ranking, index = Ranking(query), Index()
     for name, definition in catalogue.items():
-        ranking.consider(Entry.of(name, definition))
+        index.add(Entry.of(name, definition))
+    for entry in ranking.candidates(index):
+        ranking.consider(entry)
     return ranking.best(50)
 
 
@@ -110,7 +115,8 @@ async def test_a_large_search_lets_other_work_run_and_reads_each_tool_once(monke
     tools, read, seen_between = [(f"p.t{n}", Tool({"name": f"t{n}"})) for n in range(5000)], [], set()
     real = Entry.of
     monkeypatch.setattr(Entry, "of", lambda *tool: read.append(tool) or real(*tool))
-    finding = FindingTools(lambda _: SimpleNamespace(tools=lambda _: asyncio.sleep(0, tools)))
+    shelves = [Shelf(dict(tools), ())]
+    finding = FindingTools(lambda _: SimpleNamespace(shelves=lambda _: asyncio.sleep(0, shelves)))
     for _ in range(2):
         search = asyncio.ensure_future(finding.find_tools(SimpleNamespace(caller=None), "t4999"))
         while not search.done():
@@ -201,3 +207,16 @@ def test_the_command_line_searches(broker):
     assert broker.json("tools", "--search", "salaries", "--as", "narrow") == []
     assert "Try other words" in broker.run("tools", "--search", "zebra").stderr
     assert "only name a provider" in broker.run("tools", "hr.del*", "--search", "x", status=2).stderr
+
+
+def test_a_remembered_listing_follows_the_tools_the_rights_and_what_is_withheld():
+    shelves, tools, pins = Shelves("p"), {name: Tool({"name": name}) for name in ("a", "b")}, set()
+
+    def listed(rights, tools=tools, withheld=pins):
+        return shelves.of(rights, tools, lambda name, _: name in withheld, withheld)
+
+    assert listed(Rights(["p.*"])) is listed(Rights(["p.*"]))
+    assert list(listed(Rights(["p.a"])).tools) == ["p.a"]
+    assert list(listed(Rights(["p.*"]), {"c": Tool({"name": "c"}), "a": tools["a"]}).tools) == ["p.c", "p.a"]
+    assert list(listed(Rights(["p.*"]), withheld={"p.a"}).tools) == ["p.b"]
+    assert [list(listed(AnyOf(Rights([right]))).tools) for right in ("p.a", "p.b")] == [["p.a"], ["p.b"]]

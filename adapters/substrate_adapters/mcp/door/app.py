@@ -5,11 +5,11 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from substrate.adapter import Host, Reason, SubstrateError, format_size, traceparent_or_none
+from substrate.adapter import Cutoff, Host, Reason, SubstrateError, format_size, traceparent_or_none
 from substrate_adapters.mcp.door import legacy, messages, modern, shapes
 from substrate_adapters.mcp.door.fronts import Combined, Front, Single
 from substrate_adapters.mcp.door.messages import Fault, Message
-from substrate_adapters.mcp.door.reply import Reply, stoppable
+from substrate_adapters.mcp.door.reply import Reply
 from substrate_adapters.mcp.door.searching import Searching
 from substrate_adapters.mcp.door.sessions import Session, Sessions
 from substrate_adapters.mcp.oauth.resource import challenge
@@ -61,8 +61,10 @@ class _Exchange:
             caller = await gateway.authenticate(self._headers.get("authorization"), "mcp")
             combined = Searching if b"tools=search" in self._scope["query_string"].split(b"&") else Combined
             front = Single(gateway, caller, provider) if provider else combined(gateway, caller, None)
-            async with gateway.while_valid(caller), stoppable() as self._reply.on_hang_up:
-                return await self._serve(front, receive)
+            async with gateway.while_valid(caller):
+                with Cutoff() as cutoff:
+                    self._reply.on_hang_up = cutoff.now
+                    return await self._serve(front, receive)
             return None, 202
         except Fault as fault:
             return fault.response(self._request_id), fault.status or 200
@@ -145,7 +147,10 @@ class _Exchange:
 
 def _headers(scope: Any) -> dict[str, str]:
     """A header that is given twice is joined, and so matches nothing that either copy claims."""
-    headers: dict[str, str] = {}
+    headers = {name.decode("latin-1"): value.decode("latin-1").strip(" \t") for name, value in scope["headers"]}
+    if len(headers) == len(scope["headers"]):
+        return headers
+    headers = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value

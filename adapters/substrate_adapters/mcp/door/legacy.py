@@ -8,12 +8,12 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 
-from substrate.adapter import Call, JsonObject, Questions, SubstrateError, strictjson
+from substrate.adapter import Call, Cutoff, JsonObject, Questions, SubstrateError, strictjson
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.fronts import Front
 from substrate_adapters.mcp.door.messages import Fault, Message, notification
-from substrate_adapters.mcp.door.reply import Reply, stoppable
+from substrate_adapters.mcp.door.reply import Reply
 from substrate_adapters.mcp.door.serving import Serving
 from substrate_adapters.mcp.door.sessions import Session, Sessions
 from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, LEGACY
@@ -42,7 +42,8 @@ async def serve(front: Front, message: Message, session: Session | None, reply: 
         return await _respond(_Legacy(front, message, None, reply))
     if message.id in session.open:
         return Fault(INVALID_REQUEST, "This id belongs to an open request. Give each its own.").response(message.id)
-    async with stoppable() as session.open[message.id]:
+    with Cutoff() as cutoff:
+        session.open[message.id] = cutoff.now
         try:
             return await _respond(_Legacy(front, message, session, reply))
         finally:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 _LONGEST = 64
 _FITS = re.compile(r"[A-Za-z0-9_-]+")
 _JOINED = re.compile(r"([A-Za-z0-9_-]+?)(?:__|\.)(.+)", re.DOTALL)
+_HASHED = re.compile(r"_[0-9a-f]{8}\Z")
 _QUALIFIED = re.compile(r"substrate://([A-Za-z0-9_-]+)/(.+)", re.DOTALL)
 
 
@@ -29,7 +30,7 @@ def split(name: str) -> tuple[str, str]:
 
 
 def may_be_changed(name: str) -> bool:
-    return re.search(r"_[0-9a-f]{8}\Z", name) is not None
+    return _HASHED.search(name) is not None
 
 
 def original(name: str, provider: str, known: Iterable[str]) -> str | None:

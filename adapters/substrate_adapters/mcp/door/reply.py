@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from substrate.adapter import JsonObject, Tasks, strictjson
@@ -18,25 +17,6 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),
 ]
-
-
-@asynccontextmanager
-async def stoppable() -> AsyncIterator[Callable[[], None]]:
-    """Yields a function that ends the block quietly, from anywhere on the loop."""
-    scope, running = asyncio.timeout(None), True
-
-    def stop() -> None:
-        if running and not scope.expired():
-            scope.reschedule(0)
-
-    try:
-        async with scope:
-            yield stop
-    except TimeoutError:
-        if not scope.expired():
-            raise
-    finally:
-        running = False
 
 
 class Reply:

@@ -2,10 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from substrate.adapter import Invocation
+
+T = TypeVar("T")
 
 # A server may still be at work on a call that was cancelled.
 _ABANDONED_SECONDS = 300.0
@@ -23,11 +25,10 @@ class Callers:
         self._began: dict[Invocation, float] = {}
         self._abandoned: dict[str, float] = {}
 
-    @contextmanager
-    def during(self, invocation: Invocation) -> Iterator[None]:
+    async def during(self, invocation: Invocation, work: Awaitable[T]) -> T:
         self._began[invocation] = time.monotonic()
         try:
-            yield
+            return await work
         except asyncio.CancelledError:
             self._abandoned[invocation.agent] = time.monotonic()
             raise

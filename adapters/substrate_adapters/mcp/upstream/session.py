@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -88,17 +88,11 @@ class Session:
         self._mirrors, self.left_out = {}, {}
         return {name: tool for name, tool in named.items() if name and self._admit(name, tool)}
 
-    async def call(self, invocation: Invocation) -> JsonObject:
+    def call(self, invocation: Invocation) -> Awaitable[JsonObject]:
         self._callers.agents.add(invocation.agent)
         if invocation.tool == methods.SUBSCRIBE and self._subscriptions:
-            return await self._subscriptions.hold(invocation)
-        with self._callers.during(invocation):
-            if invocation.meta and self.greeting.era == "legacy":
-                await self._lower_log_level(invocation.meta.get(LOG_LEVEL))
-                await self._inputs.share_roots(invocation)
-            if invocation.tool in methods.TOOLS:
-                return methods.result(await self._inputs.converse(invocation, partial(self._ask, invocation)))
-            return await self._inputs.converse(invocation, partial(self._call_tool, invocation))
+            return self._subscriptions.hold(invocation)
+        return self._callers.during(invocation, self._call(invocation))
 
     def asked(self, request_id: Any, method: str, params: JsonObject, caller: Invocation | None) -> None:
         self._inputs.asked(request_id, method, params, caller)
@@ -151,6 +145,14 @@ class Session:
             self._log_level = LOG_LEVELS.index(level)
             with suppress(RpcError, TimeoutError):
                 await asyncio.wait_for(self.request("logging/setLevel", {"level": level}), 2)
+
+    async def _call(self, invocation: Invocation) -> JsonObject:
+        if invocation.meta and self.greeting.era == "legacy":
+            await self._lower_log_level(invocation.meta.get(LOG_LEVEL))
+            await self._inputs.share_roots(invocation)
+        if invocation.tool in methods.TOOLS:
+            return methods.result(await self._inputs.converse(invocation, partial(self._ask, invocation)))
+        return await self._inputs.converse(invocation, partial(self._call_tool, invocation))
 
     async def _ask(self, invocation: Invocation, answers: JsonObject) -> JsonObject:
         return await self.request(invocation.tool, invocation.arguments | answers, caller=invocation)
