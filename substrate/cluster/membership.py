@@ -48,7 +48,8 @@ class Membership:
         self._lease = lease
         self._started_ms = store.now_ms()
         self._beaten = asyncio.Event()
-        self._returns = 0
+        self._returns = self._returns_kept = 0
+        """How often it has begun to enter itself again, and how many of those a commit has followed."""
         self._tasks = Tasks()
 
     async def join(self) -> None:
@@ -92,6 +93,7 @@ class Membership:
             await asyncio.sleep(self._lease() / _BEATS_PER_LEASE)
             with _surviving("Keeping this node's lease failed"):
                 await self._store.write(self._renew)
+                self._returns_kept = self._returns  # what is restored any sooner, the others may sweep away again
                 # After an outage every lease has run out. The others get a whole one in which to come back.
                 if loop.time() - last > self._lease() / 2:
                     steady_since = loop.time()
@@ -105,7 +107,7 @@ class Membership:
         while await self._beaten.wait():
             self._beaten.clear()
             with _surviving("Clearing up after other nodes failed"):
-                returns = self._returns
+                returns = self._returns_kept
                 for callback in self.on_return if returns > handled else ():
                     await callback()
                 handled = returns
