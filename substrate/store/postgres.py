@@ -17,6 +17,7 @@ from substrate.store.base import InDoubt, Row, Snapshot, Transaction, unavailabl
 from substrate.store.notifier import BROKEN, Notifier
 from substrate.store.postgres_session import PostgresSession
 from substrate.store.signals import EVERYTHING
+from substrate.store.stragglers import end_stragglers, name_for_sessions
 from substrate.store.url import malformed, without_secrets
 from substrate.tasks import Tasks
 
@@ -45,13 +46,16 @@ class PostgresStore:
         settings = _SETTINGS | ({"default_transaction_read_only": "on"} if read_only else {})
         if patient:
             settings |= {"idle_in_transaction_session_timeout": "0", "statement_timeout": "0"}
+        self._node_name = None if patient or read_only else name_for_sessions()
+        if self._node_name:
+            settings |= {"application_name": self._node_name}
         limit = None if patient else _STATEMENT_SECONDS
         options: Any = {"timeout": _CONNECT_SECONDS, "command_timeout": limit, "server_settings": settings}
         pool = partial(asyncpg.create_pool, url, min_size=0, reset=_as_it_is, **options)
         self._writers, self._readers = pool(max_size=_WRITERS), pool(max_size=_READERS)
         self._notifier = Notifier(partial(asyncpg.connect, url, **options), self._set_clock, self._drop_connections)
         self.signals = self._notifier.signals
-        self._tasks = Tasks()
+        self._tasks, self._watching = Tasks(), Tasks()
         self._clock_offset_ms = 0.0
         self._failing: set[Any] = set()
         self._busy: set[Any] = set()
@@ -70,6 +74,8 @@ class PostgresStore:
             raise store._cannot_open(error, "Check the URL, and that the database exists.") from None
         await store._writers
         await store._readers
+        if store._node_name:
+            store._watching.spawn(end_stragglers(store, store._node_name))
         return store
 
     def now_ms(self) -> int:
@@ -111,6 +117,7 @@ class PostgresStore:
         """Autovacuum does it."""
 
     async def close(self) -> None:
+        await self._watching.close()
         await self._tasks.wait(_CONNECT_SECONDS)
         await self._tasks.close()
         await self._notifier.close()
