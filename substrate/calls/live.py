@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from substrate.call import Call, State
 from substrate.calls import rows
 from substrate.calls.events import Events
+from substrate.calls.insisting import insist
 from substrate.calls.outcome import Outcome
 from substrate.calls.recorder import Recorder
 from substrate.calls.rows import Opening
@@ -340,6 +341,5 @@ class LiveCall(BuiltinCall):
         while self._ending is None:
             await self._next_move()
         answer = Outcome.answered(result, limit=2**29)
-        await self._recorder.note_late_answer(
-            self.opening, await self.screen.outcome(answer) if self.screen else answer
-        )
+        screened = await self.screen.outcome(answer) if self.screen else answer
+        await insist(partial(self._recorder.note_late_answer, self.opening, screened))

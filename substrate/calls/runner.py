@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from substrate.call import Call, Event, State
 from substrate.calls import rows
+from substrate.calls.insisting import LONGEST_PAUSE, insist
 from substrate.calls.live import LiveCall
 from substrate.calls.outcome import Outcome
 from substrate.calls.placement import Placement
@@ -28,8 +29,6 @@ from substrate.strictjson import JsonObject
 from substrate.tasks import Tasks
 
 log = logging.getLogger("substrate.calls")
-
-_LONGEST_PAUSE = 5.0
 
 Stage: TypeAlias = Callable[[LiveCall, Callable[[], Awaitable[Outcome]]], Awaitable[Outcome]]
 """Stands around a call's dispatch, which it is given as a function. What it returns is what is recorded."""
@@ -190,7 +189,7 @@ class Runner:
                 waiting.cancel()
         for live in self.all():
             live.interrupt(stopped)
-        await self._tasks.wait(_LONGEST_PAUSE)
+        await self._tasks.wait(LONGEST_PAUSE)
 
     async def close(self) -> None:
         await self._tasks.wait(1)
@@ -262,7 +261,7 @@ class Runner:
                 await close(tx)  # if it was recorded for this node, nobody else would ever close it
                 tx.signal(EVERYTHING)  # in place of those that the commit owes
 
-        self._tasks.spawn(self._insist(write))
+        self._tasks.spawn(insist(partial(self._recorder.store.write, write)))
 
     async def _finish(self, live: LiveCall, outcome: Outcome) -> Call:
         """The tool has run, so its outcome is held in memory for as long as the store refuses it."""
@@ -272,28 +271,17 @@ class Runner:
             advice = f" The call {live.id} did run: ask for it by that id, or by its idempotency key."
             live.end(SubstrateError(error.reason, error.message + advice, {"id": live.id}))
 
-        if call := await self._insist(close, delayed):
-            return call
-        # A commit that was in doubt went through, or this node was given up for dead and the call closed for it.
-        stored = await self._recorder.load(live.id)
-        assert stored is not None
-        if outcome.result is not None and stored.result_bytes is None:
-            await self._recorder.note_late_answer(live.opening, outcome)
-        return stored
+        async def settle() -> Call:
+            if call := await self._recorder.store.write(close):
+                return call
+            # A commit that was in doubt went through, or this node was given up for dead and the call closed for it.
+            stored = await self._recorder.load(live.id)
+            assert stored is not None
+            if outcome.result is not None and stored.result_bytes is None:
+                await self._recorder.note_late_answer(live.opening, outcome)
+            return stored
 
-    async def _insist(
-        self,
-        write: Callable[[Transaction], Awaitable[Call | None]],
-        delayed: Callable[[SubstrateError], None] = lambda _: None,
-    ) -> Call | None:
-        pause = 0.1
-        while True:
-            try:
-                return await self._recorder.store.write(write)
-            except SubstrateError as error:
-                delayed(error)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+        return await insist(settle, delayed)
 
     async def _cancel_elsewhere(self, call_id: str, why: SubstrateError) -> None:
         store, instruction = self._recorder.store, {"do": "cancel", "why": why.to_json()}
