@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= .
 
-.PHONY: demo test conformance faults peers frameworks lint proto generated bench bench-coordination clean
+.PHONY: demo test conformance faults chaos peers frameworks lint proto generated bench bench-coordination clean
 
 demo: .venv/.demo
 	@$(BIN)/substrate demo
@@ -15,6 +15,9 @@ conformance: .venv/.test tests/node/node_modules
 
 faults: .venv/.test
 	$(BIN)/pytest -m faults $(ARGS)
+
+chaos: .venv/.test
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 peers: .venv/.test tests/peers/node_modules frameworks
 	$(BIN)/pytest -m peers tests/peers $(ARGS)

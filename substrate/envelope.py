@@ -177,11 +177,11 @@ def _check_members(members: JsonObject) -> None:
             # Ignoring it could drop a restriction that a newer client meant us to honour.
             raise _malformed(f"has the member {name[:40]!r}, which this broker does not know")
         kind, longest = _MEMBERS[name]
-        if value.__class__ is not kind:
+        if type(value) is not kind:
             raise _malformed(f"member {name} must be {_TYPE_NAMES[kind]}")
-        if kind is str and not (0 < len(value) <= longest and "\0" not in value):
+        if type(value) is str and not (0 < len(value) <= longest and "\0" not in value):
             raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")
-        if kind is int and not 0 < value < 2**53:
+        if type(value) is int and not 0 < value < 2**53:
             raise _malformed(f"member {name} must be a positive number of milliseconds")
 
 

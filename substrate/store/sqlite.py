@@ -1,8 +1,8 @@
 """The embedded store, with group commit.
 
 A sync costs far more than the statements before it, so all the writers that queued during one COMMIT share the
-next, each inside its own savepoint. Statements run on the event loop, and COMMIT is the committer's. Meanwhile reads use a
-second connection, which cannot see the batch before it is on disk.
+next, each inside its own savepoint. Statements run on the event loop, and COMMIT is the committer's. Meanwhile reads
+use a second connection, which cannot see the batch before it is on disk.
 """
 
 import asyncio

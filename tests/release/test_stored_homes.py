@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -48,6 +49,8 @@ def broker(request, release, facts, occasion, tmp_path_factory):
         if occasion in SECONDS_LATER:
             seconds, ns = facts["made"] + SECONDS_LATER[occasion] - int(time.time()), time.time_ns
             (folder / "sitecustomize.py").write_text(_SHIFT_THE_CLOCK.format(seconds=seconds))
+            # gRPC holds a deadline against the machine's own clock.
+            patch.setattr("grpc.aio._utils.time", SimpleNamespace(time=time.time))
             patch.setattr(time, "time_ns", lambda: ns() + seconds * 10**9)
             patch.setattr(time, "time", lambda: time.time_ns() / 1e9)
             broker = broker_on(release / "home", folder, env={"PYTHONPATH": str(folder)})
