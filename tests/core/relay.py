@@ -11,7 +11,7 @@ class Relay:
         self._server = server
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._up = True
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.turned_away = 0
@@ -51,13 +51,19 @@ class Relay:
             return socket.create_connection((host, int(port))) if port else None
         return None
 
+    def _is_lost(self, data):
+        """Only once, though several connections have those bytes at the same moment."""
+        with self._lock:
+            if is_lost := bool(self.loses and self.loses in data):
+                self.cut()
+                self.loses = None
+            return is_lost
+
     def _carry(self, source, sink):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while data := source.recv(65536):
-                if self.loses and self.loses in data:
-                    self.cut()
-                    self.loses = None
+                if self.loses and self._is_lost(data):
                     return
                 sink.sendall(data)
         with self._lock:
