@@ -21,6 +21,7 @@ from substrate.clock import now_ms
 from substrate.errors import Reason, SubstrateError
 from substrate.lockfile import exclusive
 from substrate.store.base import Row, Snapshot, Transaction, unavailable
+from substrate.store.checkpointer import OWN_CHECKPOINT_PAGES, Checkpointer
 from substrate.store.committer import Committer
 from substrate.store.signals import Signals
 
@@ -28,6 +29,8 @@ log = logging.getLogger("substrate.store")
 T = TypeVar("T")
 
 _LARGEST_BATCH = 512
+# Under load, a stream of small commits takes the time that the calls need. So a small batch waits a moment for more.
+_AMPLE_BATCH, _GATHER_SECONDS = 8, 0.001
 _PAGES_AT_ONCE = 256
 _LOG_BYTES = 64 * 2**20
 _OUTAGES = (
@@ -137,6 +140,8 @@ class SqliteStore:
                         path.touch(mode=0o600)
                 self._writer = _Session(_connect(path, resources, read_only=read_only), self.signals)
                 self._reader = _Session(_connect(path, resources, read_only=True), self.signals)
+                self._checkpointer = Checkpointer(_connect(path, resources, read_only=read_only))
+                resources.callback(self._checkpointer.close)
             except (apsw.Error, OSError) as error:
                 raise SubstrateError(
                     Reason.STORE_UNAVAILABLE, f"Cannot open the store {path}: {error}. Check the path and its rights."
@@ -203,6 +208,8 @@ class SqliteStore:
                 await self._commit(batch)
                 for member in batch:
                     member.settle()
+                if len(batch) > 1 and 0 < len(self._queue) < _AMPLE_BATCH:
+                    await asyncio.sleep(_GATHER_SECONDS)
         finally:
             self._draining = None
 
@@ -212,6 +219,7 @@ class SqliteStore:
             for member in batch:
                 await self._apply(member)
             await self._committer.commit(len(batch))
+            self._checkpointer.committed()
             self._failing = False
         except (SubstrateError, apsw.Error) as error:
             with suppress(SubstrateError, apsw.Error):
@@ -250,6 +258,7 @@ def _connect(path: Path, resources: ExitStack, *, read_only: bool) -> apsw.Conne
             connection.pragma("auto_vacuum", "incremental")
         connection.pragma("journal_mode", "wal")
         connection.pragma("journal_size_limit", _LOG_BYTES)
+        connection.pragma("wal_autocheckpoint", OWN_CHECKPOINT_PAGES)
         connection.pragma("synchronous", "full")
         connection.pragma("fullfsync", True)  # macOS does not otherwise flush the disk's own cache
         connection.pragma("foreign_keys", True)
