@@ -165,7 +165,8 @@ class SqliteStore:
         answer: asyncio.Future[T] = loop.create_future()
         self._queue.append(_Member(work, answer))
         if self._draining is None:
-            self._draining = loop.create_task(self._drain())
+            # Not by the loop's factory, which in an embedding program may run it to its end before this assignment.
+            self._draining = asyncio.Task(self._drain(), loop=loop)
         return await answer
 
     @asynccontextmanager
@@ -199,7 +200,8 @@ class SqliteStore:
 
     def _read(self, sql: str, args: Sequence[Any]) -> list[Row]:
         """Each commit empties the reader's cache. The writer's stays warm, and between batches all of it is on disk."""
-        return (self._reader if self._draining else self._writer).run(sql, args)
+        is_busy = self._draining or self._writer.connection.in_transaction  # a batch may have been cut short
+        return (self._reader if is_busy else self._writer).run(sql, args)
 
     async def _drain(self) -> None:
         try:
