@@ -4,7 +4,8 @@ Parsers disagree on duplicate keys, NaN, infinity and lone surrogates, so text t
 one value to a check and another to a tool. `parse` refuses them all.
 
 The standard library decides every case. orjson, which is five times as fast, takes only those in which it is sure to
-agree: it reads large integers as floats, keeps the last of two equal keys, and writes NaN as null.
+agree: it reads large integers as floats, keeps the last of two equal keys, writes NaN as null, and spells some small
+numbers differently.
 """
 
 import json
@@ -26,6 +27,7 @@ DEEPEST = 250
 """The most that a config may allow: deeper values would exhaust the stack of whatever walks them."""
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+_SHORT_EXPONENT = re.compile(rb"e-\d(?![\w-])")
 _WORTH_A_TRY = 2**16
 _PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
@@ -60,8 +62,9 @@ def load(data: bytes) -> Any:
 def dump(value: Any) -> bytes:
     """Compact UTF-8 on one line. Raises `ValueError` or `TypeError` for what JSON cannot hold."""
     try:
-        if b"null" not in (data := orjson.dumps(value, None, _PLAIN_TYPES)):
-            return data
+        data = orjson.dumps(value, None, _PLAIN_TYPES)
+        if data.find(b"null") < 0 and data.find(b"0.0000") < 0 and not _SHORT_EXPONENT.search(data):
+            return b"%b" % data  # a copy, since orjson's keeps its whole buffer, of 4 KB or ten times its length
     except TypeError:
         pass
     try:

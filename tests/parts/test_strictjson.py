@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from datetime import date
 
 import pytest
@@ -71,3 +72,23 @@ def test_the_fast_library_and_the_standard_one_agree(value):
 def test_what_json_cannot_hold_is_refused_whichever_library_sees_it(value, beside):
     with pytest.raises((TypeError, ValueError)):
         strictjson.dump([value, beside])
+
+
+@pytest.mark.parametrize("digits", ["1", "-1.25", "9.999999999999999"])
+def test_a_number_has_one_spelling(digits):
+    """A saved receipt is checked by writing its result again, perhaps years later and with another orjson."""
+    for number in (float(f"{digits}e{power}") for power in range(-324, 308)):
+        for value in (number, [number], [number, 0], {"n": number}):
+            assert strictjson.dump(value) == json.dumps(value, separators=(",", ":")).encode()
+
+
+@pytest.mark.parametrize("value", ["x" * 200, "x" * 5000, list(range(3000))], ids=["short", "long", "list"])
+def test_what_is_written_holds_no_more_memory_than_its_length(value):
+    """Caches and backlogs are bounded by the lengths of what they keep."""
+    tracemalloc.start()
+    try:
+        kept = [strictjson.dump(value) for _ in range(1000)]
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 3 * sum(map(len, kept))
