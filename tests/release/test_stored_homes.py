@@ -16,7 +16,8 @@ from tests.release.releases import RELEASES, freeze
 
 SECONDS_LATER = {"a minute later": 60, "thirty years later": 30 * 365 * 86400}
 _SHIFT_THE_CLOCK = """
-import time
+import time, types, grpc.aio._utils
+grpc.aio._utils.time = types.SimpleNamespace(time=time.time)
 _ns = time.time_ns
 time.time_ns = lambda: _ns() + {seconds} * 10**9
 time.time = lambda: time.time_ns() / 1e9
@@ -49,7 +50,7 @@ def broker(request, release, facts, occasion, tmp_path_factory):
         if occasion in SECONDS_LATER:
             seconds, ns = facts["made"] + SECONDS_LATER[occasion] - int(time.time()), time.time_ns
             (folder / "sitecustomize.py").write_text(_SHIFT_THE_CLOCK.format(seconds=seconds))
-            # gRPC holds a deadline against the machine's own clock.
+            # gRPC holds a deadline against the machine's own clock, here and in each command that a test runs.
             patch.setattr("grpc.aio._utils.time", SimpleNamespace(time=time.time))
             patch.setattr(time, "time_ns", lambda: ns() + seconds * 10**9)
             patch.setattr(time, "time", lambda: time.time_ns() / 1e9)
