@@ -97,6 +97,17 @@ def test_an_export_that_was_cut_off_is_completed_from_any_cursor(broker):
     assert "cut short" in broker.run("audit", "export", "--cursor", cursor + 100, status=1).stderr
 
 
+def test_a_feed_that_lost_its_cursor_is_not_begun_again_in_the_same_file(broker):
+    feed = ["audit", "export", "--cursor-file", "lost.cursor", "--output", "feed.jsonl"]
+    broker.run(*feed)
+    size = int((broker.folder / "lost.cursor").read_text())
+    (broker.folder / "lost.cursor").unlink()
+    buy(broker.client())
+    assert "--cursor" in broker.run(*feed, status=2).stderr
+    broker.run(*feed, "--cursor", size)
+    assert broker.json("audit", "verify", "feed.jsonl")["size"] > size
+
+
 def test_an_agent_gets_the_proof_of_its_own_call_and_of_no_other(broker):
     carol = broker.enrol("carol", "shop.*")
     (own,), (foreign,) = buy(carol), buy(broker.client())

@@ -40,6 +40,12 @@ def export(
     """Write the ledger as JSON Lines, which verify with nothing but the broker's DID."""
     if cursor is None and cursor_file:
         cursor = exportfile.read_cursor(cursor_file)
+        if not cursor and output and output.is_file() and output.stat().st_size:
+            raise SubstrateError(
+                Reason.BAD_USAGE,
+                f"{output} is not empty, and {cursor_file} does not say where it ends. Give that position as "
+                "--cursor, or choose a new --output.",
+            )
     lines = remote.Export(session.ask, cursor or 0)
     if output:
         exportfile.write_lines(output, lines, append=bool(cursor or cursor_file))
