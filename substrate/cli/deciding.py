@@ -53,9 +53,10 @@ def deny(
 
 
 def _described(held: JsonObject) -> str:
+    others = [name for name in held["involved"] if name != held["agent"]]
     lines = {
         "id": held["id"],
-        "agent": held["agent"] + (f", through {', '.join(held['involved'])}" if held["involved"] else ""),
+        "agent": held["agent"] + (f", through {', '.join(others)}" if others else ""),
         "tool": held["tool"],
         "needs": _wanted(held) + (f" (approved by {', '.join(held['approved_by'])})" if held["approved_by"] else ""),
         "expires": held["expires"],
