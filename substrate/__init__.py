@@ -21,7 +21,7 @@ from substrate.version import __version__
 
 TYPE_CHECKING = False  # `substrate stdio` has no time to import `typing`
 if TYPE_CHECKING:
-    from substrate.call import Call, CallError, Event, State
+    from substrate.base.errors import Reason, SubstrateError
     from substrate.client.asynchronous import AsyncClient
     from substrate.client.blocking import Client
     from substrate.client.blocking_conversations import Conversation, Conversations, Turn
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from substrate.client.link import Info
     from substrate.client.memory import AsyncMemory, Change, Entry, KeyInfo, Lease
     from substrate.client.message import AsyncMessage, Message
-    from substrate.conversations.verifier import verify_transcript
     from substrate.daemon.embedded import AsyncBroker, Broker
-    from substrate.errors import Reason, SubstrateError
-    from substrate.marker import ToolError, tool
-    from substrate.providers.base import Invocation
-    from substrate.questions import Questions, Unanswered
-    from substrate.receipt import Receipt
-    from substrate.workflows.builder import Ref, Steps, Workflow
+    from substrate.features.conversations.verifier import verify_transcript
+    from substrate.features.workflows.builder import Ref, Steps, Workflow
+    from substrate.model.call import Call, CallError, Event, State
+    from substrate.model.marker import ToolError, tool
+    from substrate.model.provider import Invocation
+    from substrate.model.questions import Questions, Unanswered
+    from substrate.model.receipt import Receipt
     from substrate_identity import Grant, Key, load_key, save_key
 
 __all__ = [
@@ -85,7 +85,7 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "substrate.call": ("Call", "CallError", "Event", "State"),
+    "substrate.model.call": ("Call", "CallError", "Event", "State"),
     "substrate.client.asynchronous": ("AsyncClient",),
     "substrate.client.blocking": ("Client",),
     "substrate.client.blocking_conversations": ("Conversation", "Conversations", "Turn"),
@@ -94,14 +94,14 @@ _NAMES_BY_MODULE = {
     "substrate.client.link": ("Info",),
     "substrate.client.memory": ("AsyncMemory", "Change", "Entry", "KeyInfo", "Lease"),
     "substrate.client.message": ("AsyncMessage", "Message"),
-    "substrate.conversations.verifier": ("verify_transcript",),
+    "substrate.features.conversations.verifier": ("verify_transcript",),
     "substrate.daemon.embedded": ("AsyncBroker", "Broker"),
-    "substrate.errors": ("Reason", "SubstrateError"),
-    "substrate.marker": ("ToolError", "tool"),
-    "substrate.providers.base": ("Invocation",),
-    "substrate.questions": ("Questions", "Unanswered"),
-    "substrate.receipt": ("Receipt",),
-    "substrate.workflows.builder": ("Ref", "Steps", "Workflow"),
+    "substrate.base.errors": ("Reason", "SubstrateError"),
+    "substrate.model.marker": ("ToolError", "tool"),
+    "substrate.model.provider": ("Invocation",),
+    "substrate.model.questions": ("Questions", "Unanswered"),
+    "substrate.model.receipt": ("Receipt",),
+    "substrate.features.workflows.builder": ("Ref", "Steps", "Workflow"),
     "substrate_identity": ("Grant", "Key", "load_key", "save_key"),
 }
 

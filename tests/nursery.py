@@ -126,7 +126,7 @@ def _load_everything():
         section.model_rebuild()
         sections += section.__subclasses__()
     for method in [one for one in gc.get_objects() if type(one) is FunctionType and "builtin" in vars(one)]:
-        import_module("substrate.providers.builtin").typed_builtin(method)
+        import_module("substrate.kernel.providers.builtin").typed_builtin(method)
 
 
 def _serve():

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from substrate import Key, Receipt, SubstrateError
-from substrate.envelope import Draft, Envelope, Header
+from substrate.model.envelope import Draft, Envelope, Header
 from substrate_identity.tokens import sign_jwt
 from tests.harness import ROOT
 

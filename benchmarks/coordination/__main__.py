@@ -22,7 +22,7 @@ from benchmarks.coordination.refereed import Refereed
 from benchmarks.coordination.runs import Run, Trial
 from benchmarks.coordination.scripted import Fault, Scripted
 from benchmarks.coordination.tasks import TASKS
-from substrate.names import fit_name
+from substrate.base.names import fit_name
 from tests.harness import Broker
 
 _FAULTS = {fault.name.lower().replace("_", "-"): fault for fault in Fault}

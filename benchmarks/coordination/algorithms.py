@@ -7,7 +7,7 @@ from hashlib import sha256
 from random import Random
 
 from benchmarks.coordination.players import View
-from substrate.strictjson import JsonObject
+from substrate.base.strictjson import JsonObject
 
 
 def colour(view: View, dice: Random) -> JsonObject:

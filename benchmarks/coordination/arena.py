@@ -12,8 +12,8 @@ from benchmarks.coordination.refereed import Refereed, protocol_for
 from benchmarks.coordination.runs import CHAIR
 from benchmarks.coordination.tasks import TASKS
 from substrate import AsyncClient
-from substrate.names import fit_name
-from substrate.strictjson import JsonObject
+from substrate.base.names import fit_name
+from substrate.base.strictjson import JsonObject
 from tests.harness import Broker
 
 

@@ -13,7 +13,7 @@ from itertools import count
 from benchmarks.coordination.players import Move
 from benchmarks.coordination.runs import ASKS, CHAIR, Run
 from substrate import AsyncClient
-from substrate.schema import Schema
+from substrate.base.schema import Schema
 
 
 class _Tray:

@@ -12,8 +12,8 @@ from benchmarks.coordination.graphs import names
 from benchmarks.coordination.players import Move, View
 from benchmarks.coordination.tasks import TASKS
 from substrate import AsyncClient, Call, Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.config.load import load_config
-from substrate.strictjson import JsonObject
 from tests.harness import Broker
 
 _RELATIVE_FILE = re.compile(r"(?<=\$\{file:)(?![/~])")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from substrate.strictjson import JsonObject
+from substrate.base.strictjson import JsonObject
 
 
 @dataclass(frozen=True)

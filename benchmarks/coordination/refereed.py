@@ -12,7 +12,7 @@ from benchmarks.coordination.players import Move
 from benchmarks.coordination.runs import ASKS, CHAIR, Late, Run
 from benchmarks.coordination.tasks import Task
 from substrate import AsyncClient, Reason
-from substrate.strictjson import JsonObject
+from substrate.base.strictjson import JsonObject
 
 _GRACE = 30
 _REFUSALS = (Reason.BAD_MOVE, Reason.OUT_OF_TURN, Reason.WRONG_ROLE)

@@ -11,7 +11,7 @@ import networkx as nx
 from benchmarks.coordination.graphs import graph_of
 from benchmarks.coordination.players import Move, Player, View
 from benchmarks.coordination.tasks import Task, colours_for
-from substrate.strictjson import JsonObject
+from substrate.base.strictjson import JsonObject
 
 CHAIR = "chair"
 ATTEMPTS = 3

@@ -9,7 +9,7 @@ import networkx as nx
 
 from benchmarks.coordination import algorithms
 from benchmarks.coordination.players import View
-from substrate.strictjson import JsonObject
+from substrate.base.strictjson import JsonObject
 
 Answers = Mapping[str, Any]
 

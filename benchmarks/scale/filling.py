@@ -6,10 +6,10 @@ signs a receipt for each copy, appends it and seals it.
 
 from functools import partial
 
-from substrate.clock import new_id
-from substrate.home import Home, read_key
-from substrate.ledger.book import Ledger
-from substrate.ledger.sealer import Sealer
+from substrate.base.clock import new_id
+from substrate.base.home import Home, read_key
+from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.sealer import Sealer
 from substrate.store import Transaction, visiting
 
 _BATCH = 10_000

@@ -16,9 +16,9 @@ from benchmarks.processes import SUBSTRATE
 from benchmarks.report import Target
 from benchmarks.scale.comparing import CALLERS, FACTOR, Subject, compare
 from benchmarks.scale.filling import fill
-from substrate.home import Home
-from substrate.ledger.remote import check_inclusion
-from substrate.lineage import Lineage
+from substrate.base.home import Home
+from substrate.kernel.ledger.remote import check_inclusion
+from substrate.model.lineage import Lineage
 
 ENTRIES = 100_000
 _VERIFIED = 2000

@@ -5,16 +5,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from substrate.call import CallError
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import read_key
+from substrate.base.strictjson import JsonObject
 from substrate.cli.confirm import confirmed
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.client.blocking import Client
 from substrate.daemon.keys import key_at
-from substrate.errors import Reason, SubstrateError
-from substrate.home import read_key
-from substrate.strictjson import JsonObject
+from substrate.model.call import CallError
 
 app = typer.Typer(help="Enrol agents, and manage their rights and keys.")
 

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from substrate import strictjson, textfile
-from substrate.errors import Reason, SubstrateError
-from substrate.units import parse_duration
+from substrate.base import strictjson, textfile
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.units import parse_duration
 from substrate_identity import Grant, IdentityError
 from substrate_identity.grants import PREFIX
 

@@ -2,10 +2,10 @@
 
 import typer
 
-from substrate import autostart
+from substrate.base.home import Home
 from substrate.cli.options import HomeOption, JsonOption
 from substrate.cli.output import print_json, say
-from substrate.home import Home
+from substrate.client import autostart
 
 app = typer.Typer()
 

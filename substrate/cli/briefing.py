@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from substrate import strictjson
-from substrate.strictjson import JsonObject
+from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
 
 
 def brief_lines(brief: JsonObject, acting: str) -> Iterator[str]:

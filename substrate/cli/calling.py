@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.making import make_call
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
 
 app = typer.Typer()
 

@@ -73,7 +73,7 @@ class _LazyGroup(TyperGroup):
 
 
 def _adapters_commands() -> dict[str, Any]:
-    from substrate.installed import installed
+    from substrate.base.installed import installed
 
     groups = (typer.main.get_group(entry.load()) for entry in installed("commands"))
     return {name: command for group in groups for name, command in group.commands.items()}

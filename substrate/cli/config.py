@@ -9,14 +9,14 @@ from typing import Annotated
 
 import typer
 
-from substrate import textfile
+from substrate.base import textfile
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home
+from substrate.base.strictjson import JsonObject
 from substrate.cli.options import HomeOption, with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.cli.store import STORE_VARIABLE
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home
-from substrate.strictjson import JsonObject
 
 app = typer.Typer(help="Check a config file, and look back at those that were loaded.")
 
@@ -32,9 +32,9 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Check a config, or an MCP client's file, without starting anything."""
+    from substrate.cli.doctor.names import foreseen
     from substrate.config.load import parse_config, review_included, review_protocols
-    from substrate.doctor.names import foreseen
-    from substrate.providers.adapters import installed_adapters
+    from substrate.kernel.providers.adapters import installed_adapters
 
     path = (file or Home.find(home).config).absolute()
     config = parse_config(textfile.read_bytes(path), path, client)

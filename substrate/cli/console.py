@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
 
 app = typer.Typer()
 

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from substrate import strictjson, textfile
-from substrate.call import CallError
+from substrate.base import strictjson, textfile
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import duration, read_value
 from substrate.cli.briefing import brief_lines, move_lines, outcome_lines
 from substrate.cli.mail import seconds
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
+from substrate.model.call import CallError
 
 if TYPE_CHECKING:
-    from substrate.conversations.verifier import Verified
+    from substrate.features.conversations.verifier import Verified
 
 app = typer.Typer(help="Open refereed conversations, play a role in them, and verify their transcripts.")
 
@@ -160,7 +160,7 @@ def verify(
 ) -> None:
     """Check a transcript's signatures and replay it to its outcome. It needs no broker."""
     from substrate.cli.audit.verifying import trusted_did
-    from substrate.conversations.verifier import verify_transcript
+    from substrate.features.conversations.verifier import verify_transcript
 
     record, signers = _saved(file), dict(_pairs(signer, "--signer", "bob=did:key:z6Mk..."))
     verified = verify_transcript(record, trusted_did(session, did, "a transcript"), signers=signers)

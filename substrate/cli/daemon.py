@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from substrate.address import Address
+from substrate.base.address import Address
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home
 from substrate.cli.options import HomeOption, with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.provider import print_providers
 from substrate.cli.session import Session
 from substrate.cli.store import STORE_VARIABLE, store_of
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home
 
 app = typer.Typer()
 
@@ -78,7 +78,7 @@ def status(
     }
     say("\n".join(f"{name:<8} {fact}" for name, fact in facts.items()) + "\n")
     if state.get("restored"):
-        from substrate.doctor.finding import restored_notice
+        from substrate.cli.doctor.finding import restored_notice
 
         say(restored_notice(state["restored"]) + "\n")
     if not state["store"].startswith("sqlite:"):

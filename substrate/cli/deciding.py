@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from substrate import strictjson
+from substrate.base import strictjson
+from substrate.base.printable import revealed
+from substrate.base.strictjson import JsonObject
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.printable import revealed
-from substrate.strictjson import JsonObject
 
 app = typer.Typer()
 

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.printable import printable
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark
 from substrate.cli.session import Session
 from substrate.cli.store import STORE_VARIABLE, StoreOption
-from substrate.errors import Reason, SubstrateError
-from substrate.printable import printable
 
 app = typer.Typer()
 
@@ -25,9 +25,9 @@ def doctor(
     store: StoreOption = None,
 ) -> None:
     """Check the config, this machine, the store and the broker, and say how to mend each fault. It changes nothing."""
-    from substrate.doctor import broker
-    from substrate.doctor.examination import examine
-    from substrate.doctor.finding import Level
+    from substrate.cli.doctor import broker
+    from substrate.cli.doctor.examination import examine
+    from substrate.cli.doctor.finding import Level
 
     if not (session.url or os.environ.get("SUBSTRATE_URL")):
         findings = list(examine(session.home, session.ask, config, store or os.environ.get(STORE_VARIABLE)))

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from pathlib import Path
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.output import print_json, say
 from substrate.cli.session import Session
 from substrate.config.documents import files_at
 from substrate.config.types import one_or_many
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
 
 
 def files_in(path: Path) -> list[Path]:

@@ -6,11 +6,11 @@ import sys
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from substrate import longnumber
+from substrate.base import longnumber
+from substrate.base.printable import printable
+from substrate.base.strictjson import JsonObject
 from substrate.cli.output import remark
 from substrate.client.answering import Inputs
-from substrate.printable import printable
-from substrate.strictjson import JsonObject
 
 # Only these are checked, so that a form can name nothing to be fetched.
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "format")

@@ -8,16 +8,16 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.clock import now_ms, rfc3339
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.printable import printable
+from substrate.base.strictjson import JsonObject
+from substrate.base.units import parse_duration
 from substrate.cli.arguments import read_grant
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.client.target import Credential
-from substrate.clock import now_ms, rfc3339
-from substrate.errors import Reason, SubstrateError
-from substrate.printable import printable
-from substrate.strictjson import JsonObject
-from substrate.units import parse_duration
 from substrate_identity import Grant, Key
 from substrate_identity.grants import Link
 
@@ -40,7 +40,7 @@ def create(
     broker: Annotated[str | None, typer.Option(metavar="DID", help="Default: the parent's, or the home's.")] = None,
 ) -> None:
     """Sign a grant, and print it and nothing else. No broker need be running."""
-    from substrate.grants.chain import check_terms  # it loads CEL and the config's model
+    from substrate.policy.grants.chain import check_terms  # it loads CEL and the config's model
 
     above = read_grant(parent) if parent else None
     if above and (ended_ms := above.links[-1].expires_ms) <= now_ms():

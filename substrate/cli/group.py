@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.strictjson import JsonObject
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark
 from substrate.cli.session import Session
-from substrate.strictjson import JsonObject
 
 app = typer.Typer(help="Manage the rights that a group's members share.")
 

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home, read_key
 from substrate.cli.options import HomeOption, JsonOption
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.store import StoreOption, store_of
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home, read_key
 from substrate_identity import IdentityError, Key, save_key
 
 app = typer.Typer(help="Make a key that the broker never sees, or rotate the broker's own.")

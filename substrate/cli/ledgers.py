@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from substrate.base.errors import Reason, SubstrateError
 from substrate.cli.session import Session
 from substrate.cli.store import store_of
-from substrate.errors import Reason, SubstrateError
-from substrate.ledger import exportfile, remote
-from substrate.ledger.verifier import Report, Verifier
-from substrate.lineage import Lineage
+from substrate.kernel.ledger import exportfile, remote
+from substrate.kernel.ledger.verifier import Report, Verifier
+from substrate.model.lineage import Lineage
 
 if TYPE_CHECKING:
     from substrate.store import Reader
@@ -51,12 +51,12 @@ class InStore:
     url: str
 
     def lineage(self, did: str) -> Lineage:
-        from substrate.ledger.inspection import lineage_in
+        from substrate.kernel.ledger.inspection import lineage_in
 
         return asyncio.run(self._visit(lambda store: lineage_in(store, did)))
 
     def verify(self, verifier: Verifier) -> Report:
-        from substrate.ledger.inspection import verify_store
+        from substrate.kernel.ledger.inspection import verify_store
 
         return asyncio.run(self._visit(lambda store: verify_store(store, verifier)))
 

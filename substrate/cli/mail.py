@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from substrate import strictjson
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import duration, read_given
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.client.message import Message
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
 
 app = typer.Typer(help="See how full mailboxes are, and deal with dead letters.")
 

@@ -9,7 +9,7 @@ _SHARED_OPTIONS = {"--as": 1, "--home": 1, "--url": 1, "--key": 1, "--ca": 1, "-
 def main() -> None:
     arguments = _with_shared_options_last(sys.argv[1:])
     if arguments[:1] == ["stdio"]:  # before anything is added to the environment, which it hands over
-        from substrate.relay.command import relay_if_local
+        from substrate.doors.relay.command import relay_if_local
 
         relay_if_local(arguments)
     _leave_ascii()

@@ -2,13 +2,13 @@
 
 import sys
 
-from substrate import strictjson
-from substrate.call import Call, Event, State
+from substrate.base import strictjson
 from substrate.cli.arguments import duration, read_arguments, read_grant
 from substrate.cli.forms import terminal_inputs
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.results import readable
 from substrate.cli.session import Session
+from substrate.model.call import Call, Event, State
 
 
 def make_call(

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from substrate import strictjson
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
 from substrate.cli.arguments import duration, read_given
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say, say_exactly
 from substrate.cli.session import Session
 from substrate.client.memory import Change
-from substrate.errors import Reason, SubstrateError
 
 app = typer.Typer(help="Read, write and watch the values that agents share.")
 

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from substrate.errors import Reason, SubstrateError
-from substrate.units import parse_duration
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.units import parse_duration
 
 WHEN_HELP = "A time such as 2026-03-01T09:00 (UTC unless it has an offset), or an age such as 15m."
 

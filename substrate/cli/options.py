@@ -8,8 +8,8 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
+from substrate.base.home import Home
 from substrate.cli.session import Session
-from substrate.home import Home
 
 _PANEL = "Connection"
 HomeOption = Annotated[

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from substrate import strictjson
-from substrate.printable import printable
+from substrate.base import strictjson
+from substrate.base.printable import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
 
 app = typer.Typer()
 

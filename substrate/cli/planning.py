@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli import runs
 from substrate.cli.options import with_session
 from substrate.cli.session import Session
 from substrate.config.validation import validate
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
-from substrate.workflows.definition import Plan
-from substrate.workflows.loading import NO_FILE
+from substrate.features.workflows.definition import Plan
+from substrate.features.workflows.loading import NO_FILE
 
 app = typer.Typer()
 

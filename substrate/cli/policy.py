@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from substrate import strictjson
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import read_arguments, read_grant
 from substrate.cli.moments import WHEN_HELP, parse_moment
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
 
 app = typer.Typer(help="Find out what the rights and rules do, without calling anything.")
 

@@ -7,20 +7,26 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.names import suggestion
+from substrate.base.strictjson import JsonObject
+from substrate.base.units import format_duration
 from substrate.cli.documents import add_document, check_each, files_in
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.config.documents import read_source
 from substrate.config.validation import published_schema
-from substrate.conversations.bounds import bounds_of
-from substrate.conversations.drawing import mermaid_of
-from substrate.conversations.loading import from_library, library_file, library_names, parse_protocol, read_protocol
-from substrate.conversations.protocol import Protocol
-from substrate.errors import Reason, SubstrateError
-from substrate.names import suggestion
-from substrate.strictjson import JsonObject
-from substrate.units import format_duration
+from substrate.features.conversations.bounds import bounds_of
+from substrate.features.conversations.drawing import mermaid_of
+from substrate.features.conversations.loading import (
+    from_library,
+    library_file,
+    library_names,
+    parse_protocol,
+    read_protocol,
+)
+from substrate.features.conversations.protocol import Protocol
 
 app = typer.Typer(help="Check, draw and add the protocols that conversations follow.")
 
@@ -116,7 +122,7 @@ def _offered(session: Session) -> list[JsonObject]:
     except SubstrateError as error:
         if session.url or error.reason != Reason.BROKER_UNREACHABLE:
             raise
-    from substrate.conversations.catalogue import view_of
+    from substrate.features.conversations.catalogue import view_of
 
     remark("No broker is running, so these are only the library's.")
     return [view_of(one, parse_protocol(one.content)).model_dump() for one in map(from_library, library_names())]

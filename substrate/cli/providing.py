@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.units import parse_duration
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, say
 from substrate.cli.session import Session
 from substrate.client.asynchronous import AsyncClient
-from substrate.errors import Reason, SubstrateError
-from substrate.units import parse_duration
 
 if TYPE_CHECKING:
     from substrate.client.providing.service import Build
@@ -106,7 +106,7 @@ def _of_command(words: list[str], env: list[str], session: Session, shared: bool
 
 
 def _source(kind: str) -> Any:
-    from substrate.installed import installed
+    from substrate.base.installed import installed
 
     for entry in installed("provide"):
         if entry.name == kind:

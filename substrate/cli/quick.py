@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from substrate.base.home import Home
 from substrate.cli.making import make_call
 from substrate.cli.session import Session
-from substrate.home import Home
 
 _FLAGS = {"--no-wait": "no_wait", "--json": "json"}
 _TEXTS = {

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from substrate import strictjson
-from substrate.strictjson import JsonObject
+from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
 
 
 def readable(tool: str, result: JsonObject) -> str:

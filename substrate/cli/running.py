@@ -3,9 +3,9 @@
 import os
 import sys
 
+from substrate.base.errors import Reason, SubstrateError
 from substrate.cli import quick
 from substrate.cli.output import escape_what_the_locale_lacks, print_json, remark
-from substrate.errors import Reason, SubstrateError
 
 _USAGE_REASONS = (Reason.BAD_USAGE, Reason.BAD_CONFIG, Reason.BAD_FILE)
 

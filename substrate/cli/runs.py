@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from substrate import strictjson
-from substrate.call import Call, CallError, State
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import duration, read_value
 from substrate.cli.confirm import confirmed
 from substrate.cli.making import report, show_event
@@ -15,9 +16,8 @@ from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.cli.tracing import trace_lines
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
-from substrate.workflows.standing import undo_path
+from substrate.features.workflows.standing import undo_path
+from substrate.model.call import Call, CallError, State
 
 app = typer.Typer()
 

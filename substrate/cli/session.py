@@ -9,10 +9,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from substrate.base.home import Home
+from substrate.base.names import OPERATOR
+from substrate.base.strictjson import JsonObject
 from substrate.client.blocking import Client
-from substrate.home import Home
-from substrate.names import OPERATOR
-from substrate.strictjson import JsonObject
 
 
 @dataclass

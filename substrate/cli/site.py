@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home
 from substrate.cli.session import Session
 from substrate.config.load import load_config
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home
 
 
 def is_running(session: Session) -> bool:

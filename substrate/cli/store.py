@@ -12,12 +12,12 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home, read_key
+from substrate.base.lockfile import exclusive
 from substrate.cli.options import HomeOption, JsonOption, with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home, read_key
-from substrate.lockfile import exclusive
 
 app = typer.Typer(help="Prune, back up, restore and move the store.")
 
@@ -193,8 +193,8 @@ def _move(home: Home, source: str, target: str, *, as_json: bool, restoring: boo
 
 async def _transfer(source: str, target: str, did: str, restoring: bool) -> tuple[str, dict[str, int]]:
     from substrate.daemon.keys import require_owner
-    from substrate.ledger.inspection import lineage_in, verify_store
-    from substrate.ledger.verifier import Verifier
+    from substrate.kernel.ledger.inspection import lineage_in, verify_store
+    from substrate.kernel.ledger.verifier import Verifier
     from substrate.store import visiting
     from substrate.store.transfer import require_written, transfer
 

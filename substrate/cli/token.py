@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
 from substrate.cli.arguments import duration
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
 from substrate_identity.tokens import id_of_api_token
 
 app = typer.Typer(help="Issue and revoke bearer tokens, for callers that cannot sign.")

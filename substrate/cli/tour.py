@@ -15,7 +15,7 @@ def demo(
     browser: Annotated[bool, typer.Option(help="Open the console's link, where there is a desktop.")] = True,
 ) -> None:
     """Watch a real broker at work. It runs in a throw-away folder and leaves nothing behind."""
-    from substrate.demo import showroom, story
+    from substrate.cli.demo import showroom, story
 
     if console:
         showroom.show(browser=browser)

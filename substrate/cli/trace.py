@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.clock import rfc3339
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.printable import printable
+from substrate.base.strictjson import JsonObject
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.clock import rfc3339
-from substrate.errors import Reason, SubstrateError
-from substrate.printable import printable
-from substrate.strictjson import JsonObject
 
 app = typer.Typer()
 

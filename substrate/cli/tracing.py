@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from substrate import strictjson
-from substrate.strictjson import JsonObject
-from substrate.units import format_duration
+from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
+from substrate.base.units import format_duration
 
 _LONGEST_TEXT = 300
 _UNNAMED_KINDS = ("call", "item", "round", "steps", "verdict")

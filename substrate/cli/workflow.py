@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
-from substrate import strictjson
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.names import suggestion
+from substrate.base.strictjson import JsonObject
 from substrate.cli import planning, runs
 from substrate.cli.arguments import read_value
 from substrate.cli.documents import add_document, check_each, files_in
@@ -16,14 +19,11 @@ from substrate.cli.session import Session
 from substrate.config.documents import Document, Fault, plain_data, read_source, refuse_faults
 from substrate.config.source import Source
 from substrate.config.validation import published_schema
-from substrate.errors import Reason, SubstrateError
-from substrate.names import suggestion
-from substrate.strictjson import JsonObject
-from substrate.workflows.advice import advice_for
-from substrate.workflows.checker import UNTRUSTED, all_steps
-from substrate.workflows.definition import Workflow
-from substrate.workflows.drawing import mermaid_of
-from substrate.workflows.loading import checked, parse_workflow, read_workflow
+from substrate.features.workflows.advice import advice_for
+from substrate.features.workflows.checker import UNTRUSTED, all_steps
+from substrate.features.workflows.definition import Workflow
+from substrate.features.workflows.drawing import mermaid_of
+from substrate.features.workflows.loading import checked, parse_workflow, read_workflow
 
 app = typer.Typer(help="Check, draw and run durable workflows, and follow and steer their runs.")
 app.add_typer(planning.app)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.names import fit_name
+from substrate.base.strictjson import JsonObject
 from substrate.cli.output import print_json, say
 from substrate.cli.session import Session
 from substrate.cli.site import config_path, is_running
 from substrate.config.edit import edit_config
-from substrate.errors import Reason, SubstrateError
-from substrate.names import fit_name
-from substrate.strictjson import JsonObject
 
 
 def change_config(session: Session, command: str, change: Callable[[Path], Callable[[], object]]) -> tuple[Path, bool]:

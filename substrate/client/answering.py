@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
-from substrate import questions, strictjson
-from substrate.call import Call, CallError
+from substrate.base import strictjson
+from substrate.base.clock import new_id
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.client.link import Link, Progress
-from substrate.clock import new_id
-from substrate.envelope import Draft
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
+from substrate.model import questions
+from substrate.model.call import Call, CallError
+from substrate.model.envelope import Draft
 
 Handler: TypeAlias = Callable[[JsonObject], JsonObject | Awaitable[JsonObject]]
 Inputs: TypeAlias = Mapping[str, Handler]

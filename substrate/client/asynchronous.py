@@ -8,8 +8,11 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from substrate import strictjson
-from substrate.call import Call, CallError, Event, State
+from substrate.base import strictjson
+from substrate.base.clock import new_id
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home
+from substrate.base.strictjson import JsonObject
 from substrate.client import answering
 from substrate.client.answering import Inputs
 from substrate.client.conversations import AsyncConversations
@@ -18,11 +21,8 @@ from substrate.client.mail import AsyncMail
 from substrate.client.memory import AsyncMemory
 from substrate.client.target import Credential, PathLike, Target, no_identity
 from substrate.client.tracing import current_traceparent
-from substrate.clock import new_id
-from substrate.envelope import Draft
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home
-from substrate.strictjson import JsonObject
+from substrate.model.call import Call, CallError, Event, State
+from substrate.model.envelope import Draft
 from substrate_identity import Grant, IdentityError, Key
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, Self
 
-from substrate.call import Call, Event
+from substrate.base.strictjson import JsonObject
 from substrate.client.answering import Inputs
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking_conversations import Conversations
@@ -15,7 +15,7 @@ from substrate.client.link import Info, OnEvent, OnReady
 from substrate.client.loop import shared_loop
 from substrate.client.mail import Mail
 from substrate.client.target import PathLike
-from substrate.strictjson import JsonObject
+from substrate.model.call import Call, Event
 from substrate_identity import Grant, Key
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from substrate.base.strictjson import JsonObject
 from substrate.client.conversations import (
     AsyncConversation,
     AsyncConversations,
@@ -17,7 +18,6 @@ from substrate.client.conversations import (
     turn_fields,
 )
 from substrate.client.loop import shared_loop
-from substrate.strictjson import JsonObject
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any
 
+from substrate.base.errors import SubstrateError
 from substrate.client.loop import shared_loop
 from substrate.client.memory import AsyncMemory, Change, Entry, KeyInfo, Lease, conflict_pauses, pause_after
-from substrate.errors import SubstrateError
 
 
 class Memory:

@@ -5,12 +5,12 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.base.tasks import Tasks
 from substrate.client.connection import STOP_SECONDS
 from substrate.client.link import log
-from substrate.envelope import Draft
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
-from substrate.tasks import Tasks
+from substrate.model.envelope import Draft
 
 
 class LateCancels:

@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
-from substrate.call import Call
-from substrate.strictjson import JsonObject
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import Call
 
 Caller: TypeAlias = Callable[[str, Mapping[str, Any]], Awaitable[Call]]
 Roles: TypeAlias = Mapping[str, str | Sequence[str]]

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from substrate import textfile
-from substrate.address import Address
+from substrate.base import textfile
+from substrate.base.address import Address
+from substrate.base.errors import Reason, SubstrateError
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.target import Credential, Target, not_running
-from substrate.errors import Reason, SubstrateError
 
 IDENTITY = "/.well-known/substrate"
 """Every HTTP listener tells the broker's DID here, which a JWT must name."""

@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.tasks import Tasks
 from substrate.client.loop import shared_loop
 from substrate.client.message import Delivered, Message
 from substrate.client.tracing import continue_trace
-from substrate.errors import Reason, SubstrateError
-from substrate.tasks import Tasks
 
 if TYPE_CHECKING:
     from substrate.client.mail import AsyncMail

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from substrate.call import Call, Event
-from substrate.envelope import Draft
-from substrate.strictjson import JsonObject
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import Call, Event
+from substrate.model.envelope import Draft
 
 log = logging.getLogger("substrate.client")
 

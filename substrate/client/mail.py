@@ -10,12 +10,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from substrate.call import Call
+from substrate.base.errors import Reason, SubstrateError
 from substrate.client.inbox import AsyncInbox, Inbox
 from substrate.client.loop import shared_loop
 from substrate.client.message import AsyncMessage, Delivered, Message, broker_named, verified
-from substrate.errors import Reason, SubstrateError
-from substrate.lineage import Lineage
+from substrate.model.call import Call
+from substrate.model.lineage import Lineage
 
 if TYPE_CHECKING:
     from substrate.client.asynchronous import AsyncClient

@@ -13,9 +13,9 @@ from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
-from substrate.call import Call
-from substrate.clock import new_id
-from substrate.errors import Reason, SubstrateError
+from substrate.base.clock import new_id
+from substrate.base.errors import Reason, SubstrateError
+from substrate.model.call import Call
 
 T = TypeVar("T")
 

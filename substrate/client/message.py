@@ -7,15 +7,15 @@ from base64 import b64decode
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from substrate import strictjson
-from substrate.call import Call
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.client.link import Info
 from substrate.client.loop import shared_loop
 from substrate.client.tracing import continuing
-from substrate.envelope import ATTESTED_TYPE, REQUEST_TYPE, SALT_BYTES, Envelope, salted_hash
-from substrate.errors import Reason, SubstrateError
-from substrate.mail import names
-from substrate.strictjson import JsonObject
+from substrate.features.mail import names
+from substrate.model.call import Call
+from substrate.model.envelope import ATTESTED_TYPE, REQUEST_TYPE, SALT_BYTES, Envelope, salted_hash
 from substrate_identity import IdentityError, PublicKey, Signed
 
 if TYPE_CHECKING:

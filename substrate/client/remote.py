@@ -10,17 +10,18 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
 
-from substrate import strictjson, wire
-from substrate.call import Call, CallError
+from substrate.base import strictjson
+from substrate.base.clock import now_ms
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.client.cancels import LateCancels
 from substrate.client.cause import TICKET, TICKET_KEY, cause_for
 from substrate.client.connection import Connection
 from substrate.client.link import Info, OnEvent, Progress
 from substrate.client.target import Credential, Target
-from substrate.clock import now_ms
-from substrate.envelope import MAX_HEADER_BYTES, Draft, Envelope, body_too_large
-from substrate.errors import Reason, SubstrateError
-from substrate.strictjson import JsonObject
+from substrate.model import wire
+from substrate.model.call import Call, CallError
+from substrate.model.envelope import MAX_HEADER_BYTES, Draft, Envelope, body_too_large
 from substrate.v1 import broker_pb2 as pb
 
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from substrate import textfile
-from substrate.address import Address
-from substrate.agents.bearer import check_length
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home, read_key
+from substrate.base import textfile
+from substrate.base.address import Address
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home, read_key
+from substrate.kernel.agents.bearer import check_length
 from substrate_identity import Key
 from substrate_identity.tokens import sign_jwt
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from substrate.tracecontext import as_traceparent
+from substrate.base.tracecontext import as_traceparent
 
 
 @dataclass(frozen=True, slots=True)

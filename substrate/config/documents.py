@@ -9,9 +9,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from substrate import longnumber, strictjson, textfile
+from substrate.base import longnumber, strictjson, textfile
+from substrate.base.errors import Reason, SubstrateError
 from substrate.config.source import KeyPath, Source
-from substrate.errors import Reason, SubstrateError
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_FAULTS = 20

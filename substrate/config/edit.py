@@ -12,10 +12,10 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from substrate import textfile
+from substrate.base import textfile
+from substrate.base.errors import Reason, SubstrateError
 from substrate.config.load import parse_config
 from substrate.config.source import is_json, without_comments
-from substrate.errors import Reason, SubstrateError
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import model_validator
 
+from substrate.base.home import Home
+from substrate.cli.doctor.finding import Finding
 from substrate.config.source import Source
 from substrate.config.types import FilePath, Section
-from substrate.doctor.finding import Finding
-from substrate.home import Home
 
 if TYPE_CHECKING:
     from substrate.config.model import Config

@@ -9,16 +9,16 @@ from typing import Any
 
 from pydantic import create_model
 
-from substrate import textfile
+from substrate.base import textfile
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home
+from substrate.base.strictjson import JsonObject
 from substrate.config.documents import read_all
 from substrate.config.include import Include, Included, IncludeReader
 from substrate.config.model import Config, Settings
 from substrate.config.source import Source
 from substrate.config.validation import published_schema, validate
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home
-from substrate.providers.adapters import installed_adapters
-from substrate.strictjson import JsonObject
+from substrate.kernel.providers.adapters import installed_adapters
 
 
 def load_config(path: Path, client: str | None = None) -> Config:
@@ -41,8 +41,8 @@ def parse_config(content: bytes, path: Path, client: str | None = None) -> Confi
 def _with_documents(config: Config) -> Config:
     if not (config.settings.protocols or config.settings.workflows):
         return config
-    from substrate.conversations.loading import read_configured_protocol
-    from substrate.workflows.loading import read_workflow
+    from substrate.features.conversations.loading import read_configured_protocol
+    from substrate.features.workflows.loading import read_workflow
 
     protocols = read_all(config.source, "protocols", config.settings.protocols, read_configured_protocol)
     workflows = read_all(config.source, "workflows", config.settings.workflows, read_workflow)

@@ -8,27 +8,27 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from substrate.address import Address
-from substrate.approvals.settings import ApprovalSettings
+from substrate.base.address import Address
+from substrate.base.strictjson import DEEPEST, MAX_DEPTH
 from substrate.config.documents import Document
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
 from substrate.config.url import expand_url, is_path
 from substrate.config.variables import UnsetVariable
-from substrate.conversations.settings import ConversationSettings
-from substrate.filters.settings import Filters
-from substrate.limits.settings import Costs, Limit, distinct_names
-from substrate.mail.settings import MailSettings
-from substrate.memory.settings import MemorySettings
-from substrate.oidc.settings import Issuer, distinct_issuers
-from substrate.outgoing.settings import OutgoingSettings
-from substrate.resilience.settings import Resilience
-from substrate.retention.settings import RetentionSettings
-from substrate.rules.settings import OpaSettings, Rules
-from substrate.strictjson import DEEPEST, MAX_DEPTH
-from substrate.telemetry.settings import MetricsSettings
-from substrate.workflows.settings import RunSettings
+from substrate.doors.telemetry.settings import MetricsSettings
+from substrate.features.conversations.settings import ConversationSettings
+from substrate.features.mail.settings import MailSettings
+from substrate.features.memory.settings import MemorySettings
+from substrate.features.workflows.settings import RunSettings
+from substrate.kernel.retention.settings import RetentionSettings
+from substrate.policy.approvals.settings import ApprovalSettings
+from substrate.policy.filters.settings import Filters
+from substrate.policy.limits.settings import Costs, Limit, distinct_names
+from substrate.policy.oidc.settings import Issuer, distinct_issuers
+from substrate.policy.resilience.settings import Resilience
+from substrate.policy.rules.settings import OpaSettings, Rules
+from substrate.store.outgoing.settings import OutgoingSettings
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
 _Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]

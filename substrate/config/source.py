@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from substrate import textfile
-from substrate.errors import Reason, SubstrateError
+from substrate.base import textfile
+from substrate.base.errors import Reason, SubstrateError
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 

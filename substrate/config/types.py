@@ -17,11 +17,11 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema
 
-from substrate.agents.rights import check_pattern
+from substrate.base.names import check_name
+from substrate.base.units import parse_duration, parse_size
 from substrate.config.descriptions import descriptions_of
 from substrate.config.source import Spelled
-from substrate.names import check_name
-from substrate.units import parse_duration, parse_size
+from substrate.kernel.agents.rights import check_pattern
 from substrate_identity import PublicKey
 
 # The did:keys are those of X25519, P-256, P-384, P-521 and secp256k1.

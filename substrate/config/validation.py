@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.names import suggestion
+from substrate.base.strictjson import JsonObject
 from substrate.config.source import KeyPath, Source
-from substrate.errors import Reason, SubstrateError
-from substrate.names import suggestion
-from substrate.strictjson import JsonObject
 
 M = TypeVar("M", bound=BaseModel)
 

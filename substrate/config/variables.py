@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from substrate import textfile
-from substrate.errors import Reason, SubstrateError
+from substrate.base import textfile
+from substrate.base.errors import Reason, SubstrateError
 
 _REFERENCE = re.compile(
     r"\$(?P<escaped>\$?)\{(?:file:(?P<file>[^}]+)|(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?)\}"

@@ -5,24 +5,24 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cache, partial
 
-from substrate.agents import rows
-from substrate.agents.declared import apply_declared
-from substrate.agents.registry import Registry
-from substrate.agents.roster import Roster
-from substrate.cluster.replicas import Replicas
+from substrate.base.home import Home
+from substrate.base.names import fit_name
 from substrate.config.load import review_protocols
 from substrate.config.model import Config
 from substrate.daemon.foresight import Foresight, door_names
 from substrate.daemon.keys import key_at
 from substrate.daemon.policy import InForce, SharedPolicy
-from substrate.history.versions import History, Loader
-from substrate.home import Home
-from substrate.ledger.book import Ledger
-from substrate.names import fit_name
-from substrate.naming.watch import UnmatchedName, Watch
-from substrate.providers.adapters import Adapter
-from substrate.providers.catalogue import Catalogue, Planned
+from substrate.features.history.versions import History, Loader
+from substrate.kernel.agents import rows
+from substrate.kernel.agents.declared import apply_declared
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.providers.adapters import Adapter
+from substrate.kernel.providers.catalogue import Catalogue, Planned
+from substrate.policy.naming.watch import UnmatchedName, Watch
 from substrate.store import Store, Transaction
+from substrate.store.cluster.replicas import Replicas
 
 log = logging.getLogger("substrate.config")
 

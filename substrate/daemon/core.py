@@ -4,28 +4,28 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from substrate.agents.registry import Registry
-from substrate.agents.roster import Roster
-from substrate.calls.placement import Placement
-from substrate.calls.recorder import Recorder
-from substrate.calls.recovery import adopt, recover
-from substrate.calls.runner import Runner
-from substrate.cluster.membership import Membership
-from substrate.cluster.queue import Queue
-from substrate.cluster.replicas import Replicas
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.keys import broker_key, is_replaced
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home
-from substrate.ledger.book import Ledger
-from substrate.outgoing.guard import Guard
-from substrate.providers.catalogue import Catalogue
-from substrate.restore.evidence import mark_if_replaced
-from substrate.retention.calls import CallPruners
-from substrate.retention.pruning import Retention
+from substrate.features.restore.evidence import mark_if_replaced
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls.placement import Placement
+from substrate.kernel.calls.recorder import Recorder
+from substrate.kernel.calls.recovery import adopt, recover
+from substrate.kernel.calls.runner import Runner
+from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.kernel.retention.calls import CallPruners
+from substrate.kernel.retention.pruning import Retention
 from substrate.store import Store, migrate, open_store
+from substrate.store.cluster.membership import Membership
+from substrate.store.cluster.queue import Queue
+from substrate.store.cluster.replicas import Replicas
 from substrate.store.migrate import adapters_tables
-from substrate.vault import Vault
+from substrate.store.outgoing.guard import Guard
+from substrate.store.vault import Vault
 from substrate_identity import Key
 
 _FEATURES = [

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from substrate.address import Address
+from substrate.base.address import Address
 from substrate.daemon.configurator import ActiveConfig
-from substrate.providers.builtin import Kind, builtin
+from substrate.kernel.providers.builtin import Kind, builtin
 
 
 class Directions(BaseModel):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from substrate.config.model import Config
-from substrate.providers.adapters import AsgiApp
+from substrate.kernel.providers.adapters import AsgiApp
 
 _EVERYWHERE = "/.well-known/"
 

@@ -10,26 +10,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-from substrate import strictjson
-from substrate.agents.agent import Caller
-from substrate.call import Call
-from substrate.calls.following import Follow
-from substrate.calls.gateway import Gateway
+from substrate.base import strictjson
+from substrate.base.clock import now_ms
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Announcement, Home
+from substrate.base.strictjson import JsonObject
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.blocking import Client
 from substrate.client.link import Info, OnEvent, Progress
 from substrate.client.loop import shared_loop
 from substrate.client.target import Credential, PathLike, no_identity
-from substrate.clock import now_ms
 from substrate.config.load import load_config, parse_config
 from substrate.config.model import Config
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.node import Node, claim_home, open_node
-from substrate.envelope import Draft, Envelope
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Announcement, Home
-from substrate.pending import outcome_pending
-from substrate.strictjson import JsonObject
+from substrate.kernel.agents.agent import Caller
+from substrate.kernel.calls.following import Follow
+from substrate.kernel.calls.gateway import Gateway
+from substrate.model.call import Call
+from substrate.model.envelope import Draft, Envelope
+from substrate.model.pending import outcome_pending
 from substrate.version import __version__
 from substrate_identity import Key
 

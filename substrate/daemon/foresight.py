@@ -5,26 +5,26 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from substrate.agents.rights import Rights
-from substrate.agents.roster import Roster
+from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
-from substrate.console.sessions import PATH as CONSOLE
 from substrate.daemon.doors import names_of
 from substrate.daemon.health import LIVE, READY
-from substrate.errors import Reason, SubstrateError
-from substrate.naming import mentions
-from substrate.naming.known import BUILT_IN, Listing
-from substrate.naming.matching import unmatched
-from substrate.naming.mention import Kind, Mention, Unmatched
-from substrate.naming.watch import UnmatchedName, Watch
-from substrate.providers.adapters import Adapter
-from substrate.providers.base import ProviderState
-from substrate.providers.catalogue import Catalogue, Planned
-from substrate.providers.slot import Slot
-from substrate.telemetry.metrics import PATH as METRICS
-from substrate.workflows.catalogue import KIND as WORKFLOW
-from substrate.workflows.catalogue import tool_of
-from substrate.workflows.loading import parse_workflow
+from substrate.doors.console.sessions import PATH as CONSOLE
+from substrate.doors.telemetry.metrics import PATH as METRICS
+from substrate.features.workflows.catalogue import KIND as WORKFLOW
+from substrate.features.workflows.catalogue import tool_of
+from substrate.features.workflows.loading import parse_workflow
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.providers.adapters import Adapter
+from substrate.kernel.providers.catalogue import Catalogue, Planned
+from substrate.kernel.providers.slot import Slot
+from substrate.model.provider import ProviderState
+from substrate.policy.naming import mentions
+from substrate.policy.naming.known import BUILT_IN, Listing
+from substrate.policy.naming.matching import unmatched
+from substrate.policy.naming.mention import Kind, Mention, Unmatched
+from substrate.policy.naming.watch import UnmatchedName, Watch
 
 # A provider that takes longer to list its tools is judged when it has.
 _LISTING_SECONDS = 5

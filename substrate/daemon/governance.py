@@ -3,58 +3,58 @@
 from contextlib import AsyncExitStack
 from functools import partial
 
-from substrate.approvals import rows as approvals
-from substrate.approvals.asking import AskingTools
-from substrate.approvals.inbox import PatientInbox
-from substrate.approvals.release import Releaser
-from substrate.approvals.secrets import HeldSecrets
-from substrate.approvals.tools import ApprovalTools
-from substrate.approvals.webhook import Webhook
-from substrate.calls.following import Follower
-from substrate.calls.gateway import Gateway
+from substrate.base.tasks import Tasks
 from substrate.daemon.core import Core
-from substrate.filters.judge import Judges
-from substrate.filters.output import FitsOutputSchema
-from substrate.filters.results import FilterResults
-from substrate.filters.traces import discreetly, filtered_log
-from substrate.gate import Check, Gate
-from substrate.gate.asking import asks_for_approval
-from substrate.gate.body import parse_body
-from substrate.gate.capacity import HasCapacity
-from substrate.gate.cause import FindCause
-from substrate.gate.commission import is_commissioned
-from substrate.gate.duplicate import NotDuplicate
-from substrate.gate.filters import PassesFilters
-from substrate.gate.grants import UnderGrant
-from substrate.gate.hold import HoldForApproval
-from substrate.gate.issuers import AsEachIssuer
-from substrate.gate.limits import WithinLimits
-from substrate.gate.pin import IsAsPinned
-from substrate.gate.principal import keeps_to_its_own
-from substrate.gate.reply import answered_message
-from substrate.gate.retry import NotRetryOfHeld
-from substrate.gate.rights import HasRight
-from substrate.gate.rules import ObeysRules
-from substrate.gate.schema import FitsSchema, fits_exactly
-from substrate.gate.signature import SignatureAndTime
-from substrate.gate.tool import FindTool
-from substrate.grants import rows as grant_rows
-from substrate.grants.keeper import Grants
-from substrate.grants.tools import GrantTools
-from substrate.limits import accounts
-from substrate.limits.bounds import Bounds
-from substrate.limits.stage import UnderBudgets
-from substrate.limits.tools import UsageTools
-from substrate.oidc.authenticator import Authenticator
-from substrate.pins.board import Board
-from substrate.pins.tools import PinTools
-from substrate.resilience.absent import absent_is_not_held
-from substrate.resilience.stage import Resilient
-from substrate.rules.explain import ExplainTools
-from substrate.rules.opa import Opa
-from substrate.rules.replay import ReplayTools
-from substrate.tasks import Tasks
-from substrate.toolschema.tools import SchemaTools
+from substrate.kernel.calls.following import Follower
+from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.gate import Check, Gate
+from substrate.kernel.gate.asking import asks_for_approval
+from substrate.kernel.gate.body import parse_body
+from substrate.kernel.gate.capacity import HasCapacity
+from substrate.kernel.gate.cause import FindCause
+from substrate.kernel.gate.commission import is_commissioned
+from substrate.kernel.gate.duplicate import NotDuplicate
+from substrate.kernel.gate.filters import PassesFilters
+from substrate.kernel.gate.grants import UnderGrant
+from substrate.kernel.gate.hold import HoldForApproval
+from substrate.kernel.gate.issuers import AsEachIssuer
+from substrate.kernel.gate.limits import WithinLimits
+from substrate.kernel.gate.pin import IsAsPinned
+from substrate.kernel.gate.principal import keeps_to_its_own
+from substrate.kernel.gate.reply import answered_message
+from substrate.kernel.gate.retry import NotRetryOfHeld
+from substrate.kernel.gate.rights import HasRight
+from substrate.kernel.gate.rules import ObeysRules
+from substrate.kernel.gate.schema import FitsSchema, fits_exactly
+from substrate.kernel.gate.signature import SignatureAndTime
+from substrate.kernel.gate.tool import FindTool
+from substrate.kernel.providers.schema_tools import SchemaTools
+from substrate.policy.approvals import rows as approvals
+from substrate.policy.approvals.asking import AskingTools
+from substrate.policy.approvals.inbox import PatientInbox
+from substrate.policy.approvals.release import Releaser
+from substrate.policy.approvals.secrets import HeldSecrets
+from substrate.policy.approvals.tools import ApprovalTools
+from substrate.policy.approvals.webhook import Webhook
+from substrate.policy.filters.judge import Judges
+from substrate.policy.filters.output import FitsOutputSchema
+from substrate.policy.filters.results import FilterResults
+from substrate.policy.filters.traces import discreetly, filtered_log
+from substrate.policy.grants import rows as grant_rows
+from substrate.policy.grants.keeper import Grants
+from substrate.policy.grants.tools import GrantTools
+from substrate.policy.limits import accounts
+from substrate.policy.limits.bounds import Bounds
+from substrate.policy.limits.stage import UnderBudgets
+from substrate.policy.limits.tools import UsageTools
+from substrate.policy.oidc.authenticator import Authenticator
+from substrate.policy.pins.board import Board
+from substrate.policy.pins.tools import PinTools
+from substrate.policy.resilience.absent import absent_is_not_held
+from substrate.policy.resilience.stage import Resilient
+from substrate.policy.rules.explain import ExplainTools
+from substrate.policy.rules.opa import Opa
+from substrate.policy.rules.replay import ReplayTools
 
 
 class Governance:

@@ -12,12 +12,12 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from substrate.base.errors import Reason
 from substrate.config.model import Config
 from substrate.daemon.gathering import GatheringProtocol
 from substrate.daemon.health import LIVE, READY
 from substrate.daemon.origins import host_allowed, origin_allowed
-from substrate.errors import Reason
-from substrate.providers.adapters import AsgiApp, SocketDoor
+from substrate.kernel.providers.adapters import AsgiApp, SocketDoor
 
 _PARTING_SECONDS = 1.0
 _STALLED_SECONDS = 60

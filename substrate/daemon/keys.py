@@ -4,8 +4,8 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home, read_key
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home, read_key
 from substrate.store import Store, Transaction
 from substrate_identity import IdentityError, Key, save_key
 

@@ -7,9 +7,9 @@ import ssl
 from dataclasses import replace
 from typing import NoReturn
 
-from substrate.address import Address
+from substrate.base.address import Address
+from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
-from substrate.errors import Reason, SubstrateError
 
 log = logging.getLogger("substrate")
 

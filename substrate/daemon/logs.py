@@ -7,9 +7,9 @@ import threading
 import time
 from typing import Literal, TextIO
 
-from substrate.clock import rfc3339
-from substrate.logrecords import summary_of, withhold_exception_text
-from substrate.printable import printable
+from substrate.base.clock import rfc3339
+from substrate.base.logrecords import summary_of, withhold_exception_text
+from substrate.base.printable import printable
 
 log = logging.getLogger(__name__)
 

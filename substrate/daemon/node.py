@@ -6,46 +6,46 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from substrate.activity.trace import TraceTools
-from substrate.activity.traffic import TrafficTools
-from substrate.agents.enrolment import Enrolment
-from substrate.agents.pause_tools import PauseTools
-from substrate.agents.token_tools import TokenTools
-from substrate.agents.tools import AgentTools
-from substrate.calls.gateway import Gateway
-from substrate.calls.placement import inbox_of
-from substrate.calls.runner import Runner
-from substrate.calls.tools import CallTools
-from substrate.commissions.agency import Commissions
-from substrate.connected.switchboard import Switchboard
-from substrate.connected.tools import ConnectedTools
-from substrate.console.door import ConsoleDoor
-from substrate.console.sessions import PATH as CONSOLE
-from substrate.console.sessions import Sessions
-from substrate.conversations.wiring import Conversations
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home
+from substrate.base.lockfile import exclusive
+from substrate.base.logrecords import withhold_exception_text
+from substrate.base.tasks import Tasks
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.core import Core, open_core
 from substrate.daemon.directions import DirectionTools, outside_grpc, outside_url
 from substrate.daemon.governance import Governance
 from substrate.daemon.reloading import ReloadTools
 from substrate.daemon.tools import DaemonTools
-from substrate.errors import Reason, SubstrateError
-from substrate.history.versions import History
-from substrate.home import Home
-from substrate.lockfile import exclusive
-from substrate.logrecords import withhold_exception_text
-from substrate.mail.office import PostOffice
-from substrate.memory.wiring import open_memory
-from substrate.providers.adapters import Adapter, AsgiApp, Host, installed_adapters
-from substrate.providers.finding import FindingTools
-from substrate.providers.notices import NoticeTools
-from substrate.providers.tools import ProviderTools
-from substrate.restore.service import Restores
+from substrate.doors.console.door import ConsoleDoor
+from substrate.doors.console.sessions import PATH as CONSOLE
+from substrate.doors.console.sessions import Sessions
+from substrate.doors.telemetry.metrics import MetricsDoor
+from substrate.doors.telemetry.wiring import open_metrics, open_tracing
+from substrate.features.activity.trace import TraceTools
+from substrate.features.activity.traffic import TrafficTools
+from substrate.features.connected.switchboard import Switchboard
+from substrate.features.connected.tools import ConnectedTools
+from substrate.features.conversations.wiring import Conversations
+from substrate.features.history.versions import History
+from substrate.features.mail.office import PostOffice
+from substrate.features.memory.wiring import open_memory
+from substrate.features.restore.service import Restores
+from substrate.features.workflows.wiring import Workflows
+from substrate.kernel.agents.enrolment import Enrolment
+from substrate.kernel.agents.pause_tools import PauseTools
+from substrate.kernel.agents.token_tools import TokenTools
+from substrate.kernel.agents.tools import AgentTools
+from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.calls.placement import inbox_of
+from substrate.kernel.calls.runner import Runner
+from substrate.kernel.calls.tools import CallTools
+from substrate.kernel.commissions.agency import Commissions
+from substrate.kernel.providers.adapters import Adapter, AsgiApp, Host, installed_adapters
+from substrate.kernel.providers.finding import FindingTools
+from substrate.kernel.providers.notices import NoticeTools
+from substrate.kernel.providers.tools import ProviderTools
 from substrate.store import Store
-from substrate.tasks import Tasks
-from substrate.telemetry.metrics import MetricsDoor
-from substrate.telemetry.wiring import open_metrics, open_tracing
-from substrate.workflows.wiring import Workflows
 
 
 @dataclass(frozen=True, slots=True)

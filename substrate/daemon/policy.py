@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from substrate.cluster.replicas import Replicas
+from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config, Policy
-from substrate.errors import Reason, SubstrateError
 from substrate.store import Reader, Transaction
+from substrate.store.cluster.replicas import Replicas
 
 _KEEP = """
 INSERT INTO policy VALUES (1, $1, $2, $3)

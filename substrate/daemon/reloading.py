@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 from substrate.daemon.configurator import ActiveConfig, Configurator
-from substrate.history.versions import Loader
-from substrate.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.features.history.versions import Loader
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 
 
 class Reloaded(BaseModel):

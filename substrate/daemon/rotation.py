@@ -9,18 +9,18 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from substrate import strictjson
-from substrate.cluster.membership import place_of
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import Home, read_key
+from substrate.base.lockfile import exclusive
 from substrate.daemon.keys import adopt_next_key, key_at
-from substrate.errors import Reason, SubstrateError
-from substrate.home import Home, read_key
-from substrate.ledger.handovers import hand_over, stored_lineage
-from substrate.lineage import Handover
-from substrate.lockfile import exclusive
+from substrate.kernel.ledger.handovers import hand_over, stored_lineage
+from substrate.model.lineage import Handover
 from substrate.store import Store, Transaction, visiting
+from substrate.store.cluster.membership import place_of
 from substrate.store.migrate import applied_scripts
 from substrate.store.transfer import require_written
-from substrate.vault import reseal
+from substrate.store.vault import reseal
 from substrate_identity import Key
 
 

@@ -14,12 +14,14 @@ from pathlib import Path
 
 from starlette.responses import JSONResponse
 
-from substrate import textfile
-from substrate.address import Address
+from substrate.base import textfile
+from substrate.base.address import Address
+from substrate.base.errors import SubstrateError
+from substrate.base.home import Announcement, Home
+from substrate.base.tasks import Tasks
 from substrate.client.doors import IDENTITY
 from substrate.config.load import load_config
 from substrate.config.model import Config
-from substrate.console.sessions import PATH as CONSOLE
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.directions import doors_among
 from substrate.daemon.doors import place
@@ -27,12 +29,10 @@ from substrate.daemon.health import Health
 from substrate.daemon.http import HttpListener
 from substrate.daemon.listening import check_tls, listen, listen_on_loopback
 from substrate.daemon.node import Node, claim_home, open_node
-from substrate.errors import SubstrateError
-from substrate.home import Announcement, Home
-from substrate.rpc.server import GrpcListener
+from substrate.doors.console.sessions import PATH as CONSOLE
+from substrate.doors.rpc.server import GrpcListener
+from substrate.doors.telemetry.metrics import PATH as METRICS
 from substrate.store.url import without_secrets
-from substrate.tasks import Tasks
-from substrate.telemetry.metrics import PATH as METRICS
 from substrate.version import __version__
 
 log = logging.getLogger("substrate")

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-from substrate.calls.gateway import Gateway
-from substrate.calls.runner import Runner
-from substrate.clock import now_ms, rfc3339
-from substrate.cluster.membership import Membership, NodeView
+from substrate.base.clock import now_ms, rfc3339
 from substrate.daemon.configurator import ActiveConfig
-from substrate.naming.watch import UnmatchedName, Watch
-from substrate.providers.builtin import Kind, builtin
-from substrate.providers.catalogue import Catalogue
-from substrate.providers.tools import SETTLE_SECONDS, ProviderView
+from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.calls.runner import Runner
+from substrate.kernel.providers.builtin import Kind, builtin
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.kernel.providers.tools import SETTLE_SECONDS, ProviderView
+from substrate.policy.naming.watch import UnmatchedName, Watch
 from substrate.store import Store
+from substrate.store.cluster.membership import Membership, NodeView
 from substrate.version import __version__
 
 

@@ -8,7 +8,7 @@ spared `FOR UPDATE`. Each feature keeps its tables in its own `migrations/NNNN_n
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from substrate.errors import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.store.base import InDoubt, Reader, Row, Store, Transaction
 from substrate.store.migrate import migrate
 from substrate.store.sqlite import SqliteStore

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import apsw
 
-from substrate.errors import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.store import Store, visiting
 from substrate.store.mark import mark_file
 from substrate.store.transfer import require_written, transfer

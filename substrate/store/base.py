@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Seque
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from substrate.errors import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.store.signals import Signals
 
 T = TypeVar("T")

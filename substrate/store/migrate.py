@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from importlib.resources import files
+from pathlib import Path
 
-from substrate.clock import now_ms
-from substrate.errors import Reason, SubstrateError
-from substrate.installed import installed
+from substrate.base.clock import now_ms
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.installed import installed
 from substrate.store.base import Reader, Store, Transaction
 from substrate.version import __version__
 
@@ -43,7 +44,7 @@ async def migrate(store: Store, features: Iterable[str]) -> None:
 
 async def applied_scripts(db: Reader, url: str) -> list[str]:
     """The scripts that made a store's tables, in their order. A store from a newer version is refused."""
-    known = _scripts_of([*(f"substrate.{folder.name}" for folder in files("substrate").iterdir()), *adapters_tables()])
+    known = _scripts_of([*_own_folders(), *adapters_tables()])
     return [known[migration] for migration in await _applied(db, known, url)]
 
 
@@ -52,8 +53,15 @@ def adapters_tables() -> list[str]:
     return sorted(entry.module for entry in installed("tables"))
 
 
+def _own_folders() -> dict[str, str]:
+    """The packages that have migrations, by the name under which those are stored."""
+    top = Path(__file__).parents[1]
+    folders = [*top.glob("*/migrations"), *top.glob("*/*/migrations")]
+    return {f"substrate.{one.parent.name}": ".".join(one.parent.relative_to(top.parent).parts) for one in folders}
+
+
 def _scripts_of(features: Iterable[str]) -> _Scripts:
-    paths = {feature: feature.split(".") for feature in features}
+    paths = {feature: _own_folders().get(feature, feature).split(".") for feature in features}
     folders = {feature: files(top).joinpath(*rest, "migrations") for feature, (top, *rest) in paths.items()}
     return {
         (feature, int(script.name[:4])): script.read_text()

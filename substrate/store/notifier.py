@@ -11,8 +11,8 @@ from typing import Any
 
 import asyncpg
 
+from substrate.base.tasks import Tasks
 from substrate.store.signals import EVERYTHING, Signals
-from substrate.tasks import Tasks
 
 log = logging.getLogger("substrate.store")
 

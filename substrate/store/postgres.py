@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 
 import asyncpg
 
-from substrate.errors import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.tasks import Tasks
 from substrate.store.base import InDoubt, Row, Snapshot, Transaction, unavailable
 from substrate.store.notifier import BROKEN, Notifier
 from substrate.store.postgres_session import PostgresSession
 from substrate.store.signals import EVERYTHING
 from substrate.store.stragglers import end_stragglers, name_for_sessions
 from substrate.store.url import malformed, without_secrets
-from substrate.tasks import Tasks
 
 log = logging.getLogger("substrate.store")
 T = TypeVar("T")

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 import apsw
 
-from substrate.clock import now_ms
-from substrate.errors import Reason, SubstrateError
-from substrate.lockfile import exclusive
+from substrate.base.clock import now_ms
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.lockfile import exclusive
 from substrate.store.base import Row, Snapshot, Transaction, unavailable
 from substrate.store.checkpointer import OWN_CHECKPOINT_PAGES, Checkpointer
 from substrate.store.committer import Committer

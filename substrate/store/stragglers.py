@@ -8,8 +8,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from substrate.clock import new_id
-from substrate.errors import SubstrateError
+from substrate.base.clock import new_id
+from substrate.base.errors import SubstrateError
 from substrate.store.base import Reader
 
 log = logging.getLogger("substrate.store")

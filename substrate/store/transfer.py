@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 
 import apsw
 
-from substrate.errors import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.store.base import Reader, Row, Snapshot, Store, Transaction
 from substrate.store.mark import put_mark
 from substrate.store.migrate import HISTORY, applied_scripts

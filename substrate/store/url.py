@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from substrate.base.errors import Reason, SubstrateError
 from substrate.config.url import is_path
-from substrate.errors import Reason, SubstrateError
 
 _POSTGRES = re.compile(r"postgres(ql)?://", re.IGNORECASE)
 

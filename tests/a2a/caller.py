@@ -12,8 +12,8 @@ from a2a.types import Message, Part, Role, SendMessageRequest, Task
 from google.protobuf.json_format import MessageToDict
 
 import substrate
-from substrate.call import Call, State
-from substrate.receipt import Receipt
+from substrate.model.call import Call, State
+from substrate.model.receipt import Receipt
 from tests.harness import PATIENCE
 
 EXACT = "urn:substrate:a2a:exact:1"

@@ -13,7 +13,7 @@ from a2a.utils.signing import InvalidSignaturesError
 from google.protobuf.json_format import ParseDict
 
 import substrate
-from substrate.receipt import Receipt
+from substrate.model.receipt import Receipt
 from substrate_adapters.a2a.door.endpoints import Endpoints
 from substrate_identity.tokens import sign_jwt
 from tests.a2a import caller

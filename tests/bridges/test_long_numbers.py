@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import substrate
-from substrate import strictjson
+from substrate.base import strictjson
 from tests.a2a import caller as a2a
 from tests.a2a.scripted import Http, scripted, task
 from tests.bridges import accountant

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import substrate
-from substrate.call import text_of
+from substrate.model.call import text_of
 from tests.a2a import caller as a2a
 from tests.a2a.agent import serving
 from tests.bridges import parrot

@@ -45,7 +45,7 @@ def _at_each_memory_write(act):
         act()
         return original(*args, **named)
 
-    _around("substrate.memory.values:Values.put", put)
+    _around("substrate.features.memory.values:Values.put", put)
 
 
 def forgets_mail():
@@ -64,7 +64,7 @@ def ignores_versions():
             return await original(values, call, key, conflict.details["version"], fence)
 
     counter = itertools.count()
-    _around("substrate.memory.values:Values._compare", compare)
+    _around("substrate.features.memory.values:Values._compare", compare)
 
 
 def forgets_keys():
@@ -78,12 +78,12 @@ def refuses_what_ran():
         outcome = original(error)
         return outcome.refused(outcome.error) if outcome.state == "unknown" else outcome
 
-    _around("substrate.calls.outcome:Outcome.raised", raised)
+    _around("substrate.kernel.calls.outcome:Outcome.raised", raised)
 
 
 def invites_a_repeat():
     """Its records are true, but when the store fails after a call has run, its doors say to try again."""
-    from substrate import pending
+    from substrate.model import pending
 
     pending.despite_outages.__code__ = (lambda attempt: attempt()).__code__
     pending.outcome_pending.__code__ = (lambda call_id, cause: cause).__code__
@@ -94,11 +94,11 @@ def forgets_spending():
 
 
 def drops_a_deadline():
-    _skip_once("substrate.conversations.hall:Hall._elapse", 2)
+    _skip_once("substrate.features.conversations.hall:Hall._elapse", 2)
 
 
 def drops_a_timer():
-    _skip_once("substrate.workflows.engine:Engine._wake", 1)
+    _skip_once("substrate.features.workflows.engine:Engine._wake", 1)
 
 
 def tears_the_ledger():

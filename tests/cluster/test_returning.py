@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 import asyncpg
 import pytest
 
-from substrate.cluster.membership import Membership
 from substrate.store import migrate, open_store
+from substrate.store.cluster.membership import Membership
 from tests.harness import PATIENCE
 
 SLOW_RETURN = """

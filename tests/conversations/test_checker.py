@@ -2,8 +2,8 @@
 
 import pytest
 
-from substrate.conversations.bounds import Bounds, bounds_of
-from substrate.errors import SubstrateError
+from substrate.base.errors import SubstrateError
+from substrate.features.conversations.bounds import Bounds, bounds_of
 from tests.conversations.support import protocol_from
 
 WAIT = "deadline: {after: 1m, to: done}"

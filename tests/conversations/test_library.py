@@ -5,8 +5,8 @@ from base64 import b64decode
 
 import pytest
 
-from substrate.conversations.loading import from_library, library_names, parse_protocol
-from substrate.errors import SubstrateError
+from substrate.base.errors import SubstrateError
+from substrate.features.conversations.loading import from_library, library_names, parse_protocol
 from tests.conversations.support import Player
 from tests.conversations.table import Table
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from substrate.conversations.events import Judged
-from substrate.conversations.loading import from_library, parse_protocol
+from substrate.features.conversations.events import Judged
+from substrate.features.conversations.loading import from_library, parse_protocol
 from tests.conversations.support import protocol_from
 from tests.conversations.table import Table
 

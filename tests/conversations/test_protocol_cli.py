@@ -6,11 +6,11 @@ import re
 import jsonschema_rs
 import pytest
 
+from substrate.base.errors import SubstrateError
 from substrate.config.documents import plain_data, read_source
-from substrate.conversations.bounds import bounds_of
-from substrate.conversations.drawing import mermaid_of
-from substrate.conversations.loading import library_file, library_names
-from substrate.errors import SubstrateError
+from substrate.features.conversations.bounds import bounds_of
+from substrate.features.conversations.drawing import mermaid_of
+from substrate.features.conversations.loading import library_file, library_names
 from tests.conversations.support import protocol_from, write
 from tests.harness import ROOT
 

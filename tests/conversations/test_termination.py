@@ -7,13 +7,13 @@ from random import Random
 
 import pytest
 
-from substrate.conversations import bounds, checker, graph
-from substrate.conversations.briefs import brief_of
-from substrate.conversations.events import Elapsed, Judged, Moved
-from substrate.conversations.legality import legal_moves
-from substrate.conversations.position import Position
-from substrate.conversations.protocol import Protocol
-from substrate.errors import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
+from substrate.features.conversations import bounds, checker, graph
+from substrate.features.conversations.briefs import brief_of
+from substrate.features.conversations.events import Elapsed, Judged, Moved
+from substrate.features.conversations.legality import legal_moves
+from substrate.features.conversations.position import Position
+from substrate.features.conversations.protocol import Protocol
 from tests.conversations.table import Table
 
 PROTOCOLS, GAMES = 1000, 6

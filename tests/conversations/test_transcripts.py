@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import substrate
-from substrate.conversations.transcript import STATEMENT_TYPE, chain, hash_of
-from substrate.home import Home
+from substrate.base.home import Home
+from substrate.features.conversations.transcript import STATEMENT_TYPE, chain, hash_of
 from substrate_identity import Signed
 from tests.conversations.support import Player, write
 

@@ -11,7 +11,7 @@ from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
 import substrate
-from substrate.envelope import REQUEST_TYPE
+from substrate.model.envelope import REQUEST_TYPE
 from substrate.v1 import broker_pb2 as pb
 from substrate.v1.broker_pb2_grpc import BrokerServiceStub
 from substrate_identity import pae

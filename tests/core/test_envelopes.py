@@ -5,7 +5,7 @@ import time
 import pytest
 
 import substrate
-from substrate.envelope import ATTESTED_TYPE
+from substrate.model.envelope import ATTESTED_TYPE
 from substrate.v1 import broker_pb2 as pb
 from tests.core.raw import Raw, grpc_reason
 

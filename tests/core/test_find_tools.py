@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import CallError
-from substrate.agents.rights import Rights
-from substrate.grants.rights import AnyOf
-from substrate.providers.base import Tool
-from substrate.providers.finding import FindingTools
-from substrate.providers.ranking import Entry, Index, Ranking
-from substrate.providers.shelves import Shelf, Shelves
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.providers.finding import FindingTools
+from substrate.kernel.providers.ranking import Entry, Index, Ranking
+from substrate.kernel.providers.shelves import Shelf, Shelves
+from substrate.model.provider import Tool
+from substrate.policy.grants.rights import AnyOf
 from tests.harness import PATIENCE, eventually
 
 CATALOGUE = {

@@ -15,9 +15,11 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from substrate import autostart, lockfile, service
-from substrate.errors import SubstrateError
-from substrate.home import Home
+from substrate.base import lockfile
+from substrate.base.errors import SubstrateError
+from substrate.base.home import Home
+from substrate.cli import service
+from substrate.client import autostart
 from tests.credentials.proxies import Proxy
 from tests.harness import PATIENCE, Broker, eventually, unavailable
 from tests.mcp.servers.unruly_http import UnrulyHttp

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from substrate import SubstrateError
 from substrate.config.load import parse_config
-from substrate.outgoing.addresses import is_public
-from substrate.outgoing.exchange import Fetched, NotConnected
-from substrate.outgoing.guard import Guard
-from substrate.outgoing.proxies import Network
-from substrate.outgoing.url import Url
+from substrate.store.outgoing.addresses import is_public
+from substrate.store.outgoing.exchange import Fetched, NotConnected
+from substrate.store.outgoing.guard import Guard
+from substrate.store.outgoing.proxies import Network
+from substrate.store.outgoing.url import Url
 from tests.credentials.proxies import Proxy
 from tests.credentials.sites import Site, certificate
 

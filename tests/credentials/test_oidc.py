@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 import substrate
 from substrate import SubstrateError
-from substrate.agents.rights import Rights
-from substrate.agents.vouched import rights_within
 from substrate.config.load import parse_config
-from substrate.oidc import keys
-from substrate.oidc.settings import Issuer
-from substrate.outgoing.guard import Guard
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.agents.vouched import rights_within
+from substrate.policy.oidc import keys
+from substrate.policy.oidc.settings import Issuer
+from substrate.store.outgoing.guard import Guard
 from substrate.v1 import broker_pb2, broker_pb2_grpc
 from tests.credentials.identity import AUDIENCE, TOOLS, IdentityProvider
 from tests.credentials.sites import Site

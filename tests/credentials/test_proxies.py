@@ -9,8 +9,8 @@ import pytest
 
 import substrate
 from substrate import SubstrateError
-from substrate.outgoing.network import transport_for
-from substrate.outgoing.proxies import Network, NoRoute
+from substrate.store.outgoing.network import transport_for
+from substrate.store.outgoing.proxies import Network, NoRoute
 from tests.credentials.identity import AUDIENCE, IdentityProvider
 from tests.credentials.proxies import Asked, Proxy
 from tests.credentials.sites import Site, certificate

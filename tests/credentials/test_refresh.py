@@ -6,8 +6,10 @@ import httpx2
 import pytest
 
 from substrate import Key, Reason, SubstrateError
-from substrate.adapter import Guard, Tasks, Vault
+from substrate.base.tasks import Tasks
 from substrate.store import migrate, open_store
+from substrate.store.outgoing.guard import Guard
+from substrate.store.vault import Vault
 from substrate_adapters.mcp.oauth import flow, sealing
 from substrate_adapters.mcp.oauth.logins import LoginBearer, read_login
 from substrate_adapters.mcp.oauth.party import Party

@@ -5,7 +5,7 @@ import pytest
 
 from substrate import Key
 from substrate.store import migrate, open_store
-from substrate.vault import Label, Vault
+from substrate.store.vault import Label, Vault
 
 pytestmark = pytest.mark.anyio
 

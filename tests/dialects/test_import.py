@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from substrate import autostart
 from substrate.adapter import Home
+from substrate.client import autostart
 from substrate.config.load import load_config
 from substrate_adapters.mcp.clients.moving.preview import masked
 from substrate_adapters.mcp.clients.pointers import words_of

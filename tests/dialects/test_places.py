@@ -2,7 +2,8 @@
 
 import pytest
 
-from substrate.adapter import Include, read_text
+from substrate.base.textfile import read_text
+from substrate.config.include import Include
 from substrate_adapters.mcp.clients.reading import read_client_file
 from tests.dialects.samples import servers_in, write
 

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import SubstrateError
-from substrate.adapter import Home, escape, expand
+from substrate.adapter import Home
 from substrate.config.load import load_config, review_included
+from substrate.config.variables import escape, expand
 from substrate_adapters.mcp.clients.dialects import DIALECTS
 from tests.dialects.samples import BY_PLACE_ALONE, SAMPLES, SCRIPT, anywhere, servers_in, write
 

@@ -8,7 +8,7 @@ import base58
 import did_peer_4
 import pytest
 
-from substrate.outgoing.guard import Guard
+from substrate.store.outgoing.guard import Guard
 from substrate_adapters.didcomm.dids import (
     DidError,
     Resolver,

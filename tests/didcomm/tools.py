@@ -5,7 +5,7 @@ import threading
 from base64 import b64decode
 
 import substrate
-from substrate.call import Call, State
+from substrate.model.call import Call, State
 from tests.didcomm.support import address, invited
 from tests.harness import eventually
 

@@ -4,7 +4,7 @@ import itertools
 
 from joserfc.jwk import ECKey
 
-from substrate.outgoing.guard import Guard
+from substrate.store.outgoing.guard import Guard
 from substrate_adapters.didcomm.dids import Method, Resolver, derive_key, peer2
 from substrate_adapters.didcomm.envelopes import pack, unpack
 

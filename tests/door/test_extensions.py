@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from substrate.providers.methods import is_extension
+from substrate.kernel.providers.methods import is_extension
 from tests.door.callers import ERAS, META, RpcError, text
 from tests.door.test_tasks import between_calls, extended
 

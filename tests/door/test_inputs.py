@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from substrate import strictjson
+from substrate.base import strictjson
 from tests.door.callers import CAPABILITIES, ERAS, META, RpcError, text, versatile
 from tests.harness import eventually
 

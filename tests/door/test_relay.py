@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from substrate.relay import command, wire
-from substrate.relay.requests import ABSENT, PATIENCE, Requests
+from substrate.doors.relay import command, wire
+from substrate.doors.relay.requests import ABSENT, PATIENCE, Requests
 from substrate_adapters.mcp.protocol import modern_meta
 
 

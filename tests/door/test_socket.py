@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from substrate import autostart
-from substrate.home import Home
-from substrate.relay import wire
-from substrate.relay.pump import LARGEST_BACKLOG
+from substrate.base.home import Home
+from substrate.client import autostart
+from substrate.doors.relay import wire
+from substrate.doors.relay.pump import LARGEST_BACKLOG
 from tests.door.launching import INITIALIZE
 from tests.harness import BIN, PATIENCE, ROOT, Broker, eventually
 

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from substrate.limits import rows
-from substrate.limits.draws import NEVER, Draw
-from substrate.limits.draws import Counter as Kept
-from substrate.limits.periods import DAY_MS
+from substrate.policy.limits import rows
+from substrate.policy.limits.draws import NEVER, Draw
+from substrate.policy.limits.draws import Counter as Kept
+from substrate.policy.limits.periods import DAY_MS
 from substrate.store import migrate, open_store
 from tests.harness import PATIENCE, ROOT, eventually
 

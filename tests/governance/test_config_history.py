@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from substrate.config.load import parse_config
-from substrate.history.redaction import redacted
+from substrate.features.history.redaction import redacted
 from tests.harness import eventually
 
 SECRET = "hunter2"

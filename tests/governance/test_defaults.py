@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from substrate import Grant, load_key
-from substrate.providers.base import Tool
-from substrate.rules.defaults import filled_in, with_defaults
+from substrate.model.provider import Tool
+from substrate.policy.rules.defaults import filled_in, with_defaults
 
 RECURSIVE = "has(args.recursive) && args.recursive"
 CONFIG = {

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from substrate import strictjson
-from substrate.expressions import EDITION, Expression, Undecided
-from substrate.rules.settings import NAMES
+from substrate.base import strictjson
+from substrate.base.expressions import EDITION, Expression, Undecided
+from substrate.policy.rules.settings import NAMES
 
 NOW = datetime(2026, 7, 3, 22, 30, tzinfo=UTC)  # a Friday
 

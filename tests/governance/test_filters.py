@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 import substrate
-from substrate.envelope import ATTESTED_TYPE, Envelope
+from substrate.model.envelope import ATTESTED_TYPE, Envelope
 from substrate_identity import PublicKey
 from tests.core.raw import Raw, grpc_reason
 from tests.governance import sieving

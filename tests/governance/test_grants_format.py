@@ -10,13 +10,13 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from substrate import Grant, Key
-from substrate.agents.agent import Agent, Caller
-from substrate.agents.rights import Rights
-from substrate.agents.roster import Roster
-from substrate.agents.vouched import Vouched
-from substrate.envelope import REQUEST_TYPE
-from substrate.grants.chain import Chain
-from substrate.lineage import Lineage
+from substrate.kernel.agents.agent import Agent, Caller
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.agents.vouched import Vouched
+from substrate.model.envelope import REQUEST_TYPE
+from substrate.model.lineage import Lineage
+from substrate.policy.grants.chain import Chain
 from substrate_identity import IdentityError, Signed
 from substrate_identity.grants import GRANT_TYPE, sign_link
 from tests.harness import ROOT

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from substrate import wire
+from substrate.model import wire
 from substrate.v1 import broker_pb2 as pb
 from substrate.v1.broker_pb2_grpc import BrokerServiceStub
 from tests.didcomm.support import LOOPBACK

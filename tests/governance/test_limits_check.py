@@ -8,15 +8,15 @@ from types import SimpleNamespace
 import pytest
 
 from substrate import SubstrateError
-from substrate.cluster.replicas import Replicas
 from substrate.config.load import parse_config
-from substrate.gate.limits import WithinLimits
-from substrate.gate.request import Purse, Request
-from substrate.limits import accounts
-from substrate.limits.bounds import Bounds
-from substrate.limits.draws import Counter, Draw
-from substrate.providers.base import Tool
+from substrate.kernel.gate.limits import WithinLimits
+from substrate.kernel.gate.request import Purse, Request
+from substrate.model.provider import Tool
+from substrate.policy.limits import accounts
+from substrate.policy.limits.bounds import Bounds
+from substrate.policy.limits.draws import Counter, Draw
 from substrate.store import migrate, open_store
+from substrate.store.cluster.replicas import Replicas
 
 pytestmark = pytest.mark.anyio
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from substrate.providers import meaning
+from substrate.model import meaning
 from tests.harness import eventually
 from tests.mcp.support import reaches
 from tests.oracle.routes import Imported

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import substrate
-from substrate.functions.described import describe
+from substrate.model.functions.described import describe
 from tests.governance.metering import FULL, TILL, X, at_once, config_for, holding, payer, used, waiting
 from tests.harness import PATIENCE, eventually
 from tests.models.server import Fail, ModelServer, Say

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from substrate.base.errors import SubstrateError
 from substrate.config.load import parse_config
-from substrate.errors import SubstrateError
-from substrate.resilience.breaker import Breaker
-from substrate.resilience.cache import Cache, Cached
-from substrate.resilience.settings import BreakerSettings
+from substrate.policy.resilience.breaker import Breaker
+from substrate.policy.resilience.cache import Cache, Cached
+from substrate.policy.resilience.settings import BreakerSettings
 from tests.harness import eventually
 from tests.mcp.support import unruly
 

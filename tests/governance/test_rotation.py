@@ -12,14 +12,14 @@ from types import SimpleNamespace
 import pytest
 
 from substrate import Client, Grant, Key, Receipt, SubstrateError, load_key
-from substrate.ledger import exportfile, remote
-from substrate.ledger.checkpoint import Checkpoint
-from substrate.ledger.records import Record
-from substrate.ledger.verifier import Verifier
-from substrate.lineage import HANDOVER_TYPE, Handover, Lineage
-from substrate.receipt import RECEIPT_TYPE
+from substrate.kernel.ledger import exportfile, remote
+from substrate.kernel.ledger.checkpoint import Checkpoint
+from substrate.kernel.ledger.records import Record
+from substrate.kernel.ledger.verifier import Verifier
+from substrate.model.lineage import HANDOVER_TYPE, Handover, Lineage
+from substrate.model.receipt import RECEIPT_TYPE
 from substrate.store import visiting
-from substrate.vault import Label, Vault
+from substrate.store.vault import Label, Vault
 from substrate_identity import Signed
 from tests.harness import PATIENCE, ROOT, eventually
 

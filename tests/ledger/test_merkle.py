@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from substrate.ledger import merkle
+from substrate.kernel.ledger import merkle
 from tests.harness import vectors
 
 

@@ -7,14 +7,14 @@ import anyio
 import apsw
 import pytest
 
+from substrate.base.errors import SubstrateError
 from substrate.config.model import Settings
-from substrate.envelope import salted_hash
-from substrate.errors import SubstrateError
-from substrate.ledger import exportfile, remote
-from substrate.ledger.book import Ledger
-from substrate.ledger.inspection import verify_store
-from substrate.ledger.verifier import Verifier
-from substrate.lineage import Lineage
+from substrate.kernel.ledger import exportfile, remote
+from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.inspection import verify_store
+from substrate.kernel.ledger.verifier import Verifier
+from substrate.model.envelope import salted_hash
+from substrate.model.lineage import Lineage
 from substrate.store import migrate, open_store
 from substrate_identity import Key
 from tests.harness import PATIENCE

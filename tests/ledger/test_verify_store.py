@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from substrate.ledger.merkle import CompactRange
-from substrate.ledger.records import entry_leaf
+from substrate.kernel.ledger.merkle import CompactRange
+from substrate.kernel.ledger.records import entry_leaf
 from tests.harness import eventually
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from substrate.mail.settings import MailSettings
+from substrate.features.mail.settings import MailSettings
 from tests.harness import PATIENCE
 from tests.mail.support import bodies, dead_letters, depth, drain, enrol, one, pair, refusal, unique
 

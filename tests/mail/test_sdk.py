@@ -10,7 +10,7 @@ import pytest
 
 import substrate
 from substrate.client.message import verified
-from substrate.envelope import ATTESTED_TYPE, Draft, Envelope
+from substrate.model.envelope import ATTESTED_TYPE, Draft, Envelope
 from substrate_identity import pae
 from tests.harness import PATIENCE, eventually
 from tests.mail.support import bodies, dead_letters, depth, enrol, one, pair, refusal

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from substrate.home import Home
+from substrate.base.home import Home
 from substrate_adapters.mcp.servers.entry import Entry
 from substrate_adapters.mcp.servers.exposure import exposures
 from substrate_adapters.mcp.servers.private import Private

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from substrate.naming.spelling import resembling, slips
+from substrate.policy.naming.spelling import resembling, slips
 
 TOOLS = ["pay", "refund", "read_file", "read_files", "write_file", "delete_file", "delete_folder", "listUsers"]
 NAMES = st.text("abcdef", min_size=4, max_size=12)

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from substrate import autostart
-from substrate.home import Home
+from substrate.base.home import Home
+from substrate.client import autostart
 from tests.harness import BIN, PATIENCE
 from tests.oracle.real import CLIENTS
 from tests.oracle.support import mirror

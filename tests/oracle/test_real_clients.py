@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from substrate import autostart
-from substrate.home import Home
+from substrate.base.home import Home
+from substrate.client import autostart
 from tests.harness import BIN, PATIENCE, program
 from tests.oracle.programs import published
 from tests.oracle.real import CLIENTS

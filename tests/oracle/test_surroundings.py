@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from substrate import autostart
-from substrate.home import Home
+from substrate.base.home import Home
+from substrate.client import autostart
 from tests.oracle.client import ERAS
 from tests.oracle.support import mirror
 

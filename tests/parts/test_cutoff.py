@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from substrate.cutoff import Cutoff
+from substrate.base.cutoff import Cutoff
 
 
 async def blocked(cutoff):

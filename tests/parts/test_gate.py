@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from substrate import SubstrateError
-from substrate.gate import Gate
-from substrate.gate.schema import fits_exactly
-from substrate.providers.base import Tool
+from substrate.kernel.gate import Gate
+from substrate.kernel.gate.schema import fits_exactly
+from substrate.model.provider import Tool
 
 pytestmark = pytest.mark.anyio
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from substrate.agents.rights import Rights, check_pattern
-from substrate.names import fit_name, is_name
+from substrate.base.names import fit_name, is_name
+from substrate.kernel.agents.rights import Rights, check_pattern
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from substrate import SubstrateError, strictjson
-from substrate.call import Call
+from substrate import SubstrateError
+from substrate.base import strictjson
+from substrate.model.call import Call
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),

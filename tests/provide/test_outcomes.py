@@ -6,8 +6,8 @@ import pytest
 
 import substrate
 from substrate.adapter import NoAnswer, NotDelivered, Provider, ProviderState, ProviderStatus, SubstrateError, Tool
-from substrate.call import Call, CallError, State
-from substrate.calls.outcome import Outcome
+from substrate.kernel.calls.outcome import Outcome
+from substrate.model.call import Call, CallError, State
 from tests.provide.support import PROVIDE, agent
 
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 
 import substrate
-from substrate.receipt import RECEIPT_TYPE
-from substrate.results import RESULT_TYPE, sign_result
+from substrate.model.receipt import RECEIPT_TYPE
+from substrate.model.results import RESULT_TYPE, sign_result
 from substrate_identity import PublicKey, Signed
 from tests.harness import PATIENCE, ROOT, eventually
 from tests.provide.support import PROVIDE, Gate, agent, offered_by, providing

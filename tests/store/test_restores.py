@@ -13,7 +13,7 @@ import grpc
 import pytest
 
 import substrate
-from substrate.clock import now_ms
+from substrate.base.clock import now_ms
 from tests.core.raw import Raw
 from tests.governance.holding import over_mcp, runs
 from tests.harness import PATIENCE, ROOT, eventually

@@ -8,8 +8,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from substrate.telemetry import backlog
-from substrate.telemetry.tally import MOST_PROVIDERS, Tally
+from substrate.doors.telemetry import backlog
+from substrate.doors.telemetry.tally import MOST_PROVIDERS, Tally
 from tests.core.raw import LAB
 from tests.harness import PATIENCE, eventually
 from tests.models.server import ModelServer

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 import substrate
-from substrate.telemetry.environment import Wanted, wanted_by
+from substrate.doors.telemetry.environment import Wanted, wanted_by
 from tests.core.raw import LAB
 from tests.door.callers import Legacy, Modern, Response
 from tests.harness import PATIENCE, eventually

@@ -8,8 +8,8 @@ from collections import namedtuple
 
 import pytest
 
-from substrate.doctor.store import store_findings
-from substrate.home import Home
+from substrate.base.home import Home
+from substrate.cli.doctor.store import store_findings
 from tests.harness import ROOT
 from tests.terminal.world import NASTY, is_inert
 

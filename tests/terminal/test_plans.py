@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from substrate.activity import checking, trace
-from substrate.approvals import rows as approvals
-from substrate.calls import rows as calls
-from substrate.ledger import search
+from substrate.features.activity import checking, trace
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.ledger import search
+from substrate.policy.approvals import rows as approvals
 
 pytestmark = pytest.mark.anyio
 

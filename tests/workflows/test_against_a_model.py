@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from substrate.workflows import ending, undoing
-from substrate.workflows.events import Resolved
-from substrate.workflows.state import has_ended
+from substrate.features.workflows import ending, undoing
+from substrate.features.workflows.events import Resolved
+from substrate.features.workflows.state import has_ended
 from tests.harness import eventually
 from tests.workflows.model import IDEMPOTENT, NESTED, Author, Model, outcome_of
 from tests.workflows.world import World

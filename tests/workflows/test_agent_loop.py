@@ -2,7 +2,7 @@
 
 import pytest
 
-from substrate import strictjson
+from substrate.base import strictjson
 from tests.harness import eventually
 from tests.workflows.casting import begin, outcome
 from tests.workflows.support import finish, steps_of

@@ -9,9 +9,9 @@ import pytest
 from substrate import Ref, Steps, SubstrateError, Workflow
 from substrate.config.documents import read_source
 from substrate.config.source import Source
-from substrate.workflows.builder import StepKeys
-from substrate.workflows.definition import Step
-from substrate.workflows.loading import read_workflow
+from substrate.features.workflows.builder import StepKeys
+from substrate.features.workflows.definition import Step
+from substrate.features.workflows.loading import read_workflow
 from tests.harness import ROOT
 from tests.test_docs import blocks
 from tests.workflows.support import REFUND, SHOP, document

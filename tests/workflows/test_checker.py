@@ -11,12 +11,12 @@ from substrate import SubstrateError
 from substrate.config.documents import plain_data, read_source, refuse_faults
 from substrate.config.source import Source
 from substrate.config.validation import published_schema
-from substrate.providers.base import Tool
-from substrate.workflows.checker import UNTRUSTED
-from substrate.workflows.definition import Workflow
-from substrate.workflows.drawing import mermaid_of
-from substrate.workflows.fitting import Outfit, misfits
-from substrate.workflows.loading import checked, read_workflow
+from substrate.features.workflows.checker import UNTRUSTED
+from substrate.features.workflows.definition import Workflow
+from substrate.features.workflows.drawing import mermaid_of
+from substrate.features.workflows.fitting import Outfit, misfits
+from substrate.features.workflows.loading import checked, read_workflow
+from substrate.model.provider import Tool
 from tests.harness import ROOT
 from tests.workflows.support import REFUND, document
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from substrate.errors import SubstrateError
-from substrate.workflows import ending, forking, history, reducer, standing
-from substrate.workflows.events import Resolved
-from substrate.workflows.loading import checked
+from substrate.base.errors import SubstrateError
+from substrate.features.workflows import ending, forking, history, reducer, standing
+from substrate.features.workflows.events import Resolved
+from substrate.features.workflows.loading import checked
 
 LINES = Path(__file__).with_name("first_edition.jsonl").read_text().splitlines()
 RUNS = {one["name"]: line for line in LINES if (one := json.loads(line))}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from substrate.call import Call, State
-from substrate.strictjson import dump
-from substrate.workflows.answers import answer_in
+from substrate.base.strictjson import dump
+from substrate.features.workflows.answers import answer_in
+from substrate.model.call import Call, State
 from tests.harness import eventually
 from tests.workflows.casting import act, begin, echo, outcome
 from tests.workflows.support import finish, run

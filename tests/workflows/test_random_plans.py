@@ -9,10 +9,10 @@ from collections import Counter
 
 import pytest
 
-from substrate.agents.rights import Rights
-from substrate.workflows import planning, roles
-from substrate.workflows.events import Resolved
-from substrate.workflows.state import has_ended
+from substrate.features.workflows import planning, roles
+from substrate.features.workflows.events import Resolved
+from substrate.features.workflows.state import has_ended
+from substrate.kernel.agents.rights import Rights
 from tests.workflows.casting import echo, plan
 from tests.workflows.world import World
 

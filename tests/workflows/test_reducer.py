@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from substrate.workflows import ending, standing
-from substrate.workflows.events import Resolved, Signalled
-from substrate.workflows.state import has_ended
+from substrate.features.workflows import ending, standing
+from substrate.features.workflows.events import Resolved, Signalled
+from substrate.features.workflows.state import has_ended
 from tests.workflows.world import DAY_MS, World
 
 

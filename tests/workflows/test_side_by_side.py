@@ -6,10 +6,10 @@ No model can say which calls are then made. So a book of the effects is kept as 
 import random
 from collections import Counter
 
-from substrate.workflows import ending, forking, undoing
-from substrate.workflows.events import Barred, Reopened, Resolved
-from substrate.workflows.standing import is_within, unsettled
-from substrate.workflows.state import has_ended
+from substrate.features.workflows import ending, forking, undoing
+from substrate.features.workflows.events import Barred, Reopened, Resolved
+from substrate.features.workflows.standing import is_within, unsettled
+from substrate.features.workflows.state import has_ended
 from tests.workflows.model import NESTED, Author
 from tests.workflows.world import World
 

@@ -2,11 +2,11 @@
 
 import json
 
-from substrate import strictjson
-from substrate.expressions import EDITION
-from substrate.workflows import history, reducer
-from substrate.workflows.events import Cancelled, Ended, Order, Started, Withdraw, Woke
-from substrate.workflows.loading import checked
+from substrate.base import strictjson
+from substrate.base.expressions import EDITION
+from substrate.features.workflows import history, reducer
+from substrate.features.workflows.events import Cancelled, Ended, Order, Started, Withdraw, Woke
+from substrate.features.workflows.loading import checked
 
 CAPS = {"steps": 10_000, "value": 2**20, "state": 2**24}
 DAY_MS = 86_400_000

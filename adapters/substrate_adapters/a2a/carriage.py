@@ -23,7 +23,8 @@ from a2a.types import Part, SendMessageRequest, StreamResponse
 from a2a.utils.errors import A2A_ERROR_REASONS, A2A_REASON_TO_ERROR, A2AError, InternalError
 from google.protobuf.json_format import ParseError
 
-from substrate.adapter import JsonObject, Reason, SubstrateError, Tool, strictjson
+from substrate.adapter import JsonObject, Reason, SubstrateError, Tool
+from substrate.base import strictjson
 from substrate_adapters.a2a import digits, parts
 
 SEND, TASK = "send", "task"

@@ -4,16 +4,11 @@ from typing import Annotated
 
 import typer
 
-from substrate.adapter import (
-    Reason,
-    Session,
-    SubstrateError,
-    add_provider,
-    pairs,
-    print_json,
-    print_table,
-    with_session,
-)
+from substrate.adapter import Reason, SubstrateError
+from substrate.cli.options import with_session
+from substrate.cli.output import print_json, print_table
+from substrate.cli.session import Session
+from substrate.cli.wrapping import add_provider, pairs
 from substrate_adapters.a2a.agents.entry import SECTION, check_address
 
 app = typer.Typer()

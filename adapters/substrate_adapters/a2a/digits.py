@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from decimal import Decimal
 from typing import Any
 
-from substrate.adapter import longnumber, strictjson
+from substrate.base import longnumber, strictjson
 
 EXACT_BELOW = 2**53
 

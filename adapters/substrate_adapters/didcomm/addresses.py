@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import Field
 
-from substrate.adapter import Host, Label, Reason, SubstrateError
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.store.vault import Label
 from substrate_adapters.didcomm.dids import DidError, Document, Service, derive_key, peer2, resolve_offline
 from substrate_adapters.didcomm.settings import PATH, settings_of
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from substrate.adapter import Reason, Session, SubstrateError
+from substrate.adapter import Reason, SubstrateError
+from substrate.cli.session import Session
 from substrate_adapters.didcomm.adapter import MISSING
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import BuiltinCall, Host, Kind, Name, builtin
+from substrate.adapter import Host, Name
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate_adapters.didcomm.addresses import BROKER, Addresses, WithWebsocket
 from substrate_adapters.didcomm.invitations import Invitation, Invitations
 from substrate_adapters.didcomm.peers import Peers

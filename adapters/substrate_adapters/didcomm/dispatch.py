@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
-from substrate.adapter import Caller, Host, Reason, SubstrateError, internal_error, outcome_pending
+from substrate.adapter import Caller, Host, Reason, SubstrateError
+from substrate.base.errors import internal_error
+from substrate.model.pending import outcome_pending
 from substrate_adapters.didcomm.addresses import BROKER, Address, Addresses
 from substrate_adapters.didcomm.dids import digest_of
 from substrate_adapters.didcomm.envelopes import EnvelopeError, Message, Unpacked

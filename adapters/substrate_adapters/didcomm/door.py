@@ -5,7 +5,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from substrate.adapter import Host, Reason, format_size
+from substrate.adapter import Host, Reason
+from substrate.base.units import format_size
 from substrate_adapters.didcomm.dispatch import Answer, Dispatcher
 from substrate_adapters.didcomm.envelopes import ENCRYPTED
 from substrate_adapters.didcomm.problems import Problem

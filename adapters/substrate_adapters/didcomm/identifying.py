@@ -2,20 +2,11 @@
 
 import time
 
-from substrate.adapter import (
-    BuiltinCall,
-    Caller,
-    Did,
-    Draft,
-    Follow,
-    Host,
-    Kind,
-    Reason,
-    State,
-    SubstrateError,
-    builtin,
-    strictjson,
-)
+from substrate.adapter import Caller, Draft, Host, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.config.types import Did
+from substrate.kernel.calls.following import Follow
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate_adapters.didcomm.dids import Resolves
 from substrate_adapters.didcomm.envelopes import EnvelopeError, Unpacked, prior_of
 from substrate_adapters.didcomm.inbound import DOOR

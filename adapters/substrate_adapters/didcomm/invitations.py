@@ -8,22 +8,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import (
-    BuiltinCall,
-    Did,
-    Duration,
-    Host,
-    Kind,
-    Name,
-    Pattern,
-    Reason,
-    SubstrateError,
-    Transaction,
-    builtin,
-    check_grant,
-    rfc3339,
-    strictjson,
-)
+from substrate.adapter import Duration, Host, Name, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.base.clock import rfc3339
+from substrate.config.types import Did, Pattern
+from substrate.kernel.agents.delegation import check_grant
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.store import Transaction
 from substrate_adapters.didcomm.addresses import BROKER, Addresses, WithWebsocket
 from substrate_adapters.didcomm.settings import PATH
 

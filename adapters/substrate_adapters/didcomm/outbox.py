@@ -6,7 +6,11 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-from substrate.adapter import Host, Item, Reason, SubstrateError, Tasks, Transaction, despite_outages
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base.tasks import Tasks
+from substrate.model.pending import despite_outages
+from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.federation.pairs import Pairs
 from substrate_adapters.didcomm.post import Post, Undelivered, pause_after

@@ -1,6 +1,7 @@
 """Which agents are peers."""
 
-from substrate.adapter import Agent, Roster
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.agents.roster import Roster
 from substrate_adapters.didcomm.dids import short_form
 
 

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from substrate.adapter import Host, JsonObject, NotConnected, Oversized, Reason, SubstrateError, strictjson, turned_away
+from substrate.adapter import Host, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.store.outgoing.exchange import NotConnected, Oversized, turned_away
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import DidError, Resolver, Resolves, did_of
 from substrate_adapters.didcomm.envelopes import ENCRYPTED, EnvelopeError, Message, Route, Unpacked, pack, route, unpack

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from substrate.adapter import Host, SubstrateError, Transaction
+from substrate.adapter import Host, SubstrateError
+from substrate.store import Transaction
 from substrate_adapters.didcomm.dids import digest_of
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.inbound import id_digest

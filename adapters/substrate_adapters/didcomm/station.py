@@ -2,7 +2,8 @@
 
 import asyncio
 
-from substrate.adapter import Host, SocketDoor
+from substrate.adapter import Host
+from substrate.kernel.providers.adapters import SocketDoor
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import Resolver
 from substrate_adapters.didcomm.directory import DirectoryTools

@@ -6,7 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from substrate.adapter import Function, FunctionsProvider, LoadError, Notice, describe, marks_of
+from substrate.adapter import Notice
+from substrate.model.functions.described import Function, LoadError, describe
+from substrate.model.functions.provider import FunctionsProvider
+from substrate.model.marker import marks_of
 from substrate_adapters.functions.modules import Modules
 
 Source: TypeAlias = Path | Iterable[Callable[..., Any]]

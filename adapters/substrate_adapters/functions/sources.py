@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
 
-from substrate.adapter import LoadError, SubstrateError, read_text
+from substrate.adapter import SubstrateError
+from substrate.base.textfile import read_text
+from substrate.model.functions.described import LoadError
 
 
 @dataclass(frozen=True, slots=True)

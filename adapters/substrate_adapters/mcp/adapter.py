@@ -13,10 +13,8 @@ from substrate.adapter import (
     AsgiApp,
     Caller,
     Config,
-    Exposure,
     Home,
     Host,
-    KeyPath,
     Lack,
     Notice,
     Provider,
@@ -25,6 +23,8 @@ from substrate.adapter import (
     Text,
     UnusableProvider,
 )
+from substrate.config.source import KeyPath
+from substrate.kernel.providers.adapters import Exposure
 from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
 from substrate_adapters.mcp.door import local
 from substrate_adapters.mcp.door.app import PATH, Door

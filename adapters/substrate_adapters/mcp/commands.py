@@ -5,15 +5,10 @@ from typing import Annotated
 
 import typer
 
-from substrate.adapter import (
-    JsonObject,
-    Reason,
-    Session,
-    SubstrateError,
-    add_provider,
-    pairs,
-    with_session,
-)
+from substrate.adapter import JsonObject, Reason, SubstrateError
+from substrate.cli.options import with_session
+from substrate.cli.session import Session
+from substrate.cli.wrapping import add_provider, pairs
 from substrate_adapters.mcp.bridge.command import stdio
 from substrate_adapters.mcp.clients.connect import connect
 from substrate_adapters.mcp.clients.moving.command import import_file

@@ -5,7 +5,9 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-from substrate.adapter import HEADER_NAME, JsonObject, longnumber
+from substrate.adapter import JsonObject
+from substrate.base import longnumber
+from substrate.config.headers import HEADER_NAME
 from substrate_adapters.mcp.protocol import MODERN
 
 Mirrors: TypeAlias = dict[str, tuple[str, ...]]

@@ -7,7 +7,8 @@ would with no broker between them, and the server is launched only once.
 import asyncio
 from collections.abc import Callable
 
-from substrate.adapter import ClientSession, JsonObject, Workspace
+from substrate.adapter import JsonObject
+from substrate.model.clientsession import ClientSession, Workspace
 
 
 class ProbingClient(ClientSession):

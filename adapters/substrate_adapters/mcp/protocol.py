@@ -1,6 +1,7 @@
 """MCP's versions, codes and names, which the door and the upstream side share."""
 
-from substrate.adapter import JsonObject, __version__, questions
+from substrate.adapter import JsonObject, __version__
+from substrate.model import questions
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05", "2024-10-07")

@@ -19,7 +19,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from substrate.adapter import Config, EntriesAdapter, Provider, ProviderPlan, fit_name
+from substrate.adapter import Config, Provider, ProviderPlan
+from substrate.base.names import fit_name
+from substrate.kernel.providers.entries import EntriesAdapter
 from substrate_adapters.models.entry import SECTION, Endpoint, ModelEntry, Models, resolve
 
 

@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
-from substrate.adapter import Reason, Session, SubstrateError, add_provider, pairs, with_session
+from substrate.adapter import Reason, SubstrateError
+from substrate.cli.options import with_session
+from substrate.cli.session import Session
+from substrate.cli.wrapping import add_provider, pairs
 from substrate_adapters.models.entry import SECTION, check_address
 
 app = typer.Typer()

@@ -7,7 +7,9 @@ from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
 
-from substrate.adapter import SubstrateError, strictjson, turned_away
+from substrate.adapter import SubstrateError
+from substrate.base import strictjson
+from substrate.store.outgoing.exchange import turned_away
 
 _LONGEST_WAIT = 86400.0
 

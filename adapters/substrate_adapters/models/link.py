@@ -6,16 +6,9 @@ from contextlib import suppress
 
 import httpx2
 
-from substrate.adapter import (
-    Host,
-    JsonObject,
-    NotConnected,
-    Oversized,
-    Reason,
-    Streamed,
-    SubstrateError,
-    strictjson,
-)
+from substrate.adapter import Host, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.store.outgoing.exchange import NotConnected, Oversized, Streamed
 from substrate_adapters.models import faults
 from substrate_adapters.models.entry import Endpoint
 from substrate_adapters.models.faults import Fault, Kind

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from substrate.adapter import JsonObject, SubstrateError, strictjson
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import strictjson
 from substrate_adapters.models import endings
 
 _Count = Annotated[int, Field(ge=0, le=10**8)]

@@ -3,7 +3,8 @@
 import hashlib
 import re
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.models import structured
 from substrate_adapters.models.tools import SAMPLING
 

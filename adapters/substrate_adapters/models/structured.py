@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from substrate.adapter import JsonObject, Reason, Schema, SubstrateError, strictjson
+from substrate.adapter import JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.base.schema import Schema
 
 _FENCE = "```"
 _LANGUAGE = re.compile(r"json\w*", re.IGNORECASE)

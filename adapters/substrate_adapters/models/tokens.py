@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from decimal import Decimal
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.models.entry import Prices
 from substrate_adapters.models.reply import Reply
 from substrate_adapters.models.requests import longest_answer

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 
-from substrate.adapter import JsonObject, Tool, fit_name
+from substrate.adapter import JsonObject, Tool
+from substrate.base.names import fit_name
 from substrate_adapters.models.entry import ModelEntry
 
 _TEXT = {"type": "string"}

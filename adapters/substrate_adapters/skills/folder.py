@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from substrate.adapter import Reason, SubstrateError, format_size, textfile
+from substrate.adapter import Reason, SubstrateError
+from substrate.base import textfile
+from substrate.base.units import format_size
 from substrate_adapters.skills.front import read_front
 from substrate_adapters.skills.skill import MAIN, File, Skill
 

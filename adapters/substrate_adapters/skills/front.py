@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from substrate.adapter import Reason, Source, SubstrateError, suggestion
+from substrate.adapter import Reason, SubstrateError
+from substrate.base.names import suggestion
+from substrate.config.source import Source
 
 _LONGEST_NAME, _LONGEST_DESCRIPTION, _LONGEST_FRONT = 64, 1024, 16_384
 _NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")

@@ -13,10 +13,10 @@ from substrate.adapter import (
     Reason,
     SubstrateError,
     Tool,
-    methods,
-    strictjson,
-    suggestion,
 )
+from substrate.base import strictjson
+from substrate.base.names import suggestion
+from substrate.kernel.providers import methods
 from substrate_adapters.skills import shapes
 from substrate_adapters.skills.folder import Snapshot
 from substrate_adapters.skills.skill import MAIN, Address, Skill

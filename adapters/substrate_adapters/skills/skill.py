@@ -13,7 +13,8 @@ from functools import cache, cached_property
 from pathlib import PurePosixPath
 from urllib.parse import quote, unquote
 
-from substrate.adapter import Reason, SubstrateError, textfile
+from substrate.adapter import Reason, SubstrateError
+from substrate.base import textfile
 
 MAIN = "SKILL.md"
 

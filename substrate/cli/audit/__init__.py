@@ -6,16 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from substrate import strictjson
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.textfile import replace_file
 from substrate.cli.audit.log import show_log
 from substrate.cli.audit.verifying import counted, verify
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
-from substrate.ledger import exportfile, remote, saved
-from substrate.lineage import Lineage
-from substrate.textfile import replace_file
+from substrate.kernel.ledger import exportfile, remote, saved
+from substrate.model.lineage import Lineage
 
 app = typer.Typer(help="Read, export and verify the ledger.", no_args_is_help=True)
 

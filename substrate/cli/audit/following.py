@@ -5,10 +5,10 @@ import sys
 import time
 from collections.abc import Iterator
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.cli.output import remark
-from substrate.errors import Reason, SubstrateError
-from substrate.ledger import remote
-from substrate.strictjson import JsonObject
+from substrate.kernel.ledger import remote
 
 _WAIT_SECONDS = 5
 _RETRY_SECONDS = 1

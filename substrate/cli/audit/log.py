@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from substrate.call import State
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.printable import printable
+from substrate.base.strictjson import JsonObject
 from substrate.cli.audit import following, spreadsheet
 from substrate.cli.moments import WHEN_HELP, parse_moment
 from substrate.cli.options import with_session
 from substrate.cli.output import console, print_json, print_table, remark, say
 from substrate.cli.session import Session
-from substrate.errors import Reason, SubstrateError
-from substrate.ledger import remote
-from substrate.printable import printable
-from substrate.strictjson import JsonObject
+from substrate.kernel.ledger import remote
+from substrate.model.call import State
 
 _TABLE_ROWS = 50
 _BACKLOG = 10

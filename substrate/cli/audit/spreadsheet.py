@@ -8,8 +8,8 @@ import json
 from collections.abc import Iterable
 from typing import TextIO
 
-from substrate.printable import printable
-from substrate.strictjson import JsonObject
+from substrate.base.printable import printable
+from substrate.base.strictjson import JsonObject
 
 _COLUMNS = ("position", "time", "id", "kind", "agent", "door", "tool", "state", "reason", "cost", "started", "cause")
 

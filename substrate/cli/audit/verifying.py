@@ -8,18 +8,18 @@ from typing import Annotated
 
 import typer
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.home import read_key
+from substrate.base.strictjson import JsonObject
 from substrate.cli.ledgers import no_broker, open_ledger
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
 from substrate.cli.store import StoreOption
-from substrate.errors import Reason, SubstrateError
-from substrate.home import read_key
-from substrate.ledger import saved
-from substrate.ledger.records import to_base64
-from substrate.ledger.verifier import Report, Verifier
-from substrate.lineage import Lineage
-from substrate.strictjson import JsonObject
+from substrate.kernel.ledger import saved
+from substrate.kernel.ledger.records import to_base64
+from substrate.kernel.ledger.verifier import Report, Verifier
+from substrate.model.lineage import Lineage
 from substrate_identity import IdentityError, PublicKey
 
 _PROGRESS_SECONDS = 2

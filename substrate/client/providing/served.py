@@ -6,20 +6,21 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from substrate import strictjson, wire
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.base.units import format_size
 from substrate.client.cause import SERVING, Cause
 from substrate.client.connection import Connection
 from substrate.client.link import log
 from substrate.client.tracing import continue_trace
-from substrate.envelope import salted_hash
-from substrate.errors import Reason, SubstrateError
-from substrate.principal import CALLER, name_behind
-from substrate.providers.base import Invocation, NoAnswer, NotDelivered, Provider
-from substrate.providers.nested import as_providers_own
-from substrate.questions import Unanswered
-from substrate.results import sign_result
-from substrate.strictjson import JsonObject
-from substrate.units import format_size
+from substrate.model import wire
+from substrate.model.envelope import salted_hash
+from substrate.model.nested import as_providers_own
+from substrate.model.principal import CALLER, name_behind
+from substrate.model.provider import Invocation, NoAnswer, NotDelivered, Provider
+from substrate.model.questions import Unanswered
+from substrate.model.results import sign_result
 from substrate.v1 import broker_pb2 as pb
 
 _LARGEST_EVENT = 2**20

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.logrecords import withhold_exception_text
+from substrate.base.strictjson import JsonObject
 from substrate.client.connection import Connection
 from substrate.client.link import Link, OnReady, log
 from substrate.client.providing.shift import PROVIDE, Shift
 from substrate.client.remote import RemoteLink
-from substrate.connected.definitions import fault_of, tidied
-from substrate.errors import Reason, SubstrateError
-from substrate.functions.described import LoadError, describe
-from substrate.functions.provider import FunctionsProvider
-from substrate.logrecords import withhold_exception_text
-from substrate.providers.base import Notice, Provider, ProviderState
-from substrate.strictjson import JsonObject
+from substrate.features.connected.definitions import fault_of, tidied
+from substrate.model.functions.described import LoadError, describe
+from substrate.model.functions.provider import FunctionsProvider
+from substrate.model.provider import Notice, Provider, ProviderState
 
 Build: TypeAlias = Callable[[str, Callable[[Notice], None]], Provider]
 """Is given the agent's name, and what to call when the tools change."""

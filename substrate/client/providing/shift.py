@@ -4,17 +4,18 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from substrate import strictjson, wire
-from substrate.call import CallError
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.base.tasks import Tasks
 from substrate.client.connection import STOP_SECONDS, Connection
 from substrate.client.link import log
 from substrate.client.providing.served import Served
 from substrate.client.remote import call_message
-from substrate.envelope import Draft
-from substrate.errors import Reason, SubstrateError
-from substrate.providers.base import Provider
-from substrate.strictjson import JsonObject
-from substrate.tasks import Tasks
+from substrate.model import wire
+from substrate.model.call import CallError
+from substrate.model.envelope import Draft
+from substrate.model.provider import Provider
 from substrate.v1 import broker_pb2 as pb
 
 PROVIDE = "substrate.provide"

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from a2a.types import Message, StreamResponse
 
-from substrate.adapter import strictjson
+from substrate.base import strictjson
 from substrate_adapters.a2a import tasks
 
 _PREFIXED = re.compile(r"[0-9a-f]{16}~")

@@ -5,7 +5,8 @@ from typing import Any
 
 from a2a.types import Message, Part, Role
 
-from substrate.adapter import JsonObject, Unanswered, questions
+from substrate.adapter import JsonObject, Unanswered
+from substrate.model import questions
 from substrate_adapters.a2a import parts
 
 _ELICIT = questions.METHODS["elicitation"]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from a2a.types import CancelTaskRequest, SendMessageRequest, StreamResponse
 
-from substrate.adapter import Invocation, JsonObject, NoAnswer, SubstrateError, Transaction
+from substrate.adapter import Invocation, JsonObject, NoAnswer, SubstrateError
+from substrate.store import Transaction
 from substrate_adapters.a2a import parts
 from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.link import Fault

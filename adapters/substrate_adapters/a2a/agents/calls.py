@@ -6,21 +6,12 @@ from contextlib import suppress
 
 from a2a.types import TaskState
 
-from substrate.adapter import (
-    Host,
-    Invocation,
-    JsonObject,
-    NoAnswer,
-    NotDelivered,
-    Reason,
-    RemoteCancels,
-    SubstrateError,
-    Suspended,
-    Tasks,
-    Transaction,
-    despite_outages,
-    format_size,
-)
+from substrate.adapter import Host, Invocation, JsonObject, NoAnswer, NotDelivered, Reason, SubstrateError, Suspended
+from substrate.base.tasks import Tasks
+from substrate.base.units import format_size
+from substrate.model.pending import despite_outages
+from substrate.store import Transaction
+from substrate.store.outgoing.cancels import RemoteCancels
 from substrate_adapters.a2a import carriage
 from substrate_adapters.a2a.agents.audience import Audience, Opening
 from substrate_adapters.a2a.agents.conversations import Conversations

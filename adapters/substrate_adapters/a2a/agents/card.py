@@ -18,7 +18,9 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 from google.protobuf.json_format import ParseError
 
-from substrate.adapter import Guard, JsonObject, SubstrateError, Url
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.store.outgoing.guard import Guard
+from substrate.store.outgoing.url import Url
 from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.link import refusal
 from substrate_adapters.a2a.agents.near_misses import Malformed, Mender

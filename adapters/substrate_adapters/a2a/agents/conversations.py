@@ -8,7 +8,9 @@ Those of the conversations that are held through the A2A door are kept with thei
 from dataclasses import astuple, dataclass
 from hashlib import sha256
 
-from substrate.adapter import Host, Invocation, Kept, Label, Reason, SubstrateError, strictjson
+from substrate.adapter import Host, Invocation, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.store.vault import Kept, Label
 from substrate_adapters.a2a.agents.turns import Turns
 
 MOST = 200

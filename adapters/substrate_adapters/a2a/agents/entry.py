@@ -7,17 +7,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from substrate.adapter import (
-    Duration,
-    Origin,
-    Secrets,
-    Section,
-    Text,
-    Url,
-    expand_key,
-    header_fault,
-    in_request,
-)
+from substrate.adapter import Duration, Secrets, Section, Text
+from substrate.config.headers import header_fault
+from substrate.config.secrets import in_request
+from substrate.config.variables import expand_key
+from substrate.store.outgoing.url import Origin, Url
 
 SECTION = "a2aAgents"
 

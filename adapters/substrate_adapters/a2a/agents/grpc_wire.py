@@ -8,7 +8,7 @@ import grpc
 from a2a.client import A2AClientError
 from a2a.utils import errors
 
-from substrate.adapter import Oversized
+from substrate.store.outgoing.exchange import Oversized
 
 _AS_HTTP = {
     grpc.StatusCode.UNAUTHENTICATED: 401,

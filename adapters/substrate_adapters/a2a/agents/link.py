@@ -24,7 +24,10 @@ from google.protobuf.json_format import ParseError
 from google.protobuf.struct_pb2 import Struct
 from pydantic import ValidationError
 
-from substrate.adapter import Guard, NotConnected, Oversized, Reason, SubstrateError, Url, turned_away
+from substrate.adapter import Reason, SubstrateError
+from substrate.store.outgoing.exchange import NotConnected, Oversized, turned_away
+from substrate.store.outgoing.guard import Guard
+from substrate.store.outgoing.url import Url
 from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.grpc_wire import GrpcWire, explained
 from substrate_adapters.a2a.agents.near_misses import Dialect, Malformed, Mender

@@ -9,7 +9,6 @@ from contextlib import suppress
 from a2a.types import AgentCard
 
 from substrate.adapter import (
-    Backoff,
     Host,
     Invocation,
     JsonObject,
@@ -18,9 +17,10 @@ from substrate.adapter import (
     Provider,
     ProviderState,
     ProviderStatus,
-    Tasks,
     Tool,
 )
+from substrate.base.backoff import Backoff
+from substrate.base.tasks import Tasks
 from substrate_adapters.a2a import own_card
 from substrate_adapters.a2a.agents import tool
 from substrate_adapters.a2a.agents.calls import SEE_STATUS, Calls

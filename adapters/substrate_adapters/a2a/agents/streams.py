@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator
 
 from a2a.types import StreamResponse, Task
 
-from substrate.adapter import Tasks
+from substrate.base.tasks import Tasks
 
 _KEPT_SECONDS = 5
 

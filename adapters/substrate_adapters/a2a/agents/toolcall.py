@@ -5,16 +5,10 @@ from contextlib import suppress
 
 from a2a.types import Message, Part, SendMessageRequest, StreamResponse, TaskState, TaskStatus
 
-from substrate.adapter import (
-    Invocation,
-    JsonObject,
-    NotDelivered,
-    Reason,
-    SubstrateError,
-    despite_outages,
-    format_duration,
-    questions,
-)
+from substrate.adapter import Invocation, JsonObject, NotDelivered, Reason, SubstrateError
+from substrate.base.units import format_duration
+from substrate.model import questions
+from substrate.model.pending import despite_outages
 from substrate_adapters.a2a import parts
 from substrate_adapters.a2a.agents import asking, tool
 from substrate_adapters.a2a.agents.audience import Audience

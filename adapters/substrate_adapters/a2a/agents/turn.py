@@ -10,7 +10,9 @@ from a2a.types import CancelTaskRequest, Part, Role, SendMessageRequest, StreamR
 from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
 from google.protobuf.struct_pb2 import Struct, Value
 
-from substrate.adapter import Host, Invocation, JsonObject, Reason, State, SubstrateError, Transaction, despite_outages
+from substrate.adapter import Host, Invocation, JsonObject, Reason, State, SubstrateError
+from substrate.model.pending import despite_outages
+from substrate.store import Transaction
 from substrate_adapters.a2a import carriage, parts, tasks
 from substrate_adapters.a2a.agents.aliases import Aliases
 from substrate_adapters.a2a.agents.audience import Audience, Opening

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from hashlib import sha256
 
-from substrate.adapter import Reader, Transaction, call_lookup
+from substrate.kernel.calls import lookup as call_lookup
+from substrate.store import Reader, Transaction
 
 NO_TASK = "none"
 """The state of a turn that has not touched a task: the agent answered with a message or an error, or not yet."""

@@ -7,7 +7,10 @@ from dataclasses import replace
 from a2a.types import CancelTaskRequest, Message, SendMessageRequest, StreamResponse, Task
 from a2a.utils.errors import TaskNotFoundError, UnsupportedOperationError
 
-from substrate.adapter import Call, Draft, Event, Follow, Host, JsonObject, Reason, State, despite_outages, strictjson
+from substrate.adapter import Call, Draft, Event, Host, JsonObject, Reason, State
+from substrate.base import strictjson
+from substrate.kernel.calls.following import Follow
+from substrate.model.pending import despite_outages
 from substrate_adapters.a2a import carriage, parts
 from substrate_adapters.a2a.door import index, relaying, shapes
 from substrate_adapters.a2a.door.shapes import Update

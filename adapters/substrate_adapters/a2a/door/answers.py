@@ -6,7 +6,10 @@ from typing import Any
 from a2a.types import Part
 from a2a.utils.errors import InvalidParamsError
 
-from substrate.adapter import JsonObject, Questions, SubstrateError, questions, strictjson
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import strictjson
+from substrate.model import questions
+from substrate.model.questions import Questions
 from substrate_adapters.a2a import parts
 from substrate_adapters.a2a.door.messages import Said, properties_of, text_argument
 

@@ -5,19 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from substrate.adapter import (
-    AsgiApp,
-    Host,
-    JsonObject,
-    Reason,
-    SubstrateError,
-    Tasks,
-    internal_error,
-    longnumber,
-    outcome_pending,
-    strictjson,
-    traceparent_or_none,
-)
+from substrate.adapter import AsgiApp, Host, JsonObject, Reason, SubstrateError
+from substrate.base import longnumber, strictjson
+from substrate.base.errors import internal_error
+from substrate.base.tasks import Tasks
+from substrate.base.tracecontext import traceparent_or_none
+from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a import digits
 from substrate_adapters.a2a.door import extra
 from substrate_adapters.a2a.door.visit import (

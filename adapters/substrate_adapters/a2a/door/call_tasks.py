@@ -7,7 +7,9 @@ from dataclasses import replace
 from a2a.types import CancelTaskRequest, SendMessageRequest, Task
 from a2a.utils.errors import UnsupportedOperationError
 
-from substrate.adapter import Draft, Event, Host, State, call_lookup, strictjson
+from substrate.adapter import Draft, Event, Host, State
+from substrate.base import strictjson
+from substrate.kernel.calls import lookup as call_lookup
 from substrate_adapters.a2a.door import answers, keys, messages, shapes
 from substrate_adapters.a2a.door.shapes import Update
 from substrate_adapters.a2a.door.visit import Visit

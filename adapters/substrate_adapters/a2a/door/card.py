@@ -17,7 +17,8 @@ from a2a.types import (
 )
 from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, TransportProtocol
 
-from substrate.adapter import Caller, Host, JsonObject, Tool, __version__, strictjson
+from substrate.adapter import Caller, Host, JsonObject, Tool, __version__
+from substrate.base import strictjson
 from substrate_adapters.a2a import own_card
 from substrate_adapters.a2a.door import relaying, signatures
 from substrate_adapters.a2a.door.messages import text_argument

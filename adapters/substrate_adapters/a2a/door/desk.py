@@ -7,7 +7,10 @@ from dataclasses import replace
 from a2a.types import SendMessageRequest
 from a2a.utils.errors import InvalidParamsError
 
-from substrate.adapter import Call, Event, Follow, Host, State, despite_outages, new_id, now_ms
+from substrate.adapter import Call, Event, Host, State
+from substrate.base.clock import new_id, now_ms
+from substrate.kernel.calls.following import Follow
+from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door import index, keys, messages, relaying
 from substrate_adapters.a2a.door.agent_tasks import AgentTasks
 from substrate_adapters.a2a.door.call_tasks import CallTasks

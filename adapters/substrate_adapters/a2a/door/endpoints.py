@@ -15,7 +15,8 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from substrate.adapter import Host, JsonObject, Reason, SubstrateError, strictjson
+from substrate.adapter import Host, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
 from substrate_adapters.a2a import parts
 from substrate_adapters.a2a.door import card, legacy, legacy_http, quiet, relaying
 from substrate_adapters.a2a.door.handler import Handler

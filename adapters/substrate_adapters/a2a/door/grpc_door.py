@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from substrate.adapter import Host, SubstrateError, outcome_pending
+from substrate.adapter import Host, SubstrateError
+from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a.door import extra
 from substrate_adapters.a2a.door.visit import Version, check_size
 

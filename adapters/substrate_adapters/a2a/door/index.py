@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from substrate.adapter import Call, Event, Host, Reader, Store, Transaction, call_lookup
+from substrate.adapter import Call, Event, Host
+from substrate.kernel.calls import lookup as call_lookup
+from substrate.store import Reader, Store, Transaction
 from substrate_adapters.a2a.push.webhooks import Webhooks
 
 _BATCH = 200

@@ -5,7 +5,7 @@ import hashlib
 from a2a.types import Message
 from a2a.utils.errors import InvalidParamsError
 
-from substrate.adapter import strictjson
+from substrate.base import strictjson
 
 _LONGEST_ID = 256
 

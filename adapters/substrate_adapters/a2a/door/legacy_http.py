@@ -14,7 +14,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.a2a.door.legacy import LegacyHandler, unreadable_as_invalid
 from substrate_adapters.a2a.door.visit import VISIT
 

@@ -8,7 +8,11 @@ from typing import Any
 from a2a.types import Part, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
-from substrate.adapter import Draft, JsonObject, SubstrateError, View, methods, questions, strictjson
+from substrate.adapter import Draft, JsonObject, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.providers import methods
+from substrate.kernel.providers.view import View
+from substrate.model import questions
 from substrate_adapters.a2a import carriage, parts
 from substrate_adapters.a2a.door import relaying
 from substrate_adapters.a2a.door.keys import key_of

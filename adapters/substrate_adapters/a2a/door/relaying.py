@@ -7,7 +7,9 @@ from typing import Any
 from a2a.types import Part, SendMessageRequest
 from a2a.utils.errors import InvalidParamsError
 
-from substrate.adapter import Draft, JsonObject, Tool, View, strictjson
+from substrate.adapter import Draft, JsonObject, Tool
+from substrate.base import strictjson
+from substrate.kernel.providers.view import View
 from substrate_adapters.a2a import carriage, parts
 from substrate_adapters.a2a.door.keys import key_of
 

@@ -18,7 +18,8 @@ from a2a.types import (
 )
 from google.protobuf.struct_pb2 import Struct, Value
 
-from substrate.adapter import Call, Event, JsonObject, State, now_ms
+from substrate.adapter import Call, Event, JsonObject, State
+from substrate.base.clock import now_ms
 from substrate_adapters.a2a import parts
 from substrate_adapters.a2a.door.answers import asking
 from substrate_adapters.a2a.door.index import Facts

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from substrate.adapter import Caller, Reason, SubstrateError, Tasks, fit_name, format_size
+from substrate.adapter import Caller, Reason, SubstrateError
+from substrate.base.names import fit_name
+from substrate.base.tasks import Tasks
+from substrate.base.units import format_size
 
 PATH = "/a2a"
 CARD_PATH = "/.well-known/agent-card.json"

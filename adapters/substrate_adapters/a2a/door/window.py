@@ -8,7 +8,10 @@ from dataclasses import dataclass, replace
 
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
 
-from substrate.adapter import Call, Draft, Event, Follow, Host, Reason, SubstrateError, despite_outages, now_ms
+from substrate.adapter import Call, Draft, Event, Host, Reason, SubstrateError
+from substrate.base.clock import now_ms
+from substrate.kernel.calls.following import Follow
+from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door import index
 from substrate_adapters.a2a.door.index import Facts
 from substrate_adapters.a2a.door.visit import Visit

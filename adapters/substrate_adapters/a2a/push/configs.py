@@ -13,7 +13,10 @@ from a2a.types import (
 )
 from a2a.utils.errors import InvalidParamsError, PushNotificationNotSupportedError, TaskNotFoundError
 
-from substrate.adapter import Draft, Follow, Host, Reason, State, SubstrateError, despite_outages, strictjson
+from substrate.adapter import Draft, Host, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.calls.following import Follow
+from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door.keys import checked_id
 from substrate_adapters.a2a.door.visit import Visit
 from substrate_adapters.a2a.push.target import Target

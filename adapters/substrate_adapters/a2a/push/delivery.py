@@ -11,7 +11,10 @@ from weakref import WeakValueDictionary
 
 from a2a.utils.errors import TaskNotFoundError
 
-from substrate.adapter import Host, Reason, SubstrateError, Transaction, format_duration, internal_error
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base.errors import internal_error
+from substrate.base.units import format_duration
+from substrate.store import Transaction
 from substrate_adapters.a2a.push import retries
 from substrate_adapters.a2a.push.notifications import Notification, Notifications
 from substrate_adapters.a2a.push.retries import Fault, Step

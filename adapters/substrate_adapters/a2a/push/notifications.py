@@ -8,7 +8,9 @@ from a2a.types import StreamResponse, Task, TaskState
 from a2a.utils.proto_utils import to_stream_response
 from google.protobuf.json_format import MessageToDict
 
-from substrate.adapter import Host, JsonObject, Tasks, strictjson
+from substrate.adapter import Host, JsonObject
+from substrate.base import strictjson
+from substrate.base.tasks import Tasks
 from substrate_adapters.a2a import digits, tasks
 from substrate_adapters.a2a.door import index, legacy
 from substrate_adapters.a2a.door.desk import Desk

@@ -8,7 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from substrate.adapter import Host, Item, SubstrateError, Tasks, Transaction, despite_outages
+from substrate.adapter import Host, SubstrateError
+from substrate.base.tasks import Tasks
+from substrate.model.pending import despite_outages
+from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
 from substrate_adapters.a2a.door import extra
 from substrate_adapters.a2a.push.webhooks import QUEUE
 

@@ -6,7 +6,10 @@ from base64 import b64encode
 from dataclasses import asdict, dataclass
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from substrate.adapter import HEADER_NAME, JsonObject, Url, header_fault, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
+from substrate.config.headers import HEADER_NAME, header_fault
+from substrate.store.outgoing.url import Url
 
 LONGEST_CREDENTIAL = 16_384
 

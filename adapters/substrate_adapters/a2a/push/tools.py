@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Kind, Name, builtin, rfc3339
+from substrate.adapter import Name
+from substrate.base.clock import rfc3339
+from substrate.kernel.providers.builtin import Kind, builtin
 from substrate_adapters.a2a.push.webhooks import Webhook, Webhooks
 
 WEBHOOK = "substrate.a2a_webhook"

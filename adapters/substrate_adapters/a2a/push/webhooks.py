@@ -5,7 +5,12 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Literal
 
-from substrate.adapter import Host, Item, Label, Reader, Transaction, call_lookup, new_id
+from substrate.adapter import Host
+from substrate.base.clock import new_id
+from substrate.kernel.calls import lookup as call_lookup
+from substrate.store import Reader, Transaction
+from substrate.store.cluster.queue import Item
+from substrate.store.vault import Label
 from substrate_adapters.a2a.push.target import Target
 
 QUEUE = "a2a:push"

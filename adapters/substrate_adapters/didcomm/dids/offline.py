@@ -8,7 +8,8 @@ import did_peer_2
 import did_peer_4
 from joserfc.jwk import OKPKey
 
-from substrate.adapter import JsonObject, SubstrateError, strictjson
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import strictjson
 from substrate_adapters.didcomm.dids import keys
 from substrate_adapters.didcomm.dids.document import Document, Method, Service, parse_document
 from substrate_adapters.didcomm.dids.keys import Key, multikey

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import did_peer_4
 
-from substrate.adapter import Guard
+from substrate.store.outgoing.guard import Guard
 from substrate_adapters.didcomm.dids.document import Document
 from substrate_adapters.didcomm.dids.offline import peer4_document, resolve_offline
 from substrate_adapters.didcomm.dids.syntax import DidError, check_did, short_form

@@ -12,7 +12,8 @@ from joserfc.drafts.jwe_chacha20 import XC20P
 from joserfc.drafts.jwe_ecdh_1pu import JWE_ALG_MODELS
 from joserfc.errors import JoseError
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.didcomm.dids import Key, Method
 from substrate_adapters.didcomm.dids.keys import AGREEMENT_CURVES, from_jwk
 from substrate_adapters.didcomm.envelopes import wire

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives.asymmetric.ec import SECP256K1
 from joserfc.jws import JWSRegistry
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.didcomm.dids import Method
 from substrate_adapters.didcomm.envelopes import wire
 from substrate_adapters.didcomm.envelopes.errors import MALFORMED, UNTRUSTED, EnvelopeError

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from substrate.adapter import JsonObject, new_id, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
+from substrate.base.clock import new_id
 from substrate_adapters.didcomm.dids import is_did_url
 from substrate_adapters.didcomm.envelopes import wire
 from substrate_adapters.didcomm.envelopes.errors import MALFORMED, EnvelopeError

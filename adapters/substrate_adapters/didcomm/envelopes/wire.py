@@ -2,7 +2,9 @@
 
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
-from substrate.adapter import JsonObject, SubstrateError, format_size, strictjson
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import strictjson
+from substrate.base.units import format_size
 from substrate_adapters.didcomm.dids import is_did_url
 from substrate_adapters.didcomm.envelopes.errors import MALFORMED, EnvelopeError
 

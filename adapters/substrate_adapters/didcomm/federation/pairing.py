@@ -8,25 +8,13 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from substrate.adapter import (
-    BuiltinCall,
-    Caller,
-    Did,
-    Draft,
-    Follow,
-    Host,
-    JsonObject,
-    Kind,
-    Name,
-    Pattern,
-    Reason,
-    State,
-    SubstrateError,
-    Transaction,
-    builtin,
-    check_grant,
-    strictjson,
-)
+from substrate.adapter import Caller, Draft, Host, JsonObject, Name, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.config.types import Did, Pattern
+from substrate.kernel.agents.delegation import check_grant
+from substrate.kernel.calls.following import Follow
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.store import Transaction
 from substrate_adapters.didcomm.addresses import BROKER, Addresses
 from substrate_adapters.didcomm.dids import resolve_offline
 from substrate_adapters.didcomm.envelopes import EnvelopeError, Message, from_prior

@@ -2,7 +2,8 @@
 
 from dataclasses import astuple, dataclass
 
-from substrate.adapter import Host, Transaction
+from substrate.adapter import Host
+from substrate.store import Transaction
 from substrate_adapters.didcomm.addresses import BROKER, Addresses
 
 

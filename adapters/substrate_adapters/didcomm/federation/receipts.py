@@ -6,25 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import (
-    BuiltinCall,
-    Call,
-    Draft,
-    Host,
-    Invocation,
-    JsonObject,
-    Kind,
-    Lineage,
-    NoAnswer,
-    Reason,
-    Receipt,
-    State,
-    SubstrateError,
-    Transaction,
-    builtin,
-    despite_outages,
-    strictjson,
-)
+from substrate.adapter import Call, Draft, Host, Invocation, JsonObject, NoAnswer, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model.lineage import Lineage
+from substrate.model.pending import despite_outages
+from substrate.model.receipt import Receipt
+from substrate.store import Transaction
 from substrate_adapters.didcomm.federation.pairs import Pair, Pairs
 from substrate_adapters.didcomm.tools.forms import BUILT_IN, Outcome
 

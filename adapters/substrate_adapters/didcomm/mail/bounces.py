@@ -6,20 +6,14 @@ Nothing is done in the name of a peer that was unpaired or revoked, so then the 
 import logging
 from dataclasses import dataclass
 
-from substrate.adapter import (
-    UNDELIVERABLE,
-    Bouncing,
-    Draft,
-    Follow,
-    Host,
-    Item,
-    JsonObject,
-    Reason,
-    SubstrateError,
-    call_lookup,
-    principal_of,
-    strictjson,
-)
+from substrate.adapter import Draft, Host, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.features.mail.boxes import UNDELIVERABLE
+from substrate.kernel.calls import lookup as call_lookup
+from substrate.kernel.calls.following import Follow
+from substrate.kernel.gate.rights import Bouncing
+from substrate.model.principal import principal_of
+from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.inbound import DOOR
 from substrate_adapters.didcomm.mail import forms
 from substrate_adapters.didcomm.post import pause_after

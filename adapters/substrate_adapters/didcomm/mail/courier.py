@@ -5,7 +5,10 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from substrate.adapter import Host, JsonObject, Roster, SubstrateError, Tasks, despite_outages
+from substrate.adapter import Host, JsonObject, SubstrateError
+from substrate.base.tasks import Tasks
+from substrate.kernel.agents.roster import Roster
+from substrate.model.pending import despite_outages
 from substrate_adapters.didcomm.envelopes import EnvelopeError
 from substrate_adapters.didcomm.federation.pairs import Pairs
 from substrate_adapters.didcomm.inbound import is_type

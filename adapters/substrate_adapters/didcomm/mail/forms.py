@@ -5,7 +5,8 @@ from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from typing import Any
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.inbound import is_type, type_key
 from substrate_adapters.didcomm.problems import REPORT, Problem

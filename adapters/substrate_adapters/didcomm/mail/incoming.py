@@ -1,6 +1,9 @@
 """A peer's message becomes its call of `substrate.send`."""
 
-from substrate.adapter import Call, Draft, Follow, Host, JsonObject, Reason, State, strictjson, traceparent_or_none
+from substrate.adapter import Call, Draft, Host, JsonObject, Reason, State
+from substrate.base import strictjson
+from substrate.base.tracecontext import traceparent_or_none
+from substrate.kernel.calls.following import Follow
 from substrate_adapters.didcomm.inbound import Inbound, is_type
 from substrate_adapters.didcomm.mail import forms
 from substrate_adapters.didcomm.mail.bounces import Bounces

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from substrate.adapter import Caller, Draft, Host, JsonObject, SubstrateError, queue_of_mailbox, strictjson
+from substrate.adapter import Caller, Draft, Host, JsonObject, SubstrateError
+from substrate.base import strictjson
+from substrate.features.mail.boxes import live as queue_of_mailbox
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.federation.pairs import Pairs

@@ -1,6 +1,8 @@
 """What a peer puts in its HTTP response. It will not send that again, so after a passing fault it waits here."""
 
-from substrate.adapter import Host, Item, despite_outages
+from substrate.adapter import Host
+from substrate.model.pending import despite_outages
+from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.dispatch import Dispatcher
 from substrate_adapters.didcomm.post import pause_after
 

@@ -3,7 +3,8 @@
 from base64 import urlsafe_b64encode
 from collections.abc import Mapping
 
-from substrate.adapter import JsonObject, SubstrateError, strictjson
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import strictjson
 from substrate_adapters.didcomm.envelopes import ENCRYPTED
 
 PICKUP = "https://didcomm.org/messagepickup/3.0"

@@ -6,7 +6,10 @@ from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from substrate.adapter import Agent, Draft, Follow, Host, JsonObject, Reason, SubstrateError, strictjson
+from substrate.adapter import Draft, Host, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.calls.following import Follow
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import did_of, digest_of, is_did_url
 from substrate_adapters.didcomm.dispatch import Answer

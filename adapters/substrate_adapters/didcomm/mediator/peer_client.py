@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from substrate.adapter import Draft, Follow, Host, JsonObject, Reason, State, SubstrateError, strictjson
+from substrate.adapter import Draft, Host, JsonObject, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.calls.following import Follow
 from substrate_adapters.didcomm.inbound import Inbound
 from substrate_adapters.didcomm.mail.outgoing import Outgoing
 from substrate_adapters.didcomm.mediator.clients import LONGEST_WAIT, Listing, Waiting

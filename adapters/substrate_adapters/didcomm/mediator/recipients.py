@@ -6,18 +6,11 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import (
-    Agent,
-    BuiltinCall,
-    Host,
-    Kind,
-    Reader,
-    Reason,
-    Roster,
-    SubstrateError,
-    Transaction,
-    builtin,
-)
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.store import Reader, Transaction
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import did_of, digest_of, is_did_url, same_did, short_form
 from substrate_adapters.didcomm.inbound import DOOR

@@ -1,6 +1,6 @@
 """The rights that mediation takes."""
 
-from substrate.adapter import Agent
+from substrate.kernel.agents.agent import Agent
 
 MEDIATE = "substrate.didcomm_mediate"
 SEND = "substrate.send"

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from substrate.adapter import Host, Reason, SubstrateError, Transaction
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.store import Transaction
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import DidError, Document, did_of, digest_of, is_did_url, resolve_offline, same_did
 from substrate_adapters.didcomm.inbound import Received

@@ -7,7 +7,8 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from substrate.adapter import Reason, Store, SubstrateError, Transaction
+from substrate.adapter import Reason, SubstrateError
+from substrate.store import Store, Transaction
 from substrate_adapters.didcomm.dids import digest_of
 from substrate_adapters.didcomm.mediator.clients import LONGEST_WAIT, Listing, Waiting
 from substrate_adapters.didcomm.settings import StrangerSettings

@@ -10,7 +10,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import BuiltinCall, Host, Kind, Reason, SubstrateError, Transaction, builtin, rfc3339
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base.clock import rfc3339
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.store import Transaction
 from substrate_adapters.didcomm.dids import digest_of, same_did
 from substrate_adapters.didcomm.mediator.recipients import LOCK, Recipients
 from substrate_adapters.didcomm.mediator.stranger_mail import StrangerMail, prune_expired

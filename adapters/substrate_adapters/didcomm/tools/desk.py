@@ -5,25 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from substrate.adapter import (
-    CALLER,
-    RENEWED_TIMEOUT,
-    Call,
-    Caller,
-    Draft,
-    Event,
-    Follow,
-    Host,
-    JsonObject,
-    Reason,
-    State,
-    SubstrateError,
-    Transaction,
-    call_lookup,
-    despite_outages,
-    name_behind,
-    strictjson,
-)
+from substrate.adapter import Call, Caller, Draft, Event, Host, JsonObject, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.calls import lookup as call_lookup
+from substrate.kernel.calls.following import Follow
+from substrate.model.pending import despite_outages
+from substrate.model.principal import CALLER, name_behind
+from substrate.model.provider import RENEWED_TIMEOUT
+from substrate.store import Transaction
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.inbound import Handler, Inbound, id_digest, key_of
 from substrate_adapters.didcomm.post import Post, Undelivered

@@ -6,17 +6,10 @@ import time
 from collections.abc import Awaitable
 from dataclasses import replace
 
-from substrate.adapter import (
-    CALLER,
-    DEPTH,
-    Invocation,
-    JsonObject,
-    NotDelivered,
-    State,
-    SubstrateError,
-    Unanswered,
-    despite_outages,
-)
+from substrate.adapter import Invocation, JsonObject, NotDelivered, State, SubstrateError, Unanswered
+from substrate.model.pending import despite_outages
+from substrate.model.principal import CALLER
+from substrate.model.provider import DEPTH
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.tools import forms
 from substrate_adapters.didcomm.tools.inquiry import Inquiry

@@ -6,25 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from substrate.adapter import (
-    MOST_TOOLS,
-    RENEWED_TIMEOUT,
-    Call,
-    Event,
-    JsonObject,
-    NoAnswer,
-    NotDelivered,
-    Reason,
-    State,
-    SubstrateError,
-    Verbatim,
-    fault_of,
-    only_result_lost,
-    questions,
-    strictjson,
-    tidied,
-    tool_result_in,
-)
+from substrate.adapter import Call, Event, JsonObject, NoAnswer, NotDelivered, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.features.connected.definitions import MOST_TOOLS, fault_of, tidied
+from substrate.features.connected.reports import tool_result_in
+from substrate.model import questions
+from substrate.model.pending import only_result_lost
+from substrate.model.provider import RENEWED_TIMEOUT, Verbatim
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.inbound import is_type
 from substrate_adapters.didcomm.problems import REPORT, Problem

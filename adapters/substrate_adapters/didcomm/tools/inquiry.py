@@ -10,7 +10,9 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from substrate.adapter import Backoff, JsonObject, NoAnswer, NotDelivered, Reason, State, SubstrateError, new_id
+from substrate.adapter import JsonObject, NoAnswer, NotDelivered, Reason, State, SubstrateError
+from substrate.base.backoff import Backoff
+from substrate.base.clock import new_id
 from substrate_adapters.didcomm.envelopes import Message
 from substrate_adapters.didcomm.inbound import is_type
 from substrate_adapters.didcomm.post import Undelivered

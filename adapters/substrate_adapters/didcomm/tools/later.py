@@ -7,17 +7,10 @@ import logging
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from substrate.adapter import (
-    Call,
-    Caller,
-    Draft,
-    Host,
-    Item,
-    JsonObject,
-    SubstrateError,
-    Tasks,
-    Transaction,
-)
+from substrate.adapter import Call, Caller, Draft, Host, JsonObject, SubstrateError
+from substrate.base.tasks import Tasks
+from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.inbound import DOOR, Inbound, compose
 from substrate_adapters.didcomm.outbox import Outbox
 from substrate_adapters.didcomm.post import Undelivered

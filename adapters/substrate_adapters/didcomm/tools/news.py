@@ -3,7 +3,9 @@
 import asyncio
 from contextlib import suppress
 
-from substrate.adapter import Call, Caller, Event, Follow, Gateway, despite_outages
+from substrate.adapter import Call, Caller, Event, Gateway
+from substrate.kernel.calls.following import Follow
+from substrate.model.pending import despite_outages
 from substrate_adapters.didcomm.tools.forms import Asking
 
 # After an event, so that a burst of them, or a result that follows at once, goes in the same answer.

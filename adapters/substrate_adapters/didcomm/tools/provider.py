@@ -14,8 +14,8 @@ from substrate.adapter import (
     ProviderStatus,
     SubstrateError,
     Tool,
-    strictjson,
 )
+from substrate.base import strictjson
 from substrate_adapters.didcomm.federation.receipts import RemoteReceipts
 from substrate_adapters.didcomm.post import Undelivered, pause_after
 from substrate_adapters.didcomm.settings import settings_of

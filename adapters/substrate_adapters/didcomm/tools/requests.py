@@ -5,18 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from substrate.adapter import (
-    Host,
-    JsonObject,
-    Reason,
-    RemoteCancels,
-    State,
-    SubstrateError,
-    Tasks,
-    Transaction,
-    despite_outages,
-    strictjson,
-)
+from substrate.adapter import Host, JsonObject, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.base.tasks import Tasks
+from substrate.model.pending import despite_outages
+from substrate.store import Transaction
+from substrate.store.outgoing.cancels import RemoteCancels
 from substrate_adapters.didcomm.addresses import BROKER
 from substrate_adapters.didcomm.envelopes import EnvelopeError, Message
 from substrate_adapters.didcomm.federation.pairs import Pairs

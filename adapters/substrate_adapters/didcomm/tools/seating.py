@@ -3,7 +3,9 @@
 import asyncio
 from contextlib import suppress
 
-from substrate.adapter import Agent, Host, Roster, SubstrateError
+from substrate.adapter import Host, SubstrateError
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.agents.roster import Roster
 from substrate_adapters.didcomm.federation.pairs import Pairs
 from substrate_adapters.didcomm.federation.receipts import RemoteReceipts
 from substrate_adapters.didcomm.inbound import DOOR, Inbound

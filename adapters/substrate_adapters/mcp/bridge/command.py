@@ -8,7 +8,12 @@ from urllib.parse import quote
 
 import typer
 
-from substrate.adapter import Credential, Reason, Session, SubstrateError, Target, check_url, run_relay, with_session
+from substrate.adapter import Reason, SubstrateError
+from substrate.cli.options import with_session
+from substrate.cli.session import Session
+from substrate.client.doors import check_url
+from substrate.client.target import Credential, Target
+from substrate.doors.relay.pump import run_relay
 from substrate_adapters.mcp.bridge.link import Link
 from substrate_adapters.mcp.bridge.passage import OverHttp
 

@@ -6,7 +6,10 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from substrate.adapter import Backoff, Relayed, SubstrateError, Tasks
+from substrate.adapter import SubstrateError
+from substrate.base.backoff import Backoff
+from substrate.base.tasks import Tasks
+from substrate.doors.relay.messages import Relayed
 from substrate_adapters.mcp.bridge.link import CANCELLED, Link, Listener, SessionGone, Unsent, read
 
 _LONGEST_PAUSE = 1.0

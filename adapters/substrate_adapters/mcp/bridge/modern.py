@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from substrate.adapter import Relayed, SubstrateError
+from substrate.adapter import SubstrateError
+from substrate.doors.relay.messages import Relayed
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.bridge.link import Link, Listener
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, request_headers

@@ -8,7 +8,12 @@ import threading
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from substrate.adapter import Relayed, RelayWay, SubstrateError, Tasks, relay_wire, remark
+from substrate.adapter import SubstrateError
+from substrate.base.tasks import Tasks
+from substrate.cli.output import remark
+from substrate.doors.relay import wire as relay_wire
+from substrate.doors.relay.messages import Relayed
+from substrate.doors.relay.pump import RelayWay
 from substrate_adapters.mcp.bridge.legacy import Legacy
 from substrate_adapters.mcp.bridge.link import CANCELLED, LONGEST_LINE, Link, Listener, SessionGone
 from substrate_adapters.mcp.bridge.modern import Modern

@@ -8,19 +8,13 @@ from typing import Annotated
 
 import typer
 
-from substrate.adapter import (
-    Home,
-    JsonObject,
-    Reason,
-    Session,
-    SubstrateError,
-    door_is_off,
-    fit_name,
-    load_config,
-    remark,
-    say,
-    with_session,
-)
+from substrate.adapter import Home, JsonObject, Reason, SubstrateError
+from substrate.base.names import fit_name
+from substrate.cli.options import with_session
+from substrate.cli.output import remark, say
+from substrate.cli.session import Session
+from substrate.client.doors import door_is_off
+from substrate.config.load import load_config
 from substrate_adapters.mcp.clients import dialects
 from substrate_adapters.mcp.clients.dialects import CODEX, COPILOT, DIALECTS, Dialect
 from substrate_adapters.mcp.clients.pointers import http_pointer, stdio_pointer

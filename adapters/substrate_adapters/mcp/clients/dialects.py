@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from substrate.adapter import KeyPath, Reason, SubstrateError, suggestion
+from substrate.adapter import Reason, SubstrateError
+from substrate.base.names import suggestion
+from substrate.config.source import KeyPath
 
 
 @dataclass(frozen=True, slots=True)

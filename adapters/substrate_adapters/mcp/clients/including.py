@@ -6,19 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from substrate.adapter import (
-    Config,
-    Finding,
-    Home,
-    Include,
-    Included,
-    IncludeReader,
-    KeyPath,
-    ProviderPlan,
-    SubstrateError,
-    fit_name,
-    suggestion,
-)
+from substrate.adapter import Config, Home, ProviderPlan, SubstrateError
+from substrate.base.names import fit_name, suggestion
+from substrate.cli.doctor.finding import Finding
+from substrate.config.include import Include, Included, IncludeReader
+from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients import places
 from substrate_adapters.mcp.clients.pointers import ThisBroker
 from substrate_adapters.mcp.clients.reading import ClientFile, ClientServer, parse, read_client_file

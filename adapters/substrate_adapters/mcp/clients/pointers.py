@@ -11,7 +11,8 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from substrate.adapter import Config, Home, JsonObject, SubstrateError, UnsetVariable, expand
+from substrate.adapter import Config, Home, JsonObject, SubstrateError
+from substrate.config.variables import UnsetVariable, expand
 from substrate_adapters.mcp.clients.dialects import CODEX, Dialect
 
 _THIS_HOST = re.compile(r"localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")

@@ -7,7 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from substrate.adapter import Include, JsonObject, KeyPath, Source, escape, suggestion
+from substrate.adapter import JsonObject
+from substrate.base.names import suggestion
+from substrate.config.include import Include
+from substrate.config.source import KeyPath, Source
+from substrate.config.variables import escape
 from substrate_adapters.mcp.clients import dialects, places
 from substrate_adapters.mcp.clients.dialects import CLAUDE_CODE, CODEX, GEMINI, OTHER, QWEN, ZED, Dialect
 from substrate_adapters.mcp.clients.files.document import Document

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from substrate.adapter import JsonObject, escape
+from substrate.adapter import JsonObject
+from substrate.config.variables import escape
 from substrate_adapters.mcp.clients.dialects import OTHER, Dialect
 from substrate_adapters.mcp.servers.workspace import FOLDER
 

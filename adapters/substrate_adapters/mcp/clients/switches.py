@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from substrate.adapter import JsonObject, KeyPath, SubstrateError, read_text
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base.textfile import read_text
+from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients.dialects import CLAUDE_CODE, COPILOT, CURSOR, GEMINI, QWEN, Dialect
 from substrate_adapters.mcp.clients.files.document import Document
 from substrate_adapters.mcp.clients.files.jsonc import JsonDocument

@@ -15,7 +15,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from substrate.adapter import JsonObject, escape, suggestion
+from substrate.adapter import JsonObject
+from substrate.base.names import suggestion
+from substrate.config.variables import escape
 from substrate_adapters.mcp.clients.dialects import COPILOT
 from substrate_adapters.mcp.clients.logins import oauth_of
 from substrate_adapters.mcp.clients.references import CannotHonour, Context, Speller, variable

@@ -6,16 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from substrate.adapter import (
-    Caller,
-    ClientSession,
-    Cutoff,
-    Host,
-    Reason,
-    SubstrateError,
-    now_ms,
-    traceparent_or_none,
-)
+from substrate.adapter import Caller, Host, Reason, SubstrateError
+from substrate.base.clock import now_ms
+from substrate.base.cutoff import Cutoff
+from substrate.base.tracecontext import traceparent_or_none
+from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.door import legacy, messages, modern, resuming
 from substrate_adapters.mcp.door.failures import WRAPPING, fault_for, too_large
 from substrate_adapters.mcp.door.fronts import Front

@@ -5,7 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from substrate.adapter import Host, Reason, SubstrateError, relay_wire, strictjson
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.doors.relay import wire as relay_wire
 from substrate_adapters.mcp.door.failures import WRAPPING, too_large
 from substrate_adapters.mcp.door.stay import Stay
 from substrate_adapters.mcp.door.visitor import Hello, Visitor

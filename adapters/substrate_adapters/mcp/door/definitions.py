@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from substrate.adapter import JsonObject, Schema, Tool, objects_in
+from substrate.adapter import JsonObject, Tool
+from substrate.base.schema import Schema, objects_in
 
 _TYPES = {"title": str, "description": str, "annotations": dict, "execution": dict, "icons": list, "_meta": dict}
 _ANNOTATIONS = {"title": str} | dict.fromkeys(

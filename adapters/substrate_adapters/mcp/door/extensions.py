@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from substrate.adapter import Draft, JsonObject, Offer, View, methods, strictjson
+from substrate.adapter import Draft, JsonObject
+from substrate.base import strictjson
+from substrate.kernel.providers import methods
+from substrate.kernel.providers.view import Offer, View
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.door import apps
 from substrate_adapters.mcp.door.messages import Fault, Message

@@ -2,7 +2,9 @@
 
 import logging
 
-from substrate.adapter import JsonObject, Reason, SubstrateError, format_size, outcome_pending
+from substrate.adapter import JsonObject, Reason, SubstrateError
+from substrate.base.units import format_size
+from substrate.model.pending import outcome_pending
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.messages import Fault
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_REQUEST

@@ -4,18 +4,12 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from substrate.adapter import (
-    Backoff,
-    Draft,
-    Event,
-    Follow,
-    JsonObject,
-    Reason,
-    SubstrateError,
-    Tasks,
-    methods,
-    strictjson,
-)
+from substrate.adapter import Draft, Event, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.base.backoff import Backoff
+from substrate.base.tasks import Tasks
+from substrate.kernel.calls.following import Follow
+from substrate.kernel.providers import methods
 from substrate_adapters.mcp.door import names, shapes
 from substrate_adapters.mcp.door.fronts import Front
 from substrate_adapters.mcp.door.messages import Fault

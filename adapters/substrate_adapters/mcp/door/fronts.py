@@ -9,7 +9,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from substrate.adapter import Call, Caller, Draft, Gateway, JsonObject, Offer, methods, strictjson
+from substrate.adapter import Call, Caller, Draft, Gateway, JsonObject
+from substrate.base import strictjson
+from substrate.kernel.providers import methods
+from substrate.kernel.providers.view import Offer
 from substrate_adapters.mcp.door import extensions, instructions, links, names, shapes
 from substrate_adapters.mcp.door.apps import Apps
 from substrate_adapters.mcp.door.definitions import beside_others

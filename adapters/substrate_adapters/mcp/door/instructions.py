@@ -5,7 +5,8 @@ Claude Code cuts them off at about 4,096 characters. Longer ones therefore begin
 
 from collections.abc import Iterable
 
-from substrate.adapter import JsonObject, Offer, Reason, SubstrateError
+from substrate.adapter import JsonObject, Reason, SubstrateError
+from substrate.kernel.providers.view import Offer
 from substrate_adapters.mcp.door import shapes
 
 TOOL = "read_instructions"

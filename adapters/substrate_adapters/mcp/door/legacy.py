@@ -9,7 +9,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from substrate.adapter import Call, Cutoff, JsonObject, Questions, State, SubstrateError, questions, strictjson
+from substrate.adapter import Call, JsonObject, State, SubstrateError
+from substrate.base import strictjson
+from substrate.base.cutoff import Cutoff
+from substrate.model import questions
+from substrate.model.questions import Questions
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.fronts import Front

@@ -6,7 +6,8 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from substrate.adapter import Host, relay_wire
+from substrate.adapter import Host
+from substrate.doors.relay import wire as relay_wire
 from substrate_adapters.mcp.door.connection import Connection
 
 log = logging.getLogger("substrate.mcp")

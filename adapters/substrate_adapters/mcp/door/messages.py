@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from substrate.adapter import JsonObject, SubstrateError, strictjson
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import strictjson
 from substrate_adapters.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR
 
 

@@ -10,7 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tasks, Tool, questions, strictjson
+from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool
+from substrate.base import strictjson
+from substrate.base.tasks import Tasks
+from substrate.model import questions
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.door import extensions, shapes
 from substrate_adapters.mcp.door.feed import Feed

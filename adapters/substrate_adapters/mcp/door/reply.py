@@ -6,7 +6,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from substrate.adapter import JsonObject, Tasks, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
+from substrate.base.tasks import Tasks
 from substrate_adapters.mcp.door.outlet import Outlet
 from substrate_adapters.mcp.door.resuming import Trail
 

@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from substrate.adapter import Caller, Gateway, JsonObject, SubstrateError, strictjson
+from substrate.adapter import Caller, Gateway, JsonObject, SubstrateError
+from substrate.base import strictjson
 from substrate_adapters.mcp.door.fronts import Combined, Front, Single
 from substrate_adapters.mcp.door.messages import Fault
 from substrate_adapters.mcp.protocol import INVALID_PARAMS

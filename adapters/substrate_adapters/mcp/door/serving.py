@@ -7,18 +7,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from substrate.adapter import (
-    Call,
-    Draft,
-    Event,
-    Follow,
-    JsonObject,
-    Reason,
-    SubstrateError,
-    despite_outages,
-    methods,
-    strictjson,
-)
+from substrate.adapter import Call, Draft, Event, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.calls.following import Follow
+from substrate.kernel.providers import methods
+from substrate.model.pending import despite_outages
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.door import apps, extensions, links, names, shapes
 from substrate_adapters.mcp.door.fronts import Front

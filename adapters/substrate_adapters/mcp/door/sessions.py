@@ -9,7 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from substrate.adapter import Caller, ClientSession, Event, JsonObject, Tasks, strictjson
+from substrate.adapter import Caller, Event, JsonObject
+from substrate.base import strictjson
+from substrate.base.tasks import Tasks
+from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.feed import Feed
 from substrate_adapters.mcp.door.fronts import Front

@@ -3,18 +3,11 @@
 from base64 import b64encode
 from typing import Any
 
-from substrate.adapter import (
-    Call,
-    Event,
-    JsonObject,
-    Reason,
-    SubstrateError,
-    Tool,
-    methods,
-    output_schema,
-    questions,
-    strictjson,
-)
+from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool
+from substrate.base import strictjson
+from substrate.base.toolschema import output_schema
+from substrate.kernel.providers import methods
+from substrate.model import questions
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.door.messages import Fault, notification
 from substrate_adapters.mcp.protocol import (

@@ -8,7 +8,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from substrate.adapter import Backoff, Gateway, JsonObject, Reason, SubstrateError, Tasks, Workspace
+from substrate.adapter import Gateway, JsonObject, Reason, SubstrateError
+from substrate.base.backoff import Backoff
+from substrate.base.tasks import Tasks
+from substrate.model.clientsession import Workspace
 from substrate_adapters.mcp.door import legacy, messages, modern
 from substrate_adapters.mcp.door.failures import fault_for, refused_for_shutdown
 from substrate_adapters.mcp.door.fronts import Front

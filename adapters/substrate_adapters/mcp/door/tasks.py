@@ -7,19 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from substrate.adapter import (
-    Call,
-    Event,
-    Follow,
-    JsonObject,
-    Reason,
-    State,
-    SubstrateError,
-    Tasks,
-    despite_outages,
-    now_ms,
-    rfc3339,
-)
+from substrate.adapter import Call, Event, JsonObject, Reason, State, SubstrateError
+from substrate.base.clock import now_ms, rfc3339
+from substrate.base.tasks import Tasks
+from substrate.kernel.calls.following import Follow
+from substrate.model.pending import despite_outages
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.fronts import Front

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 
-from substrate.adapter import JsonObject, View, methods
+from substrate.adapter import JsonObject
+from substrate.kernel.providers import methods
+from substrate.kernel.providers.view import View
 from substrate_adapters.mcp.door import names
 from substrate_adapters.mcp.door.links import Links
 from substrate_adapters.mcp.door.messages import Fault

@@ -9,7 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from substrate.adapter import Caller, Gateway, Reason, SubstrateError, Workspace, relay_wire
+from substrate.adapter import Caller, Gateway, Reason, SubstrateError
+from substrate.doors.relay import wire as relay_wire
+from substrate.model.clientsession import Workspace
 from substrate_adapters.mcp.door.failures import STRANGER
 from substrate_identity import IdentityError
 from substrate_identity.keyfile import key_in

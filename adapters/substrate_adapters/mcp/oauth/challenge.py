@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from substrate.adapter import SCOPE
+from substrate.policy.oidc.settings import SCOPE
 
 _TOKEN = r"[\w!#$%&'*+.^`|~-]+"
 # A scheme, or one of the parameters that follow it.

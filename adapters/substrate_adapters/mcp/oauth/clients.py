@@ -7,7 +7,10 @@ from urllib.parse import quote_plus
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Fetched, JsonObject, Url, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
+from substrate.store.outgoing.exchange import Fetched
+from substrate.store.outgoing.url import Url
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.discovery import no_login_known
 from substrate_adapters.mcp.oauth.party import Party, failed

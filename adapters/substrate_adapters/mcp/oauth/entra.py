@@ -2,7 +2,8 @@
 
 import re
 
-from substrate.adapter import JsonObject, Origin, Url
+from substrate.adapter import JsonObject
+from substrate.store.outgoing.url import Origin, Url
 from substrate_adapters.mcp.oauth.challenge import union
 
 APPLICATION_URI = "api://"

@@ -8,7 +8,8 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import SubstrateError, Url
+from substrate.adapter import SubstrateError
+from substrate.store.outgoing.url import Url
 from substrate_adapters.mcp.oauth import logins, sealing
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.challenge import Challenge

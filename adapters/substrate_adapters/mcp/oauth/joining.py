@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from substrate.adapter import Host, Provider, Tasks
+from substrate.adapter import Host, Provider
+from substrate.base.tasks import Tasks
 from substrate_adapters.mcp.oauth.credentials import ClientCredentials
 from substrate_adapters.mcp.oauth.party import Party
 from substrate_adapters.mcp.oauth.provider import LoginProvider, Notify

@@ -5,7 +5,8 @@ import logging
 
 from pydantic import BaseModel
 
-from substrate.adapter import Kept, SubstrateError
+from substrate.adapter import SubstrateError
+from substrate.store.vault import Kept
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.bearer import Bearer
 from substrate_adapters.mcp.oauth.challenge import Challenge

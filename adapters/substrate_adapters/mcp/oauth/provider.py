@@ -12,7 +12,6 @@ from functools import partial
 from typing import TypeAlias
 
 from substrate.adapter import (
-    ClientSession,
     Invocation,
     JsonObject,
     NotDelivered,
@@ -21,9 +20,10 @@ from substrate.adapter import (
     ProviderState,
     ProviderStatus,
     SubstrateError,
-    Tasks,
     Tool,
 )
+from substrate.base.tasks import Tasks
+from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.oauth import logins
 from substrate_adapters.mcp.oauth.challenge import Challenge
 from substrate_adapters.mcp.oauth.logins import Login, LoginBearer, end_login, read_login

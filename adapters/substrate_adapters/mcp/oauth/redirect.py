@@ -11,7 +11,8 @@ from socketserver import TCPServer
 from typing import Any
 from urllib.parse import parse_qs
 
-from substrate.adapter import Reason, SubstrateError, remark
+from substrate.adapter import Reason, SubstrateError
+from substrate.cli.output import remark
 
 
 class Listener(TCPServer):

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from substrate.adapter import AsgiApp, Config, JsonObject, fit_name, strictjson
+from substrate.adapter import AsgiApp, Config, JsonObject
+from substrate.base import strictjson
+from substrate.base.names import fit_name
 from substrate_adapters.mcp.oauth.clients import description
 from substrate_adapters.mcp.oauth.discovery import WELL_KNOWN
 

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from substrate.adapter import HttpsUrl, Scopes, Section, Text
+from substrate.adapter import Section, Text
+from substrate.policy.oidc.settings import HttpsUrl, Scopes
 
 # How MCP clients spell the same things, so that their entries paste unchanged.
 _SPELLINGS = {

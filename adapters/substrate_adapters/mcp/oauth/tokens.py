@@ -7,7 +7,8 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Fetched, JsonObject, Reason, Secrets, SubstrateError
+from substrate.adapter import JsonObject, Reason, Secrets, SubstrateError
+from substrate.store.outgoing.exchange import Fetched
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.clients import Client, complaint, proof
 from substrate_adapters.mcp.oauth.party import Party, failed

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import BuiltinCall, Host, Kind, NotDelivered, ProviderState, Reason, SubstrateError, builtin
+from substrate.adapter import Host, NotDelivered, ProviderState, Reason, SubstrateError
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate_adapters.mcp.oauth import flow
 from substrate_adapters.mcp.oauth.challenge import scopes_in
 from substrate_adapters.mcp.oauth.flow import Started

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from subprocess import DEVNULL, PIPE, Popen
 
-from substrate.adapter import Session, SubstrateError, __version__, config_path, fit_name, load_config, strictjson
+from substrate.adapter import SubstrateError, __version__
+from substrate.base import strictjson
+from substrate.base.names import fit_name
+from substrate.cli.session import Session
+from substrate.cli.site import config_path
+from substrate.config.load import load_config
 from substrate_adapters.mcp.servers.entry import SECTION
 from substrate_adapters.mcp.servers.workspace import takes_workspace
 

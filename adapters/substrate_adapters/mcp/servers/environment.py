@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from substrate.adapter import reads_as_words
+from substrate.config.credentials import reads_as_words
 
 # fmt: off
 _PERSONAL = frozenset({

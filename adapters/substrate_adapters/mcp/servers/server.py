@@ -10,20 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 from urllib.parse import urlsplit
 
-from substrate.adapter import (
-    ClientSession,
-    Network,
-    Secrets,
-    SubstrateError,
-    UnsetVariable,
-    Workspace,
-    expand,
-    header_fault,
-    in_command,
-    in_request,
-    questions,
-    read_env_file,
-)
+from substrate.adapter import Secrets, SubstrateError
+from substrate.config.headers import header_fault
+from substrate.config.secrets import in_command, in_request
+from substrate.config.variables import UnsetVariable, expand, read_env_file
+from substrate.model import questions
+from substrate.model.clientsession import ClientSession, Workspace
+from substrate.store.outgoing.proxies import Network
 from substrate_adapters.mcp.oauth.settings import OAuth
 from substrate_adapters.mcp.servers.entry import Entry, Era
 from substrate_adapters.mcp.servers.environment import Inheritance, credentials_in, inherited

@@ -3,7 +3,9 @@
 import re
 from pathlib import PurePath
 
-from substrate.adapter import Caller, Network, Workspace
+from substrate.adapter import Caller
+from substrate.model.clientsession import Workspace
+from substrate.store.outgoing.proxies import Network
 from substrate_adapters.mcp.servers.entry import HANDED, Entry
 
 FOLDER = "workspaceFolder"

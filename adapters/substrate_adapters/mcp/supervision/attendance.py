@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from substrate.adapter import ClientSession, NotDelivered, Reason, SubstrateError
+from substrate.adapter import NotDelivered, Reason, SubstrateError
+from substrate.model.clientsession import ClientSession
 
 FORGOTTEN_AFTER = 24 * 3600.0
 """A client that has shown no sign of life for so long is taken to have left."""

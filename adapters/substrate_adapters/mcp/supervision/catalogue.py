@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from substrate.adapter import JsonObject, Tool, agent_of, methods
+from substrate.adapter import JsonObject, Tool
+from substrate.kernel.providers import methods
+from substrate.model.principal import agent_of
 
 _MOST_HELLOS = 64
 

@@ -9,7 +9,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from substrate.adapter import ClientSession, Invocation, JsonObject, Tasks, methods
+from substrate.adapter import Invocation, JsonObject
+from substrate.base.tasks import Tasks
+from substrate.kernel.providers import methods
+from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.supervision.attendance import FORGOTTEN_AFTER, Clients, Memory
 from substrate_adapters.mcp.supervision.room import NoRoom, Room, Standing

@@ -1,15 +1,7 @@
 """What an agent is told of a failure. The cause can hold paths and a child's output, so that is left to operators."""
 
-from substrate.adapter import (
-    JsonObject,
-    NoAnswer,
-    NotDelivered,
-    Reason,
-    Secrets,
-    State,
-    SubstrateError,
-    only_result_lost,
-)
+from substrate.adapter import JsonObject, NoAnswer, NotDelivered, Reason, Secrets, State, SubstrateError
+from substrate.model.pending import only_result_lost
 from substrate_adapters.mcp.supervision.instance import Died, NotStarted
 from substrate_adapters.mcp.supervision.room import PATIENCE, NoRoom
 from substrate_adapters.mcp.upstream.failures import (

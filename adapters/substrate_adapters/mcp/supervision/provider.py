@@ -13,9 +13,6 @@ from functools import partial
 from weakref import WeakSet
 
 from substrate.adapter import (
-    PINNED,
-    Backoff,
-    ClientSession,
     Invocation,
     JsonObject,
     NotDelivered,
@@ -23,10 +20,13 @@ from substrate.adapter import (
     Provider,
     ProviderState,
     ProviderStatus,
-    Tasks,
     Tool,
-    agent_of,
 )
+from substrate.base.backoff import Backoff
+from substrate.base.tasks import Tasks
+from substrate.model.clientsession import ClientSession
+from substrate.model.principal import agent_of
+from substrate.model.provider import PINNED
 from substrate_adapters.mcp.protocol import BESIDE_TOOLS, MODERN
 from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.supervision.catalogue import Catalogue

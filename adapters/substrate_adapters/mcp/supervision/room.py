@@ -8,7 +8,7 @@ from contextlib import suppress
 from enum import IntEnum, auto
 from typing import Protocol
 
-from substrate.adapter import agent_of
+from substrate.model.principal import agent_of
 from substrate_adapters.mcp.supervision.attendance import Attendance
 from substrate_adapters.mcp.upstream.failures import Unsent
 

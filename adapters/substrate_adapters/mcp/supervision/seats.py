@@ -7,7 +7,9 @@ cannot share an instance, even if they are one agent's.
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from substrate.adapter import ClientSession, Invocation, questions
+from substrate.adapter import Invocation
+from substrate.model import questions
+from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.protocol import CAPABILITIES
 from substrate_adapters.mcp.servers.server import Server
 from substrate_adapters.mcp.supervision.instance import Instance

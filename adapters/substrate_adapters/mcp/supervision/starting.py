@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from substrate.adapter import format_duration
+from substrate.base.units import format_duration
 from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.servers.words import programs
 from substrate_adapters.mcp.upstream.failures import Failure

@@ -5,7 +5,8 @@ The text of a failure is for operators. It may hold paths and secrets, so an age
 
 import shlex
 
-from substrate.adapter import JsonObject, format_size
+from substrate.adapter import JsonObject
+from substrate.base.units import format_size
 
 
 class Failure(Exception):

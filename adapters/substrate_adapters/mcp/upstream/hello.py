@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from substrate.adapter import Invocation, JsonObject, questions, strictjson
+from substrate.adapter import Invocation, JsonObject
+from substrate.base import strictjson
+from substrate.model import questions
 from substrate_adapters.mcp.protocol import BROKER, CAPABILITIES, CLIENT_INFO, LEGACY, MODERN, VERSION
 
 _EVERYTHING = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {"listChanged": True}}

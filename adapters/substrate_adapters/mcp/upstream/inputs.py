@@ -8,7 +8,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from substrate.adapter import Invocation, JsonObject, SubstrateError, Tasks, Unanswered, methods, questions
+from substrate.adapter import Invocation, JsonObject, SubstrateError, Unanswered
+from substrate.base.tasks import Tasks
+from substrate.kernel.providers import methods
+from substrate.model import questions
 from substrate_adapters.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,

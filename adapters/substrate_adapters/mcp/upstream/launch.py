@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from substrate.adapter import Exposure, KeyPath
+from substrate.config.source import KeyPath
+from substrate.kernel.providers.adapters import Exposure
 from substrate_adapters.mcp.servers.exposure import config_warnings, describe, exposures
 from substrate_adapters.mcp.servers.paths import route
 from substrate_adapters.mcp.servers.private import Survey

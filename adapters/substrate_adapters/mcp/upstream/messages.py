@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.mcp.protocol import NOT_FINITE
 
 _VERSION = rb'\s*"jsonrpc"\s*:\s*"2\.0"\s*'

@@ -5,7 +5,9 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 
-from substrate.adapter import JsonObject, Tasks, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
+from substrate.base.tasks import Tasks
 from substrate_adapters.mcp.servers.server import Endpoint
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.framing import ServerEvent

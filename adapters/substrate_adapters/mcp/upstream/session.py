@@ -8,7 +8,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from substrate.adapter import Invocation, JsonObject, Reason, SubstrateError, Tasks, methods, strictjson
+from substrate.adapter import Invocation, JsonObject, Reason, SubstrateError
+from substrate.base import strictjson
+from substrate.base.tasks import Tasks
+from substrate.kernel.providers import methods
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, request_headers
 from substrate_adapters.mcp.probing import ProbingClient

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from substrate.adapter import JsonObject, strictjson
+from substrate.adapter import JsonObject
+from substrate.base import strictjson
 from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.servers.workspace import TRIAL
 from substrate_adapters.mcp.upstream import launch

@@ -8,7 +8,8 @@ from functools import partial
 
 import httpx2
 
-from substrate.adapter import Backoff, turned_away
+from substrate.base.backoff import Backoff
+from substrate.store.outgoing.exchange import turned_away
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, MODERN
 from substrate_adapters.mcp.upstream import messages
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, Oversized, RpcError, SessionGone, Unsent

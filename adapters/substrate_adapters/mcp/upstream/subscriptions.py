@@ -7,7 +7,10 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from substrate.adapter import Backoff, Invocation, JsonObject, Tasks, methods
+from substrate.adapter import Invocation, JsonObject
+from substrate.base.backoff import Backoff
+from substrate.base.tasks import Tasks
+from substrate.kernel.providers import methods
 from substrate_adapters.mcp.protocol import (
     ACKNOWLEDGED,
     FILTERS,

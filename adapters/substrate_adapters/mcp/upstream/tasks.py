@@ -8,7 +8,10 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from substrate.adapter import Backoff, Invocation, JsonObject, Reason, SubstrateError, Tasks, now_ms
+from substrate.adapter import Invocation, JsonObject, Reason, SubstrateError
+from substrate.base.backoff import Backoff
+from substrate.base.clock import now_ms
+from substrate.base.tasks import Tasks
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, LISTEN, MISSING_CAPABILITY, SERVER_INFO
 from substrate_adapters.mcp.upstream.failures import Failure, Garbled, Lost, RpcError, Unsent

@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from substrate.adapter import JsonObject, KeyPath, Reason, SubstrateError, textfile
+from substrate.adapter import JsonObject, Reason, SubstrateError
+from substrate.base import textfile
+from substrate.config.source import KeyPath
 
 
 class Document(ABC):

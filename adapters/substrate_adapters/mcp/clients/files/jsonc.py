@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from substrate.adapter import JsonObject, KeyPath, textfile
+from substrate.adapter import JsonObject
+from substrate.base import textfile
+from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients.files.document import Document
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from substrate.adapter import JsonObject, KeyPath
+from substrate.adapter import JsonObject
+from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients.files.document import Document
 
 _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")

@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from substrate.adapter import (
-    Include,
-    JsonObject,
-    KeyPath,
-    Session,
-    SubstrateError,
-    ensure_running,
-    is_running,
-    load_config,
-    textfile,
-)
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import textfile
+from substrate.cli.session import Session
+from substrate.cli.site import is_running
+from substrate.client.autostart import ensure_running
+from substrate.config.include import Include
+from substrate.config.load import load_config
+from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients.moving import copies, patience
 from substrate_adapters.mcp.clients.moving.forth import right_to
 from substrate_adapters.mcp.clients.moving.launching import original

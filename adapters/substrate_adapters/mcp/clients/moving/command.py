@@ -9,19 +9,13 @@ from typing import Annotated
 
 import typer
 
-from substrate.adapter import (
-    Include,
-    JsonObject,
-    Reason,
-    Session,
-    SubstrateError,
-    ensure_running,
-    is_running,
-    print_json,
-    remark,
-    say,
-    with_session,
-)
+from substrate.adapter import JsonObject, Reason, SubstrateError
+from substrate.cli.options import with_session
+from substrate.cli.output import print_json, remark, say
+from substrate.cli.session import Session
+from substrate.cli.site import is_running
+from substrate.client.autostart import ensure_running
+from substrate.config.include import Include
 from substrate_adapters.mcp.clients.moving.back import plan_undo, settings_to_revert, undo
 from substrate_adapters.mcp.clients.moving.forth import Outcome, carry_out
 from substrate_adapters.mcp.clients.moving.preview import describe, masked

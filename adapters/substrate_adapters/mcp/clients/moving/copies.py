@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-from substrate.adapter import JsonObject, edit_config
+from substrate.adapter import JsonObject
+from substrate.config.edit import edit_config
 from substrate_adapters.mcp.servers.entry import SECTION, Entry
 
 Changes: TypeAlias = Mapping[str, JsonObject | None]

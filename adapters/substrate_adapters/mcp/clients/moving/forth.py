@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from substrate.adapter import Reason, Session, SubstrateError, key_at, load_config, textfile
+from substrate.adapter import Reason, SubstrateError
+from substrate.base import textfile
+from substrate.cli.session import Session
+from substrate.config.load import load_config
+from substrate.daemon.keys import key_at
 from substrate_adapters.mcp.clients.moving import copies, patience, trial
 from substrate_adapters.mcp.clients.moving.launching import reach_of
 from substrate_adapters.mcp.clients.moving.plan import Plan, Step

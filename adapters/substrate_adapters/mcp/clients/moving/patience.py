@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from substrate.adapter import Reason, SubstrateError, textfile
+from substrate.adapter import Reason, SubstrateError
+from substrate.base import textfile
 from substrate_adapters.mcp.clients.dialects import CLAUDE_CODE, CODEX, GEMINI, KILO, OPENCODE
 from substrate_adapters.mcp.clients.files.document import Document
 from substrate_adapters.mcp.clients.moving.record import Setting

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from substrate.adapter import Home, JsonObject, fit_name
+from substrate.adapter import Home, JsonObject
+from substrate.base.names import fit_name
 from substrate_adapters.mcp.clients.moving import copies
 from substrate_adapters.mcp.clients.moving.launching import added_variables, original, pointer_for, reach_of
 from substrate_adapters.mcp.clients.moving.record import Move

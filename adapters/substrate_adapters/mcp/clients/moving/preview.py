@@ -5,7 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from substrate.adapter import HIDDEN, JsonObject, Secrets, in_command, in_request
+from substrate.adapter import JsonObject, Secrets
+from substrate.config.secrets import HIDDEN, in_command, in_request
 from substrate_adapters.mcp.clients.moving.forth import right_to
 from substrate_adapters.mcp.clients.moving.launching import added_variables
 from substrate_adapters.mcp.clients.moving.survey import Proposal

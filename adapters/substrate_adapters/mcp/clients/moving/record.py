@@ -16,7 +16,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from substrate.adapter import Home, JsonObject, Reason, SubstrateError, textfile
+from substrate.adapter import Home, JsonObject, Reason, SubstrateError
+from substrate.base import textfile
 from substrate_adapters.mcp.clients.places import by_path
 
 _KNOWN_TO_0_1_0 = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "gemini", "codex", "zed")

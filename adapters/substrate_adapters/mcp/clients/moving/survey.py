@@ -3,18 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from substrate.adapter import (
-    Config,
-    Include,
-    JsonObject,
-    Reason,
-    Session,
-    SubstrateError,
-    config_path,
-    fit_name,
-    load_config,
-    read_text,
-)
+from substrate.adapter import Config, JsonObject, Reason, SubstrateError
+from substrate.base.names import fit_name
+from substrate.base.textfile import read_text
+from substrate.cli.session import Session
+from substrate.cli.site import config_path
+from substrate.config.include import Include
+from substrate.config.load import load_config
 from substrate_adapters.mcp.clients.dialects import OTHER
 from substrate_adapters.mcp.clients.including import borrow
 from substrate_adapters.mcp.clients.moving import patience

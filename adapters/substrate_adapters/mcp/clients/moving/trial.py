@@ -8,7 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from substrate.adapter import JsonObject, SubstrateError, UnsetVariable, Workspace, escape, expand
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.config.variables import UnsetVariable, escape, expand
+from substrate.model.clientsession import Workspace
 from substrate_adapters.mcp.servers.entry import Entry
 from substrate_adapters.mcp.servers.server import Unusable, resolve
 from substrate_adapters.mcp.servers.workspace import TRIAL

@@ -1,0 +1,74 @@
+"""A config that has been read, against this machine."""
+
+import os
+from collections.abc import Iterator
+
+from substrate.base.errors import SubstrateError
+from substrate.base.home import Home
+from substrate.cli.doctor.finding import Finding, Level
+from substrate.client.autostart import minimal_environment
+from substrate.config.include import IncludeReader
+from substrate.config.load import review_included, review_protocols
+from substrate.config.model import Config
+from substrate.daemon.listening import check_tls
+from substrate.kernel.providers.adapters import Lack, installed_adapters
+
+_NOTHING_LACKING = {
+    "commands": "Every server's command is found.",
+    "variables": "Every one that a provider needs is set.",
+    "extras": "The config needs none that is missing.",
+}
+_ON_DEMAND = "Your shell has it, but a broker that a client starts will not."
+
+
+def config_findings(config: Config, home: Home, *, running: bool) -> Iterator[Finding]:
+    lacks = _lacks(config, home)
+    described = [(lack.of, config.source.describe(lack.where, lack.problem)) for lack in lacks]
+    withheld = [Finding("config", Level.BROKEN, warning) for warning in review_protocols(config)]
+    yield from [*_faults(config), *withheld] or [Finding("config", Level.OK, _summary(config))]
+    for note in review_included(config, home):
+        if all(note != problem for _, problem in described):
+            yield Finding("config", Level.WARNING, note)
+    # A running broker has an environment of its own, and reports the providers that fail in it.
+    level, caveat = (
+        (Level.WARNING, " This is of your shell, not the running broker.") if running else (Level.BROKEN, "")
+    )
+    only_on_demand = [] if running else _lacks_on_demand(config, home)
+    for check, fine in _NOTHING_LACKING.items():
+        found = [Finding(check, level, problem + caveat) for of, problem in described if of == check]
+        found += [
+            Finding(check, Level.WARNING, f"{config.source.describe(lack.where, lack.problem)} {_ON_DEMAND}")
+            for lack in only_on_demand
+            if lack.of == check and not any(lack.where == known.where for known in lacks)
+        ]
+        yield from found or [Finding(check, Level.OK, fine)]
+    for adapter in installed_adapters():
+        yield from adapter.findings(config, home) if issubclass(adapter, IncludeReader) else ()
+
+
+def _lacks(config: Config, home: Home) -> list[Lack]:
+    return [lack for adapter in installed_adapters() for lack in adapter.lacks(config, home)]
+
+
+def _lacks_on_demand(config: Config, home: Home) -> list[Lack]:
+    """Adapters read this process's environment, so for a moment it is that of a broker which a client starts."""
+    whole = dict(os.environ)
+    try:
+        os.environ.clear()
+        os.environ.update(minimal_environment(whole))
+        return _lacks(config, home)
+    finally:
+        os.environ.update(whole)
+
+
+def _faults(config: Config) -> Iterator[Finding]:
+    for check in (check_tls, *(adapter.check for adapter in installed_adapters())):
+        try:
+            check(config)
+        except SubstrateError as error:
+            yield from (Finding("config", Level.BROKEN, line) for line in error.message.splitlines())
+
+
+def _summary(config: Config) -> str:
+    documents = ", and so are its protocols and workflows" if config.protocols or config.workflows else ""
+    return f"{config.source.path} is valid{documents}."

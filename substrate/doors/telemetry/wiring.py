@@ -1,0 +1,48 @@
+"""Attaches metrics, and tracing if the environment asks for it, to the recorder."""
+
+import logging
+import os
+from contextlib import AsyncExitStack
+
+from substrate.base.errors import Reason, SubstrateError
+from substrate.daemon.core import Core
+from substrate.doors.telemetry.environment import wanted_by
+from substrate.doors.telemetry.metrics import Metrics
+from substrate.doors.telemetry.tally import Tally
+from substrate.kernel.calls.gateway import Gateway
+from substrate.store.outgoing.proxies import NoRoute
+
+log = logging.getLogger("substrate.telemetry")
+
+
+def open_metrics(core: Core, gateway: Gateway) -> Metrics:
+    tally = Tally(core.catalogue)
+    core.recorder.on_close.append(tally.closed)
+    return Metrics(tally, core.store, core.catalogue, core.runner, gateway)
+
+
+async def open_tracing(core: Core, stack: AsyncExitStack) -> None:
+    if (wanted := wanted_by(os.environ)) is None:
+        return
+    try:
+        from substrate.doors.telemetry.exporters import open_exporter
+        from substrate.doors.telemetry.tracing import Tracing
+
+        exporters = [await open_exporter(name, os.environ, stack) for name in wanted.exporters]
+        tracing = Tracing(wanted, exporters, core.catalogue, core.membership.id)
+    except ImportError:
+        raise SubstrateError(
+            Reason.CANNOT_START,
+            "OTEL_* variables ask for traces, which need an extra. Run `pip install 'substrate-broker[otel]'`, "
+            "or set OTEL_TRACES_EXPORTER=none.",
+        ) from None
+    except NoRoute as fault:
+        raise SubstrateError(Reason.CANNOT_START, f"Cannot export traces: {fault}.") from None
+    except (ValueError, OSError, RuntimeError) as error:
+        raise SubstrateError(
+            Reason.CANNOT_START, f"Cannot export traces: {error} Check the OTEL_* variables."
+        ) from None
+    stack.push_async_callback(tracing.close)
+    core.recorder.open_span = tracing.open_span
+    core.recorder.on_close.append(tracing.closed)
+    log.info("Exporting traces by %s", " and ".join(sorted(wanted.exporters)))

@@ -1,0 +1,139 @@
+"""`admin.trace`: a call with all that caused it and all that it caused."""
+
+import asyncio
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.features.activity.checking import Checker, Finding
+from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.records import RECEIPT, Record
+from substrate.kernel.providers.builtin import Kind, builtin
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.store import Store
+
+_MOST_SPANS = 500
+_LONGEST_ERROR = 1000
+_COPIED = ("id", "agent", "tool", "state")
+
+
+def _select(largest_read: int) -> str:
+    return f"""
+    SELECT calls.id, calls.agent, calls.tool, calls.state, started_ms, ended_ms, claims, error,
+           CASE WHEN length(result) <= {largest_read} THEN result END, payload, ledger.signature, position
+    FROM calls LEFT JOIN ledger ON ledger.id = calls.id
+    """
+
+
+_ROOT = "SELECT COALESCE(root, id) FROM calls WHERE id = $1"
+_ONE = f"{_select(2**22)} WHERE calls.id = $1"
+# All their results are in memory at once, for the words of those that are errors.
+_CAUSED = f"{_select(2**15)} WHERE root = $1 ORDER BY calls.id LIMIT {_MOST_SPANS + 1}"
+
+
+class _Stored(NamedTuple):
+    id: str
+    agent: str
+    tool: str
+    state: str
+    started_ms: int
+    ended_ms: int | None
+    opening: bytes | None
+    error: bytes | None
+    result: bytes | None
+    payload: bytes | None
+    signature: bytes | None
+    position: int | None
+
+
+class Span(BaseModel):
+    id: str
+    cause: str | None
+    agent: str
+    door: str
+    tool: str
+    kind: str | None = Field(description="Of its provider, such as mcp or a2a.")
+    state: str
+    reason: str | None
+    error: str | None = Field(description="Why it did not succeed, in the tool's words or the broker's.")
+    started_ms: int
+    ended_ms: int | None
+    attempts: int
+    cost: str | None
+    verified: bool | None = Field(description="Whether its record, arguments, result and error are as was signed for.")
+    fault: str | None = Field(description="What is not, if it does not verify.")
+    uncovered: list[str] = Field(description="What its receipt cannot vouch for: `error` (the wording), `late_result`.")
+    position: int | None = Field(description="Its place in the ledger, once it is sealed.")
+    claims: dict[str, Any]
+
+
+class Trace(BaseModel):
+    root: str
+    spans: list[Span] = Field(description="In the order in which they began.")
+    more: bool
+
+
+class TraceTools:
+    def __init__(self, store: Store, ledger: Ledger, catalogue: Catalogue) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._catalogue = catalogue
+
+    @builtin("admin.trace", Kind.QUERY)
+    async def trace(self, id: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]) -> Trace:
+        """Get the whole chain of calls that one call belongs to, ended or not, each with its receipt checked."""
+        found = await self._store.fetch_one(_ROOT, id)
+        if found is None:
+            raise SubstrateError(Reason.NOT_FOUND, f"There is no call {id}, or its record has been pruned.")
+        (root,) = found
+        caused = await self._store.fetch(_CAUSED, root)
+        ends = [row for one in {root, id} for row in await self._store.fetch(_ONE, one)]
+        calls = {row[0]: _Stored(*row) for row in (*caused[:_MOST_SPANS], *ends)}
+        checker = Checker(self._store, self._ledger.lineage)
+        spans = [self._span(call, await _checked(call, checker)) for call in calls.values()]
+        spans.sort(key=lambda span: (span.started_ms, span.id))
+        return Trace(root=root, spans=spans, more=len(caused) > _MOST_SPANS)
+
+    def _span(self, call: _Stored, finding: Finding | None) -> Span:
+        claims, error = _object(call.payload or call.opening), _sentence(call)
+        slot = self._catalogue.slot(call.tool.partition(".")[0])
+        return Span(
+            **{name: getattr(call, name) for name in (*_COPIED, "started_ms", "ended_ms", "position")},
+            **{name: claims.get(name) for name in ("cause", "reason", "cost")},
+            door=claims.get("door", ""),
+            kind=slot and slot.kind,
+            error=error and error[:_LONGEST_ERROR],
+            attempts=claims.get("attempts", 1),
+            verified=finding and finding.fault is None,
+            fault=finding and finding.fault,
+            uncovered=finding.uncovered if finding else [],
+            claims=claims,
+        )
+
+
+async def _checked(call: _Stored, checker: Checker) -> Finding | None:
+    """None for a call that has not ended."""
+    if call.payload is None:
+        return None if call.ended_ms is None else Finding("its receipt was removed")
+    await asyncio.sleep(0)  # a body may be large, and there may be hundreds
+    return await checker.check(call.id, Record.stored(RECEIPT, call.payload, call.signature, call.position))
+
+
+def _sentence(call: _Stored) -> str | None:
+    """Where the tool itself reported the error, its words say more than the broker's."""
+    error = _object(call.error)
+    content = _object(call.result).get("content") if error.get("reason") == Reason.TOOL_ERROR else None
+    blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    said = [*(block.get("text") for block in blocks), error.get("message")]
+    return next((text for text in said if text and isinstance(text, str)), None)
+
+
+def _object(stored: bytes | None) -> dict[str, Any]:
+    """A damaged record is shown as far as it goes, since that is when a trace is most wanted."""
+    try:
+        value = strictjson.load(stored or b"{}")
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

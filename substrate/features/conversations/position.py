@@ -1,0 +1,129 @@
+"""Where a conversation stands. It is plain JSON, since it is stored after every event."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
+from substrate.features.conversations import editions
+from substrate.features.conversations.protocol import Protocol, expression
+
+
+class Made(TypedDict):
+    by: str
+    move: str
+    body: Any
+
+
+class Outcome(TypedDict):
+    end: Literal["success", "failure"]
+    state: str
+    cause: str
+    """move, all_moved, no_quorum, deadline, limit, judge, judge_failed, approved, denied; or, with no end state
+    reached, max_moves, no_progress, cancelled or error."""
+    awaited: list[str]
+    """Who still owed a move when a deadline ended it."""
+    missed: dict[str, int]
+    """How many deadlines each agent let pass, in the whole conversation."""
+    note: str | None
+    result: Any
+
+
+@dataclass
+class Position:
+    opener: str
+    roles: dict[str, list[str]]
+    goal: str
+    deadlines: dict[str, float]
+    vars: JsonObject
+    edition: int
+    state: str = ""
+    turn: int = 0
+    entered_ms: int = 0
+    due_ms: int | None = None
+    visits: dict[str, int] = field(default_factory=dict)
+    eligible: dict[str, list[str]] = field(default_factory=dict)
+    """Who may make each move in this turn."""
+    made: list[Made] = field(default_factory=list)
+    """This turn's moves."""
+    last: dict[str, Made] = field(default_factory=dict)
+    """The latest move of each name."""
+    moves: int = 0
+    missed: dict[str, int] = field(default_factory=dict)
+    said: dict[str, int] = field(default_factory=dict)
+    """For the digest of each move, the turn in which it was first made. `progress` keeps this and the next four."""
+    routine: dict[str, str] = field(default_factory=dict)
+    """The digest of each side's latest repeatable move of each name, and of each judge's latest verdict."""
+    active: dict[str, int] = field(default_factory=dict)
+    """The last turn in which each side moved, or let the deadline pass."""
+    repeats: dict[str, int] = field(default_factory=dict)
+    """How often each side has repeated itself since anything new was said."""
+    loop: list[int] | None = None
+    """The turn in which the oldest of those words were first said, and the turn of the latest repeat."""
+    heard: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each gist, the turn in which each agent first said or heard it. * is everyone. This and the next two
+    belong to `first_progress`."""
+    stale: dict[str, int] = field(default_factory=dict)
+    """How many of each agent's moves in a row have said nothing new."""
+    looping: str | None = None
+    """The first agent to have had too many of those in this turn."""
+    question: JsonObject | None = None
+    """The `tool` and `arguments` of the call that this turn waits for."""
+    outcome: Outcome | None = None
+
+    @classmethod
+    def parse(cls, data: bytes) -> Position:
+        return cls(**{"edition": editions.FIRST} | strictjson.load(data))
+
+    def to_bytes(self) -> bytes:
+        return strictjson.dump(vars(self))
+
+    def copy(self) -> Position:
+        """Its lists and maps can be changed, but not what they hold."""
+        return Position(**{name: copy(value) for name, value in vars(self).items()})
+
+    @property
+    def participants(self) -> list[str]:
+        return [agent for agents in self.roles.values() for agent in agents]
+
+    def role_of(self, agent: str) -> str | None:
+        return next((role for role, agents in self.roles.items() if agent in agents), None)
+
+    def holders(self, roles: tuple[str, ...]) -> list[str]:
+        return [agent for role in dict.fromkeys(roles) for agent in self.roles[role]]
+
+    def awaited(self, protocol: Protocol) -> list[str]:
+        if self.outcome:
+            return []
+        required = protocol.states[self.state].required
+        done = {made["by"] for made in self.made if made["move"] in required}
+        return [*dict.fromkeys(agent for name in required for agent in self.eligible[name] if agent not in done)]
+
+    def turn_of(self, protocol: Protocol, agent: str) -> int | None:
+        """This turn, if it awaits the agent."""
+        return self.turn if agent in self.awaited(protocol) else None
+
+    def holds(self, source: str, context: JsonObject) -> bool:
+        """Like `value`, for a condition."""
+        return expression(source).holds(context, self.edition)
+
+    def value(self, source: str, context: JsonObject) -> Any:
+        """What an expression gives in this conversation's edition. Raises `Undecided`."""
+        return expression(source).value(context, self.edition)
+
+    def facts(self, protocol: Protocol) -> JsonObject:
+        """What every expression may read."""
+        return {
+            "vars": self.vars,
+            "roles": self.roles,
+            "goal": self.goal,
+            "last": self.last,
+            "moves": self.made,
+            "visit": self.visits.get(self.state, 0),
+            "awaited": self.awaited(protocol) if self.eligible else [],
+        }

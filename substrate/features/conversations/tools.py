@@ -1,0 +1,190 @@
+"""The tools that open conversations and move in them. Each commits its event together with its own record."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from typing import Annotated, Any, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.base.units import format_size
+from substrate.config.model import Config
+from substrate.config.types import Duration, Name
+from substrate.features.conversations import evidence as cited
+from substrate.features.conversations import rows
+from substrate.features.conversations.briefs import outcome_for
+from substrate.features.conversations.catalogue import Protocols
+from substrate.features.conversations.events import Cancelled, Moved, Opened
+from substrate.features.conversations.hall import Hall
+from substrate.features.conversations.legality import check_informed
+from substrate.features.conversations.opening import deadlines_by_state, seats_of
+from substrate.features.conversations.position import Outcome
+from substrate.features.conversations.protocol import Protocol
+from substrate.features.conversations.rows import Conversation
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+
+Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The conversation's id.")]
+
+
+class Standing(TypedDict):
+    id: str
+    state: str
+    turn: int
+    your_turn: bool
+    outcome: NotRequired[Outcome]
+
+
+class PlayingTools:
+    def __init__(self, config: Callable[[], Config], registry: Registry, protocols: Protocols, hall: Hall) -> None:
+        self._config = config
+        self._registry = registry
+        self._protocols = protocols
+        self._hall = hall
+        self._now_ms = hall.store.now_ms
+
+    @builtin("substrate.conversation_open", Kind.CHANGE, object="protocol")
+    async def open(
+        self,
+        call: BuiltinCall,
+        protocol: Annotated[str, Field(max_length=64, description="A name from the list of protocols.")],
+        roles: Annotated[dict[str, Name | list[Name]], Field(description="For each role, an agent or a list of them.")],
+        goal: Annotated[str, Field(description="What the conversation is for. Every participant is told.")] = "",
+        input: Annotated[JsonObject | None, Field(description="Values for the protocol's inputs.")] = None,
+        deadlines: Annotated[
+            dict[str, Duration] | None, Field(description="Shorter deadlines, by state, such as 30s. * is every state.")
+        ] = None,
+    ) -> Standing:
+        """Open a conversation among agents, which the broker then holds to a protocol until it ends.
+
+        Each participant finds its turn with the conversation_wait tool. So do you, if you have a role.
+        """
+        document, parsed = self._protocols.to_open(protocol)
+        seats = seats_of(roles)
+        self._check_size([goal, input])
+        self._check_agents(seats)
+        self._check_referee(parsed)
+        await self._check_room(call)
+        event = Opened(
+            at_ms=self._now_ms(),
+            by=call.agent,
+            roles=seats,
+            goal=goal,
+            input=input or {},
+            deadlines=deadlines_by_state(parsed, deadlines or {}),
+        )
+        conversation = await self._hall.open(call.tx, call.id, document, event, await _proof(call))
+        return await _tell_standing(call, conversation, parsed, None)
+
+    @builtin("substrate.conversation_move", Kind.CHANGE, personal=True)
+    async def move(
+        self,
+        call: BuiltinCall,
+        id: Id,
+        move: Annotated[str, Field(max_length=64, description="One of the `moves` in your brief.")],
+        body: Annotated[Any, Field(description="What you say. It must fit the move's `schema`, if it has one.")] = None,
+        turn: Annotated[
+            int | None, Field(description="The `turn` that it is meant for. Default: that of your last brief.")
+        ] = None,
+        evidence: Annotated[
+            str | None,
+            Field(pattern="^[0-9a-f]{32}$", description="The id of the call that proves it. Default: your latest."),
+        ] = None,
+    ) -> Standing:
+        """Make a move in a conversation. If it is refused, the refusal says what you may do instead."""
+        self._check_size(body)
+        conversation, protocol = await self._hall.lock(call.tx, id, call.agent)
+        position, largest = conversation.position, self._config().settings.conversations.body
+        rule, found = protocol.states[position.state].moves.get(move), None
+        if rule and rule.evidence:
+            found = await cited.find(call.tx, rule, call.agent, evidence, position.entered_ms, largest)
+        event = Moved(at_ms=self._now_ms(), by=call.agent, move=move, body=body, turn=turn, evidence=found)
+        told_turn = await rows.told_turn(call.tx, id, call.agent)
+        check_informed(protocol, position, event, told_turn)
+        proof = await _proof(call) | ({"receipt": await cited.receipt_of(call.tx, found)} if found else {})
+        conversation = await self._hall.apply(call.tx, conversation, protocol, event, proof)
+        if found:
+            await cited.spend(call.tx, found, id, event.at_ms)
+        call.claims["conversation"] = id
+        return await _tell_standing(call, conversation, protocol, told_turn)
+
+    @builtin("substrate.conversation_cancel", Kind.CHANGE, personal=True)
+    async def cancel_own(self, call: BuiltinCall, id: Id) -> Standing:
+        """End a conversation that you opened, as a failure."""
+        return await self._cancel(call, id, call.agent)
+
+    @builtin("admin.conversation_cancel", Kind.CHANGE)
+    async def cancel_any(self, call: BuiltinCall, id: Id) -> Standing:
+        """End anyone's conversation, as a failure."""
+        return await self._cancel(call, id, None)
+
+    async def _cancel(self, call: BuiltinCall, id: str, viewer: str | None) -> Standing:
+        conversation, protocol = await self._hall.lock(call.tx, id, viewer)
+        if viewer not in (None, opener := conversation.position.opener):
+            raise SubstrateError(Reason.NOT_ALLOWED, f"Only {opener}, who opened it, or an operator can cancel it.")
+        event = Cancelled(at_ms=self._now_ms(), by=call.agent)
+        conversation = await self._hall.apply(call.tx, conversation, protocol, event, await _proof(call))
+        return _standing(conversation, protocol, call.agent)
+
+    def _check_size(self, value: Any) -> None:
+        if len(strictjson.dump(value)) > (most := self._config().settings.conversations.body):
+            advice = f"That is over {format_size(most)} (conversations.body). Say less, or refer to a value in memory."
+            raise SubstrateError(Reason.TOO_LARGE, advice, {"limit": "conversations.body", "maximum": most})
+
+    def _check_agents(self, seats: dict[str, list[str]]) -> None:
+        known = self._registry.roster.agents
+        for agent in (agent for agents in seats.values() for agent in agents):
+            if agent not in known or known[agent].state != "active":
+                advice = f"There is no agent called {agent}. Check the name, or ask an operator to add it."
+                raise SubstrateError(Reason.NOT_FOUND, advice, {"field": "/roles"})
+
+    def _check_referee(self, protocol: Protocol) -> None:
+        """Found out any later, this would cost a conversation that is well under way."""
+        name = self._config().settings.conversations.referee
+        referee, tools = (
+            self._registry.roster.agents.get(name),
+            [s.judge.call for s in protocol.states.values() if s.judge],
+        )
+        if protocol.needs_referee and (referee is None or referee.state != "active"):
+            remedy = " ".join(["add", name, *(f"--allow {tool}" for tool in dict.fromkeys(tools))])
+        elif referee and (lacking := [tool for tool in tools if not referee.rights.names(tool)]):
+            remedy = f"allow {name} {lacking[0]}"
+        else:
+            return
+        why = f"{protocol.name} calls a judge or asks a person, which the broker does as the agent {name}."
+        raise SubstrateError(Reason.CONFLICT, f"{why} An operator runs: substrate agent {remedy}")
+
+    async def _check_room(self, call: BuiltinCall) -> None:
+        await call.tx.lock(f"opener:{call.agent}")
+        if await rows.count_unfinished(call.tx, call.agent) >= (most := self._config().settings.conversations.open):
+            advice = f"You have {most} unfinished conversations, the limit (conversations.open). Cancel one, or wait."
+            raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "conversations.open", "maximum": most})
+
+
+async def _proof(call: BuiltinCall) -> JsonObject:
+    """The envelope goes into the transcript, so that a reader need not take the broker's word for who said what."""
+    row = await call.tx.fetch_one("SELECT header, signature, salt, body FROM calls WHERE id = $1", call.id) or ()
+    header, signature, salt, body = map(bytes, row)
+    encoded = {"signature": b64encode(signature).decode(), "salt": b64encode(salt).decode()}
+    return {"call": {"id": call.id, "header": header.decode(), "body": body.decode()} | encoded}
+
+
+async def _tell_standing(
+    call: BuiltinCall, conversation: Conversation, protocol: Protocol, told_turn: int | None
+) -> Standing:
+    if (turn := conversation.position.turn_of(protocol, call.agent)) != told_turn:
+        await rows.set_told_turn(call.tx, conversation, call.agent, turn)
+    return _standing(conversation, protocol, call.agent)
+
+
+def _standing(conversation: Conversation, protocol: Protocol, agent: str) -> Standing:
+    position = conversation.position
+    standing = Standing(
+        id=conversation.id, state=position.state, turn=position.turn, your_turn=agent in position.awaited(protocol)
+    )
+    if outcome := outcome_for(protocol, position, agent):
+        standing["outcome"] = outcome
+    return standing

@@ -1,0 +1,254 @@
+"""Runs in the store. An event, the state that follows and all that it sets going are one transaction."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError, internal_error
+from substrate.base.strictjson import JsonObject
+from substrate.config.model import Config
+from substrate.features.conversations.hall import Hall
+from substrate.features.conversations.rows import Conversation
+from substrate.features.documents.shelf import Shelf
+from substrate.features.workflows import answers, history, reducer, rows, undoing
+from substrate.features.workflows.catalogue import VERSION, Listed
+from substrate.features.workflows.definition import Workflow
+from substrate.features.workflows.events import (
+    Alert,
+    Attend,
+    Barred,
+    Concluded,
+    Effect,
+    Ended,
+    Event,
+    Order,
+    Progress,
+    Withdraw,
+    Woke,
+)
+from substrate.features.workflows.rows import Stored
+from substrate.features.workflows.starters import Starters, lasting
+from substrate.features.workflows.state import Error, Nested, has_ended
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.placement import inbox_of
+from substrate.kernel.commissions.agency import Commissions
+from substrate.model.call import Call, State
+from substrate.model.call import Event as Report
+from substrate.model.envelope import Draft
+from substrate.policy.approvals.asking import TOOL as APPROVAL
+from substrate.policy.approvals.webhook import Webhook
+from substrate.store import Store, Transaction
+from substrate.store.cluster.queue import Item, Queue
+
+log = logging.getLogger("substrate.workflows")
+
+_TIMERS = "run-timers"
+_OWNER = "run"
+_REQUESTS = ("signalled", "resolved", "reopened")
+_NO_CONVERSATION: JsonObject = {"end": "failure", "state": "no state", "cause": "not found", "awaited": []}
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        store: Store,
+        queue: Queue,
+        shelf: Shelf[Workflow],
+        commissions: Commissions,
+        hall: Hall,
+        webhook: Webhook,
+        listed: Listed,
+        starters: Starters,
+    ) -> None:
+        self.store = store
+        self._config = config
+        self._queue = queue
+        self._shelf = shelf
+        self._commissions = commissions
+        self._hall = hall
+        self._webhook = webhook
+        self._listed = listed
+        self._starters = starters
+        commissions.listeners[_OWNER] = self._call_ended
+        hall.on_end.append(self._conversation_ended)
+
+    async def run(self) -> None:
+        await asyncio.gather(self._queue.serve(_TIMERS, self._wake), self._starters.watch(self._review))
+
+    async def lock(self, tx: Transaction, id: str) -> Stored | None:
+        await tx.lock(f"run:{id}")
+        return await rows.load(tx, id)
+
+    async def apply(self, tx: Transaction, stored: Stored, *happened: Event) -> None:
+        """`tx` holds the run's lock. Raises for a signal, a resolution or a reopening that cannot be granted."""
+        workflow, run = await self._shelf.version(tx, stored.version), stored.run
+        events, timer = deque(happened), None if happened[-1].kind == "woke" else run["wake_ms"]
+        reports: list[Progress] = []
+        had_ended = has_ended(run)
+        while events and (not has_ended(run) or events[0].kind in _REQUESTS):
+            effects = self._advance(workflow, stored, event := events.popleft())
+            await rows.append(tx, stored, history.entry_of(event, effects))
+            reports += [effect for effect in effects if isinstance(effect, Progress)]
+            for effect in effects:
+                events += filter(None, [await self._carry_out(tx, stored, effect)])
+        if "undoer" not in stored.starter:  # or its call has ended
+            await self._report(tx, stored, reports)
+        if run["wake_ms"] != timer or timer is None:
+            await self._set_timer(tx, stored)
+        if not has_ended(run):
+            stored.ended_ms = None
+        elif not had_ended:
+            stored.ended_ms = event.at_ms
+            await self._queue.put(tx, inbox_of(calls.STORED), {"do": "end"}, call_id=stored.id)
+        await rows.save(tx, stored)
+
+    def _advance(self, workflow: Workflow, stored: Stored, event: Event) -> list[Effect]:
+        """A bug here must cost this run alone, and not the record of the call whose outcome is being written."""
+        try:
+            return reducer.advance(workflow, stored.run, event)
+        except Exception as fault:
+            if isinstance(fault, SubstrateError) and event.kind in _REQUESTS:
+                raise
+            log.exception("The run %s could not go on", stored.id)
+            error = Error(reason=Reason.INTERNAL.value, message=internal_error().message, step="")
+            stored.run.update({"phase": "failed", "error": error, "wake_ms": None})
+            return []
+
+    async def _carry_out(self, tx: Transaction, stored: Stored, effect: Effect) -> Event | None:
+        """Returns what has happened at once, if anything."""
+        match effect:
+            case Order() if not self._listed.is_within(stored.run["agent"], effect):
+                message = f"With these arguments, {effect.tool} is not among the listed tools."
+                refusal: JsonObject = {"state": "refused", "reason": Reason.NOT_ALLOWED.value, "message": message}
+                return Ended(at_ms=self.store.now_ms(), number=effect.number, **refusal)
+            case Order() if self._may_have_been_made(stored, effect):
+                message = (
+                    "The broker was restored from a backup, and this call may have been made since that was taken."
+                )
+                doubt: JsonObject = {"state": "unknown", "reason": Reason.RESTORED.value, "message": message}
+                return Ended(at_ms=self.store.now_ms(), number=effect.number, **doubt)
+            case Order():
+                await self._order(tx, stored, effect)
+            case Withdraw() if await self._commissions.withdraw(tx, _key(stored.id, effect.number), running=False):
+                return Ended(at_ms=self.store.now_ms(), number=effect.number, state="cancelled", reason="CANCELLED")
+            case Attend():
+                return await self._attend(tx, stored, effect)
+            case Alert():
+                facts = {"run": stored.id, "workflow": stored.workflow, "step": effect.step, "tool": effect.tool}
+                text = f"Did {effect.tool} run? Say so with: substrate workflow resolve {stored.id} {effect.step}"
+                await self._webhook.tell(tx, "step_unknown", text, facts)
+        return None
+
+    def _may_have_been_made(self, stored: Stored, order: Order) -> bool:
+        """In the time that a restore has forgotten. Once it has been put to a person, their `retry` holds."""
+        restored_ms = self._starters.restored_ms
+        if stored.since_ms > restored_ms or order.tool == APPROVAL:
+            return False
+        attempts = stored.run["nodes"][order.step]["attempts"]
+        was_asked = any(one.get("reason") == Reason.RESTORED and one["ended_ms"] >= restored_ms for one in attempts)
+        return not (was_asked or self._listed.is_idempotent(stored.run["agent"], order.tool))
+
+    async def _order(self, tx: Transaction, stored: Stored, order: Order) -> None:
+        longest = self._config().settings.timeouts.longest_call
+        undoer = stored.starter.get("undoer")
+        draft = Draft(
+            order.tool,
+            strictjson.dump(order.arguments),
+            timeout_ms=round(1000 * min(order.timeout, longest)) if order.timeout else None,
+            cause=None if undoer else stored.id,
+            traceparent=stored.starter["traceparent"],
+            grants=None if undoer else stored.starter["grants"],
+        )
+        caller = lasting(undoer or stored.starter["caller"])
+        await self._commissions.order(tx, _key(stored.id, order.number), caller, draft)
+
+    async def _attend(self, tx: Transaction, stored: Stored, effect: Attend) -> Event | None:
+        try:
+            conversation, _ = await self._hall.lock(tx, effect.conversation, None)
+        except SubstrateError as error:  # its id came in a result, which a filter or a person may have changed
+            if error.reason != Reason.NOT_FOUND:
+                raise
+            return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=_NO_CONVERSATION)
+        if outcome := conversation.position.outcome:
+            return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=dict(outcome))
+        await tx.execute("INSERT INTO run_conversations VALUES ($1, $2, $3)", conversation.id, stored.id, effect.step)
+        return None
+
+    async def _report(self, tx: Transaction, stored: Stored, reports: list[Progress]) -> None:
+        events = []
+        for one in reports[: max(0, self._config().settings.caps.events - stored.reports)]:
+            stored.reports += 1
+            data = {"progress": stored.reports, "message": f"{one.step} {one.state}"}
+            events.append((Report(stored.reports, "progress", data), strictjson.dump(data)))
+        if events:
+            await calls.add_events(tx, stored.id, events)
+
+    async def _set_timer(self, tx: Transaction, stored: Stored) -> None:
+        await self._queue.drop(tx, _TIMERS, stored.id)
+        if (due_ms := stored.run["wake_ms"]) is not None:
+            await self._queue.put(tx, _TIMERS, {"due_ms": due_ms}, call_id=stored.id, due_ms=due_ms)
+
+    async def _wake(self, timer: Item) -> None:
+        async def write(tx: Transaction) -> None:
+            stored, due_ms = await self.lock(tx, str(timer.call_id)), timer.data["due_ms"]
+            if stored and stored.run["wake_ms"] == due_ms:
+                await self.apply(tx, stored, *self._barring(stored), Woke(at_ms=max(self.store.now_ms(), due_ms)))
+
+        await self._starters.fresh()
+        await self.store.write(write)
+
+    async def _review(self, id: str) -> None:
+        async def write(tx: Transaction) -> None:
+            if (stored := await self.lock(tx, id)) and not has_ended(stored.run) and (events := self._barring(stored)):
+                await self.apply(tx, stored, *events)
+
+        await self.store.write(write)
+
+    def _barring(self, stored: Stored) -> list[Event]:
+        """The event that stops the run, if its starter may no longer have it."""
+        if "barred" in stored.run or (fault := self._starters.fault(stored.starter)) is None:
+            return []
+        return [Barred(at_ms=self.store.now_ms(), reason=fault.reason, message=fault.message)]
+
+    async def _call_ended(self, tx: Transaction, key: str, call: Call) -> None:
+        _, id, number = key.split("/")
+        if (stored := await self.lock(tx, id)) and not has_ended(stored.run):
+            # A refusal may be the first that this run hears of a revocation, and `on_error` must not pass over that.
+            is_cut_off = call.error is not None and (
+                call.error.reason == Reason.REVOKED or "grant" in call.error.details
+            )
+            barring = self._barring(stored) if is_cut_off and call.state is State.REFUSED else []
+            await self.apply(tx, stored, *barring, await self._ended(tx, stored, int(number), call))
+
+    async def _conversation_ended(self, tx: Transaction, conversation: Conversation) -> None:
+        sql = "DELETE FROM run_conversations WHERE conversation = $1 RETURNING run, step"
+        row, outcome = await tx.fetch_one(sql, conversation.id), conversation.position.outcome
+        if row and outcome and (stored := await self.lock(tx, row[0])) and not has_ended(stored.run):
+            await self.apply(tx, stored, Concluded(at_ms=self.store.now_ms(), step=row[1], outcome=dict(outcome)))
+
+    async def _ended(self, tx: Transaction, stored: Stored, number: int, call: Call) -> Ended:
+        claims, agent = call.receipt.claims if call.receipt else {}, stored.run["agent"]
+        return Ended(
+            at_ms=self.store.now_ms(),
+            number=number,
+            call=call.id,
+            state=call.state.value,
+            cost=claims.get("cost"),
+            idempotent="idempotent" in claims or self._listed.is_idempotent(agent, call.tool),
+            reads=self._listed.only_reads(agent, call.tool),
+            nested=await _left_by_run(tx, call.id) if VERSION in claims else None,
+            **answers.answer_in(call, stored.run["caps"]["value"]),
+        )
+
+
+async def _left_by_run(tx: Transaction, id: str) -> Nested | None:
+    """From its state and not its outcome, which a filter may have changed. None if it never began."""
+    inner = await rows.load(tx, id)
+    return undoing.handed_over(id, inner.run) if inner else None
+
+
+def _key(id: str, number: int) -> str:
+    return f"{_OWNER}/{id}/{number}"

@@ -1,0 +1,228 @@
+"""A run as the call that it is: begun, cancelled and ended through the inbox of the calls that no node holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.expressions import EDITION
+from substrate.base.names import suggestion
+from substrate.base.schema import Schema
+from substrate.base.strictjson import JsonObject
+from substrate.base.tracecontext import onward
+from substrate.config.documents import Document, document_of, refuse_faults
+from substrate.config.model import Config
+from substrate.features.documents.shelf import Shelf
+from substrate.features.workflows import reducer, rows
+from substrate.features.workflows.aiming import is_governed
+from substrate.features.workflows.catalogue import VERSION, Listed, tool_of
+from substrate.features.workflows.checker import UNTRUSTED
+from substrate.features.workflows.definition import Workflow
+from substrate.features.workflows.ending import outcome_of
+from substrate.features.workflows.engine import Engine
+from substrate.features.workflows.events import Cancelled, Started
+from substrate.features.workflows.fitting import misfits
+from substrate.features.workflows.forking import Inheritance, check_not_overtaken, check_still_stands, inheritance
+from substrate.features.workflows.loading import NO_FILE, checked
+from substrate.features.workflows.rows import Stored
+from substrate.features.workflows.state import Caps, has_ended
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.calls.recorder import Recorder
+from substrate.kernel.calls.rows import STORED, Opening
+from substrate.kernel.calls.runner import Runner
+from substrate.kernel.calls.stored import ended_request
+from substrate.model.envelope import Envelope, Header
+from substrate.policy.grants.keeper import Grants
+from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
+from substrate.store.cluster.replicas import Replicas
+
+
+@dataclass(frozen=True, slots=True)
+class _Wanted:
+    document: Document
+    input: JsonObject
+    trusted: bool
+    inherited: Inheritance = field(default_factory=Inheritance)
+    instead_of: str | None = None
+    """The tool whose work an agent's fork does again."""
+    since_ms: int | None = None
+    """When the work that a fork carries on was first taken up."""
+    family: str | None = None
+
+
+class Intake:
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        replicas: Replicas,
+        registry: Registry,
+        grants: Grants,
+        recorder: Recorder,
+        runner: Runner,
+        shelf: Shelf[Workflow],
+        listed: Listed,
+        engine: Engine,
+    ) -> None:
+        self._config = config
+        self._replicas = replicas
+        self._registry = registry
+        self._grants = grants
+        self._recorder = recorder
+        self._runner = runner
+        self._shelf = shelf
+        self._listed = listed
+        self._engine = engine
+        self._store = recorder.store
+
+    async def handle(self, item: Item) -> None:
+        """An item may come twice, also to two nodes at once."""
+        id = str(item.call_id)
+        await self._replicas.fresh()
+        if item.data["do"] == "end":
+            await self._end(id)
+        elif item.data["do"] in ("run", "cancel"):
+            await self._store.write(lambda tx: self._instructed(tx, id, item.data))
+
+    async def _instructed(self, tx: Transaction, id: str, instruction: JsonObject) -> None:
+        stored = await self._engine.lock(tx, id)
+        if stored and instruction["do"] == "cancel" and not has_ended(stored.run):
+            await self._engine.apply(
+                tx, stored, Cancelled(at_ms=self._store.now_ms(), message=instruction["why"]["message"])
+            )
+        elif stored is None and (waiting := await calls.unfinished(tx, id)):
+            if instruction["do"] == "cancel":
+                outcome = Outcome.interrupted(SubstrateError.from_json(instruction["why"]), dispatched=False)
+            elif refusal := await self._begin(tx, *waiting, instruction["caller"]):
+                outcome = Outcome.refused(refusal)
+            else:
+                return
+            await self._recorder.closing(waiting[0], outcome, STORED)(tx)
+
+    async def _begin(
+        self, tx: Transaction, call: Opening, envelope: Envelope, caller: JsonObject
+    ) -> SubstrateError | None:
+        header, settings, now = Header.parse(envelope.header), self._config().settings.runs, self._store.now_ms()
+        try:
+            wanted = await self._wanted(tx, call, strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST))
+            workflow = self._shelf.parsed(wanted.document)
+            await self._check(tx, call, workflow, wanted, caller, header)
+        except SubstrateError as error:
+            if error.reason == Reason.STORE_UNAVAILABLE:
+                raise
+            return SubstrateError(Reason.BAD_WORKFLOW, error.message) if error.reason == Reason.BAD_CONFIG else error
+        seconds = workflow.timeout or settings.timeout
+        limits = [seconds, seconds if wanted.trusted else settings.timeout, (header.timeout_ms or 0) / 1000 or seconds]
+        chain = call.claims.get("grants")
+        event = Started(
+            at_ms=now,
+            id=call.id,
+            agent=call.agent,
+            input=_with_defaults(wanted.input, workflow),
+            trusted=wanted.trusted,
+            caps=Caps(steps=settings.steps, value=settings.value, state=settings.state),
+            deadline_ms=min([now + round(1000 * min(limits)), *(link["expires_ms"] for link in chain or ())]),
+            kept=wanted.inherited.kept,
+            earlier=wanted.inherited.made,
+            edition=EDITION,
+        )
+        starter = {"caller": caller, "grants": header.grants, "chain": chain, "traceparent": onward(call.claims)}
+        if wanted.since_ms is not None:
+            starter["since_ms"] = wanted.since_ms
+        reports = await calls.count_events(tx, call.id)
+        stored = Stored(
+            call.id, workflow.name, wanted.document.version, starter, 0, reports, now, None, reducer.blank(event)
+        )
+        await self._shelf.keep(tx, wanted.document)
+        await rows.insert(tx, stored, wanted.family)
+        await self._engine.apply(tx, stored, event)
+        return None
+
+    async def _wanted(self, tx: Transaction, call: Opening, arguments: JsonObject) -> _Wanted:
+        if version := call.claims.get(VERSION):
+            return _Wanted(Document("", await self._shelf.content(tx, version)), arguments, trusted=True)
+        by_operator = call.tool.startswith("admin.")
+        if call.tool.endswith("_fork"):
+            return await self._fork(tx, arguments, None if by_operator else call.agent)
+        data = arguments["workflow"]
+        if not by_operator and len(strictjson.dump(data)) > UNTRUSTED.bytes:
+            raise SubstrateError(
+                Reason.TOO_LARGE, f"The workflow is over {UNTRUSTED.bytes} bytes. Put its data in `input`."
+            )
+        workflow = checked(data, limits=None if by_operator else UNTRUSTED)
+        return _Wanted(document_of(workflow.name, data), arguments.get("input") or {}, by_operator)
+
+    async def _fork(self, tx: Transaction, arguments: JsonObject, owner: str | None) -> _Wanted:
+        earlier, first = await self._engine.lock(tx, arguments["id"]), arguments["step"]
+        if earlier is None or owner not in (None, earlier.run["agent"]):
+            raise no_such_run(arguments["id"])
+        if not has_ended(earlier.run):
+            raise SubstrateError(Reason.CONFLICT, "That run has not ended. Wait for it, or cancel it.")
+        document, trusted = Document("", await self._shelf.content(tx, earlier.version)), earlier.run["trusted"]
+        if arguments.get("latest"):
+            if earlier.workflow not in self._shelf.in_force:
+                raise SubstrateError(
+                    Reason.NOT_FOUND, f"The config has no workflow {earlier.workflow}. Leave `latest` out."
+                )
+            document, trusted = self._shelf.in_force[earlier.workflow], True
+        workflow = self._shelf.parsed(document)
+        if first not in workflow.steps:
+            hint = suggestion(first, workflow.steps) or f" It has: {', '.join(workflow.steps)}."
+            raise SubstrateError(Reason.BAD_ARGUMENTS, f"{workflow.name} has no step {first!r} at its top.{hint}")
+        tool = f"{workflow.name}.run" if owner and trusted and workflow.name in self._shelf.in_force else None
+        if tool and is_governed(self._config(), workflow.name):
+            advice = f"A rule, a filter or a limit is aimed at {tool}. Call that, or ask an operator to fork the run."
+            raise SubstrateError(Reason.NOT_ALLOWED, advice)
+        again = bool(arguments.get("again"))
+        inherited = inheritance(workflow, earlier.run, first, again=again)
+        family = await rows.lock_family(tx, earlier.id)
+        async for older in rows.reopened_since(tx, family, earlier):
+            check_still_stands(earlier.run, older, earlier.started_ms)
+        if not again and earlier.run["phase"] != "succeeded":  # or a repeat is what is meant
+            async for later in rows.forks_since(tx, family, earlier):
+                check_not_overtaken(later)
+        since_ms = None if again else earlier.since_ms
+        return _Wanted(document, earlier.run["input"], trusted, inherited, tool, since_ms, family)
+
+    async def _check(
+        self, tx: Transaction, call: Opening, workflow: Workflow, wanted: _Wanted, caller: JsonObject, header: Header
+    ) -> None:
+        if wrong := Schema(workflow.input).fault_in(wanted.input):
+            raise SubstrateError(Reason.BAD_ARGUMENTS, f"The input of {workflow.name} is wrong{wrong}.")
+        who = self._registry.recall(caller)
+        agent = self._grants.maker_of(who, call.claims) if header.grants else self._grants.listing_for(who)
+        if wanted.instead_of and not agent.rights.allows(wanted.instead_of):
+            raise SubstrateError(Reason.NOT_ALLOWED, f"This fork needs the right {wanted.instead_of}. Ask an operator.")
+        refuse_faults(NO_FILE, misfits(workflow, self._listed.outfit(agent)))
+        await tx.lock(f"runs:{call.agent}")
+        if await rows.count_unfinished(tx, call.agent) >= (most := self._config().settings.runs.open):
+            advice = f"You have {most} unfinished runs, which is the limit (runs.open). Cancel one, or wait."
+            raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "runs.open", "maximum": most})
+
+    async def _end(self, id: str) -> None:
+        stored, waiting = await rows.load(self._store, id), await calls.unfinished(self._store, id)
+        if stored and waiting:
+            config, tool = (
+                self._config(),
+                tool_of(await self._shelf.version(self._store, stored.version), stored.version),
+            )
+            request = ended_request(*waiting, stored.starter["caller"], tool, self._registry.roster, config)
+            waiting[0].claims[VERSION] = stored.version
+            was_restored = stored.started_ms <= self._registry.roster.restored_ms
+            outcome = outcome_of(stored.run, config.settings.caps.result, was_restored=was_restored)
+            await self._runner.conclude(request, waiting[0], outcome)
+
+
+def no_such_run(id: str) -> SubstrateError:
+    return SubstrateError(
+        Reason.NOT_FOUND, f"You have no run {id[:64]!r}. `substrate workflow list --ended` shows them."
+    )
+
+
+def _with_defaults(input: JsonObject, workflow: Workflow) -> JsonObject:
+    properties = workflow.input.get("properties", {})
+    return {
+        name: one["default"] for name, one in properties.items() if isinstance(one, dict) and "default" in one
+    } | input

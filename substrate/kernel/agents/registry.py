@@ -1,0 +1,162 @@
+"""The roster in force: authentication against it, changes to it, and the end of what a change revokes."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from substrate.base.clock import now_ms
+from substrate.base.cutoff import Cutoff
+from substrate.base.errors import Reason, SubstrateError
+from substrate.kernel.agents import rows
+from substrate.kernel.agents.agent import Agent, Caller
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.agents.vouched import Vouched
+from substrate.policy.oidc.settings import Issuer
+from substrate.store import Transaction
+from substrate.store.cluster.replicas import Replicas
+from substrate_identity import IdentityError, TokenEarly, TokenExpired
+from substrate_identity.tokens import API_TOKEN_PREFIX, Proof, hash_api_token, verify_jwt
+
+_LONGEST_CREDENTIAL = 8192
+_REMEMBERED_JWTS = 4096
+# Lets the answer to a revocation reach a caller that revoked or rotated itself.
+_PARTING_SECONDS = 0.1
+
+
+class Registry:
+    def __init__(self, broker_did: str, replicas: Replicas) -> None:
+        self.roster = Roster()
+        self.on_change: list[Callable[[Roster, Roster], None]] = []
+        """Each is called with the roster before and after."""
+        self.issuers: Mapping[str, Issuer] = {}
+        """The OIDC issuers that are trusted, by name."""
+        self._broker_did = broker_did
+        self._replica = replicas.add("roster", rows.load, self._adopt)
+        self._proofs: dict[str, Proof] = {}
+        self._stays: set[_Stay] = set()
+
+    def authenticate(self, bearer: str | None, door: str) -> Caller:
+        if not bearer or len(bearer) > _LONGEST_CREDENTIAL:
+            raise _stranger("Send `authorization: Bearer X`, where X is an API token or a JWT signed by your key.")
+        caller = self._by_token(bearer, door) if bearer.startswith(API_TOKEN_PREFIX) else self._by_key(bearer, door)
+        self.current(caller)
+        return caller
+
+    def current(self, caller: Caller) -> Agent:
+        if (who := caller.vouched) and self.issuers.get(who.issuer) != who.settings:
+            raise SubstrateError(Reason.REVOKED, "The broker's settings for this JWT's issuer changed. Connect again.")
+        return self.roster.current(caller, now_ms())
+
+    def recall(self, stored: Mapping[str, Any]) -> Caller:
+        """The caller of a call that was admitted earlier. A JWT only had to be good then."""
+        who = stored["vouched"]
+        if who and who["issuer"] not in self.issuers:
+            raise SubstrateError(Reason.REVOKED, "The broker no longer trusts the issuer of the caller's JWT.")
+        if who:
+            providers = None if who["providers"] is None else tuple(who["providers"])
+            who = Vouched(
+                who["issuer"], self.issuers[who["issuer"]], who["subject"], 2**53, tuple(who["groups"]), providers
+            )
+        return Caller(**{**stored, "vouched": who})
+
+    def trust(self, issuers: Mapping[str, Issuer]) -> None:
+        """The next change of the roster ends the streams that other settings admitted."""
+        self.issuers = issuers
+
+    def while_valid(self, caller: Caller) -> AbstractAsyncContextManager[None]:
+        """Ends the block, with the reason, when the caller is revoked or paused, or its token expires."""
+        self.current(caller)
+        expires_ms = self.roster.tokens[caller.token_id].expires_ms if caller.token_id else None
+        return _Stay(self, caller, caller.vouched.expires_ms if caller.vouched else expires_ms, self._stays)
+
+    async def locked(self, tx: Transaction) -> Roster:
+        await self._replica.lock(tx)
+        return await rows.load(tx)
+
+    @asynccontextmanager
+    async def changing(self, tx: Transaction) -> AsyncIterator[Roster]:
+        """Yields the roster as `tx` sees it. What the block writes is in force from the commit on."""
+        yield await self.locked(tx)
+        if not (await self._replica.changed(tx)).has_operator:
+            raise SubstrateError(
+                Reason.CONFLICT, "That would leave nobody to run the broker. Give another agent admin.* first."
+            )
+
+    def _adopt(self, roster: Roster) -> None:
+        before, self.roster = self.roster, roster
+        for stay in self._stays:
+            stay.review()
+        for listener in self.on_change:
+            listener(before, roster)
+
+    def _by_token(self, token: str, door: str) -> Caller:
+        token_id = self.roster.token_ids.get(hash_api_token(token))
+        if token_id is None:
+            raise _stranger("This broker did not issue that token. Get one with `substrate token create NAME`.")
+        return Caller(self.roster.tokens[token_id].agent, door, token_id=token_id)
+
+    def _by_key(self, jwt: str, door: str) -> Caller:
+        now = time.time()
+        proof = self._proofs.get(jwt)
+        if proof is None or proof.expires <= now:
+            try:
+                proof = verify_jwt(jwt, self._broker_did, now)
+            except TokenExpired as error:
+                raise SubstrateError(Reason.CREDENTIAL_EXPIRED, str(error), {"clock": "behind"}) from None
+            except TokenEarly as error:
+                raise SubstrateError(Reason.UNAUTHENTICATED, str(error), {"clock": "ahead"}) from None
+            except IdentityError as error:
+                raise _stranger(str(error)) from None
+        if proof.did not in self.roster.key_owners:
+            raise _stranger(f"This key is not enrolled. An operator runs `substrate agent add NAME --did {proof.did}`.")
+        if len(self._proofs) >= _REMEMBERED_JWTS:
+            self._proofs.clear()
+        self._proofs[jwt] = proof
+        return Caller(self.roster.key_owners[proof.did], door, did=proof.did)
+
+
+class _Stay:
+    """One open request or stream of a caller's."""
+
+    def __init__(self, registry: Registry, caller: Caller, expires_ms: int | None, stays: "set[_Stay]") -> None:
+        self._registry = registry
+        self._caller = caller
+        self._expires_ms = expires_ms
+        self._stays = stays
+        self._cutoff = Cutoff()
+        self._why: SubstrateError | None = None
+
+    async def __aenter__(self) -> None:
+        self._cutoff.__enter__()
+        self._stays.add(self)
+        self._last_until_expiry()
+
+    async def __aexit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        self._stays.discard(self)
+        if self._cutoff.__exit__(kind, error, traceback):
+            if self._why:  # a pause may be over by now
+                raise self._why from None
+            self._registry.current(self._caller)
+            raise SubstrateError(Reason.REVOKED, "This credential was withdrawn. Connect again.") from None
+
+    def review(self) -> None:
+        if self._cutoff.reached:
+            return
+        try:
+            self._registry.current(self._caller)
+        except SubstrateError as why:
+            if self._why is None:
+                self._why = why
+                self._cutoff.after(_PARTING_SECONDS)
+        else:
+            if self._why:  # resumed already, so its next request must not fail
+                self._why = None
+                self._last_until_expiry()
+
+    def _last_until_expiry(self) -> None:
+        self._cutoff.after(self._expires_ms and (self._expires_ms - now_ms()) / 1000 + _PARTING_SECONDS)
+
+
+def _stranger(message: str) -> SubstrateError:
+    return SubstrateError(Reason.UNAUTHENTICATED, message)

@@ -1,0 +1,194 @@
+"""The operator's tools for agents and groups."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from pydantic import BaseModel
+
+from substrate.base.clock import rfc3339
+from substrate.base.errors import Reason, SubstrateError
+from substrate.config.types import Did, Name, Pattern
+from substrate.kernel.agents import rows
+from substrate.kernel.agents.agent import Agent, AgentState
+from substrate.kernel.agents.delegation import check_credential, check_grant
+from substrate.kernel.agents.enrolment import Enrolment
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.agents.roster import Roster, belongs_to_config
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+
+
+class AgentView(BaseModel):
+    name: str
+    did: str
+    state: AgentState
+    paused: bool
+    declared: bool
+    groups: list[str]
+    allow: list[str]
+    created: str
+
+
+class Granted(AgentView):
+    warnings: list[str]
+    """About what was given but allows nothing yet, and so may be misspelled."""
+
+
+class AgentList(BaseModel):
+    agents: list[AgentView]
+
+
+class GroupView(BaseModel):
+    name: str
+    declared: bool
+    allow: list[str]
+    members: list[str]
+
+
+class GroupGranted(GroupView):
+    warnings: list[str]
+
+
+class GroupList(BaseModel):
+    groups: list[GroupView]
+
+
+class AgentTools:
+    def __init__(self, registry: Registry, is_provider: Callable[[str], bool]) -> None:
+        self._registry = registry
+        self._is_provider = is_provider
+        self._enrolment = Enrolment(registry, is_provider)
+
+    @builtin("admin.agent_add", Kind.CHANGE, object="name")
+    async def add(
+        self, call: BuiltinCall, name: Name, did: Did, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
+    ) -> Granted:
+        """Enrol an agent by its public key. It can do only what `allow` and its groups name."""
+        roster = await self._enrolment.locked(call.tx)
+        check_grant(call, roster, allow, groups)
+        await self._enrolment.add(call.tx, name, did, allow, groups)
+        return self._granted(await _reread(call, name), roster, allow, groups)
+
+    @builtin("admin.agent_list", Kind.QUERY)
+    async def list_agents(self) -> AgentList:
+        """List every agent, revoked ones too."""
+        return AgentList(agents=[_view(agent) for agent in self._registry.roster.agents.values()])
+
+    @builtin("admin.agent_allow", Kind.CHANGE, object="name")
+    async def allow(
+        self, call: BuiltinCall, name: Name, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
+    ) -> Granted:
+        """Give an agent more rights or groups."""
+        async with self._registry.changing(call.tx) as roster:
+            agent = roster.editable(name)
+            check_grant(call, roster, allow, groups)
+            await rows.set_rights(call.tx, name, [*agent.allow, *allow], [*agent.groups, *groups])
+        return self._granted(await _reread(call, name), roster, allow, groups)
+
+    @builtin("admin.agent_disallow", Kind.CHANGE, object="name")
+    async def disallow(
+        self, call: BuiltinCall, name: Name, allow: Sequence[str] = (), groups: Sequence[str] = ()
+    ) -> AgentView:
+        """Take rights or groups from an agent, each spelled as it was given."""
+        async with self._registry.changing(call.tx) as roster:
+            agent = roster.editable(name)
+            await rows.set_rights(
+                call.tx, name, _without(agent.allow, allow, name), _without(agent.groups, groups, name)
+            )
+        return await _reread(call, name)
+
+    @builtin("admin.agent_rotate", Kind.CHANGE, object="name")
+    async def rotate(self, call: BuiltinCall, name: Name, did: Did) -> AgentView:
+        """Give an agent a new key. The old one is retired for good; rights, tokens and calls stay."""
+        roster = await self._enrolment.locked(call.tx)
+        check_credential(call, roster, roster.editable(name))
+        await self._enrolment.move(call.tx, name, did)
+        return await _reread(call, name)
+
+    @builtin("admin.agent_revoke", Kind.CHANGE, object="name")
+    async def revoke(self, call: BuiltinCall, name: Name) -> AgentView:
+        """End an agent for good, with its key, its tokens, its open streams and its running calls."""
+        async with self._registry.changing(call.tx) as roster:
+            await rows.set_state(call.tx, roster.named(name).name, "revoked")
+        return await _reread(call, name)
+
+    @builtin("admin.group_allow", Kind.CHANGE, object="name")
+    async def group_allow(self, call: BuiltinCall, name: Name, allow: Sequence[Pattern]) -> GroupGranted:
+        """Give rights to every member of a group."""
+        async with self._registry.changing(call.tx) as roster:
+            check_grant(call, roster, allow)
+            await rows.set_group(call.tx, name, [*_group_rights(roster, name), *allow])
+        group = _group_view(await rows.load(call.tx), name)
+        return GroupGranted(**group.model_dump(), warnings=self._unknown_providers(allow))
+
+    @builtin("admin.group_disallow", Kind.CHANGE, object="name")
+    async def group_disallow(self, call: BuiltinCall, name: Name, allow: Sequence[str]) -> GroupView:
+        """Take rights from a group, each spelled as it was given."""
+        async with self._registry.changing(call.tx) as roster:
+            await rows.set_group(call.tx, name, _without(_group_rights(roster, name), allow, name))
+        return _group_view(await rows.load(call.tx), name)
+
+    @builtin("admin.group_list", Kind.QUERY)
+    async def list_groups(self) -> GroupList:
+        """List the groups that have rights or members."""
+        roster = self._registry.roster
+        names = {*roster.groups, *(group for agent in roster.agents.values() for group in agent.groups)}
+        return GroupList(groups=[_group_view(roster, name) for name in sorted(names)])
+
+    def _granted(self, agent: AgentView, roster: Roster, allow: Sequence[str], groups: Sequence[str]) -> Granted:
+        warnings = self._unknown_providers(allow)
+        warnings += [
+            f"The group {group} has no rights yet. Give it some with `substrate group allow`."
+            for group in groups
+            if not (group in roster.groups and roster.groups[group].allow)
+        ]
+        return Granted(**agent.model_dump(), warnings=warnings)
+
+    def _unknown_providers(self, allow: Sequence[str]) -> list[str]:
+        return [
+            f"There is no provider called {named[1]}, so {pattern} allows nothing yet."
+            for pattern in allow
+            if (named := re.match(r"([^.*?[:]+)\.", pattern)) and not self._is_provider(named[1])
+        ]
+
+
+def _group_rights(roster: Roster, name: str) -> tuple[str, ...]:
+    group = roster.groups.get(name)
+    if group and group.declared:
+        raise belongs_to_config(f"group {name}")
+    return group.allow if group else ()
+
+
+def _without(held: Sequence[str], dropped: Sequence[str], holder: str) -> list[str]:
+    # Saying nothing would let an operator believe that `files.write` had been cut out of `files.*`.
+    if absent := [item for item in dropped if item not in held]:
+        raise SubstrateError(
+            Reason.NOT_FOUND, f"{holder} was not given {absent[0]}. Name one of: {', '.join(held) or '(none)'}."
+        )
+    return [item for item in held if item not in dropped]
+
+
+async def _reread(call: BuiltinCall, name: str) -> AgentView:
+    return _view((await rows.load(call.tx)).agents[name])
+
+
+def _view(agent: Agent) -> AgentView:
+    return AgentView(
+        name=agent.name,
+        did=agent.did,
+        state=agent.state,
+        paused=agent.paused and agent.state == "active",
+        declared=agent.declared,
+        groups=list(agent.groups),
+        allow=list(agent.allow),
+        created=rfc3339(agent.created_ms),
+    )
+
+
+def _group_view(roster: Roster, name: str) -> GroupView:
+    group = roster.groups.get(name)
+    return GroupView(
+        name=name,
+        declared=bool(group and group.declared),
+        allow=list(group.allow) if group else [],
+        members=[agent.name for agent in roster.agents.values() if name in agent.groups and agent.state == "active"],
+    )

@@ -1,0 +1,235 @@
+"""The narrow waist: all that any door can ask of the broker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from functools import partial
+
+from substrate.base import strictjson
+from substrate.base.clock import now_ms, rfc3339
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.config.model import Config
+from substrate.kernel.agents.agent import WITHIN, Caller
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.calls import rows
+from substrate.kernel.calls.following import Follow, Follower, no_such_call
+from substrate.kernel.calls.live import MOST_ROUNDS, LiveCall
+from substrate.kernel.calls.recorder import Recorder
+from substrate.kernel.calls.refusals import Refusals
+from substrate.kernel.calls.retries import Retry, with_notice
+from substrate.kernel.calls.runner import LostRace, NotRecorded, Runner
+from substrate.kernel.gate import Gate
+from substrate.kernel.gate.request import Duplicate, Request
+from substrate.kernel.gate.rights import no_longer_allowed, permits
+from substrate.kernel.providers import methods
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.kernel.providers.view import View
+from substrate.model.call import Call, Event
+from substrate.model.envelope import Draft, Envelope
+from substrate.policy.grants.keeper import Grants
+from substrate.store import Reader
+from substrate.store.cluster.replicas import Replicas
+from substrate_identity import Key
+
+_PLAINLY = Follow()
+_LEFT = SubstrateError(Reason.CANCELLED, "The caller left before the call ended.")
+
+
+class Gateway:
+    def __init__(
+        self,
+        key: Key,
+        config: Callable[[], Config],
+        registry: Registry,
+        catalogue: Catalogue,
+        gate: Gate,
+        recorder: Recorder,
+        runner: Runner,
+        follower: Follower,
+        replicas: Replicas,
+        grants: Grants,
+        identify: Callable[[str | None, str], Awaitable[Caller]],
+    ) -> None:
+        self.did = key.did
+        self.strangers = 0
+        """How many credentials were turned away. Strangers are counted, not recorded."""
+        self._key = key
+        self._config = config
+        self._registry = registry
+        self._catalogue = catalogue
+        self._gate = gate
+        self._recorder = recorder
+        self._runner = runner
+        self._identify = identify
+        self._replicas = replicas
+        self._grants = grants
+        self._follower = follower
+        self._refusals = Refusals(recorder)
+        registry.on_change.append(self._review_subscriptions)
+
+    @property
+    def restored(self) -> str | None:
+        """When the store was restored, for as long as only the operator is served because of it."""
+        roster = self._registry.roster
+        return rfc3339(roster.restored_ms) if roster.operator_only else None
+
+    async def authenticate(self, authorization: str | None, door: str) -> Caller:
+        """`authorization` is the whole header, `Bearer X`."""
+        scheme, _, bearer = (authorization or "").partition(" ")
+        await self._replicas.fresh()
+        try:
+            return await self._identify(bearer.strip() if scheme.lower() == "bearer" else None, door)
+        except SubstrateError:
+            self.strangers += 1
+            raise
+
+    async def recognise(self, did: str, door: str) -> Caller:
+        """For a door whose protocol has proved by itself that the sender holds a key of this DID."""
+        await self._replicas.fresh()
+        if (name := self._registry.roster.key_owners.get(did)) is None:
+            self.strangers += 1
+            raise SubstrateError(Reason.UNAUTHENTICATED, "This DID is not enrolled. Ask an operator for an invitation.")
+        self._registry.current(caller := Caller(name, door, did=did))
+        return caller
+
+    def while_valid(self, caller: Caller) -> AbstractAsyncContextManager[None]:
+        """A door holds each open request or stream inside this, so that a revocation ends it."""
+        return self._registry.while_valid(caller)
+
+    def view(self, caller: Caller, grants: str | None = None) -> View:
+        """What the caller can see of the catalogue. With `grants` it serves to make a call, and is not to be shown."""
+        return View(self._catalogue, partial(self._grants.listing_for, caller, grants), caller)
+
+    async def tools(self, caller: Caller) -> list[JsonObject]:
+        """MCP Tools named `provider.tool`, in order."""
+        named = dict(await self.view(caller).tools())
+        return [named[name].definition | {"name": name} for name in sorted(named)]
+
+    async def call(self, caller: Caller, said: Envelope | Draft, follow: Follow = _PLAINLY) -> Call:
+        """A refusal is a call too. Cancelling this cancels the call, unless its header says `detach`."""
+        while True:
+            request = self._request(caller, said)
+            try:
+                await self._replicas.fresh()
+                request.agent, request.config = self._registry.current(caller), self._config()
+                await self._gate.admit(request)
+                self._registry.current(caller)  # a check may have waited, and the caller been revoked meanwhile
+            except Retry as retry:
+                return with_notice(await self._follower.join(retry.id, follow))
+            except Duplicate as duplicate:
+                return await self._follower.join(duplicate.id, follow)
+            except SubstrateError as error:
+                return await self._refusals.record(request, error)
+            if not request.tool.recorded:
+                return await self._runner.query(request, follow.on_event and partial(self._tell, follow.on_event))
+            live = self._runner.start(request)
+            try:
+                return await self._follower.from_start(live, follow)
+            except LostRace:
+                continue  # the gate will now find the call that won
+            except NotRecorded as turned_down:
+                return await self._refusals.record(request, turned_down.error)
+            except asyncio.CancelledError:
+                if follow.wait and not (request.header.detach or request.holds or request.tool.stored):
+                    self._runner.cancel_soon(live.id, _LEFT)
+                raise
+
+    async def call_within(self, who: Caller | str, draft: Draft, follow: Follow = _PLAINLY) -> Call:
+        """A call that the broker makes itself, as an earlier caller or as a configured agent. It passes the gate."""
+        if isinstance(who, str):
+            who = Caller(who, WITHIN, did=self._registry.roster.active(who).did)
+        return await self.call(replace(who, door=WITHIN), draft, follow)
+
+    async def watch(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
+        await self.check_own(caller, call_id)
+        return await self._follower.join(call_id, follow)
+
+    async def resume(self, caller: Caller, call_id: str, follow: Follow = _PLAINLY) -> Call:
+        """Like `watch`, for the one that made the call and has answered it: cancelling this cancels the call."""
+        await self.check_own(caller, call_id)
+        try:
+            return await self._follower.join(call_id, follow)
+        except asyncio.CancelledError:
+            self._runner.cancel_soon(call_id, _LEFT)
+            raise
+
+    async def cancel(self, caller: Caller, call_id: str) -> Call:
+        await self.check_own(caller, call_id)
+        return await self.cancel_any(call_id, "The caller cancelled the call.")
+
+    async def cancel_any(self, call_id: str, why: str) -> Call:
+        """With no check of ownership, which is the business of whoever calls this."""
+        await self._runner.cancel(call_id, SubstrateError(Reason.CANCELLED, why))
+        return await self._follower.join(call_id, Follow(known_round=MOST_ROUNDS))
+
+    async def check_own(self, caller: Caller, call_id: str, db: Reader | None = None) -> None:
+        """The call is the caller's, who still has the right to make it. A built-in's change gives its transaction."""
+        if db is None:
+            await self._replicas.fresh()
+        agent, db = self._registry.current(caller), db or self._recorder.store
+        live = self._runner.live(call_id)
+        call = live.opening if live else await rows.outline(db, call_id)
+        if call is None or call.agent != agent.name:
+            raise no_such_call(call_id)
+        if (
+            caller.behind
+            and (live.claims if live else await self._claims_of(call_id, db)).get("behind") != caller.behind
+        ):
+            raise no_such_call(call_id)
+        refused = isinstance(call, Call) and call.state == "refused"
+        if refused or agent.rights.allows(call.tool):
+            return
+        if live:
+            self._check_still_allowed(caller, live)
+            return
+        body = (await rows.load_kept(db, call_id)).body
+        arguments = strictjson.parse(body or b"{}", max_depth=strictjson.DEEPEST)
+        if permits(agent, call.tool, self.view(caller).tool(call.tool), arguments):
+            return
+        maker = self._grants.follower_of(caller, await self._claims_of(call_id, db), is_running=False)
+        if not permits(maker, call.tool, View(self._catalogue, lambda: maker).tool(call.tool), arguments):
+            raise no_longer_allowed(call.tool)
+
+    async def _claims_of(self, call_id: str, db: Reader) -> JsonObject:
+        if waiting := await rows.unfinished(db, call_id):
+            return waiting[0].claims
+        call = await self._recorder.load(call_id)
+        return call.receipt.claims if call and call.receipt else {}
+
+    def _check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
+        if live.request.tool.recorded:
+            maker = self._grants.follower_of(caller, live.claims, is_running=True)
+        else:
+            maker = self._grants.maker_of(caller, live.claims)
+        if not permits(maker, live.opening.tool, live.request.tool, live.arguments):
+            raise no_longer_allowed(live.opening.tool)
+
+    def _tell(self, on_event: Callable[[Event], None], live: LiveCall, event: Event) -> None:
+        if not self._keeps_right(live):
+            return
+        if event.kind == "resource_updated":
+            rights = self._grants.maker_of(live.caller, live.claims).rights
+            event = replace(event, data=methods.screened_update(rights, live.opening.tool, live.arguments, event.data))
+        on_event(event)
+
+    def _review_subscriptions(self, *rosters: object) -> None:
+        for live in self._runner.waiting():
+            if not live.request.tool.personal:
+                self._keeps_right(live)
+
+    def _keeps_right(self, live: LiveCall) -> bool:
+        """A subscription can outlast the right to it, and is then ended."""
+        try:
+            self._check_still_allowed(live.caller, live)
+        except SubstrateError as error:
+            live.interrupt(error)
+        return not live.cancelled
+
+    def _request(self, caller: Caller, said: Envelope | Draft) -> Request:
+        agent, now = self._registry.current(caller), now_ms()
+        if isinstance(said, Envelope):
+            return Request(caller, agent, said, "signed", self._config(), now)
+        envelope = Envelope.seal(said, self._key, agent=agent.name, broker=self.did, now_ms=now, on_behalf_of=agent.did)
+        return Request(caller, agent, envelope, "attested", self._config(), now)

@@ -1,0 +1,50 @@
+"""What an adapter that indexes calls may read of them. Nothing here checks a right."""
+
+from dataclasses import dataclass
+
+from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import Event
+from substrate.store import Reader
+
+CALLS = "(SELECT id, state, COALESCE(ended_ms, started_ms) AS changed_ms FROM calls)"
+"""A subquery to join, with a row for each call that is kept. `changed_ms` is its end, or until then its start."""
+
+_STANDING = """
+SELECT COALESCE(ended_ms, started_ms), seq, kind, data
+FROM calls
+LEFT JOIN call_events ON call_id = calls.id AND ended_ms IS NULL AND seq = (
+    SELECT MAX(seq) FROM call_events WHERE call_id = $1 AND kind IN ('progress', 'held')
+)
+WHERE calls.id = $1
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    agent: str
+    started_ms: int
+    arguments: JsonObject
+
+
+async def asked(db: Reader, call_id: str) -> Asked | None:
+    """None once its content has been pruned."""
+    row = await db.fetch_one("SELECT agent, started_ms, body FROM calls WHERE id = $1", call_id)
+    return Asked(row[0], row[1], strictjson.load(row[2])) if row and row[2] else None
+
+
+async def standing(db: Reader, call_id: str) -> tuple[int, Event | None] | None:
+    """A call's `changed_ms` and, until it ends, the last word on how it is getting on."""
+    if (row := await db.fetch_one(_STANDING, call_id)) is None:
+        return None
+    changed_ms, seq, kind, data = row
+    return changed_ms, Event(seq, kind, strictjson.load(data)) if seq else None
+
+
+async def id_for_key(db: Reader, agent: str, key: str) -> str | None:
+    row = await db.fetch_one("SELECT id FROM calls WHERE agent = $1 AND idempotency_key = $2", agent, key)
+    return row[0] if row else None
+
+
+async def key_is_taken(db: Reader, agent: str, key: str) -> bool:
+    return await id_for_key(db, agent, key) is not None

@@ -1,0 +1,79 @@
+"""Which node runs a call. Most run where they arrive; some need a process or a stream that one node alone has."""
+
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.agents.agent import Caller
+from substrate.kernel.calls import rows
+from substrate.kernel.calls.rows import STORED, SUSPENDED
+from substrate.kernel.gate.request import Request
+from substrate.model.provider import PINNED
+from substrate.store import Store, Transaction
+from substrate.store.cluster.membership import IS_GONE, Membership
+from substrate.store.cluster.queue import Queue
+
+# The update changes nothing, but makes the statement return the row that was there.
+_PIN = """
+INSERT INTO pinned_agents VALUES ($1, $2, $3)
+ON CONFLICT (provider, agent) DO UPDATE SET node = pinned_agents.node RETURNING node
+"""
+
+
+class Placement:
+    def __init__(self, store: Store, queue: Queue, membership: Membership) -> None:
+        self.here = membership.id
+        self._store = store
+        self._queue = queue
+        self._pinned_here: set[tuple[str, str]] = set()
+        membership.sweepers.append(self._sweep)
+        membership.on_return.append(self.unpin_all)
+
+    async def node_for(self, tx: Transaction, request: Request) -> str:
+        if request.tool.stored:
+            return STORED
+        provider, pin = request.slot.provider, (request.slot.name, request.agent.name)
+        node = provider.node_for(request.agent.name) if provider and self._store.shared else None
+        if node is None or (node == PINNED and pin in self._pinned_here):
+            return self.here
+        if node == PINNED:
+            (node,) = await tx.fetch_one(_PIN, *pin, self.here) or ()
+            if node == self.here:
+                tx.after_commit(lambda: self._pinned_here.add(pin))
+        return str(node)
+
+    async def run_on(self, tx: Transaction, node: str, call_id: str, caller: Caller) -> None:
+        await self.instruct(tx, node, call_id, {"do": "run", "caller": caller.to_json()})
+
+    async def instruct(self, tx: Transaction, node: str, call_id: str, instruction: JsonObject) -> None:
+        """Have another node do something with one of its calls."""
+        await self._queue.put(tx, inbox_of(node), instruction, call_id=call_id)
+
+    async def move(self, tx: Transaction, call_id: str, old: str, new: str) -> bool:
+        """Have another node resume a call, and obey what the old one had yet to. False if it is not the old one's."""
+        await tx.lock(f"approval:{call_id}")  # which a cancel holds while it looks for the call's node
+        if not await rows.move(tx, call_id, old, new):
+            return False
+        unread = await self._queue.about(tx, inbox_of(old), [call_id])
+        await self._queue.remove(tx, unread)
+        if new != SUSPENDED:
+            await self.instruct(tx, new, call_id, {"do": "resume"})
+        for item in unread:
+            # An answer that was taken may have been used, and must not answer the next question too.
+            if item.data["do"] == "cancel" or (item.data["do"] == "answer" and not item.attempts):
+                await self.instruct(tx, new, call_id, item.data)
+        return True
+
+    async def unpin(self, provider: str, agent: str) -> None:
+        self._pinned_here.discard((provider, agent))
+        sql = "DELETE FROM pinned_agents WHERE provider = $1 AND agent = $2 AND node = $3"
+        await self._store.write(lambda tx: tx.execute(sql, provider, agent, self.here))
+
+    async def unpin_all(self) -> None:
+        self._pinned_here.clear()
+        await self._store.write(lambda tx: tx.execute("DELETE FROM pinned_agents WHERE node = $1", self.here))
+
+    async def _sweep(self) -> None:
+        if await self._store.fetch_one(f"SELECT 1 FROM pinned_agents WHERE node {IS_GONE} LIMIT 1"):
+            await self._store.write(lambda tx: tx.execute(f"DELETE FROM pinned_agents WHERE node {IS_GONE}"))
+
+
+def inbox_of(node: str) -> str:
+    return f"node:{node}"

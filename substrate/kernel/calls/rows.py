@@ -1,0 +1,266 @@
+"""The calls' SQL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.base.value import plain_value
+from substrate.kernel.calls.resumption import Resumed, Resumption
+from substrate.model.call import Call, Event, State
+from substrate.model.envelope import Envelope
+from substrate.model.questions import Questions
+from substrate.store import Reader, Row, Transaction
+from substrate.store.cluster.membership import IS_GONE
+
+NOWHERE = ""
+"""The node of a call that is held."""
+STORED = "store"
+"""The node of a call that is a run of a workflow. It never dies, and every node serves its inbox."""
+SUSPENDED = "paused"
+"""The node of a resumable call that was let go. It counts as a node that has ended, so any other adopts the call."""
+
+_OPENING = "id, agent, tool, started_ms, claims, salt"
+
+
+@plain_value
+class Opening:
+    """What is known of a call before its outcome."""
+
+    id: str
+    agent: str
+    tool: str
+    started_ms: int
+    claims: JsonObject
+    salt: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    id: str
+    tool: str
+    ended_ms: int | None
+    body: bytes
+    same_envelope: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """What is stored of a call beside its outcome."""
+
+    header: bytes | None = None
+    signature: bytes | None = None
+    body: bytes | None = None
+    late_result: bytes | None = None
+
+
+async def insert(
+    tx: Transaction, opening: Opening, node: str, envelope: Envelope | None, key: str | None, fingerprint: str | None
+) -> bool:
+    """False if the key or the envelope is taken. With no fingerprint it was never admitted, and no body is kept."""
+    inserted = await tx.execute(
+        """INSERT INTO calls (id, agent, tool, state, node, idempotency_key, fingerprint, started_ms, claims, salt,
+                              header, signature, body, root)
+           VALUES ($1, $2, $3, $13, $4, $5, $6, $7, $8, $9, $10, $11, $12, $14) ON CONFLICT DO NOTHING""",
+        opening.id,
+        opening.agent,
+        opening.tool,
+        node,
+        key,
+        fingerprint,
+        opening.started_ms,
+        strictjson.dump(opening.claims),
+        opening.salt,
+        envelope and envelope.header,
+        envelope and envelope.signature,
+        envelope.body if envelope and fingerprint else None,
+        "held" if node == NOWHERE else "running",
+        opening.claims.get("root"),
+    )
+    return inserted == 1
+
+
+async def was_kept(tx: Transaction, opening: Opening) -> bool:
+    """Whether the call's record committed. A read would miss a commit that is under way, but an insert waits for it."""
+    if absent := await insert(tx, opening, NOWHERE, None, None, None):
+        await tx.execute("DELETE FROM calls WHERE id = $1", opening.id)
+    return not absent
+
+
+async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
+    """False if the call has an outcome already, or is no longer that node's."""
+    written = await tx.execute(
+        """UPDATE calls SET state = $1, ended_ms = $2, result = $3, error = $4, claims = NULL, resumption = NULL
+           WHERE id = $5 AND node = $6 AND ended_ms IS NULL""",
+        call.state.value,
+        ended_ms,
+        call.result_bytes,
+        call.error and strictjson.dump(call.error.to_json()),
+        call.id,
+        node,
+    )
+    tx.signal(topic_of(call.id))
+    if written and call.state is State.REFUSED:
+        await free_key(tx, call.id)
+    return written == 1
+
+
+async def release(tx: Transaction, opening: Opening, node: str) -> bool:
+    """Give a held call to a node. False if it is no longer held."""
+    sql = "UPDATE calls SET state = 'running', node = $1, claims = $2 WHERE id = $3 AND state = 'held'"
+    tx.signal(topic_of(opening.id))
+    return bool(await tx.execute(sql, node, strictjson.dump(opening.claims), opening.id))
+
+
+async def keep_resumption(
+    tx: Transaction, call_id: str, node: str, resumption: Resumption | None, claims: JsonObject
+) -> None:
+    """What the call has cost so far is left out, since whoever closes it after a crash cannot know the rest."""
+    await tx.execute(
+        "UPDATE calls SET resumption = $1, claims = $2 WHERE id = $3 AND node = $4 AND ended_ms IS NULL",
+        resumption and resumption.to_bytes(),
+        strictjson.dump({name: value for name, value in claims.items() if name != "cost"}),
+        call_id,
+        node,
+    )
+
+
+async def move(tx: Transaction, call_id: str, old: str, new: str) -> bool:
+    """Give a resumable call to another node. False if it is not resumable, has ended, or is no longer the old one's."""
+    sql = "UPDATE calls SET node = $1 WHERE id = $2 AND node = $3 AND resumption IS NOT NULL"
+    return bool(await tx.execute(sql, new, call_id, old))
+
+
+async def resumed(db: Reader, call_id: str, node: str) -> Resumed | None:
+    """None unless it is that node's to resume."""
+    sql = "SELECT resumption, state FROM calls WHERE id = $1 AND node = $2 AND resumption IS NOT NULL"
+    if (row := await db.fetch_one(sql, call_id, node)) is None:
+        return None
+    ((events,),) = await db.fetch("SELECT COALESCE(MAX(seq), 0) FROM call_events WHERE call_id = $1", call_id)
+    questions = await _last_questions(db, call_id)
+    return Resumed(Resumption.from_bytes(row[0]), events, questions, row[1] == State.INPUT_REQUIRED)
+
+
+async def open_round(tx: Transaction, call_id: str, round: int) -> None:
+    await tx.execute(
+        "UPDATE calls SET state = 'input_required', round = $1 WHERE id = $2 AND ended_ms IS NULL", round, call_id
+    )
+    tx.signal(topic_of(call_id))
+
+
+async def close_round(tx: Transaction, call_id: str, round: int) -> str | None:
+    """Returns the call's node, or None if that round is not the open one."""
+    sql = "UPDATE calls SET state = 'running' WHERE id = $1 AND round = $2 AND state = 'input_required' RETURNING node"
+    row = await tx.fetch_one(sql, call_id, round)
+    return row[0] if row else None
+
+
+async def free_key(tx: Transaction, call_id: str) -> None:
+    await tx.execute("UPDATE calls SET idempotency_key = NULL WHERE id = $1", call_id)
+
+
+async def earlier(db: Reader, agent: str, key: str | None, fingerprint: str) -> Earlier | None:
+    row = await db.fetch_one(
+        """SELECT id, tool, ended_ms, body, TRUE FROM calls WHERE fingerprint = $1
+           UNION ALL
+           SELECT id, tool, ended_ms, body, FALSE FROM calls WHERE agent = $2 AND idempotency_key = $3
+           LIMIT 1""",
+        fingerprint,
+        agent,
+        key,
+    )
+    return Earlier(*row) if row else None
+
+
+async def load(db: Reader, call_id: str) -> Call | None:
+    """The call without its receipt, which the ledger has."""
+    row = await db.fetch_one("SELECT agent, tool, state, result, error, salt FROM calls WHERE id = $1", call_id)
+    if row is None:
+        return None
+    agent, tool, state, result, error, salt = row
+    cause = SubstrateError.from_json(strictjson.load(error)) if error else None
+    questions = await _last_questions(db, call_id) if state == State.INPUT_REQUIRED else None
+    return Call(call_id, agent, tool, State(state), result, cause, salt=salt, questions=questions)
+
+
+async def outline(db: Reader, call_id: str) -> Call | None:
+    """Only whose it is, of which tool, and in what state. Its result may be long."""
+    row = await db.fetch_one("SELECT agent, tool, state FROM calls WHERE id = $1", call_id)
+    return Call(call_id, row[0], row[1], State(row[2])) if row else None
+
+
+async def _last_questions(db: Reader, call_id: str) -> Questions | None:
+    sql = "SELECT data FROM call_events WHERE call_id = $1 AND kind = 'input_required' ORDER BY seq DESC LIMIT 1"
+    row = await db.fetch_one(sql, call_id)
+    return Questions(**strictjson.load(row[0])) if row else None
+
+
+async def load_kept(db: Reader, call_id: str) -> Kept:
+    row = await db.fetch_one("SELECT header, signature, body, late_result FROM calls WHERE id = $1", call_id)
+    return Kept(*row or ())
+
+
+async def orphans(db: Reader, most: int, *, resumable: bool) -> list[tuple[str, Opening]]:
+    """Unfinished calls of nodes that have ended, each with its node: those that can be resumed, or the others."""
+    # A node's id is hexadecimal. As a range, this keeps the index from leading through the runs that are waiting.
+    held = f"node > '' AND node < '{STORED}' AND resumption IS {'NOT ' if resumable else ''}NULL"
+    sql = f"SELECT node, {_OPENING} FROM calls WHERE ended_ms IS NULL AND {held} AND node {IS_GONE} LIMIT $1"
+    return [(row[0], _opening(row[1:])) for row in await db.fetch(sql, most)]
+
+
+async def unfinished(db: Reader, call_id: str) -> tuple[Opening, Envelope] | None:
+    sql = f"SELECT header, signature, body, {_OPENING} FROM calls WHERE id = $1 AND ended_ms IS NULL"
+    row = await db.fetch_one(sql, call_id)
+    return (opening := _opening(row[3:]), Envelope(row[0], row[1], row[2], opening.salt)) if row else None
+
+
+async def running(db: Reader, agent: str | None, behind: str | None = None) -> list[Row]:
+    """Id, agent, tool, state, start and door of each unfinished call. `behind` names one of a peer's agents."""
+    columns = "id, agent, tool, state, started_ms, claims"
+    found = await db.fetch(f"SELECT {columns} FROM calls WHERE ended_ms IS NULL AND agent = COALESCE($1, agent)", agent)
+    calls = ((row[:-1], strictjson.load(row[-1])) for row in found)
+    return sorted((*row, claims["door"]) for row, claims in calls if behind in (None, claims.get("behind")))
+
+
+async def node_of(db: Reader, call_id: str) -> str | None:
+    """None once it has ended."""
+    row = await db.fetch_one("SELECT node FROM calls WHERE id = $1 AND ended_ms IS NULL", call_id)
+    return row[0] if row else None
+
+
+def topic_of(call_id: str) -> str:
+    """The signal that a call has moved on."""
+    return f"call:{call_id}"
+
+
+def _opening(row: Row) -> Opening:
+    return Opening(row[0], row[1], row[2], row[3], strictjson.load(row[4]), row[5])
+
+
+async def add_events(tx: Transaction, call_id: str, events: Sequence[tuple[Event, bytes]]) -> None:
+    await tx.execute_many(
+        "INSERT INTO call_events VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        [(call_id, event.seq, event.kind, data) for event, data in events],
+    )
+    tx.signal(topic_of(call_id))
+
+
+async def events(db: Reader, call_id: str, after: int) -> list[Event]:
+    return [
+        Event(seq, kind, strictjson.load(data))
+        for seq, kind, data in await db.fetch(
+            "SELECT seq, kind, data FROM call_events WHERE call_id = $1 AND seq > $2 ORDER BY seq", call_id, after
+        )
+    ]
+
+
+async def count_events(db: Reader, call_id: str) -> int:
+    return int((await db.fetch("SELECT COUNT(*) FROM call_events WHERE call_id = $1", call_id))[0][0])
+
+
+async def keep_late_answer(tx: Transaction, call_id: str, result: bytes | None) -> bool:
+    """False if the call has one already."""
+    return bool(
+        await tx.execute("UPDATE calls SET late_result = $1 WHERE id = $2 AND late_result IS NULL", result, call_id)
+    )

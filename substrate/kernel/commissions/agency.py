@@ -1,0 +1,169 @@
+"""Orders, makes and reports commissions."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import fields, replace
+from functools import partial
+from typing import TypeAlias
+
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.base.tasks import Tasks
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.calls import rows
+from substrate.kernel.calls.following import Follow
+from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.calls.recorder import Recorder
+from substrate.kernel.calls.runner import Runner
+from substrate.kernel.gate.commission import CLAIM, PREFIX
+from substrate.model.call import Call, State
+from substrate.model.envelope import Draft
+from substrate.store import Transaction
+from substrate.store.cluster.queue import Item, Queue
+
+Listener: TypeAlias = Callable[[Transaction, str, Call], Awaitable[None]]
+"""Is given the key and the ended call. It must not raise, or that outcome could never be recorded."""
+
+_QUEUE = "commissions"
+# The node that ordered one makes it at once. The queue is for when that node dies, or the broker cannot take it yet.
+_AGAIN_MS = 3000
+_LONGEST_PAUSE_MS = 300_000
+_NOT_NOW = (Reason.SHUTTING_DOWN, Reason.STORE_UNAVAILABLE, Reason.PAUSED, Reason.TOO_MANY_CALLS)
+_FIELDS = [field.name for field in fields(Draft)]
+_UNMADE = "SELECT 1 FROM commissions WHERE key = $1 AND call_id IS NULL"
+_WITHDRAWN = SubstrateError(Reason.CANCELLED, "What this call was made for no longer waits for it.")
+
+
+class Commissions:
+    def __init__(self, queue: Queue, registry: Registry, recorder: Recorder, runner: Runner, gateway: Gateway) -> None:
+        self.listeners: dict[str, Listener] = {}
+        """By the part of a key before its first slash."""
+        self._store = recorder.store
+        self._queue = queue
+        self._registry = registry
+        self._runner = runner
+        self._gateway = gateway
+        self._making: dict[str, asyncio.Task[None]] = {}
+        self._serving = asyncio.Event()
+        self._tasks = Tasks()
+        recorder.on_close.append(self._closed)
+
+    async def order(self, tx: Transaction, key: str, who: JsonObject | str, draft: Draft) -> None:
+        """`key` is `OWNER/anything`, and is never used twice. `who` is a stored caller, or an agent's name."""
+        said = {name: value for name in _FIELDS if (value := getattr(draft, name))} | {"body": draft.body.decode()}
+        order = {"key": key, "who": who, "draft": said, "at_ms": self._store.now_ms()}
+        await tx.execute("INSERT INTO commissions VALUES ($1, NULL)", key)
+        await self._remind(tx, order)
+        tx.after_commit(partial(self._start, order))
+
+    async def withdraw(self, tx: Transaction, key: str, *, running: bool = True) -> bool:
+        """True if its call will never be made, and so never reported. Otherwise that call is cancelled.
+
+        Without `running`, one that its tool is working on is left to end, so that its outcome will be known.
+        """
+        if await self._strike(tx, key, None):
+            return True
+        row = await tx.fetch_one("SELECT call_id FROM commissions WHERE key = $1", key)
+        if row and (running or await rows.node_of(tx, row[0]) in (rows.NOWHERE, rows.STORED)):
+            await self._queue.put(tx, _QUEUE, {"cancel": row[0]})
+        return False
+
+    async def give_up(self, tx: Transaction, why: SubstrateError, most: int) -> bool:
+        """Report as `unknown` up to `most` of those that have not been made. False if there are none."""
+        unmade = await tx.fetch("SELECT key FROM commissions WHERE call_id IS NULL LIMIT $1", most)
+        for (key,) in unmade:
+            await self._report(tx, key, Call("", "", "", State.UNKNOWN, error=why))
+        return bool(unmade)
+
+    async def run(self) -> None:
+        self._serving.set()
+        try:
+            await self._queue.serve(_QUEUE, self._handle)
+        finally:
+            await self._tasks.close()
+
+    async def _handle(self, item: Item) -> None:
+        async def remind(tx: Transaction) -> None:
+            if await tx.fetch_one(_UNMADE, item.data["key"]):
+                await self._remind(tx, item.data)
+                tx.after_commit(partial(self._start, item.data))
+
+        if "cancel" in item.data:
+            await self._runner.cancel(item.data["cancel"], _WITHDRAWN)
+        else:
+            await self._store.write(remind)
+
+    async def _remind(self, tx: Transaction, order: JsonObject) -> None:
+        """One that has waited long, for a paused agent for instance, is tried less often."""
+        now = self._store.now_ms()
+        pause = min(max((now - order.get("at_ms", now)) // 10, _AGAIN_MS), _LONGEST_PAUSE_MS)
+        await self._queue.put(tx, _QUEUE, order, call_id=order["key"], due_ms=now + pause)
+
+    def _start(self, order: JsonObject) -> None:
+        key = order["key"]
+        if key not in self._making and not self._runner.draining:
+            self._making[key] = self._tasks.spawn(self._make(order))
+            self._making[key].add_done_callback(lambda _: self._making.pop(key))
+
+    async def _make(self, order: JsonObject) -> None:
+        key, who, said = order["key"], order["who"], order["draft"]
+        draft = replace(Draft(**said), body=said["body"].encode(), idempotency_key=PREFIX + key, detach=True)
+        # A node that starts closes the calls of its predecessor, and so may order more, before it has its providers.
+        await self._serving.wait()
+        call = await self._call(who, draft)
+        while most := _cap_met_by(call):
+            if not await self._has_its_turn(key, call.agent, most):
+                return
+            call = await self._call(who, draft)
+        if not call.id:  # it left no record, so `_closed` has not heard of it
+            with suppress(SubstrateError):
+                await self._store.write(lambda tx: self._report(tx, key, call))
+
+    async def _has_its_turn(self, key: str, agent: str, most: int) -> bool:
+        """False once it is no longer to be made. It looks again now and then, since a turn may go unused."""
+        while True:
+            has_room = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_AGAIN_MS / 1000):
+                    await self._runner.until_fewer(agent, most)
+                has_room = True
+            try:
+                is_wanted = bool(await self._store.fetch_one(_UNMADE, key))
+            except SubstrateError:
+                return False  # the queue will see to it
+            if has_room or not is_wanted:
+                return is_wanted
+
+    async def _call(self, who: JsonObject | str, draft: Draft) -> Call:
+        try:
+            caller = who if isinstance(who, str) else self._registry.recall(who)
+            return await self._gateway.call_within(caller, draft, Follow(wait=False))
+        except SubstrateError as error:
+            return Call("", "", draft.tool, State.REFUSED, error=error)
+
+    async def _closed(self, tx: Transaction, call: Call, claims: JsonObject) -> None:
+        if CLAIM in claims:
+            await self._report(tx, claims[CLAIM], call)
+
+    async def _report(self, tx: Transaction, key: str, call: Call) -> None:
+        may_pass = call.error is not None and call.error.reason in _NOT_NOW and call.state is not State.UNKNOWN
+        if await self._strike(tx, key, call.id) or (not may_pass and await self._strike(tx, key, None)):
+            await self.listeners[key.partition("/")[0]](tx, key, call)
+
+    async def _strike(self, tx: Transaction, key: str, call_id: str | None) -> bool:
+        if call_id is None:
+            struck = await tx.execute("DELETE FROM commissions WHERE key = $1 AND call_id IS NULL", key)
+        else:
+            struck = await tx.execute("DELETE FROM commissions WHERE key = $1 AND call_id = $2", key, call_id)
+        if struck:
+            await self._queue.drop(tx, _QUEUE, key)
+            if call_id is None and (making := self._making.get(key)) and making is not asyncio.current_task():
+                tx.after_commit(making.cancel)  # it may be a wait that leaves no record
+        return bool(struck)
+
+
+def _cap_met_by(call: Call) -> int | None:
+    """The most calls in flight that its agent may have, if that is why it was refused."""
+    details = call.error.details if call.error and call.state is State.REFUSED else {}
+    return details.get("maximum") if details.get("limit") == "caps.calls_in_flight" else None

@@ -1,0 +1,168 @@
+"""If the call is made under a chain of grants, every link allows it, and so do the rights of its root.
+
+The request then has the chain's rights in place of its agent's own, for the checks that follow.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.expressions import Undecided
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls.rows import Opening
+from substrate.kernel.gate.answers import answer_in
+from substrate.kernel.gate.request import Purse, Request
+from substrate.kernel.gate.rights import permits
+from substrate.kernel.gate.rules import facts_of
+from substrate.kernel.providers import methods
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.model.provider import Tool
+from substrate.policy.grants.chain import Chain, Step, condition
+from substrate.policy.grants.keeper import Grants
+from substrate.policy.grants.rights import NEVER_DELEGATED
+from substrate.policy.limits import accounts
+from substrate.policy.limits.bounds import draw_for
+from substrate.policy.limits.draws import purse_counter
+from substrate.store import Reader, Transaction
+
+_NONE = Rights(())
+
+
+class UnderGrant:
+    def __init__(self, catalogue: Catalogue, grants: Grants, store: Reader) -> None:
+        self._catalogue = catalogue
+        self._grants = grants
+        self._store = store
+
+    async def __call__(self, request: Request) -> None:
+        agent, name = request.agent, request.header.tool
+        sent, deposits = request.header.grants, self._grants.deposits(agent.name)
+        if not (sent or deposits):
+            return
+        if permits(replace(agent, rights=_NONE), name, self._catalogue.builtin(name), request.arguments):
+            return  # it takes no right, as it concerns the caller alone
+        if sent:
+            await self._under_first_of([self._grants.read(sent, agent.name)], request)
+            return
+        chains = [one for one in deposits if self._names(one.rights(self._grants.roster, request.caller), request)]
+        if chains and not permits(agent, name, await self._tool(agent.rights, request), request.arguments):
+            if len(chains) > 1:
+                spent = {chain.last.id for chain in chains if await self._is_spent(chain, request)}
+                chains.sort(key=lambda chain: chain.last.id in spent)
+            chains.sort(key=lambda chain: self._grants.fault(chain) is not None)
+            await self._under_first_of(chains, request)
+
+    async def again(self, request: Request) -> None:
+        """For a held call, which is judged by what it was admitted under, whatever has been deposited since."""
+        if claim := request.claims.get("grants"):
+            await self._under_first_of([Chain.from_claim(claim)], request)
+
+    async def answering(self, request: Request) -> None:
+        """An answer takes no right, but whoever delegated the call that asked has delegated its answers too."""
+        answer = await answer_in(request, self._store, self._catalogue)
+        if not (answer and (claim := answer.asked.claims.get("grants"))):
+            return
+        chain = Chain.from_claim(claim)
+        request.involve(*chain.issuers)
+        request.issuers = [self._grants.roster.agents[name] for name in chain.issuers]
+        steps = [step for step in chain.steps if step.when and answer.is_read_by(condition(step.when))]
+        if answer.as_call and (refusal := _unmet_condition(chain, steps, answer.as_call, answer.as_call.tool)):
+            raise refusal
+
+    async def _under_first_of(self, chains: Sequence[Chain], request: Request) -> None:
+        """If none allows the call, the first gives the reason."""
+        refusals = []
+        for chain in chains:
+            refusal = self._grants.fault(chain) or await self._refusal(chain, request)
+            if refusal is None:
+                return self._lend(chain, request)
+            refusals.append(refusal)
+        request.claims["grants"] = chains[0].claim
+        raise refusals[0]
+
+    async def _is_spent(self, chain: Chain, request: Request) -> bool:
+        """Only to choose among deposits. What decides is the reservation, which is made with the record."""
+        tool = self._catalogue.known(request.header.tool, request.agent.name, request.caller.session)
+        draws = [draw_for(purse_counter(purse), request, tool) for purse in _purses(chain)]
+        return await accounts.lack(self._store, draws, request.now_ms) is not None
+
+    async def _refusal(self, chain: Chain, request: Request) -> SubstrateError | None:
+        rights = chain.rights(self._grants.roster, request.caller)
+        tool = await self._tool(rights, request, for_defaults=_reads_arguments(chain))
+        beyond = _beyond_patterns(chain, request, tool, self._grants.roster)
+        return beyond or _unmet_condition(chain, () if tool and tool.housekeeping else chain.steps, request, tool)
+
+    def _lend(self, chain: Chain, request: Request) -> None:
+        roster = self._grants.roster
+        request.claims["grants"] = chain.claim
+        request.involve(*chain.issuers)
+        request.issuers = [roster.agents[name] for name in chain.issuers]
+        request.agent = replace(request.agent, rights=chain.rights(roster, request.caller))
+        request.purses += _purses(chain)
+        request.on_record.append(partial(self._record, chain))
+
+    async def _record(self, chain: Chain, tx: Transaction, call: Opening) -> None:
+        self._grants.check(chain)  # a later check may have waited
+        await self._grants.remember(tx, chain)
+
+    def _names(self, rights: Rights, request: Request) -> bool:
+        name = request.header.tool
+        if methods.is_method(name):
+            return rights.names(methods.needed(name, request.arguments)[0])
+        known = self._catalogue.known(name, request.agent.name, request.caller.session)
+        return rights.names(name) or bool(known and known.within and rights.names(known.within))
+
+    async def _tool(self, rights: Rights, request: Request, *, for_defaults: bool = False) -> Tool | None:
+        """Only one that the rights name is looked up, since how that fails tells whether its provider exists.
+
+        Nor is it looked up needlessly, so that a call whose provider is down can reach its fallback.
+        """
+        if not self._names(rights, request) or (rights.allows(request.header.tool) and not for_defaults):
+            return None
+        return (await self._catalogue.find(request.header.tool, request.agent.name, request.timeout, request.caller))[1]
+
+
+def _purses(chain: Chain) -> list[Purse]:
+    return [
+        Purse(f"grant:{step.id}", Decimal(step.budget), f"the grant from {step.issuer}", step.expires_ms)
+        for step in chain.steps
+        if step.budget
+    ]
+
+
+def _beyond_patterns(chain: Chain, request: Request, tool: Tool | None, roster: Roster) -> SubstrateError | None:
+    name, root = request.header.tool, roster.agents[chain.issuers[0]]
+
+    def allowed_by(rights: Rights) -> bool:
+        return permits(replace(request.agent, rights=rights), name, tool, request.arguments)
+
+    if name in NEVER_DELEGATED:
+        return SubstrateError(Reason.NOT_ALLOWED, f"{name} cannot be delegated. Use a right of your own.")
+    if allowed_by(chain.rights(roster, request.caller)):
+        return None
+    for step in reversed(chain.steps):
+        if not (allowed_by(rights := Rights(step.allow)) or (tool is None and rights.names(name))):
+            return step.refusal(f"does not cover this call of {name}. It allows {', '.join(step.allow)[:300]}.")
+    why = "your credential is not good for it" if allowed_by(root.rights) else f"{root.name} may not make it"
+    return chain.steps[0].refusal(f"does not allow this call of {name}, as {why}. Ask an operator.")
+
+
+def _reads_arguments(chain: Chain) -> bool:
+    return any(path[0] == "args" for step in chain.steps if step.when for path in condition(step.when).paths)
+
+
+def _unmet_condition(chain: Chain, steps: Sequence[Step], request: Request, tool: Tool | None) -> SubstrateError | None:
+    asked = copy(request)  # the chain may yet be passed over for another
+    asked.claims = dict(request.claims)
+    asked.involve(*chain.issuers)
+    for step in steps:
+        try:
+            if step.when and not all(map(condition(step.when).holds, facts_of(asked, tool))):
+                return step.refusal(f"has a condition that this call does not meet: {step.when}")
+        except Undecided as why:
+            return step.refusal(f"has a condition that cannot be decided, as {why}: {step.when}")
+    return None

@@ -1,0 +1,57 @@
+"""The call fits every rate and budget that holds for its agent, for those who delegated it, and for its chain."""
+
+from substrate.kernel.gate.request import Request
+from substrate.policy.limits import accounts, money
+from substrate.policy.limits.bounds import Bounds, stated_bound
+from substrate.policy.limits.draws import Draw, chains_begun, draws_of
+from substrate.policy.limits.settings import price_of
+from substrate.store import Store, Transaction
+
+
+class WithinLimits:
+    """It only works out what the call needs. That is taken with the record, so that a duplicate takes nothing.
+
+    A call that reports its own cost takes its money later, in `limits.stage`, where it can wait for it.
+    """
+
+    def __init__(self, store: Store, bounds: Bounds) -> None:
+        self._store = store
+        self._bounds = bounds
+
+    async def __call__(self, request: Request) -> None:
+        settings, claims = request.config.settings, request.claims
+        if not (settings.limits or settings.costs or request.purses):
+            return
+        parties, now = [request.agent, *request.issuers], request.now_ms if request.dry else self._store.now_ms()
+        if begun := chains_begun(request, parties):
+            claims["chains"] = begun | claims.get("chains", {})  # within a chain, the first call's count is the higher
+        price = None if request.is_errand or not settings.costs else price_of(request.header.tool, settings.costs)
+        draws = draws_of(request, parties, price, now)
+        if budgets := [draw.counter.key for draw in draws if draw.counter.kind == "budget"]:
+            claims["budgets"] = budgets
+        if budgets and request.tool.recorded and (metering := self._bounds.metering(request)):
+            claims[money.METERED] = metering
+            draws = [_metered(draw, request, metering) if draw.counter.kind == "budget" else draw for draw in draws]
+        elif price:
+            claims["reserved"] = money.show(price)
+        if not draws:
+            return
+        if request.dry:
+            await accounts.foresee(self._store, draws, now)
+        elif request.tool.recorded:
+            request.on_record.append(lambda tx, _: self._reserve(draws, tx))
+        else:
+            await self._store.write(lambda tx: self._reserve(draws, tx))
+
+    async def _reserve(self, draws: list[Draw], tx: Transaction) -> None:
+        # A rate counts the call from now, however long the later checks or the store have taken.
+        await accounts.reserve(tx, draws, self._store.now_ms())
+
+
+def _metered(draw: Draw, request: Request, metering: money.Metering) -> Draw:
+    """Only a request that is being explained is told now what its dispatch would find."""
+    if not request.dry:
+        return Draw(draw.counter, 0)
+    if metering == "bounded":
+        return Draw(draw.counter, stated_bound(request) or 0, cost="up to")
+    return Draw(draw.counter, draw.amount, cost="at least")

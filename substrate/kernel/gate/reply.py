@@ -1,0 +1,31 @@
+"""A reply is caused by the message that it answers."""
+
+import json
+import re
+
+from substrate.base.names import is_name
+from substrate.base.strictjson import JsonObject
+from substrate.features.mail.names import owner_of
+from substrate.kernel.gate.request import Request
+from substrate.kernel.ledger.book import Ledger
+from substrate.store import Store
+
+_ID = re.compile(r"[0-9a-f]{32}")
+_MESSAGE = """
+SELECT result FROM calls WHERE id = $1 AND agent = $2 AND tool IN ('substrate.send', 'substrate.publish')
+AND state = 'succeeded' AND result IS NOT NULL
+"""
+
+
+async def answered_message(store: Store, ledger: Ledger, request: Request) -> JsonObject | None:
+    """A clue for `FindCause`. Whether the agent may answer that message is for `substrate.send` to decide."""
+    if request.header.tool != "substrate.send":
+        return None
+    parent, to = request.arguments.get("reply_to"), request.arguments.get("to")
+    if not (isinstance(parent, str) and _ID.fullmatch(parent) and isinstance(to, str) and is_name(to := owner_of(to))):
+        return None
+    row = await store.fetch_one(_MESSAGE, parent, to)
+    if row is None or json.loads(row[0])["structuredContent"].get("to") not in (None, request.agent.name):
+        return None
+    receipt = await ledger.receipt(parent)
+    return receipt.claims if receipt else None

@@ -1,0 +1,145 @@
+"""All that a provider says in a call passes its filters: the result or error, events, questions and a late answer."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError, internal_error
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.calls.live import LiveCall, Screen
+from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.gate.request import Request
+from substrate.model.call import State
+from substrate.model.questions import Unanswered
+from substrate.policy.filters.judge import Judges, Judging
+from substrate.policy.filters.reach import content_of, filters_for, with_content
+from substrate.policy.filters.settings import CONTENT, is_builtin
+from substrate.policy.filters.sieve import Blocked, Sieve, masked, off_the_loop
+from substrate.policy.filters.traces import REPORTING, with_masked_reports
+from substrate.policy.resilience.fallback import Relayed
+
+log = logging.getLogger("substrate.filters")
+
+# No provider words these, so a judge has nothing to see in them.
+_OUR_OWN = (Reason.TIMEOUT, Reason.CANCELLED, Reason.INTERRUPTED, Reason.SHUTTING_DOWN, Reason.LOGIN_REQUIRED)
+
+
+class FilterResults:
+    """The outermost stage, so that it also sees what a cache gave."""
+
+    def __init__(self, registry: Registry, judges: Judges) -> None:
+        self._registry = registry
+        self._judges = judges
+
+    def __call__(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+        request, tool = live.request, live.opening.tool
+        if not request.config.settings.filters or isinstance(live.caller, Judging):
+            return proceed()
+        if tool in REPORTING:
+            return with_masked_reports(request.config.settings.filters, proceed)
+        if is_builtin(tool) and tool not in CONTENT["results"]:
+            return proceed()
+        # From the claims, as a call that was held or came from another node has nothing else to say who delegated it.
+        issuers = [self._registry.roster.agents[step["issuer"]] for step in live.claims.get("grants", ())]
+        if not (filters := filters_for(request, "results", issuers)):
+            return proceed()
+        live.screen = screen = _Screen(Sieve(filters, request, live.claims, self._judges), request)
+        return screen.around(proceed)
+
+
+class _Screen(Screen):
+    def __init__(self, sieve: Sieve, request: Request) -> None:
+        self.judged = any(one.judge for one in sieve.filters)
+        self._sieve = sieve
+        self._tool = request.header.tool
+        self._config_hash = request.config.hash
+        self._largest = request.config.settings.caps.result
+
+    async def around(self, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        outcome = await proceed()
+        # A fallback was under these filters itself, and a judge that replaces must not do so twice.
+        if isinstance(outcome, Relayed) and outcome.receipt and _passed(outcome.receipt, self._config_hash):
+            self._sieve.adopt_notes(outcome.receipt)
+            return outcome
+        return await self.outcome(outcome)
+
+    async def outcome(self, outcome: Outcome) -> Outcome:
+        try:
+            if outcome.result is not None:
+                return await self._result(outcome, outcome.result)
+            return replace(outcome, error=await self._error(outcome.error)) if outcome.error else outcome
+        except Blocked as blocked:
+            advice = f"{self._tool} did run, so do not call it again for its effect."
+            return Outcome(State.FAILED, error=blocked.error("the result", advice))
+        except Exception:  # the call must still get an outcome
+            log.exception("The result of %s could not be filtered", self._tool)
+            return Outcome.interrupted(internal_error(), dispatched=True)
+
+    def event(self, kind: str, data: JsonObject) -> JsonObject | None:
+        if kind == "task":  # that there is a task must get through, whatever becomes of what its server says of it
+            numbers = {
+                key: data[key] for key in ("created", "updated", "ttl", "poll") if _is_plain(kind, data.get(key))
+            }
+            return numbers | (self.event("task_status", {"said": data.get("said")}) or {})
+        if self.judged and not is_builtin(self._tool):
+            # They come too fast for a judge, and their text would be a way around it.
+            if kind not in ("progress", "listening", "resource_updated"):
+                return None
+            data = {key: data[key] for key in ("progress", "total", "uri") if _is_plain(kind, data.get(key))}
+        try:
+            sifted = self._sieve.sift_now("event", {"kind": kind, "data": data})
+        except Blocked:
+            return None
+        return sifted.get("data") if sifted.get("kind") == kind else None
+
+    def masked(self, text: str) -> str:
+        return str(masked(self._sieve.filters, text))
+
+    async def questions(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
+        try:
+            asked = strictjson.dump(dict(requests))
+            return await self._sieve.sift("questions", strictjson.load(asked), len(asked))
+        except (TypeError, ValueError, RecursionError):
+            raise Unanswered("The tool's request for input is not JSON.") from None
+        except Blocked as blocked:
+            raise Unanswered(blocked.error("the tool's request for input").message) from None
+
+    async def _result(self, outcome: Outcome, stored: bytes) -> Outcome:
+        size, builtin = len(stored), is_builtin(self._tool)
+        result: JsonObject = await off_the_loop(size, strictjson.load, stored)
+        whole = result["structuredContent"] if builtin else result
+        content = content_of(self._tool, "results", whole)
+        if not content or (sifted := await self._sieve.sift("result", content, size)) is content:
+            return outcome
+        result = with_content(self._tool, "results", whole, sifted)
+        if builtin:
+            text = strictjson.dumps(result, ensure_ascii=False)
+            result = {"content": [{"type": "text", "text": text}], "structuredContent": result}
+        if outcome.state in (State.FAILED, State.CANCELLED):
+            result["isError"] = True
+        # A new outcome has no claims, and so none that the provider signed this.
+        new = await off_the_loop(size, Outcome.answered, {"content": []} | result, self._largest)
+        return new.as_cancelled() if outcome.state is State.CANCELLED else new
+
+    async def _error(self, error: SubstrateError) -> SubstrateError:
+        """Its reason stays, as the state and a retry depend on that."""
+        said = {"message": error.message, "details": dict(error.details)}
+        judged = error.reason not in _OUR_OWN and not is_builtin(self._tool)
+        try:
+            sifted = await self._sieve.sift("error", said, len(strictjson.dump(said)), judged=judged)
+        except Blocked as blocked:
+            instead = blocked.error(f"the error of {self._tool}")
+            return SubstrateError(error.reason, instead.message, instead.details)
+        message, details = str(sifted.get("message", "")), sifted.get("details")
+        return SubstrateError(error.reason, message, details if isinstance(details, dict) else None)
+
+
+def _passed(receipt: JsonObject, config_hash: str) -> bool:
+    """Of a built-in tool they saw only a part, and after a reload they may have been others."""
+    return receipt["config_hash"] == config_hash and not is_builtin(receipt["tool"])
+
+
+def _is_plain(kind: str, value: object) -> bool:
+    return isinstance(value, int | float) or (kind == "resource_updated" and isinstance(value, str))

@@ -1,0 +1,152 @@
+"""The config's `costs` and `limits`."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+
+from substrate.base import strictjson
+from substrate.config.types import Name, Pattern, Section, Text, one_or_many
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.agents.rights import Rights
+from substrate.policy.limits import money
+from substrate.policy.limits.periods import Period
+
+_Names = tuple[str, ...]
+
+_WILDCARD = re.compile(r"[*?]|\[[^]]*]")
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    most: int
+    """Calls, or billionths."""
+    period: Period | None
+    text: str
+
+
+def _rate(written: Any) -> Allowance:
+    count, slash, period = (part.strip() for part in str(written).partition("/"))
+    if not (slash and re.fullmatch(r"[0-9]{1,15}", count)):
+        raise ValueError(f"{str(written)[:40]!r} is not a rate; write a whole number and a period, such as 60/min")
+    if not int(count):
+        raise ValueError("a rate must allow at least one call; to allow none, write a rule with `then: deny`")
+    each = Period.parse(period)
+    return Allowance(int(count), each, f"{int(count)}/{each.name}")
+
+
+def _budget(written: Any) -> Allowance:
+    amount, slash, period = str(written).partition("/")
+    most, each = money.parse_amount(amount), Period.parse(period) if slash else None
+    return Allowance(most, each, money.show(most) + (f"/{each.name}" if each else ""))
+
+
+def _whole_tools(pattern: str) -> str:
+    if ":" in pattern:
+        raise ValueError(f"costs and limits go by the tool, whatever its object; write {pattern.partition(':')[0]}")
+    return pattern
+
+
+def _names(glob: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_*?!\[\]-]+", glob):
+        raise ValueError(f"{glob[:80]!r} matches no name; write a name, a glob such as bot-*, or a list such as [a, b]")
+    return glob
+
+
+_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+_Rate = Annotated[Allowance, PlainValidator(_rate), WithJsonSchema({"type": "string"})]
+_Tools = Annotated[Pattern, AfterValidator(_whole_tools)]
+_Globs = Annotated[
+    tuple[Annotated[Text, AfterValidator(_names)], ...], Field(min_length=1), BeforeValidator(one_or_many)
+]
+
+Costs = dict[_Tools, Annotated[int, PlainValidator(money.parse_amount), _NUMBER]]
+
+
+class Limit(Section):
+    name: Name | None = None
+    """What refusals call it. A limit with a name keeps its counts when its agents, groups or tools change."""
+    agents: _Globs = ()
+    """Names or globs. With neither `agents` nor `groups`, it holds for everyone."""
+    groups: _Globs = ()
+    """It holds for their members too."""
+    tools: Annotated[tuple[_Tools, ...], Field(min_length=1), BeforeValidator(one_or_many)] = ("*",)
+    """Patterns, as in rights."""
+    rate: _Rate | None = None
+    """How many calls, such as 60/min."""
+    budget: Annotated[Allowance, PlainValidator(_budget), _NUMBER] | None = None
+    """How much they may cost, such as 5.00/day. With no period it is never renewed."""
+    repeats: _Rate | None = None
+    """How often one agent may call one tool with the same arguments, such as 20/min."""
+    per: Literal["agent", "group", "all", "chain"] = "agent"
+    """Who shares a count. A chain is one call that the limit covers, with every call that it causes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_lost_to_a_comma(cls, data: Any) -> Any:
+        """Between braces, YAML reads `budget: 1,000/day` as a budget of 1 and a key with no value."""
+        for key, value in data.items() if isinstance(data, dict) else ():
+            if value is None and key not in cls.model_fields:
+                raise ValueError(f"{key!r} has no value; write amounts without commas, and lists like [a, b]")
+        return data
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not (self.rate or self.budget or self.repeats):
+            raise ValueError("this limits nothing; give it a `rate`, a `budget` or `repeats`")
+        if self.per == "group" and not self.groups:
+            raise ValueError("`per: group` needs `groups`")
+        if self.per == "group" and self.agents:
+            raise ValueError("`per: group` counts by `groups` alone; give the `agents` a limit of their own")
+        return self
+
+    @cached_property
+    def id(self) -> str:
+        """Leaves out the amounts and the place in the list, so that the counts outlast a change of either."""
+        scope = [sorted(self.agents or (() if self.groups else ("*",))), sorted(self.groups), sorted(self.tools)]
+        return self.name or "#" + hashlib.sha256(strictjson.canonical([*scope, self.per])).hexdigest()[:12]
+
+    @cached_property
+    def covers(self) -> Rights:
+        return Rights(self.tools)
+
+    def owners(self, agent: Agent) -> _Names:
+        """Whose counts a call of this agent adds to. None, if the limit does not hold for it."""
+        return _owners(self.agents, self.groups, self.per, agent.name, agent.groups)
+
+
+@lru_cache(maxsize=2**14)
+def _owners(agents: _Names, groups: _Names, per: str, agent: str, member_of: _Names) -> _Names:
+    shared = tuple(group for group in member_of if _any_matches(groups, group))
+    if (agents or groups) and not (shared or _any_matches(agents, agent)):
+        return ()
+    return shared if per == "group" else (agent if per == "agent" else "",)
+
+
+def distinct_names(limits: tuple[Limit, ...]) -> tuple[Limit, ...]:
+    names = [limit.name for limit in limits if limit.name]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two limits are called {twice[0]}; rename one")
+    return limits
+
+
+def price_of(tool: str, costs: Mapping[str, int]) -> int | None:
+    """The tool's own name wins, then the pattern that spells out the most, then the higher price."""
+    if tool in costs:
+        return costs[tool]
+    matching = [(len(_WILDCARD.sub("", glob)), price) for glob, price in costs.items() if _right(glob).names(tool)]
+    return max(matching)[1] if matching else None
+
+
+@lru_cache(maxsize=4096)
+def _right(pattern: str) -> Rights:
+    return Rights([pattern])
+
+
+def _any_matches(globs: Sequence[str], name: str) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)

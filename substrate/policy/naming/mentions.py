@@ -1,0 +1,116 @@
+"""Every name in a config that should match something. Rights are left out: a slip in one lets nothing through."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from substrate.config.model import Settings
+from substrate.config.source import KeyPath
+from substrate.kernel.providers.adapters import ProviderPlan
+from substrate.policy.naming import conditions
+from substrate.policy.naming.mention import Kind, Mention
+from substrate.policy.rules.scope import DECISIONS
+
+# The built-in tools whose object is a name. Topics, keys of memory and URIs are anybody's to invent.
+_OBJECTS = {
+    Kind.AGENT: (
+        "substrate.send",
+        "substrate.didcomm_address",
+        "admin.agent_*",
+        "admin.token_*",
+        "admin.policy_explain",
+        "admin.didcomm_moved",
+        "admin.didcomm_unpair",
+    ),
+    Kind.PROVIDER: ("admin.provider_*", "admin.login_*", "admin.logout"),
+    Kind.PROTOCOL: ("substrate.conversation_open",),
+    Kind.WHOLE_TOOLS: (*DECISIONS, "admin.pin_accept"),
+}
+_OF_A_NEW_NAME = "admin.agent_add"
+
+
+def in_settings(settings: Settings) -> list[Mention]:
+    parts = (_of_rules, _of_filters, _of_limits, _of_tools, _of_agents)
+    return list(dict.fromkeys(mention for part in parts for mention in part(settings)))
+
+
+def in_plan(provider: str, plan: ProviderPlan) -> list[Mention]:
+    """A slip in another program's file keeps nothing from loading."""
+    borrowed = plan.where[:1] == ("include",)
+    return [
+        *(Mention(plan.where, Kind.EXCLUDED, name, True, borrowed, (provider,)) for name in plan.excluded),
+        *(Mention(plan.where, Kind.INCLUDED, name, False, borrowed, (provider,)) for name in plan.included),
+    ]
+
+
+def _of_rules(settings: Settings) -> Iterator[Mention]:
+    for index, rule in enumerate(settings.rules):
+        at, guards = ("rules", index), rule.mode == "enforce"
+        yield from _patterns((*at, "tools"), rule.tools, guards=guards)
+        yield from _each((*at, "approvers"), Kind.APPROVER, rule.approvers)
+        yield from conditions.mentions(rule, (*at, "when"), guards=guards)
+    if settings.opa:
+        yield from _patterns(("opa", "tools"), settings.opa.tools, guards=settings.opa.mode == "enforce")
+
+
+def _of_filters(settings: Settings) -> Iterator[Mention]:
+    for index, one in enumerate(settings.filters):
+        at = ("filters", index)
+        yield from _patterns((*at, "tools"), one.tools, guards=True)
+        yield from _each((*at, "agents"), Kind.AGENT, one.agents)
+        yield from _each((*at, "groups"), Kind.GROUP, one.groups)
+        if one.judge:
+            yield Mention((*at, "judge", "tool"), Kind.WHOLE_TOOLS, one.judge.tool)
+            yield Mention((*at, "judge", "as"), Kind.AGENT, one.judge.agent)
+
+
+def _of_limits(settings: Settings) -> Iterator[Mention]:
+    for pattern in settings.costs:
+        yield Mention(("costs", pattern), Kind.WHOLE_TOOLS, pattern, guards=True)
+    for index, limit in enumerate(settings.limits):
+        yield from _patterns(("limits", index, "tools"), limit.tools, guards=True)
+        yield from _each(("limits", index, "agents"), Kind.AGENT, limit.agents)
+        yield from _each(("limits", index, "groups"), Kind.GROUP, limit.groups)
+
+
+def _of_tools(settings: Settings) -> Iterator[Mention]:
+    for index, entry in enumerate(settings.resilience):
+        yield from _patterns(("resilience", index, "tools"), entry.tools, guards=True)
+        if entry.fallback:
+            yield Mention(("resilience", index, "fallback"), Kind.WHOLE_TOOLS, entry.fallback)
+    for mention in _each(("checked_results",), Kind.WHOLE_TOOLS, settings.checked_results):
+        yield replace(mention, guards=True, tools=settings.checked_results)
+    for key, patterns in (("unpinned", settings.unpinned), ("unchecked", settings.unchecked)):
+        yield from (replace(mention, optional=True) for mention in _each((key,), Kind.WHOLE_TOOLS, patterns))
+
+
+def _of_agents(settings: Settings) -> Iterator[Mention]:
+    for name, agent in settings.agents.items():
+        yield from _each(("agents", name, "groups"), Kind.MEMBERSHIP, agent.groups)
+    for name, issuer in settings.oidc.items():
+        yield from _each(("oidc", name, "member_of"), Kind.MEMBERSHIP, issuer.member_of)
+        for value, groups in issuer.groups.items():
+            yield from _each(("oidc", name, "groups", value), Kind.MEMBERSHIP, groups)
+        yield from _values(("oidc", name, "subjects"), Kind.AGENT, issuer.subjects)
+    if "referee" in settings.conversations.model_fields_set:
+        yield Mention(("conversations", "referee"), Kind.AGENT, settings.conversations.referee)
+    yield from (Mention(("doors", name), Kind.PATH, name) for name in settings.doors)
+
+
+def _patterns(where: KeyPath, patterns: tuple[str, ...], *, guards: bool) -> Iterator[Mention]:
+    for mention in _each(where, Kind.TOOLS, patterns):
+        if mention.name != "*":
+            yield replace(mention, guards=guards, tools=patterns)
+        tool, _, thing = mention.name.partition(":")
+        for kind, globs in _OBJECTS.items():
+            if thing and tool != _OF_A_NEW_NAME and any(fnmatchcase(tool, glob) for glob in globs):
+                yield Mention(mention.where, kind, thing, guards=guards and tool in DECISIONS)
+
+
+def _each(where: KeyPath, kind: Kind, names: Sequence[str]) -> Iterator[Mention]:
+    for index, name in enumerate(names):
+        yield Mention((*where, index) if len(names) > 1 else where, kind, name)
+
+
+def _values(where: KeyPath, kind: Kind, names: Mapping[str, str]) -> Iterator[Mention]:
+    return (Mention((*where, key), kind, name) for key, name in names.items())

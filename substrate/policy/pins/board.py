@@ -1,0 +1,166 @@
+"""Which definitions are accepted, and the noting of new ones."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import TypeAlias
+
+from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.printable import printable
+from substrate.base.tasks import Tasks
+from substrate.config.model import Config
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.kernel.providers.slot import Slot
+from substrate.model.provider import Notice, Tool
+from substrate.policy.approvals.webhook import Webhook
+from substrate.policy.pins.known import Known, Pin
+from substrate.store import Reader, Store, Transaction
+from substrate.store.cluster.replicas import Replicas
+
+log = logging.getLogger("substrate.pins")
+
+Pins: TypeAlias = Mapping[tuple[str, str], Known]
+"""By scope and tool. A scope names a project folder or a personal login, and is empty where there is neither."""
+
+EVERYWHERE = "*"
+
+_patterns = lru_cache(maxsize=4)(Rights)
+
+_NOTHING = Known()
+_MOST_WAITING = 5
+_MOST_NAMED = 5
+_THIN = """
+DELETE FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted AND hash NOT IN (
+    SELECT hash FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted ORDER BY at_ms DESC LIMIT $3
+)
+"""
+
+
+class Board:
+    """Keeps every pin in memory, decides by them how a tool is shown, and stores each definition that is new."""
+
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        store: Store,
+        replicas: Replicas,
+        catalogue: Catalogue,
+        ledger: Ledger,
+        webhook: Webhook,
+    ) -> None:
+        self.replica = replicas.add("pins", self.load, self._adopt)
+        self.pins: Pins = {}
+        self._definitions: dict[str, bytes] = {}
+        """By their hashes, so that a change need not read them all again."""
+        self._config = config
+        self._store = store
+        self._catalogue = catalogue
+        self._ledger = ledger
+        self._webhook = webhook
+        self._tasks = Tasks()
+        catalogue.shows, catalogue.shows_by = self.shows, lambda: (self.pins, config())
+        catalogue.listeners.add(self._noticed)
+
+    async def close(self) -> None:
+        self._catalogue.listeners.discard(self._noticed)
+        await self._tasks.close()
+
+    def known(self, slot: Slot, agent: str, name: str) -> Known:
+        return self.pins.get((_scope_of(slot, agent), name), _NOTHING)
+
+    def shows(self, slot: Slot, agent: str, name: str, tool: Tool) -> Tool | None:
+        shown = self.known(slot, agent, name).shown(tool)
+        return shown if shown is tool or self._applies(slot, name, tool) else tool
+
+    async def see(self, slot: Slot, agent: str, tools: Mapping[str, Tool]) -> None:
+        scope, named = _scope_of(slot, agent), ((f"{slot.name}.{own}", tool) for own, tool in tools.items())
+        new = {
+            name: tool
+            for name, tool in named
+            if self._applies(slot, name, tool)
+            and "\0" not in name
+            and not self.pins.get((scope, name), _NOTHING).has(tool)
+        }
+        if new:
+            await self._store.write(partial(self._note, scope, new))
+
+    async def load(self, db: Reader) -> Pins:
+        rows = await db.fetch("SELECT scope, tool, hash, accepted, at_ms FROM pins ORDER BY at_ms")
+        texts = self._definitions
+        if any(row[2] not in texts for row in rows):
+            texts = {row[0]: row[1] for row in await db.fetch("SELECT hash, definition FROM pins")}
+        self._definitions = {row[2]: texts[row[2]] for row in rows}
+        found: dict[tuple[str, str], tuple[Pin, ...]] = {}
+        for scope, tool, hash, accepted, at_ms in rows:
+            found[scope, tool] = (*found.get((scope, tool), ()), Pin(hash, bool(accepted), at_ms, texts[hash]))
+        pins = {
+            key: Known(own, found.get((EVERYWHERE, key[1]), ())) for key, own in found.items() if key[0] != EVERYWHERE
+        }
+        # Those that have not changed keep what they have worked out.
+        return {key: old if (old := self.pins.get(key)) and old == known else known for key, known in pins.items()}
+
+    def _applies(self, slot: Slot, name: str, tool: Tool) -> bool:
+        return slot.plan.pinned and tool.listed and not _patterns(self._config().settings.unpinned).allows(name)
+
+    def _noticed(self, notice: Notice) -> None:
+        slot = self._catalogue.slot(notice.provider or "", notice.session) if notice.kind == "tools_changed" else None
+        if slot and slot.plan.pinned:
+            self._tasks.spawn(self._see_quietly(slot, notice.agent or ""))
+
+    async def _see_quietly(self, slot: Slot, agent: str) -> None:
+        with suppress(SubstrateError):  # the gate tries again at the first call
+            await self.see(slot, agent, slot.provider.tools(agent) if slot.provider else {})
+
+    async def _note(self, scope: str, tools: Mapping[str, Tool], tx: Transaction) -> None:
+        await self.replica.lock(tx)
+        pins, now = await self.load(tx), self._store.now_ms()
+        known = {name: pins.get((scope, name), _NOTHING) for name in tools}
+        new = {name: tool for name, tool in tools.items() if not known[name].has(tool)}
+        texts = {tool.hash: strictjson.dump(tool.definition) for tool in new.values()}
+        self._definitions |= texts
+        rows = [(scope, name, one.hash, known[name].accepts(one), now, texts[one.hash]) for name, one in new.items()]
+        await tx.execute_many("INSERT INTO pins VALUES ($1, $2, $3, $4, $5, $6)", rows)
+        await tx.execute_many(_THIN, [(scope, name, _MOST_WAITING) for name in new if known[name].own])
+        if news := {name: tool for name, tool in new.items() if _is_news(known[name], tool)}:
+            withheld = [name for name, tool in news.items() if not known[name].shown(tool)]
+            await self._tell(tx, scope, news, withheld)
+        await self.replica.changed(tx)
+
+    async def _tell(self, tx: Transaction, scope: str, changed: Mapping[str, Tool], withheld: list[str]) -> None:
+        reworded = [name for name in changed if name not in withheld]
+        kinds = {"Withheld because the definition changed": withheld, "Reworded, and still listed as pinned": reworded}
+        text = " ".join(f"{kind}: {_some(names)}." for kind, names in kinds.items() if names)
+        text += f" That is for {scope}." * bool(scope) + " `substrate pins` shows how."
+        facts = {"tools": {name: tool.hash for name, tool in changed.items()}, "withheld": withheld}
+        await self._ledger.add_note(tx, "tools_changed", facts)
+        await self._webhook.tell(tx, "tools_changed", text, facts)
+        tx.after_commit(lambda: log.warning("%s", text))
+
+    def _adopt(self, pins: Pins) -> None:
+        before, self.pins = self.pins, pins
+        changed = ((key[1], old, pins.get(key, _NOTHING)) for key, old in before.items() if old is not pins.get(key))
+        freed = (name for name, old, new in changed if (old.accepted, old.everywhere) != (new.accepted, new.everywhere))
+        for provider in {name.partition(".")[0] for name in freed}:
+            self._catalogue.notify(Notice(provider, "tools_changed"))
+
+
+def _scope_of(slot: Slot, agent: str) -> str:
+    """A server may word its tools for a project or a user, and one's words must not be listed to another."""
+    holder = slot.provider.login_of(agent) if slot.provider else None
+    folder = printable(slot.project) if slot.project else ""  # its name need not be UTF-8
+    return f"the login of {holder}" + f" in {folder}" * bool(folder) if holder else folder
+
+
+def _is_news(known: Known, tool: Tool) -> bool:
+    """People are told once, however often it changes again before they look, and once more if it is then withheld."""
+    if known.accepts(tool):
+        return False
+    return not known.waiting or (not known.shown(tool) and all(known.shown(pin.tool) for pin in known.waiting))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

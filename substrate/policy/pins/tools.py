@@ -1,0 +1,92 @@
+"""The operator's tools for changed definitions."""
+
+import difflib
+
+from pydantic import BaseModel
+
+from substrate.base import strictjson
+from substrate.base.clock import rfc3339
+from substrate.base.errors import Reason, SubstrateError
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model import meaning
+from substrate.policy.pins.board import EVERYWHERE, Board
+from substrate.policy.pins.known import Known, Pin
+from substrate.store import Store
+
+_ACCEPT = "INSERT INTO pins VALUES ($1, $2, $3, TRUE, $4, $5) ON CONFLICT DO NOTHING"
+# difflib's time grows with the square of the lines.
+_MOST_LINES = 2000
+
+
+class Change(BaseModel):
+    tool: str
+    hash: str
+    seen: str
+    scope: str | None
+    """The project folder or personal login for which it was seen, if it is pinned for each."""
+    withheld: bool
+    """False if only its prose has changed. It can then be called, and is listed in the words that were pinned."""
+    difference: str
+    """A unified diff from the accepted definition."""
+
+
+class Changes(BaseModel):
+    changes: list[Change]
+
+
+class Accepted(BaseModel):
+    tool: str
+    hash: str
+
+
+class PinTools:
+    def __init__(self, board: Board, store: Store) -> None:
+        self._board = board
+        self._store = store
+
+    @builtin("admin.pins", Kind.QUERY)
+    async def list_changes(self) -> Changes:
+        """List the changed tool definitions that wait. Their text comes from the tools, and may be hostile."""
+        pins = self._board.pins.items()
+        changes = [_change(scope, tool, known, pin) for (scope, tool), known in pins for pin in known.waiting]
+        return Changes(changes=sorted(changes, key=lambda change: (change.tool, change.seen)))
+
+    @builtin("admin.pin_accept", Kind.CHANGE, object="tool")
+    async def accept(self, call: BuiltinCall, tool: str, hash: str) -> Accepted:
+        """Accept one changed definition of a tool, in every scope, by the hash that was listed with its difference."""
+        await self._board.replica.lock(call.tx)
+        pins = await self._board.load(call.tx)
+        waiting = [(scope, pin) for (scope, name), known in pins.items() if name == tool for pin in known.waiting]
+        chosen = next((pin for _, pin in waiting if pin.hash == hash), None)
+        if chosen is None:
+            raise SubstrateError(Reason.NOT_FOUND, "No such change is waiting. `substrate pins` lists those that are.")
+        scopes = sorted({scope for scope, pin in waiting if pin.says_the_same_as(chosen.tool)})
+        sql = "DELETE FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted"
+        await call.tx.execute_many(sql, [(scope, tool) for scope in scopes])
+        scopes += [EVERYWHERE] if any(scopes) else []
+        now = self._store.now_ms()
+        await call.tx.execute_many(_ACCEPT, [(scope, tool, hash, now, chosen.definition) for scope in scopes])
+        await self._board.replica.changed(call.tx)
+        return Accepted(tool=tool, hash=hash)
+
+
+def _change(scope: str, tool: str, known: Known, pin: Pin) -> Change:
+    listed = known.with_terms_of(pin.tool)
+    return Change(
+        tool=tool,
+        hash=pin.hash,
+        seen=rfc3339(pin.at_ms),
+        scope=scope or None,
+        withheld=listed is None,
+        difference=_difference(listed or known.accepted[-1], pin),
+    )
+
+
+def _difference(old: Pin, new: Pin) -> str:
+    """In ASCII, so that characters which a terminal would hide, and a model would read, are there to see."""
+    before, after = (
+        strictjson.dumps(meaning.tidy(pin.tool.definition), indent=2, sort_keys=True).splitlines() for pin in (old, new)
+    )
+    if max(len(before), len(after)) > _MOST_LINES:
+        return "\n".join(f"+{line}" for line in after)
+    return "\n".join(list(difflib.unified_diff(before, after, lineterm=""))[2:])

@@ -1,0 +1,166 @@
+"""Dispatch with a tool's resilience settings. From the outside in: cache, fallback, breaker, retries."""
+
+import asyncio
+import hashlib
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.client.cause import TICKET_KEY
+from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.calls.live import LiveCall
+from substrate.kernel.calls.outcome import Outcome
+from substrate.model.call import Call, State
+from substrate.model.envelope import Draft
+from substrate.model.pending import despite_outages
+from substrate.model.provider import PINNED, NotDelivered, Tool
+from substrate.model.questions import CAPABILITIES
+from substrate.policy.resilience.absent import is_absent
+from substrate.policy.resilience.breaker import Breaker
+from substrate.policy.resilience.cache import Cache, Cached
+from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, StandingIn, arguments_for
+from substrate.policy.resilience.settings import IS_FALLBACK, Resilience, settings_for
+
+_Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
+
+_UNANSWERED = (Reason.PROVIDER_UNAVAILABLE, Reason.PROVIDER_LOST, Reason.TIMEOUT)
+_LONGEST_PAUSE = 30.0
+
+
+class Resilient:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._cache = Cache()
+        self._breakers: dict[tuple[str, str | None], Breaker] = {}
+
+    def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Awaitable[Outcome]:
+        request = live.request
+        settings = _settings_of(request.header.tool, request.tool, request.config.settings.resilience)
+        if settings is None or request.tool.stored or request.slot.kind == "builtin" or not request.tool.recorded:
+            return dispatch()
+        if live.resumed:  # its work is under way, and it is too late for a cache, a retry or a fallback
+            return dispatch()
+        return self._resiliently(live, settings, dispatch)
+
+    async def _resiliently(self, live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
+        key = _key(live) if settings.cache else b""
+        if settings.cache and (cached := self._cache.get(key, settings.cache, time.monotonic())):
+            live.claims["cached_from"] = cached.call_id
+            live.charge(0)
+            return Outcome(State.SUCCEEDED, cached.result)
+        outcome = await self._guarded(live, settings, dispatch)
+        if settings.cache and outcome.state is State.SUCCEEDED and outcome.result and not live.has_asked:
+            self._cache.put(key, Cached(live.id, outcome.result, time.monotonic()))
+        if settings.fallback and _may_repeat(outcome, settings) and not live.meta.get(IS_FALLBACK):
+            return await live.unless_cancelled(self._fall_back(live, settings.fallback, outcome), may_have_run=True)
+        return outcome
+
+    async def _guarded(self, live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
+        if is_absent(live.request):  # no retry would reach the provider, and its breaker has nothing to learn
+            return await dispatch()
+        if settings.breaker is None:
+            return await _retried(live, settings, dispatch)
+        # An agent that crashes a process of its own says nothing of anybody else's.
+        provider, tool = live.request.slot.provider, live.opening.tool
+        own = live.request.slot.session or (provider and provider.node_for(live.agent) == PINNED)
+        key = tool, (live.request.slot.project or live.caller.principal) if own else None
+        if (breaker := self._breakers.get(key)) and (wait := breaker.wait(settings.breaker, time.monotonic())):
+            message = f"{tool} keeps failing, so its circuit breaker is open. Try again in {math.ceil(wait)}s."
+            return Outcome.raised(NotDelivered(message, retry_after=wait))
+        outcome = await _retried(live, settings, dispatch)
+        if outcome.state in (State.SUCCEEDED, State.FAILED):
+            self._breakers.pop(key, None)
+        elif outcome.error and outcome.error.reason in _UNANSWERED and not _was_rushed(live, settings, outcome):
+            self._breakers.setdefault(key, Breaker()).failed(settings.breaker, time.monotonic())
+        return outcome
+
+    async def _fall_back(self, live: LiveCall, tool: str, outcome: Outcome) -> Outcome:
+        """A call of its own, by the same caller, through the gate. Where that refuses, the first outcome stands."""
+        request = live.request
+        meta = {key: value for key, value in live.meta.items() if key != CAPABILITIES} | {IS_FALLBACK: True}
+        header, body = request.header, request.envelope.body
+        with suppress(SubstrateError):  # the gate judges the arguments as they are
+            if request.tool.unlisted_arguments and (fallback := self._gateway.view(live.caller).tool(tool)):
+                body = strictjson.dump(arguments_for(fallback, request.tool, request.arguments))
+        draft = Draft(tool, body, timeout_ms=header.timeout_ms, cause=live.id, meta=meta, grants=header.grants)
+        try:
+            call = await self._call_to_its_end(StandingIn.of(live.caller, header.tool), draft)
+        except SubstrateError as error:
+            lost = SubstrateError(Reason.PROVIDER_LOST, f"The outcome of the fallback {tool} is lost ({error.reason}).")
+            return Outcome.interrupted(lost, dispatched=True)
+        if call.id:
+            live.claims["fallback"] = call.id
+        # A cancelled fallback may have begun, so the call must not end as `refused`.
+        if call.state is State.REFUSED or (call.state is State.CANCELLED and outcome.state is not State.REFUSED):
+            return outcome
+        if outcome.state is State.REFUSED:
+            live.charge(0)  # the fallback has been paid for as a call of its own
+        return Relayed(call.state, call.result_bytes, call.error, receipt=call.receipt.claims if call.receipt else None)
+
+    async def _call_to_its_end(self, caller: StandingIn, draft: Draft) -> Call:
+        try:
+            call = await self._gateway.call_within(caller, draft)
+        except SubstrateError as error:
+            if (call_id := error.details.get("id")) is None:
+                raise
+            call = await despite_outages(lambda: self._gateway.watch(caller, call_id))  # it ran, and awaits its record
+        return call if call.state.final else await self._gateway.cancel_any(call.id, "A fallback cannot ask for input.")
+
+
+def _settings_of(name: str, tool: Tool, entries: Sequence[Resilience]) -> Resilience | None:
+    """The config's, with what they leave out taken from the tool's own."""
+    stated = settings_for(name, entries)
+    if not (tool.fallback or tool.cache or (stated and tool.idempotent)):
+        return stated
+    own = {"idempotent": tool.idempotent, "fallback": tool.fallback, "cache": tool.cache}
+    stated = stated or Resilience(tools=())
+    return stated.model_copy(update={key: value for key, value in own.items() if key not in stated.model_fields_set})
+
+
+async def _retried(live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
+    request = live.request
+    deadline = time.monotonic() + request.timeout if request.header.timeout_ms else math.inf
+    in_doubt: Outcome | None = None
+    for attempt in range(1 + settings.retries):
+        timeout = min(settings.timeout or request.timeout, max(deadline - time.monotonic(), 0.001))
+        live.begin_attempt(timeout, firm=settings.timeout is not None)
+        outcome = await dispatch()
+        if attempt:
+            live.claims["attempts"] = attempt + 1
+        in_doubt = outcome if outcome.state is State.UNKNOWN else in_doubt
+        asked = outcome.error.details.get("retry_after", 0) if outcome.error else 0
+        pause = min(max(settings.backoff * 2**attempt * random.uniform(0.75, 1.25), asked), _LONGEST_PAUSE)
+        if attempt == settings.retries or not _may_repeat(outcome, settings) or time.monotonic() + pause >= deadline:
+            break
+        paused = await live.unless_cancelled(asyncio.sleep(pause, outcome), may_have_run=in_doubt is not None)
+        if paused is not outcome:
+            return paused
+    # That a later attempt never reached the tool does not undo an earlier one that may have.
+    return in_doubt if in_doubt and outcome.state in (State.REFUSED, State.CANCELLED) else outcome
+
+
+def _may_repeat(outcome: Outcome, settings: Resilience) -> bool:
+    unanswered = outcome.error is not None and outcome.error.reason in _UNANSWERED
+    return unanswered and (outcome.state is State.REFUSED or settings.idempotent)
+
+
+def _was_rushed(live: LiveCall, settings: Resilience, outcome: Outcome) -> bool:
+    """Or one caller could open the breaker for all, by asking for a millisecond."""
+    usual = settings.timeout or live.request.tool.timeout or live.request.config.settings.timeouts.call
+    timed_out = outcome.error is not None and outcome.error.reason == Reason.TIMEOUT
+    return timed_out and live.request.header.timeout_ms is not None and live.request.timeout < usual
+
+
+def _key(live: LiveCall) -> bytes:
+    own_meta = {key: value for key, value in live.meta.items() if not key.startswith("io.modelcontextprotocol/")}
+    own_meta.pop(TICKET_KEY, None)
+    # An answer names the call that it is from, which must not be one that other filters let through.
+    tool = [live.opening.tool, live.request.tool.hash, live.claims.get(FALLBACK_FOR)]
+    session = live.request.slot.session
+    asked = [session.id if session else live.caller.principal, tool, live.request.config.hash, live.arguments, own_meta]
+    return hashlib.sha256(strictjson.canonical(asked)).digest()

@@ -1,0 +1,192 @@
+"""Recorded calls, judged by the config in force and by a proposed one. Only rights and rules take part."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Annotated
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from substrate.base import strictjson
+from substrate.base.clock import rfc3339
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.config.model import Config, DeclaredAgent, DeclaredGroup
+from substrate.config.types import Name, Section
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.agents.registry import Registry
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls import rows
+from substrate.kernel.gate.rights import permits
+from substrate.kernel.gate.rules import with_decided
+from substrate.kernel.ledger.search import Filter, search
+from substrate.kernel.providers.builtin import Kind, builtin
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.model.provider import Tool
+from substrate.policy.rules.defaults import readings_of
+from substrate.policy.rules.scope import DECISIONS, Target
+from substrate.policy.rules.settings import Rule, Rules
+from substrate.policy.rules.verdict import facts, judge
+from substrate.store import Store
+
+_PAGE = 200
+_SECONDS_AT_A_STRETCH = 0.005
+
+
+class Proposal(Section):
+    rules: Rules = ()
+    agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
+    groups: dict[Name, DeclaredGroup] = Field(default_factory=dict)
+
+
+class Fate(BaseModel):
+    verdict: str
+    """`allow`, `hold`, `deny`, `error` (a rule cannot decide) or `not_allowed` (by the rights)."""
+    rules: list[str] = []
+
+
+class Change(BaseModel):
+    id: str
+    time: str
+    agent: str
+    tool: str
+    now: Fate
+    proposed: Fate
+
+
+class Replayed(BaseModel):
+    changes: list[Change] = []
+    replayed: int = 0
+    refused: int = 0
+    """Not replayed, because the gate keeps no arguments of a call that it refuses."""
+    pruned: int = 0
+    """Not replayed, because the arguments have been pruned."""
+    next: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Past:
+    claims: JsonObject
+    arguments: JsonObject
+    tool: Tool | None
+    target: Target
+    listed: Tool | None
+    """Its tool as the provider lists it now, where `tool` is only a built-in."""
+
+    @property
+    def parties(self) -> list[str]:
+        """Its delegators and then its caller, so the first is the one whose right it rests on."""
+        return [*(link["issuer"] for link in self.claims.get("grants", ())), self.claims["agent"]]
+
+    def allowed_to(self, agent: Agent) -> bool:
+        return agent.state == "active" and permits(agent, self.target.tool, self.tool, self.arguments)
+
+    def fate(self, rules: Sequence[Rule], parties: Sequence[Agent]) -> Fate:
+        enforced = [rule for rule in rules if rule.mode == "enforce"]
+        findings = [found for agent in parties for found in judge(enforced, self.target, partial(self._facts, agent))]
+        if refusing := next((finding for finding in findings if finding.refusal), None):
+            return Fate(verdict=refusing.then, rules=[refusing.rule])
+        holding = sorted({finding.rule for finding in findings if finding.hold})
+        return Fate(verdict="hold" if holding else "allow", rules=holding)
+
+    def _facts(self, agent: Agent) -> list[JsonObject]:
+        known = facts(
+            agent,
+            self.target.tool,
+            self.arguments,
+            signed=self.claims["assurance"] == "signed",
+            door=self.claims["door"],
+            involved=self.claims.get("involved", ()),
+            now_ms=round(datetime.fromisoformat(self.claims["started"]).timestamp() * 1000),
+        )
+        return [known | {"args": reading} for reading in readings_of(self.listed, self.arguments)]
+
+
+class ReplayTools:
+    def __init__(self, config: Callable[[], Config], registry: Registry, catalogue: Catalogue, store: Store) -> None:
+        self._config = config
+        self._registry = registry
+        self._catalogue = catalogue
+        self._store = store
+
+    @builtin("admin.policy_test", Kind.QUERY)
+    async def test(
+        self,
+        config: JsonObject,
+        since: AwareDatetime | None = None,
+        cursor: Annotated[int, Field(ge=1, lt=2**53)] | None = None,
+    ) -> Replayed:
+        """List the recorded calls, newest first, that a config's `rules`, `agents` and `groups` would treat otherwise.
+
+        Ask again with the page's `next` as `cursor` until that is null.
+        """
+        proposal, roster = _read(config), self._registry.roster
+        wanted = Filter(since=rfc3339(round(since.timestamp() * 1000)) if since else None)
+        found = await search(self._store, wanted, cursor=cursor, limit=_PAGE, oldest_first=False)
+        page, rested = Replayed(next=found.next), time.monotonic()
+        for claims in (entry.claims for entry in found.entries):
+            if time.monotonic() - rested > _SECONDS_AT_A_STRETCH:
+                await asyncio.sleep(0.001)
+                rested = time.monotonic()
+            if past := await self._recall(claims):
+                page.replayed += 1
+                page.changes += filter(None, [_change(past, self._config().settings.rules, roster, proposal)])
+            elif claims["state"] == "refused":
+                page.refused += 1
+            else:
+                page.pruned += 1
+        return page
+
+    async def _recall(self, claims: JsonObject) -> _Past | None:
+        if not (body := (await rows.load_kept(self._store, claims["id"])).body):
+            return None
+        arguments = strictjson.parse(body, max_depth=strictjson.DEEPEST)
+        tool = self._catalogue.builtin(claims["tool"])
+        target = Target.of(claims["tool"], tool, arguments)
+        if target.tool in DECISIONS:
+            target = await with_decided(self._store, target, arguments)
+        return _Past(claims, arguments, tool, target, self._catalogue.known(claims["tool"], claims["agent"]))
+
+
+def _read(config: JsonObject) -> Proposal:
+    try:
+        return Proposal.model_validate(config)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise SubstrateError(Reason.BAD_ARGUMENTS, f"The config is wrong at {where}: {fault['msg']}.") from None
+
+
+def _change(past: _Past, rules: Sequence[Rule], roster: Roster, proposal: Proposal) -> Change | None:
+    parties = [roster.agents[name] for name in past.parties]
+    future = [_as_proposed(agent, roster, proposal) for agent in parties]
+    now, proposed = past.fate(rules, parties), past.fate(proposal.rules, future)
+    # If neither config gives the right, an OIDC group may have, and the rules are still worth comparing.
+    match past.allowed_to(parties[0]), past.allowed_to(future[0]):
+        case True, False:
+            proposed = Fate(verdict="not_allowed")
+        case False, True:
+            now = Fate(verdict="not_allowed")
+    if now == proposed:
+        return None
+    return Change(**{name: past.claims[name] for name in ("id", "time", "agent", "tool")}, now=now, proposed=proposed)
+
+
+def _as_proposed(agent: Agent, roster: Roster, proposal: Proposal) -> Agent:
+    """What loading the config would make of it."""
+    if agent.state == "revoked":
+        return agent
+    if declared := proposal.agents.get(agent.name):
+        agent = replace(agent, state="active", groups=declared.groups, allow=declared.allow)
+    elif agent.declared:
+        return replace(agent, state="removed")
+    groups: Mapping[str, tuple[str, ...]] = {
+        **{name: group.allow for name, group in roster.groups.items() if not group.declared},
+        **{name: group.allow for name, group in proposal.groups.items()},
+    }
+    shared = (pattern for name in agent.groups for pattern in groups.get(name, ()))
+    return replace(agent, rights=Rights([*agent.allow, *shared]))
