@@ -1,8 +1,9 @@
 import gc
+import itertools
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import settings
@@ -14,10 +15,14 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A shell's background job ignores Ctrl-C, and so would every program that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest.register_assert_rewrite("tests.harness", "tests.door.callers")
+pytest.register_assert_rewrite("tests.harness", "tests.adapters.mcp.door.callers")
 
 from tests.harness import Broker  # noqa: E402
 from tests.postgres import Postgres  # noqa: E402
+from tests.raw import LAB  # noqa: E402
+from tests.relay import Relay  # noqa: E402
+
+_numbers = itertools.count()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -88,3 +93,39 @@ def serve(request, tmp_path_factory):
 def serve_for_module(request, tmp_path_factory):
     """For tests that can share a broker, each with agents of its own. Starting one takes about a second."""
     yield from _brokers(request, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def broker(serve_for_module):
+    """Serves lab.py. A folder or a file that needs another config has a fixture of this name."""
+    return serve_for_module(LAB)
+
+
+@pytest.fixture
+def name():
+    return f"agent{next(_numbers)}"
+
+
+@pytest.fixture
+def agent(broker, name):
+    """The client of a fresh agent, called `name`, that may call all of lab.py."""
+    return broker.enrol(name, "lab.*")
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """The file that lab.py's waiting tools wait for. It appears at the end of the test at the latest."""
+    yield tmp_path / "gate"
+    (tmp_path / "gate").touch()
+
+
+@pytest.fixture
+def marks(tmp_path):
+    (tmp_path / "marks").touch()
+    return tmp_path / "marks"
+
+
+@pytest.fixture
+def relay(broker):
+    with closing(Relay(broker)) as relay:
+        yield relay

@@ -1,1 +1,1 @@
-"""What every layer uses, and what knows nothing of brokers: errors, strict JSON, time, units, files, schemas and CEL."""
+"""What every layer uses: errors, strict JSON, time, units, files, schemas and CEL."""

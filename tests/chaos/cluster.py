@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import psutil
 
+from tests.adapters.didcomm.peers import Peers
+from tests.adapters.didcomm.support import address, invited
 from tests.chaos import agent
 from tests.chaos.setting import config_in, far_config_in, reached_at
-from tests.core.relay import Relay
-from tests.didcomm.peers import Peers
-from tests.didcomm.support import address, invited
 from tests.harness import BIN, PATIENCE, Broker, eventually
 from tests.postgres import Postgres
+from tests.relay import Relay
 
 
 def program(breakage=None):

@@ -10,8 +10,8 @@ from typing import Any
 import httpx2
 
 from substrate import SubstrateError
-from tests.didcomm.support import REPORT, TEXT
-from tests.didcomm.tools import TOOLS
+from tests.adapters.didcomm.support import REPORT, TEXT
+from tests.adapters.didcomm.tools import TOOLS
 
 _UNFINISHED = ("running", "held")
 

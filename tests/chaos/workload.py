@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 
 from substrate import Invocation, SubstrateError
+from tests.adapters.didcomm.peers import PeerError
+from tests.adapters.didcomm.support import TEXT
 from tests.chaos.routes import MAIL, ROUTES
 from tests.chaos.setting import LEASE, PURSES, effects_in, note_effect
-from tests.didcomm.peers import PeerError
-from tests.didcomm.support import TEXT
 
 COUNTERS = ["team/a", "team/b"]
 WORK = ["call", "serve", "send", "receive", "swap", "pay", "approve", "deny", "conversation", "run", "undo"]

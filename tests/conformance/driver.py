@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from substrate import SubstrateError
-from tests.credentials.world import logging_in
+from tests.adapters.mcp.oauth.world import logging_in
 from tests.harness import PATIENCE, Broker
 
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]

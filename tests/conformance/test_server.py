@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from tests.adapters.mcp.upstream.support import listening, reaches
 from tests.harness import NODE_MODULES, ROOT, environment, program, unavailable
-from tests.mcp.support import listening, reaches
 
 pytestmark = [pytest.mark.conformance, pytest.mark.timeout(600)]
 

@@ -8,8 +8,8 @@ from math import nan
 
 import pytest
 
+from tests.adapters.mcp.upstream.support import SERVERS, listening
 from tests.harness import PATIENCE, ROOT, unavailable
-from tests.mcp.support import SERVERS, listening
 from tests.oracle.client import ERAS
 from tests.oracle.support import mirror, survey
 from tests.oracle.test_messages import OBJECT, TEXT, journal

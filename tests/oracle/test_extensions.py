@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
+from tests.adapters.mcp.door.test_tasks import between_calls, extended
+from tests.adapters.mcp.upstream.support import listening, reaches
 from tests.conformance.test_server import HERE as CONFORMANCE
 from tests.conformance.test_server import run_suite
-from tests.door.test_tasks import between_calls, extended
 from tests.harness import ROOT, environment, eventually, program, unavailable
-from tests.mcp.support import listening, reaches
 from tests.oracle.client import ERAS, LEGACY, META, MODERN
 from tests.oracle.programs import published
 from tests.oracle.support import HERE

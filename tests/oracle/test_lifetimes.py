@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.adapters.mcp.upstream.support import keeper
 from tests.harness import program
-from tests.mcp.support import keeper
 from tests.oracle.client import Client
 from tests.oracle.support import mirror
 from tests.oracle.wires import Stdio

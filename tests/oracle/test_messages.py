@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from tests.adapters.mcp.upstream.support import SERVERS, listening
 from tests.harness import ROOT, eventually, program
-from tests.mcp.support import SERVERS, listening
 from tests.oracle.client import ERAS, LEGACY, MODERN
 from tests.oracle.programs import installed
 from tests.oracle.support import mirror, survey

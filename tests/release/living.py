@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 import substrate
 from substrate.cli.commands import app
-from tests.didcomm.peers import Peers
-from tests.didcomm.support import LOOPBACK, PING, PONG, TEXT, address
+from tests.adapters.didcomm.peers import Peers
+from tests.adapters.didcomm.support import LOOPBACK, PING, PONG, TEXT, address
 from tests.harness import PATIENCE, ROOT, Broker, eventually
 from tests.release.homes import AGENTS, ask_a2a, broker_on, throw_away_key
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import substrate
-from tests.didcomm.peers import Peers
-from tests.didcomm.support import PING, PONG, TEXT
+from tests.adapters.didcomm.peers import Peers
+from tests.adapters.didcomm.support import PING, PONG, TEXT
 from tests.harness import PATIENCE, eventually
 from tests.release.homes import ask_a2a, broker_on
 from tests.release.releases import RELEASES, freeze

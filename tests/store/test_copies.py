@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.core.raw import LAB, refusal, start
 from tests.harness import eventually
+from tests.raw import LAB, refusal, start
 
 
 @pytest.fixture(scope="module")

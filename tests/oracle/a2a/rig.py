@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from tests.a2a.webhook import receiving
+from tests.adapters.a2a.webhook import receiving
 from tests.harness import Broker, eventually
 from tests.oracle.a2a.differences import SET_ASIDE, namer
 from tests.oracle.a2a.program import Program

@@ -113,7 +113,7 @@ class Route:
         return eventually(poll)
 
     def pushed(self, hook):
-        """What a hook of `tests/a2a/webhook.py` has got, up to the notification that the task is completed."""
+        """What a hook of `tests/adapters/a2a/webhook.py` has got, up to the notification that the task is completed."""
         posts = hook.posts[: hook.until("completed").index("completed") + 1]
         events = [{"body": one.body, "headers": {key: one.headers.get(key) for key in _PROOFS}} for one in posts]
         return self._note(WEBHOOK, events, client=self.client.version, agentStreams=self.agent_streams)

@@ -4,7 +4,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from tests.mcp.support import reaches
+from tests.adapters.mcp.upstream.support import reaches
 from tests.oracle.programs import python_of
 
 IN_OSLO = {"elicitation": lambda _: {"action": "accept", "content": {"answer": "Oslo"}}}

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from substrate_identity import PublicKey
-from tests.a2a.door_world import CONFIG, enrol
-from tests.a2a.scripted import scripted
+from tests.adapters.a2a.door_world import CONFIG, enrol
+from tests.adapters.a2a.scripted import scripted
 from tests.harness import PATIENCE
 from tests.oracle.programs import python_of
 

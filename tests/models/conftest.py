@@ -1,9 +1,0 @@
-import pytest
-
-from tests.models.server import ModelServer
-
-
-@pytest.fixture(scope="module")
-def server():
-    with ModelServer() as running:
-        yield running
