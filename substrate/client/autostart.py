@@ -17,8 +17,8 @@ from pathlib import Path
 from substrate.base import lockfile
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Announcement, Home
+from substrate.base.network.proxies import TRUST_VARIABLES, Network
 from substrate.cli import service
-from substrate.store.outgoing.proxies import TRUST_VARIABLES, Network
 
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "SHELL", "TMPDIR", "TZ", "USER")
 _XDG = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME")

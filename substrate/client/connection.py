@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.proxies import Network, NoRoute
 from substrate.client.target import Credential, Endpoint
 from substrate.model import wire
 from substrate.model.call import Call, Event
 from substrate.model.outbox import Outbox
-from substrate.store.outgoing.proxies import Network, NoRoute
 from substrate.v1 import broker_pb2 as pb
 from substrate.v1.broker_pb2_grpc import BrokerServiceStub
 
 if TYPE_CHECKING:
-    from substrate.store.outgoing.relay import Relay
+    from substrate.base.network.relay import Relay
 
 _HANDSHAKE_SECONDS = 10
 _PARTING_SECONDS = 0.5
@@ -126,7 +126,7 @@ class Connection:
             raise SubstrateError(Reason.BAD_USAGE, f"{fault}.") from None
         if proxy is None:
             return None
-        from substrate.store.outgoing.relay import Relay
+        from substrate.base.network.relay import Relay
 
         self._relay = Relay(network, proxy, address)
         return await self._relay.start()

@@ -13,7 +13,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.client.link import Info
 from substrate.client.loop import shared_loop
 from substrate.client.tracing import continuing
-from substrate.features.mail import names
+from substrate.model import mailboxes as names
 from substrate.model.call import Call
 from substrate.model.envelope import ATTESTED_TYPE, REQUEST_TYPE, SALT_BYTES, Envelope, salted_hash
 from substrate_identity import IdentityError, PublicKey, Signed

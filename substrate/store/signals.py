@@ -5,10 +5,39 @@ lost, to a broken connection or a dead node, every listener is woken.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import anyio
+
 EVERYTHING = "*"
+_SOONEST_SECONDS = 0.001
+
+
+class Watch(asyncio.Event):
+    """One listener. It is set by each signal of its topics."""
+
+    def __init__(self, timeout: float | None) -> None:
+        super().__init__()
+        self._time = asyncio.get_running_loop().time
+        self._deadline = math.inf if timeout is None else self._time() + timeout
+
+    async def again(self, due_in_ms: float | None = None) -> bool:
+        """Sleep until a signal, the due time or the timeout, and say whether to look again. The last look is due at
+        the timeout, and after that this is False at once:
+
+            with store.signals.watch(topic, timeout=5) as watch:
+                while not (found := await look()) and await watch.again():
+                    pass
+        """
+        if (left := self._deadline - self._time()) <= 0:
+            return False
+        left = min(left, math.inf if due_in_ms is None else due_in_ms / 1000)
+        with anyio.move_on_after(max(left, _SOONEST_SECONDS)):
+            await self.wait()
+        self.clear()
+        return True
 
 
 class Signals:
@@ -18,9 +47,9 @@ class Signals:
         self._listeners: dict[str, dict[Callable[[], object], None]] = {}
 
     @contextmanager
-    def watch(self, *topics: str) -> Iterator[asyncio.Event]:
-        """Yields an event that each signal sets. Clear it, then look in the store, then wait for it."""
-        heard = asyncio.Event()
+    def watch(self, *topics: str, timeout: float | None = None) -> Iterator[Watch]:
+        """Begin to watch before the first look in the store, or a change between the two would be missed."""
+        heard = Watch(timeout)
         for topic in topics:
             self._listeners.setdefault(topic, {})[heard.set] = None
         try:

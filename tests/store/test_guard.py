@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import SubstrateError
+from substrate.base.network.addresses import is_public
+from substrate.base.network.proxies import Network
+from substrate.base.network.url import Url
 from substrate.config.load import parse_config
-from substrate.store.outgoing.addresses import is_public
 from substrate.store.outgoing.exchange import Fetched, NotConnected
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.proxies import Network
-from substrate.store.outgoing.url import Url
 from tests.adapters.mcp.oauth.proxies import Proxy
 from tests.adapters.mcp.oauth.sites import Site, certificate
 

@@ -11,10 +11,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from substrate.adapter import Duration, JsonObject, Secrets, Section, Text
 from substrate.base import longnumber, strictjson
 from substrate.base.names import suggestion
+from substrate.base.network.url import Url
 from substrate.config.headers import header_fault
 from substrate.config.secrets import in_command, in_request
 from substrate.config.variables import expand_key
-from substrate.store.outgoing.url import Url
 
 SECTION = "models"
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.store.outgoing.url import Origin, Url
+from substrate.base.network.url import Origin, Url
 
 GRPC, HTTP = "grpc", "http/protobuf"
 

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter
 
 from substrate.base.address import Address
+from substrate.base.network.proxies import Network
 from substrate.doors.telemetry.environment import GRPC, HTTP, collector_in
-from substrate.store.outgoing.proxies import Network
 
 
 async def open_exporter(name: str, environment: Mapping[str, str], stack: AsyncExitStack) -> SpanExporter:
@@ -22,7 +22,7 @@ async def open_exporter(name: str, environment: Mapping[str, str], stack: AsyncE
 async def _over_grpc(environment: Mapping[str, str], stack: AsyncExitStack) -> SpanExporter:
     from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 
-    from substrate.store.outgoing.relay import Relay
+    from substrate.base.network.relay import Relay
 
     network, collector = Network.of(environment), collector_in(environment)
     options: list[tuple[str, str | int]] = [("grpc.enable_http_proxy", 0)]

@@ -5,12 +5,12 @@ import os
 from contextlib import AsyncExitStack
 
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.proxies import NoRoute
 from substrate.daemon.core import Core
 from substrate.doors.telemetry.environment import wanted_by
 from substrate.doors.telemetry.metrics import Metrics
 from substrate.doors.telemetry.tally import Tally
 from substrate.kernel.calls.gateway import Gateway
-from substrate.store.outgoing.proxies import NoRoute
 
 log = logging.getLogger("substrate.telemetry")
 

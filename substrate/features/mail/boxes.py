@@ -9,8 +9,8 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
 from substrate.base.value import plain_value
-from substrate.features.mail import names
 from substrate.features.mail.settings import MailSettings
+from substrate.model import mailboxes as names
 from substrate.store import Reader, Store, Transaction
 from substrate.store.cluster.queue import Item, Queue
 

@@ -10,8 +10,8 @@ from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.value import plain_value
 from substrate.features.mail.boxes import mailbox_of
-from substrate.features.mail.names import spoken_by
 from substrate.model.envelope import Envelope
+from substrate.model.mailboxes import spoken_by
 from substrate.store import Reader
 from substrate.store.cluster.queue import Item, one_of
 

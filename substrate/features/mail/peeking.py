@@ -11,13 +11,14 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from substrate.config.model import Config
-from substrate.features.mail import letters, names
+from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, live
 from substrate.features.mail.letters import Letter
 from substrate.features.mail.settling import DAY, MOST_AT_ONCE
 from substrate.features.mail.subscriptions import CHANGED, Subscriptions
 from substrate.features.mail.upkeep import Handled
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model import mailboxes as names
 from substrate.store import Transaction
 from substrate.store.cluster.queue import SOONEST_SECONDS, Item, topic_of
 

@@ -12,11 +12,12 @@ from substrate.base.names import suggestion
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
 from substrate.config.model import Config
-from substrate.features.mail import letters, names
+from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, Posting
 from substrate.features.mail.subscriptions import Subscriptions
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model import mailboxes as names
 
 YEAR = 365 * 86400
 

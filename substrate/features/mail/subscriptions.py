@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
-from substrate.features.mail import names
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.agents.registry import Registry
+from substrate.model import mailboxes as names
 from substrate.store import Reader, Store, Transaction
 from substrate.store.cluster.replicas import Replicas
 

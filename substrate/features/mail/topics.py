@@ -6,11 +6,11 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import check_name, suggestion
-from substrate.features.mail import names
 from substrate.features.mail.boxes import Boxes
 from substrate.features.mail.subscriptions import Subscriptions, join, leave
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model import mailboxes as names
 
 _Pattern = Annotated[
     str,

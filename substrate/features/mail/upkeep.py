@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
-from substrate.features.mail import letters, names
+from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, Depth, Fate, dead
 from substrate.features.mail.letters import Letter, Stored
 from substrate.features.mail.settling import LONGEST_NOTE, MOST_AT_ONCE
@@ -18,6 +18,7 @@ from substrate.features.mail.topics import no_such_mailbox
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.paging import CURSOR
+from substrate.model import mailboxes as names
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.queue import Item
 

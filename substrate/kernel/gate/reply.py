@@ -5,9 +5,9 @@ import re
 
 from substrate.base.names import is_name
 from substrate.base.strictjson import JsonObject
-from substrate.features.mail.names import owner_of
 from substrate.kernel.gate.request import Request
 from substrate.kernel.ledger.book import Ledger
+from substrate.model.mailboxes import owner_of
 from substrate.store import Store
 
 _ID = re.compile(r"[0-9a-f]{32}")

@@ -11,13 +11,13 @@ from contextlib import suppress
 from substrate.base import strictjson
 from substrate.base.clock import new_id, now_ms, rfc3339
 from substrate.base.errors import SubstrateError
+from substrate.base.network.url import Url
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.config.variables import UnsetVariable, expand
 from substrate.store import Store, Transaction
 from substrate.store.cluster.queue import Item, Queue
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Url
 from substrate_identity import Key, pae
 
 log = logging.getLogger("substrate.approvals")

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from substrate.base.network.url import Origin, Url
 from substrate.base.strictjson import JsonObject
 from substrate.store.outgoing.exchange import NotFetched
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Origin, Url
 
 
 async def issuer_metadata(guard: Guard, issuer: str, trusted: Collection[Origin]) -> JsonObject:

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.url import Url
 from substrate.base.strictjson import JsonObject
 from substrate.policy.oidc.discovery import issuer_metadata
 from substrate.policy.oidc.settings import Issuer
 from substrate.store.outgoing.exchange import NotFetched
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Url
 
 log = logging.getLogger("substrate.oidc")
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from substrate.base.network.url import Url
 from substrate.config.types import Name, Section, Text, one_or_many
-from substrate.store.outgoing.url import Url
 
 SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]{1,256}")
 

@@ -13,13 +13,13 @@ from pydantic import ValidationError
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.proxies import Network
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
 from substrate.config.variables import UnsetVariable, expand
 from substrate.policy.rules.settings import OPA, OpaSettings, Verdict
 from substrate.policy.rules.verdict import Finding
 from substrate.store.outgoing.network import transport_for
-from substrate.store.outgoing.proxies import Network
 
 if TYPE_CHECKING:
     import httpx2

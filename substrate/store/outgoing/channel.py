@@ -10,11 +10,11 @@ from pathlib import Path
 import grpc
 
 from substrate.base.address import Address
-from substrate.store.outgoing.addresses import IpAddress, is_loopback
+from substrate.base.network.addresses import IpAddress, is_loopback
+from substrate.base.network.proxies import Network, NoRoute, host_and_port
+from substrate.base.network.relay import Relay
+from substrate.base.network.url import Origin
 from substrate.store.outgoing.exchange import NotConnected
-from substrate.store.outgoing.proxies import Network, NoRoute, host_and_port
-from substrate.store.outgoing.relay import Relay
-from substrate.store.outgoing.url import Origin
 
 _CONNECT_SECONDS = 10
 _SETTLED = (grpc.ChannelConnectivity.READY, grpc.ChannelConnectivity.TRANSIENT_FAILURE)

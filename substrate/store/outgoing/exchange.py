@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.addresses import IpAddress
+from substrate.base.network.proxies import Network
+from substrate.base.network.url import Url
 from substrate.base.strictjson import JsonObject
-from substrate.store.outgoing.addresses import IpAddress
-from substrate.store.outgoing.proxies import Network
-from substrate.store.outgoing.url import Url
 
 
 @dataclass(frozen=True, slots=True, repr=False)

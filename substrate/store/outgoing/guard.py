@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 from urllib.parse import urljoin
 
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.addresses import IpAddress
+from substrate.base.network.proxies import Network
+from substrate.base.network.url import Origin, Url
 from substrate.base.units import format_duration
-from substrate.store.outgoing.addresses import IpAddress
 from substrate.store.outgoing.exchange import Connector, Fetched, NotConnected, NotFetched, Outgoing, Resolver, Streamed
 from substrate.store.outgoing.network import dial, resolve, stream
 from substrate.store.outgoing.policy import Policy
-from substrate.store.outgoing.proxies import Network
-from substrate.store.outgoing.url import Origin, Url
 
 if TYPE_CHECKING:
     import grpc

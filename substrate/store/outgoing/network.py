@@ -10,11 +10,11 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 from ipaddress import ip_address
 from typing import TYPE_CHECKING
 
+from substrate.base.network.addresses import IpAddress, is_loopback
+from substrate.base.network.proxies import Network
+from substrate.base.network.url import Origin
 from substrate.base.units import format_size
-from substrate.store.outgoing.addresses import IpAddress, is_loopback
 from substrate.store.outgoing.exchange import Fetched, NotConnected, NotFetched, Outgoing, Oversized, Streamed
-from substrate.store.outgoing.proxies import Network
-from substrate.store.outgoing.url import Origin
 from substrate.version import __version__
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import TypeAlias
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.store.outgoing.addresses import IpAddress, destination, is_loopback, is_public
-from substrate.store.outgoing.url import Origin, Url
+from substrate.base.network.addresses import IpAddress, destination, is_loopback, is_public
+from substrate.base.network.url import Origin, Url
 
 Allowance: TypeAlias = Origin | IPv4Network | IPv6Network
 

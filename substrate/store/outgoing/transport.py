@@ -7,8 +7,8 @@ from typing import Any
 import httpcore2
 import httpx2
 
-from substrate.store.outgoing.proxies import Network, NoRoute, Proxy, host_and_port
-from substrate.store.outgoing.tunnels import open_tunnel, trust_of
+from substrate.base.network.proxies import Network, NoRoute, Proxy, host_and_port
+from substrate.base.network.tunnels import open_tunnel, trust_of
 
 # An answer may take hours. These notice in two minutes that the other host has gone, and keep a NAT's entry alive.
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}

@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat,
 from google.protobuf.json_format import ParseError
 
 from substrate.adapter import JsonObject, SubstrateError
+from substrate.base.network.url import Url
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Url
 from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.link import refusal
 from substrate_adapters.a2a.agents.near_misses import Malformed, Mender

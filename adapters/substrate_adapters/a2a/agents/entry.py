@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from substrate.adapter import Duration, Secrets, Section, Text
+from substrate.base.network.url import Origin, Url
 from substrate.config.headers import header_fault
 from substrate.config.secrets import in_request
 from substrate.config.variables import expand_key
-from substrate.store.outgoing.url import Origin, Url
 
 SECTION = "a2aAgents"
 

@@ -25,9 +25,9 @@ from google.protobuf.struct_pb2 import Struct
 from pydantic import ValidationError
 
 from substrate.adapter import Reason, SubstrateError
+from substrate.base.network.url import Url
 from substrate.store.outgoing.exchange import NotConnected, Oversized, turned_away
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Url
 from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.grpc_wire import GrpcWire, explained
 from substrate_adapters.a2a.agents.near_misses import Dialect, Malformed, Mender

@@ -8,8 +8,8 @@ from typing import Any
 import httpx2
 from a2a.client.transports.http_helpers import parse_sse_stream
 
+from substrate.base.network.url import Url
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Url
 from substrate_adapters.a2a import digits
 from substrate_adapters.a2a.agents.entry import Remote
 

@@ -8,8 +8,8 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
+from substrate.base.network.url import Url
 from substrate.config.headers import HEADER_NAME, header_fault
-from substrate.store.outgoing.url import Url
 
 LONGEST_CREDENTIAL = 16_384
 

@@ -3,9 +3,9 @@
 import re
 
 from substrate.adapter import Reason, SubstrateError
+from substrate.base.network.url import Url
 from substrate.store.outgoing.exchange import Fetched
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Url
 from substrate_adapters.didcomm.dids.document import Document, parse_document
 from substrate_adapters.didcomm.dids.syntax import DidError, shown
 

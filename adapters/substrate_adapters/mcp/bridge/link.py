@@ -15,12 +15,12 @@ from typing import TypeVar
 import httpx2
 
 from substrate.adapter import Reason, SubstrateError, __version__
+from substrate.base.network.proxies import Network
 from substrate.cli.output import remark
 from substrate.client.doors import IDENTITY, Doorway, find_door
 from substrate.client.target import Credential, Target
 from substrate.doors.relay.messages import Relayed
 from substrate.store.outgoing.network import transport_for
-from substrate.store.outgoing.proxies import Network
 from substrate_adapters.mcp.door.failures import refused_for_shutdown
 from substrate_adapters.mcp.protocol import SINCE
 from substrate_adapters.mcp.upstream.framing import Cursor, Events

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
+from substrate.base.network.url import Url
 from substrate.store.outgoing.exchange import Fetched
-from substrate.store.outgoing.url import Url
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.discovery import no_login_known
 from substrate_adapters.mcp.oauth.party import Party, failed

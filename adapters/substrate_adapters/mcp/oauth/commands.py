@@ -11,10 +11,10 @@ import typer
 
 from substrate.adapter import JsonObject
 from substrate.base.names import fit_name
+from substrate.base.network.url import Url
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.store.outgoing.url import Url
 from substrate_adapters.mcp.oauth.redirect import Listener, wait_for_redirect
 from substrate_adapters.mcp.oauth.sealing import seal
 from substrate_adapters.mcp.oauth.visit import visiting

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from substrate.adapter import JsonObject, SubstrateError
+from substrate.base.network.url import Origin, Url
 from substrate.policy.oidc.discovery import issuer_metadata, published_metadata, same_issuer
-from substrate.store.outgoing.url import Origin, Url
 from substrate_adapters.mcp.oauth import entra
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.challenge import Challenge, scopes_in

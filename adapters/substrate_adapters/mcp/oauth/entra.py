@@ -3,7 +3,7 @@
 import re
 
 from substrate.adapter import JsonObject
-from substrate.store.outgoing.url import Origin, Url
+from substrate.base.network.url import Origin, Url
 from substrate_adapters.mcp.oauth.challenge import union
 
 APPLICATION_URI = "api://"

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 from pydantic import BaseModel, Field
 
 from substrate.adapter import SubstrateError
-from substrate.store.outgoing.url import Url
+from substrate.base.network.url import Url
 from substrate_adapters.mcp.oauth import logins, sealing
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.challenge import Challenge

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from substrate.adapter import Reason, SubstrateError
+from substrate.base.network.url import Origin, Url
 from substrate.base.tasks import Tasks
 from substrate.store.outgoing.exchange import Fetched
 from substrate.store.outgoing.guard import Guard
-from substrate.store.outgoing.url import Origin, Url
 from substrate.store.vault import Label, Vault
 from substrate_adapters.mcp.oauth.settings import OAuth
 from substrate_adapters.mcp.servers.server import Endpoint

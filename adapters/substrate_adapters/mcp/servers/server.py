@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from substrate.adapter import Secrets, SubstrateError
+from substrate.base.network.proxies import Network
 from substrate.config.headers import header_fault
 from substrate.config.secrets import in_command, in_request
 from substrate.config.variables import UnsetVariable, expand, read_env_file
 from substrate.model import questions
 from substrate.model.clientsession import ClientSession, Workspace
-from substrate.store.outgoing.proxies import Network
 from substrate_adapters.mcp.oauth.settings import OAuth
 from substrate_adapters.mcp.servers.entry import Entry, Era
 from substrate_adapters.mcp.servers.environment import Inheritance, credentials_in, inherited

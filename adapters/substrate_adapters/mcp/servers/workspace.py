@@ -4,8 +4,8 @@ import re
 from pathlib import PurePath
 
 from substrate.adapter import Caller
+from substrate.base.network.proxies import Network
 from substrate.model.clientsession import Workspace
-from substrate.store.outgoing.proxies import Network
 from substrate_adapters.mcp.servers.entry import HANDED, Entry
 
 FOLDER = "workspaceFolder"

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from substrate.adapter import Invocation, JsonObject, NotDelivered, Reason, SubstrateError
-from substrate.store.outgoing.url import Origin
+from substrate.base.network.url import Origin
 from substrate_adapters.mcp.servers.paths import Route, exists, routes, spelled_out
 from substrate_adapters.mcp.servers.private import Private, Survey
 from substrate_adapters.mcp.servers.server import Command, Server

@@ -9,7 +9,7 @@ from functools import lru_cache
 import httpcore2
 import httpx2
 
-from substrate.store.outgoing.proxies import Network, NoRoute, Proxy, host_and_port
+from substrate.base.network.proxies import Network, NoRoute, Proxy, host_and_port
 
 log = logging.getLogger("substrate.outgoing")
 

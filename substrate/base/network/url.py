@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from urllib.parse import quote, urlsplit
 
-from substrate.store.outgoing.addresses import IpAddress, is_loopback
+from substrate.base.network.addresses import IpAddress, is_loopback
 
 _PORTS = {"http": 80, "https": 443}
 _HOST_NAME = re.compile(r"[a-z0-9_.-]{1,254}")

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 import httpcore2
 
 from substrate.base.address import Address
+from substrate.base.network.proxies import Network, NoRoute, Proxy
+from substrate.base.network.tunnels import open_tunnel
 from substrate.base.tasks import Tasks
-from substrate.store.outgoing.proxies import Network, NoRoute, Proxy
-from substrate.store.outgoing.tunnels import open_tunnel
 
 _CONNECT_SECONDS = 8
 _CHUNK = 2**18

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from urllib.parse import quote, unquote, urlsplit
 
-from substrate.store.outgoing.addresses import is_loopback
+from substrate.base.network.addresses import is_loopback
 
 # In order of precedence. HTTP_PROXY is not among them: under CGI, a request's `Proxy` header sets it.
 _PROXY_VARIABLES = {
