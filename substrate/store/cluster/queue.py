@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
+
+import anyio
+from anyio.abc import TaskGroup
 
 from substrate.base import strictjson
+from substrate.base.background import background
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.value import plain_value
@@ -18,7 +24,7 @@ from substrate.store import Reader, Row, Store, Transaction
 log = logging.getLogger("substrate.queue")
 
 _BATCH = 64
-_WORK_LEASE_MS = 5000
+_LEASE_MS = 5000
 _RETRY_SECONDS = 1.0
 # An item may be due and yet be skipped, because another taker has locked it and will soon commit.
 SOONEST_SECONDS = 0.005
@@ -42,6 +48,9 @@ class Item:
     @classmethod
     def of(cls, row: Row) -> Item:
         return cls(row[0], row[1], row[2], strictjson.load(row[3]), row[4], row[5] or "")
+
+
+Handler: TypeAlias = Callable[[Item], Awaitable[float | None]]
 
 
 class Queue:
@@ -158,46 +167,21 @@ class Queue:
     async def until_due(self, *names: str, or_signal: str | None = None) -> None:
         """Return once there may be something to take. It sleeps until a signal or a due time, and never polls."""
         signals, extra = self._store.signals, [or_signal] if or_signal else []
-        with signals.watch(*map(topic_of, names), *extra) as changed, signals.watch(*extra) as called_off:
+        with signals.watch(*map(topic_of, names), *extra) as watch, signals.watch(*extra) as called_off:
             while not called_off.is_set():
-                changed.clear()
                 times = [due for name in names if (due := await self._next_due(name)) is not None]
-                left = (min(times) - self._store.now_ms()) / 1000 if times else None
-                if left is not None and left <= 0:
+                left_ms = min(times, default=math.inf) - self._store.now_ms()
+                if left_ms <= 0:
                     return
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(left and max(left, SOONEST_SECONDS)):
-                        await changed.wait()
+                await watch.again(max(left_ms, 1000 * SOONEST_SECONDS))
 
-    async def serve(self, name: str, handle: Callable[[Item], Awaitable[None]]) -> None:
-        """Hand each item to `handle`, in order and at least once, until cancelled.
+    async def serve(self, name: str, handle: Handler, *, at_once: int = 1) -> None:
+        """Hand each item to `handle` at least once, until cancelled. `Consumer` says in what order, and for how long.
 
-        An item that it cannot cope with comes round again, and the others do not wait for it.
+        The item is finished when `handle` returns None, and is due again after the seconds that it returns otherwise.
+        If it raises, the item comes round when its lease has run out. It may also settle the item in its own write.
         """
-        while True:
-            try:
-                await self.until_due(name)
-                items = await self._store.write(lambda tx: self.take(tx, name, _BATCH, _WORK_LEASE_MS))
-                await (self._work_off(items, handle) if items else asyncio.sleep(SOONEST_SECONDS))
-            except Exception as error:
-                if not _may_pass(error):
-                    log.exception("Serving the queue %s failed", name)
-                await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _work_off(self, items: list[Item], handle: Callable[[Item], Awaitable[None]]) -> None:
-        done: list[tuple[int, str]] = []
-        try:
-            for item in items:
-                try:
-                    await handle(item)
-                except Exception as error:
-                    if _may_pass(error):
-                        raise
-                    log.exception("An item of the queue %s could not be handled", item.name)
-                else:
-                    done.append((item.id, item.lease))
-        finally:
-            await self._store.write(lambda tx: tx.execute_many(f"DELETE FROM queue WHERE {_HELD}", done))
+        await Consumer(self, self._store, name, handle, at_once).run()
 
     async def _next_due(self, name: str) -> int | None:
         row = await self._store.fetch_one("SELECT due_ms FROM queue WHERE name = $1 ORDER BY due_ms LIMIT 1", name)
@@ -209,6 +193,109 @@ class Queue:
         if row:
             tx.signal(topic_of(row[0]))
         return row is not None
+
+
+class Consumer:
+    """Takes the items of one queue as they fall due, and owns their leases until each is settled.
+
+    With `at_once` of 1, a batch is handled in order under one lease, which suits handlers that only write. With more,
+    each item has a task, whose lease is renewed for as long as it needs. A task that loses its lease is cancelled,
+    so two nodes never work on one item.
+    """
+
+    def __init__(self, queue: Queue, store: Store, name: str, handle: Handler, at_once: int) -> None:
+        self._queue = queue
+        self._store = store
+        self._name = name
+        self._handle = handle
+        self._at_once = at_once
+        self._running: dict[anyio.CancelScope, Item] = {}
+        self._ended = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            async with background() as tasks:
+                if self._at_once > 1:
+                    tasks.start_soon(self._keep_leases)
+                while True:
+                    try:
+                        await self._turn(tasks)
+                    except Exception as error:
+                        self._report(error)
+                        await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            # Whoever goes on with what is unfinished need not wait for its lease to run out.
+            with suppress(SubstrateError):
+                await self._settle([(item, 0) for item in self._running.values()])
+
+    async def _turn(self, tasks: TaskGroup) -> None:
+        while len(self._running) >= self._at_once:
+            self._ended.clear()
+            await self._ended.wait()
+        await self._queue.until_due(self._name)
+        most = _BATCH if self._at_once == 1 else min(_BATCH, self._at_once - len(self._running))
+        lease_ends = anyio.current_time() + _LEASE_MS / 1000
+        items = await self._store.write(lambda tx: self._queue.take(tx, self._name, most, _LEASE_MS))
+        if not items:
+            await asyncio.sleep(SOONEST_SECONDS)
+        elif self._at_once == 1:
+            await self._work_off(items)
+        else:
+            for item in items:
+                self._running[scope := anyio.CancelScope(deadline=lease_ends)] = item
+                tasks.start_soon(self._work_alone, item, scope)
+
+    async def _work_off(self, items: list[Item]) -> None:
+        """An error that will pass ends the batch, so that its order is kept. Any other costs only its own item."""
+        handled: list[tuple[Item, float | None]] = []
+        try:
+            for item in items:
+                try:
+                    handled.append((item, await self._handle(item)))
+                except Exception as error:
+                    if _may_pass(error):
+                        raise
+                    self._report(error)
+        finally:
+            await self._settle(handled)
+
+    async def _work_alone(self, item: Item, lease: anyio.CancelScope) -> None:
+        try:
+            with lease:
+                await self._work_off([item])
+        except Exception as error:
+            self._report(error)
+        del self._running[lease]  # not when the whole consumer is cancelled, which then gives the item back
+        self._ended.set()
+
+    async def _settle(self, handled: Sequence[tuple[Item, float | None]]) -> None:
+        async def write(tx: Transaction) -> None:
+            done = [(item.id, item.lease) for item, again in handled if again is None]
+            await tx.execute_many(f"DELETE FROM queue WHERE {_HELD}", done)
+            for item, again in sorted(handled, key=lambda pair: pair[0].id):
+                if again is not None:
+                    await self._queue.give_back(tx, item.id, item.lease, round(1000 * again))
+
+        if handled:
+            with anyio.move_on_after(_LEASE_MS / 1000, shield=True):
+                await self._store.write(write)
+
+    async def _keep_leases(self) -> None:
+        while True:
+            await asyncio.sleep(_LEASE_MS / 3000)
+            running, lease_ends = dict(self._running), anyio.current_time() + _LEASE_MS / 1000
+            with suppress(SubstrateError):  # the store is away, and the leases run out
+                kept = await self._store.write(partial(self._renew, [*running.values()])) if running else set()
+                for scope, item in running.items():
+                    scope.deadline = lease_ends if (item.id, item.lease) in kept else 0
+
+    async def _renew(self, items: list[Item], tx: Transaction) -> set[tuple[int, str]]:
+        leases = sorted((item.id, item.lease) for item in items)
+        return {lease for lease in leases if await self._queue.extend(tx, *lease, _LEASE_MS)}
+
+    def _report(self, error: Exception) -> None:
+        if not _may_pass(error):
+            log.error("An item of the queue %s could not be handled", self._name, exc_info=error)
 
 
 def topic_of(name: str) -> str:

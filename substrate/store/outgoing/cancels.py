@@ -10,20 +10,19 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
+from substrate.base.background import background
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.tasks import Tasks
 from substrate.store import Store, Transaction
-from substrate.store.cluster.queue import SOONEST_SECONDS, Item, Queue, topic_of
+from substrate.store.cluster.queue import Item, Queue, topic_of
 
 log = logging.getLogger("substrate.outgoing")
 
 _SWEEP_SECONDS = 1
 _SEND_SECONDS = 10
-_LEASE_MS = 15_000
 _AT_ONCE = 64
 # The pause grows with each attempt, so that an outage costs a small part of its own length on top.
-_PAUSE_STEP_MS, _LONGEST_PAUSE_MS = 100, 60_000
+_PAUSE_STEP, _LONGEST_PAUSE = 0.1, 60
 _MOST_ATTEMPTS = 30 * 24 * 60
 
 # For a second after its call has ended, a note is left to the provider that made it.
@@ -68,21 +67,9 @@ class RemoteCancels:
             await self._store.write(write)
 
     async def run(self) -> None:
-        tasks = Tasks()
-        try:
-            tasks.spawn(self._sweep())
-            while True:
-                try:
-                    await self._queue.until_due(self._owed)
-                    room = _AT_ONCE - len(tasks)
-                    items = await self._store.write(partial(self._take, room)) if room else []
-                except SubstrateError:
-                    items = []
-                for item in items:
-                    tasks.spawn(self._deliver(item))
-                await asyncio.sleep(SOONEST_SECONDS if items else _PAUSE_STEP_MS / 1000)
-        finally:
-            await tasks.close()
+        async with background() as tasks:
+            tasks.start_soon(self._sweep)
+            await self._queue.serve(self._owed, self._deliver, at_once=_AT_ONCE)
 
     async def _sweep(self) -> None:
         """Any node may end a call, so while there are notes, this looks now and then. With none it sleeps."""
@@ -101,19 +88,13 @@ class RemoteCancels:
         for item in await self._queue.about(tx, self._open, [call_id]):
             await self._queue.move(tx, item, self._owed, item.data)
 
-    async def _take(self, most: int, tx: Transaction) -> list[Item]:
-        return await self._queue.take(tx, self._owed, most, _LEASE_MS)
-
-    async def _deliver(self, item: Item) -> None:
-        heard, queue = await self._attempt(item.data), self._queue
-        with suppress(SubstrateError):  # then the lease runs out
-            if heard or item.attempts >= _MOST_ATTEMPTS:
-                await self._store.write(lambda tx: queue.finish(tx, item.id, item.lease))
-                if not heard:
-                    log.warning("The cancel of the call %s could not be delivered for a month", item.call_id)
-            else:
-                pause_ms = min(_PAUSE_STEP_MS * item.attempts, _LONGEST_PAUSE_MS)
-                await self._store.write(lambda tx: queue.give_back(tx, item.id, item.lease, pause_ms))
+    async def _deliver(self, item: Item) -> float | None:
+        if await self._attempt(item.data):
+            return None
+        if item.attempts < _MOST_ATTEMPTS:
+            return min(_PAUSE_STEP * item.attempts, _LONGEST_PAUSE)
+        log.warning("The cancel of the call %s could not be delivered for a month", item.call_id)
+        return None
 
     async def _attempt(self, work: JsonObject) -> bool:
         with suppress(SubstrateError, TimeoutError):
