@@ -20,7 +20,7 @@ from benchmarks.plan import Plan
 from benchmarks.report import Target, ms, table
 from tests.harness import ROOT
 
-PARTS = ["calls", "steady", "mail", "idle", "scale", "start", "stdio", "workflows"]
+PARTS = ["calls", "counts", "steady", "mail", "idle", "scale", "start", "stdio", "workflows"]
 """Each is a module with `async def run(folder, plan) -> list[Target]`."""
 _OPEN_FILES = 8192
 
@@ -34,10 +34,12 @@ def parse() -> tuple[list[str], Plan]:
     add("--seconds", type=float, default=2, help="of one contender's turn under load (2)")
     add("--shrink", type=int, default=1, metavar="N", help="divide the other sizes and times by N, for a trial")
     add("--protocol", choices=[LEGACY, MODERN], default=LEGACY, help=f"of MCP in steady, scale and start ({LEGACY})")
+    add("--itemise", action="store_true", help="in counts, list each function, statement and system call")
     options = parser.parse_args()
     if not (1 <= options.rounds <= 100 and 0 < options.seconds <= 60 and 1 <= options.shrink <= 100):
         parser.error("--rounds and --shrink must be from 1 to 100, and --seconds above 0 and at most 60")
-    plan = Plan(options.rounds, options.seconds, options.shrink, not options.no_slow_peers, options.protocol)
+    slow_peers = not options.no_slow_peers
+    plan = Plan(options.rounds, options.seconds, options.shrink, slow_peers, options.protocol, options.itemise)
     return [part for part in PARTS if part in (options.only or PARTS)], plan
 
 

@@ -14,6 +14,9 @@ from benchmarks.proofs import prove
 from benchmarks.report import Target, ms, table, us
 
 CALLERS = 32
+_SDK, _DOOR = "the SDK, signed", "the MCP door"
+_RATES, _LATENCY = {_SDK: 1.1, _DOOR: 1.5}, 2.5
+"""The targets, as multiples of npm mcp-proxy's figures."""
 
 
 async def run(folder: Path, plan: Plan) -> list[Target]:
@@ -21,7 +24,7 @@ async def run(folder: Path, plan: Plan) -> list[Target]:
     async with AsyncExitStack() as stack:
         npm, *slow = [list(stack.enter_context(peer.started(folder)).values()) for peer in peers]
         broker = stack.enter_context(Guarded(folder))
-        ours = {"the SDK, signed": [broker.sdk()], "the MCP door": [broker.door(LEGACY), broker.door(MODERN)]}
+        ours = {_SDK: [broker.sdk()], _DOOR: [broker.door(LEGACY), broker.door(MODERN)]}
         contenders = [one for group in (npm, *slow, *ours.values()) for one in group]
         workers = {one: await stack.enter_async_context(one.workers([AGENT] * CALLERS)) for one in contenders}
         for one in npm:
@@ -51,23 +54,10 @@ async def run(folder: Path, plan: Plan) -> list[Target]:
             "Ratios are to npm mcp-proxy's better version of MCP. The door's targets are held to its worse one.",
             await prove(broker),
         )
-    return [
-        *(
-            Target(
-                f"Calls/s with {CALLERS} callers through {way}, to npm mcp-proxy's",
-                min(map(rate.get, own)),
-                "at least",
-                1,
-            )
-            for way, own in ours.items()
-        ),
-        *(
-            Target(
-                f"Median latency of one caller through {way}, to npm mcp-proxy's",
-                max(map(latency.get, own)),
-                "at most",
-                3,
-            )
-            for way, own in ours.items()
-        ),
-    ]
+    targets = []
+    for way, own in ours.items():
+        many = f"Calls/s with {CALLERS} callers through {way}, to npm mcp-proxy's"
+        one = f"Median latency of one caller through {way}, to npm mcp-proxy's"
+        targets.append(Target(many, min(map(rate.get, own)), "at least", _RATES[way]))
+        targets.append(Target(one, max(map(latency.get, own)), "at most", _LATENCY))
+    return targets

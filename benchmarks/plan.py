@@ -12,6 +12,8 @@ class Plan:
     slow_peers: bool
     protocol: str
     """The version of MCP, where there is time for only one."""
+    itemise: bool = False
+    """Whether counts are also listed by function, statement and system call."""
 
     def count(self, full: int) -> int:
         return max(1, full // self.shrink)

@@ -20,8 +20,10 @@ _PATIENCE = 120
 class Broker(harness.Broker):
     """The installed program. The tests' broker is forked from a loaded process, which flatters its start and memory."""
 
+    program: tuple[str | Path, ...] = (SUBSTRATE,)
+
     def launch(self, http_port: int = 0) -> None:
-        command = [SUBSTRATE, "serve", self.config, "--grpc", "127.0.0.1:0", "--http", f"127.0.0.1:{http_port}"]
+        command = [*self.program, "serve", self.config, "--grpc", "127.0.0.1:0", "--http", f"127.0.0.1:{http_port}"]
         self.process = _launch(command, self.folder / "broker.log", self.env)
 
     def start(self) -> Self:
