@@ -10,7 +10,6 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
-from substrate.base.value import plain_value
 from substrate_identity import Key, PublicKey, Signed, grants, pae
 
 REQUEST_TYPE = "application/vnd.substrate.request.v1+json"
@@ -73,7 +72,7 @@ class Draft:
     """The text of the grant under which the call is made."""
 
 
-@plain_value
+@dataclass(slots=True)
 class Header:
     agent: str
     did: str

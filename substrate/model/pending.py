@@ -1,25 +1,19 @@
-"""Once a tool may have run, a fault of the broker's own must not pass for the call's outcome."""
+"""Once a tool may have run, no other fault may pass for its call's outcome: the caller might repeat the call."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError
+from substrate.model.call import CallError, State
+from substrate.model.provider import NoAnswer
 
 T = TypeVar("T")
-
-_PAUSE_SECONDS = 0.2
 
 
 async def despite_outages(attempt: Callable[[], Awaitable[T]]) -> T:
     """Try until the store is back. Any other error is raised, and whoever awaits this bounds the time."""
-    while True:
-        try:
-            return await attempt()
-        except SubstrateError as error:
-            if error.reason != Reason.STORE_UNAVAILABLE:
-                raise
-        await asyncio.sleep(_PAUSE_SECONDS)
+    return await retry(attempt, lambda error: error.reason == Reason.STORE_UNAVAILABLE, first=0.2, longest=0.2)
 
 
 def outcome_pending(call_id: str, cause: SubstrateError) -> SubstrateError:
@@ -35,3 +29,11 @@ def outcome_pending(call_id: str, cause: SubstrateError) -> SubstrateError:
 def only_result_lost(reason: object, details: object) -> bool:
     """Of the error with which another broker's call failed: whether its tool did its work all the same."""
     return reason in (Reason.TOO_LARGE, Reason.BLOCKED) or (isinstance(details, dict) and details.get("ran") is True)
+
+
+def as_providers_own(error: SubstrateError) -> SubstrateError:
+    """A refusal that a provider lets escape must not read as if its own call had been refused, or may be repeated."""
+    if not isinstance(error, CallError):
+        return error
+    message = f"The tool broke off when a call that it made ended as {error.call.state} ({error.reason})."
+    return NoAnswer(message) if error.call.state is State.UNKNOWN else SubstrateError(Reason.PROVIDER_ERROR, message)

@@ -8,6 +8,12 @@ No agent's name has an `@`, so a peer can speak only for principals that end in 
 
 import hashlib
 
+from substrate.base.errors import Reason, SubstrateError
+
+LONGEST_BEARER = 2**16
+"""An identity provider's JWT that lists its holder's groups can have tens of kilobytes."""
+
+
 CALLER = "substrate/caller"
 """In the meta of a call between brokers: its principal at the sending side. That is the sender's word."""
 
@@ -22,10 +28,19 @@ def agent_of(principal: str) -> str:
     return principal.rpartition("@")[2]
 
 
-def name_behind(said: object) -> str | None:
+def name_behind(given: object) -> str | None:
     """What a peer gave as `CALLER`, fit to be stored and shown. Different names stay different."""
-    if not isinstance(said, str) or not said:
+    if not isinstance(given, str) or not given:
         return None
-    if len(said) <= _LONGEST and said.isprintable():
-        return said
-    return hashlib.sha256(ascii(said).encode()).hexdigest()
+    if len(given) <= _LONGEST and given.isprintable():
+        return given
+    return hashlib.sha256(ascii(given).encode()).hexdigest()
+
+
+def check_length(token: str) -> None:
+    if len(token) > LONGEST_BEARER:
+        raise SubstrateError(
+            Reason.UNAUTHENTICATED,
+            f"The token has {len(token):,} characters, and the limit is {LONGEST_BEARER:,}. Have its issuer put fewer "
+            "groups or other claims in it.",
+        )

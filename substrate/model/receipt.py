@@ -13,9 +13,9 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.model.envelope import SALT_BYTES, salted_hash
 from substrate.model.lineage import Lineage
-from substrate.model.results import verify_result
-from substrate_identity import IdentityError, PublicKey, Signed
+from substrate_identity import IdentityError, Key, PublicKey, Signed
 
+RESULT_TYPE = "application/vnd.substrate.result.v1+json"
 RECEIPT_TYPE = "application/vnd.substrate.receipt.v1+json"
 
 
@@ -64,8 +64,8 @@ class Receipt:
 
 def error_hash(salt: bytes, error: SubstrateError) -> str:
     """The same for an error as it is raised, as it is stored, and as it arrives over gRPC."""
-    said = error.to_json() | {"message": error.message.encode(errors="backslashreplace").decode()}
-    return salted_hash(salt, strictjson.canonical(strictjson.load(strictjson.dump(said))))
+    written = error.to_json() | {"message": error.message.encode(errors="backslashreplace").decode()}
+    return salted_hash(salt, strictjson.canonical(strictjson.load(strictjson.dump(written))))
 
 
 def covers_error(claims: JsonObject, salt: bytes, error: SubstrateError, *, pruned: bool) -> bool:
@@ -98,3 +98,18 @@ def _verify_provider(claims: JsonObject) -> None:
     except (IdentityError, KeyError, TypeError, ValueError):
         fault = "The broker signed this receipt, but the agent that it names as the provider did not sign the result."
         raise SubstrateError(Reason.BAD_RECEIPT, fault) from None
+
+
+def sign_result(key: Key, broker: str, call_id: str, result_hash: str) -> bytes:
+    """An agent's signature on the result of a call that it served. docs/envelope.md gives the bytes."""
+    return Signed.by(key, RESULT_TYPE, _statement(broker, call_id, result_hash)).signature
+
+
+def verify_result(did: str, signature: bytes, broker: str, call_id: str, result_hash: str) -> None:
+    """Raises `IdentityError`."""
+    Signed(_statement(broker, call_id, result_hash), signature).verify(PublicKey.from_did(did), RESULT_TYPE)
+
+
+def _statement(broker: str, call_id: str, result_hash: str) -> bytes:
+    """It does not travel: a receipt has all three values, and none of them needs an escape."""
+    return strictjson.dump({"broker": broker, "id": call_id, "result_hash": result_hash})

@@ -1,10 +1,13 @@
 """A typed Python function as a tool: schemas from its signature, arguments in, an MCP result out."""
 
+import ast
 import inspect
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from substrate.base import longnumber, strictjson
@@ -12,7 +15,8 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.schema import objects_in
 from substrate.base.strictjson import JsonObject
 from substrate.model.call import WRAPPED
-from substrate.model.provider import Invocation
+from substrate.model.marker import ToolMarks, marks_of
+from substrate.model.provider import Invocation, Tool
 
 
 class _Untitled(GenerateJsonSchema):
@@ -116,3 +120,55 @@ def result_of(data: Any, *, wrapped: bool = False) -> JsonObject:
     if isinstance(data, dict) and not wrapped:
         return result | {"structuredContent": data}
     return result | {"structuredContent": {"result": data}, "_meta": {WRAPPED: True}}
+
+
+def may_charge(function: Callable[..., Any], parameter: str) -> bool:
+    """False only if its source shows that it neither charges its `Invocation` nor hands that to other code.
+
+    Most take their call only for progress or questions, and must not have to take turns under a budget for that.
+    """
+    if hasattr(function, "__wrapped__"):  # its decorator is given the call too
+        return True
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    except (OSError, TypeError, SyntaxError):
+        return True
+    harmless = {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr != "charge"}
+    return any(isinstance(node, ast.Name) and node.id == parameter and node not in harmless for node in nodes)
+
+
+class LoadError(Exception):
+    """Says where and why, for an operator."""
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    run: Callable[..., Any]
+    typed: TypedFunction
+    tool: Tool
+
+
+def describe(members: Iterable[Callable[..., Any]]) -> dict[str, Function]:
+    """By their tools' names."""
+    functions: dict[str, Function] = {}
+    for run in members:
+        function = _describe(run)
+        if functions.setdefault(function.tool.name, function).run != run:
+            raise LoadError(f"Two functions are both called {function.tool.name}. Give one another name.")
+    if not functions:
+        raise LoadError("There is no tool in it. Put @substrate.tool above a function.")
+    return functions
+
+
+def _describe(run: Callable[..., Any]) -> Function:
+    marks = marks_of(run) or ToolMarks(getattr(run, "__name__", ""))
+    try:
+        if not marks.name or marks.name.startswith("<"):
+            raise TypeError("it has no name")
+        typed = TypedFunction(run, marks.name, marks.description)
+    except (TypeError, NameError, PydanticUserError) as error:
+        cause = str(error).partition(". ")[0].splitlines()[0]
+        raise LoadError(f"{marks.name or run} cannot be a tool: {cause}. Use types that JSON can hold.") from None
+    definition = typed.definition | ({"annotations": marks.annotations} if marks.annotations else {})
+    reports_cost = typed.invocation_parameter is not None and may_charge(run, typed.invocation_parameter)
+    return Function(run, typed, Tool(definition, most_cost=(lambda _: None) if reports_cost else None))

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import substrate
-from substrate.model.functions.described import describe
+from substrate.model.typed import describe
 from tests.adapters.models.server import Fail, ModelServer, Say
 from tests.harness import PATIENCE, eventually
 from tests.policy.metering import FULL, TILL, X, at_once, config_for, holding, payer, used, waiting

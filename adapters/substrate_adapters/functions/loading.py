@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from substrate.adapter import Notice
-from substrate.model.functions.described import Function, LoadError, describe
-from substrate.model.functions.provider import FunctionsProvider
+from substrate.model.functions import FunctionsProvider
 from substrate.model.marker import marks_of
+from substrate.model.typed import Function, LoadError, describe
 from substrate_adapters.functions.modules import Modules
 
 Source: TypeAlias = Path | Iterable[Callable[..., Any]]

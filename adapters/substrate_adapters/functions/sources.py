@@ -11,7 +11,7 @@ from types import CodeType
 
 from substrate.adapter import SubstrateError
 from substrate.base.textfile import read_text
-from substrate.model.functions.described import LoadError
+from substrate.model.typed import LoadError
 
 
 @dataclass(frozen=True, slots=True)

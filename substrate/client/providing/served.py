@@ -16,11 +16,11 @@ from substrate.client.link import log
 from substrate.client.tracing import continue_trace
 from substrate.model import wire
 from substrate.model.envelope import salted_hash
-from substrate.model.nested import as_providers_own
+from substrate.model.pending import as_providers_own
 from substrate.model.principal import CALLER, name_behind
 from substrate.model.provider import Invocation, NoAnswer, NotDelivered, Provider
 from substrate.model.questions import Unanswered
-from substrate.model.results import sign_result
+from substrate.model.receipt import sign_result
 from substrate.v1 import broker_pb2 as pb
 
 _LARGEST_EVENT = 2**20

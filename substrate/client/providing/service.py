@@ -12,9 +12,9 @@ from substrate.client.link import Link, OnReady, log
 from substrate.client.providing.shift import PROVIDE, Shift
 from substrate.client.remote import RemoteLink
 from substrate.features.connected.definitions import fault_of, tidied
-from substrate.model.functions.described import LoadError, describe
-from substrate.model.functions.provider import FunctionsProvider
+from substrate.model.functions import FunctionsProvider
 from substrate.model.provider import Notice, Provider, ProviderState
+from substrate.model.typed import LoadError, describe
 
 Build: TypeAlias = Callable[[str, Callable[[Notice], None]], Provider]
 """Is given the agent's name, and what to call when the tools change."""

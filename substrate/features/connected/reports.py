@@ -9,7 +9,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.model.call import WRAPPED, Event
 from substrate.model.envelope import salted_hash
 from substrate.model.provider import NoAnswer, NotDelivered, Verbatim
-from substrate.model.results import verify_result
+from substrate.model.receipt import verify_result
 from substrate.v1 import broker_pb2 as pb
 from substrate_identity import IdentityError
 

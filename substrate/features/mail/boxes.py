@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
-from substrate.base.value import plain_value
 from substrate.features.mail.settings import MailSettings
 from substrate.model import mailboxes as names
 from substrate.store import Reader, Store, Transaction
@@ -34,7 +34,7 @@ _COUNT = "UPDATE mailboxes SET messages = messages + $2, bytes = bytes + $3, dea
 _KEPT = ("bytes", "weight", "thread", "label", "traceparent")
 
 
-@plain_value
+@dataclass(slots=True)
 class Posting:
     id: str
     bytes: int
@@ -47,7 +47,7 @@ class Posting:
     traceparent: str | None = None
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Depth:
     messages: int = 0
     bytes: int = 0

@@ -2,13 +2,13 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
-from substrate.base.value import plain_value
 from substrate.features.mail.boxes import mailbox_of
 from substrate.model.envelope import Envelope
 from substrate.model.mailboxes import spoken_by
@@ -43,7 +43,7 @@ class Letter(TypedDict("_Origin", {"id": str, "from": str})):
     envelope: NotRequired[Sealed]
 
 
-@plain_value
+@dataclass(slots=True)
 class Stored:
     sender: str
     sent_ms: int

@@ -3,11 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.value import plain_value
 from substrate.config.model import Config
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.events import InOrder
@@ -17,7 +16,7 @@ from substrate.kernel.calls.runner import HandedOver, LostRace, NotRecorded, Run
 from substrate.model.call import Call, Event, State
 
 
-@plain_value
+@dataclass(slots=True)
 class Follow:
     """How a caller wants to follow its call."""
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
-from substrate.base.value import plain_value
 from substrate.model.call import State
-from substrate.model.nested import as_providers_own
+from substrate.model.pending import as_providers_own
 from substrate.model.provider import NoAnswer, NotDelivered, Verbatim
 
 _MAY_HAVE_RUN = " It may or may not have had its effect: check before you call again."
 
 
-@plain_value
+@dataclass(slots=True)
 class Outcome:
     state: State
     result: bytes | None = None

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.value import plain_value
 from substrate.kernel.calls.resumption import Resumed, Resumption
 from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Envelope
@@ -24,7 +23,7 @@ SUSPENDED = "paused"
 _OPENING = "id, agent, tool, started_ms, claims, salt"
 
 
-@plain_value
+@dataclass(slots=True)
 class Opening:
     """What is known of a call before its outcome."""
 

@@ -3,12 +3,12 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.value import plain_value
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.gate.request import Purse, Request
 from substrate.policy.limits import money
@@ -20,7 +20,7 @@ NEVER = 2**62
 _IDLE_CHAIN_MS = 30 * DAY_MS
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Counter:
     key: str
     kind: Literal["rate", "repeats", "budget"]
@@ -39,14 +39,14 @@ class Counter:
     """For how long a rate counts each call."""
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Count:
     used: int
     ends_ms: int
     """When there is room again."""
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Draw:
     counter: Counter
     amount: int

@@ -1,10 +1,10 @@
 """Whether a call that reports its own cost may go ahead under a budget, must wait, or is refused. No I/O."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from substrate.base.errors import SubstrateError
-from substrate.base.value import plain_value
 from substrate.policy.limits.draws import Count, Counter, Draw
 
 
@@ -17,7 +17,7 @@ class Phase(StrEnum):
     """Its tool has answered, or has not been asked yet."""
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Reservation:
     call_id: str
     phase: Phase
@@ -26,7 +26,7 @@ class Reservation:
     unspent: int
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Need:
     call_id: str
     spent: int
@@ -39,7 +39,7 @@ class Need:
     """A call that has a reservation caused it."""
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Budget:
     counter: Counter
     used: int

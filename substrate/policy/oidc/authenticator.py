@@ -9,7 +9,7 @@ from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.vouched import Vouched
 from substrate.kernel.ledger.book import Ledger
-from substrate.model.bearer import check_length
+from substrate.model.principal import check_length
 from substrate.policy.oidc.claims import ALGORITHMS, names_for, peek, stranger, verified, vouched
 from substrate.policy.oidc.keys import KeySet
 from substrate.policy.oidc.settings import Issuer

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 
 from substrate.base.strictjson import JsonObject
-from substrate.base.value import plain_value
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.outcome import Outcome
 from substrate.model.provider import Tool
@@ -24,7 +23,7 @@ class StandingIn(Caller):
         return cls(**{field.name: getattr(caller, field.name) for field in fields(Caller)}, tool=tool)
 
 
-@plain_value
+@dataclass(slots=True)
 class Relayed(Outcome):
     """A fallback's outcome, as that of the call which it stood in for."""
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from substrate.base.strictjson import JsonObject
-from substrate.base.value import plain_value
 from substrate.kernel.agents.rights import Rights, in_each_reading
 from substrate.kernel.providers import methods
 from substrate.model.provider import Tool
@@ -17,7 +17,7 @@ DECISIONS = (APPROVE, "admin.deny")
 """No rule holds these, as nobody could then end the hold."""
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Target:
     """A call, as far as patterns care."""
 

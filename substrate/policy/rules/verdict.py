@@ -1,21 +1,20 @@
 """What the rules make of one call. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.expressions import Undecided
 from substrate.base.strictjson import JsonObject
-from substrate.base.value import plain_value
 from substrate.kernel.agents.agent import Agent
 from substrate.policy.approvals.quorum import Hold
 from substrate.policy.rules.scope import Target
 from substrate.policy.rules.settings import Rule, Verdict
 
 
-@plain_value
+@dataclass(frozen=True, slots=True)
 class Finding:
     """What one rule, whose patterns reach the call, says of it."""
 

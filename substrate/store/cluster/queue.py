@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -18,7 +19,6 @@ from substrate.base import strictjson
 from substrate.base.background import background
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.value import plain_value
 from substrate.store import Reader, Row, Store, Transaction
 
 log = logging.getLogger("substrate.queue")
@@ -34,7 +34,7 @@ _DUE = f"{_ITEMS} WHERE name = $1 AND due_ms BETWEEN $2 AND $3 ORDER BY due_ms, 
 _HELD = "id = $1 AND lease = $2"
 
 
-@plain_value
+@dataclass(slots=True)
 class Item:
     id: int
     name: str

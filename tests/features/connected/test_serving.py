@@ -11,8 +11,7 @@ from dataclasses import replace
 import pytest
 
 import substrate
-from substrate.model.receipt import RECEIPT_TYPE
-from substrate.model.results import RESULT_TYPE, sign_result
+from substrate.model.receipt import RECEIPT_TYPE, RESULT_TYPE, sign_result
 from substrate_identity import PublicKey, Signed
 from tests.features.connected.support import PROVIDE, Gate, agent, offered_by, providing
 from tests.harness import PATIENCE, ROOT, eventually

@@ -1,1 +1,0 @@
-"""Python functions as tools, the same inside the broker and in an agent that provides them."""
