@@ -17,6 +17,7 @@ from substrate.kernel.agents import rows
 from substrate.kernel.agents.declared import apply_declared
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster
+from substrate.kernel.feature import Features
 from substrate.kernel.ledger.book import Ledger
 from substrate.kernel.providers.adapters import Adapter
 from substrate.kernel.providers.catalogue import Catalogue, Planned
@@ -57,7 +58,7 @@ class Configurator:
         ledger: Ledger,
         registry: Registry,
         catalogue: Catalogue,
-        adapters: Sequence[Adapter],
+        features: Features,
         replicas: Replicas,
         history: History,
     ) -> None:
@@ -69,8 +70,8 @@ class Configurator:
         self._ledger = ledger
         self._registry = registry
         self._catalogue = catalogue
-        self._adapters = adapters
-        self.names = Watch(config, registry, catalogue, cache(partial(door_names, adapters)))
+        self._adapters = [feature for feature in features if isinstance(feature, Adapter)]
+        self.names = Watch(config, registry, catalogue, cache(partial(door_names, features)))
         self._foresight = Foresight(catalogue, self.names)
         self._policy = SharedPolicy(replicas, self._adopt)
         self._history = history

@@ -1,20 +1,23 @@
 """Wires the parts that every feature stands on."""
 
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from functools import partial
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
 from substrate.daemon.configurator import ActiveConfig
+from substrate.daemon.directions import outside_grpc, outside_url
 from substrate.daemon.keys import broker_key, is_replaced
 from substrate.features.restore.evidence import mark_if_replaced
+from substrate.kernel.agents.enrolment import Enrolment
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls.placement import Placement
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.recovery import adopt, recover
 from substrate.kernel.calls.runner import Runner
+from substrate.kernel.feature import Features, Host
 from substrate.kernel.ledger.book import Ledger
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.retention.calls import CallPruners
@@ -57,26 +60,14 @@ _FEATURES = [
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Core:
-    config: ActiveConfig
-    store: Store
-    key: Key
-    ledger: Ledger
-    membership: Membership
-    queue: Queue
-    replicas: Replicas
-    recorder: Recorder
-    placement: Placement
-    runner: Runner
-    retention: Retention
-    vault: Vault
-    guard: Guard
-    registry: Registry
-    catalogue: Catalogue
-
-
-async def open_core(home: Home, config: ActiveConfig, store_url: str | None, stack: AsyncExitStack) -> Core:
+async def open_host(
+    home: Home,
+    config: ActiveConfig,
+    store_url: str | None,
+    listeners: Mapping[str, str],
+    features: Features,
+    stack: AsyncExitStack,
+) -> Host:
     url = store_url or config().store_url or str(home.database)
     mark_if_replaced(home, url)
     store = await open_store(url)
@@ -99,7 +90,7 @@ async def open_core(home: Home, config: ActiveConfig, store_url: str | None, sta
     membership.on_return += [runner.disown, partial(_stand_down_if_replaced, store, key, runner)]
     stack.push_async_callback(runner.close)
 
-    retention = Retention(store, config)
+    retention = Retention(store, config, features.pruners)
     retention.pruners |= CallPruners(retention, store, ledger, key).by_name()
     vault = Vault(store, key)
     stack.push_async_callback(vault.close)
@@ -107,22 +98,27 @@ async def open_core(home: Home, config: ActiveConfig, store_url: str | None, sta
     registry, catalogue = Registry(key.did, replicas), Catalogue()
     registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue, vault))
     guard = Guard(lambda: config().settings.outgoing.allow)
-    return Core(
-        config,
-        store,
-        key,
-        ledger,
-        membership,
-        queue,
-        replicas,
-        recorder,
-        placement,
-        runner,
-        retention,
-        vault,
-        guard,
-        registry,
-        catalogue,
+    registry.on_change.append(features.roster_changed)
+    return Host(
+        home=home,
+        config=config,
+        key=key,
+        door_url=partial(outside_url, config, listeners),
+        grpc_address=partial(outside_grpc, config, listeners),
+        store=store,
+        queue=queue,
+        replicas=replicas,
+        membership=membership,
+        vault=vault,
+        guard=guard,
+        ledger=ledger,
+        retention=retention,
+        registry=registry,
+        agents=Enrolment(registry, catalogue.has),
+        catalogue=catalogue,
+        recorder=recorder,
+        placement=placement,
+        runner=runner,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from substrate.config.model import Config
-from substrate.kernel.providers.adapters import AsgiApp
+from substrate.kernel.feature import AsgiApp
 
 _EVERYWHERE = "/.well-known/"
 

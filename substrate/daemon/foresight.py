@@ -16,7 +16,7 @@ from substrate.features.workflows.catalogue import tool_of
 from substrate.features.workflows.loading import parse_workflow
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.providers.adapters import Adapter
+from substrate.kernel.feature import Features
 from substrate.kernel.providers.catalogue import Catalogue, Planned
 from substrate.kernel.providers.slot import Slot
 from substrate.model.provider import ProviderState
@@ -97,8 +97,8 @@ class Foresight:
         return any((one.kind, one.name) == (found.mention.kind, found.mention.name) for one in in_force)
 
 
-def door_names(adapters: Sequence[Adapter]) -> list[str]:
-    return list(names_of([CONSOLE, METRICS, LIVE, READY, *(path for one in adapters for path in one.routes())]))
+def door_names(features: Features) -> list[str]:
+    return list(names_of([CONSOLE, METRICS, LIVE, READY, *(path for one in features for path in one.routes())]))
 
 
 def _mentions(config: Config, wanted: Mapping[str, Planned]) -> list[Mention]:

@@ -4,9 +4,9 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from substrate.base.tasks import Tasks
-from substrate.daemon.core import Core
 from substrate.kernel.calls.following import Follower
 from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.feature import Host
 from substrate.kernel.gate import Check, Gate
 from substrate.kernel.gate.asking import asks_for_approval
 from substrate.kernel.gate.body import parse_body
@@ -58,96 +58,96 @@ from substrate.policy.rules.replay import ReplayTools
 
 
 class Governance:
-    def __init__(self, core: Core, stack: AsyncExitStack) -> None:
-        self._core = core
-        self.webhook = Webhook(core.config, core.store, core.queue, core.guard, core.key)
-        self.grants = Grants(core.ledger.lineage, core.registry, core.catalogue, core.replicas)
-        self._board = Board(core.config, core.store, core.replicas, core.catalogue, core.ledger, self.webhook)
+    def __init__(self, host: Host, stack: AsyncExitStack) -> None:
+        self._host = host
+        self.webhook = Webhook(host.config, host.store, host.queue, host.guard, host.key)
+        self.grants = Grants(host.ledger.lineage, host.registry, host.catalogue, host.replicas)
+        self._board = Board(host.config, host.store, host.replicas, host.catalogue, host.ledger, self.webhook)
         self._opa = Opa()
-        self._bounds = Bounds(core.replicas)
-        self._judges = Judges(core.registry, core.catalogue)
+        self._bounds = Bounds(host.replicas)
+        self._judges = Judges(host.registry, host.catalogue)
         stack.push_async_callback(self._board.close)
         stack.push_async_callback(self._opa.close)
-        stack.enter_context(filtered_log(core.config))
+        stack.enter_context(filtered_log(host.config))
 
         self._gate, once_approved = self._gates()
-        self._secrets = HeldSecrets(core.store, core.queue, core.runner, core.vault)
+        self._secrets = HeldSecrets(host.store, host.queue, host.runner, host.vault)
         self._releaser = Releaser(
-            core.config,
-            core.replicas,
-            core.registry,
+            host.config,
+            host.replicas,
+            host.registry,
             once_approved,
-            core.recorder,
-            core.placement,
-            core.queue,
-            lambda: core.runner.draining,
+            host.recorder,
+            host.placement,
+            host.queue,
+            lambda: host.runner.draining,
             self.webhook,
             self._secrets,
         )
         self.inbox = PatientInbox(
-            core.config,
-            core.replicas,
-            core.registry,
-            core.catalogue,
-            core.recorder,
-            core.runner,
-            core.placement,
+            host.config,
+            host.replicas,
+            host.registry,
+            host.catalogue,
+            host.recorder,
+            host.runner,
+            host.placement,
             self.grants,
-            core.queue,
+            host.queue,
         )
-        self.gateway = self._gateway()
+        self.gateway = host.gateway = self._gateway()
         self._judges.call_within = self.gateway.call_within
 
-        core.runner.stages = [
-            FilterResults(core.registry, self._judges),
+        host.runner.stages = [
+            FilterResults(host.registry, self._judges),
             self.grants.stage,
             Resilient(self.gateway),
-            UnderBudgets(core.store, self._bounds),
-            FitsOutputSchema(core.catalogue),
+            UnderBudgets(host.store, self._bounds),
+            FitsOutputSchema(host.catalogue),
         ]
-        core.recorder.on_refusal.append(discreetly)
-        core.recorder.on_close += [accounts.settle, self._releaser.closed]
-        core.retention.add("grants", grant_rows.prune)
-        accounts.add_pruners(core.retention)
+        host.recorder.on_refusal.append(discreetly)
+        host.recorder.on_close += [accounts.settle, self._releaser.closed]
+        host.retention.add("grants", grant_rows.prune)
+        accounts.add_pruners(host.retention)
 
     def toolsets(self) -> list[object]:
-        core = self._core
+        host = self._host
         return [
-            GrantTools(self.grants, core.store),
-            PinTools(self._board, core.store),
-            ExplainTools(core.config, core.registry, self._gate, core.key),
-            ReplayTools(core.config, core.registry, core.catalogue, core.store),
-            UsageTools(core.config, core.store, core.registry),
-            ApprovalTools(core.registry, core.recorder, core.queue, core.catalogue),
+            GrantTools(self.grants, host.store),
+            PinTools(self._board, host.store),
+            ExplainTools(host.config, host.registry, self._gate, host.key),
+            ReplayTools(host.config, host.registry, host.catalogue, host.store),
+            UsageTools(host.config, host.store, host.registry),
+            ApprovalTools(host.registry, host.recorder, host.queue, host.catalogue),
             AskingTools(),
-            SchemaTools(core.catalogue),
+            SchemaTools(host.catalogue),
         ]
 
     def start(self, background: Tasks) -> None:
-        background.spawn(self._core.queue.serve(approvals.QUEUE, self._releaser.handle))
+        background.spawn(self._host.queue.serve(approvals.QUEUE, self._releaser.handle))
         background.spawn(self._secrets.run())
         background.spawn(self.webhook.run())
 
     def _gates(self) -> tuple[Gate, Gate]:
         """The gate, and the part of it that a held call passes again once it is approved."""
-        core, store, catalogue = self._core, self._core.store, self._core.catalogue
+        host, store, catalogue = self._host, self._host.store, self._host.catalogue
         grant, right = UnderGrant(catalogue, self.grants, store), HasRight(catalogue)
-        tool, pin, schema = FindTool(catalogue), IsAsPinned(self._board), FitsSchema(core.key, [grant.again, right])
-        filters = PassesFilters(core.key, store, self._judges, [grant.again, right, fits_exactly, grant.answering])
+        tool, pin, schema = FindTool(catalogue), IsAsPinned(self._board), FitsSchema(host.key, [grant.again, right])
+        filters = PassesFilters(host.key, store, self._judges, [grant.again, right, fits_exactly, grant.answering])
         rules = ObeysRules(store, catalogue, self._opa)
         issuers = AsEachIssuer(rules)
         gate = Gate(
             [
-                SignatureAndTime(core.key.did, core.registry),
+                SignatureAndTime(host.key.did, host.registry),
                 is_commissioned,
                 parse_body,
                 grant,
                 right,
-                NotDuplicate(store, core.key, catalogue),
+                NotDuplicate(store, host.key, catalogue),
                 tool,
                 pin,
                 keeps_to_its_own,
-                FindCause(store, catalogue, partial(answered_message, store, core.ledger)),
+                FindCause(store, catalogue, partial(answered_message, store, host.ledger)),
                 schema,
                 grant.answering,
                 filters,
@@ -157,28 +157,28 @@ class Governance:
                 absent_is_not_held,
                 WithinLimits(store, self._bounds),
                 asks_for_approval,
-                HoldForApproval(store, core.queue, core.ledger, self.webhook),
-                HasCapacity(core.runner),
+                HoldForApproval(store, host.queue, host.ledger, self.webhook),
+                HasCapacity(host.runner),
             ]
         )
         again: list[Check] = [grant.again, right, tool, pin, fits_exactly, grant.answering, filters.again]
         return gate, Gate([*again, rules, issuers])
 
     def _gateway(self) -> Gateway:
-        core = self._core
-        follower = Follower(core.config, core.recorder, core.runner)
+        host = self._host
+        follower = Follower(host.config, host.recorder, host.runner)
         follower.on_fetched = self._releaser.fetched
-        identify = Authenticator(core.registry, core.guard, core.store, core.ledger, core.catalogue.has)
+        identify = Authenticator(host.registry, host.guard, host.store, host.ledger, host.catalogue.has)
         return Gateway(
-            core.key,
-            core.config,
-            core.registry,
-            core.catalogue,
+            host.key,
+            host.config,
+            host.registry,
+            host.catalogue,
             self._gate,
-            core.recorder,
-            core.runner,
+            host.recorder,
+            host.runner,
             follower,
-            core.replicas,
+            host.replicas,
             self.grants,
             identify,
         )

@@ -6,7 +6,7 @@ from typing import Literal
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from substrate.kernel.providers.adapters import AsgiApp
+from substrate.kernel.feature import AsgiApp
 
 LIVE, READY = "/healthz", "/readyz"
 

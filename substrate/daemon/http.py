@@ -17,7 +17,8 @@ from substrate.config.model import Config
 from substrate.daemon.gathering import GatheringProtocol
 from substrate.daemon.health import LIVE, READY
 from substrate.daemon.origins import host_allowed, origin_allowed
-from substrate.kernel.providers.adapters import AsgiApp, SocketDoor
+from substrate.kernel.feature import AsgiApp
+from substrate.kernel.providers.adapters import SocketDoor
 
 _PARTING_SECONDS = 1.0
 _STALLED_SECONDS = 60

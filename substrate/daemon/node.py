@@ -1,7 +1,7 @@
-"""A whole broker but for its listeners: the core, its governance, the features and the adapters."""
+"""A whole broker but for its listeners: the host, its governance, the features and the adapters."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +12,9 @@ from substrate.base.lockfile import exclusive
 from substrate.base.logrecords import withhold_exception_text
 from substrate.base.tasks import Tasks
 from substrate.daemon.configurator import ActiveConfig, Configurator
-from substrate.daemon.core import Core, open_core
-from substrate.daemon.directions import DirectionTools, outside_grpc, outside_url
+from substrate.daemon.core import open_host
+from substrate.daemon.directions import DirectionTools, outside_url
+from substrate.daemon.features import BUILT_IN
 from substrate.daemon.governance import Governance
 from substrate.daemon.reloading import ReloadTools
 from substrate.daemon.tools import DaemonTools
@@ -29,10 +30,8 @@ from substrate.features.connected.tools import ConnectedTools
 from substrate.features.conversations.wiring import Conversations
 from substrate.features.history.versions import History
 from substrate.features.mail.office import PostOffice
-from substrate.features.memory.wiring import open_memory
 from substrate.features.restore.service import Restores
 from substrate.features.workflows.wiring import Workflows
-from substrate.kernel.agents.enrolment import Enrolment
 from substrate.kernel.agents.pause_tools import PauseTools
 from substrate.kernel.agents.token_tools import TokenTools
 from substrate.kernel.agents.tools import AgentTools
@@ -41,7 +40,8 @@ from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.calls.tools import CallTools
 from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.providers.adapters import Adapter, AsgiApp, Host, installed_adapters
+from substrate.kernel.feature import AsgiApp, Feature, Features, Host
+from substrate.kernel.providers.adapters import installed_adapters
 from substrate.kernel.providers.finding import FindingTools
 from substrate.kernel.providers.notices import NoticeTools
 from substrate.kernel.providers.tools import ProviderTools
@@ -55,7 +55,7 @@ class Node:
     gateway: Gateway
     switchboard: Switchboard
     runner: Runner
-    adapters: Sequence[Adapter]
+    features: Features
     configurator: Configurator
     listeners: dict[str, str]
     """Whoever opens a listener enters its address here, for `admin.status`."""
@@ -65,11 +65,13 @@ class Node:
 
     def run_adapters(self) -> None:
         """Once the doors are open, so that adapters know their addresses."""
-        for adapter in self.adapters:
-            self.background.spawn(adapter.run())
+        for feature in self.features:
+            self.background.spawn(feature.run())
 
     async def drain(self, hurry: asyncio.Event | None = None) -> None:
         await self.switchboard.drain()
+        for feature in self.features:
+            await feature.drain()
         await self.runner.drain(self.config().settings.timeouts.drain, hurry or asyncio.Event())
 
 
@@ -88,36 +90,38 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
     """The caller has claimed the home."""
     withhold_exception_text()
     async with AsyncExitStack() as stack:
-        core = await open_core(home, config, store_url, stack)
-        await open_tracing(core, stack)
-        store, registry, catalogue, replicas = core.store, core.registry, core.catalogue, core.replicas
-        mail = PostOffice(config, store, core.queue, registry, replicas)
-        stack.push_async_callback(mail.close)
-        governance = Governance(core, stack)
-        commissions = Commissions(core.queue, registry, core.recorder, core.runner, governance.gateway)
-        conversations = Conversations(core, commissions)
-        workflows = Workflows(core, governance, commissions, conversations.hall)
-        restores = Restores(home, core, commissions)
-
         listeners: dict[str, str] = {}
-        adapters = _open_adapters(home, core, governance.gateway, listeners, stack)
-        switchboard = Switchboard(store, core.membership, replicas, registry, catalogue)
+        features = Features()
+        host = await open_host(home, config, store_url, listeners, features, stack)
+        await open_tracing(host, stack)
+        store, registry, catalogue, replicas = host.store, host.registry, host.catalogue, host.replicas
+        mail = PostOffice(config, store, host.queue, registry, replicas)
+        stack.push_async_callback(mail.close)
+        governance = Governance(host, stack)
+        commissions = Commissions(host.queue, registry, host.recorder, host.runner, governance.gateway)
+        conversations = Conversations(host, commissions)
+        workflows = Workflows(host, governance, commissions, conversations.hall)
+        restores = Restores(home, host, commissions)
+
+        _build_features(host, features, stack)
+        switchboard = Switchboard(store, host.membership, replicas, registry, catalogue)
         stack.push_async_callback(switchboard.close)
 
-        history = History(store, core.vault)
-        configurator = Configurator(config, home, store, core.ledger, registry, catalogue, adapters, replicas, history)
+        history = History(store, host.vault)
+        configurator = Configurator(config, home, store, host.ledger, registry, catalogue, features, replicas, history)
         configurator.publishers += [conversations.publish, workflows.publish]
+        configurator.publishers += [feature.publish for feature in features]
         background = Tasks()
-        sessions = Sessions(store, registry, core.retention, partial(outside_url, config, listeners, CONSOLE))
+        sessions = Sessions(store, registry, host.retention, partial(outside_url, config, listeners, CONSOLE))
         console = ConsoleDoor(config, governance.gateway, sessions)
-        metrics = open_metrics(core, governance.gateway)
+        metrics = open_metrics(host, governance.gateway)
         node = Node(
             config,
             store,
             governance.gateway,
             switchboard,
-            core.runner,
-            adapters,
+            host.runner,
+            features,
             configurator,
             listeners,
             background,
@@ -125,7 +129,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             MetricsDoor(config, governance.gateway, metrics),
         )
         toolsets = [
-            *_toolsets(core, node),
+            *_toolsets(host, node),
             *governance.toolsets(),
             *mail.toolsets,
             *conversations.toolsets,
@@ -139,75 +143,59 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             builtins.add(toolsets)
 
         await replicas.start()
+        for feature in features:
+            await feature.start()
         await restores.settle()
         stack.push_async_callback(restores.note_progress)
-        await core.membership.join()
+        await host.membership.join()
         await configurator.apply(config.at_start)
 
         stack.push_async_callback(background.close)
-        background.spawn(core.queue.serve(inbox_of(core.membership.id), governance.inbox.handle))
-        background.spawn(core.retention.run())
+        background.spawn(host.queue.serve(inbox_of(host.membership.id), governance.inbox.handle))
+        background.spawn(host.retention.run())
         for work in (mail.run, commissions.run, conversations.hall.run, workflows.run, restores.run):
             background.spawn(work())
         governance.start(background)
         yield node
 
 
-def _open_adapters(
-    home: Home, core: Core, gateway: Gateway, listeners: Mapping[str, str], stack: AsyncExitStack
-) -> list[Adapter]:
-    host = Host(
-        home,
-        gateway,
-        core.config,
-        core.catalogue.notify,
-        core.guard,
-        core.vault,
-        Enrolment(core.registry, core.catalogue.has),
-        core.key,
-        partial(outside_url, core.config, listeners),
-        core.catalogue.seat,
-        core.store,
-        core.queue,
-        core.replicas,
-        core.retention,
-        core.catalogue.providers,
-        partial(outside_grpc, core.config, listeners),
-    )
-    adapters = [adapter(host) for adapter in installed_adapters()]
-    for adapter in adapters:
-        stack.push_async_callback(adapter.close)
-    stack.push_async_callback(core.catalogue.close)
-    return adapters
+def _build_features(host: Host, features: Features, stack: AsyncExitStack) -> None:
+    built: dict[type[Feature], Feature] = {}
+    for kind in (*BUILT_IN, *installed_adapters()):
+        built[kind] = feature = kind(host, *(built[needed] for needed in BUILT_IN.get(kind, ())))
+        features.append(feature)
+        stack.push_async_callback(feature.close)
+        host.membership.sweepers.append(feature.sweep)
+        host.membership.on_return.append(feature.rejoined)
+    stack.push_async_callback(host.catalogue.close)
 
 
-def _toolsets(core: Core, node: Node) -> list[object]:
-    config, store, registry, catalogue = core.config, core.store, core.registry, core.catalogue
+def _toolsets(host: Host, node: Node) -> list[object]:
+    config, store, registry, catalogue = host.config, host.store, host.registry, host.catalogue
     return [
         AgentTools(registry, catalogue.has),
         TokenTools(registry),
         PauseTools(registry),
-        CallTools(node.gateway, core.recorder, core.runner),
-        ProviderTools(catalogue, store, core.replicas),
+        CallTools(node.gateway, host.recorder, host.runner),
+        ProviderTools(catalogue, store, host.replicas),
         NoticeTools(catalogue, registry),
         FindingTools(node.gateway.view),
         ConnectedTools(node.switchboard, registry, catalogue),
         DaemonTools(
             config,
             node.gateway,
-            core.runner,
+            host.runner,
             catalogue,
             store,
-            core.membership,
+            host.membership,
             node.listeners,
             node.configurator.names,
         ),
         ReloadTools(config, node.configurator),
         DirectionTools(config, node.listeners),
-        TraceTools(store, core.ledger, catalogue),
+        TraceTools(store, host.ledger, catalogue),
         TrafficTools(store),
-        core.retention,
-        *core.ledger.toolsets(),
-        *open_memory(config, store, core.ledger, registry, core.replicas, core.retention),
-        *(toolset for adapter in node.adapters for toolset in adapter.toolsets()),
+        host.retention,
+        *host.ledger.toolsets(),
+        *(toolset for feature in node.features for toolset in (feature, *feature.toolsets())),
     ]

@@ -104,7 +104,7 @@ async def serve(options: Options) -> None:
 
         node = await stack.enter_async_context(open_node(home, config, options.store))
         reserved.close()
-        services = {name: door for adapter in node.adapters for name, door in adapter.grpc_services().items()}
+        services = {name: door for feature in node.features for name, door in feature.grpc_services().items()}
         grpc = GrpcListener(node.gateway, node.switchboard, config, grpc_address, settings.tls, services)
         health = Health(lambda: node.runner.draining, node.store.usable)
         await grpc.start(health.is_ready)
@@ -125,7 +125,7 @@ async def serve(options: Options) -> None:
 
 
 async def _open_doors(node: Node, health: Health, sockets: _Sockets, stack: AsyncExitStack) -> None:
-    routes = {path: door for adapter in node.adapters for path, door in adapter.routes().items()}
+    routes = {path: door for feature in node.features for path, door in feature.routes().items()}
     routes[CONSOLE] = node.console
     routes[METRICS] = node.metrics
     routes |= health.routes()
@@ -137,8 +137,8 @@ async def _open_doors(node: Node, health: Health, sockets: _Sockets, stack: Asyn
         stack.push_async_callback(listener.stop)
         address = Address(*sockets[own].getsockname()[:2]).dialable
         node.listeners.update({path: f"{scheme}://{address}{path}" for path in served})
-    for adapter in node.adapters:
-        await stack.enter_async_context(adapter.listening())
+    for feature in node.features:
+        await stack.enter_async_context(feature.listening())
 
 
 def _announce(node: Node, options: Options, grpc: Address, http: Address, stack: AsyncExitStack) -> None:

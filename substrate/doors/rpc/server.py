@@ -16,7 +16,7 @@ from substrate.doors.rpc.service import BrokerService
 from substrate.doors.rpc.status import Context, errors_as_status
 from substrate.features.connected.switchboard import Switchboard
 from substrate.kernel.calls.gateway import Gateway
-from substrate.kernel.providers.adapters import GrpcService
+from substrate.kernel.feature import GrpcService
 from substrate.model.principal import LONGEST_BEARER
 from substrate.v1 import broker_pb2, broker_pb2_grpc
 

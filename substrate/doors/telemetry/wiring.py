@@ -6,22 +6,22 @@ from contextlib import AsyncExitStack
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.proxies import NoRoute
-from substrate.daemon.core import Core
 from substrate.doors.telemetry.environment import wanted_by
 from substrate.doors.telemetry.metrics import Metrics
 from substrate.doors.telemetry.tally import Tally
 from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.feature import Host
 
 log = logging.getLogger("substrate.telemetry")
 
 
-def open_metrics(core: Core, gateway: Gateway) -> Metrics:
-    tally = Tally(core.catalogue)
-    core.recorder.on_close.append(tally.closed)
-    return Metrics(tally, core.store, core.catalogue, core.runner, gateway)
+def open_metrics(host: Host, gateway: Gateway) -> Metrics:
+    tally = Tally(host.catalogue)
+    host.recorder.on_close.append(tally.closed)
+    return Metrics(tally, host.store, host.catalogue, host.runner, gateway)
 
 
-async def open_tracing(core: Core, stack: AsyncExitStack) -> None:
+async def open_tracing(host: Host, stack: AsyncExitStack) -> None:
     if (wanted := wanted_by(os.environ)) is None:
         return
     try:
@@ -29,7 +29,7 @@ async def open_tracing(core: Core, stack: AsyncExitStack) -> None:
         from substrate.doors.telemetry.tracing import Tracing
 
         exporters = [await open_exporter(name, os.environ, stack) for name in wanted.exporters]
-        tracing = Tracing(wanted, exporters, core.catalogue, core.membership.id)
+        tracing = Tracing(wanted, exporters, host.catalogue, host.membership.id)
     except ImportError:
         raise SubstrateError(
             Reason.CANNOT_START,
@@ -43,6 +43,6 @@ async def open_tracing(core: Core, stack: AsyncExitStack) -> None:
             Reason.CANNOT_START, f"Cannot export traces: {error} Check the OTEL_* variables."
         ) from None
     stack.push_async_callback(tracing.close)
-    core.recorder.open_span = tracing.open_span
-    core.recorder.on_close.append(tracing.closed)
+    host.recorder.open_span = tracing.open_span
+    host.recorder.on_close.append(tracing.closed)
     log.info("Exporting traces by %s", " and ".join(sorted(wanted.exporters)))

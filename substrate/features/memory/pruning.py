@@ -8,7 +8,7 @@ from substrate.features.memory.keys import PRIVATE_MARK
 from substrate.features.memory.settings import MemorySettings
 from substrate.features.memory.values import Values
 from substrate.kernel.agents.registry import Registry
-from substrate.kernel.retention.pruning import BATCH, Retention
+from substrate.kernel.retention.pruning import BATCH, Pruner, Retention
 from substrate.store import Store, Transaction
 
 _FORGET = """
@@ -39,11 +39,13 @@ class MemoryPruners:
         self._registry = registry
         self._settings = settings
 
-    def join(self, retention: Retention) -> None:
-        retention.pruners["expired_values"] = self._expired
-        retention.pruners["private_values"] = self._of_revoked_agents
-        retention.add("value_history", lambda tx: _forget(tx, retention.before(self._settings().history_age)))
-        retention.add("ended_leases", lambda tx: tx.execute(_ENDED_LEASES, self._store.now_ms(), BATCH))
+    def all(self, retention: Retention) -> dict[str, Pruner]:
+        return {
+            "expired_values": self._expired(),
+            "private_values": self._of_revoked_agents(),
+            "value_history": lambda tx: _forget(tx, retention.before(self._settings().history_age)),
+            "ended_leases": lambda tx: tx.execute(_ENDED_LEASES, self._store.now_ms(), BATCH),
+        }
 
     async def _expired(self) -> AsyncIterator[int]:
         sql = "SELECT space, count(*) FROM memory_changes WHERE past_ms IS NULL AND expires_ms <= $1 GROUP BY space"

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.daemon.core import Core
 from substrate.features.mail.boxes import Boxes
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.commissions.agency import Commissions
+from substrate.kernel.feature import Host
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 
@@ -29,11 +29,11 @@ ORDER BY id LIMIT {_BATCH}
 
 
 class Leftovers:
-    def __init__(self, core: Core, commissions: Commissions) -> None:
-        self._store = core.store
-        self._recorder = core.recorder
+    def __init__(self, host: Host, commissions: Commissions) -> None:
+        self._store = host.store
+        self._recorder = host.recorder
         self._commissions = commissions
-        self._boxes = Boxes(core.store, core.queue, lambda: core.config().settings.mail)
+        self._boxes = Boxes(host.store, host.queue, lambda: host.config().settings.mail)
 
     @staticmethod
     async def discard(tx: Transaction) -> None:

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 from substrate.base.errors import SubstrateError
 from substrate.base.home import Home
 from substrate.base.names import OPERATOR
-from substrate.daemon.core import Core
 from substrate.features.memory import spaces
 from substrate.features.restore.evidence import Reached, table_numbers
 from substrate.features.restore.leftovers import Leftovers
 from substrate.kernel.agents import rows as agents
 from substrate.kernel.agents.roster import REOPEN, Roster
 from substrate.kernel.commissions.agency import Commissions
+from substrate.kernel.feature import Host
 from substrate.kernel.ledger.sealer import SEALED
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
@@ -34,13 +34,13 @@ class Reopened(BaseModel):
 
 
 class Restores:
-    def __init__(self, home: Home, core: Core, commissions: Commissions) -> None:
+    def __init__(self, home: Home, host: Host, commissions: Commissions) -> None:
         self._home = home
-        self._store = core.store
-        self._registry = core.registry
-        self._ledger = core.ledger
-        self._runner = core.runner
-        self._leftovers = Leftovers(core, commissions)
+        self._store = host.store
+        self._registry = host.registry
+        self._ledger = host.ledger
+        self._runner = host.runner
+        self._leftovers = Leftovers(host, commissions)
         self._reached: Reached | None = None
 
     async def settle(self) -> None:

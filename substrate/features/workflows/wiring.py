@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Collection
 
 from substrate.config.model import Config
-from substrate.daemon.core import Core
 from substrate.daemon.governance import Governance
 from substrate.features.conversations.hall import Hall
 from substrate.features.documents.shelf import Shelf
@@ -21,25 +20,26 @@ from substrate.kernel.agents import rows as agents
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.rows import STORED
 from substrate.kernel.commissions.agency import Commissions
+from substrate.kernel.feature import Host
 from substrate.store import Transaction
 
 
 class Workflows:
-    def __init__(self, core: Core, governance: Governance, commissions: Commissions, hall: Hall) -> None:
-        config, store, retention, grants = core.config, core.store, core.retention, governance.grants
-        self._queue = core.queue
-        self._shelf = shelf = Shelf("workflow", core.replicas, parse_workflow)
-        listed = Listed(config, shelf, core.catalogue)
-        starters = Starters(store, core.replicas, core.registry, grants)
+    def __init__(self, host: Host, governance: Governance, commissions: Commissions, hall: Hall) -> None:
+        config, store, retention, grants = host.config, host.store, host.retention, governance.grants
+        self._queue = host.queue
+        self._shelf = shelf = Shelf("workflow", host.replicas, parse_workflow)
+        listed = Listed(config, shelf, host.catalogue)
+        starters = Starters(store, host.replicas, host.registry, grants)
         self._engine = engine = Engine(
-            config, store, core.queue, shelf, commissions, hall, governance.webhook, listed, starters
+            config, store, host.queue, shelf, commissions, hall, governance.webhook, listed, starters
         )
         self._intake = Intake(
-            config, core.replicas, core.registry, grants, core.recorder, core.runner, shelf, listed, engine
+            config, host.replicas, host.registry, grants, host.recorder, host.runner, shelf, listed, engine
         )
         self.toolsets = [RunTools(governance.gateway, grants, listed, engine), ViewingTools(config, store, shelf)]
         self._presence = Presence(store)
-        core.runner.stages.append(self._presence)
+        host.runner.stages.append(self._presence)
         retention.add("runs", lambda tx: rows.prune(tx, retention.before(retention.settings.content)))
 
     async def run(self) -> None:

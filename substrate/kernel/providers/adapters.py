@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from substrate.base.home import Home
 from substrate.base.installed import installed
 from substrate.config.model import Config
 from substrate.config.source import KeyPath
-from substrate.model.provider import Notice, Provider
+from substrate.kernel.feature import AsgiApp, Feature
+from substrate.model.provider import Provider
 
 if TYPE_CHECKING:
     from substrate.kernel.agents.agent import Caller
-    from substrate.kernel.agents.enrolment import Enrolment
-    from substrate.kernel.calls.gateway import Gateway
-    from substrate.kernel.retention.pruning import Retention
-    from substrate.store import Store
-    from substrate.store.cluster.queue import Queue
-    from substrate.store.cluster.replicas import Replicas
-    from substrate.store.outgoing.guard import Guard
-    from substrate.store.vault import Vault
-    from substrate_identity import Key
-
-_Message: TypeAlias = MutableMapping[str, Any]
-AsgiApp: TypeAlias = Callable[
-    [_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Awaitable[None]
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,44 +29,6 @@ class SocketDoor:
 
     def __call__(self, *arguments: Any) -> Awaitable[None]:
         return self.app(*arguments)
-
-
-GrpcService: TypeAlias = Callable[[str, bytes, Any], Awaitable[None]]
-"""Given a method's name, its one request and a `grpc.aio.ServicerContext`, it writes each reply's bytes to that."""
-
-
-@dataclass(frozen=True, slots=True)
-class Host:
-    """All that an adapter is given of the broker."""
-
-    home: Home
-    gateway: Gateway
-    """Where a door hands in its requests."""
-    config: Callable[[], Config]
-    """The config in force, which a reload replaces."""
-    notify: Callable[[Notice], None]
-    """For what a provider has to say outside a call, such as that its `tools` have changed."""
-    guard: Guard
-    """Makes every request to an address that the config did not give."""
-    vault: Vault
-    """Keeps secrets, encrypted. An agent's are deleted when it is revoked or removed."""
-    agents: Enrolment
-    """The roster, and a way to enrol outside parties in it."""
-    key: Key
-    """The broker's own. Sign only what carries a type that nothing else has."""
-    door_url: Callable[[str], str | None]
-    """How outsiders reach a path of `routes`. None where it is not served."""
-    seat: Callable[[str, Collection[str], Callable[[str], Provider]], None]
-    """Given a kind, agents' names and a builder, it makes those agents all the providers of that kind."""
-    store: Store
-    """For the adapter's own tables, whose package it names under the entry-point group `substrate.tables`."""
-    queue: Queue
-    replicas: Replicas
-    retention: Retention
-    providers: Callable[[str], list[Provider]]
-    """Those that serve under a name now: the one for callers with no session, then each session's, oldest first."""
-    grpc_address: Callable[[str], str | None]
-    """The gRPC listener's HOST:PORT for whoever reaches this path of `routes`, if they are known to reach it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,16 +82,13 @@ class Exposure:
     """Unless they are hidden, it says how to mend that. It holds no secret."""
 
 
-class Adapter:
-    """Registered under the entry-point group `substrate.adapters`. It may bring providers, doors, or both."""
+class Adapter(Feature):
+    """A feature that is installed under the entry-point group `substrate.adapters`, and may also bring providers."""
 
     kind: ClassVar[str]
     """What `substrate status` calls its providers."""
     sections: ClassVar[Mapping[str, Any]] = {}
     """The top-level config keys that it owns, each with the pydantic type of its value."""
-
-    def __init__(self, host: Host) -> None:
-        self.host = host
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -162,28 +107,6 @@ class Adapter:
     def plan(self, config: Config) -> list[ProviderPlan]:
         """Say which providers a config asks for, and start nothing: the config may yet be rejected."""
         return []
-
-    def routes(self) -> Mapping[str, AsgiApp]:
-        """Doors on the HTTP listener, by the path that they serve together with all below it."""
-        return {}
-
-    def grpc_services(self) -> Mapping[str, GrpcService]:
-        """Provisional. Doors on the gRPC listener, by full name. A `SubstrateError` becomes a status."""
-        return {}
-
-    def toolsets(self) -> list[object]:
-        """Objects whose `@builtin` methods join the tools of `admin` and `substrate`."""
-        return []
-
-    def listening(self) -> AbstractAsyncContextManager[None]:
-        """Provisional. For a door off HTTP: entered before the daemon is ready, and left once it has drained."""
-        return nullcontext()
-
-    async def run(self) -> None:
-        """Background work, from when the doors are open until it is cancelled."""
-
-    async def close(self) -> None:
-        """Release what its providers shared. They have all stopped."""
 
 
 def installed_adapters() -> list[type[Adapter]]:

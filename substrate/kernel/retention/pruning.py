@@ -21,8 +21,12 @@ BATCH = 200
 
 _LOOK_AT_CONFIG_SECONDS = 1.0
 
-Pruner: TypeAlias = Callable[[], AsyncIterator[int]]
-"""Prunes all that is due, and yields how much after each batch. Other nodes may be running it too."""
+Pruner: TypeAlias = Callable[[Transaction], Awaitable[int]] | AsyncIterator[int]
+"""Other nodes may be running it too. It is one of:
+
+- a transaction that prunes up to `BATCH` rows and returns how many, which is repeated until that is 0;
+- an iterator that prunes all that is due, in transactions of its own, and yields how much after each.
+"""
 
 
 class Pruned(BaseModel):
@@ -32,9 +36,9 @@ class Pruned(BaseModel):
 
 
 class Retention:
-    def __init__(self, store: Store, config: Callable[[], Config]) -> None:
-        self.pruners: dict[str, Pruner] = {}
-        """By the name of what each prunes. They run in this order."""
+    def __init__(self, store: Store, config: Callable[[], Config], declared: Callable[[], dict[str, Pruner]]) -> None:
+        self.pruners: dict[str, Callable[[], Pruner]] = {}
+        self._declared = declared
         self._store = store
         self._config = config
         self._one_at_a_time = asyncio.Lock()
@@ -48,26 +52,25 @@ class Retention:
         return self._store.now_ms() - round(period * 1000)
 
     def add(self, name: str, batch: Callable[[Transaction], Awaitable[int]]) -> None:
-        """Add a pruner made of one transaction, which prunes up to `BATCH` rows and is repeated until it returns 0."""
+        self.pruners[name] = lambda: batch
 
+    async def _in_batches(self, name: str, batch: Callable[[Transaction], Awaitable[int]]) -> AsyncIterator[int]:
         async def locked(tx: Transaction) -> int:
             await tx.lock(f"retention:{name}")
             return await batch(tx)
 
-        async def pruner() -> AsyncIterator[int]:
-            while count := await self._store.write(locked):
-                yield count
-
-        self.pruners[name] = pruner
+        while count := await self._store.write(locked):
+            yield count
 
     @builtin("admin.store_prune", Kind.ACTION, timeout=3600)
     async def prune(self) -> Pruned:
         """Prune now what the config's `retention` no longer keeps."""
-        done = Pruned(pruned=dict.fromkeys(self.pruners, 0), faults=[])
+        pruners = {name: make() for name, make in self.pruners.items()} | self._declared()
+        done = Pruned(pruned=dict.fromkeys(pruners, 0), faults=[])
         async with self._one_at_a_time:
-            for name, pruner in self.pruners.items():
+            for name, pruner in pruners.items():
                 try:
-                    async for count in pruner():
+                    async for count in self._in_batches(name, pruner) if callable(pruner) else pruner:
                         done.pruned[name] += count
                 except SubstrateError as error:
                     done.faults.append(f"{name}: {error.message}")

@@ -1,0 +1,159 @@
+"""How anything joins the broker, built in or installed: it is a `Feature`, and is handed a `Host`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+if TYPE_CHECKING:
+    from substrate.base.home import Home
+    from substrate.config.model import Config
+    from substrate.kernel.agents.enrolment import Enrolment
+    from substrate.kernel.agents.registry import Registry
+    from substrate.kernel.agents.roster import Roster
+    from substrate.kernel.calls.gateway import Gateway
+    from substrate.kernel.calls.placement import Placement
+    from substrate.kernel.calls.recorder import Recorder
+    from substrate.kernel.calls.runner import Runner
+    from substrate.kernel.ledger.book import Ledger
+    from substrate.kernel.providers.catalogue import Catalogue
+    from substrate.kernel.retention.pruning import Pruner, Retention
+    from substrate.model.provider import Notice, Provider
+    from substrate.store import Store, Transaction
+    from substrate.store.cluster.membership import Membership
+    from substrate.store.cluster.queue import Queue
+    from substrate.store.cluster.replicas import Replicas
+    from substrate.store.outgoing.guard import Guard
+    from substrate.store.vault import Vault
+    from substrate_identity import Key
+
+_Message: TypeAlias = MutableMapping[str, Any]
+AsgiApp: TypeAlias = Callable[
+    [_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Awaitable[None]
+]
+GrpcService: TypeAlias = Callable[[str, bytes, Any], Awaitable[None]]
+"""Given a method's name, its one request and a `grpc.aio.ServicerContext`, it writes each reply's bytes to that."""
+
+
+@dataclass(slots=True)
+class Host:
+    """All that a feature is given of the broker: the services of the store and of the kernel."""
+
+    home: Home
+    config: Callable[[], Config]
+    """The config in force, which a reload replaces."""
+    key: Key
+    """The broker's own. Sign only what carries a type that nothing else has."""
+    door_url: Callable[[str], str | None]
+    """How outsiders reach a path of `routes`. None where it is not served."""
+    grpc_address: Callable[[str], str | None]
+    """The gRPC listener's HOST:PORT for whoever reaches this path of `routes`, if they are known to reach it."""
+
+    store: Store
+    queue: Queue
+    """For work that must outlast a crash."""
+    replicas: Replicas
+    membership: Membership
+    vault: Vault
+    """Keeps secrets, encrypted. An agent's are deleted when it is revoked or removed."""
+    guard: Guard
+    """Makes every request to an address that the config did not give."""
+
+    ledger: Ledger
+    retention: Retention
+    registry: Registry
+    agents: Enrolment
+    """The roster, and a way to enrol outside parties in it."""
+    catalogue: Catalogue
+    recorder: Recorder
+    placement: Placement
+    runner: Runner
+    gateway: Gateway = field(init=False)
+    """Where a door hands in its requests."""
+
+    def notify(self, notice: Notice) -> None:
+        """For what a provider has to say outside a call, such as that its `tools` have changed."""
+        self.catalogue.notify(notice)
+
+    def seat(self, kind: str, names: Collection[str], build: Callable[[str], Provider]) -> None:
+        self.catalogue.seat(kind, names, build)
+
+    def providers(self, name: str) -> list[Provider]:
+        return self.catalogue.providers(name)
+
+
+class Feature:
+    """One part of the broker, which declares here all that it adds. Every member is optional.
+
+    The constructor builds objects, and starts nothing. The daemon then calls `start`, `publish`, `listening`, `run`,
+    `drain` and `close`, in that order.
+    """
+
+    tables: ClassVar[str | None] = None
+    """The name under which the store records its migrations, which are `migrations/NNNN_name.sql` beside its module."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    # What it adds
+
+    def toolsets(self) -> Iterable[object]:
+        """Objects whose `@builtin` methods join the tools of `admin` and `substrate`. Its own always do."""
+        return ()
+
+    def routes(self) -> Mapping[str, AsgiApp]:
+        """Doors on the HTTP listener, by the path that they serve together with all below it."""
+        return {}
+
+    def grpc_services(self) -> Mapping[str, GrpcService]:
+        """Doors on the gRPC listener, by full name. A `SubstrateError` becomes a status."""
+        return {}
+
+    def pruners(self) -> Mapping[str, Pruner]:
+        """What clears away its old rows, by the name of what each prunes. It is asked anew for each round."""
+        return {}
+
+    # What it is told
+
+    async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
+        """A config with these providers is being put in force. Store what all nodes must agree on, or raise."""
+
+    def roster_changed(self, before: Roster, after: Roster) -> None:
+        """Agents or their rights have changed, on this node or another."""
+
+    async def sweep(self) -> None:
+        """Clear up after nodes that have died. Each living node calls this after each of its heartbeats."""
+
+    async def rejoined(self) -> None:
+        """The others had given this node up, and may have cleared away what it held."""
+
+    # Its life
+
+    async def start(self) -> None:
+        """The replicas are loaded. The node has not yet joined the others, nor put its config in force."""
+
+    def listening(self) -> AbstractAsyncContextManager[None]:
+        """For a door off HTTP: entered before the daemon is ready, and left once it has drained."""
+        return nullcontext()
+
+    async def run(self) -> None:
+        """Background work, from when the doors are open until it is cancelled, which happens once."""
+
+    async def drain(self) -> None:
+        """The broker is about to stop, and will now wait for its running calls."""
+
+    async def close(self) -> None:
+        """Release what it holds. All providers have stopped."""
+
+
+class Features(list[Feature]):
+    """A broker's features, in order. The kernel is built on the empty list, which the daemon then fills."""
+
+    def roster_changed(self, before: Roster, after: Roster) -> None:
+        for feature in self:
+            feature.roster_changed(before, after)
+
+    def pruners(self) -> dict[str, Pruner]:
+        return {name: pruner for feature in self for name, pruner in feature.pruners().items()}
