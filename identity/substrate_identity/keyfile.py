@@ -1,5 +1,6 @@
 """Private keys on disk: PKCS#8 in PEM, which OpenSSL and every language's crypto library read, with mode 0600."""
 
+import json
 import os
 import stat
 import tempfile
@@ -58,7 +59,7 @@ def key_in(pem: bytes, path: str) -> Key:
 
 def _as_ascii(pem: bytes) -> bytes:
     """Undo what an editor or a shell's redirection may have done to the file."""
-    text = pem.decode("utf-16" if pem[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    text = pem.decode(json.detect_encoding(pem))
     return "\n".join(line.strip() for line in text.splitlines()).encode()
 
 

@@ -1,6 +1,7 @@
 """Text files as people really save them."""
 
-import codecs
+import io
+import json
 import os
 import re
 import tempfile
@@ -8,12 +9,6 @@ from pathlib import Path
 
 from substrate.base.errors import Reason, SubstrateError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 ODD_SPACES = "\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff"
 _PASTED = re.compile(
     r""""(?:[^"\\\n]|\\.)*"|(?<!\w)'[^'\n]*'|(?<![^ \t\n])(?:#|//).*"""  # strings and comments may hold anything
@@ -27,20 +22,9 @@ _UNPASTE = {
 }
 
 
-def encoding_of(start: bytes) -> str:
-    """The codec for a file that begins with these bytes. It also removes a byte-order mark."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def decode(data: bytes, source: str) -> str:
     """Text with plain newlines, from UTF-8, UTF-16 or UTF-32. It is for what we parse: a value needs `verbatim`."""
-    text = verbatim(data, source, encoding_of(data))
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a\0")
+    return io.StringIO(verbatim(data, source, json.detect_encoding(data)), newline=None).read()
 
 
 def verbatim(data: bytes, source: str, encoding: str = "utf-8") -> str:
@@ -53,14 +37,9 @@ def verbatim(data: bytes, source: str, encoding: str = "utf-8") -> str:
 
 
 def encode_like(text: str, original: bytes) -> bytes:
-    """The reverse of `decode`: with the encoding, byte-order mark and line ends that `original` has."""
-    encoding = encoding_of(original)
-    if encoding in ("utf-16", "utf-32"):
-        encoding += "-le" if original.startswith(codecs.BOM_UTF16_LE) else "-be"
-    encoding = encoding.removesuffix("-sig")
-    before = original.decode(encoding, "replace")
-    mark = "\ufeff" if before.startswith("\ufeff") else ""
-    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding)
+    """The reverse of `decode`: in the encoding and with the line ends that `original` has."""
+    encoding = json.detect_encoding(original)
+    return text.replace("\n", "\r\n" if "\r\n" in original.decode(encoding) else "\n").encode(encoding)
 
 
 def pasting_fault(text: str) -> tuple[int, str] | None:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from substrate.base.address import Address
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
+from substrate.base.network.addresses import Address
 from substrate.cli.options import HomeOption, with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.provider import print_providers

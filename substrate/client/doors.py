@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from substrate.base import textfile
-from substrate.base.address import Address
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.addresses import Address
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.target import Credential, Target, not_running
 

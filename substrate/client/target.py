@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from substrate.base import textfile
-from substrate.base.address import Address
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home, read_key
+from substrate.base.network.addresses import Address
 from substrate.model.principal import check_length
 from substrate_identity import Key
 from substrate_identity.tokens import sign_jwt

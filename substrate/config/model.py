@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from substrate.base.address import Address
+from substrate.base.network.addresses import Address
 from substrate.base.strictjson import DEEPEST, MAX_DEPTH
 from substrate.config.documents import Document
 from substrate.config.include import Include, Included
@@ -28,7 +28,7 @@ from substrate.policy.limits.settings import Costs, Limit, distinct_names
 from substrate.policy.oidc.settings import Issuer, distinct_issuers
 from substrate.policy.resilience.settings import Resilience
 from substrate.policy.rules.settings import OpaSettings, Rules
-from substrate.store.outgoing.settings import OutgoingSettings
+from substrate.store.outgoing.policy import OutgoingSettings
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
 _Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from substrate.base.address import Address
+from substrate.base.network.addresses import Address
 from substrate.daemon.configurator import ActiveConfig
 from substrate.kernel.providers.builtin import Kind, builtin
 

@@ -7,8 +7,8 @@ import ssl
 from dataclasses import replace
 from typing import NoReturn
 
-from substrate.base.address import Address
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.addresses import Address
 from substrate.config.model import Config
 
 log = logging.getLogger("substrate")

@@ -15,9 +15,9 @@ from pathlib import Path
 from starlette.responses import JSONResponse
 
 from substrate.base import textfile
-from substrate.base.address import Address
 from substrate.base.errors import SubstrateError
 from substrate.base.home import Announcement, Home
+from substrate.base.network.addresses import Address
 from substrate.base.tasks import Tasks
 from substrate.client.doors import IDENTITY
 from substrate.config.load import load_config

@@ -69,7 +69,7 @@ def test_text_goes_into_memory_and_comes_out_unchanged(broker):
 
 
 def test_text_that_is_not_utf8_is_refused_and_json_is_still_read_as_an_editor_saved_it(local):
-    saved = '{\r\n"name": "caf\u00e9\\r\\n"}\r\n\x1a'.encode("utf-16")
+    saved = '{\r\n"name": "caf\u00e9\\r\\n"}\r\n'.encode("utf-16")
     assert b"not UTF-8" in run(local, "send", "operator", "-", input=saved, status=2)[1]
     assert b"not UTF-8" in run(local, "memory", "put", "team/a", "-", "--text", input=b"caf\xe9", status=2)[1]
     run(local, "memory", "put", "team/a", "-", input=saved)

@@ -10,7 +10,7 @@ import pytest
 import substrate
 from substrate import SubstrateError
 from substrate.base.network.proxies import Network, NoRoute
-from substrate.store.outgoing.network import transport_for
+from substrate.store.outgoing.exchange import transport_for
 from tests.adapters.mcp.oauth.identity import AUDIENCE, IdentityProvider
 from tests.adapters.mcp.oauth.proxies import Asked, Proxy
 from tests.adapters.mcp.oauth.sites import Site, certificate

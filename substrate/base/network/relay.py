@@ -4,12 +4,13 @@ import asyncio
 import tempfile
 from contextlib import closing, suppress
 
+import anyio
 import httpcore2
 
-from substrate.base.address import Address
+from substrate.base.background import background
+from substrate.base.network.addresses import Address
 from substrate.base.network.proxies import Network, NoRoute, Proxy
 from substrate.base.network.tunnels import open_tunnel
-from substrate.base.tasks import Tasks
 
 _CONNECT_SECONDS = 8
 _CHUNK = 2**18
@@ -24,7 +25,7 @@ class Relay:
         self._network = network
         self._proxy = proxy
         self._address = address
-        self._tasks = Tasks()
+        self._open: dict[anyio.CancelScope, asyncio.Event] = {}
 
     async def start(self) -> str:
         """Returns the target for gRPC to dial."""
@@ -35,28 +36,32 @@ class Relay:
 
     async def close(self) -> None:
         self._server.close()
-        await self._tasks.close()
+        for scope, ended in list(self._open.items()):
+            scope.cancel()
+            await ended.wait()
         self._folder.cleanup()
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._tasks.spawn(self._carry(reader, writer))
-
-    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        host, port = self._address.host, self._address.port
-        with closing(writer):
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), anyio.CancelScope() as scope:
+            self._open[scope] = asyncio.Event()
             try:
-                tunnel = await open_tunnel(self._network, self._proxy, host, port, _CONNECT_SECONDS)
+                await self._carry(reader, writer)
             except NoRoute as fault:
                 self.fault = str(fault)
-                return
-            self.fault = None
-            inward = self._tasks.spawn(_inward(tunnel, writer))
-            try:
+            finally:
+                self._open.pop(scope).set()
+
+    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        tunnel = await open_tunnel(self._network, self._proxy, self._address.host, self._address.port, _CONNECT_SECONDS)
+        self.fault = None
+        try:
+            async with background() as tasks:
+                tasks.start_soon(_inward, tunnel, writer)
                 with suppress(OSError, httpcore2.NetworkError):
                     while data := await reader.read(_CHUNK):
                         await tunnel.write(data)
-            finally:
-                inward.cancel()
+        finally:
+            with anyio.move_on_after(1, shield=True):
                 await tunnel.aclose()
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from substrate.base.address import Address
 from substrate.base.errors import SubstrateError
 from substrate.base.home import Announcement, Home, read_key
+from substrate.base.network.addresses import Address
 from substrate.cli.doctor.finding import Finding, Level
 from substrate.config.model import Config, Settings
 from substrate.kernel.providers.adapters import installed_adapters

@@ -8,8 +8,8 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from substrate.base.address import Address
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.addresses import Address
 from substrate.base.tasks import Tasks
 from substrate.config.model import Config, Tls
 from substrate.doors.rpc.service import BrokerService

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter
 
-from substrate.base.address import Address
+from substrate.base.network.addresses import Address
 from substrate.base.network.proxies import Network
 from substrate.doors.telemetry.environment import GRPC, HTTP, collector_in
 

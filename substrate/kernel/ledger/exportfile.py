@@ -14,13 +14,12 @@ from typing import Any
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.textfile import encoding_of, read_text
+from substrate.base.textfile import read_text
 from substrate.kernel.ledger.records import OPENING, TYPES, Record
 from substrate.kernel.ledger.verifier import Reading, broken
 
 _LONGEST_LINE = 16 * 2**20
 # Pieces that were saved one by one and then joined have a byte-order mark each.
-_PADDING = " \t\r\n\ufeff\x1a\0"
 _ABSENT = object()
 
 
@@ -53,7 +52,7 @@ def read_cursor(path: Path) -> int:
 def file_lines(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
-            text = io.TextIOWrapper(file, encoding_of(file.peek(4)), errors="replace")
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
             yield from iter(lambda: text.readline(_LONGEST_LINE), "")
     except OSError as error:
         raise SubstrateError(Reason.BAD_FILE, f"Cannot read {path}: {error.strerror}.") from None
@@ -77,14 +76,14 @@ def rereadable(path: Path) -> Iterator[Path]:
 
 def handovers_in(lines: Iterable[str]) -> list[Any]:
     """Those of the newest opening, unverified. Of pieces that were joined, the first knows of no later rotation."""
-    records = (_read(line.strip(_PADDING), "").record for line in lines if '"handovers"' in line)
+    records = (_read(line.strip(), "").record for line in lines if '"handovers"' in line)
     found = [record.claims.get("handovers") for record in records if record and record.kind == OPENING]
     return max((handovers for handovers in found if isinstance(handovers, list)), key=len, default=[])
 
 
 def readings(lines: Iterable[str], source: str) -> Iterator[Reading]:
     """Only the first line decides whether this is an export. After it, a line that cannot be read is damage."""
-    stripped = enumerate((line.strip(_PADDING) for line in lines), 1)
+    stripped = enumerate((line.strip() for line in lines), 1)
     found = (_read(line, f"line {number}") for number, line in stripped if line)
     first = next(found, None)
     if first is None or first.record is None:

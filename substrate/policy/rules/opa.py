@@ -19,7 +19,7 @@ from substrate.base.units import format_duration
 from substrate.config.variables import UnsetVariable, expand
 from substrate.policy.rules.settings import OPA, OpaSettings, Verdict
 from substrate.policy.rules.verdict import Finding
-from substrate.store.outgoing.network import transport_for
+from substrate.store.outgoing.exchange import transport_for
 
 if TYPE_CHECKING:
     import httpx2

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import grpc
 
-from substrate.base.address import Address
-from substrate.base.network.addresses import IpAddress, is_loopback
+from substrate.base.network.addresses import Address, IpAddress, is_loopback
 from substrate.base.network.proxies import Network, NoRoute, host_and_port
 from substrate.base.network.relay import Relay
 from substrate.base.network.url import Origin

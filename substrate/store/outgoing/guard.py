@@ -13,8 +13,18 @@ from substrate.base.network.addresses import IpAddress
 from substrate.base.network.proxies import Network
 from substrate.base.network.url import Origin, Url
 from substrate.base.units import format_duration
-from substrate.store.outgoing.exchange import Connector, Fetched, NotConnected, NotFetched, Outgoing, Resolver, Streamed
-from substrate.store.outgoing.network import dial, resolve, stream
+from substrate.store.outgoing.exchange import (
+    Connector,
+    Fetched,
+    NotConnected,
+    NotFetched,
+    Outgoing,
+    Resolver,
+    Streamed,
+    dial,
+    resolve,
+    stream,
+)
 from substrate.store.outgoing.policy import Policy
 
 if TYPE_CHECKING:

@@ -1,15 +1,18 @@
-"""What may be dialled. No I/O."""
+"""What may be dialled, and the config's `outgoing` section, which widens that. No I/O."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
+
+from pydantic import AfterValidator, BeforeValidator
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.addresses import IpAddress, destination, is_loopback, is_public
 from substrate.base.network.url import Origin, Url
+from substrate.config.types import Section, Text, one_or_many
 
 Allowance: TypeAlias = Origin | IPv4Network | IPv6Network
 
@@ -56,3 +59,11 @@ def _refusal(origin: Origin, fault: str) -> SubstrateError:
         Reason.ADDRESS_NOT_ALLOWED,
         f"The broker does not dial {origin}, which {fault}. An operator who trusts it adds it to `outgoing.allow`.",
     )
+
+
+_Allowance = Annotated[Text, AfterValidator(lambda text: str(parse_allowance(text)))]
+
+
+class OutgoingSettings(Section):
+    allow: Annotated[tuple[_Allowance, ...], BeforeValidator(one_or_many)] = ()
+    """Ranges and origins that an address learned from outside may lead to, beyond public HTTPS."""

@@ -20,7 +20,7 @@ from substrate.cli.output import remark
 from substrate.client.doors import IDENTITY, Doorway, find_door
 from substrate.client.target import Credential, Target
 from substrate.doors.relay.messages import Relayed
-from substrate.store.outgoing.network import transport_for
+from substrate.store.outgoing.exchange import transport_for
 from substrate_adapters.mcp.door.failures import refused_for_shutdown
 from substrate_adapters.mcp.protocol import SINCE
 from substrate_adapters.mcp.upstream.framing import Cursor, Events

@@ -10,8 +10,7 @@ from contextvars import ContextVar
 import httpx2
 
 from substrate.adapter import __version__
-from substrate.store.outgoing.exchange import turned_away
-from substrate.store.outgoing.network import transport_for
+from substrate.store.outgoing.exchange import transport_for, turned_away
 from substrate_adapters.mcp.servers.server import Endpoint
 from substrate_adapters.mcp.upstream.failures import Lost, Oversized, Rejected, Unsent
 from substrate_adapters.mcp.upstream.framing import Cursor, Events, ServerEvent
