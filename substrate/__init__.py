@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from substrate.client.memory import AsyncMemory, Change, Entry, KeyInfo, Lease
     from substrate.client.message import AsyncMessage, Message
     from substrate.daemon.embedded import AsyncBroker, Broker
-    from substrate.features.conversations.verifier import verify_transcript
+    from substrate.features.conversations.transcript import verify_transcript
     from substrate.features.workflows.builder import Ref, Steps, Workflow
     from substrate.model.call import Call, CallError, Event, State
     from substrate.model.marker import ToolError, tool
@@ -94,7 +94,7 @@ _NAMES_BY_MODULE = {
     "substrate.client.link": ("Info",),
     "substrate.client.memory": ("AsyncMemory", "Change", "Entry", "KeyInfo", "Lease"),
     "substrate.client.message": ("AsyncMessage", "Message"),
-    "substrate.features.conversations.verifier": ("verify_transcript",),
+    "substrate.features.conversations.transcript": ("verify_transcript",),
     "substrate.daemon.embedded": ("AsyncBroker", "Broker"),
     "substrate.base.errors": ("Reason", "SubstrateError"),
     "substrate.model.marker": ("ToolError", "tool"),

@@ -5,8 +5,8 @@ import pytest
 from substrate import Reason
 from substrate.config.load import parse_config
 from substrate.config.source import Source
-from substrate.features.conversations.loading import read_protocol
-from substrate.features.workflows.loading import read_workflow
+from substrate.features.conversations.checker import read_protocol
+from substrate.features.workflows.checker import read_workflow
 from tests.harness import ROOT
 
 PAGES = sorted([ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")])

@@ -19,7 +19,7 @@ from substrate.cli.session import Session
 from substrate.model.call import CallError
 
 if TYPE_CHECKING:
-    from substrate.features.conversations.verifier import Verified
+    from substrate.features.conversations.transcript import Verified
 
 app = typer.Typer(help="Open refereed conversations, play a role in them, and verify their transcripts.")
 
@@ -160,7 +160,7 @@ def verify(
 ) -> None:
     """Check a transcript's signatures and replay it to its outcome. It needs no broker."""
     from substrate.cli.audit.verifying import trusted_did
-    from substrate.features.conversations.verifier import verify_transcript
+    from substrate.features.conversations.transcript import verify_transcript
 
     record, signers = _saved(file), dict(_pairs(signer, "--signer", "bob=did:key:z6Mk..."))
     verified = verify_transcript(record, trusted_did(session, did, "a transcript"), signers=signers)

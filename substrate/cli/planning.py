@@ -10,8 +10,8 @@ from substrate.cli import runs
 from substrate.cli.options import with_session
 from substrate.cli.session import Session
 from substrate.config.validation import validate
+from substrate.features.workflows.checker import NO_FILE
 from substrate.features.workflows.definition import Plan
-from substrate.features.workflows.loading import NO_FILE
 
 app = typer.Typer()
 

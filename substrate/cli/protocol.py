@@ -17,15 +17,15 @@ from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.config.documents import read_source
 from substrate.config.validation import published_schema
-from substrate.features.conversations.bounds import bounds_of
-from substrate.features.conversations.drawing import mermaid_of
-from substrate.features.conversations.loading import (
+from substrate.features.conversations.checker import (
     from_library,
     library_file,
     library_names,
     parse_protocol,
     read_protocol,
 )
+from substrate.features.conversations.diagram import mermaid_of
+from substrate.features.conversations.graph import bounds_of
 from substrate.features.conversations.protocol import Protocol
 
 app = typer.Typer(help="Check, draw and add the protocols that conversations follow.")
@@ -122,7 +122,7 @@ def _offered(session: Session) -> list[JsonObject]:
     except SubstrateError as error:
         if session.url or error.reason != Reason.BROKER_UNREACHABLE:
             raise
-    from substrate.features.conversations.catalogue import view_of
+    from substrate.features.conversations.tools import view_of
 
     remark("No broker is running, so these are only the library's.")
     return [view_of(one, parse_protocol(one.content)).model_dump() for one in map(from_library, library_names())]

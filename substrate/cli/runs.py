@@ -16,7 +16,7 @@ from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
 from substrate.cli.tracing import trace_lines
-from substrate.features.workflows.standing import undo_path
+from substrate.features.workflows.side_effects import undo_path
 from substrate.model.call import Call, CallError, State
 
 app = typer.Typer()

@@ -19,11 +19,16 @@ from substrate.cli.session import Session
 from substrate.config.documents import Document, Fault, plain_data, read_source, refuse_faults
 from substrate.config.source import Source
 from substrate.config.validation import published_schema
-from substrate.features.workflows.advice import advice_for
-from substrate.features.workflows.checker import UNTRUSTED, all_steps
+from substrate.features.workflows.checker import (
+    UNTRUSTED,
+    advice_for,
+    all_steps,
+    checked,
+    parse_workflow,
+    read_workflow,
+)
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.drawing import mermaid_of
-from substrate.features.workflows.loading import checked, parse_workflow, read_workflow
+from substrate.features.workflows.diagram import mermaid_of
 
 app = typer.Typer(help="Check, draw and run durable workflows, and follow and steer their runs.")
 app.add_typer(planning.app)

@@ -41,8 +41,8 @@ def parse_config(content: bytes, path: Path, client: str | None = None) -> Confi
 def _with_documents(config: Config) -> Config:
     if not (config.settings.protocols or config.settings.workflows):
         return config
-    from substrate.features.conversations.loading import read_configured_protocol
-    from substrate.features.workflows.loading import read_workflow
+    from substrate.features.conversations.checker import read_configured_protocol
+    from substrate.features.workflows.checker import read_workflow
 
     protocols = read_all(config.source, "protocols", config.settings.protocols, read_configured_protocol)
     workflows = read_all(config.source, "workflows", config.settings.workflows, read_workflow)

@@ -13,7 +13,7 @@ from substrate.doors.console.sessions import PATH as CONSOLE
 from substrate.doors.telemetry.metrics import PATH as METRICS
 from substrate.features.workflows.catalogue import KIND as WORKFLOW
 from substrate.features.workflows.catalogue import tool_of
-from substrate.features.workflows.loading import parse_workflow
+from substrate.features.workflows.checker import parse_workflow
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.feature import Features

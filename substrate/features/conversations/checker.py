@@ -5,17 +5,24 @@ and no cycle can be taken without end.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
+from substrate.base import strictjson
 from substrate.base.expressions import Expression
 from substrate.base.names import suggestion
 from substrate.base.schema import Schema
-from substrate.config.documents import Fault
-from substrate.config.source import KeyPath
+from substrate.config.documents import Document, Fault, document_of, plain_data, read_source, refuse_faults
+from substrate.config.source import KeyPath, Source
+from substrate.config.validation import validate
 from substrate.features.conversations.graph import Edge, edges_of, overflow, routes_of, spell, ways_from
 from substrate.features.conversations.protocol import EVERYWHERE, Move, Protocol, State
-from substrate.features.conversations.sight import blind_moves
+from substrate.features.conversations.visibility import blind_moves, leaks_in
 
 _OF_AN_END = {"end", "result", "seen_by", "description", "tell"}
+
+LIBRARY = Path(__file__).with_name("library")
 
 
 def faults_in(protocol: Protocol) -> list[Fault]:
@@ -199,3 +206,43 @@ def _known(at: KeyPath, names: Iterable[str] | None, known: Collection[str], kin
 def _tool(at: KeyPath, name: str | None) -> Iterator[Fault]:
     if name is not None and ("." not in name.strip(".") or "*" in name or not name.isprintable() or len(name) > 256):
         yield Fault(at, "name one tool, like provider.tool.")
+
+
+def read_protocol(source: Source) -> Document:
+    """Raises BAD_CONFIG, with a line for each fault."""
+    document, protocol = _checked(source)
+    refuse_faults(source, leaks_in(protocol))
+    return document
+
+
+def read_configured_protocol(source: Source) -> Document:
+    """One that would give away a secret is only withheld: release 0.1.0 took it, and its homes must still open."""
+    document, protocol = _checked(source)
+    until = f"Until then, no conversation can be opened under {protocol.name}."
+    warnings = (source.describe(leak.where, f"{leak.problem} {until}") for leak in leaks_in(protocol))
+    return replace(document, warnings=tuple(dict.fromkeys(warnings)))
+
+
+def _checked(source: Source) -> tuple[Document, Protocol]:
+    data = plain_data(source)
+    protocol = validate(Protocol, data, source)
+    refuse_faults(source, faults_in(protocol))
+    return document_of(protocol.name, data), protocol
+
+
+def parse_protocol(content: bytes) -> Protocol:
+    """Of a document that has been checked."""
+    return Protocol.model_validate(strictjson.load(content))
+
+
+def library_names() -> list[str]:
+    return sorted(path.stem for path in LIBRARY.glob("*.yaml"))
+
+
+def library_file(name: str) -> Path:
+    return LIBRARY / f"{name}.yaml"
+
+
+@cache
+def from_library(name: str) -> Document:
+    return read_protocol(read_source(library_file(name)))

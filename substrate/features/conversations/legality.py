@@ -7,8 +7,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.expressions import Undecided
 from substrate.base.names import suggestion
 from substrate.base.schema import Schema
-from substrate.features.conversations.events import Evidence, Moved, Opened
-from substrate.features.conversations.position import Position
+from substrate.features.conversations.position import Evidence, Moved, Opened, Position
 from substrate.features.conversations.protocol import Move, Protocol
 
 _MOST_NAMED = 8

@@ -1,17 +1,25 @@
-"""Where a conversation stands. It is plain JSON, since it is stored after every event."""
+"""Where a conversation stands, and the events that can happen to it.
+
+A position is plain JSON, since it is stored after every event. The events alone, with the protocol, decide it.
+"""
 
 from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
+from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from substrate.base import strictjson
+from substrate.base.expressions import EDITION
 from substrate.base.strictjson import JsonObject
-from substrate.features.conversations import editions
 from substrate.features.conversations.protocol import Protocol, expression
+
+FIRST_EDITION = 1
+"""That of release 0.1.0, which wrote none. A conversation keeps the edition of the rules and expressions that it was
+opened under, so that its transcript replays."""
 
 
 class Made(TypedDict):
@@ -78,7 +86,7 @@ class Position:
 
     @classmethod
     def parse(cls, data: bytes) -> Position:
-        return cls(**{"edition": editions.FIRST} | strictjson.load(data))
+        return cls(**{"edition": FIRST_EDITION} | strictjson.load(data))
 
     def to_bytes(self) -> bytes:
         return strictjson.dump(vars(self))
@@ -127,3 +135,67 @@ class Position:
             "visit": self.visits.get(self.state, 0),
             "awaited": self.awaited(protocol) if self.eligible else [],
         }
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    at_ms: int
+
+
+class Opened(_Event):
+    kind: Literal["opened"] = "opened"
+    by: str
+    roles: dict[str, list[str]]
+    goal: str = ""
+    input: JsonObject = Field(default_factory=dict)
+    deadlines: dict[str, float] = Field(default_factory=dict)
+    """Seconds, for the states that are to wait less than the protocol says."""
+    edition: int = EDITION
+
+
+class Evidence(BaseModel):
+    """A call, as the store has it."""
+
+    id: str
+    agent: str
+    tool: str
+    state: str
+    started_ms: int
+    spent: bool = False
+    """A move has cited it already, or it was answered from the cache."""
+    args: Any = None
+    value: Any = None
+    """This and `args` are there only if the move's guard reads them."""
+
+
+class Moved(_Event):
+    kind: Literal["moved"] = "moved"
+    by: str
+    move: str
+    body: Any = None
+    turn: int | None = None
+    """The turn that the mover meant it for."""
+    evidence: Evidence | None = None
+
+
+class Elapsed(_Event):
+    kind: Literal["elapsed"] = "elapsed"
+
+
+class Judged(_Event):
+    """The call of a judge, or to a person, has ended."""
+
+    kind: Literal["judged"] = "judged"
+    call: str
+    verdict: Any = None
+    fault: str | None = None
+    """The reason of a call that did not succeed."""
+
+
+class Cancelled(_Event):
+    kind: Literal["cancelled"] = "cancelled"
+    by: str
+
+
+Event: TypeAlias = Annotated[Opened | Moved | Elapsed | Judged | Cancelled, Field(discriminator="kind")]

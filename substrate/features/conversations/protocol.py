@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
@@ -229,3 +230,13 @@ class Protocol(Section):
     @cached_property
     def needs_referee(self) -> bool:
         return any(state.judge or state.escalate for state in self.states.values())
+
+
+def seats_of(roles: Mapping[str, str | list[str]]) -> dict[str, list[str]]:
+    return {role: [agents] if isinstance(agents, str) else agents for role, agents in roles.items()}
+
+
+def deadlines_by_state(protocol: Protocol, deadlines: Mapping[str, float]) -> dict[str, float]:
+    states = protocol.states.items() if "*" in deadlines else ()
+    everywhere = {name: min(deadlines["*"], state.deadline.after) for name, state in states if state.deadline}
+    return everywhere | {name: seconds for name, seconds in deadlines.items() if name != "*"}

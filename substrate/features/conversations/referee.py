@@ -10,10 +10,20 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.expressions import Undecided
 from substrate.base.strictjson import JsonObject
-from substrate.features.conversations import editions, first_progress, progress
-from substrate.features.conversations.events import Cancelled, Elapsed, Event, Judged, Moved, Opened
+from substrate.features.conversations import progress
 from substrate.features.conversations.legality import check_move, check_opening, refusal
-from substrate.features.conversations.position import Made, Outcome, Position
+from substrate.features.conversations.position import (
+    FIRST_EDITION,
+    Cancelled,
+    Elapsed,
+    Event,
+    Judged,
+    Made,
+    Moved,
+    Opened,
+    Outcome,
+    Position,
+)
 from substrate.features.conversations.protocol import Move, Protocol, Route, State
 from substrate.policy.approvals.asking import TOOL as APPROVAL
 
@@ -81,8 +91,8 @@ class _Play:
         except Undecided as why:
             fault = f"That {event.move} cannot be taken in, as {why}."
             raise refusal(self._protocol, position, event.by, Reason.BAD_MOVE, fault) from None
-        if position.edition == editions.FIRST:
-            first_progress.note_move(self._protocol, position, move, event, audience)
+        if position.edition == FIRST_EDITION:
+            progress.note_move_in_first_edition(self._protocol, position, move, event, audience)
         else:
             progress.note_move(position, move, event)
         position.made.append(made := Made(by=event.by, move=event.move, body=event.body))
@@ -153,14 +163,13 @@ class _Play:
 
     def _break_any_loop(self, before: Position, event: Event) -> None:
         """Takes back the step from `before`, unless it reached an end: an old answer may still settle the matter."""
-        if before.edition == editions.FIRST:
-            note = first_progress.loop_in(self._protocol, before, self.position, event)
+        if before.edition == FIRST_EDITION:
+            note = progress.loop_in_first_edition(self._protocol, before, self.position, event)
         else:
             note = progress.loop_in(self._protocol, before, self.position)
         if note is None or (self.position.outcome and self._state.end):
             return
         self.position = before
-        first_progress.forget_loop(before)
         progress.forget_loop(before)
         if self._protocol.no_progress.to:
             self.go(self._protocol.no_progress.to, "no_progress")

@@ -1,33 +1,111 @@
-"""The tools that open conversations and move in them. Each commits its event together with its own record."""
+"""The tools that list protocols, open conversations and move in them. An event commits with its call's record."""
 
 from base64 import b64encode
 from collections.abc import Callable
 from typing import Annotated, Any, NotRequired
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.names import suggestion
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
+from substrate.config.documents import Document
 from substrate.config.model import Config
 from substrate.config.types import Duration, Name
-from substrate.features.conversations import evidence as cited
 from substrate.features.conversations import rows
 from substrate.features.conversations.briefs import outcome_for
-from substrate.features.conversations.catalogue import Protocols
-from substrate.features.conversations.events import Cancelled, Moved, Opened
-from substrate.features.conversations.hall import Hall
+from substrate.features.conversations.checker import from_library, library_names
+from substrate.features.conversations.graph import bounds_of
 from substrate.features.conversations.legality import check_informed
-from substrate.features.conversations.opening import deadlines_by_state, seats_of
-from substrate.features.conversations.position import Outcome
-from substrate.features.conversations.protocol import Protocol
+from substrate.features.conversations.position import Cancelled, Moved, Opened, Outcome
+from substrate.features.conversations.protocol import Protocol, deadlines_by_state, seats_of
 from substrate.features.conversations.rows import Conversation
+from substrate.features.conversations.service import Hall
+from substrate.features.conversations.visibility import leaks_in
+from substrate.features.documents.store import Shelf
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 
 Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The conversation's id.")]
+
+
+class ProtocolView(BaseModel):
+    name: str
+    version: str
+    description: str | None
+    roles: dict[str, str]
+    input: JsonObject = Field(description="The schema of what the opener gives.")
+    most_moves: int
+    most_seconds: float
+
+
+class ProtocolList(BaseModel):
+    protocols: list[ProtocolView]
+
+
+class WholeProtocol(ProtocolView):
+    document: Any
+
+
+class Protocols:
+    def __init__(self, shelf: Shelf[Protocol]) -> None:
+        self._shelf = shelf
+
+    def named(self, name: str) -> tuple[Document, Protocol]:
+        document = self._shelf.in_force.get(name)
+        if document is None and name not in (known := self._names()):
+            hint = suggestion(name, known) or f" There are: {', '.join(known)}."
+            raise SubstrateError(Reason.NOT_FOUND, f"There is no protocol {name!r}.{hint}", {"field": "/protocol"})
+        document = document or from_library(name)
+        return document, self._shelf.parsed(document)
+
+    def to_open(self, name: str) -> tuple[Document, Protocol]:
+        document, protocol = self.named(name)
+        if leak := next(leaks_in(protocol), None):
+            where = ".".join(map(str, leak.where))
+            message = f"The protocol {name} is withheld until an operator mends it. At {where}, {leak.problem}"
+            raise SubstrateError(Reason.BAD_CONFIG, message)
+        return document, protocol
+
+    @builtin("substrate.protocol_list", Kind.QUERY, personal=True)
+    async def list_protocols(self) -> ProtocolList:
+        """List the protocols under which conversations can be opened, with their roles and inputs."""
+        every = map(self.named, self._names())
+        return ProtocolList(protocols=[view_of(document, one) for document, one in every if not any(leaks_in(one))])
+
+    @builtin("substrate.protocol_get", Kind.QUERY, personal=True)
+    async def get_protocol(self, name: Annotated[str, Field(max_length=64)]) -> WholeProtocol:
+        """Get one protocol whole, with its states and moves."""
+        document, protocol = self.named(name)
+        return WholeProtocol(**vars(view_of(document, protocol)), document=strictjson.load(document.content))
+
+    def _names(self) -> list[str]:
+        return sorted({*self._shelf.in_force, *library_names()})
+
+
+def view_of(document: Document, protocol: Protocol) -> ProtocolView:
+    bounds = bounds_of(protocol)
+    inputs = {name: variable for name, variable in protocol.vars.items() if variable.input is not None}
+    properties = {
+        name: (variable.input or {})
+        | ({"description": variable.description} if variable.description else {})
+        | ({} if variable.required else {"default": variable.initial})
+        for name, variable in inputs.items()
+    }
+    return ProtocolView(
+        name=protocol.name,
+        version=document.version,
+        description=protocol.description,
+        roles={
+            role: f"{least}..{most}" if least < most else str(most) for role, (least, most) in protocol.roles.items()
+        },
+        input={"type": "object", "properties": properties, "required": [n for n in inputs if inputs[n].required]},
+        most_moves=bounds.moves,
+        most_seconds=bounds.seconds,
+    )
 
 
 class Standing(TypedDict):
@@ -100,14 +178,14 @@ class PlayingTools:
         position, largest = conversation.position, self._config().settings.conversations.body
         rule, found = protocol.states[position.state].moves.get(move), None
         if rule and rule.evidence:
-            found = await cited.find(call.tx, rule, call.agent, evidence, position.entered_ms, largest)
+            found = await rows.find_evidence(call.tx, rule, call.agent, evidence, position.entered_ms, largest)
         event = Moved(at_ms=self._now_ms(), by=call.agent, move=move, body=body, turn=turn, evidence=found)
         told_turn = await rows.told_turn(call.tx, id, call.agent)
         check_informed(protocol, position, event, told_turn)
-        proof = await _proof(call) | ({"receipt": await cited.receipt_of(call.tx, found)} if found else {})
+        proof = await _proof(call) | ({"receipt": await rows.receipt_of(call.tx, found)} if found else {})
         conversation = await self._hall.apply(call.tx, conversation, protocol, event, proof)
         if found:
-            await cited.spend(call.tx, found, id, event.at_ms)
+            await rows.spend_evidence(call.tx, found, id, event.at_ms)
         call.claims["conversation"] = id
         return await _tell_standing(call, conversation, protocol, told_turn)
 

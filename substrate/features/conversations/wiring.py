@@ -3,13 +3,12 @@
 from collections.abc import Collection
 
 from substrate.config.model import Config
-from substrate.features.conversations import evidence, rows
-from substrate.features.conversations.catalogue import Protocols
-from substrate.features.conversations.hall import Hall
-from substrate.features.conversations.loading import parse_protocol
-from substrate.features.conversations.tools import PlayingTools
-from substrate.features.conversations.viewing import ViewingTools
-from substrate.features.documents.shelf import Shelf
+from substrate.features.conversations import rows
+from substrate.features.conversations.checker import parse_protocol
+from substrate.features.conversations.service import Hall
+from substrate.features.conversations.tools import PlayingTools, Protocols
+from substrate.features.conversations.views import ViewingTools
+from substrate.features.documents.store import Shelf
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Host
 from substrate.store import Transaction
@@ -26,7 +25,7 @@ class Conversations:
             ViewingTools(hall, shelf, host.registry, host.ledger, host.key),
         ]
         retention.add("conversations", lambda tx: rows.prune(tx, retention.before(retention.settings.content)))
-        retention.add("evidence", lambda tx: evidence.prune(tx, retention.before(retention.settings.calls)))
+        retention.add("evidence", lambda tx: rows.prune_evidence(tx, retention.before(retention.settings.calls)))
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
         await self._shelf.publish(tx, config.protocols)

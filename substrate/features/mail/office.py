@@ -5,13 +5,11 @@ from collections.abc import Callable
 
 from substrate.config.model import Config
 from substrate.features.mail.boxes import EXPIRIES, Boxes
-from substrate.features.mail.parted import PartedPeers
-from substrate.features.mail.peeking import PeekingTools
-from substrate.features.mail.receiving import ReceivingTools
-from substrate.features.mail.sending import SendingTools
-from substrate.features.mail.settling import SettlingTools
-from substrate.features.mail.subscriptions import Subscriptions
-from substrate.features.mail.topics import TopicTools
+from substrate.features.mail.peek import PeekingTools
+from substrate.features.mail.peers import PartedPeers
+from substrate.features.mail.receive import ReceivingTools, SettlingTools
+from substrate.features.mail.send import SendingTools
+from substrate.features.mail.subscriptions import Subscriptions, TopicTools
 from substrate.features.mail.upkeep import UpkeepTools
 from substrate.kernel.agents.registry import Registry
 from substrate.store import Store

@@ -12,9 +12,8 @@ from substrate.config.model import Config
 from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, Depth, Fate, dead
 from substrate.features.mail.letters import Letter, Stored
-from substrate.features.mail.settling import LONGEST_NOTE, MOST_AT_ONCE
-from substrate.features.mail.subscriptions import Subscriptions
-from substrate.features.mail.topics import no_such_mailbox
+from substrate.features.mail.receive import LONGEST_NOTE, MOST_AT_ONCE
+from substrate.features.mail.subscriptions import Subscriptions, no_such_mailbox
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.paging import CURSOR

@@ -12,7 +12,7 @@ from substrate.base import strictjson, textfile
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.config.documents import document_of
-from substrate.features.workflows.loading import checked
+from substrate.features.workflows.checker import checked
 
 _FIELD = re.compile(
     r"(?!(?:true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return"

@@ -1,15 +1,15 @@
 """Each workflow of the config is a provider with one tool, `run`. And what a caller's workflows may call."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
-from substrate.features.documents.shelf import Shelf
+from substrate.features.documents.store import Shelf
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.events import Order
-from substrate.features.workflows.fitting import Outfit, covers
+from substrate.features.workflows.state import Order
+from substrate.features.workflows.toolcheck import Outfit, covers
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.gate.rights import permits
@@ -112,3 +112,17 @@ class _Provider(Provider):
 
     async def call(self, invocation: Invocation) -> JsonObject:
         raise AssertionError("a stored tool's call is not dispatched")
+
+
+def is_governed(config: Config, workflow: str) -> bool:
+    settings = config.settings
+    entries = (settings.rules, settings.filters, settings.limits, [settings.opa] if settings.opa else ())
+    return _aimed_at(workflow, (one.tools for some in entries for one in some))
+
+
+def is_filtered(config: Config, workflow: str) -> bool:
+    return _aimed_at(workflow, (one.tools for one in config.settings.filters if "results" in one.on))
+
+
+def _aimed_at(workflow: str, scopes: Iterable[Sequence[str]]) -> bool:
+    return any("*" not in patterns and Rights(patterns).names(f"{workflow}.run") for patterns in scopes)

@@ -1,19 +1,34 @@
-"""Finds what is wrong with a workflow by itself. `fitting` holds it to the tools that there are. No I/O."""
+"""Reads a workflow and finds what is wrong with it by itself. `toolcheck` holds it to the tools there are. No I/O."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from graphlib import CycleError
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 from substrate.base import strictjson
 from substrate.base.expressions import Expression
 from substrate.base.names import suggestion
 from substrate.base.units import parse_duration
-from substrate.config.documents import Fault
-from substrate.config.source import KeyPath
+from substrate.config.documents import Document, Fault, document_of, plain_data, refuse_faults
+from substrate.config.source import KeyPath, Source
+from substrate.config.validation import validate
 from substrate.features.workflows.definition import ACTIONS, Step, Workflow
-from substrate.features.workflows.needs import EVERYWHERE, Place, children_of, in_order, inner_names, places_in
+from substrate.features.workflows.needs import (
+    EVERYWHERE,
+    Place,
+    children_of,
+    expression,
+    in_order,
+    inner_names,
+    places_in,
+)
 from substrate.features.workflows.templates import holes_in
+
+NO_FILE = Source(Path())
+"""For a workflow that came as data. Its faults name keys, and no lines."""
 
 STEP_FIELDS = ("value", "state", "error")
 MOST_FAULTS = 20
@@ -57,6 +72,24 @@ class _Around:
     steps: frozenset[str] = frozenset()
     enclosing: frozenset[str] = frozenset()
     """Steps that have not ended while this one runs: itself, and those that it is inside of."""
+
+
+def read_workflow(source: Source) -> Document:
+    """Raises BAD_CONFIG, with a line for each fault."""
+    data = plain_data(source)
+    return document_of(checked(data, source).name, data)
+
+
+def checked(data: Any, source: Source = NO_FILE, limits: Limits | None = None, *, planned: bool = False) -> Workflow:
+    workflow = validate(Workflow, data, source)
+    refuse_faults(source, faults_in(workflow, limits, planned=planned))
+    return workflow
+
+
+@lru_cache(maxsize=64)
+def parse_workflow(content: bytes) -> Workflow:
+    """Of a document that has been checked."""
+    return Workflow.model_validate(strictjson.load(content))
 
 
 def faults_in(workflow: Workflow, limits: Limits | None = None, *, planned: bool = False) -> list[Fault]:
@@ -198,3 +231,14 @@ def _beyond(workflow: Workflow, limits: Limits) -> Iterator[Fault]:
     for where, amount, most, what in amounts:
         if amount > most:
             yield Fault(where, f"{amount} {what} are too many. The limit is {most}.")
+
+
+def advice_for(workflow: Workflow) -> Iterator[tuple[KeyPath, str]]:
+    """Where its arithmetic may not give what its author expects, and what to write instead."""
+    holes: list[tuple[KeyPath, str | ValueError]] = []
+    for at, step in all_steps(workflow):
+        for place in places_in(step):
+            holes += holes_in(place.template, (*at, *place.where))
+        holes += holes_in(step.output, (*at, "output"))
+    for at, source in [*holes, *holes_in(workflow.output, ("output",))]:
+        yield from ((at, f"{advice}.") for advice in expression(str(source), True).advice)

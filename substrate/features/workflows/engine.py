@@ -1,37 +1,41 @@
-"""Runs in the store. An event, the state that follows and all that it sets going are one transaction."""
+"""A run belongs to the agent that started it, and is stopped once that agent may no longer have it."""
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
-from substrate.features.conversations.hall import Hall
 from substrate.features.conversations.rows import Conversation
-from substrate.features.documents.shelf import Shelf
-from substrate.features.workflows import answers, history, reducer, rows, undoing
+from substrate.features.conversations.service import Hall
+from substrate.features.documents.store import Shelf
+from substrate.features.workflows import compensation, outcomes, reducer, rows
 from substrate.features.workflows.catalogue import VERSION, Listed
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.events import (
+from substrate.features.workflows.rows import Stored
+from substrate.features.workflows.state import (
     Alert,
     Attend,
     Barred,
     Concluded,
     Effect,
     Ended,
+    Error,
     Event,
+    Nested,
     Order,
     Progress,
     Withdraw,
     Woke,
+    has_ended,
 )
-from substrate.features.workflows.rows import Stored
-from substrate.features.workflows.starters import Starters, lasting
-from substrate.features.workflows.state import Error, Nested, has_ended
+from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.insisting import insist
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.commissions.agency import Commissions
 from substrate.model.call import Call, State
@@ -39,8 +43,12 @@ from substrate.model.call import Event as Report
 from substrate.model.envelope import Draft
 from substrate.policy.approvals.asking import TOOL as APPROVAL
 from substrate.policy.approvals.webhook import Webhook
+from substrate.policy.grants.keeper import Grants
 from substrate.store import Store, Transaction
 from substrate.store.cluster.queue import Item, Queue
+from substrate.store.cluster.replicas import Replicas
+
+_AT_ONCE = 500
 
 log = logging.getLogger("substrate.workflows")
 
@@ -48,6 +56,54 @@ _TIMERS = "run-timers"
 _OWNER = "run"
 _REQUESTS = ("signalled", "resolved", "reopened")
 _NO_CONVERSATION: JsonObject = {"end": "failure", "state": "no state", "cause": "not found", "awaited": []}
+
+
+def lasting(caller: JsonObject) -> JsonObject:
+    """The stored caller, as one that outlives its key and the expiry of its token."""
+    return caller | {"lasting": True}
+
+
+class Starters:
+    def __init__(self, store: Store, replicas: Replicas, registry: Registry, grants: Grants) -> None:
+        self._store = store
+        self.fresh = replicas.fresh
+        """To be awaited before `fault`, or a starter that another node has just enrolled would seem to be gone."""
+        self._registry = registry
+        self._grants = grants
+        self._changed = asyncio.Event()
+        self._changed.set()
+        registry.on_change.append(lambda before, after: self._changed.set())
+        grants.on_change.append(self._changed.set)
+
+    @property
+    def restored_ms(self) -> int:
+        return self._registry.roster.restored_ms
+
+    def fault(self, starter: JsonObject) -> SubstrateError | None:
+        """Why its run must stop: the agent or its token was revoked, or the grant has ended. A pause is no reason."""
+        if "undoer" in starter:
+            return None
+        try:
+            caller = self._registry.recall(lasting(starter["caller"]))
+            self._grants.maker_of(caller, {"grants": starter["chain"]} if starter.get("chain") else {})
+        except SubstrateError as error:
+            return None if error.reason == Reason.PAUSED else error
+        return None
+
+    async def watch(self, review: Callable[[str], Awaitable[None]]) -> None:
+        """After each change of agents, tokens or grants, `review` is given the id of each run that has a fault."""
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            await insist(partial(self._look, review))
+
+    async def _look(self, review: Callable[[str], Awaitable[None]]) -> None:
+        after = ""
+        while page := await rows.open_starters(self._store, after, _AT_ONCE):
+            await self.fresh()
+            for id in [id for id, starter in page if self.fault(starter)]:
+                await review(id)
+            after = page[-1][0]
 
 
 class Engine:
@@ -90,7 +146,7 @@ class Engine:
         had_ended = has_ended(run)
         while events and (not has_ended(run) or events[0].kind in _REQUESTS):
             effects = self._advance(workflow, stored, event := events.popleft())
-            await rows.append(tx, stored, history.entry_of(event, effects))
+            await rows.append(tx, stored, reducer.entry_of(event, effects))
             reports += [effect for effect in effects if isinstance(effect, Progress)]
             for effect in effects:
                 events += filter(None, [await self._carry_out(tx, stored, effect)])
@@ -240,14 +296,14 @@ class Engine:
             idempotent="idempotent" in claims or self._listed.is_idempotent(agent, call.tool),
             reads=self._listed.only_reads(agent, call.tool),
             nested=await _left_by_run(tx, call.id) if VERSION in claims else None,
-            **answers.answer_in(call, stored.run["caps"]["value"]),
+            **outcomes.answer_in(call, stored.run["caps"]["value"]),
         )
 
 
 async def _left_by_run(tx: Transaction, id: str) -> Nested | None:
     """From its state and not its outcome, which a filter may have changed. None if it never began."""
     inner = await rows.load(tx, id)
-    return undoing.handed_over(id, inner.run) if inner else None
+    return compensation.handed_over(id, inner.run) if inner else None
 
 
 def _key(id: str, number: int) -> str:

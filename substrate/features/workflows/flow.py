@@ -7,13 +7,13 @@ from typing import Any
 
 from substrate.base.errors import Reason
 from substrate.base.strictjson import JsonObject
-from substrate.features.workflows import evaluating, looping, planning, repeats, undoing, waiting
-from substrate.features.workflows.calling import arguments_of, call
+from substrate.features.workflows import actions, agent_loop, compensation, evaluation, plans, repeats
+from substrate.features.workflows.actions import arguments_of, call
 from substrate.features.workflows.checker import UNTRUSTED
 from substrate.features.workflows.definition import Step
 from substrate.features.workflows.machine import ABSENT, STOPPED, Failed, Machine, Pending, Scope, Skipped, as_arguments
 from substrate.features.workflows.needs import in_order
-from substrate.features.workflows.standing import ran_unheard
+from substrate.features.workflows.side_effects import ran_unheard
 from substrate.features.workflows.state import Node, is_first_edition
 
 _MOST_ORDERS = 1024
@@ -127,7 +127,7 @@ class Flow:
             if step.on_error == "fail" or failure.error["reason"] in (STOPPED, Reason.NOT_UNDONE):
                 raise
             cause = f"It had failed ({failure.error['reason']}): {failure.error['message']}"
-        return undoing.undo_within(self.machine, scope.path, cause)
+        return compensation.undo_within(self.machine, scope.path, cause)
 
     def _each(self, node: Node, step: Step, scope: Scope) -> Any:
         def listed() -> Any:
@@ -176,7 +176,7 @@ class Flow:
 
     def _evaluated(self, node: Node, step: Step, scope: Scope) -> Any:
         if step.success:
-            return evaluating.evaluated(self.machine, step, scope, partial(self._undoable, step=step))
+            return evaluation.evaluated(self.machine, step, scope, partial(self._undoable, step=step))
         return self._undoable(node, scope.knowing(feedback=None) if scope.oversight else scope, step=step)
 
     def _undoable(self, node: Node, scope: Scope, *, step: Step) -> Any:
@@ -186,14 +186,14 @@ class Flow:
             # The result may have been an error, so an undo could do harm. A workflow's own undos are known.
             if step.undo and ran_unheard(node) and "inner" not in node:
                 fault = "The step's result was withheld, so nobody knows what there is to undo."
-                undoing.note_fault(self.machine.run, scope.path, fault)
+                compensation.note_fault(self.machine.run, scope.path, fault)
             raise
         if step.undo and node.get("kept"):
-            undoing.note_fault(
+            compensation.note_fault(
                 self.machine.run, scope.path, "The earlier run made this call, and its undo is that run's."
             )
         elif step.undo and not self._took_no_case(step, scope):
-            undoing.note(self.machine, step.undo, scope, value)
+            compensation.note(self.machine, step.undo, scope, value)
         return value
 
     def _took_no_case(self, step: Step, scope: Scope) -> bool:
@@ -227,12 +227,12 @@ class Flow:
         if step.route:
             return self._routed(step.route, scope)
         if step.agent:
-            return looping.agent_loop(machine, step.agent, scope)
+            return agent_loop.agent_loop(machine, step.agent, scope)
         if step.plan:
-            return planning.planned(machine, node, step.plan, scope, self.block)
+            return plans.planned(machine, node, step.plan, scope, self.block)
         if step.value is not None:
             return machine.fill(step.value, scope)
-        return waiting.wait(machine, node, step, scope)
+        return actions.wait(machine, node, step, scope)
 
     def _routed(self, cases: tuple[Step, ...], scope: Scope) -> Any:
         for number, case in enumerate(cases, 1):

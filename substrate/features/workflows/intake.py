@@ -12,20 +12,17 @@ from substrate.base.strictjson import JsonObject
 from substrate.base.tracecontext import onward
 from substrate.config.documents import Document, document_of, refuse_faults
 from substrate.config.model import Config
-from substrate.features.documents.shelf import Shelf
+from substrate.features.documents.store import Shelf
 from substrate.features.workflows import reducer, rows
-from substrate.features.workflows.aiming import is_governed
-from substrate.features.workflows.catalogue import VERSION, Listed, tool_of
-from substrate.features.workflows.checker import UNTRUSTED
+from substrate.features.workflows.catalogue import VERSION, Listed, is_governed, tool_of
+from substrate.features.workflows.checker import NO_FILE, UNTRUSTED, checked
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.ending import outcome_of
 from substrate.features.workflows.engine import Engine
-from substrate.features.workflows.events import Cancelled, Started
-from substrate.features.workflows.fitting import misfits
-from substrate.features.workflows.forking import Inheritance, check_not_overtaken, check_still_stands, inheritance
-from substrate.features.workflows.loading import NO_FILE, checked
+from substrate.features.workflows.outcomes import outcome_of
+from substrate.features.workflows.repeats import Inheritance, check_not_overtaken, check_still_stands, inheritance
 from substrate.features.workflows.rows import Stored
-from substrate.features.workflows.state import Caps, has_ended
+from substrate.features.workflows.state import Cancelled, Caps, Started, has_ended
+from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome

@@ -14,13 +14,12 @@ from substrate.base.expressions import Undecided, absent, weight
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
 from substrate.features.workflows.checker import UNTRUSTED
-from substrate.features.workflows.events import Effect, Progress
 from substrate.features.workflows.needs import expression
-from substrate.features.workflows.state import UNFINISHED, Error, Node, Run, is_first_edition
+from substrate.features.workflows.state import UNFINISHED, Effect, Error, Node, Progress, Run, is_first_edition
 from substrate.features.workflows.templates import fill
 
 if TYPE_CHECKING:
-    from substrate.features.workflows.evaluating import Oversight
+    from substrate.features.workflows.evaluation import Oversight
 
 log = logging.getLogger("substrate.workflows")
 

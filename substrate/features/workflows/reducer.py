@@ -1,34 +1,50 @@
-"""From a run and an event to what is to be done next. No I/O, and no clock but the event's."""
+"""From a run and an event to what is to be done next, and the history from which a run can be rebuilt.
 
+No I/O, and no clock but the event's.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.schema import Schema
-from substrate.features.workflows import resolving, undoing
+from substrate.features.workflows import compensation
 from substrate.features.workflows.checker import all_steps
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.events import (
+from substrate.features.workflows.flow import Flow
+from substrate.features.workflows.machine import ABSENT, Failed, Machine, Pending, Scope
+from substrate.features.workflows.side_effects import standing
+from substrate.features.workflows.state import (
     Barred,
     Cancelled,
     Concluded,
     Effect,
     Ended,
+    Error,
     Event,
+    Node,
+    Order,
     Reopened,
     Resolved,
+    Run,
     Signalled,
     Started,
+    has_ended,
+    is_first_edition,
 )
-from substrate.features.workflows.flow import Flow
-from substrate.features.workflows.machine import ABSENT, Failed, Machine, Pending, Scope
-from substrate.features.workflows.state import Error, Node, Run, has_ended, is_first_edition
 
 ROOT = ""
 
 _MOST_SIGNALS = 100
 _NOT_REMEMBERED = ("reads", "ran", "nested")
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 
 def blank(event: Started) -> Run:
@@ -61,10 +77,10 @@ def blank(event: Started) -> Run:
 def advance(workflow: Workflow, run: Run, event: Event) -> list[Effect]:
     """Changes `run`, which is the caller's own copy. A request that cannot be granted raises first."""
     if has_ended(run) and isinstance(event, Resolved):
-        resolving.resolve_afterwards(run, event)
+        resolve_afterwards(run, event)
         return []
     if isinstance(event, Reopened):
-        undoing.reopen(run, event.by)
+        compensation.reopen(run, event.by)
     if has_ended(run):
         raise SubstrateError(Reason.CONFLICT, f"The run has {run['phase']} already.")
     _take(workflow, run, event)
@@ -101,7 +117,7 @@ def _forward(machine: Machine, workflow: Workflow) -> None:
 
 def _backward(machine: Machine) -> None:
     run = machine.run
-    undoing.undo_all(machine)
+    compensation.undo_all(machine)
     assert run["error"]
     run["phase"] = (
         "cancelled" if run["error"] == run["stop"] and run["error"]["reason"] == Reason.CANCELLED else "failed"
@@ -118,7 +134,7 @@ def _take(workflow: Workflow, run: Run, event: Event) -> None:
             _check_signal(workflow, run, event)
             run["signals"].append({"name": event.name, "value": event.value, "by": event.by})
         case Resolved():
-            resolving.resolve(run, event)
+            resolve(run, event)
         case Cancelled() if run["phase"] == "running" and not run["stop"]:
             run["stop"] = Error(reason=Reason.CANCELLED.value, message=event.message, step="")
         case Barred():
@@ -149,7 +165,7 @@ def _note_effect(run: Run, path: str, event: Ended) -> None:
     if event.reads:
         node["reads"] = True
     if event.nested is not None:
-        undoing.take_over(run, path, event.nested)
+        compensation.take_over(run, path, event.nested)
 
 
 def _check_signal(workflow: Workflow, run: Run, event: Signalled) -> None:
@@ -168,3 +184,107 @@ def _check_signal(workflow: Workflow, run: Run, event: Signalled) -> None:
         or len(strictjson.dump([run["signals"], event.value])) > run["caps"]["value"]
     ):
         raise SubstrateError(Reason.TOO_LARGE, "The run cannot hold this signal (runs.value). Send less, or wait.")
+
+
+def resolve(run: Run, event: Resolved) -> None:
+    """The run has been waiting for it, and goes on."""
+    _check_among([path for path, node in run["nodes"].items() if node["state"] == "unknown"], event.step)
+    node = run["nodes"][event.step]
+    node["state"], node["attempts"][-1]["resolved"] = "running", {"outcome": event.outcome, "by": event.by}
+    message = f"{event.by} found that the call did not succeed."
+    node["memo"]["answer"] = {"state": event.outcome, "value": event.value, "reason": "RESOLVED", "message": message}
+
+
+def resolve_afterwards(run: Run, event: Resolved) -> None:
+    """The run has ended without it, and stays as it ended. A fork goes by the answer."""
+    unknown = {one["step"]: one["call"] for one in standing(run) if one["unknown"]}
+    _check_among(list(unknown), event.step)
+    if event.outcome == "retry":
+        advice = "Say `failed` if the call had no effect, and fork the run to make it again."
+        raise SubstrateError(Reason.CONFLICT, f"The run has ended. {advice}")
+    if len(strictjson.dump(event.value)) > run["caps"]["value"]:
+        raise SubstrateError(Reason.TOO_LARGE, "The run cannot keep this value (runs.value). Give less.")
+    node, has_succeeded = run["nodes"][unknown[event.step]], event.outcome == "succeeded"
+    if inside := event.step.removeprefix(unknown[event.step]).removeprefix("/"):
+        [made] = [one for one in node["inner"] if one["step"] == inside]
+        made["unknown"] = False
+        if not has_succeeded:
+            node["inner"].remove(made)
+        return
+    node["attempts"][-1]["resolved"] = {"outcome": event.outcome, "by": event.by}
+    if has_succeeded:
+        node["value"] = event.value
+
+
+def _check_among(waiting: list[str], step: str) -> None:
+    if step not in waiting:
+        hint = f"These are: {', '.join(waiting[:10])}." if waiting else "None of this run's steps is."
+        raise SubstrateError(Reason.CONFLICT, f"The step {step[:200]!r} is not waiting to be resolved. {hint}")
+
+
+def entry_of(event: Event, effects: Sequence[Effect]) -> bytes:
+    return strictjson.dump({"event": vars(event), "ordered": _ordered(effects)})
+
+
+@dataclass
+class Replay:
+    """Is fed a history entry by entry. It makes no call."""
+
+    workflow: Workflow
+    run: Run | None = None
+    events: int = 0
+    divergence: str | None = None
+
+    def feed(self, entry: bytes) -> None:
+        if self.divergence:
+            return
+        self.events += 1
+        try:
+            recorded = strictjson.load(entry)
+            expected = [[step, tool, digest] for step, tool, digest in recorded["ordered"]]
+            event = _EVENT.validate_python(recorded["event"])
+            self.run = blank(event) if isinstance(event, Started) else self.run
+            ordered = _ordered(advance(self.workflow, self.run, event)) if self.run else None
+        except (SubstrateError, ValueError, LookupError, TypeError):
+            self.divergence = f"Event {self.events} cannot happen at that point."
+            return
+        if ordered != expected:
+            then, now = _spelled(expected), _spelled(ordered or [])
+            differing = (
+                f"{then} was called with other arguments"
+                if then == now
+                else f"the run called {then}, and the replay {now}"
+            )
+            self.divergence = f"After event {self.events} ({event.kind}), {differing}."
+
+    def compare(self, stored: Run) -> None:
+        rebuilt = strictjson.load(strictjson.dump(self.run))
+        if self.divergence or _same(rebuilt, stored):
+            return
+        if rebuilt is None:
+            self.divergence = "The history is empty."
+            return
+        paths = [
+            path
+            for path in stored["nodes"] | rebuilt["nodes"]
+            if not _same(stored["nodes"].get(path), rebuilt["nodes"].get(path))
+        ]
+        fields = [name for name in {**stored, **rebuilt} if not _same(stored.get(name, ()), rebuilt.get(name, ()))]
+        self.divergence = f"The stored state differs in {f'the step {paths[0]!r}' if paths else f'`{fields[0]}`'}."
+
+
+def _same(one: object, other: object) -> bool:
+    """As JSON, where true is not 1."""
+    return strictjson.canonical(one) == strictjson.canonical(other)
+
+
+def _ordered(effects: Iterable[Effect]) -> list[list[str]]:
+    return [
+        [order.step, order.tool, hashlib.sha256(strictjson.canonical(order.arguments)).hexdigest()[:16]]
+        for order in effects
+        if isinstance(order, Order)
+    ]
+
+
+def _spelled(ordered: Sequence[Sequence[str]]) -> str:
+    return ", ".join(f"{tool} for {step}" for step, tool, _ in ordered[:5]) or "nothing"

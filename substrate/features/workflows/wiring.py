@@ -5,17 +5,15 @@ from collections.abc import Collection
 
 from substrate.config.model import Config
 from substrate.daemon.governance import Governance
-from substrate.features.conversations.hall import Hall
-from substrate.features.documents.shelf import Shelf
+from substrate.features.conversations.service import Hall
+from substrate.features.documents.store import Shelf
 from substrate.features.workflows import rows
 from substrate.features.workflows.catalogue import Listed
-from substrate.features.workflows.engine import Engine
+from substrate.features.workflows.checker import parse_workflow
+from substrate.features.workflows.engine import Engine, Starters
 from substrate.features.workflows.intake import Intake
-from substrate.features.workflows.loading import parse_workflow
 from substrate.features.workflows.presence import Presence
-from substrate.features.workflows.starters import Starters
-from substrate.features.workflows.tools import RunTools
-from substrate.features.workflows.viewing import ViewingTools
+from substrate.features.workflows.tools import RunTools, ViewingTools
 from substrate.kernel.agents import rows as agents
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.rows import STORED

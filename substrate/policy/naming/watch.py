@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from substrate.config.model import Config, Policy
 from substrate.config.source import Source
-from substrate.features.conversations.loading import library_names
+from substrate.features.conversations.checker import library_names
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.catalogue import NOTHING, Catalogue
 from substrate.kernel.providers.slot import Slot

@@ -5,7 +5,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from substrate.config.source import Source
-from substrate.features.conversations.loading import parse_protocol, read_protocol
+from substrate.features.conversations.checker import parse_protocol, read_protocol
 from tests.harness import PATIENCE
 
 

@@ -1,7 +1,7 @@
 """A conversation on the pure referee, with a clock that the test turns."""
 
 from substrate.features.conversations import referee
-from substrate.features.conversations.events import Elapsed, Moved, Opened
+from substrate.features.conversations.position import Elapsed, Moved, Opened
 
 
 class Table:

@@ -3,7 +3,7 @@
 import pytest
 
 from substrate.base.errors import SubstrateError
-from substrate.features.conversations.bounds import Bounds, bounds_of
+from substrate.features.conversations.graph import Bounds, bounds_of
 from tests.features.conversations.support import protocol_from
 
 WAIT = "deadline: {after: 1m, to: done}"

@@ -6,7 +6,7 @@ from base64 import b64decode
 import pytest
 
 from substrate.base.errors import SubstrateError
-from substrate.features.conversations.loading import from_library, library_names, parse_protocol
+from substrate.features.conversations.checker import from_library, library_names, parse_protocol
 from tests.features.conversations.support import Player
 from tests.features.conversations.table import Table
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from substrate.features.conversations.events import Judged
-from substrate.features.conversations.loading import from_library, parse_protocol
+from substrate.features.conversations.checker import from_library, parse_protocol
+from substrate.features.conversations.position import Judged
 from tests.features.conversations.support import protocol_from
 from tests.features.conversations.table import Table
 

@@ -8,9 +8,9 @@ import pytest
 
 from substrate.base.errors import SubstrateError
 from substrate.config.documents import plain_data, read_source
-from substrate.features.conversations.bounds import bounds_of
-from substrate.features.conversations.drawing import mermaid_of
-from substrate.features.conversations.loading import library_file, library_names
+from substrate.features.conversations.checker import library_file, library_names
+from substrate.features.conversations.diagram import mermaid_of
+from substrate.features.conversations.graph import bounds_of
 from tests.features.conversations.support import protocol_from, write
 from tests.harness import ROOT
 

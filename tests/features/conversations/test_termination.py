@@ -8,11 +8,10 @@ from random import Random
 import pytest
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.features.conversations import bounds, checker, graph
+from substrate.features.conversations import checker, graph
 from substrate.features.conversations.briefs import brief_of
-from substrate.features.conversations.events import Elapsed, Judged, Moved
 from substrate.features.conversations.legality import legal_moves
-from substrate.features.conversations.position import Position
+from substrate.features.conversations.position import Elapsed, Judged, Moved, Position
 from substrate.features.conversations.protocol import Protocol
 from tests.features.conversations.table import Table
 
@@ -151,7 +150,7 @@ def play(protocol, most, seed):
     raise AssertionError("it did not end")
 
 
-def play_all(bounds_of=bounds.bounds_of):
+def play_all(bounds_of=graph.bounds_of):
     seen = Counter()
     for number, protocol in enumerate(accepted()):
         most = bounds_of(protocol)
@@ -175,7 +174,7 @@ def test_every_accepted_protocol_ends_within_its_bounds():
 @pytest.mark.parametrize(("field", "what"), [("moves", "moves"), ("seconds", "time")])
 def test_a_bound_that_is_one_too_small_is_caught(field, what):
     def too_small(protocol):
-        most = bounds.bounds_of(protocol)
+        most = graph.bounds_of(protocol)
         return replace(most, **{field: getattr(most, field) - (getattr(most, field) > 3)})
 
     with pytest.raises(AssertionError, match=f"over the bound in {what}"):
@@ -183,10 +182,12 @@ def test_a_bound_that_is_one_too_small_is_caught(field, what):
 
 
 def test_a_checker_that_takes_a_deadline_for_a_move_is_caught(monkeypatch):
-    def loosely(protocol):
-        return [replace(edge, by_move=edge.by_move or "deadline" in edge.label) for edge in graph.edges_of(protocol)]
+    edges_of = graph.edges_of
 
-    for module in (checker, bounds):
+    def loosely(protocol):
+        return [replace(edge, by_move=edge.by_move or "deadline" in edge.label) for edge in edges_of(protocol)]
+
+    for module in (checker, graph):
         monkeypatch.setattr(module, "edges_of", loosely)
     with pytest.raises(AssertionError, match="over the bound"):
         play_all()

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from substrate.features.workflows import ending, undoing
-from substrate.features.workflows.events import Resolved
-from substrate.features.workflows.state import has_ended
+from substrate.features.workflows import compensation, outcomes
+from substrate.features.workflows.state import Resolved, has_ended
 from tests.features.workflows.model import IDEMPOTENT, NESTED, Author, Model, outcome_of
 from tests.features.workflows.world import World
 from tests.harness import eventually
@@ -48,7 +47,9 @@ def play(workflow, dice, calls):
             given, facts = order.arguments, {"idempotent": order.tool == IDEMPOTENT}
             if order.tool == NESTED:
                 inner = play(given["workflow"], dice, calls)
-                world.end(order.number, inner["phase"], value=inner["output"], nested=undoing.handed_over("", inner))
+                world.end(
+                    order.number, inner["phase"], value=inner["output"], nested=compensation.handed_over("", inner)
+                )
                 continue
             crash = dice.choice(["before", "after", *[None] * 6]) if crashes[order.step] < 3 else None
             crashes[order.step] += bool(crash)
@@ -74,7 +75,7 @@ def test_the_reducer_makes_the_calls_that_the_model_does_and_lists_what_stands()
         dice, calls = random.Random(seed), []
         workflow = Author(dice, ["stage.once", "stage.once", IDEMPOTENT]).workflow()
         run, model = play(workflow, dice, calls), Model(workflow)
-        check(model, calls, ending.outcome_of(run, 2**20).error, seed)
+        check(model, calls, outcomes.outcome_of(run, 2**20).error, seed)
         rules += model.rules + Counter([run["phase"]])
     assert len(rules) == 8 and min(rules.values()) >= 5, rules
 

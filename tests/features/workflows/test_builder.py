@@ -10,8 +10,8 @@ from substrate import Ref, Steps, SubstrateError, Workflow
 from substrate.config.documents import read_source
 from substrate.config.source import Source
 from substrate.features.workflows.builder import StepKeys
+from substrate.features.workflows.checker import read_workflow
 from substrate.features.workflows.definition import Step
-from substrate.features.workflows.loading import read_workflow
 from tests.features.workflows.support import REFUND, SHOP, document
 from tests.harness import ROOT
 from tests.test_docs import blocks

@@ -11,11 +11,10 @@ from substrate import SubstrateError
 from substrate.config.documents import plain_data, read_source, refuse_faults
 from substrate.config.source import Source
 from substrate.config.validation import published_schema
-from substrate.features.workflows.checker import UNTRUSTED
+from substrate.features.workflows.checker import UNTRUSTED, checked, read_workflow
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.drawing import mermaid_of
-from substrate.features.workflows.fitting import Outfit, misfits
-from substrate.features.workflows.loading import checked, read_workflow
+from substrate.features.workflows.diagram import mermaid_of
+from substrate.features.workflows.toolcheck import Outfit, misfits
 from substrate.model.provider import Tool
 from tests.features.workflows.support import REFUND, document
 from tests.harness import ROOT

@@ -3,7 +3,7 @@
 import pytest
 
 from substrate.base.strictjson import dump
-from substrate.features.workflows.answers import answer_in
+from substrate.features.workflows.outcomes import answer_in
 from substrate.model.call import Call, State
 from tests.features.workflows.casting import act, begin, echo, outcome
 from tests.features.workflows.support import finish, run

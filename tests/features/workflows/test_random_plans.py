@@ -9,9 +9,8 @@ from collections import Counter
 
 import pytest
 
-from substrate.features.workflows import planning, roles
-from substrate.features.workflows.events import Resolved
-from substrate.features.workflows.state import has_ended
+from substrate.features.workflows import evaluation, plans
+from substrate.features.workflows.state import Resolved, has_ended
 from substrate.kernel.agents.rights import Rights
 from tests.features.workflows.casting import echo, plan
 from tests.features.workflows.world import World
@@ -89,7 +88,7 @@ def go_on(world, dice):
         return world.wake()
     order = world.open[dice.choice([*world.open])]
     answers = {
-        planning.CHECK: lambda: {"faults": []},
+        plans.CHECK: lambda: {"faults": []},
         "staff.plan": lambda: some_answer(dice),
         "staff.judge": lambda: dice.choice(["accept"] * 6 + ["retry", "replan", "escalate", dice.choice(JUNK)]),
     }
@@ -101,7 +100,7 @@ def go_on(world, dice):
 @pytest.mark.parametrize("seed", range(3))
 def test_whatever_a_planner_says_the_run_ends_within_its_terms(seed):
     dice, ends = random.Random(seed), Counter()
-    allowed = Rights([*(tool["name"] for tool in TOOLS), planning.CHECK, roles.DESCRIBE, "substrate.approval"])
+    allowed = Rights([*(tool["name"] for tool in TOOLS), plans.CHECK, evaluation.DESCRIBE, "substrate.approval"])
     for _ in range(40):
         world = started()
         for _ in range(2000):
@@ -153,7 +152,7 @@ def cost_of_a_million_steps():
 
 def take_plan(world, answer):
     world.end(2, "succeeded", value=answer)
-    if world.open[3].tool == planning.CHECK:
+    if world.open[3].tool == plans.CHECK:
         world.end(3, "succeeded", value={"faults": []})
     assert world.open or world.run["wake_ms"] == world.now or has_ended(world.run)
 

@@ -5,9 +5,8 @@ from collections import Counter
 
 import pytest
 
-from substrate.features.workflows import ending, standing
-from substrate.features.workflows.events import Resolved, Signalled
-from substrate.features.workflows.state import has_ended
+from substrate.features.workflows import outcomes, side_effects
+from substrate.features.workflows.state import Resolved, Signalled, has_ended
 from tests.features.workflows.world import DAY_MS, World
 
 
@@ -114,7 +113,7 @@ def test_whatever_happens_a_run_ends_repeats_nothing_undoes_in_reverse_and_repla
         early = {undo["step"] for undo in world.run["undos"] if "early" in undo}
         at_the_end = [] if world.run["phase"] == "succeeded" else [step for step in owed[::-1] if step not in early]
         assert [step for step in undos if step not in early] == at_the_end and early <= {*undos} <= {*owed}, seed
-        if error := ending.outcome_of(world.run, 2**20).error:
+        if error := outcomes.outcome_of(world.run, 2**20).error:
             stand = {step for step in +chance.effects if not chance.effects[f"{step}/undo-step"]}
             assert {step for step in stand if "undo-step" not in step} <= {*error.details["not_undone"]}, seed
         assert world.divergence() is None, seed
@@ -148,7 +147,7 @@ def test_an_undo_outlasts_half_an_hours_outage():
         world.end(*world.open, "refused", retryable=True)
         world.wake()
     world.end(*world.open, "succeeded")
-    assert standing.undone(world.run) == {"pay": True}
+    assert side_effects.undone(world.run) == {"pay": True}
 
 
 def test_a_loop_cannot_nest_a_value_until_the_state_is_unreadable():

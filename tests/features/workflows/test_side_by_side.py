@@ -6,10 +6,9 @@ No model can say which calls are then made. So a book of the effects is kept as 
 import random
 from collections import Counter
 
-from substrate.features.workflows import ending, forking, undoing
-from substrate.features.workflows.events import Barred, Reopened, Resolved
-from substrate.features.workflows.standing import is_within, unsettled
-from substrate.features.workflows.state import has_ended
+from substrate.features.workflows import compensation, outcomes, repeats
+from substrate.features.workflows.side_effects import is_within, unsettled
+from substrate.features.workflows.state import Barred, Reopened, Resolved, has_ended
 from tests.features.workflows.model import NESTED, Author
 from tests.features.workflows.world import World
 
@@ -87,7 +86,7 @@ class Play:
         nodes = self.world.run["nodes"]
         if not (steps := [one for one in self.workflow["steps"] if nodes.get(one, {}).get("state") != "succeeded"]):
             return None
-        taken = forking.inheritance(self.world.workflow, self.world.run, self.dice.choice(steps), again=False)
+        taken = repeats.inheritance(self.world.workflow, self.world.run, self.dice.choice(steps), again=False)
         self.book.undone.clear()
         return Play(self.workflow, self.dice, self.book, kept=taken.kept, earlier=taken.made)
 
@@ -102,7 +101,7 @@ class Play:
             self.book.undone = {step for step in self.book.undone if not is_within(step, path)}  # by an earlier attempt
             inner = Play(order.arguments["workflow"], self.dice, self.book, f"{path}/").finish()
             return self.world.end(
-                order.number, inner["phase"], value=inner["output"], nested=undoing.handed_over("", inner)
+                order.number, inner["phase"], value=inner["output"], nested=compensation.handed_over("", inner)
             )
         outcome = self.dice.choice(order.arguments["script"])
         if outcome != "fail":
@@ -115,7 +114,7 @@ class Play:
 
 
 def check_error(run, book):
-    details = ending.outcome_of(run, 2**20).error.details
+    details = outcomes.outcome_of(run, 2**20).error.details
     for path in book.standing:
         assert any(is_within(path, step) for step in details["not_undone"]), f"{path} stands, and is not listed"
     for step in set(details["not_undone"]) - set(details["unknown"]):
@@ -132,7 +131,7 @@ def test_no_effect_comes_twice_none_is_undone_twice_and_all_that_stand_are_liste
             ends[run["phase"], "barred" in run] += 1
             if run["error"]:
                 check_error(run, book)
-            if undoing.owed(run):
+            if compensation.owed(run):
                 play.trouble = None
                 play.world.apply(Reopened(at_ms=play.world.now, by="operator"))
                 check_error(play.finish(), book)

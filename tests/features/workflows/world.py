@@ -4,9 +4,9 @@ import json
 
 from substrate.base import strictjson
 from substrate.base.expressions import EDITION
-from substrate.features.workflows import history, reducer
-from substrate.features.workflows.events import Cancelled, Ended, Order, Started, Withdraw, Woke
-from substrate.features.workflows.loading import checked
+from substrate.features.workflows import reducer
+from substrate.features.workflows.checker import checked
+from substrate.features.workflows.state import Cancelled, Ended, Order, Started, Withdraw, Woke
 
 CAPS = {"steps": 10_000, "value": 2**20, "state": 2**24}
 DAY_MS = 86_400_000
@@ -26,7 +26,7 @@ class World:
 
     def apply(self, event):
         effects = reducer.advance(self.workflow, self.run, event)
-        self.entries.append(history.entry_of(event, effects))
+        self.entries.append(reducer.entry_of(event, effects))
         self.run = json.loads(strictjson.dump(self.run))
         for effect in effects:
             if isinstance(effect, Order):
@@ -52,7 +52,7 @@ class World:
         return [path for path, node in self.run["nodes"].items() if node["state"] == "unknown"]
 
     def divergence(self, entries=None):
-        replay = history.Replay(self.workflow)
+        replay = reducer.Replay(self.workflow)
         for entry in self.entries if entries is None else entries:
             replay.feed(entry)
         replay.compare(self.run)

@@ -13,7 +13,7 @@ from functools import partial
 from substrate.adapter import Host, JsonObject, SubstrateError
 from substrate.features.mail.boxes import live as queue_of_mailbox
 from substrate.features.mail.boxes import stall_of
-from substrate.features.mail.settling import token as delivery_of
+from substrate.features.mail.receive import token as delivery_of
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.post import pause_after

@@ -9,12 +9,11 @@ from substrate.base.strictjson import JsonObject
 from substrate.config.documents import Document
 from substrate.config.model import Config
 from substrate.features.conversations import referee, rows, transcript
-from substrate.features.conversations.events import Elapsed, Event, Judged, Opened
-from substrate.features.conversations.position import Position
+from substrate.features.conversations.position import Elapsed, Event, Judged, Opened, Position
 from substrate.features.conversations.protocol import Protocol
 from substrate.features.conversations.referee import Ruling
 from substrate.features.conversations.rows import Conversation
-from substrate.features.documents.shelf import Shelf
+from substrate.features.documents.store import Shelf
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.ledger.book import Ledger
 from substrate.model.call import Call

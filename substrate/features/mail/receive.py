@@ -1,31 +1,136 @@
-"""`substrate.receive`. An open one is its caller's credit: mail goes down it the moment that it commits."""
+"""The tools that take mail under a lease and settle it. Mail goes down an open `receive` the moment that it commits.
+
+Ack, nack and extend are fenced: they do nothing to a message whose lease has passed to another receiver.
+"""
 
 import asyncio
 import math
 import random
-from collections.abc import Callable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, BaseModel, Field
 from typing_extensions import TypedDict
 
 from substrate.base.errors import SubstrateError
 from substrate.base.tasks import Tasks
 from substrate.config.model import Config
-from substrate.features.mail import letters, settling
+from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, live
 from substrate.features.mail.letters import Letter, Stored
-from substrate.features.mail.settling import DAY, MOST_AT_ONCE
 from substrate.features.mail.subscriptions import CHANGED, Subscriptions
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
 from substrate.store.cluster.queue import SOONEST_SECONDS, Item
 from substrate.store.cluster.replicas import Replicas
 
+DAY = 86400
+MOST_AT_ONCE = 1000
+LONGEST_NOTE = 500
+
+_TOKEN = re.compile(r"[1-9][0-9]{0,17}-[0-9a-f]{16}")
+
 _UNDO_SECONDS = 2
+
+
+def holder(agent: str) -> str:
+    """A lease begins with this, and a token leaves it out. So a token is of no use to any other agent."""
+    return f"{agent}:"
+
+
+def token(item: Item) -> str:
+    return f"{item.id}-{item.lease.partition(':')[2]}"
+
+
+def _checked_token(text: str) -> str:
+    if not _TOKEN.fullmatch(text):
+        raise ValueError("give the `delivery` of a message that you received, not its `id`")
+    return text
+
+
+_Deliveries = Annotated[
+    list[Annotated[str, AfterValidator(_checked_token)]],
+    Field(min_length=1, max_length=MOST_AT_ONCE, description="The `delivery` of each message, as you received it."),
+]
+
+
+class Settled(BaseModel):
+    done: int
+    lost: list[str] = Field(description="Deliveries that were settled before, or whose lease has passed to another.")
+
+
+class SettlingTools:
+    def __init__(self, boxes: Boxes) -> None:
+        self._boxes = boxes
+        self._queue = boxes.queue
+
+    @builtin("substrate.ack", Kind.SIGNAL, personal=True)
+    async def ack(self, call: BuiltinCall, deliveries: _Deliveries) -> Settled:
+        """Say that you have dealt with messages that you received, so that they are not delivered again.
+
+        Those in `lost` were no longer yours: you had settled them, or took so long that they were delivered anew.
+        """
+        return await self._settle(call, deliveries, self._boxes.remove)
+
+    @builtin("substrate.nack", Kind.SIGNAL, personal=True)
+    async def nack(
+        self,
+        call: BuiltinCall,
+        deliveries: _Deliveries,
+        delay: Annotated[
+            float | None, Field(ge=0, le=DAY, description="Seconds until the next attempt. Default: a growing pause.")
+        ] = None,
+        dead: Annotated[bool, Field(description="Trying again is useless: make them dead letters now.")] = False,
+        note: Annotated[
+            str | None, Field(max_length=LONGEST_NOTE, description="What went wrong. A dead letter keeps it.")
+        ] = None,
+        unread: Annotated[
+            bool, Field(description="You never looked at them: they return to their places, and no attempt counts.")
+        ] = False,
+    ) -> Settled:
+        """Give back messages that you cannot deal with now. After too many attempts they become dead letters."""
+
+        async def give_back(tx: Transaction, items: list[Item]) -> None:
+            for item in items:
+                if fate := "rejected" if dead else self._boxes.fate(item):
+                    await self._boxes.bury(tx, item, fate, note)
+                else:
+                    pause = self._boxes.settings().pause_after(item.attempts) if delay is None else delay
+                    await self._queue.give_back(tx, item.id, item.lease, round(pause * 1000))
+
+        return await self._settle(call, deliveries, self._queue.put_back if unread and not dead else give_back)
+
+    @builtin("substrate.extend", Kind.SIGNAL, personal=True)
+    async def extend(
+        self,
+        call: BuiltinCall,
+        deliveries: _Deliveries,
+        lease: Annotated[float | None, Field(gt=0, le=DAY, description="Seconds from now.")] = None,
+    ) -> Settled:
+        """Ask for more time to deal with messages that you received, before they are delivered again."""
+        lease_ms = round((lease or self._boxes.settings().lease) * 1000)
+        return await self._settle(call, deliveries, lambda tx, items: self._queue.prolong(tx, items, lease_ms))
+
+    async def _settle(
+        self, call: BuiltinCall, deliveries: list[str], act: Callable[[Transaction, list[Item]], Awaitable[None]]
+    ) -> Settled:
+        by_lease: defaultdict[str, list[int]] = defaultdict(list)
+        for delivery in deliveries:
+            id, _, lease = delivery.partition("-")
+            by_lease[holder(call.agent) + lease].append(int(id))
+
+        async def write(tx: Transaction) -> set[str]:
+            items = [item for lease, ids in sorted(by_lease.items()) for item in await self._queue.held(tx, ids, lease)]
+            await act(tx, items)
+            return set(map(token, items))
+
+        done = await self._boxes.store.write(write)
+        return Settled(done=len(done), lost=[delivery for delivery in deliveries if delivery not in done])
 
 
 class Delivery(Letter):
@@ -136,7 +241,7 @@ class ReceivingTools:
             else:
                 await self._boxes.bury(tx, item, "damaged")
                 taken.buried += 1
-        taken.items = await self._queue.hold(tx, taken.items, lease_ms, settling.holder(agent))
+        taken.items = await self._queue.hold(tx, taken.items, lease_ms, holder(agent))
         return taken
 
     async def _undo(self, taking: asyncio.Future[_Taken]) -> None:
@@ -151,4 +256,4 @@ class ReceivingTools:
 def _delivery(item: Item, stored: Stored, sealed: bool) -> Any:
     assert stored.envelope
     content = (letters.sealed if sealed else letters.opened)(stored.envelope)
-    return letters.describe(item, stored) | content | {"attempt": item.attempts, "delivery": settling.token(item)}
+    return letters.describe(item, stored) | content | {"attempt": item.attempts, "delivery": token(item)}

@@ -8,10 +8,10 @@ from typing import Any
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
-from substrate.features.workflows.calling import call
+from substrate.features.workflows.actions import call
 from substrate.features.workflows.definition import Call
 from substrate.features.workflows.machine import Failed, Machine, Scope, as_arguments
-from substrate.features.workflows.standing import is_done, is_within, ran_unheard, standing, undo_node, undo_path
+from substrate.features.workflows.side_effects import is_done, is_within, ran_unheard, standing, undo_node, undo_path
 from substrate.features.workflows.state import Keeper, Nested, Node, Run, Undo, is_first_edition
 
 

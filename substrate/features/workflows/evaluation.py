@@ -1,6 +1,11 @@
-"""After a step, its evaluator decides: accept it, run it again, plan anew, or ask a person."""
+"""After a step, its evaluator decides: accept it, run it again, plan anew, or ask a person.
 
-from collections.abc import Callable, Mapping
+Any tool can play a planner, an executor or an evaluator. It is offered a `request` that has the same matter twice: as
+data for a program, and as `prompt` and `schema` for a model. Unless its `with` says otherwise, it gets those members
+that its input schema names.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,14 +14,15 @@ from typing import Any
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.features.workflows import roles, undoing
-from substrate.features.workflows.calling import call_at
+from substrate.features.workflows import compensation
+from substrate.features.workflows.actions import call, call_at, question
 from substrate.features.workflows.definition import Call, Plan, Step, Success
-from substrate.features.workflows.machine import ABSENT, Failed, Machine, Scope
-from substrate.features.workflows.standing import lasting
+from substrate.features.workflows.machine import ABSENT, CUT, STOPPED, Failed, Machine, Scope, as_arguments
+from substrate.features.workflows.side_effects import DESCRIBE, lasting
 from substrate.features.workflows.state import Node, is_first_edition
 from substrate.features.workflows.templates import as_text
-from substrate.features.workflows.waiting import question
+from substrate.features.workflows.toolcheck import BOUNDLESS
+from substrate.kernel.agents.rights import Rights
 from substrate.policy.approvals.asking import TOOL as APPROVAL
 
 DECISIONS = ("accept", "retry", "replan", "escalate")
@@ -40,6 +46,20 @@ Result: {result}
 Answer in JSON with a short `reason` and a `decision`: accept if the criteria are met, retry if running the step again
 may meet them, replan if the job needs other steps, or escalate if a person must look."""
 
+FINAL = (
+    STOPPED,
+    Reason.INTERNAL,
+    Reason.UNJUDGED,
+    Reason.NOT_UNDONE,
+    Reason.APPROVAL_DENIED,
+    Reason.APPROVAL_EXPIRED,
+    Reason.CANCELLED,
+    Reason.BUDGET_SPENT,
+    Reason.REVOKED,
+    Reason.CREDENTIAL_EXPIRED,
+)
+"""A person's no, an empty purse, a broken judge or a failed undo is not for a model to find a way round."""
+
 
 @dataclass(frozen=True, slots=True)
 class Oversight:
@@ -61,7 +81,7 @@ class Oversight:
 def evaluated(machine: Machine, step: Step, scope: Scope, act: Callable[[Node, Scope], Any]) -> Any:
     success, plan = step.success or Success(), scope.oversight.plan if scope.oversight else None
     retries = _retries(success, plan)
-    tools = roles.described(machine, scope, [success.judge.call]) if success.judge else {}
+    tools = described(machine, scope, [success.judge.call]) if success.judge else {}
     feedback, obstacle = None, ""
 
     def attempt(number: int, inner: Scope, node: Node) -> Any:
@@ -85,11 +105,11 @@ def evaluated(machine: Machine, step: Step, scope: Scope, act: Callable[[Node, S
         if scope.at(f"try-{number + 1}").path not in machine.nodes:
             if obstacle := _obstacle_to_retry(machine, scope, number, success, feedback):
                 break
-            undoing.undo_within(machine, inner.path, f"Its evaluator did not accept it: {feedback}")
+            compensation.undo_within(machine, inner.path, f"Its evaluator did not accept it: {feedback}")
     if not _goes_to_a_person(verdict["decision"], success, plan):
         message = f"Its evaluator did not accept it: {feedback}{obstacle}"
         if plan:  # the next plan is its next try
-            undoing.undo_within(machine, inner.path, message)
+            compensation.undo_within(machine, inner.path, message)
         raise Failed(Reason.UNJUDGED if verdict["decision"] == UNDECIDED else Reason.REJECTED, message)
     text = f"Is this result of the step {scope.path} good enough to go on? Its evaluator says: {feedback}"
     asking = partial(question, machine, scope, text, machine.shown(value), (plan or success).approvers)
@@ -183,7 +203,7 @@ class _Evaluator:
         if (decision := _decision_in(said) or if_broken) == "accept":
             return None
         source = condition.removeprefix("${{").removesuffix("}}").strip()
-        return _verdict(decision, f"{source[:500]} gives {roles.shown(said, 100)}.")
+        return _verdict(decision, f"{source[:500]} gives {shown(said, 100)}.")
 
     def _by_judge(self, node: Node, judge: Call, tools: Mapping[str, JsonObject], scope: Scope) -> JsonObject:
         def in_words() -> Any:
@@ -195,10 +215,10 @@ class _Evaluator:
             return _verdict("replan", failure.error["message"])
         try:
             request = partial(self._request, as_text(criteria or self.success.that or "It did its part."))
-            answer = roles.consult(self.machine, node, scope, judge, tools.get(judge.call), request)
+            answer = consult(self.machine, node, scope, judge, tools.get(judge.call), request)
             return _judgement(self.machine.shown(answer))
         except Failed as failure:
-            if failure.error["reason"] in roles.FINAL:
+            if failure.error["reason"] in FINAL:
                 raise
             return _verdict(UNDECIDED, f"The judge failed: {failure.error['message']}")
 
@@ -206,9 +226,7 @@ class _Evaluator:
         over, value = self.scope.oversight, self.scope.names["value"]
         step = self.step.description or self._name
         request = {"goal": over.goal if over else step, "step": step, "criteria": criteria}
-        result = (
-            roles.shown(value) if is_first_edition(self.machine.run) else strictjson.dumps(value, ensure_ascii=False)
-        )
+        result = shown(value) if is_first_edition(self.machine.run) else strictjson.dumps(value, ensure_ascii=False)
         prompt = _PROMPT.format(**request, result=result)
         return request | {"value": value, "prompt": prompt, "schema": _VERDICT}
 
@@ -222,7 +240,7 @@ def _judgement(answer: Any) -> JsonObject:
     said = said if isinstance(said, dict) else {"decision": said}
     if decision := _decision_in(said.get("decision")):
         return _verdict(decision, as_text(said.get("reason") or "The judge gave no reason."))
-    return _verdict(UNDECIDED, f"The judge gave no decision, but {roles.shown(answer, 200)}.")
+    return _verdict(UNDECIDED, f"The judge gave no decision, but {shown(answer, 200)}.")
 
 
 def _decision_in(said: Any) -> str | None:
@@ -233,3 +251,63 @@ def _decision_in(said: Any) -> str | None:
 
 def _verdict(decision: str, reason: str) -> JsonObject:
     return {"decision": decision, "reason": reason}
+
+
+def described(machine: Machine, scope: Scope, patterns: Sequence[str]) -> dict[str, JsonObject]:
+    """The starter's tools that match, by name. It is a call, so that what a run saw of them is in its history."""
+    found = call_at(machine, scope.at("tools"), DESCRIBE, lambda: {"patterns": list(patterns)})
+    if found is ABSENT:
+        raise Failed(Reason.TOO_LARGE, "These tools' definitions are too large to keep (runs.value). List fewer.")
+    return {tool["name"]: tool for tool in listed_in(found, "tools", "name")}
+
+
+def listed_in(answer: Any, key: str, text: str) -> list[JsonObject]:
+    """Even a built-in's answer may have been too large to keep, or be what a person resolved its call with."""
+    items = answer.get(key) if isinstance(answer, dict) else None
+    if not (isinstance(items, list) and all(_member(item, text, str) for item in items)):
+        raise Failed(Reason.TOOL_ERROR, f"The broker's list of {key} was not kept, or was replaced.")
+    return items
+
+
+def on_offer(tools: dict[str, JsonObject], patterns: Sequence[str]) -> dict[str, JsonObject]:
+    """Those that a model is shown, and may use."""
+    listed = Rights(patterns)
+    offered = {name: tool for name, tool in tools.items() if listed.names(name) and name not in BOUNDLESS}
+    if patterns and not offered:
+        advice = "`substrate tools` lists those that you may call."
+        raise Failed(Reason.BAD_WORKFLOW, f"No tool that can be offered matches {', '.join(patterns)}. {advice}")
+    return offered
+
+
+def wanted_by(tool: JsonObject | None, request: JsonObject) -> JsonObject:
+    """A tool that needs one text by a name of its own, such as `message`, gets the prompt there."""
+    schema = _member(tool, "inputSchema", dict)
+    properties = _member(schema, "properties", dict)
+    if not properties and schema.get("additionalProperties") is not False:
+        return request
+    wanted = {name: value for name, value in request.items() if name in properties}
+    match [name for name in properties if name in _member(schema, "required", list) and name not in wanted]:
+        case [name] if _member(properties[name], "type", str) == "string":
+            wanted[name] = request["prompt"]
+    return wanted
+
+
+def consult(
+    machine: Machine, node: Node, scope: Scope, role: Call, tool: JsonObject | None, request: Callable[[], JsonObject]
+) -> Any:
+    def arguments() -> JsonObject:
+        if role.arguments is None:
+            return wanted_by(tool, request())
+        return as_arguments(machine.fill(role.arguments, scope.knowing(request=request())))
+
+    return call(machine, node, scope, role.call, arguments, timeout=role.timeout, retry=role.retry)
+
+
+def shown(value: Any, most: int = 4000) -> str:
+    text = strictjson.dumps(value, ensure_ascii=False)
+    return text if len(text) <= most else text[:most] + CUT
+
+
+def _member(foreign: Any, name: str, kind: type) -> Any:
+    value = foreign.get(name) if isinstance(foreign, dict) else None
+    return value if isinstance(value, kind) else kind()

@@ -14,7 +14,7 @@ from substrate.config.model import Config
 from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, live
 from substrate.features.mail.letters import Letter
-from substrate.features.mail.settling import DAY, MOST_AT_ONCE
+from substrate.features.mail.receive import DAY, MOST_AT_ONCE
 from substrate.features.mail.subscriptions import CHANGED, Subscriptions
 from substrate.features.mail.upkeep import Handled
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin

@@ -12,13 +12,13 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.features.conversations import rows, transcript
 from substrate.features.conversations.briefs import Brief, brief_of, outcome_for, retold
-from substrate.features.conversations.hall import Hall, topic_of, turns_of
 from substrate.features.conversations.legality import legal_moves
 from substrate.features.conversations.position import Position
 from substrate.features.conversations.protocol import Protocol
 from substrate.features.conversations.rows import Conversation
+from substrate.features.conversations.service import Hall, topic_of, turns_of
 from substrate.features.conversations.tools import Id
-from substrate.features.documents.shelf import Shelf
+from substrate.features.documents.store import Shelf
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.ledger.book import Ledger
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
