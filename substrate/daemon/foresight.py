@@ -22,8 +22,8 @@ from substrate.kernel.providers.slot import Slot
 from substrate.model.provider import ProviderState
 from substrate.policy.naming import mentions
 from substrate.policy.naming.known import BUILT_IN, Listing
-from substrate.policy.naming.matching import unmatched
-from substrate.policy.naming.mention import Kind, Mention, Unmatched
+from substrate.policy.naming.mentions import Kind, Mention, Unmatched
+from substrate.policy.naming.unmatched import unmatched
 from substrate.policy.naming.watch import UnmatchedName, Watch
 
 # A provider that takes longer to list its tools is judged when it has.

@@ -30,27 +30,24 @@ from substrate.kernel.gate.signature import SignatureAndTime
 from substrate.kernel.gate.tool import FindTool
 from substrate.kernel.providers.schema_tools import SchemaTools
 from substrate.policy.approvals import rows as approvals
-from substrate.policy.approvals.asking import AskingTools
-from substrate.policy.approvals.inbox import PatientInbox
-from substrate.policy.approvals.release import Releaser
-from substrate.policy.approvals.secrets import HeldSecrets
-from substrate.policy.approvals.tools import ApprovalTools
+from substrate.policy.approvals.release import HeldSecrets, PatientInbox, Releaser
+from substrate.policy.approvals.tools import ApprovalTools, AskingTools
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.filters.judge import Judges
 from substrate.policy.filters.output import FitsOutputSchema
 from substrate.policy.filters.results import FilterResults
 from substrate.policy.filters.traces import discreetly, filtered_log
 from substrate.policy.grants import rows as grant_rows
-from substrate.policy.grants.keeper import Grants
+from substrate.policy.grants.registry import Grants
 from substrate.policy.grants.tools import GrantTools
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds
 from substrate.policy.limits.stage import UnderBudgets
 from substrate.policy.limits.tools import UsageTools
 from substrate.policy.oidc.authenticator import Authenticator
-from substrate.policy.pins.board import Board
+from substrate.policy.pins.registry import PinRegistry
 from substrate.policy.pins.tools import PinTools
-from substrate.policy.resilience.absent import absent_is_not_held
+from substrate.policy.resilience.fallback import absent_is_not_held
 from substrate.policy.resilience.stage import Resilient
 from substrate.policy.rules.explain import ExplainTools
 from substrate.policy.rules.opa import Opa
@@ -62,11 +59,11 @@ class Governance:
         self._host = host
         self.webhook = Webhook(host.config, host.store, host.queue, host.guard, host.key)
         self.grants = Grants(host.ledger.lineage, host.registry, host.catalogue, host.replicas)
-        self._board = Board(host.config, host.store, host.replicas, host.catalogue, host.ledger, self.webhook)
+        self._pins = PinRegistry(host.config, host.store, host.replicas, host.catalogue, host.ledger, self.webhook)
         self._opa = Opa()
         self._bounds = Bounds(host.replicas)
         self._judges = Judges(host.registry, host.catalogue)
-        stack.push_async_callback(self._board.close)
+        stack.push_async_callback(self._pins.close)
         stack.push_async_callback(self._opa.close)
         stack.enter_context(filtered_log(host.config))
 
@@ -114,7 +111,7 @@ class Governance:
         host = self._host
         return [
             GrantTools(self.grants, host.store),
-            PinTools(self._board, host.store),
+            PinTools(self._pins, host.store),
             ExplainTools(host.config, host.registry, self._gate, host.key),
             ReplayTools(host.config, host.registry, host.catalogue, host.store),
             UsageTools(host.config, host.store, host.registry),
@@ -132,7 +129,7 @@ class Governance:
         """The gate, and the part of it that a held call passes again once it is approved."""
         host, store, catalogue = self._host, self._host.store, self._host.catalogue
         grant, right = UnderGrant(catalogue, self.grants, store), HasRight(catalogue)
-        tool, pin, schema = FindTool(catalogue), IsAsPinned(self._board), FitsSchema(host.key, [grant.again, right])
+        tool, pin, schema = FindTool(catalogue), IsAsPinned(self._pins), FitsSchema(host.key, [grant.again, right])
         filters = PassesFilters(host.key, store, self._judges, [grant.again, right, fits_exactly, grant.answering])
         rules = ObeysRules(store, catalogue, self._opa)
         issuers = AsEachIssuer(rules)

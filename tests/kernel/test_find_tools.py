@@ -14,7 +14,7 @@ from substrate.kernel.providers.finding import FindingTools
 from substrate.kernel.providers.ranking import Entry, Index, Ranking
 from substrate.kernel.providers.shelves import Shelf, Shelves
 from substrate.model.provider import Tool
-from substrate.policy.grants.rights import AnyOf
+from substrate.policy.grants.chain import AnyOf
 from tests.harness import PATIENCE, eventually
 
 CATALOGUE = {

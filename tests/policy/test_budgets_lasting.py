@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from substrate.policy.limits import rows
-from substrate.policy.limits.draws import NEVER, Draw
-from substrate.policy.limits.draws import Counter as Kept
-from substrate.policy.limits.periods import DAY_MS
+from substrate.policy.limits.charges import NEVER, Charge
+from substrate.policy.limits.charges import Counter as Kept
+from substrate.policy.limits.settings import DAY_MS
 from substrate.store import migrate, open_store
 from tests.harness import PATIENCE, ROOT, eventually
 
@@ -85,7 +85,7 @@ async def test_pruning_takes_only_what_has_passed(new_store, tmp_path):
         await tx.execute(running)
         kept = {"passed": (5, None), "open": (50, None), "life": (NEVER, None), "run": (5, "run"), "ran": (5, "ran")}
         for key, (keep_ms, call_id) in kept.items():
-            await rows.take(tx, Draw(Kept(f"k/{key}", "budget", "", 1, "", NEVER, keep_ms, call_id), 1), 0)
+            await rows.take(tx, Charge(Kept(f"k/{key}", "budget", "", 1, "", NEVER, keep_ms, call_id), 1), 0)
         for day in (0, 1):
             await rows.spend(tx, day * DAY_MS, "a", "t.t", 1)
         return await rows.prune_counters(tx, 10, 100), await rows.prune_spending(tx, DAY_MS + 1, 100)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from substrate import SubstrateError
 from substrate.config.load import parse_config
 from substrate.policy.filters.patterns import Finder
-from substrate.policy.filters.scanning import Scan, TooSlow, strings_in
+from substrate.policy.filters.scan import Scan, TooSlow, strings_in
 from substrate_identity import Key
 from substrate_identity.tokens import new_api_token, sign_jwt
 

@@ -14,7 +14,7 @@ from substrate.kernel.gate.request import Purse, Request
 from substrate.model.provider import Tool
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds
-from substrate.policy.limits.draws import Counter, Draw
+from substrate.policy.limits.charges import Charge, Counter
 from substrate.store import migrate, open_store
 from substrate.store.cluster.replicas import Replicas
 
@@ -83,7 +83,7 @@ async def test_a_dry_request_gets_the_verdict_and_takes_nothing(store):
 async def wait_for_rate(store, counter, now_ms):
     """None if the call is admitted at that time, or else the milliseconds that it is told to wait."""
     try:
-        await store.write(lambda tx: accounts.reserve(tx, [Draw(counter, 1)], now_ms))
+        await store.write(lambda tx: accounts.reserve(tx, [Charge(counter, 1)], now_ms))
     except SubstrateError as error:
         return round(error.details["retry_after"] * 1000)
     return None

@@ -9,12 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import SubstrateError
+from substrate.base import money
 from substrate.base.clock import rfc3339
 from substrate.config.load import parse_config
 from substrate.model.call import State
-from substrate.policy.limits import money
-from substrate.policy.limits.periods import Period
-from substrate.policy.limits.settings import price_of
+from substrate.policy.limits.settings import Period, price_of
 
 
 def settings(text):

@@ -5,9 +5,8 @@ import pytest
 
 from substrate.base.errors import SubstrateError
 from substrate.config.load import parse_config
-from substrate.policy.resilience.breaker import Breaker
-from substrate.policy.resilience.cache import Cache, Cached
 from substrate.policy.resilience.settings import BreakerSettings
+from substrate.policy.resilience.stage import Breaker, Cache, Cached
 from tests.adapters.mcp.upstream.support import unruly
 from tests.harness import eventually
 

@@ -41,9 +41,9 @@ from substrate.kernel.commissions.agency import Commissions
 from substrate.model.call import Call, State
 from substrate.model.call import Event as Report
 from substrate.model.envelope import Draft
-from substrate.policy.approvals.asking import TOOL as APPROVAL
+from substrate.policy.approvals.tools import TOOL as APPROVAL
 from substrate.policy.approvals.webhook import Webhook
-from substrate.policy.grants.keeper import Grants
+from substrate.policy.grants.registry import Grants
 from substrate.store import Store, Transaction
 from substrate.store.cluster.queue import Item, Queue
 from substrate.store.cluster.replicas import Replicas

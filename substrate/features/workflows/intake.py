@@ -31,7 +31,7 @@ from substrate.kernel.calls.rows import STORED, Opening
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.calls.stored import ended_request
 from substrate.model.envelope import Envelope, Header
-from substrate.policy.grants.keeper import Grants
+from substrate.policy.grants.registry import Grants
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 from substrate.store.cluster.replicas import Replicas

@@ -19,7 +19,7 @@ from substrate.features.workflows.needs import in_order
 from substrate.features.workflows.side_effects import has_succeeded, is_done, is_within, standing, undo_node, unsettled
 from substrate.features.workflows.state import Made, Node, Run, has_ended
 from substrate.model.provider import Tool
-from substrate.policy.approvals.asking import TOOL as APPROVAL
+from substrate.policy.approvals.tools import TOOL as APPROVAL
 from substrate.policy.rules.defaults import with_defaults
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from substrate.base.errors import Reason
 from substrate.features.workflows.state import UNFINISHED, Made, Node, Run, Undo
-from substrate.policy.approvals.asking import TOOL as APPROVAL
+from substrate.policy.approvals.tools import TOOL as APPROVAL
 
 DESCRIBE = "substrate.workflow_tools"
 CHECK = "substrate.workflow_check"

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from substrate.base import strictjson
+from substrate.base import money, strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
@@ -34,8 +34,7 @@ from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.paging import IdCursor, page_of
-from substrate.policy.grants.keeper import Grants
-from substrate.policy.limits import money
+from substrate.policy.grants.registry import Grants
 from substrate.store import Store
 
 Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The run's id, which is that of its call.")]

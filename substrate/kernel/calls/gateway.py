@@ -28,7 +28,7 @@ from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
 from substrate.model.call import Call, Event
 from substrate.model.envelope import Draft, Envelope
-from substrate.policy.grants.keeper import Grants
+from substrate.policy.grants.registry import Grants
 from substrate.store import Reader
 from substrate.store.cluster.replicas import Replicas
 from substrate_identity import Key

@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any, Protocol
 
+from substrate.base import money
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
 from substrate.base.tasks import Tasks
@@ -32,7 +33,7 @@ from substrate.model.call import Call, State
 from substrate.model.pending import despite_outages
 from substrate.model.provider import NoAnswer, NotDelivered, Suspended
 from substrate.model.questions import Questions, Unanswered, check_answerable
-from substrate.policy.limits import accounts, money
+from substrate.policy.limits import accounts
 from substrate.store import Transaction
 
 log = logging.getLogger("substrate.calls")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import SubstrateError
+from substrate.base.money import final_cost
 from substrate.base.strictjson import JsonObject
 from substrate.base.tracecontext import traceparent_or_none
 from substrate.kernel.calls import rows
@@ -16,7 +17,6 @@ from substrate.kernel.ledger.book import Ledger
 from substrate.model.call import Call
 from substrate.model.envelope import Envelope, salted_hash
 from substrate.model.receipt import error_hash
-from substrate.policy.limits.money import final_cost
 from substrate.store import Store, Transaction
 
 

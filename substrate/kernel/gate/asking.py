@@ -3,8 +3,8 @@
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.gate.request import Request
-from substrate.policy.approvals.asking import TOOL
 from substrate.policy.approvals.quorum import Hold
+from substrate.policy.approvals.tools import TOOL
 
 
 async def asks_for_approval(request: Request) -> None:

@@ -9,9 +9,9 @@ from substrate.kernel.gate import Check
 from substrate.kernel.gate.request import Request
 from substrate.kernel.gate.rewriting import rewrite
 from substrate.policy.filters.judge import Judges, Judging
+from substrate.policy.filters.pipeline import Blocked, Pipeline, changers
 from substrate.policy.filters.reach import content_of, filters_for, with_content
 from substrate.policy.filters.settings import Filter
-from substrate.policy.filters.sieve import Blocked, Sieve, changers
 from substrate.policy.filters.traces import discreet_citation
 from substrate.policy.resilience.fallback import FALLBACK_FOR, StandingIn
 from substrate.store import Reader
@@ -33,7 +33,7 @@ class PassesFilters:
         if isinstance(request.caller, Judging):
             request.leave_no_record()
         elif request.config.settings.filters and (filters := await self._filters(request)):
-            arguments, meta = await self._sifted(request, filters)
+            arguments, meta = await self._filtered(request, filters)
             if arguments is not request.arguments or meta is not request.header.meta:
                 await self._change(request, arguments, meta)
 
@@ -41,7 +41,7 @@ class PassesFilters:
         """For a held call, which runs as it was reviewed or not at all. No judge is asked twice."""
         done = changers(request.claims)
         filters = [one for one in await self._filters(request) if not one.judge and one.name not in done]
-        await self._sifted(request, filters)
+        await self._filtered(request, filters)
         if new := [name for name in changers(request.claims) if name not in done]:
             raise SubstrateError(Reason.CONFLICT, f"The filter {new[0]} came in while the call was held. Ask again.")
 
@@ -51,16 +51,16 @@ class PassesFilters:
             asked = await rows.load(self._store, request.arguments["id"])
         return filters_for(request, "arguments", request.issuers, asked.tool if asked else None)
 
-    async def _sifted(self, request: Request, filters: list[Filter]) -> tuple[JsonObject, JsonObject | None]:
-        sieve, tool = Sieve(filters, request, request.claims, self._judges), request.header.tool
+    async def _filtered(self, request: Request, filters: list[Filter]) -> tuple[JsonObject, JsonObject | None]:
+        pipeline, tool = Pipeline(filters, request, request.claims, self._judges), request.header.tool
         arguments, meta = request.arguments, request.header.meta
         content = content_of(tool, "arguments", arguments)
         try:
             if meta:
-                meta = await sieve.sift("meta", meta, len(request.envelope.header), judged=False)
+                meta = await pipeline.apply("meta", meta, len(request.envelope.header), judged=False)
             if content or content is arguments:
-                sifted = await sieve.sift("arguments", content, len(request.envelope.body))
-                arguments = arguments if sifted is content else with_content(tool, "arguments", arguments, sifted)
+                filtered = await pipeline.apply("arguments", content, len(request.envelope.body))
+                arguments = arguments if filtered is content else with_content(tool, "arguments", arguments, filtered)
         except Blocked as blocked:
             raise blocked.error("this call", "The tool did not run.") from None
         return arguments, meta

@@ -21,12 +21,11 @@ from substrate.kernel.gate.rules import facts_of
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
-from substrate.policy.grants.chain import Chain, Step, condition
-from substrate.policy.grants.keeper import Grants
-from substrate.policy.grants.rights import NEVER_DELEGATED
+from substrate.policy.grants.chain import NEVER_DELEGATED, Chain, Step, condition
+from substrate.policy.grants.registry import Grants
 from substrate.policy.limits import accounts
-from substrate.policy.limits.bounds import draw_for
-from substrate.policy.limits.draws import purse_counter
+from substrate.policy.limits.bounds import charge_for
+from substrate.policy.limits.charges import purse_counter
 from substrate.store import Reader, Transaction
 
 _NONE = Rights(())
@@ -87,8 +86,8 @@ class UnderGrant:
     async def _is_spent(self, chain: Chain, request: Request) -> bool:
         """Only to choose among deposits. What decides is the reservation, which is made with the record."""
         tool = self._catalogue.known(request.header.tool, request.agent.name, request.caller.session)
-        draws = [draw_for(purse_counter(purse), request, tool) for purse in _purses(chain)]
-        return await accounts.lack(self._store, draws, request.now_ms) is not None
+        charges = [charge_for(purse_counter(purse), request, tool) for purse in _purses(chain)]
+        return await accounts.lack(self._store, charges, request.now_ms) is not None
 
     async def _refusal(self, chain: Chain, request: Request) -> SubstrateError | None:
         rights = chain.rights(self._grants.roster, request.caller)

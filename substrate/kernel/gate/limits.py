@@ -1,9 +1,10 @@
 """The call fits every rate and budget that holds for its agent, for those who delegated it, and for its chain."""
 
+from substrate.base import money
 from substrate.kernel.gate.request import Request
-from substrate.policy.limits import accounts, money
+from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds, stated_bound
-from substrate.policy.limits.draws import Draw, chains_begun, draws_of
+from substrate.policy.limits.charges import Charge, chains_begun, charges_of
 from substrate.policy.limits.settings import price_of
 from substrate.store import Store, Transaction
 
@@ -26,32 +27,34 @@ class WithinLimits:
         if begun := chains_begun(request, parties):
             claims["chains"] = begun | claims.get("chains", {})  # within a chain, the first call's count is the higher
         price = None if request.is_errand or not settings.costs else price_of(request.header.tool, settings.costs)
-        draws = draws_of(request, parties, price, now)
-        if budgets := [draw.counter.key for draw in draws if draw.counter.kind == "budget"]:
+        charges = charges_of(request, parties, price, now)
+        if budgets := [charge.counter.key for charge in charges if charge.counter.kind == "budget"]:
             claims["budgets"] = budgets
         if budgets and request.tool.recorded and (metering := self._bounds.metering(request)):
             claims[money.METERED] = metering
-            draws = [_metered(draw, request, metering) if draw.counter.kind == "budget" else draw for draw in draws]
+            charges = [
+                _metered(charge, request, metering) if charge.counter.kind == "budget" else charge for charge in charges
+            ]
         elif price:
             claims["reserved"] = money.show(price)
-        if not draws:
+        if not charges:
             return
         if request.dry:
-            await accounts.foresee(self._store, draws, now)
+            await accounts.foresee(self._store, charges, now)
         elif request.tool.recorded:
-            request.on_record.append(lambda tx, _: self._reserve(draws, tx))
+            request.on_record.append(lambda tx, _: self._reserve(charges, tx))
         else:
-            await self._store.write(lambda tx: self._reserve(draws, tx))
+            await self._store.write(lambda tx: self._reserve(charges, tx))
 
-    async def _reserve(self, draws: list[Draw], tx: Transaction) -> None:
+    async def _reserve(self, charges: list[Charge], tx: Transaction) -> None:
         # A rate counts the call from now, however long the later checks or the store have taken.
-        await accounts.reserve(tx, draws, self._store.now_ms())
+        await accounts.reserve(tx, charges, self._store.now_ms())
 
 
-def _metered(draw: Draw, request: Request, metering: money.Metering) -> Draw:
+def _metered(charge: Charge, request: Request, metering: money.Metering) -> Charge:
     """Only a request that is being explained is told now what its dispatch would find."""
     if not request.dry:
-        return Draw(draw.counter, 0)
+        return Charge(charge.counter, 0)
     if metering == "bounded":
-        return Draw(draw.counter, stated_bound(request) or 0, cost="up to")
-    return Draw(draw.counter, draw.amount, cost="at least")
+        return Charge(charge.counter, stated_bound(request) or 0, cost="up to")
+    return Charge(charge.counter, charge.amount, cost="at least")

@@ -2,21 +2,21 @@
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.gate.request import Request
-from substrate.policy.pins.board import Board
+from substrate.policy.pins.registry import PinRegistry
 
 
 class IsAsPinned:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, pins: PinRegistry) -> None:
+        self._pins = pins
 
     async def __call__(self, request: Request) -> None:
         slot, agent, name, tool = request.slot, request.agent.name, request.header.tool, request.tool
-        if not slot.plan.pinned or tool.hash in self._board.known(slot, agent, name).accepted_hashes:
+        if not slot.plan.pinned or tool.hash in self._pins.known(slot, agent, name).accepted_hashes:
             return
         if not request.dry:
-            await self._board.see(slot, agent, {tool.name: tool})
-        if self._board.shows(slot, agent, name, tool) is None:
-            raise tool_changed(name, " and ".join(self._board.known(slot, agent, name).changed_terms(tool)))
+            await self._pins.see(slot, agent, {tool.name: tool})
+        if self._pins.shows(slot, agent, name, tool) is None:
+            raise tool_changed(name, " and ".join(self._pins.known(slot, agent, name).changed_terms(tool)))
 
 
 def tool_changed(name: str, what: str = "definition") -> SubstrateError:

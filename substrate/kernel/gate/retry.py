@@ -7,7 +7,7 @@ too: one that goes by the time may have ceased to, and the retry would then run 
 from substrate.kernel.calls.retries import JOINABLE_MS, Retry
 from substrate.kernel.gate.request import Request
 from substrate.policy.approvals import rows
-from substrate.policy.approvals.asking import TOOL
+from substrate.policy.approvals.tools import TOOL
 from substrate.policy.resilience.settings import IS_FALLBACK
 from substrate.policy.rules.scope import Target
 from substrate.store import Reader

@@ -5,7 +5,7 @@ from substrate.kernel.gate.request import Request
 from substrate.kernel.gate.rights import no_such_tool
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import NotDelivered
-from substrate.policy.resilience.absent import stand_in_for_absent
+from substrate.policy.resilience.fallback import stand_in_for_absent
 
 
 class FindTool:

@@ -4,29 +4,75 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.inbox import restore
+from substrate.kernel.calls.inbox import Inbox, restore
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import Placement
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.rows import NOWHERE, Opening
+from substrate.kernel.calls.runner import Runner
 from substrate.kernel.gate import Gate
+from substrate.kernel.gate.capacity import HasCapacity
+from substrate.kernel.gate.commission import CLAIM
 from substrate.kernel.gate.request import Request
+from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import Call, State
+from substrate.model.envelope import Envelope
+from substrate.model.provider import NotDelivered
 from substrate.policy.approvals import rows
 from substrate.policy.approvals.quorum import Hold, missing
 from substrate.policy.approvals.rows import Held
-from substrate.policy.approvals.secrets import HeldSecrets
 from substrate.policy.approvals.standing import Approvers, Lapse
 from substrate.policy.approvals.webhook import Webhook
-from substrate.store import Transaction
+from substrate.policy.grants.registry import Grants
+from substrate.store import Store, Transaction
 from substrate.store.cluster.queue import Item, Queue
 from substrate.store.cluster.replicas import Replicas
+from substrate.store.vault import Label, Vault
+
+_QUEUE = "held-secrets"
+_KEPT_MS = 3600 * 1000
+
+
+class HeldSecrets:
+    def __init__(self, store: Store, queue: Queue, runner: Runner, vault: Vault) -> None:
+        self._store = store
+        self._queue = queue
+        self._runner = runner
+        self._vault = vault
+
+    async def keep(self, tx: Transaction, call: Call, claims: JsonObject) -> None:
+        """In the transaction that ends a held call. A run's step has nobody to show a secret to."""
+        if CLAIM in claims or call.state is not State.SUCCEEDED:
+            return
+        if (live := self._runner.live(call.id)) and live.secrets:
+            await self._vault.put_within(tx, _label(call.id, call.agent), strictjson.dump(live.secrets))
+            whose = {"call": call.id, "agent": call.agent}
+            await self._queue.put(tx, _QUEUE, whose, due_ms=self._store.now_ms() + _KEPT_MS)
+
+    async def put_back(self, call: Call) -> Call:
+        """For the agent that made the call."""
+        if call.state is not State.SUCCEEDED or not (call.receipt and "held_by" in call.receipt.claims):
+            return call
+        kept = await self._vault.get(_label(call.id, call.agent))
+        return replace(call, secrets=strictjson.load(kept.value)) if kept else call
+
+    async def run(self) -> None:
+        await self._queue.serve(_QUEUE, self._forget)
+
+    async def _forget(self, item: Item) -> None:
+        await self._vault.delete(_label(item.data["call"], item.data["agent"]))
+
+
+def _label(call_id: str, agent: str) -> Label:
+    return Label("approvals.result", call_id, agent, "")
+
 
 _AGAIN_MS = 2000
 # For so long, the same request is shown to its sender and its approvers as one that was made before.
@@ -166,3 +212,62 @@ def _check_same(request: Request, held: Held) -> None:
 
 def _demand(hold: Hold) -> tuple[str, int, tuple[str, ...]]:
     return hold.rule, hold.needed, tuple(sorted(hold.approvers))
+
+
+class PatientInbox(Inbox):
+    """A call that cannot start just now is held again if it was approved, as a refusal would waste the approval."""
+
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        replicas: Replicas,
+        registry: Registry,
+        catalogue: Catalogue,
+        recorder: Recorder,
+        runner: Runner,
+        placement: Placement,
+        grants: Grants,
+        queue: Queue,
+    ) -> None:
+        super().__init__(config, replicas, registry, catalogue, recorder, runner, placement)
+        self._grants = grants
+        self._queue = queue
+        self._store = recorder.store
+
+    async def handle(self, item: Item) -> None:
+        call_id = item.call_id or ""
+        if item.data["do"] == "cancel" and not self._runner.live(call_id):
+            waiting = await calls.unfinished(self._store, call_id)
+            if waiting and "held_by" in waiting[0].claims:  # it was held again while the cancel was on its way
+                await self._runner.cancel(call_id, SubstrateError.from_json(item.data["why"]))
+                return
+        await super().handle(item)
+
+    async def _run(self, opening: Opening, envelope: Envelope, caller: JsonObject) -> None:
+        if "held_by" not in opening.claims:
+            await super()._run(opening, envelope, caller)
+        elif await calls.node_of(self._store, opening.id) == self._placement.here:  # the item may have come before
+            await self._run_approved(opening, envelope, caller)
+
+    async def _run_approved(self, opening: Opening, envelope: Envelope, caller: JsonObject) -> None:
+        events = await calls.count_events(self._store, opening.id)
+        try:
+            request = restore(opening, envelope, caller, self._registry, self._config())
+            self._grants.maker_of(request.caller, opening.claims)
+            self._find_tool(request)
+            check_same_tool(request, opening.claims)
+            await HasCapacity(self._runner)(request)
+        except SubstrateError as error:
+            if isinstance(error, NotDelivered):
+                await self._placement.unpin(opening.tool.partition(".")[0], opening.agent)
+            if error.retryable:
+                await self._store.write(partial(self._hold_again, opening.id))
+            else:
+                await self._store.write(self._recorder.closing(opening, Outcome.refused(error)))
+        else:
+            self._runner.start(request, opening).events.count = events
+
+    async def _hold_again(self, call_id: str, tx: Transaction) -> None:
+        await tx.lock(f"approval:{call_id}")
+        if await rows.hold_again(tx, call_id, self._placement.here):
+            await try_later(self._queue, call_id, self._store.now_ms(), tx)

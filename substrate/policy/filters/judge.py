@@ -16,7 +16,7 @@ from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import Call
 from substrate.model.envelope import Draft
 from substrate.model.provider import Tool
-from substrate.policy.filters.scanning import strings_in
+from substrate.policy.filters.scan import strings_in
 from substrate.policy.filters.settings import Judge
 
 _SECONDS_TO_START = 20

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.threads import off_the_loop
 from substrate.base.toolschema import output_schema
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.live import LiveCall
@@ -12,7 +13,6 @@ from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import State
 from substrate.model.provider import Tool
 from substrate.policy.filters.settings import is_builtin
-from substrate.policy.filters.sieve import off_the_loop
 from substrate.policy.resilience.fallback import FALLBACK_FOR
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
+from substrate.base.threads import off_the_loop
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls.live import LiveCall, Screen
 from substrate.kernel.calls.outcome import Outcome
@@ -14,9 +15,9 @@ from substrate.kernel.gate.request import Request
 from substrate.model.call import State
 from substrate.model.questions import Unanswered
 from substrate.policy.filters.judge import Judges, Judging
+from substrate.policy.filters.pipeline import Blocked, Pipeline, masked
 from substrate.policy.filters.reach import content_of, filters_for, with_content
 from substrate.policy.filters.settings import CONTENT, is_builtin
-from substrate.policy.filters.sieve import Blocked, Sieve, masked, off_the_loop
 from substrate.policy.filters.traces import REPORTING, with_masked_reports
 from substrate.policy.resilience.fallback import Relayed
 
@@ -45,14 +46,14 @@ class FilterResults:
         issuers = [self._registry.roster.agents[step["issuer"]] for step in live.claims.get("grants", ())]
         if not (filters := filters_for(request, "results", issuers)):
             return proceed()
-        live.screen = screen = _Screen(Sieve(filters, request, live.claims, self._judges), request)
+        live.screen = screen = _Screen(Pipeline(filters, request, live.claims, self._judges), request)
         return screen.around(proceed)
 
 
 class _Screen(Screen):
-    def __init__(self, sieve: Sieve, request: Request) -> None:
-        self.judged = any(one.judge for one in sieve.filters)
-        self._sieve = sieve
+    def __init__(self, pipeline: Pipeline, request: Request) -> None:
+        self.judged = any(one.judge for one in pipeline.filters)
+        self._pipeline = pipeline
         self._tool = request.header.tool
         self._config_hash = request.config.hash
         self._largest = request.config.settings.caps.result
@@ -61,7 +62,7 @@ class _Screen(Screen):
         outcome = await proceed()
         # A fallback was under these filters itself, and a judge that replaces must not do so twice.
         if isinstance(outcome, Relayed) and outcome.receipt and _passed(outcome.receipt, self._config_hash):
-            self._sieve.adopt_notes(outcome.receipt)
+            self._pipeline.adopt_notes(outcome.receipt)
             return outcome
         return await self.outcome(outcome)
 
@@ -89,18 +90,18 @@ class _Screen(Screen):
                 return None
             data = {key: data[key] for key in ("progress", "total", "uri") if _is_plain(kind, data.get(key))}
         try:
-            sifted = self._sieve.sift_now("event", {"kind": kind, "data": data})
+            filtered = self._pipeline.apply_now("event", {"kind": kind, "data": data})
         except Blocked:
             return None
-        return sifted.get("data") if sifted.get("kind") == kind else None
+        return filtered.get("data") if filtered.get("kind") == kind else None
 
     def masked(self, text: str) -> str:
-        return str(masked(self._sieve.filters, text))
+        return str(masked(self._pipeline.filters, text))
 
     async def questions(self, requests: Mapping[str, JsonObject]) -> Mapping[str, JsonObject]:
         try:
             asked = strictjson.dump(dict(requests))
-            return await self._sieve.sift("questions", strictjson.load(asked), len(asked))
+            return await self._pipeline.apply("questions", strictjson.load(asked), len(asked))
         except (TypeError, ValueError, RecursionError):
             raise Unanswered("The tool's request for input is not JSON.") from None
         except Blocked as blocked:
@@ -111,9 +112,9 @@ class _Screen(Screen):
         result: JsonObject = await off_the_loop(size, strictjson.load, stored)
         whole = result["structuredContent"] if builtin else result
         content = content_of(self._tool, "results", whole)
-        if not content or (sifted := await self._sieve.sift("result", content, size)) is content:
+        if not content or (filtered := await self._pipeline.apply("result", content, size)) is content:
             return outcome
-        result = with_content(self._tool, "results", whole, sifted)
+        result = with_content(self._tool, "results", whole, filtered)
         if builtin:
             text = strictjson.dumps(result, ensure_ascii=False)
             result = {"content": [{"type": "text", "text": text}], "structuredContent": result}
@@ -128,11 +129,11 @@ class _Screen(Screen):
         said = {"message": error.message, "details": dict(error.details)}
         judged = error.reason not in _OUR_OWN and not is_builtin(self._tool)
         try:
-            sifted = await self._sieve.sift("error", said, len(strictjson.dump(said)), judged=judged)
+            filtered = await self._pipeline.apply("error", said, len(strictjson.dump(said)), judged=judged)
         except Blocked as blocked:
             instead = blocked.error(f"the error of {self._tool}")
             return SubstrateError(error.reason, instead.message, instead.details)
-        message, details = str(sifted.get("message", "")), sifted.get("details")
+        message, details = str(filtered.get("message", "")), filtered.get("details")
         return SubstrateError(error.reason, message, details if isinstance(details, dict) else None)
 
 

@@ -15,9 +15,9 @@ from substrate.kernel.gate.request import Request
 from substrate.model.call import State
 from substrate.model.typed import result_of
 from substrate.policy.filters.judge import Judging
+from substrate.policy.filters.pipeline import masked
 from substrate.policy.filters.reach import filters_for
 from substrate.policy.filters.settings import Filter
-from substrate.policy.filters.sieve import masked
 
 REPORTING = ("admin.status", "admin.provider_restart", "admin.provider_enable")
 

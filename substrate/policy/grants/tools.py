@@ -11,7 +11,7 @@ from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.paging import IdCursor, page_of
 from substrate.policy.grants import rows
 from substrate.policy.grants.chain import AS_OPERATOR, Chain, bad_grant
-from substrate.policy.grants.keeper import Grants
+from substrate.policy.grants.registry import Grants
 from substrate.store import Reader
 from substrate_identity import Grant, IdentityError
 

@@ -3,7 +3,7 @@
     money         Exact amounts, and what a call costs in the end.
     periods       The `/min` of a rate and the `/day` of a budget.
     settings      The config's `costs` and `limits`.
-    draws         Which counters a call draws on, and what it is told if one has too little. No I/O.
+    charges         Which counters a call charges on, and what it is told if one has too little. No I/O.
     windows       How many calls a rate has admitted within the last period. No I/O.
     rows          The counters' SQL.
     accounts      Reserves in the transaction that records a call, and settles in that of its outcome.

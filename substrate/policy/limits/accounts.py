@@ -6,37 +6,38 @@ Both lock counters in the order of their keys, and `spending` after them.
 from collections.abc import Sequence
 from datetime import datetime
 
+from substrate.base import money
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.retention.pruning import BATCH, Retention
 from substrate.model.call import Call
-from substrate.policy.limits import money, reservations, rows
-from substrate.policy.limits.draws import Draw, worst
-from substrate.policy.limits.periods import DAY_MS
+from substrate.policy.limits import reservations, rows
+from substrate.policy.limits.charges import Charge, worst
+from substrate.policy.limits.settings import DAY_MS
 from substrate.store import Reader, Transaction
 
 _GRACE = 300
 """Seconds by which a counter outlasts its time, for a call that is between the gate and its record."""
 
 
-async def reserve(tx: Transaction, draws: Sequence[Draw], now_ms: int) -> None:
+async def reserve(tx: Transaction, charges: Sequence[Charge], now_ms: int) -> None:
     """Raises if any counter has too little, which must roll the transaction back."""
     faults = []
-    for draw in draws:
-        if fault := draw.fault(await rows.take(tx, draw, now_ms), now_ms):
+    for charge in charges:
+        if fault := charge.fault(await rows.take(tx, charge, now_ms), now_ms):
             faults.append(fault)
     if faults and (fault := worst(faults)):
         raise fault
 
 
-async def foresee(db: Reader, draws: Sequence[Draw], now_ms: int) -> None:
+async def foresee(db: Reader, charges: Sequence[Charge], now_ms: int) -> None:
     """Raises what `reserve` would, and changes nothing."""
-    if fault := await lack(db, draws, now_ms):
+    if fault := await lack(db, charges, now_ms):
         raise fault
 
 
-async def lack(db: Reader, draws: Sequence[Draw], now_ms: int) -> SubstrateError | None:
-    return worst([draw.fault(await rows.count(db, draw.counter, now_ms), now_ms) for draw in draws])
+async def lack(db: Reader, charges: Sequence[Charge], now_ms: int) -> SubstrateError | None:
+    return worst([charge.fault(await rows.count(db, charge.counter, now_ms), now_ms) for charge in charges])
 
 
 async def settle(tx: Transaction, call: Call, claims: JsonObject) -> None:

@@ -2,11 +2,11 @@
 
 import logging
 
+from substrate.base import money
 from substrate.base.toolschema import input_schema
 from substrate.kernel.gate.request import Request
 from substrate.model.provider import Tool
-from substrate.policy.limits import money
-from substrate.policy.limits.draws import Counter, Draw
+from substrate.policy.limits.charges import Charge, Counter
 from substrate.policy.limits.settings import price_of
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.replicas import Replicas
@@ -50,14 +50,14 @@ def stated_bound(request: Request) -> int | None:
     return money.bound(most_cost(request.arguments)) if most_cost else None
 
 
-def draw_for(budget: Counter, request: Request, tool: Tool | None) -> Draw:
+def charge_for(budget: Counter, request: Request, tool: Tool | None) -> Charge:
     """What a call is likely to need of a budget, for one whose arguments have not been checked yet."""
     price = price_of(request.header.tool, request.config.settings.costs)
     if tool is None or tool.most_cost is None:
-        return Draw(budget, price or 0, refusable=price != 0)
+        return Charge(budget, price or 0, refusable=price != 0)
     arguments = input_schema(tool).reading(request.arguments)
     bound = None if arguments is None else money.bound(tool.most_cost(arguments))
-    return Draw(budget, price or 0, cost="at least") if bound is None else Draw(budget, bound, cost="up to")
+    return Charge(budget, price or 0, cost="at least") if bound is None else Charge(budget, bound, cost="up to")
 
 
 def price_for(request: Request) -> int:

@@ -3,15 +3,83 @@
 Each locks the call's row and then the counters in the order of their keys, as the call's outcome does.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
 
-from substrate.base import strictjson
+from substrate.base import money, strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.policy.limits import money, rows
-from substrate.policy.limits.draws import Count, Draw, stored_budget, worst
-from substrate.policy.limits.turns import Budget, Need, Phase, Reservation
+from substrate.policy.limits import rows
+from substrate.policy.limits.charges import Charge, Count, Counter, stored_budget, worst
 from substrate.store import Transaction
+
+
+class Phase(StrEnum):
+    WAITING = auto()
+    RUNNING = auto()
+    LENT = auto()
+    """It is running, and has caused a call that needs a budget too. That call must not wait for it."""
+    IDLE = auto()
+    """Its tool has answered, or has not been asked yet."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    call_id: str
+    phase: Phase
+    alone: bool
+    amount: int
+    unspent: int
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    call_id: str
+    spent: int
+    """What the call has reported so far."""
+    more: int
+    """The most that it may cost from here on or, if it goes `alone`, its price."""
+    alone: bool
+    """Nothing bounds its cost."""
+    nested: bool
+    """A call that has a reservation caused it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    counter: Counter
+    used: int
+    reservations: Sequence[Reservation]
+
+    def held_by(self, call_id: str) -> int:
+        return sum(one.amount for one in self.reservations if one.call_id == call_id)
+
+    def fault(self, need: Need, now_ms: int) -> SubstrateError | None:
+        """Why it would not fit even if the calls that it can wait for cost nothing."""
+        surely_used = self._used_before(need) - sum(one.unspent for one in self._running_beside(need))
+        return self._charge(need).fault(Count(surely_used, self.counter.ends_ms), now_ms)
+
+    def has_room(self, need: Need) -> bool:
+        if self._used_before(need) + self._charge(need).needed > self.counter.most:
+            return False
+        if need.alone and any(one.alone for one in self._running_beside(need)):
+            return False
+        # Ids begin with the time. An older call may be waiting for the very call that caused a nested one.
+        ahead = (one for one in self.reservations if one.phase is Phase.WAITING and one.call_id < need.call_id)
+        return need.nested or not any(one.alone == need.alone for one in ahead)
+
+    def _charge(self, need: Need) -> Charge:
+        return Charge(self.counter, need.more, cost="at least" if need.alone else "up to")
+
+    def _used_before(self, need: Need) -> int:
+        return self.used - self.held_by(need.call_id) + need.spent
+
+    def _running_beside(self, need: Need) -> list[Reservation]:
+        """No nested call waits for any that has lent, or two that each need the other's budget would never end."""
+        phases = (Phase.RUNNING,) if need.nested else (Phase.RUNNING, Phase.LENT)
+        return [one for one in self.reservations if one.call_id != need.call_id and one.phase in phases]
+
 
 _KEEP_CLAIMS = "UPDATE calls SET claims = $2 WHERE id = $1 AND ended_ms IS NULL"
 _LOCK = "UPDATE limit_counters SET used = used WHERE key = $1 RETURNING name, most, used, ends_ms"
@@ -49,7 +117,7 @@ async def recheck(tx: Transaction, claims: JsonObject, now_ms: int) -> Substrate
     """For a call that paid its price at the gate and has waited since. If too little is left, it gets that back."""
     price, budgets = money.claimed(claims, "reserved"), await _lock(tx, claims)
     before = [(one.counter, Count(one.used - price, one.counter.ends_ms)) for one in budgets]
-    if fault := worst(Draw(counter, price, cost="at least").fault(count, now_ms) for counter, count in before):
+    if fault := worst(Charge(counter, price, cost="at least").fault(count, now_ms) for counter, count in before):
         for budget in budgets:
             await rows.adjust(tx, budget.counter.key, -price)
     return fault

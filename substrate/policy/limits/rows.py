@@ -1,9 +1,37 @@
 """The limits' SQL."""
 
-from substrate.policy.limits import windows
-from substrate.policy.limits.draws import PURSES, Count, Counter, Draw
-from substrate.policy.limits.periods import DAY_MS
+from typing import NamedTuple
+
+from substrate.policy.limits.charges import PURSES, Charge, Count, Counter
+from substrate.policy.limits.settings import DAY_MS
 from substrate.store import Reader, Row, Transaction
+
+_SLICES = 20
+_LONGEST_HISTORY = 32 * (_SLICES + 1)
+"""Characters that hold every slice which still counts, as the store writes them."""
+
+
+class Slice(NamedTuple):
+    used: int
+    ends_ms: int
+
+
+def slice_start(ends_ms: int, period_ms: int) -> int:
+    """A slice that ends before this is closed to a call that counts until `ends_ms`."""
+    return ends_ms - ends_ms % -(-period_ms // _SLICES)
+
+
+def counted(newest: Slice, earlier: str, most: int, now_ms: int) -> Slice:
+    """How many calls count now, and when one more fits. The store may have cut `earlier` in the middle of a slice."""
+    slices = [newest, *(Slice(*map(int, one.split(":"))) for one in earlier.split(" ")[:-1])]
+    used, fits_ms = 0, now_ms
+    for one in slices:
+        if one.ends_ms > now_ms:
+            if used < most <= used + one.used:
+                fits_ms = one.ends_ms
+            used += one.used
+    return Slice(used, fits_ms)
+
 
 _FULL = 8 * 10**18
 """A sum stops growing here, far above any budget, since one more amount could overflow a BIGINT."""
@@ -25,7 +53,7 @@ ON CONFLICT (key) DO UPDATE SET
         WHEN c.ends_ms <= $6 THEN ''
         WHEN c.ends_ms >= $5 THEN c.earlier
         ELSE substr(
-            CAST(c.used AS TEXT) || ':' || CAST(c.ends_ms AS TEXT) || ' ' || c.earlier, 1, {windows.LONGEST_HISTORY}
+            CAST(c.used AS TEXT) || ':' || CAST(c.ends_ms AS TEXT) || ' ' || c.earlier, 1, {_LONGEST_HISTORY}
         )
     END,
     used    = CASE WHEN c.ends_ms >= $5 THEN c.used + 1 ELSE 1 END,
@@ -59,17 +87,17 @@ WHERE ended_ms IS NULL AND agent = COALESCE($2, agent)
 """
 
 
-async def take(tx: Transaction, draw: Draw, now_ms: int) -> Count:
+async def take(tx: Transaction, charge: Charge, now_ms: int) -> Count:
     """Returns the count as it was before."""
-    counter = draw.counter
+    counter = charge.counter
     if counter.period_ms:
         ends_ms = now_ms + counter.period_ms
-        start_ms = windows.slice_start(ends_ms, counter.period_ms)
+        start_ms = slice_start(ends_ms, counter.period_ms)
         (window,) = await tx.fetch(_COUNT_CALL, counter.key, ends_ms, counter.name, counter.most, start_ms, now_ms)
         return _in_window(window, counter, now_ms)
-    row = counter.key, draw.amount, counter.ends_ms, counter.keep_ms, counter.call_id, counter.name, counter.most
+    row = counter.key, charge.amount, counter.ends_ms, counter.keep_ms, counter.call_id, counter.name, counter.most
     ((used, ends_ms),) = await tx.fetch(_TAKE, *row)
-    return Count(used - draw.amount, ends_ms)
+    return Count(used - charge.amount, ends_ms)
 
 
 async def count(db: Reader, counter: Counter, now_ms: int) -> Count:
@@ -80,7 +108,7 @@ async def count(db: Reader, counter: Counter, now_ms: int) -> Count:
 
 def _in_window(row: Row, counter: Counter, now_ms: int) -> Count:
     used, ends_ms, earlier = row
-    return Count(*windows.counted(windows.Slice(used, ends_ms), earlier, counter.most, now_ms))
+    return Count(*counted(Slice(used, ends_ms), earlier, counter.most, now_ms))
 
 
 async def adjust(tx: Transaction, key: str, by: int) -> None:

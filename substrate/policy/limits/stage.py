@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
+from substrate.base import money
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
@@ -18,9 +19,9 @@ from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
 from substrate.model.call import State
 from substrate.model.envelope import Envelope, Header
-from substrate.policy.limits import accounts, money, reservations
+from substrate.policy.limits import accounts, reservations
 from substrate.policy.limits.bounds import Bounds, price_for, stated_bound
-from substrate.policy.limits.turns import Need
+from substrate.policy.limits.reservations import Need
 from substrate.store import Store
 
 _Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]

@@ -7,16 +7,16 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel
 
+from substrate.base import money
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.policy.limits import money, rows
-from substrate.policy.limits.draws import NEVER, PURSES, budget_counter, name_of
-from substrate.policy.limits.periods import DAY_MS, Period
-from substrate.policy.limits.settings import Limit
+from substrate.policy.limits import rows
+from substrate.policy.limits.charges import NEVER, PURSES, budget_counter, name_of
+from substrate.policy.limits.settings import DAY_MS, Limit, Period
 from substrate.store import Row, Store
 
 _Column: TypeAlias = Literal["agent", "tool", "day", "week", "month"]

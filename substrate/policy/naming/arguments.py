@@ -10,7 +10,7 @@ from substrate.kernel.providers import methods
 from substrate.model.provider import ProviderState
 from substrate.policy.naming import spelling
 from substrate.policy.naming.known import BUILT_IN, Known
-from substrate.policy.naming.mention import Mention, Unmatched
+from substrate.policy.naming.mentions import Mention, Unmatched
 
 _BRANCHES = ("allOf", "anyOf", "oneOf", "if", "then", "else")
 # Each can admit a field that `properties` does not have.

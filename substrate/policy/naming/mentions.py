@@ -1,15 +1,78 @@
 """Every name in a config that should match something. Rights are left out: a slip in one lets nothing through."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+import glob
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from fnmatch import fnmatchcase
 
+from substrate.base.expressions import PRESENCE
 from substrate.config.model import Settings
 from substrate.config.source import KeyPath
 from substrate.kernel.providers.adapters import ProviderPlan
-from substrate.policy.naming import conditions
-from substrate.policy.naming.mention import Kind, Mention
 from substrate.policy.rules.scope import DECISIONS
+from substrate.policy.rules.settings import Rule
+
+
+class Kind(Enum):
+    TOOLS = auto()
+    """A pattern that may go on with `:OBJECT`."""
+    WHOLE_TOOLS = auto()
+    """A pattern in a setting that knows of no objects."""
+    ARGUMENT = auto()
+    EXCLUDED = auto()
+    INCLUDED = auto()
+    AGENT = auto()
+    GROUP = auto()
+    APPROVER = auto()
+    MEMBERSHIP = auto()
+    """A group that an agent is put in. That makes the group, so it can only be a slip for another."""
+    PROVIDER = auto()
+    PROTOCOL = auto()
+    DOOR = auto()
+    """What a receipt says that a call came through."""
+    PATH = auto()
+    """What the HTTP listener serves."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    where: KeyPath
+    kind: Kind
+    name: str
+    guards: bool = False
+    """A call that should have met it would run unhindered, so the tools that it nearly names are withheld."""
+    optional: bool = False
+    """It never keeps a config from loading."""
+    tools: tuple[str, ...] = ()
+    """The patterns of its entry. For an excluded or included tool, its provider."""
+    path: tuple[str, ...] = ()
+    """Of an argument: the fields that follow `args`."""
+    tested: bool = False
+    """Of an argument: the condition asks whether it is there, and so does not fail without it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unmatched:
+    mention: Mention
+    problem: str
+    """In sentences, with a suggestion where there is one."""
+    certain: bool = False
+    """Nothing that may come later explains it."""
+    near: Collection[str] = ()
+    """The tools that it was probably meant for, by their full names."""
+
+    @property
+    def fatal(self) -> bool:
+        return self.certain and not self.mention.optional
+
+    @property
+    def withheld(self) -> list[str]:
+        """The broker's own tools never are, as they are the way to mend it."""
+        near = self.near if self.mention.guards else ()
+        return sorted(name for name in near if not name.startswith(("admin.", "substrate.")))
+
 
 # The built-in tools whose object is a name. Topics, keys of memory and URIs are anybody's to invent.
 _OBJECTS = {
@@ -48,7 +111,7 @@ def _of_rules(settings: Settings) -> Iterator[Mention]:
         at, guards = ("rules", index), rule.mode == "enforce"
         yield from _patterns((*at, "tools"), rule.tools, guards=guards)
         yield from _each((*at, "approvers"), Kind.APPROVER, rule.approvers)
-        yield from conditions.mentions(rule, (*at, "when"), guards=guards)
+        yield from _of_condition(rule, (*at, "when"), guards=guards)
     if settings.opa:
         yield from _patterns(("opa", "tools"), settings.opa.tools, guards=settings.opa.mode == "enforce")
 
@@ -114,3 +177,50 @@ def _each(where: KeyPath, kind: Kind, names: Sequence[str]) -> Iterator[Mention]
 
 def _values(where: KeyPath, kind: Kind, names: Mapping[str, str]) -> Iterator[Mention]:
     return (Mention((*where, key), kind, name) for key, name in names.items())
+
+
+_KINDS = {
+    "call.tool": Kind.WHOLE_TOOLS,
+    "call.door": Kind.DOOR,
+    "agent.name": Kind.AGENT,
+    "call.involved": Kind.AGENT,
+    "agent.groups": Kind.GROUP,
+}
+_GLOBS = {"startsWith": "{}*", "endsWith": "*{}"}
+
+_PLAIN = r"""(?:'[^'\\\n]+'|"[^"\\\n]+")"""
+_ONE_NAME = r"(?:call\.tool|call\.door|agent\.name)\b"
+_MANY_NAMES = r"(?:call\.involved|agent\.groups)\b"
+# A comparison counts only as a whole operand of the logic around it, so that text which is computed on is left alone.
+# Other strings and comments are matched only to be stepped over.
+_COMPARISON = re.compile(
+    rf"""(?:^|(?<=[(&|?:,]))\s*(?P<comparison>
+        {_ONE_NAME}\s*[=!]=\s*{_PLAIN}
+        |{_PLAIN}\s*[=!]=\s*{_ONE_NAME}
+        |{_ONE_NAME}\s+in\s*\[(?:\s*{_PLAIN}\s*,?)+\s*\]
+        |{_PLAIN}\s*in\s+{_MANY_NAMES}
+        |!?\s*{_ONE_NAME}\.(?P<function>startsWith|endsWith)\(\s*{_PLAIN}\s*\)
+    )(?=\s*(?:$|[)&|?:]|//))
+    |'{{3}}.*?'{{3}}|"{{3}}.*?"{{3}}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|//[^\n]*""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def _of_condition(rule: Rule, where: KeyPath, *, guards: bool) -> Iterator[Mention]:
+    if rule.when is None or rule.condition is None:
+        return
+    read = [path[1:] for path in rule.condition.paths if path[0] == "args"]
+    for path in dict.fromkeys(tuple(field for field in path if field != PRESENCE) for path in read):
+        tested = any((*path[:length], PRESENCE) in read for length in range(1, len(path) + 1))
+        if path:
+            name = ".".join(("args", *path))
+            yield Mention(where, Kind.ARGUMENT, name, guards, tools=rule.tools, path=path, tested=tested)
+    for found in _COMPARISON.finditer(rule.when):
+        if comparison := found["comparison"]:
+            without_text = re.sub(_PLAIN, "", comparison)
+            kind = next(kind for variable, kind in _KINDS.items() if variable in without_text)
+            if found["function"] and any(pattern.startswith("admin.") for pattern in rule.tools):
+                continue  # it may be meant for the operator's tools, which no wildcard in a pattern reaches
+            for text in re.findall(_PLAIN, comparison):
+                name = _GLOBS.get(found["function"], "{}").format(glob.escape(text[1:-1]))
+                yield Mention(where, kind, name, guards)

@@ -9,7 +9,7 @@ from substrate.kernel.providers import methods
 from substrate.model.provider import Tool
 from substrate.policy.naming import spelling
 from substrate.policy.naming.known import BUILT_IN, Known
-from substrate.policy.naming.mention import Kind, Mention, Unmatched
+from substrate.policy.naming.mentions import Kind, Mention, Unmatched
 from substrate.policy.rules.scope import DECISIONS
 
 _WITH_OBJECTS = (methods.READ, methods.GET, methods.SUBSCRIBE, methods.COMPLETE)

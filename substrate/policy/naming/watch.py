@@ -18,8 +18,8 @@ from substrate.kernel.providers.slot import Slot
 from substrate.model.provider import Notice, ProviderState, Tool
 from substrate.policy.naming import mentions
 from substrate.policy.naming.known import BUILT_IN, Known, Listing
-from substrate.policy.naming.matching import unmatched
-from substrate.policy.naming.mention import Kind, Mention, Unmatched
+from substrate.policy.naming.mentions import Kind, Mention, Unmatched
+from substrate.policy.naming.unmatched import unmatched
 
 log = logging.getLogger("substrate.config")
 

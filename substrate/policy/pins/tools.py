@@ -9,8 +9,8 @@ from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import meaning
-from substrate.policy.pins.board import EVERYWHERE, Board
 from substrate.policy.pins.known import Known, Pin
+from substrate.policy.pins.registry import EVERYWHERE, PinRegistry
 from substrate.store import Store
 
 _ACCEPT = "INSERT INTO pins VALUES ($1, $2, $3, TRUE, $4, $5) ON CONFLICT DO NOTHING"
@@ -40,22 +40,22 @@ class Accepted(BaseModel):
 
 
 class PinTools:
-    def __init__(self, board: Board, store: Store) -> None:
-        self._board = board
+    def __init__(self, pins: PinRegistry, store: Store) -> None:
+        self._pins = pins
         self._store = store
 
     @builtin("admin.pins", Kind.QUERY)
     async def list_changes(self) -> Changes:
         """List the changed tool definitions that wait. Their text comes from the tools, and may be hostile."""
-        pins = self._board.pins.items()
+        pins = self._pins.pins.items()
         changes = [_change(scope, tool, known, pin) for (scope, tool), known in pins for pin in known.waiting]
         return Changes(changes=sorted(changes, key=lambda change: (change.tool, change.seen)))
 
     @builtin("admin.pin_accept", Kind.CHANGE, object="tool")
     async def accept(self, call: BuiltinCall, tool: str, hash: str) -> Accepted:
         """Accept one changed definition of a tool, in every scope, by the hash that was listed with its difference."""
-        await self._board.replica.lock(call.tx)
-        pins = await self._board.load(call.tx)
+        await self._pins.replica.lock(call.tx)
+        pins = await self._pins.load(call.tx)
         waiting = [(scope, pin) for (scope, name), known in pins.items() if name == tool for pin in known.waiting]
         chosen = next((pin for _, pin in waiting if pin.hash == hash), None)
         if chosen is None:
@@ -66,7 +66,7 @@ class PinTools:
         scopes += [EVERYWHERE] if any(scopes) else []
         now = self._store.now_ms()
         await call.tx.execute_many(_ACCEPT, [(scope, tool, hash, now, chosen.definition) for scope in scopes])
-        await self._board.replica.changed(call.tx)
+        await self._pins.replica.changed(call.tx)
         return Accepted(tool=tool, hash=hash)
 
 

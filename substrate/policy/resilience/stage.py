@@ -5,8 +5,10 @@ import hashlib
 import math
 import random
 import time
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from substrate.base import strictjson
@@ -20,11 +22,63 @@ from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate.model.provider import PINNED, NotDelivered, Tool
 from substrate.model.questions import CAPABILITIES
-from substrate.policy.resilience.absent import is_absent
-from substrate.policy.resilience.breaker import Breaker
-from substrate.policy.resilience.cache import Cache, Cached
-from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, StandingIn, arguments_for
-from substrate.policy.resilience.settings import IS_FALLBACK, Resilience, settings_for
+from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, StandingIn, arguments_for, is_absent
+from substrate.policy.resilience.settings import IS_FALLBACK, BreakerSettings, Resilience, settings_for
+
+_OVERHEAD = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Cached:
+    call_id: str
+    result: bytes
+    at: float
+
+
+class Cache:
+    def __init__(self, room: int = 64 * 2**20) -> None:
+        self._room = room
+        self._used = 0
+        self._entries: OrderedDict[bytes, Cached] = OrderedDict()
+
+    def get(self, key: bytes, lasts: float, now: float) -> Cached | None:
+        cached = self._entries.get(key)
+        if cached is None or now - cached.at >= lasts:
+            return None
+        self._entries.move_to_end(key)
+        return cached
+
+    def put(self, key: bytes, cached: Cached) -> None:
+        self._drop(key)
+        if len(cached.result) <= self._room // 8:
+            self._entries[key] = cached
+            self._used += len(cached.result) + _OVERHEAD
+        while self._used > self._room:
+            self._drop(next(iter(self._entries)))
+
+    def _drop(self, key: bytes) -> None:
+        if old := self._entries.pop(key, None):
+            self._used -= len(old.result) + _OVERHEAD
+
+
+@dataclass(slots=True)
+class Breaker:
+    failures: int = 0
+    open_until: float = 0
+
+    def wait(self, settings: BreakerSettings, now: float) -> float:
+        """How long until a call may pass. Zero lets this one, and keeps the others out while it tries."""
+        if self.failures < settings.failures:
+            return 0
+        if now < self.open_until:
+            return self.open_until - now
+        self.open_until = now + settings.cooldown
+        return 0
+
+    def failed(self, settings: BreakerSettings, now: float) -> None:
+        self.failures += 1
+        self.open_until = now + settings.cooldown
+
 
 _Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
 

@@ -4,7 +4,6 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, InvalidOperati
 from typing import Any, Literal, TypeAlias
 
 from substrate.base.strictjson import JsonObject
-from substrate.model.call import State
 
 _PLACES = 9
 _UNIT: int = 10**_PLACES
@@ -51,13 +50,13 @@ def claimed(claims: JsonObject, name: str) -> int:
     return int(whole + fraction.ljust(_PLACES, "0"))
 
 
-def final_cost(claims: JsonObject, state: State) -> str:
+def final_cost(claims: JsonObject, state: str) -> str:
     """`cost` is among the claims already if the provider reported one, or is known to have seen the call."""
     reserved, reported = claimed(claims, "reserved"), claimed(claims, "cost")
     # A tool that states its own bound counts what a broken call used, and the bound is far more than any price.
-    if state is State.UNKNOWN and not (claims.get(METERED) == "bounded" and "cost" in claims):
+    if state == "unknown" and not (claims.get(METERED) == "bounded" and "cost" in claims):
         return show(max(reserved, reported))
-    return show(reported if "cost" in claims or state in (State.REFUSED, State.CANCELLED) else reserved)
+    return show(reported if "cost" in claims or state in ("refused", "cancelled") else reserved)
 
 
 def _decimal(written: Any) -> Decimal:

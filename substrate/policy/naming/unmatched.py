@@ -8,7 +8,7 @@ from substrate.kernel.agents.agent import WITHIN
 from substrate.policy.naming import spelling
 from substrate.policy.naming.arguments import judge_argument
 from substrate.policy.naming.known import Known
-from substrate.policy.naming.mention import Kind, Mention, Unmatched
+from substrate.policy.naming.mentions import Kind, Mention, Unmatched
 from substrate.policy.naming.tools import judge_pattern, judge_selection
 
 _DOORS_WITHOUT_PATHS = ("grpc", "embedded", WITHIN)

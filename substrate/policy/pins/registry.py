@@ -40,7 +40,7 @@ DELETE FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted AND hash NOT IN
 """
 
 
-class Board:
+class PinRegistry:
     """Keeps every pin in memory, decides by them how a tool is shown, and stores each definition that is new."""
 
     def __init__(

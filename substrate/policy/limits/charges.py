@@ -1,4 +1,4 @@
-"""Which counters a call draws on, and what it is told if one of them has too little. No I/O."""
+"""Which counters a call charges on, and what it is told if one of them has too little. No I/O."""
 
 import hashlib
 import math
@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from substrate.base import strictjson
+from substrate.base import money, strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.gate.request import Purse, Request
-from substrate.policy.limits import money
-from substrate.policy.limits.periods import DAY_MS
-from substrate.policy.limits.settings import Allowance, Limit
+from substrate.policy.limits.settings import DAY_MS, Allowance, Limit
 
 PURSES = "purse"
 NEVER = 2**62
@@ -47,7 +45,7 @@ class Count:
 
 
 @dataclass(frozen=True, slots=True)
-class Draw:
+class Charge:
     counter: Counter
     amount: int
     refusable: bool = True
@@ -91,7 +89,7 @@ def name_of(limit: Limit, index: int) -> str:
     return limit.name or f"limits[{index}]"
 
 
-def draws_of(request: Request, parties: Sequence[Agent], price: int | None, now_ms: int) -> list[Draw]:
+def charges_of(request: Request, parties: Sequence[Agent], price: int | None, now_ms: int) -> list[Charge]:
     """In the order of their keys, in which every transaction locks them. `parties` all answer for the call."""
     # A tool with no price may still report a cost, so an overdrawn budget stops it. A built-in reports none.
     costs = not request.is_errand and (price is not None or request.slot.kind != "builtin")
@@ -101,7 +99,7 @@ def draws_of(request: Request, parties: Sequence[Agent], price: int | None, now_
     if len(counters) > 1:  # of those with one key, the strictest
         counters = [*{one.key: one for one in sorted(counters, key=lambda one: (one.key, -one.most))}.values()]
     return [
-        Draw(counter, price or 0, refusable=price != 0) if counter.kind == "budget" else Draw(counter, 1)
+        Charge(counter, price or 0, refusable=price != 0) if counter.kind == "budget" else Charge(counter, 1)
         for counter in counters
         if costs or counter.kind != "budget"
     ]

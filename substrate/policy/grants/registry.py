@@ -17,8 +17,7 @@ from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.lineage import Lineage
 from substrate.model.provider import LIST_CHANGES, Notice
 from substrate.policy.grants import rows
-from substrate.policy.grants.chain import Chain, bad_grant
-from substrate.policy.grants.rights import AnyOf
+from substrate.policy.grants.chain import AnyOf, Chain, bad_grant
 from substrate.policy.grants.rows import Standing
 from substrate.store import Transaction
 from substrate.store.cluster.replicas import Replicas

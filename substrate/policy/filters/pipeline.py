@@ -1,25 +1,20 @@
 """Runs a call's filters in order, each on what the last one left, and notes for the receipt what they did."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
+from substrate.base.threads import off_the_loop
 from substrate.kernel.gate.request import Request
 from substrate.policy.filters.judge import Judges, NoVerdict, without_quotes
-from substrate.policy.filters.scanning import Scan, TooSlow
+from substrate.policy.filters.scan import Scan, TooSlow
 from substrate.policy.filters.settings import Filter, Judge
-
-T = TypeVar("T")
 
 CLAIM = "filters"
 
-_SMALL = 4096
+_LONGEST_REASON = 4096
 _SECONDS, _SECONDS_ON_THE_LOOP = 30.0, 0.1
-# Their own, so that large scans cannot take the threads that the rest of the broker needs.
-_threads = ThreadPoolExecutor(2, "substrate-filter")
 
 
 class Blocked(Exception):
@@ -32,14 +27,7 @@ class Blocked(Exception):
         return SubstrateError(Reason.BLOCKED, message, {"filter": self.name})
 
 
-async def off_the_loop(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    """Unless it is so small that the way to a thread would cost more."""
-    if size <= _SMALL:
-        return work(*arguments)
-    return await asyncio.get_running_loop().run_in_executor(_threads, work, *arguments)
-
-
-class Sieve:
+class Pipeline:
     """Content that nothing changed is returned itself. `on` says what it is, such as `arguments` or `result`."""
 
     def __init__(self, filters: Sequence[Filter], request: Request, claims: JsonObject, judges: Judges) -> None:
@@ -48,7 +36,7 @@ class Sieve:
         self._claims = claims
         self._judges = judges
 
-    async def sift(self, on: str, content: JsonObject, size: int, *, judged: bool = True) -> JsonObject:
+    async def apply(self, on: str, content: JsonObject, size: int, *, judged: bool = True) -> JsonObject:
         """Raises `Blocked`."""
         for one in self.filters:
             if one.judge is None:
@@ -57,7 +45,7 @@ class Sieve:
                 content = await self._judged(one, one.judge, on, content, size)
         return content
 
-    def sift_now(self, on: str, content: JsonObject) -> JsonObject:
+    def apply_now(self, on: str, content: JsonObject) -> JsonObject:
         """By the patterns alone, for what is small and cannot wait."""
         for one in self.filters:
             if one.judge is None:
@@ -93,7 +81,7 @@ class Sieve:
             raise Blocked(one.name, f"its judge {judge.tool} gave no verdict, as {why}") from None
         if said.verdict == "block":
             self._note(one, on, "blocked")
-            reason = masked(self.filters, (said.reason or "its judge gave no reason")[:_SMALL])
+            reason = masked(self.filters, (said.reason or "its judge gave no reason")[:_LONGEST_REASON])
             raise Blocked(one.name, await off_the_loop(size, without_quotes, reason, content))
         replaced = said.verdict == "replace" and said.content != content
         self._note(one, on, "replaced" if replaced else "passed")
