@@ -7,19 +7,21 @@ data part would alter travels as a text part of the type `application/json`, whi
 import base64
 import binascii
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from a2a.types import Artifact, Part
+from google.protobuf import json_format
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message import Message as Proto
 from google.protobuf.struct_pb2 import Struct, Value
 
 from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import longnumber, strictjson
-from substrate_adapters.a2a import digits, surrogates
+from substrate_adapters.a2a import digits
 
 JSON = "application/json"
 FILENAME = "org.a2a-protocol/filename"
@@ -32,7 +34,7 @@ _DEEPEST = 24
 
 P = TypeVar("P", bound=Proto)
 
-surrogates.speed_up_search()
+_PATTERN = "_UNPAIRED_SURROGATE_PATTERN"
 
 
 def data_part(value: Any) -> Part:
@@ -207,3 +209,25 @@ def _floats(value: Any) -> Iterator[float]:
     elif isinstance(value, dict | list):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _floats(member)
+
+
+class _QuickSearch:
+    """Protobuf's JSON parser searches every string for half of a surrogate pair, at 25 ms or more for each megabyte.
+
+    An encoder rules surrogates out far sooner, so this leaves the search to the strings that have one.
+    """
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        self._pattern = pattern
+
+    def search(self, text: str) -> re.Match[str] | None:
+        try:
+            str.encode(text)
+        except (UnicodeEncodeError, TypeError):
+            return self._pattern.search(text)
+        return None
+
+
+# For the whole process. The pattern is private to protobuf, so a release that lacks it is left as it is.
+if isinstance(_pattern := getattr(json_format, _PATTERN, None), re.Pattern):
+    setattr(json_format, _PATTERN, _QuickSearch(_pattern))

@@ -10,7 +10,7 @@ from substrate.adapter import Adapter, AsgiApp, Config, Home, Host, Lack, Reason
 from substrate_adapters.didcomm.settings import PATH, SECTION, Settings
 
 if TYPE_CHECKING:
-    from substrate_adapters.didcomm.station import Station
+    from substrate_adapters.didcomm.service import DidcommService
 
 MISSING = "DIDComm needs an extra where the broker runs: pip install 'substrate-broker[didcomm]', and restart it."
 
@@ -23,11 +23,11 @@ class DidcommAdapter(Adapter):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._station: Station | None = None
+        self._station: DidcommService | None = None
         if all(map(find_spec, _LIBRARIES)):
-            from substrate_adapters.didcomm import station
+            from substrate_adapters.didcomm import service
 
-            self._station = station.Station(host)
+            self._station = service.DidcommService(host)
 
     @classmethod
     def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from substrate.adapter import Host, Reason, SubstrateError
 from substrate.store.vault import Label
-from substrate_adapters.didcomm.dids import DidError, Document, Service, derive_key, peer2, resolve_offline
+from substrate_adapters.didcomm.dids import DidError, Document, Service, derive_key
+from substrate_adapters.didcomm.resolver import peer2, resolve_offline
 from substrate_adapters.didcomm.settings import PATH, settings_of
 
 BROKER = ""

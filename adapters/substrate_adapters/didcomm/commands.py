@@ -10,8 +10,7 @@ from substrate.cli.output import print_json, print_table, say
 from substrate.cli.session import Session
 from substrate_adapters.didcomm.asking import ask
 from substrate_adapters.didcomm.federation.commands import commands as federation
-from substrate_adapters.didcomm.mediator.rights import mediation_rights
-from substrate_adapters.didcomm.settings import PROVIDE
+from substrate_adapters.didcomm.settings import PROVIDE, mediation_rights
 
 app = typer.Typer()
 didcomm = typer.Typer(help="Invite DIDComm peers, and pair with other brokers.", no_args_is_help=True)

@@ -11,13 +11,16 @@ from substrate.base.errors import internal_error
 from substrate.model.pending import outcome_pending
 from substrate_adapters.didcomm.addresses import BROKER, Address, Addresses
 from substrate_adapters.didcomm.dids import digest_of
-from substrate_adapters.didcomm.envelopes import EnvelopeError, Message, Unpacked
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.envelopes.unseal import Unpacked
+from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import (
     DOOR,
     Handler,
     Inbound,
     Protocol,
     Received,
+    Socket,
     StrangerHandler,
     compose,
     is_type,
@@ -26,10 +29,9 @@ from substrate_adapters.didcomm.inbound import (
 )
 from substrate_adapters.didcomm.outbox import Outbox
 from substrate_adapters.didcomm.peers import Peers
-from substrate_adapters.didcomm.post import Post, Undelivered
 from substrate_adapters.didcomm.problems import BUSY, REPORT, Problem
-from substrate_adapters.didcomm.replay import Seen, stranger_name
-from substrate_adapters.didcomm.sockets import Socket
+from substrate_adapters.didcomm.replay import ReplayGuard, stranger_name
+from substrate_adapters.didcomm.transport import Transport, Undelivered
 
 log = logging.getLogger("substrate.didcomm")
 
@@ -72,7 +74,7 @@ class Dispatcher:
         host: Host,
         addresses: Addresses,
         peers: Peers,
-        post: Post,
+        transport: Transport,
         outbox: Outbox,
         identify: Callable[[Unpacked], Awaitable[Caller]],
         otherwise: Handler,
@@ -80,11 +82,11 @@ class Dispatcher:
         """`otherwise` gets the messages that no protocol claims."""
         self.protocols: list[Protocol] = []
         self.strangers: Strangers | None = None
-        self.seen = Seen(host)
+        self.seen = ReplayGuard(host)
         self._gateway = host.gateway
         self._addresses = addresses
         self._peers = peers
-        self._post = post
+        self._transport = transport
         self._outbox = outbox
         self._identify = identify
         self._otherwise = otherwise
@@ -162,13 +164,13 @@ class Dispatcher:
         if socket and not is_client and await self.strangers.is_client(did):
             socket.note(name, message)
         try:
-            return Answer(200, await self._post.seal(reply)) if reply else Answer(202)
+            return Answer(200, await self._transport.seal(reply)) if reply else Answer(202)
         except Undelivered as fault:
             raise _unanswerable(fault) from None
 
     async def _open(self, data: bytes, known: _Known) -> Unpacked:
         try:
-            opened = await self._post.open(data)
+            opened = await self._transport.open(data)
         except EnvelopeError as error:
             await self._learn_from(error, known)
             raise Problem(error.code, str(error), 503 if error.transient else 400) from None
@@ -223,14 +225,14 @@ class Dispatcher:
         """A peer that has no endpoint is answered on the same connection unasked, as there is no other way."""
         try:
             if inbound.returns or not (known.one_way or await self._has_endpoint(inbound.sender)):
-                return Answer(200, await self._post.seal(reply))
+                return Answer(200, await self._transport.seal(reply))
             await self._outbox.put(inbound.caller.name, reply)
         except Undelivered as fault:
             raise _unanswerable(fault) from None
         return Answer(202)
 
     async def _has_endpoint(self, did: str) -> bool:
-        return await self._post.is_reachable(did) or await self._post.is_mediated_here(did)
+        return await self._transport.is_reachable(did) or await self._transport.is_mediated_here(did)
 
     async def _report(self, problem: Problem, known: _Known) -> Answer:
         """A stranger's endpoint is never dialled, and a report is never answered with another."""
@@ -246,7 +248,7 @@ class Dispatcher:
         report = compose(REPORT, problem.body(), known.address.did, known.sender, **about)
         with suppress(Undelivered, SubstrateError):
             if known.peer and message and wants_return(message) and not known.one_way:
-                return Answer(200, await self._post.seal(report))
+                return Answer(200, await self._transport.seal(report))
             if known.peer:
                 await self._outbox.put(known.peer, report)
                 return Answer(202)
@@ -256,7 +258,9 @@ class Dispatcher:
         """A socket has no status codes, so every problem is a report: sealed, if its sender is proved."""
         if known.sender and known.address:
             with suppress(Undelivered, SubstrateError):
-                return await self._post.seal(compose(REPORT, problem.body(), known.address.did, known.sender, **about))
+                return await self._transport.seal(
+                    compose(REPORT, problem.body(), known.address.did, known.sender, **about)
+                )
         return Message(type=REPORT, body=problem.body(), **about).to_bytes()
 
 

@@ -1,17 +1,20 @@
 """The door's HTTP: one POST carries one message, and a WebSocket at the same path carries many."""
 
+import asyncio
+from contextlib import suppress
+
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocket
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from substrate.adapter import Host, Reason
 from substrate.base.units import format_size
 from substrate_adapters.didcomm.dispatch import Answer, Dispatcher
-from substrate_adapters.didcomm.envelopes import ENCRYPTED
+from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED
+from substrate_adapters.didcomm.inbound import Socket
 from substrate_adapters.didcomm.problems import Problem
 from substrate_adapters.didcomm.settings import PATH
-from substrate_adapters.didcomm.websocket import Connection
 
 # Each layer of an envelope is base64 of the last. The gate holds the arguments inside to `caps.body` exactly.
 _GROWTH = 2
@@ -22,6 +25,12 @@ _UNLABELLED = "application/octet-stream"
 
 _POST_ONLY = "POST a DIDComm v2 message here."
 _INVITED = "This URL is an invitation. Give it to a DIDComm app, or to your broker with `substrate didcomm accept`."
+
+_ANONYMOUS_IDLE_SECONDS = 60
+_AT_ONCE = 16
+# Messages are handled in order, but a long call must not hold up what follows it, such as its own cancel.
+_TURN_SECONDS = 1
+_POLICY_VIOLATION = 1008
 
 
 class Door:
@@ -34,7 +43,7 @@ class Door:
             if scope["path"].rstrip("/") != PATH:
                 raise Problem("e.m.xfer", f"Nothing is served at this path. Use {PATH}.", 404, reason=Reason.NOT_FOUND)
             if scope["type"] == "websocket":
-                return await Connection(WebSocket(scope, receive, send), self._dispatcher).serve()
+                return await _WebSocketSession(WebSocket(scope, receive, send), self._dispatcher).serve()
             request = Request(scope, receive)
             answer = await self._dispatcher.receive(await self._body(request))
             if answer.status == 202 and request.headers.get("content-type") == _UNLABELLED:
@@ -68,3 +77,55 @@ def _response(answer: Answer) -> Response:
     said = {"reason": problem.reason or Reason.BAD_ENVELOPE, "code": problem.code, "message": problem.comment}
     unhandled = {"handled": False} if answer.status == 503 and not answer.handled else {}
     return JSONResponse(said | unhandled, answer.status, headers)
+
+
+class _WebSocketSession:
+    def __init__(self, websocket: WebSocket, dispatcher: Dispatcher) -> None:
+        self._websocket = websocket
+        self._dispatcher = dispatcher
+        self._socket = Socket(self._send, self._close)
+
+    async def serve(self) -> None:
+        """Returns once the socket has closed and every message that came is handled."""
+        await self._websocket.accept()
+        handling: set[asyncio.Task[None]] = set()
+        try:
+            async with asyncio.TaskGroup() as group:
+                while (data := await self._next()) is not None:
+                    handling.add(task := group.create_task(self._handle(data)))
+                    task.add_done_callback(handling.discard)
+                    await asyncio.wait([task], timeout=_TURN_SECONDS)
+                    if len(handling) >= _AT_ONCE:
+                        await asyncio.wait(handling, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            streams = list(self._socket.streams.values())
+            for stream in streams:
+                stream.cancel()
+            await asyncio.gather(*streams, return_exceptions=True)
+
+    async def _next(self) -> bytes | None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if self._socket.has_party else _ANONYMOUS_IDLE_SECONDS):
+                    frame = await self._websocket.receive()
+                break
+            if not self._socket.has_party:
+                await self._close("Idle, and no peer has been heard here.")
+                return None
+        if frame["type"] != "websocket.receive":
+            return None
+        data: bytes = frame.get("bytes") or (frame.get("text") or "").encode()
+        return data
+
+    async def _handle(self, data: bytes) -> None:
+        if answer := (await self._dispatcher.receive(data, self._socket)).sealed:
+            await self._send(answer)
+
+    async def _send(self, data: bytes) -> None:
+        """As text, since a browser hands over a binary frame as a Blob, which libraries do not read."""
+        with suppress(WebSocketDisconnect, RuntimeError):  # it has closed
+            await self._websocket.send_text(data.decode())
+
+    async def _close(self, reason: str) -> None:
+        with suppress(WebSocketDisconnect, RuntimeError, OSError):
+            await self._websocket.close(_POLICY_VIOLATION, reason)

@@ -11,10 +11,10 @@ from substrate.base.tasks import Tasks
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
-from substrate_adapters.didcomm.envelopes import Message
-from substrate_adapters.didcomm.federation.pairs import Pairs
-from substrate_adapters.didcomm.post import Post, Undelivered, pause_after
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.peers import Pairs
 from substrate_adapters.didcomm.settings import settings_of
+from substrate_adapters.didcomm.transport import Transport, Undelivered, pause_after
 
 log = logging.getLogger("substrate.didcomm")
 
@@ -34,19 +34,19 @@ DO UPDATE SET messages = didcomm_outbox.messages + $2, bytes = didcomm_outbox.by
 
 
 class Outbox:
-    def __init__(self, host: Host, pairs: Pairs, post: Post) -> None:
+    def __init__(self, host: Host, pairs: Pairs, transport: Transport) -> None:
         self._host = host
         self._pairs = pairs
-        self._post = post
+        self._transport = transport
         self._sending = Tasks()
         self._under_way = Counter[str]()
 
     async def put(self, peer: str, message: Message) -> None:
         """Raises `Undelivered` if it can never go, and MAILBOX_FULL."""
         to = message.to[0]
-        if not (await self._post.is_mediated_here(to) or await self._post.is_reachable(to)):
+        if not (await self._transport.is_mediated_here(to) or await self._transport.is_reachable(to)):
             raise Undelivered("Its DID names no HTTP endpoint.", lasting=True)
-        sealed = (await self._post.seal(message)).decode()
+        sealed = (await self._transport.seal(message)).decode()
 
         async def write(tx: Transaction) -> None:
             messages, size = await tx.fetch_one(_COUNT, peer, 1, len(sealed)) or ()
@@ -99,7 +99,7 @@ class Outbox:
             # What waited in a backup may have been sent, and its peer revoked, since.
             if roster.agents[peer].state == "active" and item.data["until_ms"] - _KEPT_MS > roster.restored_ms:
                 to_broker = bool(await despite_outages(lambda: self._pairs.get(peer)))
-                await self._post.deliver(item.data["sealed"].encode(), item.data["to"], to_broker=to_broker)
+                await self._transport.deliver(item.data["sealed"].encode(), item.data["to"], to_broker=to_broker)
         except Undelivered as fault:
             if not fault.lasting and self._host.store.now_ms() < item.data["until_ms"]:
                 return round(1000 * pause_after(item.attempts, self._host))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from substrate.adapter import JsonObject, Reason, SubstrateError
-from substrate_adapters.didcomm.envelopes import Message
+from substrate_adapters.didcomm.envelopes.message import Message
 
 REPORT = "https://didcomm.org/report-problem/2.0/problem-report"
 REPLAYED = "e.m.msg.replayed"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from substrate.adapter import Host, SubstrateError
 from substrate.store import Transaction
 from substrate_adapters.didcomm.dids import digest_of
-from substrate_adapters.didcomm.envelopes import Message
+from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.inbound import id_digest
 from substrate_adapters.didcomm.problems import BUSY, REPLAYED, Problem
 from substrate_adapters.didcomm.settings import settings_of
@@ -60,7 +60,7 @@ def stranger_name(digest: str) -> str:
     return f"stranger:{digest}"
 
 
-class Seen:
+class ReplayGuard:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._store = host.store

@@ -1,15 +1,19 @@
-"""The config's `didcomm`."""
+"""The config's `didcomm`, and the rights that the commands name. Nothing here needs the extra `didcomm`."""
 
 from typing import Literal
 
 from pydantic import Field
 
 from substrate.adapter import Config, Duration, Section, Size
+from substrate.kernel.agents.agent import Agent
 
 SECTION = "didcomm"
 PATH = "/didcomm"
 PROVIDE = "substrate.provide"
 """The right that makes a peer a provider."""
+
+MEDIATE = "substrate.didcomm_mediate"
+SEND = "substrate.send"
 
 
 class StrangerSettings(Section):
@@ -51,3 +55,12 @@ _DEFAULTS = Settings()
 
 def settings_of(config: Config) -> Settings:
     return config.sections.get(SECTION) or _DEFAULTS
+
+
+def mediation_rights(peer: str) -> list[str]:
+    """A forward is mail that the peer sends to itself."""
+    return [MEDIATE, f"{SEND}:{peer}"]
+
+
+def may_be_mediated(agent: Agent) -> bool:
+    return agent.state == "active" and agent.rights.allows(MEDIATE) and agent.rights.allows(SEND, agent.name)

@@ -4,7 +4,7 @@ entry       A model as the config spells it, and with its variables expanded.
 tools       The definitions of `ask` and `chat`.
 provider    Gives each call its result, and repairs answers that miss their schema.
 errand      One call's requests: retries, and the bill.
-narrator    Streamed text as progress.
+progress    Streamed text as progress.
 link        One request through the guard, with every way in which it fails reduced to a `Fault`.
 requests    Our messages and tools in the API's form. No I/O.
 reply       An answer, put together from its pieces. No I/O.

@@ -17,12 +17,12 @@ from substrate.adapter import (
     Tool,
     result_of,
 )
-from substrate_adapters.models import requests, tokens
+from substrate_adapters.models import requests
+from substrate_adapters.models.client import ModelClient
+from substrate_adapters.models.completions import Completions
 from substrate_adapters.models.entry import Endpoint
-from substrate_adapters.models.errand import Errand
-from substrate_adapters.models.link import Link
-from substrate_adapters.models.reply import Reply
-from substrate_adapters.models.structured import Misfit, Shape, correction
+from substrate_adapters.models.reply import Reply, most_cost
+from substrate_adapters.models.requests import Misfit, Shape, correction
 from substrate_adapters.models.tools import tools_of
 
 log = logging.getLogger("substrate.models")
@@ -34,7 +34,7 @@ class ModelProvider(Provider):
     def __init__(self, name: str, endpoint: Endpoint, host: Host) -> None:
         self._name = name
         self._endpoint = endpoint
-        self._link = Link(endpoint, host)
+        self._link = ModelClient(endpoint, host)
         self._tools = tools_of(endpoint.entry, self._most_cost)
         self._trouble: str | None = None
 
@@ -51,7 +51,7 @@ class ModelProvider(Provider):
         return self._tools
 
     async def call(self, invocation: Invocation) -> JsonObject:
-        errand = Errand(self._name, self._endpoint, self._link, invocation)
+        errand = Completions(self._name, self._endpoint, self._link, invocation)
         request = self._first_request(invocation.tool, invocation.arguments)
         try:
             result = await (self._ask if invocation.tool == "ask" else self._chat)(errand, invocation, request)
@@ -75,9 +75,9 @@ class ModelProvider(Provider):
     def _most_cost(self, tool: str, arguments: JsonObject) -> Decimal | None:
         entry = self._endpoint.entry
         request = requests.parameters(entry.defaults, arguments) | self._first_request(tool, arguments)
-        return tokens.most_cost(entry.prices, request) if entry.prices else None
+        return most_cost(entry.prices, request) if entry.prices else None
 
-    async def _chat(self, errand: Errand, invocation: Invocation, request: JsonObject) -> JsonObject:
+    async def _chat(self, errand: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
         reply = await errand.complete(request)
         names = {requests.wire_name(tool["name"]): tool["name"] for tool in invocation.arguments.get("tools", ())}
         calls = [
@@ -91,13 +91,13 @@ class ModelProvider(Provider):
         # Unlike that of `ask`, this value says itself how the answer ended.
         return result_of({"content": reply.text, "tool_calls": calls, "finish_reason": reply.ending})
 
-    async def _ask(self, errand: Errand, invocation: Invocation, request: JsonObject) -> JsonObject:
+    async def _ask(self, errand: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
         if "schema" in invocation.arguments:
             return await self._ask_for_json(errand, invocation, request)
         reply = await errand.complete(request)
         return _unfinished(reply) or result_of(reply.text)
 
-    async def _ask_for_json(self, errand: Errand, invocation: Invocation, request: JsonObject) -> JsonObject:
+    async def _ask_for_json(self, errand: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
         shape, messages = Shape(invocation.arguments["schema"]), request["messages"]
         for repairs in range(1 + self._endpoint.entry.repairs):
             if repairs:
@@ -111,7 +111,7 @@ class ModelProvider(Provider):
                 return result_of(shape.value_in(reply.text))
             except Misfit as misfit:
                 fault = str(misfit)
-            errand.narrator.warn(self._endpoint.keys.hide(f"The answer {fault}."))
+            errand.progress.warn(self._endpoint.keys.hide(f"The answer {fault}."))
             request |= {"messages": messages + correction(reply.text, fault)}
         return _failure(f"The model gave no answer that fits `schema`. Its last one {fault}.\n\n{reply.text}", reply)
 

@@ -1,17 +1,31 @@
-"""An answer, put together from the chunks of a stream or from one whole completion."""
+"""An answer, put together from its chunks: whether it is whole, and how many tokens it took. No I/O."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
 from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import strictjson
-from substrate_adapters.models import endings
+from substrate_adapters.models.entry import Prices
+from substrate_adapters.models.requests import longest_answer
 
 _Count = Annotated[int, Field(ge=0, le=10**8)]
 _LONGEST_LABEL = 200
+
+_SAME_AS = {
+    "stop": ("eos", "eos_token", "end", "end_turn", "stop_sequence", "complete", "completed"),
+    "tool_calls": ("tool_call", "tool_use", "function_call"),
+    "length": ("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
+    "content_filter": ("content_filtered", "refusal", "safety", "recitation", "sensitive"),
+    "error": ("abort", "cancelled", "insufficient_system_resource", "network_error"),
+}
+_USUAL = {word: usual for usual, words in _SAME_AS.items() for word in (usual, *words)}
+
+_BYTES_A_TOKEN = 4
 
 
 class _Details(BaseModel):
@@ -101,7 +115,7 @@ class Reply:
     @property
     def ending(self) -> str:
         """`finish_reason` in OpenAI's words, mended where a server hides a refusal, a cut or calls behind `stop`."""
-        said = endings.usual_word(self.finish_reason or "stop")
+        said = _usual_word(self.finish_reason or "stop")
         if said not in ("stop", "tool_calls"):
             return said
         if self._declined:
@@ -112,7 +126,7 @@ class Reply:
     def shortfall(self) -> str | None:
         """None if the answer is whole."""
         reasoned = self._reasoned or self.usage.shows_reasoning
-        return endings.shortfall(self.ending, empty=self._is_empty, reasoned=reasoned)
+        return _shortfall(self.ending, empty=self._is_empty, reasoned=reasoned)
 
     @property
     def _is_empty(self) -> bool:
@@ -159,3 +173,52 @@ class Reply:
 
     def _count(self, text: str) -> None:
         self.size += len(text.encode(errors="replace"))
+
+
+def _usual_word(finish_reason: str) -> str:
+    return _USUAL.get(finish_reason.lower(), finish_reason)
+
+
+def _shortfall(ending: str, *, empty: bool, reasoned: bool) -> str | None:
+    """What is wrong with an answer, in words that can follow "The answer". One that ended in an unknown way is too."""
+    if ending == "length" and empty:
+        return f"is empty, as {'reasoning' if reasoned else 'the model'} used all of `max_tokens`"
+    if ending == "length":
+        return "was cut off at `max_tokens`, or at the end of the model's context"
+    if ending not in ("stop", "tool_calls"):
+        return f"may not be whole, as the server ended it with {ending!r}"
+    return "is empty, as the model stopped after its reasoning" if empty and reasoned else None
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    input: int
+    output: int
+    estimated: bool = False
+
+
+def most_cost(prices: Prices, request: JsonObject) -> Decimal | None:
+    """No token is shorter than a byte. But the address of an image, say, tells nothing of its size."""
+    longest = longest_answer(request)
+    parts = (part for one in request["messages"] if isinstance(one["content"], list) for part in one["content"])
+    if (prices.output and longest is None) or (prices.input and any(part.get("type") != "text" for part in parts)):
+        return None
+    return prices.of(len(strictjson.dump(request)), longest or 0)
+
+
+def used_by(body: JsonObject, reply: Reply) -> Tokens:
+    """Tokens that the server does not count are estimated, or a broken stream would be a way round a budget."""
+    usage = reply.usage
+    taken, given, total = usage.prompt_tokens, usage.completion_tokens, usage.total_tokens or 0
+    if taken is None and given is not None and total > given:
+        taken = total - given
+    estimated = reply.begun and not (taken and (given is not None or total))
+    if estimated:
+        prompt = strictjson.dump([body["messages"], body.get("tools", [])])
+        taken, given = taken or _tokens_in(len(prompt)), given or _tokens_in(reply.size)
+    # Some servers count reasoning in the total alone, and bill it as output.
+    return Tokens(taken or 0, max(given or 0, total - (taken or 0)), estimated)
+
+
+def _tokens_in(size: int) -> int:
+    return math.ceil(size / _BYTES_A_TOKEN)

@@ -1,7 +1,8 @@
 """Answers calls from one snapshot. A reload that finds a change replaces the whole provider."""
 
 import asyncio
-from collections.abc import Mapping
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from substrate.adapter import (
@@ -17,12 +18,37 @@ from substrate.adapter import (
 from substrate.base import strictjson
 from substrate.base.names import suggestion
 from substrate.kernel.providers import methods
-from substrate_adapters.skills import shapes
 from substrate_adapters.skills.folder import Snapshot
 from substrate_adapters.skills.skill import MAIN, Address, Skill
 
 _CAPABILITIES: JsonObject = {"tools": {}, "resources": {}, "prompts": {}}
 _RESOURCE_NOT_FOUND = -32002
+
+_READ_ONLY = {"readOnlyHint": True, "idempotentHint": True, "openWorldHint": False}
+_VERSION = "Fail unless the skill is still at this version."
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+LIST: JsonObject = {
+    "name": "list",
+    "description": "List the skills: written procedures for particular tasks. If one fits your task, read its uri.",
+    "inputSchema": {"type": "object", "properties": {}, "additionalProperties": False},
+    "annotations": _READ_ONLY,
+}
+READ: JsonObject = {
+    "name": "read",
+    "description": "Read a skill's instructions, or a file that they refer to.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {
+            "uri": {"type": "string", "description": f"skill://SKILL/{MAIN}, or skill://SKILL/PATH for another file."},
+            "version": {"type": "string", "description": _VERSION},
+        },
+        "required": ["uri"],
+        "additionalProperties": False,
+    },
+    "annotations": _READ_ONLY,
+}
+PROMPT_ARGUMENTS = {"task": "What to use the skill for.", "version": _VERSION}
 
 
 class SkillsProvider(Provider):
@@ -31,8 +57,8 @@ class SkillsProvider(Provider):
         self._faults = snapshot.faults
         self._to_read, self._to_get = f"{name}.{methods.READ}", f"{name}.{methods.GET}"
         self._tools = methods.offered(_CAPABILITIES) | {
-            "list": Tool(shapes.LIST, within=self._to_read, idempotent=True),
-            "read": Tool(shapes.READ, within=self._to_read, object_of=_uri_in, idempotent=True),
+            "list": Tool(LIST, within=self._to_read, idempotent=True),
+            "read": Tool(READ, within=self._to_read, object_of=_uri_in, idempotent=True),
             methods.GET: replace(methods.TOOLS[methods.GET], reads=self._instructions_of),
         }
         del self._tools[methods.SUBSCRIBE]
@@ -59,9 +85,9 @@ class SkillsProvider(Provider):
                 return self._list(invocation)
             case "read":
                 skill, path = self._file(invocation)
-                return shapes.tool_result(skill, path, self._readable(invocation, skill) if path == MAIN else ())
+                return tool_result(skill, path, self._readable(invocation, skill) if path == MAIN else ())
             case methods.READ:
-                return methods.result({"contents": [shapes.contents(*self._file(invocation))]})
+                return methods.result({"contents": [contents(*self._file(invocation))]})
             case methods.GET:
                 return methods.result(self._prompt(invocation))
         return methods.result(self._listing(invocation.tool))
@@ -74,14 +100,14 @@ class SkillsProvider(Provider):
         """Whole, since the broker takes out what the caller's rights do not name."""
         skills = self._skills.values()
         if method == "prompts/list":
-            return {"prompts": [shapes.listed_prompt(skill) for skill in skills]}
+            return {"prompts": [listed_prompt(skill) for skill in skills]}
         if method == "resources/list":
-            return {"resources": [shapes.listed_resource(skill, path) for skill in skills for path in skill.files]}
+            return {"resources": [listed_resource(skill, path) for skill in skills for path in skill.files]}
         return {"resourceTemplates": []}
 
     def _list(self, invocation: Invocation) -> JsonObject:
         allowed = (skill for skill in self._skills.values() if invocation.may(self._to_read, skill.uri()))
-        listed = {"skills": [shapes.summary(skill) for skill in allowed]}
+        listed = {"skills": [summary(skill) for skill in allowed]}
         return {"content": [{"type": "text", "text": strictjson.dump(listed).decode()}], "structuredContent": listed}
 
     def _prompt(self, invocation: Invocation) -> JsonObject:
@@ -90,11 +116,11 @@ class SkillsProvider(Provider):
         if skill is None:
             hint = suggestion(name, (known for known in self._skills if invocation.may(self._to_get, known)))
             raise SubstrateError(Reason.NOT_FOUND, f"There is no skill {name[:80]}.{hint or ' List the prompts.'}")
-        if not all(key in shapes.PROMPT_ARGUMENTS and isinstance(value, str) for key, value in given.items()):
+        if not all(key in PROMPT_ARGUMENTS and isinstance(value, str) for key, value in given.items()):
             raise SubstrateError(Reason.BAD_ARGUMENTS, "A skill's prompt takes only `task` and `version`, as text.")
         skill.insist_on(given.get("version"))
-        invocation.claim("skill", shapes.identity(skill))
-        return shapes.prompt(skill, self._readable(invocation, skill), given.get("task"))
+        invocation.claim("skill", identity(skill))
+        return prompt(skill, self._readable(invocation, skill), given.get("task"))
 
     def _file(self, invocation: Invocation) -> tuple[Skill, str]:
         uri = invocation.arguments["uri"]
@@ -111,7 +137,7 @@ class SkillsProvider(Provider):
         skill.insist_on(invocation.arguments.get("version"))
         if address.path not in skill.files:
             raise _no_such_file(uri)
-        invocation.claim("skill", shapes.identity(skill))
+        invocation.claim("skill", identity(skill))
         return skill, address.path
 
     def _readable(self, invocation: Invocation, skill: Skill) -> list[str]:
@@ -127,3 +153,62 @@ def _no_such_file(uri: str) -> SubstrateError:
     message = f"There is no file {uri[:200]!r}. A URI is skill://SKILL/PATH, perhaps with ?version=HASH."
     said = {"code": _RESOURCE_NOT_FOUND, "message": message, "data": {"reason": Reason.NOT_FOUND, "uri": uri[:200]}}
     return SubstrateError(Reason.NOT_FOUND, message, {"jsonrpc": said})
+
+
+def identity(skill: Skill) -> JsonObject:
+    return {"name": skill.name, "version": skill.version}
+
+
+def summary(skill: Skill) -> JsonObject:
+    return identity(skill) | {"description": skill.description, "uri": skill.uri()}
+
+
+def listed_prompt(skill: Skill) -> JsonObject:
+    arguments = [{"name": name, "description": text, "required": False} for name, text in PROMPT_ARGUMENTS.items()]
+    return {"name": skill.name, "description": skill.description, "arguments": arguments} | _meta(skill)
+
+
+def listed_resource(skill: Skill, path: str) -> JsonObject:
+    file = skill.files[path]
+    listed = {"uri": skill.uri(path), "name": f"{skill.name}/{path}", "mimeType": file.media_type}
+    described = {"description": skill.description} if path == MAIN else {}
+    return listed | described | {"size": len(file.data)} | _meta(skill)
+
+
+def prompt(skill: Skill, paths: Sequence[str], task: str | None) -> JsonObject:
+    texts = [skill.instructions or skill.description, _other_files(skill, paths), task]
+    messages = [{"role": "user", "content": _text(text)} for text in texts if text]
+    return {"description": skill.description, "messages": messages} | _meta(skill)
+
+
+def contents(skill: Skill, path: str) -> JsonObject:
+    file = skill.files[path]
+    body = {"text": file.data.decode()} if file.is_text else {"blob": b64encode(file.data).decode()}
+    return {"uri": skill.uri(path), "mimeType": file.media_type} | body | _meta(skill)
+
+
+def tool_result(skill: Skill, path: str, paths: Sequence[str]) -> JsonObject:
+    read = contents(skill, path)
+    if "text" in read:
+        content = [_text(read["text"])]
+    elif read["mimeType"] in _IMAGES:
+        content = [{"type": "image", "data": read["blob"], "mimeType": read["mimeType"]}]
+    else:
+        content = [{"type": "resource", "resource": read}]
+    if others := _other_files(skill, paths):
+        content.append(_text(others))
+    return {"content": content} | _meta(skill)
+
+
+def _other_files(skill: Skill, paths: Sequence[str]) -> str | None:
+    """Instructions name files by relative paths, and a model must learn where those are."""
+    lines = [f"- {skill.uri(path)}" for path in paths if path != MAIN]
+    return "\n".join([f"The other files of {skill.name}, version {skill.version}:", *lines]) if lines else None
+
+
+def _text(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+def _meta(skill: Skill) -> JsonObject:
+    return {"_meta": {"substrate/skill": identity(skill)}}

@@ -20,7 +20,7 @@ from a2a.types import (
 )
 from a2a.utils import errors
 
-from substrate_adapters.a2a.push.retries import Fault, Step, next_step, pause_ms
+from substrate_adapters.a2a.push.delivery import Fault, Step, next_step, pause_ms
 from tests.adapters.a2a.agent import serving
 from tests.adapters.a2a.caller import BINDINGS, connect, message, send
 from tests.adapters.a2a.door_world import CONFIG, enrol, skill, state

@@ -9,19 +9,9 @@ import did_peer_4
 import pytest
 
 from substrate.store.outgoing.guard import Guard
-from substrate_adapters.didcomm.dids import (
-    DidError,
-    Resolver,
-    Service,
-    derive_key,
-    multikey,
-    parse_document,
-    peer2,
-    resolve_offline,
-    resolver,
-    short_form,
-    web,
-)
+from substrate_adapters.didcomm import resolver
+from substrate_adapters.didcomm.dids import DidError, Service, derive_key, multikey, parse_document, short_form
+from substrate_adapters.didcomm.resolver import Resolver, peer2, resolve_offline
 from tests.adapters.didcomm.wallets import new_key, offline
 from tests.adapters.mcp.oauth.sites import Site, certificate
 
@@ -233,7 +223,7 @@ async def test_an_answer_that_is_not_the_dids_document_is_refused(host, reply, w
 
 
 async def test_a_host_that_stalls_is_given_up_for_now(host, monkeypatch):
-    monkeypatch.setattr(web, "TIMEOUT", 0.1)
+    monkeypatch.setattr("substrate_adapters.didcomm.resolver._FETCH_SECONDS", 0.1)
     release = threading.Event()
     host.site.routes["/.well-known/did.json"] = lambda _: release.wait(20)
     with pytest.raises(DidError, match="did not answer") as caught:

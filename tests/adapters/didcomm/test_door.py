@@ -11,7 +11,7 @@ from dataclasses import replace
 import httpx2
 import pytest
 
-from substrate_adapters.didcomm.envelopes import Message
+from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.problems import Problem
 from tests.adapters.didcomm.support import LOOPBACK, PING, PONG, TEXT, address, code_of, fresh, invited
 from tests.adapters.didcomm.wallets import Wallet

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from substrate_adapters.didcomm.mail.bounces import Rally
+from substrate_adapters.didcomm.mail.bounces import NoticeBackoff
 from substrate_adapters.didcomm.problems import Problem
 from tests.adapters.didcomm import network
 from tests.adapters.didcomm.network import PADDING, Proxy, afterwards, answer_lost, behind, instead, pair, request_lost
@@ -215,7 +215,7 @@ def test_an_answer_to_a_notice_brings_no_notice_and_the_peer_gains_no_right(both
 
 
 def test_notices_slow_down_only_for_a_sender_that_answers_each_with_more_mail():
-    looping, bulk, now = Rally(), Rally(), round(1000 * time.time())
+    looping, bulk, now = NoticeBackoff(), NoticeBackoff(), round(1000 * time.time())
     delays = []
     for _ in range(12):
         looping = looping.after(now, now + 10)

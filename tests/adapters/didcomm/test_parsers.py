@@ -10,8 +10,12 @@ import did_peer_4
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from substrate_adapters.didcomm.dids import DidError, Service, multikey, parse_document, resolve_offline
-from substrate_adapters.didcomm.envelopes import EnvelopeError, Message, jwe, jws, prior_of, wire
+from substrate_adapters.didcomm.dids import DidError, Service, multikey, parse_document
+from substrate_adapters.didcomm.envelopes import jwe, jws, wire
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.envelopes.unseal import prior_of
+from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
+from substrate_adapters.didcomm.resolver import resolve_offline
 from tests.adapters.didcomm.wallets import NOW, Wallet, new_key, offline
 
 thorough = settings(max_examples=int(os.environ.get("EXAMPLES", 250)))

@@ -5,8 +5,10 @@ import json
 import pytest
 from joserfc.jwk import import_key
 
-from substrate_adapters.didcomm.dids import parse_document, resolve_offline
-from substrate_adapters.didcomm.envelopes import EnvelopeError, unpack
+from substrate_adapters.didcomm.dids import parse_document
+from substrate_adapters.didcomm.envelopes.unseal import unpack
+from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
+from substrate_adapters.didcomm.resolver import resolve_offline
 from tests.harness import vectors
 
 pytestmark = pytest.mark.anyio

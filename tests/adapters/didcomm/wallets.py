@@ -5,8 +5,10 @@ import itertools
 from joserfc.jwk import ECKey
 
 from substrate.store.outgoing.guard import Guard
-from substrate_adapters.didcomm.dids import Method, Resolver, derive_key, peer2
-from substrate_adapters.didcomm.envelopes import pack, unpack
+from substrate_adapters.didcomm.dids import Method, derive_key
+from substrate_adapters.didcomm.envelopes.seal import pack
+from substrate_adapters.didcomm.envelopes.unseal import unpack
+from substrate_adapters.didcomm.resolver import Resolver, peer2
 
 NOW = 1_800_000_000
 _seeds = (number.to_bytes(32) for number in itertools.count())

@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 
-from substrate_adapters.models.faults import retry_after
+from substrate_adapters.models.client import retry_after
 from tests.adapters.models.server import Fail, ModelServer, Raw, Say, events
 from tests.harness import PATIENCE, eventually
 

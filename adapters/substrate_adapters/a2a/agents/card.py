@@ -21,9 +21,9 @@ from google.protobuf.json_format import ParseError
 from substrate.adapter import JsonObject, SubstrateError
 from substrate.base.network.url import Url
 from substrate.store.outgoing.guard import Guard
+from substrate_adapters.a2a.agents.client import refusal
 from substrate_adapters.a2a.agents.entry import Remote
-from substrate_adapters.a2a.agents.link import refusal
-from substrate_adapters.a2a.agents.near_misses import Malformed, Mender
+from substrate_adapters.a2a.agents.repair import Malformed, Repairer
 from substrate_identity import IdentityError, PublicKey
 
 _WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
@@ -95,7 +95,7 @@ def _parse(document: JsonObject) -> AgentCard:
         document["protocolVersion"] = str(document["protocolVersion"])
     for left_out in ((), _UNUSED[:3], _UNUSED):
         try:
-            return parse_agent_card(Mender().card({key: document[key] for key in document if key not in left_out}))
+            return parse_agent_card(Repairer().card({key: document[key] for key in document if key not in left_out}))
         except (Malformed, ParseError, OverflowError, TypeError, ValueError) as error:
             flaw = str(error)[:300]
     raise BadCard(f"Its card is malformed: {flaw}")

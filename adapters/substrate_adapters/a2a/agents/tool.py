@@ -6,14 +6,16 @@ look like a limit on what the agent does.
 
 import base64
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from a2a.types import AgentCard, AgentSkill, Message, Part, Role
 
-from substrate.adapter import JsonObject, Reason, SubstrateError, Tool
-from substrate_adapters.a2a import carriage, own_card, parts
-from substrate_adapters.a2a.agents import asking
+from substrate.adapter import JsonObject, Reason, SubstrateError, Tool, Unanswered
+from substrate.model import questions
+from substrate_adapters.a2a import parts, passthrough
 
-NAME = carriage.SEND
+NAME = passthrough.SEND
 
 _SKILLS = "urn:substrate:a2a:skills:1"
 _LONGEST_DESCRIPTION = 64_000
@@ -40,12 +42,16 @@ _PROPERTIES = {
     },
 }
 
+_ELICIT = questions.METHODS["elicitation"]
+_FORM = {"type": "object", "properties": {"answer": {"type": "string", "title": "Answer"}}, "required": ["answer"]}
+_KEY = "answer"
+
 
 def tools_of(provider: str, card: AgentCard, timeout: float | None) -> dict[str, Tool]:
     """The one that is listed, and the one with which the door cancels or follows a task, under the same right."""
-    unlisted = {carriage.ARGUMENT: carriage.SCHEMA}
+    unlisted = {passthrough.ARGUMENT: passthrough.SCHEMA}
     about_a_task = Tool(
-        {"name": carriage.TASK, "inputSchema": carriage.TASK_SCHEMA},
+        {"name": passthrough.TASK, "inputSchema": passthrough.TASK_SCHEMA},
         within=f"{provider}.{NAME}",
         object_of=lambda _: None,  # so that the filters on the first reach it
         housekeeping=True,
@@ -57,11 +63,11 @@ def tools_of(provider: str, card: AgentCard, timeout: float | None) -> dict[str,
         definition(card),
         timeout=timeout,
         unlisted_arguments=unlisted,
-        readings=carriage.readings,
+        readings=passthrough.readings,
         large_events=True,
-        answer_as=asking.arguments_in,
+        answer_as=arguments_in,
     )
-    return {NAME: send, carriage.TASK: about_a_task}
+    return {NAME: send, passthrough.TASK: about_a_task}
 
 
 def definition(card: AgentCard) -> JsonObject:
@@ -85,7 +91,7 @@ def definition(card: AgentCard) -> JsonObject:
         "description": "\n".join(lines)[:_LONGEST_DESCRIPTION],
         "inputSchema": {"type": "object", "properties": properties, "additionalProperties": False},
         "annotations": {"openWorldHint": True},
-        **own_card.stored(card),
+        **passthrough.stored_card(card),
     }
 
 
@@ -134,3 +140,43 @@ def _file(file: JsonObject, field: str) -> Part:
     except ValueError:
         message = f"`{field}.base64` is not base64. Use the standard alphabet, with padding and no line breaks."
         raise SubstrateError(Reason.BAD_ARGUMENTS, message, {"field": f"{field}.base64"}) from None
+
+
+def requests_of(question: Message) -> dict[str, JsonObject]:
+    if forms := _own_forms(question):
+        return forms
+    blocks = [parts.to_block(part) for part in question.parts]
+    words = "\n".join(filter(None, (block.get("text") or block.get("uri") for block in blocks)))
+    params = {"mode": "form", "message": words or "The agent needs more input.", "requestedSchema": _FORM}
+    return {_KEY: {"method": _ELICIT, "params": params}}
+
+
+def reply_of(question: Message, responses: Mapping[str, JsonObject]) -> Message:
+    if _own_forms(question):
+        return Message(role=Role.ROLE_USER, parts=[parts.data_part({"responses": dict(responses)})])
+    match responses.get(_KEY):
+        case {"action": "accept", "content": {"answer": str(text)}}:
+            return Message(role=Role.ROLE_USER, parts=[Part(text=text)])
+        case {"action": "accept"}:
+            raise Unanswered("The agent asked for input, and the form came back without the text `answer`.")
+    raise Unanswered("The agent asked for input, and the caller declined to give it.")
+
+
+def arguments_in(responses: JsonObject) -> JsonObject:
+    """An answer is one more message to the agent, so it is judged as the `text` of one."""
+    match responses:
+        case {"answer": {"action": "accept", "content": {"answer": str(text)}}}:
+            return {"text": text}
+    return {}
+
+
+def _own_forms(question: Message) -> dict[str, JsonObject] | None:
+    """Another Substrate broker sends its tool's elicitations whole. No agent gets a caller's model or roots so."""
+    match parts.data_in(question.parts):
+        case [{"round": int(), "requests": dict(requests)}] if all(map(_is_elicitation, requests.values())):
+            return requests
+    return None
+
+
+def _is_elicitation(request: Any) -> bool:
+    return isinstance(request, dict) and request.get("method") == _ELICIT and isinstance(request.get("params"), dict)

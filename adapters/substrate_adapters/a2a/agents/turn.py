@@ -1,33 +1,70 @@
-"""A call by a client of A2A, for which the agent's updates and its task are carried as they are. See `carriage`."""
+"""A call by a client of A2A, for which the agent's updates and its task are carried as they are. See `passthrough`."""
 
 import asyncio
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
+from uuid import UUID
 
-from a2a.types import CancelTaskRequest, Part, Role, SendMessageRequest, StreamResponse, TaskState
+from a2a.types import CancelTaskRequest, Message, Part, Role, SendMessageRequest, StreamResponse, TaskState
 from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
 from google.protobuf.struct_pb2 import Struct, Value
 
 from substrate.adapter import Host, Invocation, JsonObject, Reason, State, SubstrateError
+from substrate.base import strictjson
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
-from substrate_adapters.a2a import carriage, parts, tasks
-from substrate_adapters.a2a.agents.aliases import Aliases
-from substrate_adapters.a2a.agents.audience import Audience, Opening
-from substrate_adapters.a2a.agents.conversations import Conversations
+from substrate_adapters.a2a import parts, passthrough, tasks
+from substrate_adapters.a2a.agents.client import Fault, Kind
+from substrate_adapters.a2a.agents.conversations import NO_TASK, Conversations, TaskIds, topic_of
 from substrate_adapters.a2a.agents.entry import Remote
-from substrate_adapters.a2a.agents.link import Fault, Kind
+from substrate_adapters.a2a.agents.requester import FirstRequest, Requester
 from substrate_adapters.a2a.agents.task import RemoteTask
-from substrate_adapters.a2a.agents.turns import NO_TASK, Tie, topic_of
+
+_PREFIXED = re.compile(r"[0-9a-f]{16}~")
 
 _CALL_STATES = {shown: state for state, shown in reversed(tasks.STATES.items())}
 _FAILURES = (TaskState.TASK_STATE_FAILED, TaskState.TASK_STATE_REJECTED, TaskState.TASK_STATE_CANCELED)
 _LONGEST_ID = 1024
 
 
-class Turn(Audience):
+class Aliases:
+    def __init__(self, *owner: str) -> None:
+        """`owner` tells this caller from any other that the agent may have, at this broker or another."""
+        self.remote_tasks: Mapping[str, str] = {}
+        self._owner = owner
+        self._prefix = f"{sha256(strictjson.dump(owner)).hexdigest()[:16]}~"
+
+    def context_for(self, conversation: str) -> str:
+        """For one that the caller has named itself, and that the agent has not heard of."""
+        return str(UUID(bytes=sha256(strictjson.dump([*self._owner, conversation])).digest()[:16], version=4))
+
+    def message_id(self, own: str, *, is_anothers: bool) -> str:
+        """An agent may take a second message with one id for a repeat, and give it the answer to the first."""
+        return self._prefix + own if is_anothers or _PREFIXED.match(own) else own
+
+    def refer(self, message: Message) -> None:
+        """A task that is not the caller's gets an id that the agent knows nothing by."""
+        message.reference_task_ids[:] = [
+            self.remote_tasks.get(own, self._prefix + own) for own in message.reference_task_ids
+        ]
+
+    def restore(self, update: StreamResponse, task_id: str, context_id: str) -> None:
+        """Give an update from the agent the caller's ids."""
+        tasks.set_ids(update, task_id, context_id)
+        own: dict[str, str] | None = None
+        for message in tasks.messages_in(update):
+            message.message_id = message.message_id.removeprefix(self._prefix)
+            message.task_id, message.context_id = message.task_id and task_id, message.context_id and context_id
+            if referred := message.reference_task_ids:
+                own = own or {remote: ours for ours, remote in self.remote_tasks.items()}
+                referred[:] = [own.get(remote, remote.removeprefix(self._prefix)) for remote in referred]
+
+
+class Turn(Requester):
     def __init__(
         self, name: str, remote: Remote, invocation: Invocation, conversations: Conversations, host: Host
     ) -> None:
@@ -36,10 +73,10 @@ class Turn(Audience):
         self._turns = conversations.turns_of(invocation)
         self._host = host
         self._aliases = Aliases(host.gateway.did, *self._turns.owner)
-        self._sends = invocation.tool == carriage.SEND
-        self._carried: JsonObject = invocation.arguments[carriage.ARGUMENT] if self._sends else invocation.arguments
+        self._sends = invocation.tool == passthrough.SEND
+        self._carried: JsonObject = invocation.arguments[passthrough.ARGUMENT] if self._sends else invocation.arguments
         self._watches = not (self._sends or self._carried.get("cancel"))
-        self._tie = Tie(invocation.id, invocation.arguments.get("conversation", invocation.id))
+        self._tie = TaskIds(invocation.id, invocation.arguments.get("conversation", invocation.id))
         self._told = 0
         self._is_spared = self._has_moved = self._is_announced = False
         self.extensions = self._carried.get("extensions", ())
@@ -65,11 +102,11 @@ class Turn(Audience):
     @property
     def wants_stream(self) -> bool:
         """An agent may name the extensions that it has activated only where it does not stream."""
-        return not (self.extensions and carriage.is_unstreamed(self.invocation.meta))
+        return not (self.extensions and passthrough.is_unstreamed(self.invocation.meta))
 
-    async def prepare(self) -> Opening:
+    async def prepare(self) -> FirstRequest:
         store, call = self._host.store, self.invocation
-        request = carriage.request_of(call.arguments, call.meta) if self._sends else SendMessageRequest()
+        request = passthrough.request_of(call.arguments, call.meta) if self._sends else SendMessageRequest()
         message = request.message
         if (task_id := message.task_id or None if self._sends else self._carried["id"]) is not None:
             self._tie = await self._tie_of(task_id)
@@ -98,7 +135,7 @@ class Turn(Audience):
 
     def take_up(self, handle: JsonObject) -> None:
         super().take_up(handle)
-        self._tie, self._has_moved = Tie(*handle["tie"]), handle["touched"]
+        self._tie, self._has_moved = TaskIds(*handle["tie"]), handle["touched"]
         self.activated.extend(handle["activated"])
 
     async def recall(self) -> None:
@@ -124,7 +161,7 @@ class Turn(Audience):
             with suppress(ValueError):  # the result will say what is wrong with it
                 said = {"number": self._told, "update": parts.to_json(self._shown(update))}
                 said |= {"activated": self.activated} if self.activated and not self._told else {}
-                self.invocation.emit(carriage.EVENT, self.remote.secrets.screen(said))
+                self.invocation.emit(passthrough.EVENT, self.remote.secrets.screen(said))
         self._told += 1
         self._announce()
 
@@ -184,7 +221,7 @@ class Turn(Audience):
         if task.closing and task.closing.HasField("status_update"):
             closing = self._shown(StreamResponse(status_update=task.closing.status_update))
             closing.status_update.ClearField("status")
-        answer = carriage.Answer(self._shown(said), closing, self._told, task.stream_stays_open, self.activated)
+        answer = passthrough.Answer(self._shown(said), closing, self._told, task.stream_stays_open, self.activated)
         result: JsonObject = self.remote.secrets.screen(answer.to_result())
         if self._sends and task.status.state in _FAILURES:
             return result | {"isError": True} | ({"_meta": {"substrate/ran": True}} if task.only_result_lost else {})
@@ -196,7 +233,7 @@ class Turn(Audience):
             self._is_announced = True
             self.invocation.progress(self.invocation.events_so_far + 1)
 
-    async def _tie_of(self, task_id: str) -> Tie:
+    async def _tie_of(self, task_id: str) -> TaskIds:
         if (tie := await self._turns.task(self._host.store, task_id)) is None:
             raise self._raised(TaskNotFoundError(f"The agent has no task of yours with the id {task_id[:64]!r}."))
         if self.invocation.arguments.get("conversation", tie.conversation) != tie.conversation:
@@ -213,7 +250,7 @@ class Turn(Audience):
 
     def _shown(self, update: StreamResponse) -> StreamResponse:
         """It is changed in place. An agent's complaint may quote the request, with any of its headers."""
-        context = self.invocation.meta.get(carriage.CONTEXT)
+        context = self.invocation.meta.get(passthrough.CONTEXT)
         self._aliases.restore(
             update, self._tie.task_id, context if isinstance(context, str) else self._tie.conversation
         )
@@ -229,8 +266,8 @@ class Turn(Audience):
 
     def _raised(self, error: A2AError) -> SubstrateError:
         hide = self.remote.secrets.hide_within
-        details = carriage.details_of(type(error)(hide(str(error.message)), hide(error.data)))
-        message = f"The agent {self.name} answered with an error: {details[carriage.ARGUMENT]['message'][:1000]}"
+        details = passthrough.details_of(type(error)(hide(str(error.message)), hide(error.data)))
+        message = f"The agent {self.name} answered with an error: {details[passthrough.ARGUMENT]['message'][:1000]}"
         return SubstrateError(Reason.PROVIDER_ERROR, message, details)
 
 

@@ -24,12 +24,10 @@ from typing import Any
 
 from substrate.adapter import Adapter, AsgiApp, Host
 from substrate_adapters.a2a.door import index
-from substrate_adapters.a2a.door.app import Door
-from substrate_adapters.a2a.door.grpc_door import GrpcDoor
-from substrate_adapters.a2a.door.visit import PATH
+from substrate_adapters.a2a.door.app import Door, GrpcDoor
+from substrate_adapters.a2a.door.request import PATH
 from substrate_adapters.a2a.push.sender import Sender
-from substrate_adapters.a2a.push.tools import PushTools
-from substrate_adapters.a2a.push.webhooks import Webhooks
+from substrate_adapters.a2a.push.webhooks import PushTools, Webhooks
 
 
 class DoorAdapter(Adapter):

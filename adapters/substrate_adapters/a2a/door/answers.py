@@ -11,7 +11,7 @@ from substrate.base import strictjson
 from substrate.model import questions
 from substrate.model.questions import Questions
 from substrate_adapters.a2a import parts
-from substrate_adapters.a2a.door.messages import Said, properties_of, text_argument
+from substrate_adapters.a2a.door.messages import Content, properties_of, text_argument
 
 _ACTIONS = ("accept", "decline", "cancel")
 _YES_OR_NO = {"yes": True, "true": True, "no": False, "false": False}
@@ -26,7 +26,7 @@ def asking(asked: Questions) -> list[Part]:
     return [parts.to_part({"type": "text", "text": words}), parts.data_part(in_full)]
 
 
-def responses_to(asked: Questions, said: Said, action: Any) -> JsonObject:
+def responses_to(asked: Questions, said: Content, action: Any) -> JsonObject:
     """`action` is the metadata's, if it has one."""
     if action not in (None, *_ACTIONS):
         raise InvalidParamsError(f"The metadata's `action` must be one of {', '.join(_ACTIONS)}.")
@@ -45,7 +45,7 @@ def responses_to(asked: Questions, said: Said, action: Any) -> JsonObject:
     return {key: _filled(params.get("requestedSchema"), said, action) for key, params in forms.items()}
 
 
-def _filled(schema: Any, said: Said, action: str | None) -> JsonObject:
+def _filled(schema: Any, said: Content, action: str | None) -> JsonObject:
     fields, word = properties_of(schema), (said.text or "").strip().lower()
     if not fields and said.data is None:
         # Nothing is asked but consent, which no other words may be taken for.

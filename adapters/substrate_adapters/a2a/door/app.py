@@ -1,8 +1,9 @@
-"""The door's HTTP: who is asking, how much they may send, and for how long they are served."""
+"""The door over HTTP and gRPC: who is asking, how much they may send, and for how long they are served."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from substrate.adapter import AsgiApp, Host, JsonObject, Reason, SubstrateError
@@ -12,15 +13,15 @@ from substrate.base.tasks import Tasks
 from substrate.base.tracecontext import traceparent_or_none
 from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a import digits
-from substrate_adapters.a2a.door import extra
-from substrate_adapters.a2a.door.visit import (
+from substrate_adapters.a2a.door.request import (
     PATH,
     PUBLIC_CARD_PATHS,
-    VISIT,
+    REQUEST,
+    DoorRequest,
     Version,
-    Visit,
     check_size,
     could_be_provider,
+    load_module,
 )
 
 if TYPE_CHECKING:
@@ -49,6 +50,11 @@ _STATUS: dict[str, tuple[int, str, int]] = {
 
 _Receive = Callable[[], Awaitable[Any]]
 _Send = Callable[[Any], Awaitable[None]]
+
+if TYPE_CHECKING:
+    from substrate_adapters.a2a.door.grpc_methods import Methods
+
+_SERVICES: dict[str, Version] = {"lf.a2a.v1.A2AService": "1.0", "a2a.v1.A2AService": "0.3"}
 
 
 class Door:
@@ -82,7 +88,7 @@ class Door:
         traceparent = traceparent_or_none(dict(scope["headers"]).get(b"traceparent", b"").decode("latin-1"))
         async with gateway.while_valid(caller):
             await exchange.read(self._host.config().settings.caps.body)
-            visit = scope[VISIT] = Visit(provider, caller, exchange.tasks, traceparent, exchange.version)
+            visit = scope[REQUEST] = DoorRequest(provider, caller, exchange.tasks, traceparent, exchange.version)
             endpoints = await self._loaded()
             if exchange.may_have_long_numbers:
                 exchange.keep_digits(await endpoints.takes_long_numbers(visit, scope["path"]))
@@ -90,7 +96,7 @@ class Door:
 
     async def _loaded(self) -> "Endpoints":
         if self._endpoints is None:
-            self._endpoints = (await extra.load("door.endpoints")).Endpoints(self._host)
+            self._endpoints = (await load_module("door.endpoints")).Endpoints(self._host)
         return self._endpoints
 
 
@@ -156,7 +162,7 @@ class _Exchange:
 
     async def refuse(self, error: SubstrateError) -> None:
         """In place of the response, or as the last event of a stream."""
-        visit = self.scope.get(VISIT)
+        visit = self.scope.get(REQUEST)
         if visit and visit.made and not self._started:  # a stream has told of its task already
             error = outcome_pending(visit.made[-1], error)
         usual = (503, "UNAVAILABLE", _INTERNAL) if error.retryable else (500, "INTERNAL", _INTERNAL)
@@ -198,7 +204,7 @@ class _Exchange:
     def _headers(self, length: int) -> list[tuple[bytes, bytes]]:
         given = self._head["headers"]
         headers = [(name, b"%d" % length if name == b"content-length" else value) for name, value in given]
-        visit = self.scope.get(VISIT)
+        visit = self.scope.get(REQUEST)
         if visit and (extensions := visit.extensions_header()):
             headers.append((extensions[0].encode(), extensions[1].encode()))
         return headers
@@ -221,3 +227,28 @@ def _parsed(body: bytes) -> Any:
 def _request_id(parsed: Any) -> str | int | None:
     request_id = parsed.get("id") if isinstance(parsed, dict) else None
     return request_id if type(request_id) in (str, int) else None
+
+
+class GrpcDoor:
+    """The services of both versions, which need no a2a-sdk until a caller has been authenticated."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._methods: Methods | None = None
+
+    def services(self) -> Mapping[str, Callable[[str, bytes, Any], Awaitable[None]]]:
+        return {name: partial(self._serve, version) for name, version in _SERVICES.items()}
+
+    async def _serve(self, version: Version, method: str, request: bytes, context: Any) -> None:
+        gateway = self._host.gateway
+        authorization = ", ".join(value for name, value in context.invocation_metadata() if name == "authorization")
+        caller = await gateway.authenticate(authorization, "a2a")
+        made: list[str] = []
+        try:
+            async with gateway.while_valid(caller):
+                check_size(len(request), self._host.config().settings.caps.body)
+                if self._methods is None:
+                    self._methods = (await load_module("door.grpc_methods")).Methods(self._host)
+                await self._methods.serve(version, method, request, context, caller, made)
+        except SubstrateError as error:
+            raise outcome_pending(made[-1], error) if made else error from None

@@ -1,12 +1,16 @@
 """A provider's agent card, signed by the broker. It says only what its reader's rights let it know."""
 
 import asyncio
+import json
 from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from a2a.types import (
     AgentCapabilities,
     AgentCard,
+    AgentCardSignature,
     AgentExtension,
     AgentInterface,
     AgentSkill,
@@ -16,15 +20,18 @@ from a2a.types import (
     StringList,
 )
 from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, TransportProtocol
+from a2a.utils.signing import ProtectedHeader, create_agent_card_signer
+from jwt import api_jws
 
 from substrate.adapter import Caller, Host, JsonObject, Tool, __version__
 from substrate.base import strictjson
-from substrate_adapters.a2a import own_card
-from substrate_adapters.a2a.door import relaying, signatures
+from substrate_adapters.a2a import passthrough
+from substrate_adapters.a2a.door import legacy, messages
 from substrate_adapters.a2a.door.messages import text_argument
-from substrate_adapters.a2a.door.shapes import EXACT, text_for
-from substrate_adapters.a2a.door.visit import PATH
+from substrate_adapters.a2a.door.request import PATH
+from substrate_adapters.a2a.door.views import EXACT, text_for
 from substrate_adapters.a2a.parts import JSON
+from substrate_identity import Key
 
 SKILLS = "urn:substrate:a2a:skills:1"
 
@@ -70,11 +77,11 @@ async def _card(host: Host, provider: str, reader: Caller | None, url: str, *, e
         await view.offer(provider)  # waits for one that is starting
         tools, about = [tool for _, tool in await view.tools(provider)], view.about(provider)
     interfaces = _http_interfaces(url)
-    if extended or (tools and about.get(own_card.OFFERS_GRPC)):
+    if extended or (tools and about.get(passthrough.OFFERS_GRPC)):
         interfaces += _grpc_interfaces(host.grpc_address(PATH), provider)
     card = _describe(provider, tools, about)
     card.MergeFrom(_brokers_part(host, interfaces))
-    return await asyncio.to_thread(signatures.sign, card, host.key)
+    return await asyncio.to_thread(_sign, card, host.key)
 
 
 def _http_interfaces(url: str) -> list[AgentInterface]:
@@ -106,9 +113,11 @@ def _brokers_part(host: Host, interfaces: list[AgentInterface]) -> AgentCard:
 def _describe(provider: str, tools: Sequence[Tool], about: JsonObject) -> AgentCard:
     """The provider's part, from its tools as they are pinned. That of a wrapped agent is its own."""
     words = about.get("instructions") if tools else None
-    if len(tools) == 1 and relaying.takes_messages(tools[0]):
+    if len(tools) == 1 and messages.takes_messages(tools[0]):
         info = about.get("serverInfo")
-        if own := own_card.restored(tools[0].definition, info.get("version") if isinstance(info, dict) else None):
+        if own := passthrough.restored_card(
+            tools[0].definition, info.get("version") if isinstance(info, dict) else None
+        ):
             own.version = own.version or __version__
             return own
         words = tools[0].definition.get("description")
@@ -142,3 +151,31 @@ def _extensions(tools: Sequence[Tool]) -> list[AgentExtension]:
         skills.params.get_or_create_struct("inputSchemas").update(schemas)
     exact = "A task's metadata then has `substrate/result`: the result as JSON text, exactly as its receipt covers it."
     return [skills, AgentExtension(uri=EXACT, description=exact)]
+
+
+def _sign(card: AgentCard, key: Key) -> AgentCard:
+    """In place. It can take long, since canonical forms are made in Python."""
+    header = {"alg": "EdDSA", "kid": f"{key.did}#{key.did.removeprefix('did:key:')}", "typ": "JOSE"}
+    # PyJWT takes the key as it is, though the SDK's annotation does not say so.
+    signed = create_agent_card_signer(cast(Any, key.ed25519), cast(ProtectedHeader, header))
+    # The client of @a2a-js/sdk 1.3 loses the security schemes before it verifies, so the second signature omits them.
+    without_schemes = deepcopy(card)
+    without_schemes.ClearField("security_schemes")
+    protected, _, signature = api_jws.encode(_as_0_3_hashes(card), key.ed25519, "EdDSA", header).split(".")
+    signed(card).signatures.extend(signed(without_schemes).signatures)
+    card.signatures.append(AgentCardSignature(protected=protected, signature=signature))
+    return card
+
+
+def _as_0_3_hashes(card: AgentCard) -> bytes:
+    """What a2a-sdk 0.3 verifies: the card in its own form, less all that is empty or a default."""
+    fields = legacy.card_of(card).model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
+    return json.dumps(_filled(fields), separators=(",", ":"), sort_keys=True).encode()
+
+
+def _filled(value: Any) -> Any:
+    if isinstance(value, dict):
+        value = {name: kept for name, member in value.items() if (kept := _filled(member)) is not None}
+    elif isinstance(value, list):
+        value = [kept for kept in map(_filled, value) if kept is not None]
+    return None if value in ("", [], {}) else value

@@ -29,9 +29,9 @@ from substrate.adapter import Caller, Host
 from substrate.base.tasks import Tasks
 from substrate.base.tracecontext import traceparent_or_none
 from substrate_adapters.a2a import digits
-from substrate_adapters.a2a.door import legacy, quiet
+from substrate_adapters.a2a.door import legacy
 from substrate_adapters.a2a.door.handler import Handler
-from substrate_adapters.a2a.door.visit import VISIT, Version, Visit, could_be_provider
+from substrate_adapters.a2a.door.request import REQUEST, DoorRequest, Version, at_the_door, could_be_provider, quiet_sdk
 
 PROVIDER = "substrate-provider"
 """The metadata that names the provider for a request with no `tenant`, which A2A 0.3 does not have."""
@@ -50,7 +50,7 @@ class Methods:
 
     def __init__(self, host: Host) -> None:
         self._handler = Handler(host)
-        quiet.install()
+        quiet_sdk()
 
     async def serve(
         self, version: Version, name: str, data: bytes, context: Any, caller: Caller, made: list[str]
@@ -63,8 +63,8 @@ class Methods:
             _check_version(metadata.get("a2a-version"), version)
             request = _parsed(message_factory.GetMessageClass(method.input_type), data)
             traceparent = traceparent_or_none(metadata.get("traceparent", ""))
-            visit = Visit(_provider(request, metadata), caller, tasks, traceparent, version, made)
-            with quiet.at_the_door(), legacy.unreadable_as_invalid(visit):
+            visit = DoorRequest(_provider(request, metadata), caller, tasks, traceparent, version, made)
+            with at_the_door(), legacy.unreadable_as_invalid(visit):
                 answer = getattr(self._servicer(visit), name)(request, context)
                 replies = _Replies(context, visit)
                 if method.server_streaming:
@@ -77,7 +77,7 @@ class Methods:
         finally:
             tasks.cancel()
 
-    def _servicer(self, visit: Visit) -> GrpcHandler | CompatGrpcHandler:
+    def _servicer(self, visit: DoorRequest) -> GrpcHandler | CompatGrpcHandler:
         if visit.version == "1.0":
             return _Servicer(self._handler, _Contexts(visit))
         servicer = _LegacyServicer(self._handler, _Contexts(visit))
@@ -101,19 +101,19 @@ class _LegacyServicer(_LeavesErrors, CompatGrpcHandler):
 
 
 class _Contexts(DefaultGrpcServerCallContextBuilder):
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: DoorRequest) -> None:
         self._visit = visit
 
     def build(self, context: Any) -> ServerCallContext:
         built = super().build(context)
-        built.state[VISIT] = self._visit
+        built.state[REQUEST] = self._visit
         return built
 
 
 class _Replies:
     """Writes one request's replies, after the header that names the extensions in use."""
 
-    def __init__(self, context: Any, visit: Visit) -> None:
+    def __init__(self, context: Any, visit: DoorRequest) -> None:
         self._context = context
         self._visit = visit
         self._begun = False

@@ -41,11 +41,12 @@ from substrate.adapter import Host, Reason, SubstrateError
 from substrate.base.errors import internal_error
 from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a import tasks
-from substrate_adapters.a2a.door import card, index, keys, shapes
-from substrate_adapters.a2a.door.desk import Desk
-from substrate_adapters.a2a.door.shapes import Update
-from substrate_adapters.a2a.door.visit import VISIT, Visit
-from substrate_adapters.a2a.door.window import Found
+from substrate_adapters.a2a.door import card, index, views
+from substrate_adapters.a2a.door.messages import checked_id
+from substrate_adapters.a2a.door.reader import TaskRef
+from substrate_adapters.a2a.door.request import REQUEST, DoorRequest
+from substrate_adapters.a2a.door.service import TaskService
+from substrate_adapters.a2a.door.views import Update
 from substrate_adapters.a2a.push.configs import Configs
 
 log = logging.getLogger("substrate.a2a")
@@ -98,7 +99,7 @@ class Handler(RequestHandler):
             size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
             validate_page_size(size)
             validate_history_length(params)
-            search, store = _search(params, context.state[VISIT]), self._host.store
+            search, store = _search(params, context.state[REQUEST]), self._host.store
             rows = await index.page(store, search, _position(params.page_token), size + 1)
             page, filled = ListTasksResponse(page_size=size, total_size=await index.count(store, search)), 0
             for number, (changed_ms, task_id) in enumerate(rows[:size], 1):
@@ -115,7 +116,7 @@ class Handler(RequestHandler):
     async def on_get_extended_agent_card(
         self, params: GetExtendedAgentCardRequest, context: ServerCallContext
     ) -> AgentCard:
-        visit: Visit = context.state[VISIT]
+        visit: DoorRequest = context.state[REQUEST]
         with _as_a2a_errors():
             return await card.signed(self._host, visit.provider, visit.caller)
 
@@ -147,7 +148,7 @@ class Handler(RequestHandler):
             await desk.find(params.task_id)
             await self._configs(context).delete(params.task_id, params.id)
 
-    async def _accept(self, desk: Desk, request: SendMessageRequest, context: ServerCallContext) -> Found:
+    async def _accept(self, desk: TaskService, request: SendMessageRequest, context: ServerCallContext) -> TaskRef:
         configs, task_id = self._configs(context), request.message.task_id
         if (config := await configs.take_from(request)) is None:
             return await desk.accept(request)
@@ -157,14 +158,16 @@ class Handler(RequestHandler):
         return await desk.accept(request)
 
     def _configs(self, context: ServerCallContext) -> Configs:
-        return Configs(self._host, context.state[VISIT], exact=shapes.EXACT in context.requested_extensions)
+        return Configs(self._host, context.state[REQUEST], exact=views.EXACT in context.requested_extensions)
 
     @contextmanager
-    def _desk(self, params: Proto, context: ServerCallContext, *, streams: bool = False) -> Iterator[Desk]:
-        with _as_a2a_errors(context.state[VISIT].made):
+    def _desk(self, params: Proto, context: ServerCallContext, *, streams: bool = False) -> Iterator[TaskService]:
+        with _as_a2a_errors(context.state[REQUEST].made):
             validate_proto_required_fields(_without_data(params))
             asked = context.requested_extensions
-            yield Desk(self._host, context.state[VISIT], exact=shapes.EXACT in asked, extensions=asked, streams=streams)
+            yield TaskService(
+                self._host, context.state[REQUEST], exact=views.EXACT in asked, extensions=asked, streams=streams
+            )
 
 
 @contextmanager
@@ -197,12 +200,12 @@ def _without_data(params: Proto) -> Proto:
     return bare
 
 
-def _search(params: ListTasksRequest, visit: Visit) -> index.Search:
+def _search(params: ListTasksRequest, visit: DoorRequest) -> index.Search:
     states = [state.value for state, shown in tasks.STATES.items() if shown == params.status]
     return index.Search(
         visit.caller.name,
         visit.provider,
-        keys.checked_id(params.context_id, "contextId"),
+        checked_id(params.context_id, "contextId"),
         states if params.status else None,
         params.status_timestamp_after.ToMilliseconds(),
     )

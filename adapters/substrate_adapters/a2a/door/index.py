@@ -22,7 +22,7 @@ _SHOWN = """CASE WHEN known.state IN ('succeeded', 'failed') AND r.state NOT IN 
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
+class TaskFacts:
     """What a task shows that a `Call` does not say."""
 
     id: str
@@ -79,13 +79,13 @@ async def turns(db: Reader, task_id: str) -> list[Turn]:
     return [Turn(call_id, number, bool(counts)) for call_id, number, counts in await db.fetch(sql, task_id)]
 
 
-async def facts(db: Reader, call_id: str) -> Facts | None:
+async def facts(db: Reader, call_id: str) -> TaskFacts | None:
     """A call that came by another door is a context of its own."""
     if (standing := await call_lookup.standing(db, call_id)) is None:
         return None
     row = await db.fetch_one("SELECT task_id, context_id FROM a2a_tasks WHERE call_id = $1", call_id)
     task_id, context_id = row or (call_id, call_id)
-    return Facts(task_id, context_id, *standing)
+    return TaskFacts(task_id, context_id, *standing)
 
 
 async def count(db: Reader, search: Search) -> int:

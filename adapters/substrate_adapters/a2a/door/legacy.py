@@ -21,7 +21,7 @@ from pydantic import BaseModel
 
 from substrate.adapter import JsonObject
 from substrate_adapters.a2a import digits
-from substrate_adapters.a2a.door.visit import Visit
+from substrate_adapters.a2a.door.request import DoorRequest
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Event = old.SendStreamingMessageSuccessResponse
@@ -67,7 +67,7 @@ class LegacyHandler(RequestHandler03):
 
 
 @contextmanager
-def unreadable_as_invalid(visit: Visit) -> Iterator[None]:
+def unreadable_as_invalid(visit: DoorRequest) -> Iterator[None]:
     """For the bindings that come from protobuf, whose requests the SDK translates before it asks `LegacyHandler`."""
     try:
         yield

@@ -1,36 +1,142 @@
-"""What a message asks for: which tool, with which arguments."""
+"""What a message asks for: which tool, with which arguments, under which idempotency key.
 
-from collections.abc import Sequence
+A provider that is an A2A agent itself has one tool that takes a whole message, so its messages pass as they are.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from a2a.types import Part, SendMessageRequest
+from a2a.types import Message, Part, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
-from substrate.adapter import Draft, JsonObject, SubstrateError
+from substrate.adapter import Draft, JsonObject, SubstrateError, Tool
 from substrate.base import strictjson
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.view import View
 from substrate.model import questions
-from substrate_adapters.a2a import carriage, parts
-from substrate_adapters.a2a.door import relaying
-from substrate_adapters.a2a.door.keys import key_of
-from substrate_adapters.a2a.door.relaying import GRANTS, SKILL, TIMEOUT, TRACE
+from substrate_adapters.a2a import parts, passthrough
+
+_LONGEST_ID = 256
+
+TOOL = passthrough.SEND
+SKILL, TIMEOUT, GRANTS, TRACE = "skill", "substrate/timeoutMs", "substrate/grants", "traceparent"
+"""The keys of metadata that the door reads."""
+OURS = (TIMEOUT, GRANTS)
+"""Those that no agent gets."""
+
+_ARGUMENTS = {"text", "data", "files", "conversation"}
+_LONGEST_CONVERSATION = 100
 
 _ANSWERABLE: JsonObject = {questions.CAPABILITIES: {"elicitation": {"form": {}, "url": {}}}}
 _EXACTLY = f"Send the JSON as a text part with the media type {parts.JSON}, which keeps every digit."
 
 
+def key_of(provider: str, message: Message) -> str:
+    return f"a2a:{_digest(provider, message.task_id, message.message_id)}"
+
+
+def context_of(agent: str, provider: str, message: Message) -> str:
+    """One that is made up is the same for a message that is sent again."""
+    return checked_id(message.context_id, "contextId") or _digest(agent, provider, message.message_id)
+
+
+def checked_id(text: str, field: str) -> str:
+    if len(text) > _LONGEST_ID or "\0" in text:
+        raise InvalidParamsError(f"{field} can have up to {_LONGEST_ID} characters, none of them NUL.")
+    return text
+
+
+def _digest(*names: str) -> str:
+    return hashlib.sha256(strictjson.dump(names)).hexdigest()[:32]
+
+
+def takes_messages(tool: Tool | None) -> bool:
+    """Told by its shape, which it keeps when it is offered by way of another broker."""
+    match tool and tool.definition:
+        case {"name": name, "inputSchema": {"properties": dict(properties)}}:
+            return name == TOOL and properties.keys() - {"skill"} == _ARGUMENTS
+    return False
+
+
+def grants_in(request: SendMessageRequest) -> str | None:
+    return grants if isinstance(grants := _given(request, GRANTS), str) else None
+
+
+def is_carried(request: SendMessageRequest, view: View, provider: str) -> bool:
+    """Whether it is for an agent that this broker wraps, and not for that agent's tool."""
+    tool = view.tool(f"{provider}.{TOOL}")
+    return passthrough.takes(tool) and (_given(request, SKILL) != TOOL or TOOL in _skills(tool))
+
+
+def turn_of(
+    request: SendMessageRequest,
+    view: View,
+    provider: str,
+    context_id: str,
+    traced: str | None,
+    extensions: Iterable[str],
+    *,
+    streams: bool,
+) -> Draft:
+    """The turn that a message makes. `traced` is the trace context that came beside the request."""
+    name, skill, passed_on = f"{provider}.{TOOL}", _given(request, SKILL), SendMessageRequest()
+    passed_on.CopyFrom(request)
+    for metadata in (passed_on.metadata, passed_on.message.metadata):
+        for key in OURS:
+            if key in metadata:
+                del metadata[key]
+    try:
+        arguments = _tool_arguments(passed_on, extensions) | conversation(context_id)
+    except ValueError:
+        raise InvalidParamsError("The message has NaN or infinity, which JSON has not. Send it as a string.") from None
+    return Draft(
+        name,
+        strictjson.dump(arguments | ({SKILL: skill} if skill in _skills(view.tool(name)) else {})),
+        idempotency_key=key_of(provider, request.message),
+        timeout_ms=_given(request, TIMEOUT),
+        detach=True,
+        traceparent=_given(request, TRACE) or traced,
+        meta=passthrough.meta_of(request, streams=streams) | {passthrough.CONTEXT: context_id},
+        grants=_given(request, GRANTS),
+    )
+
+
+def _tool_arguments(text: str | None, data: JsonObject | None, files: list[Part], skill: Any) -> JsonObject:
+    """For an agent that a paired broker wraps, of which there is only the tool."""
+    given = {"text": text, "data": data, "files": [passthrough.file_of(part) for part in files] or None, "skill": skill}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def conversation(context_id: str) -> JsonObject:
+    short = len(context_id) <= _LONGEST_CONVERSATION
+    return {"conversation": context_id if short else hashlib.sha256(context_id.encode()).hexdigest()}
+
+
+def _given(request: SendMessageRequest, key: str) -> Any:
+    """By the message's metadata or else the request's, since clients differ in which they let a user set."""
+    having = (one for one in (request.message.metadata, request.metadata) if key in one)
+    return next((parts.plain(one.fields[key]) for one in having), None)
+
+
+def _skills(tool: Tool | None) -> list[Any]:
+    match tool and tool.definition:
+        case {"inputSchema": {"properties": {"skill": {"enum": list(ids)}}}}:
+            return ids
+    return []
+
+
 @dataclass(frozen=True, slots=True)
-class Said:
+class Content:
     """A message's parts, which hold at most one JSON object."""
 
     data: JsonObject | None
     text: str | None
 
     @classmethod
-    def read(cls, given: Sequence[Part]) -> "Said":
+    def read(cls, given: Sequence[Part]) -> "Content":
         if parts.may_be_rounded(given):
             raise InvalidParamsError(f"A data part rounds numbers from 2^53 on, and this one has such. {_EXACTLY}")
         values = [_json_in(part) for part in given if _is_json(part)]
@@ -68,15 +174,15 @@ async def draft_of(
     """`traced` is the trace context that came beside the request."""
     meta = metadata_of(request)
     named, given = meta.pop(SKILL, None), request.message.parts
-    is_agent = relaying.takes_messages(view.tool(f"{provider}.{relaying.TOOL}"))
-    if is_agent and named != relaying.TOOL:
-        said = Said.read([part for part in given if not carriage.is_file(part)])
-        files = [part for part in given if carriage.is_file(part)]
-        name, arguments = f"{provider}.{relaying.TOOL}", relaying.arguments_of(said.text, said.data, files, named)
+    is_agent = takes_messages(view.tool(f"{provider}.{TOOL}"))
+    if is_agent and named != TOOL:
+        said = Content.read([part for part in given if not passthrough.is_file(part)])
+        files = [part for part in given if passthrough.is_file(part)]
+        name, arguments = f"{provider}.{TOOL}", _tool_arguments(said.text, said.data, files, named)
     else:
-        name, arguments = await _call_in(Said.read(given), named, view, provider, granted=GRANTS in meta)
+        name, arguments = await _call_in(Content.read(given), named, view, provider, granted=GRANTS in meta)
     if is_agent:
-        arguments = relaying.conversation(context_id) | arguments
+        arguments = conversation(context_id) | arguments
     timeout_ms, grants, traceparent = (meta.pop(key, None) for key in (TIMEOUT, GRANTS, TRACE))
     return Draft(
         name,
@@ -85,7 +191,7 @@ async def draft_of(
         timeout_ms=timeout_ms,
         detach=True,
         traceparent=traceparent or traced,
-        meta=({} if methods.is_method(name) else _ANSWERABLE) | meta | {carriage.CONTEXT: context_id},
+        meta=({} if methods.is_method(name) else _ANSWERABLE) | meta | {passthrough.CONTEXT: context_id},
         grants=grants,
     )
 
@@ -114,7 +220,7 @@ def properties_of(schema: Any) -> JsonObject:
     return properties if isinstance(properties, dict) else {}
 
 
-async def _call_in(said: Said, named: Any, view: View, provider: str, *, granted: bool) -> tuple[str, JsonObject]:
+async def _call_in(said: Content, named: Any, view: View, provider: str, *, granted: bool) -> tuple[str, JsonObject]:
     skill, said = await _skill_of(named, said, view, provider)
     name = f"{provider}.{skill}"
     if said.text is None:
@@ -131,7 +237,7 @@ async def _check_usable(view: View, provider: str) -> None:
         raise offer.trouble
 
 
-async def _skill_of(named: Any, said: Said, view: View, provider: str) -> tuple[str, Said]:
+async def _skill_of(named: Any, said: Content, view: View, provider: str) -> tuple[str, Content]:
     """The skill, and what is left of the message to be its arguments."""
     if named is not None:
         if not isinstance(named, str):
@@ -145,7 +251,7 @@ async def _skill_of(named: Any, said: Said, view: View, provider: str) -> tuple[
     if SKILL not in properties_of(schema) and wrapper.keys() <= {SKILL, "arguments"}:
         match {"arguments": {}} | wrapper:
             case {"skill": str(skill), "arguments": dict(arguments)}:
-                return skill, Said(arguments, None if spelled_out else said.text)
+                return skill, Content(arguments, None if spelled_out else said.text)
     if sole:
         return sole.name, said
     if not tools:

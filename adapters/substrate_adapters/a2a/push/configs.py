@@ -17,11 +17,9 @@ from substrate.adapter import Draft, Host, Reason, State, SubstrateError
 from substrate.base import strictjson
 from substrate.kernel.calls.following import Follow
 from substrate.model.pending import despite_outages
-from substrate_adapters.a2a.door.keys import checked_id
-from substrate_adapters.a2a.door.visit import Visit
-from substrate_adapters.a2a.push.target import Target
-from substrate_adapters.a2a.push.tools import WEBHOOK
-from substrate_adapters.a2a.push.webhooks import MOST_FOR_A_TASK, Webhook, Webhooks
+from substrate_adapters.a2a.door.messages import checked_id
+from substrate_adapters.a2a.door.request import DoorRequest
+from substrate_adapters.a2a.push.webhooks import MOST_FOR_A_TASK, WEBHOOK, Target, Webhook, Webhooks
 
 _ID = "A push notification config's id"
 
@@ -37,7 +35,7 @@ class Checked:
 class Configs:
     """Those of one caller at one provider, for one request."""
 
-    def __init__(self, host: Host, visit: Visit, *, exact: bool) -> None:
+    def __init__(self, host: Host, visit: DoorRequest, *, exact: bool) -> None:
         self._host = host
         self._webhooks = Webhooks(host)
         self._caller = visit.caller

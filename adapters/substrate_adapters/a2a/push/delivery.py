@@ -1,11 +1,12 @@
-"""The work on one webhook: each notification in turn, until no call of the task runs, or an attempt fails."""
+"""The work on one webhook: each notification in turn, until no call of the task runs or an attempt fails."""
 
 import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -15,12 +16,16 @@ from substrate.adapter import Host, Reason, SubstrateError
 from substrate.base.errors import internal_error
 from substrate.base.units import format_duration
 from substrate.store import Transaction
-from substrate_adapters.a2a.push import retries
 from substrate_adapters.a2a.push.notifications import Notification, Notifications
-from substrate_adapters.a2a.push.retries import Fault, Step
 from substrate_adapters.a2a.push.sender import Lease
-from substrate_adapters.a2a.push.target import Target
-from substrate_adapters.a2a.push.webhooks import Webhook, Webhooks
+from substrate_adapters.a2a.push.webhooks import Target, Webhook, Webhooks
+
+_LONGEST_FAILURE_MS = 24 * 3_600_000
+_FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 250, 300_000
+_ATTEMPTS_BEFORE_SKIPPING = 8
+
+_BUSY = frozenset({408, 425, 429, 502, 503, 504})
+_ABOUT_THE_BODY = frozenset({400, 413, 415, 422})
 
 log = logging.getLogger("substrate.a2a")
 
@@ -29,11 +34,57 @@ _ANSWER_SECONDS = 15
 _AT_ONCE_FOR_AN_ORIGIN, _AT_ONCE_FOR_AN_AGENT = 64, 512
 
 
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """Why one attempt failed."""
+
+    message: str
+    """For operators. It holds no secret, and so no part of the URL beyond its origin."""
+    status: int | None = None
+    """The webhook's HTTP status, if it answered."""
+    retry_after: str = ""
+    """That header of its answer."""
+    final: bool = False
+    """The caller may no longer see the task."""
+    mark: str = ""
+    """That of the notification, if it came as far as one."""
+    has_later: bool = False
+    """Other notifications are waiting behind it."""
+
+
+class Step(Enum):
+    RETRY = auto()
+    SKIP = auto()
+    """Go on to the next notification."""
+    GIVE_UP = auto()
+    """Send this webhook nothing more."""
+
+
+def next_step(fault: Fault, failures: int, failing_ms: int) -> Step:
+    """`failures` have come in a row, this one included. This notification has been failing for `failing_ms`.
+
+    A webhook that is down gets everything once it is back. One that is up, and chokes on some kind of update, must
+    still get the later ones, as it would from an agent that never retries.
+    """
+    too_long = failing_ms >= _LONGEST_FAILURE_MS
+    if fault.status is None or fault.status in _BUSY:
+        return Step.GIVE_UP if fault.final or too_long else Step.RETRY
+    in_the_way = fault.has_later and failures >= _ATTEMPTS_BEFORE_SKIPPING
+    return Step.SKIP if fault.status in _ABOUT_THE_BODY or in_the_way or too_long else Step.RETRY
+
+
+def pause_ms(fault: Fault, failures: int) -> int:
+    """It doubles with each failure in a row. A webhook may ask for a longer one, in seconds."""
+    asked = fault.retry_after
+    asked_ms = 1000 * int(asked) if asked.isdecimal() and len(asked) < 10 else 0
+    return min(max(_FIRST_PAUSE_MS << min(failures - 1, 20), asked_ms), _LONGEST_PAUSE_MS)
+
+
 class _Superseded(Exception):
     """The webhook has been replaced, deleted or woken since the work began, or the lease on it lost."""
 
 
-class Courier:
+class Notifier:
     """What the deliveries of one node share."""
 
     def __init__(self, host: Host) -> None:
@@ -131,12 +182,12 @@ class Courier:
         webhook, now, item = await self._locked(lease, tx), self._host.store.now_ms(), lease.item
         failures, since = webhook.failures + 1, webhook.failing_since_ms or now
         webhook = replace(webhook, failures=failures, failing_since_ms=since, fault=fault.message, fault_ms=now)
-        step = retries.next_step(fault, failures, now - since)
+        step = next_step(fault, failures, now - since)
         if step is Step.SKIP:
             webhook = replace(webhook, mark=fault.mark, failing_since_ms=0, skipped=webhook.skipped + 1)
         elif step is Step.RETRY:  # spread out, so that the webhooks of one host do not all return together
-            pause_ms = round(retries.pause_ms(fault, failures) * random.uniform(1, 1.2))
-            await self._host.queue.give_back(tx, item.id, item.lease, pause_ms)
+            delay_ms = round(pause_ms(fault, failures) * random.uniform(1, 1.2))
+            await self._host.queue.give_back(tx, item.id, item.lease, delay_ms)
         else:
             webhook = replace(webhook, state="given_up")
             await self._host.queue.finish(tx, item.id, item.lease)

@@ -13,11 +13,10 @@ from substrate.base import strictjson
 from substrate.base.tasks import Tasks
 from substrate_adapters.a2a import digits, tasks
 from substrate_adapters.a2a.door import index, legacy
-from substrate_adapters.a2a.door.desk import Desk
-from substrate_adapters.a2a.door.visit import Visit
-from substrate_adapters.a2a.door.window import event_at, mark_of, turn_at
-from substrate_adapters.a2a.push.target import Target
-from substrate_adapters.a2a.push.webhooks import Webhook
+from substrate_adapters.a2a.door.reader import event_at, mark_of, turn_at
+from substrate_adapters.a2a.door.request import DoorRequest
+from substrate_adapters.a2a.door.service import TaskService
+from substrate_adapters.a2a.push.webhooks import Target, Webhook
 
 # The whole task for every update is quadratic work. Past this many, one may stand for all the progress before it.
 _WHOLE_TASKS_ONE_BY_ONE = 100
@@ -38,7 +37,9 @@ class Notifications:
         self._host = host
         self._caller = host.agents.recall(target.caller)
         self._tasks = Tasks()
-        self._desk = Desk(host, Visit(webhook.provider, self._caller, self._tasks, None), exact=target.exact)
+        self._desk = TaskService(
+            host, DoorRequest(webhook.provider, self._caller, self._tasks, None), exact=target.exact
+        )
         self._webhook = webhook
         self._legacy = target.legacy
         self._latest = ""

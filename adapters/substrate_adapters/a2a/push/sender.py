@@ -13,7 +13,7 @@ from substrate.base.tasks import Tasks
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
-from substrate_adapters.a2a.door import extra
+from substrate_adapters.a2a.door.request import load_module
 from substrate_adapters.a2a.push.webhooks import QUEUE
 
 log = logging.getLogger("substrate.a2a")
@@ -48,7 +48,7 @@ class Sender:
         queue, store = self._host.queue, self._host.store
         await despite_outages(lambda: queue.until_due(QUEUE))
         try:
-            courier = (await extra.load("push.delivery")).Courier(self._host)
+            courier = (await load_module("push.delivery")).Notifier(self._host)
         except SubstrateError as error:
             log.error("Push notifications are waiting. %s", error.message)
             return

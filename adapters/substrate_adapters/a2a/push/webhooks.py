@@ -1,22 +1,99 @@
-"""The webhooks' rows, each changed together with its secret and its item in the queue. Nothing here checks a right."""
+"""A webhook: its secret target, its row and its item in the queue, and the tools by which an operator governs it."""
 
+from __future__ import annotations
+
+from base64 import b64encode
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
+from urllib.parse import unquote_to_bytes, urlsplit
 
-from substrate.adapter import Host
-from substrate.base.clock import new_id
+from pydantic import BaseModel, Field
+
+from substrate.adapter import Host, JsonObject, Name
+from substrate.base import strictjson
+from substrate.base.clock import new_id, rfc3339
+from substrate.base.network.url import Url
+from substrate.config.headers import HEADER_NAME, header_fault
 from substrate.kernel.calls import lookup as call_lookup
+from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.queue import Item
 from substrate.store.vault import Label
-from substrate_adapters.a2a.push.target import Target
+
+LONGEST_CREDENTIAL = 16_384
 
 QUEUE = "a2a:push"
 MOST_FOR_A_TASK = 10
 
 _BATCH = 200
+
+WEBHOOK = "substrate.a2a_webhook"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Target:
+    url: str
+    token: str
+    scheme: str
+    credentials: str
+    legacy: bool
+    """Its caller spoke A2A 0.3."""
+    exact: bool
+    """Its caller asked for results' very bytes."""
+    caller: JsonObject
+    """As `Caller.to_json` gives it. Each notification needs this caller's right to the task."""
+
+    @classmethod
+    def load(cls, stored: bytes) -> Target:
+        return cls(**strictjson.load(stored))
+
+    def dump(self) -> bytes:
+        return strictjson.dump(asdict(self))
+
+    @property
+    def address(self) -> str:
+        """The URL without any user's name and password, which go in a header."""
+        login, at, _ = urlsplit(self.url).netloc.rpartition("@")
+        return self.url.replace(f"//{login}@", "//", 1) if at else self.url
+
+    @property
+    def origin(self) -> str:
+        """All of the URL that may be shown."""
+        return str(Url.parse(self.address).origin)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        headers = {"content-type": "application/json"}
+        if self.token:
+            headers["x-a2a-notification-token"] = self.token
+        if login := urlsplit(self.url).netloc.rpartition("@")[0]:
+            user, _, password = map(unquote_to_bytes, login.partition(":"))
+            headers["authorization"] = f"Basic {b64encode(user + b':' + password).decode()}"
+        elif self.scheme and self.credentials:
+            headers["authorization"] = f"{self.scheme} {self.credentials}"
+        return headers
+
+    def fault(self) -> str | None:
+        """Why no request could be made of it, in words that quote nothing of it."""
+        try:
+            urlsplit(self.url)
+        except ValueError:
+            return "Its url is malformed."
+        try:
+            Url.parse(self.address)
+        except ValueError as fault:
+            return f"Its url cannot be dialled, as {fault}."
+        if self.scheme and not HEADER_NAME.fullmatch(self.scheme):
+            return "Its authentication scheme must be one word, such as Bearer."
+        fields = {"url": self.url, "token": self.token, "scheme": self.scheme, "credentials": self.credentials}
+        for name, value in fields.items():
+            if len(value) > LONGEST_CREDENTIAL:
+                return f"`{name}` has over {LONGEST_CREDENTIAL:,} characters. Give a shorter one."
+            if name != "url" and (value != value.strip() or header_fault({name: value})):
+                return f"`{name}` goes in an HTTP header, so it must be printable ASCII with no space at either end."
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,3 +223,61 @@ class Webhooks:
 
 def _own(webhook: Webhook, items: list[Item]) -> list[Item]:
     return [item for item in items if item.data["webhook"] == webhook.id]
+
+
+class Destination(BaseModel):
+    origin: str
+
+
+class Undelivered(BaseModel):
+    task: str
+    config: str
+    agent: str
+    provider: str
+    origin: str
+    """The rest of the URL may be a secret."""
+    state: Literal["retrying", "given up", "skipped some"]
+    attempts: int
+    """How many have failed in a row."""
+    skipped: int
+    fault: str
+    time: str
+
+
+class UndeliveredList(BaseModel):
+    webhooks: list[Undelivered]
+
+
+class PushTools:
+    def __init__(self, webhooks: Webhooks) -> None:
+        self._webhooks = webhooks
+
+    @builtin(WEBHOOK, Kind.CHANGE, personal=True, listed=False)
+    async def webhook(self, provider: str, origin: str, task: str = "", message: str = "") -> Destination:
+        """Ask leave to have an A2A task posted to a webhook. The door does so before it takes a config.
+
+        A task that has no id yet is named by the id of its first message.
+        """
+        return Destination(origin=origin)
+
+    @builtin("admin.a2a_undelivered", Kind.QUERY)
+    async def undelivered(
+        self, agent: Name | None = None, limit: Annotated[int, Field(ge=1, le=10_000)] = 100
+    ) -> UndeliveredList:
+        """List the A2A webhooks that are failing, were given up, or missed a notification, latest fault first."""
+        return UndeliveredList(webhooks=list(map(_undelivered, await self._webhooks.in_trouble(agent, limit))))
+
+
+def _undelivered(webhook: Webhook) -> Undelivered:
+    return Undelivered(
+        task=webhook.task_id,
+        config=webhook.config_id,
+        agent=webhook.agent,
+        provider=webhook.provider,
+        origin=webhook.origin,
+        state="given up" if webhook.state == "given_up" else "retrying" if webhook.failing_since_ms else "skipped some",
+        attempts=webhook.failures,
+        skipped=webhook.skipped,
+        fault=webhook.fault,
+        time=rfc3339(webhook.fault_ms),
+    )

@@ -14,10 +14,9 @@ from joserfc.errors import JoseError
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
-from substrate_adapters.didcomm.dids import Key, Method
-from substrate_adapters.didcomm.dids.keys import AGREEMENT_CURVES, from_jwk
+from substrate_adapters.didcomm.dids import AGREEMENT_CURVES, Key, Method, from_jwk
 from substrate_adapters.didcomm.envelopes import wire
-from substrate_adapters.didcomm.envelopes.errors import MALFORMED, EnvelopeError, undecryptable
+from substrate_adapters.didcomm.envelopes.wire import MALFORMED, EnvelopeError, undecryptable
 
 ANONCRYPT = "ECDH-ES+A256KW"
 AUTHCRYPT = "ECDH-1PU+A256KW"

@@ -11,7 +11,7 @@ from substrate.adapter import JsonObject
 from substrate.base import strictjson
 from substrate_adapters.didcomm.dids import Method
 from substrate_adapters.didcomm.envelopes import wire
-from substrate_adapters.didcomm.envelopes.errors import MALFORMED, UNTRUSTED, EnvelopeError
+from substrate_adapters.didcomm.envelopes.wire import MALFORMED, UNTRUSTED, EnvelopeError
 
 ALGORITHMS = {"Ed25519": "EdDSA", "P-256": "ES256", "secp256k1": "ES256K"}
 """By curve: the key chooses the algorithm, and a header only has to agree."""

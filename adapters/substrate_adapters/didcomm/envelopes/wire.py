@@ -1,4 +1,8 @@
-"""The JSON and base64 that every layer is written in."""
+"""The JSON and base64 that every layer is written in, and the error that a bad envelope raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
@@ -6,7 +10,14 @@ from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import strictjson
 from substrate.base.units import format_size
 from substrate_adapters.didcomm.dids import is_did_url
-from substrate_adapters.didcomm.envelopes.errors import MALFORMED, EnvelopeError
+
+if TYPE_CHECKING:
+    from substrate_adapters.didcomm.envelopes.message import Message
+
+MALFORMED = "e.m.msg"
+UNTRUSTED = "e.m.trust.crypto"
+BAD_DID = "e.m.did"
+UNTIMELY = "e.m.req.time"
 
 PLAIN = "application/didcomm-plain+json"
 SIGNED = "application/didcomm-signed+json"
@@ -16,6 +27,34 @@ LARGEST = 64 * 2**20
 """Each layer adds a third, so this holds a message of 16 MiB in all three and a forward."""
 LARGEST_HEADER = 32 * 1024
 """Authcrypt names the sender's key twice, and the longest DID must fit."""
+
+
+class EnvelopeError(Exception):
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        sender: str | None = None,
+        message_id: str | None = None,
+        transient: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.sender = sender
+        """The DID that was proved before the fault was found. Only it may be sent a problem report."""
+        self.recipient: str | None = None
+        """Our DID whose key opened the envelope, if one did."""
+        self.message_id = message_id
+        self.plaintext: Message | None = None
+        """The message, if it was read and only then found wanting."""
+        self.transient = transient
+        """Whether a DID that did not resolve may do so later."""
+
+
+def undecryptable() -> EnvelopeError:
+    """One answer for an unknown key, a wrong key and a damaged ciphertext, so that it tells nothing about keys."""
+    return EnvelopeError(UNTRUSTED, "The message cannot be decrypted. Encrypt it to the recipient's current keys.")
 
 
 def check_size(data: bytes) -> bytes:

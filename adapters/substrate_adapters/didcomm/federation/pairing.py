@@ -16,16 +16,18 @@ from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
 from substrate_adapters.didcomm.addresses import BROKER, Addresses
-from substrate_adapters.didcomm.dids import resolve_offline
-from substrate_adapters.didcomm.envelopes import EnvelopeError, Message, from_prior
-from substrate_adapters.didcomm.federation.pairs import Pair, Pairs
+from substrate_adapters.didcomm.enrolment import INVITATION
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.envelopes.unseal import from_prior
+from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import Inbound, Protocol, compose, is_type
-from substrate_adapters.didcomm.invitations import INVITATION
-from substrate_adapters.didcomm.post import Undelivered
+from substrate_adapters.didcomm.peers import Pair, Pairs
 from substrate_adapters.didcomm.problems import REPORT, Problem, malformed
+from substrate_adapters.didcomm.resolver import resolve_offline
 from substrate_adapters.didcomm.settings import PATH
+from substrate_adapters.didcomm.tools.provider import provides
 from substrate_adapters.didcomm.tools.requests import Requests
-from substrate_adapters.didcomm.tools.seating import provides
+from substrate_adapters.didcomm.transport import Undelivered
 
 FEDERATION = "urn:substrate:didcomm/federation/1.0"
 

@@ -13,8 +13,8 @@ from substrate.model.lineage import Lineage
 from substrate.model.pending import despite_outages
 from substrate.model.receipt import Receipt
 from substrate.store import Transaction
-from substrate_adapters.didcomm.federation.pairs import Pair, Pairs
-from substrate_adapters.didcomm.tools.forms import BUILT_IN, Outcome
+from substrate_adapters.didcomm.peers import Pair, Pairs
+from substrate_adapters.didcomm.tools.messages import BUILT_IN, Outcome
 
 _CLAIM = "remote"
 _LARGEST = 64 * 2**10

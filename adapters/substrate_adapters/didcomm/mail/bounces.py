@@ -15,8 +15,8 @@ from substrate.kernel.gate.rights import Bouncing
 from substrate.model.principal import principal_of
 from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.inbound import DOOR
-from substrate_adapters.didcomm.mail import forms
-from substrate_adapters.didcomm.post import pause_after
+from substrate_adapters.didcomm.mail.letters import is_notice, notice
+from substrate_adapters.didcomm.transport import pause_after
 
 log = logging.getLogger("substrate.didcomm")
 
@@ -25,7 +25,7 @@ _HARMLESS_RALLY = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Rally:
+class NoticeBackoff:
     """An agent that answers every notice with new mail that fails would keep both brokers busy for ever.
 
     It cannot be told from one that is merely unlucky, so its notices are put off ever longer, and none is dropped.
@@ -35,17 +35,19 @@ class Rally:
     due_ms: int = 0
     """When the last notice could be received."""
 
-    def after(self, sent_ms: int, now_ms: int) -> "Rally":
+    def after(self, sent_ms: int, now_ms: int) -> "NoticeBackoff":
         """With a notice for mail that was sent at that time."""
         length = self.length + 1 if 0 <= sent_ms - self.due_ms < _PROMPT_MS else 0
-        return Rally(length, now_ms + (1000 * 2 ** (length - _HARMLESS_RALLY) if length >= _HARMLESS_RALLY else 0))
+        return NoticeBackoff(
+            length, now_ms + (1000 * 2 ** (length - _HARMLESS_RALLY) if length >= _HARMLESS_RALLY else 0)
+        )
 
 
 class Bounces:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._store = host.store
-        self._rallies: dict[tuple[str, str], Rally] = {}
+        self._rallies: dict[tuple[str, str], NoticeBackoff] = {}
 
     async def order(self, peer: str, letter_id: str, note: str) -> None:
         """For mail that the peer took and has turned down since. A dead letter orders its own notice."""
@@ -76,23 +78,23 @@ class Bounces:
             return
         sender, to = principal_of(sent.agent, sent.arguments.get("speaker")), sent.arguments["to"]
         now_ms = self._store.now_ms()
-        rally = self._rallies.get((peer, sent.agent), Rally()).after(sent.started_ms, now_ms)
+        rally = self._rallies.get((peer, sent.agent), NoticeBackoff()).after(sent.started_ms, now_ms)
         mail = {"to": sender, "delay": (rally.due_ms - now_ms) / 1000}
         author = peer if self._host.agents.roster.named(peer).state == "active" else sent.agent
-        whole = mail | {"body": forms.notice(letter_id, to, reason, note)}
+        whole = mail | {"body": notice(letter_id, to, reason, note)}
         try:
             await self._send(author, letter_id, whole | ({"reply_to": letter_id} if author == peer else {}))
         except SubstrateError as error:
             if error.retryable:
                 raise
             # A filter may object to the peer's words, and the letter's chain may be as deep as it can be.
-            await self._send(author, letter_id, mail | {"body": forms.notice(letter_id, to, reason, None)})
+            await self._send(author, letter_id, mail | {"body": notice(letter_id, to, reason, None)})
         self._rallies[peer, sent.agent] = rally
 
     async def _concerns_notice(self, arguments: JsonObject) -> bool:
         """Nobody is told of a notice, or of an answer to one."""
         answered = arguments.get("reply_to") and await call_lookup.asked(self._store, arguments["reply_to"])
-        return forms.is_notice(arguments["body"]) or bool(answered and forms.is_notice(answered.arguments.get("body")))
+        return is_notice(arguments["body"]) or bool(answered and is_notice(answered.arguments.get("body")))
 
     async def _send(self, author: str, letter_id: str, arguments: JsonObject) -> None:
         caller = Bouncing(author, DOOR, did=self._host.agents.roster.active(author).did)

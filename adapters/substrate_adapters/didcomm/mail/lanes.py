@@ -16,7 +16,7 @@ from substrate.features.mail.boxes import stall_of
 from substrate.features.mail.receive import token as delivery_of
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
-from substrate_adapters.didcomm.post import pause_after
+from substrate_adapters.didcomm.transport import pause_after
 
 _OPENED = "didcomm-lanes"
 _SWEEP_SECONDS = 2

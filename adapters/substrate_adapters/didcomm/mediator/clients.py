@@ -1,31 +1,43 @@
-"""What coordination and pickup need of a client, be it a peer or a stranger."""
+"""The mediator's two kinds of client, behind the one interface that coordination and pickup use."""
 
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from typing import Protocol
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, Protocol
 
-from substrate_adapters.didcomm.mediator.recipients import Outcomes, Page, Update
+from substrate.adapter import Draft, Host, JsonObject, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.kernel.calls.following import Follow
+from substrate.store import Transaction
+from substrate_adapters.didcomm.addresses import Addresses
+from substrate_adapters.didcomm.dids import DidError, Document, did_of, digest_of, is_did_url, same_did
+from substrate_adapters.didcomm.inbound import Inbound, Received
+from substrate_adapters.didcomm.mail.mailboxes import OutgoingMail
+from substrate_adapters.didcomm.mediator.recipients import (
+    LIST,
+    LOCK,
+    UPDATE,
+    Outcomes,
+    Page,
+    Recipients,
+    Result,
+    Update,
+    Updated,
+    label_of,
+)
+from substrate_adapters.didcomm.mediator.strangers import LONGEST_WAIT, Listing, StrangerMail, Strangers, Waiting
+from substrate_adapters.didcomm.problems import Problem
+from substrate_adapters.didcomm.resolver import resolve_offline
+from substrate_adapters.didcomm.settings import MEDIATE
 
-LONGEST_WAIT = 300
-"""Seconds after which `Client.watch` returns though nothing has changed."""
+_DENIALS = (Reason.NOT_ALLOWED, Reason.DENIED, Reason.APPROVAL_DENIED, Reason.APPROVAL_EXPIRED)
 
-
-@dataclass(frozen=True, slots=True)
-class Waiting:
-    """Some of a client's oldest messages."""
-
-    sealed: dict[str, bytes]
-    """By their ids, in order."""
-    count: int
-    """Of all that were asked about, given or not."""
-
-
-@dataclass(frozen=True, slots=True)
-class Listing:
-    ids: Sequence[str]
-    version: str
-    """It changes whenever `ids` does."""
+_OWN = "FROM didcomm_stranger_dids WHERE stranger = $1"
+_CLAIM = "SELECT stranger, proved FROM didcomm_stranger_dids WHERE digest = $1"
+_IS_CLIENT = "SELECT 1 FROM didcomm_strangers WHERE digest = $1"
+_ADD = """
+INSERT INTO didcomm_stranger_dids VALUES ($1, $2, $3, $4, $5)
+ON CONFLICT (digest) DO UPDATE SET did = $2, stranger = $3, proved = $4, added_ms = $5
+"""
 
 
 class Client(Protocol):
@@ -49,3 +61,162 @@ class Client(Protocol):
 
     def while_welcome(self) -> AbstractAsyncContextManager[None]:
         """Ends the block with an error if the client is revoked or paused."""
+
+
+class PeerClient:
+    def __init__(self, host: Host, outgoing: OutgoingMail, inbound: Inbound, earlier: StrangerMail) -> None:
+        """`earlier` has what was kept for its DID before it was enrolled, which it picks up first."""
+        self.name = inbound.caller.name
+        self._host = host
+        self._outgoing = outgoing
+        self._inbound = inbound
+        self._caller = inbound.caller
+        self._earlier = earlier
+
+    async def ask_for_mediation(self) -> bool:
+        try:
+            await self._call(MEDIATE, {})
+        except SubstrateError as error:
+            if error.reason not in _DENIALS:
+                raise
+            return False
+        return True
+
+    async def update(self, updates: list[Update]) -> Outcomes:
+        return Outcomes.model_validate(await self._call(UPDATE, {"updates": [one.model_dump() for one in updates]}))
+
+    async def page(self, limit: int, offset: int) -> Page:
+        return Page.model_validate(await self._call(LIST, {"limit": limit, "offset": offset}))
+
+    async def peek(self, most: int, *, did: str | None = None, ids: Sequence[str] | None = None) -> Waiting:
+        earlier = await self._earlier.peek(most, did, ids)
+        label = label_of(did, self._host.agents.roster.named(self.name)) if did else None
+        found = await self._outgoing.ask(self._caller, "peek", max=0 if earlier.count else most, label=label, ids=ids)
+        sealed = {letter["id"]: await self._outgoing.seal(letter, self.name) for letter in found["messages"]}
+        return Waiting(earlier.sealed | sealed, earlier.count + found["count"])
+
+    async def remove(self, ids: Sequence[str]) -> None:
+        await self._outgoing.ask(self._caller, "ack_peeked", ids=ids)
+        if (await self._earlier.peek(0)).count:
+            await self._earlier.remove(ids)
+
+    async def watch(self, seen: Listing | None) -> Listing:
+        waiting = {"unlike": seen.version, "wait": LONGEST_WAIT} if seen else {}
+        return Listing(**await self._outgoing.ask(self._caller, "peek_ids", **waiting))
+
+    def while_welcome(self) -> AbstractAsyncContextManager[None]:
+        return self._host.gateway.while_valid(self._caller)
+
+    async def _call(self, tool: str, arguments: JsonObject) -> Any:
+        draft = Draft(tool, strictjson.dump(arguments), self._inbound.idempotency_key)
+        call = await self._host.gateway.call(self._caller, draft, Follow(briefly=True))
+        if call.state is State.HELD:
+            raise Problem.held()
+        if call.error:
+            raise call.error
+        return call.value
+
+
+class StrangerClient:
+    def __init__(
+        self, host: Host, addresses: Addresses, recipients: Recipients, strangers: Strangers, received: Received
+    ) -> None:
+        self.name = digest_of(received.sender)
+        self._store = host.store
+        self._addresses = addresses
+        self._recipients = recipients
+        self._strangers = strangers
+        self._did = received.sender
+        self._kid = received.sender_kid
+        self._mail = StrangerMail(host.store, self.name)
+
+    async def ask_for_mediation(self) -> bool:
+        return await self._strangers.admit(self._did)
+
+    async def update(self, updates: list[Update]) -> Outcomes:
+        await self._check()
+        # Reading a DID takes time, which other writers should not wait for.
+        proofs = [await self._proof(one.recipient_did) if one.action == "add" else None for one in updates]
+
+        async def write(tx: Transaction) -> list[Result]:
+            await tx.lock(LOCK)
+            if not await tx.fetch_one(_IS_CLIENT, self.name):
+                raise _no_client()
+            return [await self._apply(tx, one, proved) for one, proved in zip(updates, proofs, strict=True)]
+
+        results = zip(updates, await self._store.write(write), strict=True)
+        return Outcomes(updated=[Updated(result=result, **one.model_dump()) for one, result in results])
+
+    async def page(self, limit: int, offset: int) -> Page:
+        await self._check()
+        dids = [did for (did,) in await self._store.fetch(f"SELECT did {_OWN} ORDER BY added_ms, digest", self.name)]
+        return Page(dids=dids[offset : offset + limit], remaining=max(len(dids) - offset - limit, 0))
+
+    async def peek(self, most: int, *, did: str | None = None, ids: Sequence[str] | None = None) -> Waiting:
+        await self._check()
+        return await self._mail.peek(most, did, ids)
+
+    async def remove(self, ids: Sequence[str]) -> None:
+        await self._check()
+        await self._mail.remove(ids)
+
+    async def watch(self, seen: Listing | None) -> Listing:
+        await self._check()
+        return await self._mail.watch(seen)
+
+    def while_welcome(self) -> AbstractAsyncContextManager[None]:
+        """`watch` checks each time, and nothing is kept for a stranger that has been dropped."""
+        return nullcontext()
+
+    async def _check(self) -> None:
+        if not (await self._strangers.takes(self._did) and await self._strangers.is_client(self._did)):
+            raise _no_client()
+
+    async def _proof(self, url: str) -> bool | None:
+        """True if it has proved that it holds a key of this DID, and None if it may not have the DID at all.
+
+        False for a peer DID that names this mediator. Wallets make those with fresh keys and prove nothing, but they
+        register one before anybody else can know it.
+        """
+        if not is_did_url(url) or await self._recipients.is_reserved(did_of(url)):
+            return None
+        if same_did(url, self._did):
+            return True
+        document = _offline(did_of(url))
+        used = {one.key.thumbprint() for one in _offline(self._did).key_agreement if one.id == self._kid}
+        if any(one.key.thumbprint() in used for one in document.key_agreement):
+            return True
+        hops = (hop for service in document.services for hop in (service.uri, *service.routing_keys))
+        return False if any([await self._addresses.find(did_of(hop)) for hop in hops]) else None
+
+    async def _apply(self, tx: Transaction, update: Update, proved: bool | None) -> Result:
+        url = update.recipient_did
+        if not is_did_url(url):
+            return "client_error"
+        digest = digest_of(url)
+        if update.action == "remove":
+            return "success" if await tx.execute(f"DELETE {_OWN} AND digest = $2", self.name, digest) else "no_change"
+        holder, holder_proved = await tx.fetch_one(_CLAIM, digest) or (None, False)
+        if holder == self.name:
+            return "no_change"
+        if proved is None or holder_proved or await self._recipients.holder_of(tx, url):
+            return "client_error"
+        if not proved and (holder or await tx.fetch_one(_IS_CLIENT, digest)):
+            return "client_error"
+        (count,) = await tx.fetch_one(f"SELECT count(*) {_OWN}", self.name) or (0,)
+        if count >= self._strangers.limits.dids:
+            return "client_error"
+        await tx.execute(_ADD, digest, url, self.name, int(proved), self._store.now_ms())
+        return "success"
+
+
+def _offline(did: str) -> Document:
+    """Empty for one that would have to be fetched, which a stranger is not to cause."""
+    try:
+        return resolve_offline(did)
+    except DidError:
+        return Document(did)
+
+
+def _no_client() -> SubstrateError:
+    return SubstrateError(Reason.UNAUTHENTICATED, "This DID is no client of the mediator. Send a `mediate-request`.")

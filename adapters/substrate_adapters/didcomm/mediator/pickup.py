@@ -1,21 +1,134 @@
-"""messagepickup/3.0. It takes no lease, so a slow client loses nothing and waits for nothing."""
+"""messagepickup/3.0. It takes no lease, so a slow client loses nothing and waits for nothing.
 
-from collections.abc import Callable
+In live mode, what arrives for a client goes down its WebSocket, whichever node it arrived at. A message is sent once on
+each such socket, and stays until the client says that it has received it. So a socket that breaks loses nothing.
+"""
+
+import asyncio
+import logging
+from base64 import urlsafe_b64encode
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from substrate.adapter import JsonObject
+from substrate.adapter import JsonObject, SubstrateError
+from substrate.base import strictjson
 from substrate_adapters.didcomm.dids import is_did_url
-from substrate_adapters.didcomm.envelopes import Message
-from substrate_adapters.didcomm.inbound import Protocol, Received
-from substrate_adapters.didcomm.mediator.clients import Client, Waiting
-from substrate_adapters.didcomm.mediator.delivery import MOST_DELIVERED, PICKUP, attachments_of
-from substrate_adapters.didcomm.mediator.live import Live
-from substrate_adapters.didcomm.post import Post, Undelivered
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED
+from substrate_adapters.didcomm.inbound import Protocol, Received, Socket, compose
+from substrate_adapters.didcomm.mediator.clients import Client
+from substrate_adapters.didcomm.mediator.strangers import Listing, Waiting
 from substrate_adapters.didcomm.problems import Problem, malformed
+from substrate_adapters.didcomm.transport import Transport, Undelivered
+
+PICKUP = "https://didcomm.org/messagepickup/3.0"
+MOST_DELIVERED = 100
+
+# Twice over, a larger one might not fit an envelope.
+_LARGEST_REPEATED = 16 * 2**20
+# A JWE needs six levels at most.
+_DEEPEST_REPEATED = 8
+
+log = logging.getLogger("substrate.didcomm")
+
+_MOST_FOR_ONE = 8
+_RETRY_SECONDS = 1
 
 _MOST_RECEIVED = 1000
+
+
+def attachments_of(sealed: Mapping[str, bytes]) -> tuple[JsonObject, ...]:
+    return tuple({"id": id, "media_type": ENCRYPTED, "data": _data(one)} for id, one in sealed.items())
+
+
+def _data(sealed: bytes) -> JsonObject:
+    """The protocol shows base64 and some libraries read only JSON. DIDComm lets an attachment have both."""
+    data: JsonObject = {"base64": urlsafe_b64encode(sealed).decode().rstrip("=")}
+    if len(sealed) <= _LARGEST_REPEATED:
+        try:
+            content = strictjson.parse(sealed, max_depth=_DEEPEST_REPEATED)
+        except (ValueError, SubstrateError):  # a peer can put any bytes in its own mailbox
+            return data
+        if _is_portable(content):
+            data["json"] = content
+    return data
+
+
+def _is_portable(value: object) -> bool:
+    """Whether every library can parse it. One that cannot loses the whole delivery, and so can acknowledge nothing."""
+    if isinstance(value, dict | list):
+        return all(map(_is_portable, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**53)
+
+
+class Live:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._open: defaultdict[str, list[Socket]] = defaultdict(list)
+
+    async def start(self, client: Client, request: Received, socket: Socket, backlog: Listing) -> None:
+        """Delivers what is not in `backlog`. A client's oldest socket makes way, as it has probably been abandoned."""
+        if client.name in socket.streams:
+            return
+        socket.streams[client.name] = stream = asyncio.create_task(self._run(client, request, socket, backlog))
+        stream.add_done_callback(partial(self._ended, client.name, socket))
+        (sockets := self._open[client.name]).append(socket)
+        for oldest in sockets[:-_MOST_FOR_ONE]:
+            await oldest.close("Too many connections of one client are live.")
+
+    async def stop(self, client: Client, socket: Socket) -> None:
+        if stream := socket.streams.get(client.name):
+            stream.cancel()
+            await asyncio.wait([stream])
+
+    def _ended(self, name: str, socket: Socket, _: object) -> None:
+        del socket.streams[name]
+        self._open[name].remove(socket)
+        if not self._open[name]:
+            del self._open[name]
+
+    async def _run(self, client: Client, request: Received, socket: Socket, backlog: Listing) -> None:
+        """A client must not wait on a socket where nothing will come, so whatever ends this closes it."""
+        try:
+            async with client.while_welcome():
+                await self._follow(client, request, socket, backlog)
+        except SubstrateError as error:
+            await socket.close(f"Live delivery has ended: {error.reason}.")
+        except Undelivered:
+            await socket.close("Live delivery has ended: mail cannot be encrypted to this DID.")
+        except Exception:
+            log.exception("Live delivery failed")
+            await socket.close("Live delivery has failed. Connect again.")
+
+    async def _follow(self, client: Client, request: Received, socket: Socket, seen: Listing) -> None:
+        sent = set(seen.ids)
+        while True:
+            try:
+                listing = await client.watch(seen)
+                sent.intersection_update(listing.ids)
+                while new := [id for id in listing.ids if id not in sent][:MOST_DELIVERED]:
+                    sealed = (await client.peek(len(new), ids=new)).sealed
+                    await self._send(sealed, request, socket)
+                    sent.update(sealed or new)  # none if they have gone meanwhile
+                seen = listing
+            except SubstrateError as error:
+                if not error.retryable:
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _send(self, sealed: dict[str, bytes], request: Received, socket: Socket) -> None:
+        """The protocol leaves the form open. A client that set no return route reads nothing from the mediator."""
+        if not request.returns:
+            for message in sealed.values():
+                await socket.send(message)
+        elif sealed:
+            attachments = attachments_of(sealed)
+            delivery = compose(f"{PICKUP}/delivery", {}, request.address.did, request.sender, attachments=attachments)
+            await socket.send(await self._transport.seal(delivery))
 
 
 def _checked_did(text: str) -> str:
@@ -44,10 +157,10 @@ class _LiveChange(BaseModel):
 
 
 class Pickup:
-    def __init__(self, post: Post, client_of: Callable[[Received], Client]) -> None:
-        self._post = post
+    def __init__(self, transport: Transport, client_of: Callable[[Received], Client]) -> None:
+        self._transport = transport
         self._client_of = client_of
-        self._live = Live(post)
+        self._live = Live(transport)
         harmless = {
             "status-request": self._status_request,
             "delivery-request": self._delivery_request,
@@ -83,7 +196,7 @@ class Pickup:
         # In this order, a message that arrives meanwhile may be both counted and delivered, but cannot be neither.
         backlog = await client.watch(None)
         status = _status_of(received, _Selection(), (await client.peek(0)).count, wanted)
-        await socket.send(await self._post.seal(status))  # here, so that it goes before any delivery
+        await socket.send(await self._transport.seal(status))  # here, so that it goes before any delivery
         if wanted:
             await self._live.start(client, received, socket, backlog)
         return None

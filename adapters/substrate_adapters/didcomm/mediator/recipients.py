@@ -14,8 +14,8 @@ from substrate.store import Reader, Transaction
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import did_of, digest_of, is_did_url, same_did, short_form
 from substrate_adapters.didcomm.inbound import DOOR
-from substrate_adapters.didcomm.mediator.rights import MEDIATE, SEND, may_be_mediated
 from substrate_adapters.didcomm.peers import Peers
+from substrate_adapters.didcomm.settings import MEDIATE, SEND, may_be_mediated
 
 UPDATE, LIST = "substrate.didcomm_recipient_update", "substrate.didcomm_recipient_list"
 MOST_RECIPIENTS = 1000

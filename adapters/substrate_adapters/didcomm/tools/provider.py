@@ -1,4 +1,4 @@
-"""A peer as a provider."""
+"""Peers as providers of tools."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -16,12 +16,16 @@ from substrate.adapter import (
     Tool,
 )
 from substrate.base import strictjson
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.agents.roster import Roster
 from substrate_adapters.didcomm.federation.receipts import RemoteReceipts
-from substrate_adapters.didcomm.post import Undelivered, pause_after
-from substrate_adapters.didcomm.settings import settings_of
-from substrate_adapters.didcomm.tools import forms
-from substrate_adapters.didcomm.tools.errand import Errand
+from substrate_adapters.didcomm.inbound import DOOR, Inbound
+from substrate_adapters.didcomm.peers import Pairs, Peers
+from substrate_adapters.didcomm.settings import PROVIDE, settings_of
+from substrate_adapters.didcomm.tools import messages
+from substrate_adapters.didcomm.tools.remote_call import RemoteCall
 from substrate_adapters.didcomm.tools.requests import Requests
+from substrate_adapters.didcomm.transport import Undelivered, pause_after
 
 # However many notices and misses there are, a peer is asked no oftener than this.
 _SHORTEST_PAUSE_SECONDS = 0.5
@@ -89,13 +93,15 @@ class PeerProvider(Provider):
     async def resume(self, invocation: Invocation, handle: JsonObject) -> JsonObject:
         return await self._result(invocation, await self._errand(invocation).resume(handle))
 
-    def _errand(self, invocation: Invocation) -> Errand:
+    def _errand(self, invocation: Invocation) -> RemoteCall:
         tool = self._tools.get(invocation.tool)
-        return Errand(self._name, self._requests, invocation, is_query=bool(tool and forms.is_query(tool.definition)))
+        return RemoteCall(
+            self._name, self._requests, invocation, is_query=bool(tool and messages.is_query(tool.definition))
+        )
 
-    async def _result(self, invocation: Invocation, outcome: forms.Outcome) -> JsonObject:
+    async def _result(self, invocation: Invocation, outcome: messages.Outcome) -> JsonObject:
         await self._receipts.keep(self._name, invocation, outcome)
-        return forms.result_of(outcome, self._name)
+        return messages.result_of(outcome, self._name)
 
     async def _refresh(self) -> bool:
         try:
@@ -112,13 +118,52 @@ class PeerProvider(Provider):
 
     async def _list(self) -> tuple[list[JsonObject], list[str]]:
         requests = self._requests
-        request = await requests.compose(self._name, forms.LIST, {})
+        request = await requests.compose(self._name, messages.LIST, {})
         async with asyncio.timeout(requests.patience), requests.expecting(self._name, request):
             answer = await requests.send(request) or await requests.posted(request)
-        return await asyncio.to_thread(forms.definitions_in, answer)
+        return await asyncio.to_thread(messages.definitions_in, answer)
 
     def _adopt(self, definitions: Sequence[JsonObject]) -> bool:
         if changed := list(definitions) != [tool.definition for tool in self._tools.values()]:
             self._tools = {tool.name: tool for tool in map(Tool, definitions)}
             self._host.notify(Notice(self._name, "tools_changed"))
         return changed
+
+
+def provides(agent: Agent) -> bool:
+    """The right must be spelled out. Whoever lets a peer call `*` has not asked to be offered its tools."""
+    return PROVIDE in agent.rights.patterns
+
+
+class PeerProviders:
+    def __init__(self, host: Host, peers: Peers, pairs: Pairs, requests: Requests, receipts: RemoteReceipts) -> None:
+        self._host = host
+        self._peers = peers
+        self._pairs = pairs
+        self._requests = requests
+        self._receipts = receipts
+        self._doors_open = asyncio.Event()
+        host.agents.on_change.append(self._follow)
+
+    async def run(self) -> None:
+        self._doors_open.set()
+        await asyncio.Future()
+
+    async def changed(self, inbound: Inbound) -> None:
+        self._host.store.signals.send(topic_of(inbound.caller.name))
+
+    def _follow(self, before: Roster, after: Roster) -> None:
+        peers = self._peers.with_services
+        self._host.seat(DOOR, [name for name, peer in peers.items() if provides(peer)], self._provider)
+        for name, peer in peers.items() if self._doors_open.is_set() else ():
+            if name not in before.agents or before.agents[name].rights.patterns != peer.rights.patterns:
+                self._requests.afterwards.spawn(self._tell(name))
+
+    def _provider(self, name: str) -> PeerProvider:
+        return PeerProvider(name, self._host, self._requests, self._receipts, self._doors_open)
+
+    async def _tell(self, peer: str) -> None:
+        """Only a broker is known to care. One that misses this lists the tools again before long."""
+        with suppress(Undelivered, SubstrateError):
+            if await self._pairs.get(peer):
+                await self._requests.send(await self._requests.compose(peer, messages.CHANGED, {}))

@@ -12,14 +12,14 @@ from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.outgoing.cancels import RemoteCancels
 from substrate_adapters.didcomm.addresses import BROKER
-from substrate_adapters.didcomm.envelopes import EnvelopeError, Message
-from substrate_adapters.didcomm.federation.pairs import Pairs
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import Handler, Inbound, compose, is_type
-from substrate_adapters.didcomm.peers import Peers
-from substrate_adapters.didcomm.post import Post, Undelivered
+from substrate_adapters.didcomm.peers import Pairs, Peers
 from substrate_adapters.didcomm.problems import REPORT, Problem
 from substrate_adapters.didcomm.settings import settings_of
-from substrate_adapters.didcomm.tools import forms
+from substrate_adapters.didcomm.tools import messages
+from substrate_adapters.didcomm.transport import Transport, Undelivered
 
 # A row goes with its request. This is for those that a crash leaves behind.
 _ABANDONED_MS = 30 * 86400 * 1000
@@ -36,14 +36,14 @@ _PRUNE = "DELETE FROM didcomm_requests WHERE expires_ms < $1"
 
 
 class Requests:
-    def __init__(self, host: Host, peers: Peers, pairs: Pairs, post: Post) -> None:
+    def __init__(self, host: Host, peers: Peers, pairs: Pairs, transport: Transport) -> None:
         self.afterwards = Tasks()
         """What must be done although the request was cancelled."""
         self._host = host
         self._store = host.store
         self._peers = peers
         self._pairs = pairs
-        self._post = post
+        self._transport = transport
         self.cancels = RemoteCancels(host.store, host.queue, "didcomm-cancels", self._send_cancel)
         host.retention.add("didcomm_requests", lambda tx: tx.execute(_PRUNE, self._store.now_ms()))
 
@@ -62,12 +62,12 @@ class Requests:
     async def send(self, request: Message, timeout: float | None = None) -> Message | None:
         """Returns the answer if it came on the return route. Raises `Undelivered`."""
         limit, to = max(_GROWTH * self._host.config().settings.caps.result, _SMALLEST_LIMIT), request.to[0]
-        sealed, once = await self._post.seal(request), is_type(request, forms.CALL)
-        returned = await self._post.deliver(sealed, to, limit=limit, timeout=timeout, once=once)
+        sealed, once = await self._transport.seal(request), is_type(request, messages.CALL)
+        returned = await self._transport.deliver(sealed, to, limit=limit, timeout=timeout, once=once)
         if not returned.lstrip().startswith(b"{"):  # some servers say "Accepted"
             return None
         try:
-            opened = await self._post.open(returned)
+            opened = await self._transport.open(returned)
         except EnvelopeError as error:
             raise Undelivered(f"Its answer does not open. {error}", certain=False, status=200) from None
         if self._peers.as_enrolled(opened.sender or "") != to:
@@ -159,7 +159,7 @@ class Requests:
         """A peer that we have revoked may still hold a call of ours, so it is told too."""
         peer = work["peer"]
         try:
-            answer = await self.send(await self.compose(peer, forms.CANCEL, {"parsed": False}, thid=work["thread"]))
+            answer = await self.send(await self.compose(peer, messages.CANCEL, {"parsed": False}, thid=work["thread"]))
         except Undelivered as fault:
             # A status alone settles nothing: a proxy says 404 or 403 as readily as 503 while its server is away.
             parted = self._host.agents.roster.named(peer).state != "active"

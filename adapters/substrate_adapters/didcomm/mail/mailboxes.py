@@ -1,0 +1,181 @@
+"""Both ways between messages and mailboxes.
+
+A peer's message becomes its call of `substrate.send`, and what waits in its own mailbox
+is sealed for it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from substrate.adapter import Call, Caller, Draft, Host, JsonObject, Reason, State, SubstrateError
+from substrate.base import strictjson
+from substrate.base.tracecontext import traceparent_or_none
+from substrate.features.mail.boxes import live as queue_of_mailbox
+from substrate.kernel.calls.following import Follow
+from substrate_adapters.didcomm.addresses import Addresses
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.inbound import Inbound, compose, is_type
+from substrate_adapters.didcomm.mail.bounces import Bounces
+from substrate_adapters.didcomm.mail.letters import LetterRecord, Threads, as_content, as_mail, forwarded, note_of
+from substrate_adapters.didcomm.peers import Pairs
+from substrate_adapters.didcomm.problems import REPORT, Problem, malformed
+from substrate_adapters.didcomm.tools.handler import Results
+from substrate_adapters.didcomm.transport import Transport
+
+TO_AGENT, FROM_AGENT = "to_agent", "from_agent"
+"""Headers that name the agents behind two brokers' addresses."""
+TTL = "ttl"
+"""The header with the seconds that mail had left when its broker sent it."""
+META = "substrate/didcomm"
+
+_NO_MAILBOX = (
+    "The broker does not handle {type!r}, and has no mailbox of its own. Write to an agent's address, "
+    f"or name the agent in the header `{TO_AGENT}`. From another broker, send to AGENT@PEER."
+)
+
+# The name is compared as an expression so that its index, which holds the whole backlog, is not chosen.
+_WAITING = "SELECT data FROM queue WHERE call_id = $1 AND name || '' = $2"
+
+
+class IncomingMail:
+    def __init__(self, host: Host, threads: Threads, bounces: Bounces, results: Results) -> None:
+        self._agents = host.agents
+        self._bounces = bounces
+        self._results = results
+        self._gateway = host.gateway
+        self._threads = threads
+
+    async def __call__(self, inbound: Inbound) -> None:
+        message, peer = inbound.message, inbound.caller.name
+        named = inbound.address.agent or _header(inbound, TO_AGENT) or ""
+        parent = await self._threads.parent_of(message, peer, named)
+        if parent and (problem := self._refusal_of(parent, inbound, named)):
+            await self._bounces.order(peer, parent.call_id, note_of(problem))
+            return
+        agent = named or (parent.agent if parent else None)
+        if agent is None:
+            if is_type(message, REPORT):
+                return
+            raise Problem("e.m.msg.unsupported", _NO_MAILBOX.format(type=message.type[:200]), reason=Reason.NOT_FOUND)
+        if "@" in agent:
+            raise malformed("The broker passes no mail on to other brokers. Name one of its own agents.")
+        arguments: JsonObject = {"to": agent, "body": as_mail(message)}
+        if speaker := _header(inbound, FROM_AGENT):
+            arguments["speaker"] = speaker
+        if (ttl := message.headers.get(TTL)) is not None and FROM_AGENT in message.headers:
+            arguments["ttl"] = ttl
+        call = await self._send(inbound, arguments | ({"reply_to": parent.call_id} if parent else {}))
+        if parent and call.error and call.error.reason == Reason.NOT_FOUND:  # what it answers has been pruned
+            call = await self._send(inbound, arguments)
+        # A conflict is this very message, handled before a crash, when the thread stood elsewhere.
+        if call.error and call.error.reason != Reason.IDEMPOTENCY_CONFLICT:
+            raise call.error
+        if call.state is State.HELD:
+            await self._results.report_if_refused(inbound, call.id)
+        if not call.error:
+            await self._threads.note(LetterRecord(call.id, peer, agent, message.id, message.thread, outbound=0))
+
+    def _refusal_of(self, letter: LetterRecord, inbound: Inbound, named: str) -> Problem | None:
+        """An error about that very letter of ours. One that the peer may write to the letter's sender is plain mail."""
+        report, ack = inbound.message, inbound.message.headers.get("ack")
+        about = report.pthid, *(ack if isinstance(ack, list) else ())
+        if not (letter.outbound and is_type(report, REPORT) and letter.message_id in about):
+            return None
+        if named and self._agents.roster.named(inbound.caller.name).rights.allows("substrate.send", named):
+            return None
+        problem = Problem.reported(report)
+        return None if problem.code.startswith("w.") else problem
+
+    async def _send(self, inbound: Inbound, arguments: JsonObject) -> Call:
+        draft = Draft(
+            "substrate.send",
+            strictjson.dump(arguments),
+            inbound.idempotency_key,
+            detach=True,
+            traceparent=traceparent_or_none(inbound.message.headers.get("traceparent")),
+            meta={META: {"id": inbound.message.id, "thid": inbound.message.thread}},
+        )
+        return await self._gateway.call(inbound.caller, draft, Follow(wait=False))
+
+
+def _header(inbound: Inbound, name: str) -> str | None:
+    value = inbound.message.headers.get(name)
+    if value is not None and not (isinstance(value, str) and value.isprintable() and len(value) <= 200):
+        raise malformed(f"The header `{name}` must be an agent's name.")
+    return value
+
+
+class OutgoingMail:
+    def __init__(self, host: Host, addresses: Addresses, pairs: Pairs, transport: Transport, threads: Threads) -> None:
+        self._host = host
+        self._addresses = addresses
+        self._pairs = pairs
+        self._transport = transport
+        self._threads = threads
+
+    async def ask(self, peer: Caller | str, tool: str, **arguments: Any) -> Any:
+        """Call one of the mail tools as the peer, and return its value."""
+        call = await self._host.gateway.call_within(peer, Draft(f"substrate.{tool}", strictjson.dump(arguments)))
+        if call.error:
+            raise call.error
+        return call.value
+
+    async def seal(self, letter: JsonObject, peer: str, *, return_route: bool = False) -> bytes:
+        """`letter` is as `substrate.receive` gives it. Sealed again, it has the same id. Raises `Undelivered`."""
+        if unread := forwarded(letter, peer):
+            return unread
+        message = await self._message(letter, peer, {"return_route": "all"} if return_route else {})
+        agent = letter["from"].rpartition("@")[2]
+        await self._threads.note(LetterRecord(letter["id"], peer, agent, message.id, message.thread, outbound=1))
+        return await self._transport.seal(message)
+
+    async def _message(self, letter: JsonObject, peer: str, headers: JsonObject) -> Message:
+        # Another broker knows this one, and none of its agents.
+        beyond, _, _ = letter.get("to", "").rpartition("@")
+        speaker, _, agent = letter["from"].rpartition("@")
+        as_broker = bool(beyond or await self._pairs.get(peer))
+        if as_broker:
+            headers |= {FROM_AGENT: letter["from"]} | ({TO_AGENT: beyond} if beyond else {})
+            headers |= await self._time_left(letter)
+        elif speaker:
+            headers |= {FROM_AGENT: speaker}
+        if traceparent := letter.get("traceparent"):
+            headers |= {"traceparent": traceparent}
+        if topic := letter.get("topic"):
+            headers |= {"topic": topic}
+        answered, thid = await self._answered(letter, peer) or (None, None)
+        content = as_content(letter["body"], own_address=not as_broker)
+        return compose(
+            content.type,
+            content.body,
+            await (self._pairs.known_as(peer) if as_broker else self._addresses.of(agent)),
+            self._host.agents.roster.named(peer).did,
+            id=letter["id"],
+            thid=thid,
+            attachments=content.attachments,
+            headers=headers | ({"ack": [answered]} if answered else {}),
+        )
+
+    async def _time_left(self, letter: JsonObject) -> JsonObject:
+        """As a header. It is a span rather than a time, since the two brokers' clocks may differ."""
+        store = self._host.store
+        row = await store.fetch_one(_WAITING, letter["id"], queue_of_mailbox(letter["mailbox"]))
+        expires_ms = row and strictjson.load(row[0]).get("expires_ms")
+        return {TTL: max(expires_ms - store.now_ms(), 1) / 1000} if expires_ms else {}
+
+    async def _answered(self, letter: JsonObject, peer: str) -> Sequence[str] | None:
+        """The id and the thread of the message that a letter answers."""
+        if "reply_to" not in letter:
+            return None
+        if parent := await self._threads.of_call(letter["reply_to"]):
+            return parent.message_id, parent.thid
+        try:  # an agent can answer before the crossing has been noted
+            meta = strictjson.load((await self.ask(peer, "call_get", id=letter["reply_to"]))["header"] or "{}").get(
+                "meta"
+            )
+        except SubstrateError as error:
+            if error.retryable:
+                raise
+            return None
+        said = (meta or {}).get(META)
+        return (str(said.get("id")), str(said.get("thid"))) if isinstance(said, dict) else None
