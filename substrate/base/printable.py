@@ -1,6 +1,7 @@
 """Foreign text made safe for a terminal or a log."""
 
 import re
+import sys
 
 # Control characters, line separators, the marks that reorder text on screen, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,3 +20,8 @@ def revealed(text: str) -> str:
 def printable(text: str, *, keep: str = "") -> str:
     """Show each unsafe character as its escape, except those in `keep`."""
     return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def remark(text: str) -> None:
+    """Tell the person at the terminal something beside the program's output, on standard error."""
+    print(printable(text, keep="\n\t"), file=sys.stderr, flush=True)

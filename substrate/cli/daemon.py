@@ -78,7 +78,7 @@ def status(
     }
     say("\n".join(f"{name:<8} {fact}" for name, fact in facts.items()) + "\n")
     if state.get("restored"):
-        from substrate.cli.doctor.finding import restored_notice
+        from substrate.cli.doctor.broker import restored_notice
 
         say(restored_notice(state["restored"]) + "\n")
     if not state["store"].startswith("sqlite:"):
@@ -107,7 +107,7 @@ def reload(session: Session) -> None:
 
 def _as_last_served(home: Home) -> tuple[Path | None, str | None]:
     """Another config would lack the rules, and another store the agents and what was revoked."""
-    from substrate.cli.site import config_path
+    from substrate.config.load import config_path
 
     chosen = last.chosen if (last := home.announcement()) else ()
     config = config_path(home, running=False) if "config" in chosen else home.config

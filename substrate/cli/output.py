@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from substrate.base import strictjson
 from substrate.base.printable import printable
+from substrate.base.printable import remark as remark
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -58,11 +59,6 @@ def say_exactly(text: str) -> None:
     else:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
-
-
-def remark(text: str) -> None:
-    """Anything beside the answer, on standard error."""
-    print(printable(text, keep="\n\t"), file=sys.stderr, flush=True)
 
 
 def print_json(value: Any, *, line: bool = False) -> None:

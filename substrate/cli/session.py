@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
 from substrate.base.names import OPERATOR
 from substrate.base.strictjson import JsonObject
@@ -66,6 +67,18 @@ class Session:
         """
         found = self.ask("substrate.find_tools", query=tool, provider="admin", limit=50)["tools"]
         return f"admin.{tool}" if any(one["name"] == f"admin.{tool}" for one in found) else f"substrate.{tool}"
+
+    def is_running(self) -> bool:
+        """Whether the home has a broker that answers."""
+        if self.home.announcement() is None:
+            return False
+        try:
+            self.ask("admin.status")
+        except SubstrateError as error:
+            if error.reason != Reason.BROKER_UNREACHABLE:
+                raise
+            return False
+        return True
 
     def close(self) -> None:
         if self._client is not None:

@@ -10,8 +10,8 @@ from substrate.base.names import fit_name
 from substrate.base.strictjson import JsonObject
 from substrate.cli.output import print_json, say
 from substrate.cli.session import Session
-from substrate.cli.site import config_path, is_running
 from substrate.config.edit import edit_config
+from substrate.config.load import config_path
 
 
 def change_config(session: Session, command: str, change: Callable[[Path], Callable[[], object]]) -> tuple[Path, bool]:
@@ -19,7 +19,7 @@ def change_config(session: Session, command: str, change: Callable[[Path], Calla
     if session.url:
         advice = f"`{command}` edits the broker's config file. Run it on the broker's machine, without --url."
         raise SubstrateError(Reason.BAD_USAGE, advice)
-    running = is_running(session)
+    running = session.is_running()
     path = config_path(session.home, running=running)
     undo = change(path)
     try:

@@ -18,7 +18,7 @@ from substrate.base import lockfile
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Announcement, Home
 from substrate.base.network.proxies import TRUST_VARIABLES, Network
-from substrate.cli import service
+from substrate.client import service
 
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "SHELL", "TMPDIR", "TZ", "USER")
 _XDG = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME")

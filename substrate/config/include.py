@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import model_validator
 
+from substrate.base.finding import Finding
 from substrate.base.home import Home
-from substrate.cli.doctor.finding import Finding
 from substrate.config.source import Source
 from substrate.config.types import FilePath, Section
 

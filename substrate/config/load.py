@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -107,3 +108,14 @@ def _model() -> type[Settings]:
         key: (kind, None) for adapter in installed_adapters() for key, kind in adapter.sections.items()
     }
     return create_model("SubstrateConfig", __base__=Settings, **sections)
+
+
+def config_path(home: Home, *, running: bool) -> Path:
+    """The config in force, or else the last one used, unless that was a client's file."""
+    said = home.announcement()
+    if said is None:
+        return home.config
+    with suppress(SubstrateError):
+        if not running and load_config(Path(said.config)).owner:
+            return home.config
+    return Path(said.config)

@@ -22,7 +22,12 @@ _TAG = "tag:yaml.org,2002:"
 _MOST_VALUES = 200_000  # aliases can multiply a small file without bound
 _FALSE_SPACE = re.compile(rf"(?:^|[-:,])[{textfile.ODD_SPACES}]|[{textfile.ODD_SPACES}]$")
 _UNQUOTED_HOLE = re.compile(r"""[:,\[-]\s*[^"':,\[{]*\$\{\{""")
-_JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?P<noise>(?<![:\w/])//[^\n]*|(?<![\w/])/\*[\s\S]*?\*/|\t)')
+JSON_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+# The last two alternatives pass over a word without quotes, such as YAML's http://host, unless it is a JSON value.
+JSON_TOKEN = re.compile(
+    rf"{JSON_STRING}:?|(?P<comment>//.*|/\*[\s\S]*?\*/)|(?P<tab>\t)"
+    r"|(?:true|false|null|\d[\d.eE+-]*)(?=/[/*])|[\w:][\w:/.*-]*"
+)
 
 
 class Spelled:
@@ -78,7 +83,12 @@ def is_json(text: str) -> bool:
 
 def without_comments(text: str) -> str:
     """JSON with its comments and tabs blanked, which makes it YAML with the same line numbers."""
-    return _JSON_TOKEN.sub(lambda token: re.sub(r"[^\n]", " ", token[0]) if token["noise"] else token[0], text)
+    return blanked(JSON_TOKEN, text)
+
+
+def blanked(tokens: re.Pattern[str], text: str) -> str:
+    """The text with spaces in place of what the pattern's named groups match, so that all else keeps its place."""
+    return tokens.sub(lambda token: re.sub(r"[^\n]", " ", token[0]) if token.lastgroup else token[0], text)
 
 
 class _Reader:

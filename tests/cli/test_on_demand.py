@@ -18,8 +18,7 @@ import pytest
 from substrate.base import lockfile
 from substrate.base.errors import SubstrateError
 from substrate.base.home import Home
-from substrate.cli import service
-from substrate.client import autostart
+from substrate.client import autostart, service
 from tests.adapters.mcp.oauth.proxies import Proxy
 from tests.adapters.mcp.upstream.servers.unruly_http import UnrulyHttp
 from tests.adapters.mcp.upstream.support import unruly

@@ -8,7 +8,7 @@ from substrate.adapter import Reason, SubstrateError
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, say
 from substrate.cli.session import Session
-from substrate_adapters.didcomm.asking import ask
+from substrate_adapters.didcomm.federation.commands import ask
 from substrate_adapters.didcomm.federation.commands import commands as federation
 from substrate_adapters.didcomm.settings import PROVIDE, mediation_rights
 

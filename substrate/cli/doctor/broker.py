@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from substrate.base.clock import milliseconds, now_ms
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.finding import Finding, Level
 from substrate.base.strictjson import JsonObject
-from substrate.cli.doctor.finding import Finding, Level, clock_against, restored_notice
+from substrate.cli.doctor.machine import clock_against
 from substrate.cli.doctor.names import name_findings
 from substrate.config.model import Config
 from substrate.kernel.ledger.remote import Ask
@@ -86,3 +87,10 @@ def _changed_tools(ask: Ask) -> Iterator[Finding]:
         for name, withheld in sorted(kinds):
             what = "are withheld because they changed" if withheld else "are listed in their old words"
             yield Finding("providers", Level.WARNING, f"{name} has tools that {what}. See `substrate pins`.")
+
+
+def restored_notice(time: str) -> str:
+    return (
+        f"Restored from a backup at {time}: only the operator is served. "
+        "Revoke again whatever was revoked after the backup, then run `substrate store reopen`."
+    )

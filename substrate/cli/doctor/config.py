@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 
 from substrate.base.errors import SubstrateError
+from substrate.base.finding import Finding, Level
 from substrate.base.home import Home
-from substrate.cli.doctor.finding import Finding, Level
 from substrate.client.autostart import minimal_environment
 from substrate.config.include import IncludeReader
 from substrate.config.load import review_included, review_protocols

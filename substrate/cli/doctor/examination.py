@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from substrate.base.errors import SubstrateError
+from substrate.base.finding import Finding, Level
 from substrate.base.home import Home
 from substrate.cli.doctor import broker, machine
 from substrate.cli.doctor.config import config_findings
-from substrate.cli.doctor.finding import Finding, Level
 from substrate.cli.doctor.names import findings_without_a_broker
 from substrate.cli.doctor.store import store_findings
 from substrate.client import autostart

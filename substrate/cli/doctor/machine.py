@@ -1,4 +1,4 @@
-"""Keys, ports and processes."""
+"""Keys, ports and the clock."""
 
 import errno
 import shlex
@@ -8,12 +8,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from substrate.base.errors import SubstrateError
+from substrate.base.finding import Finding, Level
 from substrate.base.home import Announcement, Home, read_key
 from substrate.base.network.addresses import Address
-from substrate.cli.doctor.finding import Finding, Level
 from substrate.config.model import Config, Settings
 from substrate.kernel.providers.adapters import installed_adapters
+from substrate_identity.tokens import CLOCK_SKEW_SECONDS
 
+_NOTICEABLE_SECONDS = 5
 _LEVELS = {"hidden": Level.OK, "in reach": Level.WARNING, "not started": Level.BROKEN}
 
 
@@ -86,3 +88,16 @@ def _why_taken(address: Address) -> str | None:
             return f"is in use by another program. Stop it (`lsof -i :{address.port}` names it)"
         return f"cannot be used ({error.strerror}). Check this machine's addresses and your rights"
     return None
+
+
+def clock_against(other: str, ahead_ms: int) -> Finding:
+    """`ahead_ms` is by how much this machine's clock is ahead of the other."""
+    seconds = abs(ahead_ms) / 1000
+    if seconds < _NOTICEABLE_SECONDS:
+        return Finding("clock", Level.OK, f"It agrees with {other}.")
+    return Finding(
+        "clock",
+        Level.BROKEN if seconds >= CLOCK_SKEW_SECONDS else Level.WARNING,
+        f"It is {seconds:.0f}s {'ahead of' if ahead_ms > 0 else 'behind'} {other}. "
+        "Turn on time synchronisation (NTP) on each machine.",
+    )

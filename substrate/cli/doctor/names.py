@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from substrate.base.errors import SubstrateError
+from substrate.base.finding import Finding, Level
 from substrate.base.home import Home
 from substrate.base.strictjson import JsonObject
-from substrate.cli.doctor.finding import Finding, Level
 from substrate.cli.doctor.store import enrolled
 from substrate.config.load import parse_config
 from substrate.config.model import Config

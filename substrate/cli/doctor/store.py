@@ -13,8 +13,9 @@ import apsw
 
 from substrate.base.clock import milliseconds, now_ms
 from substrate.base.errors import SubstrateError
+from substrate.base.finding import Finding, Level
 from substrate.base.home import Home, read_key
-from substrate.cli.doctor.finding import Finding, Level, clock_against
+from substrate.cli.doctor.machine import clock_against
 from substrate.config.model import Config
 from substrate.kernel.agents import rows as agents
 from substrate.kernel.agents.roster import Roster

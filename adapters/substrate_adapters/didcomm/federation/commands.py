@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,8 +11,21 @@ from substrate.adapter import Reason, SubstrateError
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate_adapters.didcomm.asking import ask
+from substrate_adapters.didcomm.adapter import MISSING
 from substrate_adapters.didcomm.settings import PROVIDE
+
+
+def ask(session: Session, tool: str, /, **arguments: Any) -> Any:
+    """Every agent may ask for its own address, so a broker that refuses that has no DIDComm at all."""
+    try:
+        return session.ask(tool, **arguments)
+    except SubstrateError as error:
+        if error.reason == Reason.NOT_ALLOWED:
+            probe = session.client.call("substrate.didcomm_address", {}, check=False)
+            if probe.error and probe.error.reason == Reason.NOT_ALLOWED:
+                raise SubstrateError(Reason.NOT_FOUND, MISSING) from None
+        raise
+
 
 commands = typer.Typer()
 

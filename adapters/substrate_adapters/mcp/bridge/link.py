@@ -16,7 +16,7 @@ import httpx2
 
 from substrate.adapter import Reason, SubstrateError, __version__
 from substrate.base.network.proxies import Network
-from substrate.cli.output import remark
+from substrate.base.printable import remark
 from substrate.client.doors import IDENTITY, Doorway, find_door
 from substrate.client.target import Credential, Target
 from substrate.doors.relay.messages import Relayed

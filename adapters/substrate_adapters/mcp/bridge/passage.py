@@ -9,8 +9,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from substrate.adapter import SubstrateError
+from substrate.base.printable import remark
 from substrate.base.tasks import Tasks
-from substrate.cli.output import remark
 from substrate.doors.relay import wire as relay_wire
 from substrate.doors.relay.messages import Relayed
 from substrate.doors.relay.pump import RelayWay

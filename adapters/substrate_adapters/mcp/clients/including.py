@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from substrate.adapter import Config, Home, ProviderPlan, SubstrateError
+from substrate.base.finding import Finding
 from substrate.base.names import fit_name, suggestion
-from substrate.cli.doctor.finding import Finding
 from substrate.config.include import Include, Included, IncludeReader
 from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients import places

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from substrate.adapter import Reason, SubstrateError
-from substrate.cli.output import remark
+from substrate.base.printable import remark
 
 
 class Listener(TCPServer):

@@ -14,12 +14,11 @@ from typing import Any, Self
 
 from substrate.adapter import JsonObject
 from substrate.base import textfile
-from substrate.config.source import KeyPath
+from substrate.config.source import JSON_STRING, JSON_TOKEN, KeyPath, blanked, without_comments
 from substrate_adapters.mcp.clients.files.document import Document
 
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_NOISE = re.compile(rf"{_STRING}|(?P<comment>//.*|/\*[\s\S]*?\*/)|(?P<pasted>^```\w* *$|[{textfile.ODD_SPACES}])", re.M)
-_LAST_COMMA = re.compile(rf"{_STRING}|(?P<comma>,)(?=\s*[\]}}])")
+_PASTED = re.compile(rf"{JSON_STRING}|(?P<pasted>^```\w* *$|[{textfile.ODD_SPACES}])", re.M)
+_LAST_COMMA = re.compile(rf"{JSON_STRING}|(?P<comma>,)(?=\s*[\]}}])")
 _GAP = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -35,7 +34,7 @@ class _Member:
 class JsonDocument(Document):
     def __init__(self, text: str, path: Path) -> None:
         super().__init__(text, path)
-        self._plain = _LAST_COMMA.sub(_blank, _NOISE.sub(_blank, text))
+        self._plain = blanked(_LAST_COMMA, blanked(_PASTED, without_comments(text)))
         self._objects: dict[int, list[_Member]] = {}
         self._line_starts = [0, *(found.end() for found in re.finditer("\n", text))]
         try:
@@ -65,7 +64,7 @@ class JsonDocument(Document):
         kept = [member for member in members if member.key not in drop and member.key not in add]
         comments = [
             found[0]
-            for found in _NOISE.finditer(self.text, entry.value, entry.end)
+            for found in JSON_TOKEN.finditer(self.text, entry.value, entry.end)
             if found["comment"] and not any(member.start <= found.start() < member.end for member in kept)
         ]
         written = [f"{json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in add.items()]
@@ -146,7 +145,3 @@ class JsonDocument(Document):
         if error.msg == "Extra data":
             return "the file must be one JSON object, with everything between its { and }."
         return f"this is not JSON ({error.msg}). Check the quotes, commas and brackets here and just above."
-
-
-def _blank(found: re.Match[str]) -> str:
-    return re.sub(r"[^\n]", " ", found[0]) if found.lastgroup else found[0]

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import textfile
-from substrate.cli.session import Session
-from substrate.cli.site import is_running
 from substrate.client.autostart import ensure_running
 from substrate.config.include import Include
 from substrate.config.load import load_config
@@ -13,7 +11,7 @@ from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients.moving import copies, patience
 from substrate_adapters.mcp.clients.moving.forth import right_to
 from substrate_adapters.mcp.clients.moving.launching import original
-from substrate_adapters.mcp.clients.moving.record import Move, Record, Setting, digest
+from substrate_adapters.mcp.clients.moving.record import HomeBroker, Move, Record, Setting, digest
 from substrate_adapters.mcp.clients.pointers import ThisBroker
 from substrate_adapters.mcp.clients.reading import read_client_file
 from substrate_adapters.mcp.clients.translation import REACH_KEYS
@@ -34,7 +32,7 @@ class Undoing:
     notes: list[str] = field(default_factory=list)
 
 
-def plan_undo(session: Session, record: Record) -> Undoing:
+def plan_undo(session: HomeBroker, record: Record) -> Undoing:
     if not record.file.exists():
         undoing = Undoing(b"", b"")
         _choose_removals(session, record, set(), undoing)
@@ -61,13 +59,13 @@ def plan_undo(session: Session, record: Record) -> Undoing:
     return undoing
 
 
-def settings_to_revert(session: Session, record: Record) -> list[Setting]:
+def settings_to_revert(session: HomeBroker, record: Record) -> list[Setting]:
     """One in the client's other files serves every import from that client, and goes with the last."""
     last = all(other.client != record.client for other in record.others(session.home))
     return [setting for setting in record.settings if last or setting.file == record.file]
 
 
-def undo(session: Session, record: Record, undoing: Undoing) -> None:
+def undo(session: HomeBroker, record: Record, undoing: Undoing) -> None:
     if undoing.after != undoing.before:
         record.back_up(session.home, undoing.before)
         textfile.replace_file(record.file, undoing.after)
@@ -84,14 +82,14 @@ def undo(session: Session, record: Record, undoing: Undoing) -> None:
         if other.client == record.client:
             other.settings += [one for one in record.settings if one not in (*reverting, *other.settings)]
         other.save(session.home)
-    if rights and not is_running(session):
+    if rights and not session.is_running():
         try:
             ensure_running(session.home.path)
         except SubstrateError as error:
             undoing.notes.append(f"The agent keeps its rights. {error.message} Run this again once a broker runs.")
             return
         undoing.notes.append("Started a broker, to withdraw the agent's rights. `substrate stop` ends it.")
-    if is_running(session):
+    if session.is_running():
         session.ask("admin.reload")
         held = {agent["name"]: agent for agent in session.ask("admin.agent_list")["agents"]}
         for name, right in sorted(rights):
@@ -112,7 +110,7 @@ def _hand_over(record: Record, other: Record) -> set[tuple[str, str]]:
     return {(theirs.agent, right_to(theirs)) for theirs in other.moves}
 
 
-def _choose_removals(session: Session, record: Record, still_named: set[str], undoing: Undoing) -> None:
+def _choose_removals(session: HomeBroker, record: Record, still_named: set[str], undoing: Undoing) -> None:
     entries = (load_config(record.config).sections.get(SECTION) if record.config.exists() else None) or {}
     others = record.others(session.home)
     users = {move.name: other.file for other in others for move in other.moves}

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from substrate.adapter import Config, Home, SubstrateError
+from substrate.base.finding import Finding, Level
 from substrate.base.textfile import read_text
-from substrate.cli.doctor.finding import Finding, Level
 from substrate.config.include import Include
 from substrate_adapters.mcp.clients.moving import patience
 from substrate_adapters.mcp.clients.moving.launching import original

@@ -13,7 +13,6 @@ from substrate.adapter import JsonObject, Reason, SubstrateError
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.cli.site import is_running
 from substrate.client.autostart import ensure_running
 from substrate.config.include import Include
 from substrate_adapters.mcp.clients.moving.back import plan_undo, settings_to_revert, undo
@@ -73,7 +72,7 @@ def _import(session: Session, include: Include, agent: str | None, consent: _Con
     agreed = None
     while True:
         with only_importer(session.home):
-            running = is_running(session)
+            running = session.is_running()
             proposal = propose(session, include, agent, running=running)
             # Only a running broker can say which names its agents have, so a plan made without one is made again.
             if (account := describe(proposal)) != agreed:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from substrate.adapter import Reason, SubstrateError
 from substrate.base import textfile
-from substrate.cli.session import Session
 from substrate.config.load import load_config
 from substrate.daemon.keys import key_at
 from substrate_adapters.mcp.clients.moving import copies, patience, trial
 from substrate_adapters.mcp.clients.moving.launching import reach_of
 from substrate_adapters.mcp.clients.moving.plan import Plan, Step
-from substrate_adapters.mcp.clients.moving.record import Move, Record, Setting, digest
+from substrate_adapters.mcp.clients.moving.record import HomeBroker, Move, Record, Setting, digest
 from substrate_adapters.mcp.clients.pointers import words_of
 from substrate_adapters.mcp.clients.reading import parse
 from substrate_adapters.mcp.clients.translation import REACH_KEYS
@@ -31,7 +30,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
 
 
-def carry_out(session: Session, plan: Plan, settings: Sequence[Setting], record: Record) -> Outcome:
+def carry_out(session: HomeBroker, plan: Plan, settings: Sequence[Setting], record: Record) -> Outcome:
     outcome = Outcome()
     before = record.moves
     record.note([step.move for step in plan.steps if not step.renews])
@@ -59,7 +58,7 @@ def right_to(move: Move) -> str:
     return f"{move.name}.*"
 
 
-def _copy(session: Session, config: Path, changes: copies.Changes, outcome: Outcome) -> copies.Changes:
+def _copy(session: HomeBroker, config: Path, changes: copies.Changes, outcome: Outcome) -> copies.Changes:
     reverse = copies.change(config, changes)
     try:
         outcome.warnings += session.ask("admin.reload")["warnings"]
@@ -71,7 +70,7 @@ def _copy(session: Session, config: Path, changes: copies.Changes, outcome: Outc
     return reverse
 
 
-def _grant(session: Session, record: Record, moves: list[Move]) -> None:
+def _grant(session: HomeBroker, record: Record, moves: list[Move]) -> None:
     if not moves:
         return
     name = moves[0].agent
@@ -87,7 +86,7 @@ def _grant(session: Session, record: Record, moves: list[Move]) -> None:
         session.ask("admin.agent_allow", name=name, allow=rights)
 
 
-def _try(session: Session, steps: Sequence[Step], config_file: Path, outcome: Outcome) -> None:
+def _try(session: HomeBroker, steps: Sequence[Step], config_file: Path, outcome: Outcome) -> None:
     config, trials = load_config(config_file), {}
     for step in steps:
         name = step.move.name
@@ -105,7 +104,7 @@ def _try(session: Session, steps: Sequence[Step], config_file: Path, outcome: Ou
             outcome.failed[status["name"]] = status["cause"] + (output or mark + heard)
 
 
-def _take_back(session: Session, record: Record, failed: Sequence[Step], reverse: copies.Changes) -> None:
+def _take_back(session: HomeBroker, record: Record, failed: Sequence[Step], reverse: copies.Changes) -> None:
     """A server that had moved before goes on as it was. A new one's copy stays, to be mended, but not its right."""
     if renewals := {
         step.move.name: reverse[step.move.name] for step in failed if step.renews and step.move.name in reverse
@@ -121,7 +120,7 @@ def _take_back(session: Session, record: Record, failed: Sequence[Step], reverse
 
 
 def _point(
-    session: Session, record: Record, steps: Sequence[Step], settings: Sequence[Setting], outcome: Outcome
+    session: HomeBroker, record: Record, steps: Sequence[Step], settings: Sequence[Setting], outcome: Outcome
 ) -> None:
     # Read again, since the client may have written its file while the servers started.
     before = textfile.read_bytes(record.file)

@@ -12,7 +12,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,6 +21,16 @@ from substrate.base import textfile
 from substrate_adapters.mcp.clients.places import by_path
 
 _KNOWN_TO_0_1_0 = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "gemini", "codex", "zed")
+
+
+class HomeBroker(Protocol):
+    """A home and its broker, as the command that imports reaches them."""
+
+    home: Home
+
+    def is_running(self) -> bool: ...
+
+    def ask(self, tool: str, /, **arguments: Any) -> Any: ...
 
 
 class Move(BaseModel):

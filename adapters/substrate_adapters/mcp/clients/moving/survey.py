@@ -6,15 +6,13 @@ from pathlib import Path
 from substrate.adapter import Config, JsonObject, Reason, SubstrateError
 from substrate.base.names import fit_name
 from substrate.base.textfile import read_text
-from substrate.cli.session import Session
-from substrate.cli.site import config_path
 from substrate.config.include import Include
-from substrate.config.load import load_config
+from substrate.config.load import config_path, load_config
 from substrate_adapters.mcp.clients.dialects import OTHER
 from substrate_adapters.mcp.clients.including import borrow
 from substrate_adapters.mcp.clients.moving import patience
 from substrate_adapters.mcp.clients.moving.plan import Plan, Situation, move_behind, plan_import
-from substrate_adapters.mcp.clients.moving.record import Record, Setting
+from substrate_adapters.mcp.clients.moving.record import HomeBroker, Record, Setting
 from substrate_adapters.mcp.clients.pointers import ThisBroker
 from substrate_adapters.mcp.clients.reading import ClientFile, read_client_file
 from substrate_adapters.mcp.servers.entry import SECTION
@@ -35,7 +33,7 @@ class Proposal:
         return bool(self.plan.steps or self.settings)
 
 
-def propose(session: Session, include: Include, agent: str | None, *, running: bool) -> Proposal:
+def propose(session: HomeBroker, include: Include, agent: str | None, *, running: bool) -> Proposal:
     if not include.client and (earlier := Record.load(session.home, include.path)):
         include = include.model_copy(update={"client": earlier.likely_client})  # what gave it away may have moved
     file = read_client_file(include, read_text(include.path), importing=True)
@@ -54,7 +52,7 @@ def propose(session: Session, include: Include, agent: str | None, *, running: b
     return Proposal(file, record, situation, plan, settings)
 
 
-def _survey(session: Session, file: ClientFile, agent: str | None, *, running: bool) -> tuple[Record, Situation]:
+def _survey(session: HomeBroker, file: ClientFile, agent: str | None, *, running: bool) -> tuple[Record, Situation]:
     path, home = file.source.path, session.home
     config_file = config_path(home, running=running)
     config = load_config(config_file) if config_file.exists() else None
@@ -86,7 +84,7 @@ def _survey(session: Session, file: ClientFile, agent: str | None, *, running: b
     )
 
 
-def _provider_names(session: Session, config: Config, leaving: Path) -> list[str]:
+def _provider_names(session: HomeBroker, config: Config, leaving: Path) -> list[str]:
     """Without those that are included from the file at hand: their copies take over their names."""
     own = [name for section in config.sections.values() if isinstance(section, dict) for name in section]
     borrowed, _ = borrow(config, session.home)
@@ -94,7 +92,7 @@ def _provider_names(session: Session, config: Config, leaving: Path) -> list[str
     return [fit_name(name) for name in (*own, *included)]
 
 
-def _check_agent(session: Session, name: str, agents: list[JsonObject], providers: list[str]) -> None:
+def _check_agent(session: HomeBroker, name: str, agents: list[JsonObject], providers: list[str]) -> None:
     key = session.home.key_path(name)
     agent = next((agent for agent in agents if agent["name"].lower() == name.lower()), None)
     if name.lower() in map(str.lower, providers):
