@@ -89,7 +89,7 @@ def turn_of(
             if key in metadata:
                 del metadata[key]
     try:
-        arguments = _tool_arguments(passed_on, extensions) | conversation(context_id)
+        arguments = passthrough.arguments_of(passed_on, extensions) | conversation(context_id)
     except ValueError:
         raise InvalidParamsError("The message has NaN or infinity, which JSON has not. Send it as a string.") from None
     return Draft(
