@@ -48,6 +48,8 @@ def program_of(node: Node, dialect: Dialect) -> Program:
             return lambda names, meter: constant
         case Name(name):
             return _variable(name)
+        case Select() if path := _dotted(node):
+            return _path(path)
         case Select(target, field):
             return _select(program_of(target, dialect), field, _written(node))
         case Has(target, field):
@@ -72,6 +74,31 @@ def program_of(node: Node, dialect: Dialect) -> Program:
 def _written(node: Node) -> str | None:
     path = path_of(node)
     return ".".join(path) if path else None
+
+
+def _dotted(node: Node) -> tuple[str, ...] | None:
+    """The parts of `a.b.c`, which cost no steps to follow."""
+    if isinstance(node, Select):
+        before = _dotted(node.target)
+        return before and (*before, node.field)
+    return (node.name,) if isinstance(node, Name) else None
+
+
+def _path(path: tuple[str, ...]) -> Program:
+    """Follows a path in one go if all of it is there. Otherwise it goes field by field, to find the fault."""
+    select = _variable(path[0])
+    for length, field in enumerate(path[1:], 2):
+        select = _select(select, field, ".".join(path[:length]))
+
+    def run(names: Names, meter: Meter) -> Any:
+        value: Any = names
+        for field in path:
+            if not isinstance(value, dict) or field not in value:
+                return select(names, meter)
+            value = value[field]
+        return value
+
+    return run
 
 
 def _variable(name: str) -> Program:
@@ -121,6 +148,8 @@ def _call(node: Call, dialect: Dialect) -> Program:
         name = f".{name}"
     function = _overloaded(name, dialect)
     parts = [program_of(argument, dialect.inside.get(name, dialect)) for argument in node.arguments]
+    if node.is_method and len(parts) == 2 and isinstance(node.arguments[1], Literal):
+        return _operation(dialect.functions.get(name, {}), function, *parts)  # a literal has no fault to come first
     if node.is_method:
         receiver, *others = parts
 

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from substrate.base import longnumber
 from substrate.base.expressions import current, syntax, text, times
 from substrate.base.expressions.advice import advice_on
-from substrate.base.expressions.dialect import Dialect
 from substrate.base.expressions.evaluator import Program, program_of
 from substrate.base.expressions.meter import Allowance, Meter
 from substrate.base.expressions.paths import Mention, Path, mentions, reached
@@ -48,7 +47,6 @@ class Expression:
         self._dialect = current.STRICT if guard else current.PLAIN
         self._allowance = _UNTRUSTED if not trusted else _TRUSTED_GUARD if guard else _TRUSTED
         self._tree, self._length = _parse(source)
-        self._programs: dict[Dialect, Program] = {}
         bound = {node.variable for node in walk(self._tree) if isinstance(node, Loop)}
         if bound and not trusted:
             raise ValueError("this expression may not use all, exists, map or filter")
@@ -70,9 +68,11 @@ class Expression:
         if edition == 1:
             value = self._in_first_edition(context)
         else:
-            value = self._program(self._dialect)(context, Meter(self._allowance))
-            if self._doubts_digits:
-                self._check_as_doubles(context, value)
+            value = self._current(context, Meter(self._allowance))
+            for path in self.paths if self._doubts_digits else ():
+                if longnumber.is_in(reached(context, path)):
+                    self._check_as_doubles(context, value)
+                    break
         if not isinstance(value, bool):
             raise Undecided("it gives neither true nor false")
         return value
@@ -89,7 +89,7 @@ class Expression:
             return Evaluated(first_edition.as_json(self._in_first_edition(context)), 0)
         meter = Meter(self._allowance)
         try:
-            return Evaluated(current.as_json(self._program(self._dialect)(context, meter), meter), meter.steps)
+            return Evaluated(current.as_json(self._current(context, meter), meter), meter.steps)
         except Undecided as why:
             why.steps = meter.steps
             raise
@@ -97,25 +97,27 @@ class Expression:
     def _check_as_doubles(self, context: Mapping[str, Any], verdict: Any) -> None:
         """Many tools read 5.00000000000000000001 as 5, so it must not get past a rule against 5."""
         long = {path[0] for path in self.paths if longnumber.is_in(reached(context, path))}
-        if not long:
-            return
         rounded = {**context, **{name: longnumber.rounded(context[name]) for name in long}}
-        if self._program(self._dialect)(rounded, Meter(self._allowance)) != verdict:
+        if self._current(rounded, Meter(self._allowance)) != verdict:
             raise Undecided(
                 "it depends on digits that a tool which reads doubles would drop. Send fewer, or, if the tool reads "
                 "them all, compare decimal(x)"
             )
 
-    def _program(self, dialect: Dialect) -> Program:
-        if dialect not in self._programs:
-            self._programs[dialect] = program_of(self._tree, dialect)
-        return self._programs[dialect]
+    @cached_property
+    def _current(self) -> Program:
+        return program_of(self._tree, self._dialect)
+
+    @cached_property
+    def _first(self) -> Program:
+        from substrate.base.expressions import first_edition
+
+        return program_of(self._tree, first_edition.DIALECT)
 
     def _in_first_edition(self, context: Mapping[str, Any]) -> Any:
         from substrate.base.expressions import first_edition
 
-        program = self._program(first_edition.DIALECT)
-        return first_edition.evaluate(program, context, self._mentions, self._length, self._trusted)
+        return first_edition.evaluate(self._first, context, self._mentions, self._length, self._trusted)
 
 
 def _is_about_decimals(node: Node) -> bool:

@@ -79,7 +79,7 @@ def reached(value: Any, path: Path) -> Any:
     for field in path:
         if field == PRESENCE:
             return None
-        if not isinstance(value, Mapping):
+        if not isinstance(value, dict | Mapping):  # a dict is told much sooner
             break
         value = value.get(field)
     return value
