@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
-from substrate.daemon.doors import names_of
-from substrate.daemon.health import LIVE, READY
 from substrate.doors.console.sessions import PATH as CONSOLE
+from substrate.doors.http.health import LIVE, READY
+from substrate.doors.http.listener import names_of
 from substrate.doors.telemetry.metrics import PATH as METRICS
 from substrate.features.workflows.catalogue import KIND as WORKFLOW
 from substrate.features.workflows.catalogue import tool_of

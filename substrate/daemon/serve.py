@@ -24,12 +24,11 @@ from substrate.config.load import load_config
 from substrate.config.model import Config
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.directions import doors_among
-from substrate.daemon.doors import place
-from substrate.daemon.health import Health
-from substrate.daemon.http import HttpListener
-from substrate.daemon.listening import check_tls, listen, listen_on_loopback
 from substrate.daemon.node import Node, claim_home, open_node
 from substrate.doors.console.sessions import PATH as CONSOLE
+from substrate.doors.http.health import Health
+from substrate.doors.http.listener import HttpListener, place
+from substrate.doors.http.sockets import check_tls, listen, listen_on_loopback
 from substrate.doors.rpc.server import GrpcListener
 from substrate.doors.telemetry.metrics import PATH as METRICS
 from substrate.store.url import without_secrets

@@ -10,7 +10,7 @@ from substrate.client.autostart import minimal_environment
 from substrate.config.include import IncludeReader
 from substrate.config.load import review_included, review_protocols
 from substrate.config.model import Config
-from substrate.daemon.listening import check_tls
+from substrate.doors.http.sockets import check_tls
 from substrate.kernel.providers.adapters import Lack, installed_adapters
 
 _NOTHING_LACKING = {

@@ -12,7 +12,7 @@ import pytest
 
 from substrate.adapter import Caller
 from substrate.config.load import load_config
-from substrate.daemon import http
+from substrate.doors.http import listener as http
 from substrate_adapters.mcp.door import reply, sessions
 from substrate_adapters.mcp.door.messages import Fault
 from tests.adapters.mcp.door.callers import ERAS, META, versatile

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any, cast
 
@@ -14,11 +14,31 @@ from starlette.types import Receive, Scope, Send
 
 from substrate.base.errors import Reason
 from substrate.config.model import Config
-from substrate.daemon.gathering import GatheringProtocol
-from substrate.daemon.health import LIVE, READY
-from substrate.daemon.origins import host_allowed, origin_allowed
+from substrate.doors.http.gathering import GatheringProtocol
+from substrate.doors.http.health import LIVE, READY
+from substrate.doors.http.origins import host_allowed, origin_allowed
 from substrate.kernel.feature import AsgiApp
 from substrate.kernel.providers.adapters import SocketDoor
+
+_EVERYWHERE = "/.well-known/"
+
+
+def names_of(paths: Iterable[str]) -> dict[str, str]:
+    """The paths that `doors` can place, by the names that it has for them."""
+    return {path.lstrip("/"): path for path in paths if not path.startswith(_EVERYWHERE)}
+
+
+def place(routes: Mapping[str, AsgiApp], config: Config) -> dict[str | None, dict[str, AsgiApp]]:
+    """The routes of each listener, by its address as `doors` gives it. None is the main one."""
+    doors = config.settings.doors
+    names = names_of(routes)
+    shared = {path: app for path, app in routes.items() if path.startswith(_EVERYWHERE)}
+    listeners: dict[str | None, dict[str, AsgiApp]] = {None: dict(shared)}
+    for name, path in names.items():
+        if (address := doors.get(name)) != "off":
+            listeners.setdefault(address, dict(shared))[path] = routes[path]
+    return listeners
+
 
 _PARTING_SECONDS = 1.0
 _STALLED_SECONDS = 60
