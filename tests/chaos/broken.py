@@ -45,7 +45,7 @@ def _at_each_memory_write(act):
         act()
         return original(*args, **named)
 
-    _around("substrate.features.memory.values:Values.put", put)
+    _around("substrate.features.memory.values:Values._compare", put)
 
 
 def forgets_mail():

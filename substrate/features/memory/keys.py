@@ -1,12 +1,17 @@
-"""A key has one spelling, so what a right matches is what is stored."""
+"""Keys, and who may use them. A key has one spelling, so what a right matches is what is stored."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
+from substrate.kernel.agents.rights import Rights
+from substrate.kernel.feature import Host
+from substrate.kernel.providers.builtin import BuiltinCall
 
 PRIVATE = "private"
 PRIVATE_MARK = "~"
@@ -86,3 +91,29 @@ def _check_spelling(text: str) -> None:
         raise ValueError(f"{namespace}/ would not be private; write {PRIVATE}/")
     if not unicodedata.is_normalized("NFC", text):
         raise ValueError("a key must be in Unicode's composed form, NFC, so that two which look alike are one")
+
+
+# The gate cannot decide beforehand which keys a listing shows, or whether a right has outlasted a wait.
+
+
+async def check_rights(host: Host, call: BuiltinCall, span: Span) -> Callable[[str], bool]:
+    """Raises unless the caller may use this tool on some of the span. Returns the test for each of its keys."""
+    await host.replicas.fresh()
+    if not reaches(host, call, span):
+        advice = "Use a key under private/, or ask an operator."
+        raise SubstrateError(Reason.NOT_ALLOWED, f"You may not call substrate.{call.tool} on {span.first!r}. {advice}")
+    return visible_to(host, call)
+
+
+def visible_to(host: Host, call: BuiltinCall) -> Callable[[str], bool]:
+    rights = host.registry.current(call.caller).rights
+    return lambda key: is_private(key) or rights.allows(f"substrate.{call.tool}", key)
+
+
+def reaches(host: Host, call: BuiltinCall, span: Span) -> bool:
+    if span.single or is_private(span.first):
+        return visible_to(host, call)(span.first)
+    patterns = host.registry.current(call.caller).rights.patterns
+    objects = (pattern.partition(":")[2] for pattern in patterns if Rights([pattern]).names(f"substrate.{call.tool}"))
+    stems = (re.split(r"[*?[]", thing)[0] for thing in objects)
+    return any(stem.startswith(span.first) or span.first.startswith(stem) for stem in stems)

@@ -1,18 +1,23 @@
 """One holder at a time for a key. Each grant has a higher token than the last, so a late holder can be told apart."""
 
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import Field
 
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.units import format_duration
-from substrate.features.memory import spaces
-from substrate.features.memory.keys import PRIVATE, is_private, space_of
+from substrate.features.memory import changes
+from substrate.features.memory.keys import PRIVATE, Span, check_rights, is_private, shared_key, space_of
 from substrate.features.memory.settings import MemorySettings
+from substrate.features.memory.shapes import Key, Leased, Lifetime, Number, Released, Wait
 from substrate.kernel.agents.agent import Caller
-from substrate.kernel.ledger.book import Ledger
-from substrate.store import Reader, Store, Transaction
-from substrate.store.waiting import Patience
+from substrate.kernel.feature import Host
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.store import Reader, Transaction
 
 _GRANT = """
 INSERT INTO memory_leases (space, key, holder, token, expires_ms, claim) VALUES ($1, $2, $3, $4, $5, $6)
@@ -24,6 +29,13 @@ _HELD_BEHIND = """
 SELECT count(*) FROM memory_leases
 WHERE expires_ms > $2 AND (holder = $1 OR substr(holder, length(holder) - length($1)) = '@' || $1)
 """
+_Claim = Annotated[
+    str,
+    Field(
+        pattern=r"^[!-~]{1,128}$",
+        description="A random string. Asking again with it returns the same lease, should the answer be lost.",
+    ),
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,62 +57,64 @@ class Lease:
 
 
 class Leases:
-    def __init__(self, store: Store, ledger: Ledger, settings: Callable[[], MemorySettings]) -> None:
-        self._store = store
-        self._ledger = ledger
+    """The tools for leases. Like other waits they are not recorded, but each grant leaves a note in the ledger."""
+
+    def __init__(self, host: Host, settings: Callable[[], MemorySettings]) -> None:
+        self._host = host
+        self._store = host.store
         self._settings = settings
 
+    @builtin("substrate.memory_acquire", Kind.SIGNAL, personal=True, object=shared_key, timeout=math.inf)
     async def acquire(
-        self,
-        caller: Caller,
-        key: str,
-        ttl: float,
-        wait: float,
-        claim: str | None,
-        check: Callable[[], Awaitable[object]],
-    ) -> Lease:
-        """`check` raises if the agent has lost the right meanwhile."""
-        space, patience, ttl_ms = space_of(caller.principal, key), Patience(wait), self._checked_ms(ttl)
-        with self._store.signals.watch(_topic_of(space, key)) as changed:
-            while True:
-                other = await _load(self._store, space, key)
-                await check()
-                if other is None or not other.keeps_out(caller.principal, claim, self._store.now_ms()):
-                    if lease := await self._store.write(lambda tx: self._take(tx, caller, key, ttl_ms, claim)):
-                        return lease
-                elif patience.over:
-                    raise _taken(other, self._store.now_ms())
-                else:
-                    await patience.wait(changed, other.expires_ms - self._store.now_ms())
+        self, call: BuiltinCall, key: Key, ttl: Lifetime = 60, wait: Wait = 0, claim: _Claim | None = None
+    ) -> Leased:
+        """Take the lease on a key, as a lock that nobody else gets until you release it or `ttl` has passed.
 
-    async def renew(self, holder: str, fence: Fence, ttl: float) -> Lease:
-        space, ttl_ms = space_of(holder, fence.key), self._checked_ms(ttl)
+        If it is held, even by you, this waits up to `wait` and then gives CONFLICT. The key need not have a value.
+        Give the `token` to memory_renew and memory_release, and to memory_put so that a late write fails.
+        """
+        span, ttl_ms = Span.of_key(call.caller.principal, key), self._checked_ms(ttl)
+        with self._store.signals.watch(_topic_of(span.space, key), timeout=wait) as watch:
+            while True:
+                other = await _load(self._store, span.space, key)
+                await check_rights(self._host, call, span)
+                if other is None or not other.keeps_out(call.caller.principal, claim, self._store.now_ms()):
+                    if lease := await self._store.write(lambda tx: self._take(tx, call.caller, key, ttl_ms, claim)):
+                        return _view(lease)
+                elif not await watch.again(other.expires_ms - self._store.now_ms()):
+                    raise _taken(other, self._store.now_ms())
+
+    @builtin("substrate.memory_renew", Kind.SIGNAL, personal=True, object=shared_key)
+    async def renew(self, call: BuiltinCall, key: Key, token: Number, ttl: Lifetime = 60) -> Leased:
+        """Keep your lease on a key for `ttl` from now. LEASE_LOST means that it has ended: stop the work it guarded."""
+        space, ttl_ms = space_of(call.caller.principal, key), self._checked_ms(ttl)
 
         async def write(tx: Transaction) -> Lease:
-            old = await check_fence(tx, holder, fence, self._store.now_ms)
+            old = await check_fence(tx, call.caller.principal, Fence(key, token), self._store.now_ms)
             new = await _save(tx, space, replace(old, expires_ms=self._store.now_ms() + ttl_ms))
             if new.expires_ms < old.expires_ms:
-                tx.signal(_topic_of(space, fence.key))
+                tx.signal(_topic_of(space, key))
             return new
 
-        return await self._store.write(write)
+        return _view(await self._store.write(write))
 
-    async def release(self, holder: str, fence: Fence) -> bool:
-        """Whether it was still held."""
-        space = space_of(holder, fence.key)
+    @builtin("substrate.memory_release", Kind.SIGNAL, personal=True, object=shared_key)
+    async def release(self, call: BuiltinCall, key: Key, token: Number) -> Released:
+        """Give up your lease on a key, so that another can take it. `released` is false if it had already ended."""
+        space = space_of(call.caller.principal, key)
 
         async def write(tx: Transaction) -> bool:
-            if await _held(tx, holder, fence, self._store.now_ms) is None:
+            if await _held(tx, call.caller.principal, Fence(key, token), self._store.now_ms) is None:
                 return False
-            await tx.execute("DELETE FROM memory_leases WHERE space = $1 AND key = $2", space, fence.key)
-            tx.signal(_topic_of(space, fence.key))
+            await tx.execute("DELETE FROM memory_leases WHERE space = $1 AND key = $2", space, key)
+            tx.signal(_topic_of(space, key))
             return True
 
-        return await self._store.write(write)
+        return Released(released=await self._store.write(write))
 
     async def _take(self, tx: Transaction, caller: Caller, key: str, ttl_ms: int, claim: str | None) -> Lease | None:
         space = space_of(caller.principal, key)
-        await spaces.lock(tx, space, caller.name)
+        await changes.lock(tx, space, caller.name)
         old, now = await _load(tx, space, key, "FOR UPDATE"), self._store.now_ms()
         if old and old.keeps_out(caller.principal, claim, now):
             return None
@@ -110,9 +124,9 @@ class Leases:
         if held >= (most := self._settings().leases_per_agent):
             message = f"You hold {held} leases, and may hold {most} (memory.leases_per_agent). Release one."
             raise SubstrateError(Reason.TOO_LARGE, message, {"limit": "memory.leases_per_agent", "maximum": most})
-        token = await spaces.next_number(tx, space)
+        token = await changes.next_number(tx, space)
         shown = f"{PRIVATE}/" if is_private(key) else key  # the ledger is for others to read, and for ever
-        await self._ledger.add_note(tx, "lease_granted", {"agent": caller.name, "key": shown, "token": token})
+        await self._host.ledger.add_note(tx, "lease_granted", {"agent": caller.name, "key": shown, "token": token})
         return await _save(tx, space, Lease(key, caller.principal, token, now + ttl_ms, claim))
 
     def _checked_ms(self, ttl: float) -> int:
@@ -139,9 +153,8 @@ async def check_fence(tx: Transaction, holder: str, fence: Fence, clock: Callabl
 
 async def _held(tx: Transaction, holder: str, fence: Fence, clock: Callable[[], int]) -> Lease | None:
     lease = await _load(tx, space_of(holder, fence.key), fence.key, "FOR UPDATE")
-    return (
-        lease if lease and (lease.holder, lease.token) == (holder, fence.token) and lease.expires_ms > clock() else None
-    )
+    is_own = lease is not None and (lease.holder, lease.token) == (holder, fence.token)
+    return lease if lease and is_own and lease.expires_ms > clock() else None
 
 
 async def _load(db: Reader, space: str, key: str, locking: str = "") -> Lease | None:
@@ -157,6 +170,10 @@ async def _save(tx: Transaction, space: str, lease: Lease) -> Lease:
 
 def _topic_of(space: str, key: str) -> str:
     return f"memory-lease:{space}:{key}"
+
+
+def _view(lease: Lease) -> Leased:
+    return Leased(key=lease.key, token=lease.token, expires=rfc3339(lease.expires_ms))
 
 
 def _taken(lease: Lease, now_ms: int) -> SubstrateError:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from substrate.base.errors import SubstrateError
 from substrate.base.home import Home
 from substrate.base.names import OPERATOR
-from substrate.features.memory import spaces
+from substrate.features.memory import changes
 from substrate.features.restore.evidence import Reached, table_numbers
 from substrate.features.restore.leftovers import Leftovers
 from substrate.kernel.agents import rows as agents
@@ -101,7 +101,7 @@ class Restores:
                 await agents.close_after_restore(tx, self._store.now_ms())
                 await self._keep_operators_key(tx, roster)
             await self._leftovers.discard(tx)
-            await spaces.skip_ahead(tx, self._store.now_ms())
+            await changes.skip_ahead(tx, self._store.now_ms())
             await self._ledger.add_note(tx, "store_restored", {"signs": found})
         await tx.execute("UPDATE store_state SET tables = $1, settled = $2", tables, bool(settled and not found))
         return bool(settled and not found)
