@@ -120,7 +120,7 @@ def _load_everything():
                 import_module(module.name)
     for name in _LOADED_ON_DEMAND:
         import_module(name)
-    import_module("substrate.config.load").config_schema()  # finds the adapters, and joins their sections
+    import_module("substrate.daemon.config").config_schema()  # finds the adapters, and joins their sections
     sections = [import_module("substrate.config.types").Section]
     for section in sections:
         section.model_rebuild()

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from substrate import Reason
-from substrate.config.load import parse_config
 from substrate.config.source import Source
+from substrate.daemon.config import parse_config
 from substrate.features.conversations.checker import read_protocol
 from substrate.features.workflows.checker import read_workflow
 from tests.harness import ROOT

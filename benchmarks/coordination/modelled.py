@@ -13,7 +13,7 @@ from benchmarks.coordination.players import Move, View
 from benchmarks.coordination.tasks import TASKS
 from substrate import AsyncClient, Call, Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from tests.harness import Broker
 
 _RELATIVE_FILE = re.compile(r"(?<=\$\{file:)(?![/~])")

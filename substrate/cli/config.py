@@ -33,7 +33,7 @@ def check(
 ) -> None:
     """Check a config, or an MCP client's file, without starting anything."""
     from substrate.cli.doctor.names import foreseen
-    from substrate.config.load import parse_config, review_included, review_protocols
+    from substrate.daemon.config import parse_config, review_included
     from substrate.kernel.providers.adapters import installed_adapters
 
     path = (file or Home.find(home).config).absolute()
@@ -48,7 +48,7 @@ def check(
         raise SubstrateError(Reason.BAD_CONFIG, "\n".join(faults))
     for included in config.included:
         say(f"Read {included.source.path} as the file of {included.owner}.")
-    for note in (*review_protocols(config), *review_included(config, Home.find(home))):
+    for note in (*config.warnings, *review_included(config, Home.find(home))):
         remark(f"warning: {note}")
     say(f"{config.source.path} is valid. Its hash is {config.hash}.")
 
@@ -56,7 +56,7 @@ def check(
 @app.command()
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
-    from substrate.config.load import config_schema
+    from substrate.daemon.config import config_schema
 
     print(json.dumps(config_schema(), indent=2))
 

@@ -107,7 +107,7 @@ def reload(session: Session) -> None:
 
 def _as_last_served(home: Home) -> tuple[Path | None, str | None]:
     """Another config would lack the rules, and another store the agents and what was revoked."""
-    from substrate.config.load import config_path
+    from substrate.daemon.config import config_path
 
     chosen = last.chosen if (last := home.announcement()) else ()
     config = config_path(home, running=False) if "config" in chosen else home.config

@@ -51,7 +51,7 @@ def add_document(session: Session, kind: str, file: Path, summary: JsonObject, m
 
 def _put(config: Path, key: str, file: Path) -> Callable[[], None]:
     """Returns what undoes it. A file that the config reads already, perhaps with its folder, is not named twice."""
-    from substrate.config.edit import edit_config
+    from substrate.daemon.config import edit_config
 
     with edit_config(config) as document:
         before = deepcopy(document.get(key))

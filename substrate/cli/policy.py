@@ -14,6 +14,7 @@ from substrate.cli.moments import WHEN_HELP, parse_moment
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
+from substrate.policy.rules.settings import OPA_SERVER, RULES
 
 app = typer.Typer(help="Find out what the rights and rules do, without calling anything.")
 
@@ -69,10 +70,10 @@ def test(
     since: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN_HELP)] = None,
 ) -> None:
     """Replay recorded calls against a config's rules and rights, and list what would change. It loads nothing."""
-    from substrate.config.load import load_config
+    from substrate.daemon.config import load_config
 
-    settings = load_config(file.absolute()).settings
-    proposal = settings.model_dump(mode="json", include={"rules", "agents", "groups"}, exclude_unset=True)
+    config = load_config(file.absolute())
+    proposal = config.settings.model_dump(mode="json", include={"rules", "agents", "groups"}, exclude_unset=True)
     changes, counts = _replay(session, proposal, parse_moment("--since", since))
     if session.json:
         return print_json({"changes": changes, **counts})
@@ -87,9 +88,9 @@ def test(
         say(f"Could not be replayed: {'; '.join(left_out)}.")
     if len(changes) > _TABLE_ROWS:
         remark(f"These are the latest {_TABLE_ROWS}. --json lists them all.")
-    if observed := [rule.name for rule in settings.rules if rule.mode == "observe"]:
+    if observed := [rule.name for rule in config[RULES] if rule.mode == "observe"]:
         remark(f"Rules that only observe change nothing, and were left out: {', '.join(observed)}.")
-    return remark("The OPA server was not asked.") if settings.opa else None
+    return remark("The OPA server was not asked.") if config[OPA_SERVER] else None
 
 
 def _replay(session: Session, proposal: JsonObject, since: str | None) -> tuple[list[JsonObject], Counter[str]]:

@@ -140,7 +140,7 @@ def copy(
 
 def store_of(home: Home, given: str | None) -> str:
     """The home notes where its broker last ran, but not the password. The config may have that."""
-    from substrate.config.load import load_config
+    from substrate.daemon.config import load_config
     from substrate.store.url import is_postgres, without_secrets
 
     if given := given or os.environ.get(STORE_VARIABLE):

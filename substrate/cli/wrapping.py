@@ -10,8 +10,7 @@ from substrate.base.names import fit_name
 from substrate.base.strictjson import JsonObject
 from substrate.cli.output import print_json, say
 from substrate.cli.session import Session
-from substrate.config.edit import edit_config
-from substrate.config.load import config_path
+from substrate.daemon.config import config_path, edit_config
 
 
 def change_config(session: Session, command: str, change: Callable[[Path], Callable[[], object]]) -> tuple[Path, bool]:

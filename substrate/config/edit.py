@@ -14,16 +14,16 @@ from ruamel.yaml.comments import CommentedMap
 
 from substrate.base import textfile
 from substrate.base.errors import Reason, SubstrateError
-from substrate.config.load import parse_config
+from substrate.config.load import ConfigFormat
 from substrate.config.source import is_json, without_comments
 
 
 @contextmanager
-def edit_config(path: Path) -> Iterator[MutableMapping[str, Any]]:
+def editing(path: Path, format: ConfigFormat) -> Iterator[MutableMapping[str, Any]]:
     """Yield the file's content. What is made of it is checked, then written whole, with its comments kept."""
     with _only_editor(path.parent):
         before = textfile.read_bytes(path) if path.exists() else b""
-        if owner := parse_config(before, path).owner:
+        if owner := format.parse(before, path).owner:
             raise SubstrateError(
                 Reason.BAD_USAGE,
                 f"The broker serves {path}, which belongs to {owner} and is not ours to add to. Put "
@@ -34,7 +34,7 @@ def edit_config(path: Path) -> Iterator[MutableMapping[str, Any]]:
         with (_as_json if is_json(text) else _as_yaml)(text, edited, path) as document:
             yield document
         after = textfile.encode_like(edited.getvalue(), before)
-        parse_config(after, path)
+        format.parse(after, path)
         textfile.replace_file(path, after)
 
 

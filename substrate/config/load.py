@@ -1,54 +1,92 @@
 """From a file to a checked `Config`."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from substrate.base import textfile
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.home import Home
-from substrate.base.strictjson import JsonObject
 from substrate.config.documents import read_all
 from substrate.config.include import Include, Included, IncludeReader
-from substrate.config.model import Config, Settings
+from substrate.config.model import Config, Settings, SharedSettings
 from substrate.config.source import Source
-from substrate.config.validation import published_schema, validate
-from substrate.kernel.providers.adapters import installed_adapters
+from substrate.config.types import Section, Setting
+from substrate.config.validation import validate
+
+S = TypeVar("S", bound=Section)
 
 
-def load_config(path: Path, client: str | None = None) -> Config:
-    return parse_config(textfile.read_bytes(path), path, client)
+@dataclass(frozen=True)
+class ConfigFormat:
+    """What a config may hold, given the features that there are."""
+
+    settings: Sequence[Setting[Any]]
+    sections: Mapping[str, Any]
+    """The keys that adapters read from `Config.sections`, each with its type."""
+    readers: Sequence[type[IncludeReader]]
+
+    @cached_property
+    def model(self) -> type[Settings]:
+        sections = [Setting(key, kind, None) for key, kind in self.sections.items()]
+        return _extended(Settings, [*self.settings, *sections])
+
+    @cached_property
+    def shared_model(self) -> type[SharedSettings]:
+        return _extended(SharedSettings, [setting for setting in self.settings if setting.shared])
+
+    def parse(self, content: bytes, path: Path, client: str | None = None) -> Config:
+        """Another program's file counts as a config that includes it and says nothing else."""
+        text, itself = textfile.decode(content, str(path)), Include(path=path, client=client)
+        if client or any(reader.claims(itself, text, set(self.model.model_fields)) for reader in self.readers):
+            return self._including(self._config(self.model(), Source(path), content), [(itself, content)])
+        source = Source.parse(text, path)
+        config = self._config(validate(self.model, source.data, source), source, content)
+        files = list(_included_files(config))
+        if not files:
+            return config
+        return self._including(replace(config, hash=_joined(config.hash, (_digest(data) for _, data in files))), files)
+
+    def _config(self, settings: Settings, source: Source, content: bytes) -> Config:
+        sections = {key: getattr(settings, key) for key in settings.model_fields_set & self.sections.keys()}
+        documents = {
+            one.key: read_all(source, one.key, getattr(settings, one.key), one.read)
+            for one in self.settings
+            if one.read
+        }
+        digest = _digest(content)
+        if any(getattr(settings, key) for key in documents):
+            digest = _joined(digest, (document.version for some in documents.values() for document in some))
+        shared = frozenset(self.shared_model.model_fields)
+        return Config(settings, sections, source, digest, documents=documents, shared_keys=shared)
+
+    def _including(self, config: Config, files: Iterable[tuple[Include, bytes]]) -> Config:
+        included = tuple(self._read(*file) for file in files)
+        source = replace(config.source, included=tuple(file.source for file in included))
+        return replace(config, source=source, included=included)
+
+    def _read(self, include: Include, content: bytes) -> Included:
+        text = textfile.decode(content, str(include.path))
+        for reader in self.readers:
+            if included := reader.read(include, text):
+                return included
+        message = f"{include.path}: only an MCP client's JSON or TOML file can be included."
+        raise SubstrateError(Reason.BAD_CONFIG, message)
 
 
-def parse_config(content: bytes, path: Path, client: str | None = None) -> Config:
-    """Another program's file counts as a config that includes it and says nothing else."""
-    text, itself = textfile.decode(content, str(path)), Include(path=path, client=client)
-    if client or any(reader.claims(itself, text, set(_model().model_fields)) for reader in _readers()):
-        return _including(Config(_model()(), {}, Source(path), _digest(content)), [_read(itself, content)])
-    config = _with_documents(_parse_own(text, path, _digest(content)))
-    files = list(_included_files(config))
-    if not files:
-        return config
-    digests = [config.hash, *(_digest(content) for _, content in files)]
-    return _including(replace(config, hash=_digest("".join(digests).encode())), [_read(*file) for file in files])
-
-
-def _with_documents(config: Config) -> Config:
-    if not (config.settings.protocols or config.settings.workflows):
-        return config
-    from substrate.features.conversations.checker import read_configured_protocol
-    from substrate.features.workflows.checker import read_workflow
-
-    protocols = read_all(config.source, "protocols", config.settings.protocols, read_configured_protocol)
-    workflows = read_all(config.source, "workflows", config.settings.workflows, read_workflow)
-    digests = [config.hash, *(document.version for document in (*protocols, *workflows))]
-    return replace(config, protocols=protocols, workflows=workflows, hash=_digest("".join(digests).encode()))
+def _extended(base: type[S], settings: Iterable[Setting[Any]]) -> type[S]:
+    fields: dict[str, Any] = {}
+    for setting in settings:
+        if setting.key in fields or setting.key in base.model_fields:
+            message = f"Two installed features own the config key `{setting.key}`. Uninstall one of them."
+            raise SubstrateError(Reason.CANNOT_START, message)
+        described = Field(setting.default, description=setting.description)
+        fields[setting.key] = setting.kind, described if setting.description else setting.default
+    return create_model("SubstrateConfig", __base__=base, **fields)
 
 
 def _included_files(config: Config) -> Iterator[tuple[Include, bytes]]:
@@ -61,61 +99,9 @@ def _included_files(config: Config) -> Iterator[tuple[Include, bytes]]:
             raise config.source.error(("include", index), f"{error.message} {remedy}") from None
 
 
-def _read(include: Include, content: bytes) -> Included:
-    text = textfile.decode(content, str(include.path))
-    for reader in _readers():
-        if included := reader.read(include, text):
-            return included
-    raise SubstrateError(Reason.BAD_CONFIG, f"{include.path}: only an MCP client's JSON or TOML file can be included.")
-
-
-def _including(config: Config, included: list[Included]) -> Config:
-    source = replace(config.source, included=tuple(file.source for file in included))
-    return replace(config, source=source, included=tuple(included))
-
-
-def review_protocols(config: Config) -> list[str]:
-    return [warning for document in config.protocols for warning in document.warnings]
-
-
-def review_included(config: Config, home: Home) -> list[str]:
-    return [note for reader in _readers() for note in reader.review(config, home)]
-
-
-@cache
-def _readers() -> list[type[IncludeReader]]:
-    return [adapter for adapter in installed_adapters() if issubclass(adapter, IncludeReader)]
-
-
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _parse_own(text: str, path: Path, digest: str) -> Config:
-    source = Source.parse(text, path)
-    settings = validate(_model(), source.data, source)
-    sections = {key: getattr(settings, key) for key in settings.model_fields_set - Settings.model_fields.keys()}
-    return Config(settings, sections, source, digest)
-
-
-def config_schema() -> JsonObject:
-    return published_schema(_model())
-
-
-@cache
-def _model() -> type[Settings]:
-    sections: dict[str, Any] = {
-        key: (kind, None) for adapter in installed_adapters() for key, kind in adapter.sections.items()
-    }
-    return create_model("SubstrateConfig", __base__=Settings, **sections)
-
-
-def config_path(home: Home, *, running: bool) -> Path:
-    """The config in force, or else the last one used, unless that was a client's file."""
-    said = home.announcement()
-    if said is None:
-        return home.config
-    with suppress(SubstrateError):
-        if not running and load_config(Path(said.config)).owner:
-            return home.config
-    return Path(said.config)
+def _joined(first: str, others: Iterable[str]) -> str:
+    return _digest("".join([first, *others]).encode())

@@ -1,9 +1,9 @@
-"""The core's settings. Adapters add their own sections beside these."""
+"""The broker's own settings, and the `Config` that holds them together with every feature's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -13,26 +13,13 @@ from substrate.base.strictjson import DEEPEST, MAX_DEPTH
 from substrate.config.documents import Document
 from substrate.config.include import Include, Included
 from substrate.config.source import Source
-from substrate.config.types import Did, Duration, FilePath, Name, Pattern, Section, Size, Text, one_or_many
+from substrate.config.types import Did, Duration, FilePath, Name, Patterns, Section, Setting, Size, Text, one_or_many
 from substrate.config.url import expand_url, is_path
 from substrate.config.variables import UnsetVariable
-from substrate.doors.telemetry.settings import MetricsSettings
-from substrate.features.conversations.settings import ConversationSettings
-from substrate.features.mail.settings import MailSettings
-from substrate.features.memory.settings import MemorySettings
-from substrate.features.workflows.settings import RunSettings
-from substrate.kernel.retention.settings import RetentionSettings
-from substrate.policy.approvals.settings import ApprovalSettings
-from substrate.policy.filters.settings import Filters
-from substrate.policy.limits.settings import Costs, Limit, distinct_names
-from substrate.policy.oidc.settings import Issuer, distinct_issuers
-from substrate.policy.resilience.settings import Resilience
-from substrate.policy.rules.settings import OpaSettings, Rules
-from substrate.store.outgoing.policy import OutgoingSettings
+
+T = TypeVar("T")
 
 _Listen = Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))]
-_Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
-_Paths = Annotated[tuple[FilePath, ...], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)]
 _Globs = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
 
 
@@ -96,43 +83,21 @@ class DeclaredAgent(Section):
     did: Did | None = None
     """Its public key. Without one, the broker makes a key in its home."""
     groups: Annotated[tuple[Name, ...], BeforeValidator(one_or_many)] = ()
-    allow: _Patterns = ()
+    allow: Patterns = ()
 
 
 class DeclaredGroup(Section):
-    allow: _Patterns = ()
+    allow: Patterns = ()
 
 
-class Policy(Section):
+class SharedSettings(Section):
     """The settings that every node enforces alike, whichever of them loaded the config. They hold no secret."""
 
-    rules: Rules = ()
-    """Each can deny a call that the rights allow, or hold it for approval."""
-    opa: OpaSettings | None = None
-    """An OPA server that is asked after the rules."""
-    approvals: ApprovalSettings = ApprovalSettings()
-    filters: Filters = ()
-    """Each can redact or block arguments, results and mail. They run in this order."""
-    checked_results: _Patterns = ()
-    """Tools whose results must fit the output schema that they declare."""
-    resilience: tuple[Resilience, ...] = ()
-    """Timeouts, retries, breakers, fallbacks and caching. The first entry that names a tool applies."""
-    unpinned: _Patterns = ()
-    """Tools whose definitions may change without an operator's consent."""
-    costs: Costs = Field(default_factory=dict)
-    """What one call costs, by tool or pattern. Where patterns overlap, the one that spells out the most wins."""
-    limits: Annotated[tuple[Limit, ...], AfterValidator(distinct_names)] = ()
-    """Rates and budgets. A call must fit every one that holds for it."""
     chain_depth: int = Field(64, ge=1)
     """How many calls may lie above a call, each having caused the next."""
-    mail: MailSettings = MailSettings()
-    memory: MemorySettings = MemorySettings()
-    conversations: ConversationSettings = ConversationSettings()
-    runs: RunSettings = RunSettings()
-    retention: RetentionSettings = RetentionSettings()
 
 
-class Settings(Policy):
+class Settings(SharedSettings):
     grpc: _Listen = "127.0.0.1:7450"
     """Where gRPC listens."""
     http: _Listen = "127.0.0.1:7451"
@@ -155,22 +120,14 @@ class Settings(Policy):
         tuple[Include, ...], BeforeValidator(one_or_many, json_schema_input_type=list[Include | str] | str)
     ] = ()
     """MCP clients' config files, whose servers are served too."""
-    protocols: _Paths = ()
-    """Files that define protocols for conversations, or folders of them."""
-    workflows: _Paths = ()
-    """Files that define workflows, or folders of them."""
     caps: Caps = Caps()
     timeouts: Timeouts = Timeouts()
-    metrics: MetricsSettings = MetricsSettings()
     checkpoints: Checkpoints | None = None
     agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
     """Agents kept in version control. The CLI may only revoke these."""
     groups: dict[Name, DeclaredGroup] = Field(default_factory=dict)
     """Rights that every member of a group holds."""
-    oidc: Annotated[dict[Name, Issuer], AfterValidator(distinct_issuers)] = Field(default_factory=dict)
-    """Identity providers whose JWTs every door accepts, each under a short name."""
-    outgoing: OutgoingSettings = OutgoingSettings()
-    unchecked: _Patterns = ()
+    unchecked: Patterns = ()
     """Tools whose input schema is broken, and whose arguments are passed on without being checked against it."""
 
 
@@ -185,11 +142,22 @@ class Config:
     """SHA-256 of the file and those that it includes, as receipts give it."""
     included: tuple[Included, ...] = ()
     """The key path `("include", N, ...)` leads into the Nth of these."""
-    protocols: tuple[Document, ...] = ()
-    """Those of the files under `protocols`, all checked."""
-    workflows: tuple[Document, ...] = ()
+    documents: Mapping[str, tuple[Document, ...]] = field(default_factory=dict)
+    """What the files under a key such as `protocols` define, all checked."""
+    shared_keys: frozenset[str] = frozenset()
+    """The top-level keys that every node enforces alike."""
     policy_from: str | None = None
-    """The hash of the config whose `Policy` is in these settings, if another node has loaded a later one."""
+    """The hash of the config that those keys' values are from, if another node has loaded a later one."""
+
+    def __getitem__(self, setting: Setting[T]) -> T:
+        """The value of a feature's key, or its default."""
+        value: T = getattr(self.settings, setting.key)
+        return value
+
+    @property
+    def warnings(self) -> list[str]:
+        """About its documents, each with its file and line."""
+        return [warning for some in self.documents.values() for document in some for warning in document.warnings]
 
     @property
     def owner(self) -> str | None:

@@ -1,9 +1,11 @@
 """The kinds of value that a config holds."""
 
 import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -20,14 +22,34 @@ from pydantic_core import CoreSchema
 from substrate.base.names import check_name
 from substrate.base.units import parse_duration, parse_size
 from substrate.config.descriptions import descriptions_of
-from substrate.config.source import Spelled
-from substrate.kernel.agents.rights import check_pattern
+from substrate.config.documents import Document
+from substrate.config.source import Source, Spelled
 from substrate_identity import PublicKey
+
+T = TypeVar("T")
 
 # The did:keys are those of X25519, P-256, P-384, P-521 and secp256k1.
 _OUTSIDE_DIDS = ("did:peer:", "did:web:", *(f"did:key:z{start}" for start in ("6LS", "Dna", "82L", "2J9", "Q3s")))
 _DID = re.compile(r"did:[a-z]+:[A-Za-z0-9._:%=-]*[A-Za-z0-9._=-]")
 _LONGEST_DID = 2048
+
+
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    """A top-level key of the config. A feature lists it in its `settings`, and reads it as `config[SETTING]`."""
+
+    key: str
+    kind: Any
+    """The type that pydantic checks its value against."""
+    default: T
+    description: str | None = None
+    _: KW_ONLY
+    shared: bool = False
+    """Every node enforces the value that was loaded last, by whichever node. It is kept in the store, in the clear."""
+    secret: tuple[str, ...] = ()
+    """Keys within a shared section that are never stored, so that each node keeps its own."""
+    read: Callable[[Source], Document] | None = None
+    """For a key that names files and folders. What this makes of each file is in `Config.documents`."""
 
 
 class Section(BaseModel):
@@ -78,6 +100,15 @@ def _checked_did(did: str) -> str:
     return did
 
 
+def check_pattern(pattern: str) -> str:
+    tool, colon, thing = pattern.partition(":")
+    if not tool or (colon and not thing) or len(pattern) > 1024 or re.search(r"[\s,]", tool) or "\0" in pattern:
+        raise ValueError(f"{pattern[:80]!r} is not a right; write one TOOL or TOOL:OBJECT, such as files.read_*")
+    if "." not in tool and "*" not in tool:
+        raise ValueError(f"{pattern!r} matches no tool, as their names are provider.tool; you may mean {tool}.*")
+    return pattern
+
+
 def one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -96,3 +127,5 @@ FilePath = Annotated[Path, BeforeValidator(_as_written), AfterValidator(_from_co
 Name = Annotated[str, BeforeValidator(_as_written), AfterValidator(check_name)]
 Did = Annotated[str, AfterValidator(_checked_did)]
 Pattern = Annotated[str, AfterValidator(check_pattern)]
+Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)]
+Paths = Annotated[tuple[FilePath, ...], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)]

@@ -7,7 +7,6 @@ from functools import cache, partial
 
 from substrate.base.home import Home
 from substrate.base.names import fit_name
-from substrate.config.load import review_protocols
 from substrate.config.model import Config
 from substrate.daemon.foresight import Foresight, door_names
 from substrate.daemon.keys import key_at
@@ -87,7 +86,7 @@ class Configurator:
     async def apply(self, config: Config, by: Loader = _AT_START) -> list[str]:
         async with self._one_at_a_time:
             wanted, warnings = plan_providers(config, self._adapters)
-            warnings += _needing_restart(self._config.at_start, config) + review_protocols(config)
+            warnings += _needing_restart(self._config.at_start, config) + config.warnings
             kept = await self._history.without_secrets(config)
 
             async def write(tx: Transaction) -> list[str]:

@@ -28,6 +28,7 @@ from substrate.store.cluster.queue import Queue
 from substrate.store.cluster.replicas import Replicas
 from substrate.store.migrate import adapters_tables
 from substrate.store.outgoing.guard import Guard
+from substrate.store.outgoing.policy import OUTGOING
 from substrate.store.vault import Vault
 from substrate_identity import Key
 
@@ -97,7 +98,7 @@ async def open_host(
 
     registry, catalogue = Registry(key.did, replicas), Catalogue()
     registry.on_change.append(lambda before, after: _see_off(before, after, runner, catalogue, vault))
-    guard = Guard(lambda: config().settings.outgoing.allow)
+    guard = Guard(lambda: config()[OUTGOING].allow)
     registry.on_change.append(features.roster_changed)
     return Host(
         home=home,

@@ -20,8 +20,8 @@ from substrate.client.blocking import Client
 from substrate.client.link import Info, OnEvent, Progress
 from substrate.client.loop import shared_loop
 from substrate.client.target import Credential, PathLike, no_identity
-from substrate.config.load import load_config, parse_config
 from substrate.config.model import Config
+from substrate.daemon.config import load_config, parse_config
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.node import Node, claim_home, open_node
 from substrate.kernel.agents.agent import Caller

@@ -1,9 +1,49 @@
 """The broker's table of contents."""
 
+from typing import Any
+
+from substrate.config.types import Setting
+from substrate.doors.telemetry.settings import METRICS
+from substrate.features.conversations.checker import PROTOCOLS
+from substrate.features.conversations.settings import CONVERSATIONS
+from substrate.features.mail.settings import MAIL
 from substrate.features.memory.feature import Memory
+from substrate.features.workflows.checker import WORKFLOWS
+from substrate.features.workflows.settings import RUNS
 from substrate.kernel.feature import Feature
+from substrate.kernel.retention.settings import RETENTION
+from substrate.policy.approvals.settings import APPROVALS
+from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
+from substrate.policy.limits.settings import COSTS, LIMITS
+from substrate.policy.oidc.settings import OIDC
+from substrate.policy.pins.registry import UNPINNED
+from substrate.policy.resilience.settings import RESILIENCE
+from substrate.policy.rules.settings import OPA_SERVER, RULES
+from substrate.store.outgoing.policy import OUTGOING
 
 BUILT_IN: dict[type[Feature], tuple[type[Feature], ...]] = {
     Memory: (),
 }
 """Each feature, with the earlier ones that its constructor takes after the host. They close in reverse order."""
+
+SETTINGS: tuple[Setting[Any], ...] = (
+    RULES,
+    OPA_SERVER,
+    APPROVALS,
+    FILTERS,
+    CHECKED_RESULTS,
+    RESILIENCE,
+    UNPINNED,
+    COSTS,
+    LIMITS,
+    MAIL,
+    CONVERSATIONS,
+    RUNS,
+    RETENTION,
+    PROTOCOLS,
+    WORKFLOWS,
+    METRICS,
+    OIDC,
+    OUTGOING,
+)
+"""The config keys that belong to no feature."""

@@ -80,7 +80,7 @@ class Foresight:
             slot.name for slot in catalogue.configured() if catalogue.is_seated(slot.kind) and slot.kind != WORKFLOW
         ]
         listings = {name: now[name] for name in (*BUILT_IN, *agents)} | dict(planned)
-        for document in config.workflows:
+        for document in config.documents["workflows"]:
             tool = tool_of(parse_workflow(document.content), document.version)
             listings[document.name] = Listing(ProviderState.READY, {tool.name: tool})
         known = self._watch.known(config, listings)
@@ -103,7 +103,7 @@ def door_names(features: Features) -> list[str]:
 
 def _mentions(config: Config, wanted: Mapping[str, Planned]) -> list[Mention]:
     planned = (one for name, planned in wanted.items() for one in mentions.in_plan(name, planned.plan))
-    return [*mentions.in_settings(config.settings), *planned]
+    return [*mentions.in_settings(config), *planned]
 
 
 def _concerned(named: Sequence[Mention], providers: Mapping[str, object]) -> list[str]:

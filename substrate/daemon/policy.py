@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.config.model import Config, Policy
+from substrate.config.model import Config, SharedSettings
+from substrate.daemon.config import config_format
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.replicas import Replicas
 
@@ -20,15 +21,18 @@ ON CONFLICT (only_row) DO UPDATE SET config_hash = $1, folder = $2, content = $3
 
 @dataclass(frozen=True, slots=True)
 class InForce:
-    policy: Policy
+    policy: SharedSettings
     config_hash: str
     """Of the config that it came from."""
 
     def over(self, config: Config) -> Config:
         if config.hash == self.config_hash:
             return config
-        approvals = self.policy.approvals.model_copy(update={"webhook": config.settings.approvals.webhook})
-        settings = config.settings.model_copy(update=dict(self.policy) | {"approvals": approvals})
+        shared = dict(self.policy)
+        for setting in config_format().settings:
+            if own := {key: getattr(config[setting], key) for key in setting.secret}:
+                shared[setting.key] = shared[setting.key].model_copy(update=own)
+        settings = config.settings.model_copy(update=shared)
         return replace(config, settings=settings, policy_from=self.config_hash)
 
 
@@ -38,9 +42,10 @@ class SharedPolicy:
 
     async def publish(self, tx: Transaction, config: Config) -> None:
         written = config.source.data if isinstance(config.source.data, dict) and config.owner is None else {}
-        shared = {key: written[key] for key in Policy.model_fields if key in written}
-        if shared.get("approvals"):
-            shared["approvals"] = shared["approvals"] | {"webhook": None}  # its URL is often a secret
+        shared = {key: written[key] for key in sorted(config.shared_keys) if key in written}
+        for setting in config_format().settings:
+            if setting.secret and shared.get(setting.key):
+                shared[setting.key] = shared[setting.key] | dict.fromkeys(setting.secret)
         content = json.dumps(shared, default="{:f}".format)  # whatever takes a decimal takes its text too
         await self._replica.lock(tx)
         await tx.execute(_KEEP, config.hash, str(config.folder), content.encode())
@@ -52,7 +57,9 @@ async def _load(db: Reader) -> InForce | None:
     if row is None:
         return None
     try:
-        return InForce(Policy.model_validate(json.loads(row[2]), context={"folder": Path(row[1])}), row[0])
+        return InForce(
+            config_format().shared_model.model_validate(json.loads(row[2]), context={"folder": Path(row[1])}), row[0]
+        )
     except ValidationError:
         message = "Another node has loaded rules that this one does not understand, so it serves nothing. Upgrade it."
         raise SubstrateError(Reason.STORE_UNAVAILABLE, message) from None

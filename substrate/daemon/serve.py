@@ -20,8 +20,8 @@ from substrate.base.home import Announcement, Home
 from substrate.base.network.addresses import Address
 from substrate.base.tasks import Tasks
 from substrate.client.doors import IDENTITY
-from substrate.config.load import load_config
 from substrate.config.model import Config
+from substrate.daemon.config import load_config
 from substrate.daemon.configurator import ActiveConfig
 from substrate.daemon.directions import doors_among
 from substrate.daemon.node import Node, claim_home, open_node

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 if TYPE_CHECKING:
     from substrate.base.home import Home
     from substrate.config.model import Config
+    from substrate.config.types import Setting
     from substrate.kernel.agents.enrolment import Enrolment
     from substrate.kernel.agents.registry import Registry
     from substrate.kernel.agents.roster import Roster
@@ -91,6 +92,8 @@ class Feature:
     `drain` and `close`, in that order.
     """
 
+    settings: ClassVar[Sequence[Setting[Any]]] = ()
+    """The top-level config keys that it owns."""
     tables: ClassVar[str | None] = None
     """The name under which the store records its migrations, which are `migrations/NNNN_name.sql` beside its module."""
 

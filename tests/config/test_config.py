@@ -5,9 +5,8 @@ import jsonschema_rs
 import pytest
 
 from substrate import SubstrateError
-from substrate.config.edit import edit_config
-from substrate.config.load import config_schema, load_config, parse_config
 from substrate.config.source import Source
+from substrate.daemon.config import config_schema, edit_config, load_config, parse_config
 
 PATH = Path("/etc/substrate/my.yaml")
 CLEAN = """\

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.features.history.redaction import redacted
 from tests.harness import eventually
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate.base.names import fit_name, is_name
-from substrate.kernel.agents.rights import Rights, check_pattern
+from substrate.config.types import check_pattern
+from substrate.kernel.agents.rights import Rights
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import SubstrateError
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.policy.filters.patterns import Finder
 from substrate.policy.filters.scan import Scan, TooSlow, strings_in
 from substrate_identity import Key

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from substrate import SubstrateError
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.kernel.gate.limits import WithinLimits
 from substrate.kernel.gate.request import Purse, Request
 from substrate.model.provider import Tool

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from substrate import SubstrateError
 from substrate.base import money
 from substrate.base.clock import rfc3339
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.model.call import State
 from substrate.policy.limits.settings import Period, price_of
 

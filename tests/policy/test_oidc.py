@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import substrate
 from substrate import SubstrateError
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.vouched import rights_within
 from substrate.policy.oidc import keys

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from substrate import Grant, SubstrateError, load_key
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from tests.harness import PATIENCE, ROOT, eventually, program
 
 POLICY = """

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from substrate.base.errors import SubstrateError
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.policy.resilience.settings import BreakerSettings
 from substrate.policy.resilience.stage import Breaker, Cache, Cached
 from tests.adapters.mcp.upstream.support import unruly

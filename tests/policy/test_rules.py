@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from substrate import Grant, SubstrateError, load_key
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.policy.rules.scope import Scope, Target
 from tests.harness import ROOT, eventually
 

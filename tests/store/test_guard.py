@@ -14,7 +14,7 @@ from substrate import SubstrateError
 from substrate.base.network.addresses import is_public
 from substrate.base.network.proxies import Network
 from substrate.base.network.url import Url
-from substrate.config.load import parse_config
+from substrate.daemon.config import parse_config
 from substrate.store.outgoing.exchange import Fetched, NotConnected
 from substrate.store.outgoing.guard import Guard
 from tests.adapters.mcp.oauth.proxies import Proxy

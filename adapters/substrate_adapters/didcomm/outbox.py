@@ -8,6 +8,7 @@ from functools import partial
 
 from substrate.adapter import Host, Reason, SubstrateError
 from substrate.base.tasks import Tasks
+from substrate.features.mail.settings import MAIL
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
@@ -50,7 +51,7 @@ class Outbox:
 
         async def write(tx: Transaction) -> None:
             messages, size = await tx.fetch_one(_COUNT, peer, 1, len(sealed)) or ()
-            if messages > _MOST_FOR_ONE or size > self._host.config().settings.mail.bytes:
+            if messages > _MOST_FOR_ONE or size > self._host.config()[MAIL].bytes:
                 raise SubstrateError(
                     Reason.MAILBOX_FULL, "Too many answers are waiting for your endpoint to take them."
                 )

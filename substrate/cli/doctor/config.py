@@ -8,8 +8,8 @@ from substrate.base.finding import Finding, Level
 from substrate.base.home import Home
 from substrate.client.autostart import minimal_environment
 from substrate.config.include import IncludeReader
-from substrate.config.load import review_included, review_protocols
 from substrate.config.model import Config
+from substrate.daemon.config import review_included
 from substrate.doors.http.sockets import check_tls
 from substrate.kernel.providers.adapters import Lack, installed_adapters
 
@@ -24,7 +24,7 @@ _ON_DEMAND = "Your shell has it, but a broker that a client starts will not."
 def config_findings(config: Config, home: Home, *, running: bool) -> Iterator[Finding]:
     lacks = _lacks(config, home)
     described = [(lack.of, config.source.describe(lack.where, lack.problem)) for lack in lacks]
-    withheld = [Finding("config", Level.BROKEN, warning) for warning in review_protocols(config)]
+    withheld = [Finding("config", Level.BROKEN, warning) for warning in config.warnings]
     yield from [*_faults(config), *withheld] or [Finding("config", Level.OK, _summary(config))]
     for note in review_included(config, home):
         if all(note != problem for _, problem in described):
@@ -70,5 +70,9 @@ def _faults(config: Config) -> Iterator[Finding]:
 
 
 def _summary(config: Config) -> str:
-    documents = ", and so are its protocols and workflows" if config.protocols or config.workflows else ""
+    documents = (
+        ", and so are its protocols and workflows"
+        if config.documents["protocols"] or config.documents["workflows"]
+        else ""
+    )
     return f"{config.source.path} is valid{documents}."

@@ -11,7 +11,7 @@ from substrate.cli.doctor.config import config_findings
 from substrate.cli.doctor.names import findings_without_a_broker
 from substrate.cli.doctor.store import store_findings
 from substrate.client import autostart
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate.kernel.ledger.remote import Ask
 
 

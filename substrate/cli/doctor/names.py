@@ -12,8 +12,8 @@ from substrate.base.finding import Finding, Level
 from substrate.base.home import Home
 from substrate.base.strictjson import JsonObject
 from substrate.cli.doctor.store import enrolled
-from substrate.config.load import parse_config
 from substrate.config.model import Config
+from substrate.daemon.config import parse_config
 from substrate.kernel.agents.roster import Roster
 from substrate.policy.naming.mentions import in_settings
 
@@ -39,7 +39,7 @@ def findings_without_a_broker(config: Config, home: Home, store: str | None) -> 
 
 def foreseen(config: Config, home: Home, store: str | None) -> list["UnmatchedName"]:
     """Those that show without running a server or a file of functions. The home and the store are only read."""
-    if not in_settings(config.settings):
+    if not in_settings(config):
         return []
     return asyncio.run(_foreseen(config, enrolled(home, config, store)))
 

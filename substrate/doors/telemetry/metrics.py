@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
 from substrate.doors.telemetry import backlog
+from substrate.doors.telemetry.settings import METRICS
 from substrate.doors.telemetry.tally import Tally
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.runner import Runner
@@ -90,7 +91,7 @@ class MetricsDoor:
             return JSONResponse(said, 503 if error.retryable else 500 if error.reason == Reason.INTERNAL else 403)
 
     async def _text(self, authorization: str | None) -> str:
-        if self._config().settings.metrics.anonymous:
+        if self._config()[METRICS].anonymous:
             return (await self._metrics.scrape()).text
         caller = await self._gateway.authenticate(authorization, "metrics")
         call = await self._gateway.call(caller, Draft("admin.metrics"))

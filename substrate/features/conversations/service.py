@@ -13,6 +13,7 @@ from substrate.features.conversations.position import Elapsed, Event, Judged, Op
 from substrate.features.conversations.protocol import Protocol
 from substrate.features.conversations.referee import Ruling
 from substrate.features.conversations.rows import Conversation
+from substrate.features.conversations.settings import CONVERSATIONS
 from substrate.features.documents.store import Shelf
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.ledger.book import Ledger
@@ -138,10 +139,10 @@ class Hall:
         for agent in awaited:
             tx.signal(turns_of(agent))
         if question := position.question:
-            settings = self._config().settings
-            timeout_ms = min(position.due_ms - position.entered_ms, round(settings.timeouts.longest_call * 1000))
+            config = self._config()
+            timeout_ms = min(position.due_ms - position.entered_ms, round(config.settings.timeouts.longest_call * 1000))
             draft = Draft(question["tool"], strictjson.dump(question["arguments"]), timeout_ms=timeout_ms)
-            await self._commissions.order(tx, f"{_OWNER}/{id}/{position.turn}", settings.conversations.referee, draft)
+            await self._commissions.order(tx, f"{_OWNER}/{id}/{position.turn}", config[CONVERSATIONS].referee, draft)
 
     async def _note_end(self, tx: Transaction, ended: Conversation) -> None:
         assert ended.position.outcome
@@ -166,7 +167,7 @@ class Hall:
         if conversation is None or conversation.position.turn != int(turn) or conversation.position.outcome:
             return
         fault, verdict = call.error.reason if call.error else None, None if call.error else call.value
-        if len(strictjson.dump(verdict)) > self._config().settings.conversations.body:
+        if len(strictjson.dump(verdict)) > self._config()[CONVERSATIONS].body:
             fault, verdict = Reason.TOO_LARGE, None
         event = Judged(at_ms=self.store.now_ms(), call=call.id, verdict=verdict, fault=fault)
         await self.apply(tx, conversation, await self._shelf.version(tx, conversation.version), event)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from substrate.config.types import Name, Section, Size
+from substrate.config.types import Name, Section, Setting, Size
 
 
 class ConversationSettings(Section):
@@ -12,3 +12,6 @@ class ConversationSettings(Section):
     """The largest move, and the largest goal and input."""
     open: int = Field(1000, gt=0, strict=True)
     """How many unfinished conversations one agent may have opened."""
+
+
+CONVERSATIONS = Setting("conversations", ConversationSettings, ConversationSettings(), shared=True)

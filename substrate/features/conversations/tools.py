@@ -24,6 +24,7 @@ from substrate.features.conversations.position import Cancelled, Moved, Opened, 
 from substrate.features.conversations.protocol import Protocol, deadlines_by_state, seats_of
 from substrate.features.conversations.rows import Conversation
 from substrate.features.conversations.service import Hall
+from substrate.features.conversations.settings import CONVERSATIONS
 from substrate.features.conversations.visibility import leaks_in
 from substrate.features.documents.store import Shelf
 from substrate.kernel.agents.registry import Registry
@@ -175,7 +176,7 @@ class PlayingTools:
         """Make a move in a conversation. If it is refused, the refusal says what you may do instead."""
         self._check_size(body)
         conversation, protocol = await self._hall.lock(call.tx, id, call.agent)
-        position, largest = conversation.position, self._config().settings.conversations.body
+        position, largest = conversation.position, self._config()[CONVERSATIONS].body
         rule, found = protocol.states[position.state].moves.get(move), None
         if rule and rule.evidence:
             found = await rows.find_evidence(call.tx, rule, call.agent, evidence, position.entered_ms, largest)
@@ -208,7 +209,7 @@ class PlayingTools:
         return _standing(conversation, protocol, call.agent)
 
     def _check_size(self, value: Any) -> None:
-        if len(strictjson.dump(value)) > (most := self._config().settings.conversations.body):
+        if len(strictjson.dump(value)) > (most := self._config()[CONVERSATIONS].body):
             advice = f"That is over {format_size(most)} (conversations.body). Say less, or refer to a value in memory."
             raise SubstrateError(Reason.TOO_LARGE, advice, {"limit": "conversations.body", "maximum": most})
 
@@ -221,7 +222,7 @@ class PlayingTools:
 
     def _check_referee(self, protocol: Protocol) -> None:
         """Found out any later, this would cost a conversation that is well under way."""
-        name = self._config().settings.conversations.referee
+        name = self._config()[CONVERSATIONS].referee
         referee, tools = (
             self._registry.roster.agents.get(name),
             [s.judge.call for s in protocol.states.values() if s.judge],
@@ -237,7 +238,7 @@ class PlayingTools:
 
     async def _check_room(self, call: BuiltinCall) -> None:
         await call.tx.lock(f"opener:{call.agent}")
-        if await rows.count_unfinished(call.tx, call.agent) >= (most := self._config().settings.conversations.open):
+        if await rows.count_unfinished(call.tx, call.agent) >= (most := self._config()[CONVERSATIONS].open):
             advice = f"You have {most} unfinished conversations, the limit (conversations.open). Cancel one, or wait."
             raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "conversations.open", "maximum": most})
 

@@ -28,4 +28,4 @@ class Conversations:
         retention.add("evidence", lambda tx: rows.prune_evidence(tx, retention.before(retention.settings.calls)))
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
-        await self._shelf.publish(tx, config.protocols)
+        await self._shelf.publish(tx, config.documents["protocols"])

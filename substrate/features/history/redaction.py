@@ -9,15 +9,15 @@ from decimal import Decimal
 from typing import Any, Protocol, runtime_checkable
 
 from substrate.base.strictjson import JsonObject
-from substrate.config.model import Config, Policy
+from substrate.config.model import Config
 from substrate.config.source import Spelled
 
 _SERVERS = "mcpServers"
 _PLAIN_SECTIONS = {
-    *Policy.model_fields,
+    *("rules", "opa", "approvals", "filters", "checked_results", "resilience", "unpinned", "costs", "limits"),
     *("grpc", "http", "public_url", "allowed_hosts", "allowed_origins", "doors", "tls", "include", "caps", "timeouts"),
     *("checkpoints", "agents", "groups", "oidc", "outgoing", "unchecked", "functions", "retention", "memory", "mail"),
-    *("protocols", "conversations", "workflows", "runs"),
+    *("protocols", "conversations", "workflows", "runs", "chain_depth"),
 }
 _PLAIN_IN_SERVER = re.compile(
     r"type|disabled|isolation|protocol|idle|(start_|call_)?timeout|user|cwd|(env|variables)_file|(in|ex)clude_tools"
@@ -50,7 +50,7 @@ def redacted(config: Config, key: bytes) -> JsonObject:
         servers = file.content.servers if isinstance(file.content, _ClientFile) else ()
         entries = {server.name: server.entry for server in servers}
         kept.setdefault("included", {})[str(file.source.path)] = redactor.within(entries, (_SERVERS,))
-    for kind, documents in (("protocol", config.protocols), ("workflow", config.workflows)):
+    for kind, documents in (("protocol", config.documents["protocols"]), ("workflow", config.documents["workflows"])):
         if documents:
             kept[f"{kind}_versions"] = {document.name: document.version for document in documents}
     return kept

@@ -9,6 +9,7 @@ from substrate.features.mail.peek import PeekingTools
 from substrate.features.mail.peers import PartedPeers
 from substrate.features.mail.receive import ReceivingTools, SettlingTools
 from substrate.features.mail.send import SendingTools
+from substrate.features.mail.settings import MAIL
 from substrate.features.mail.subscriptions import Subscriptions, TopicTools
 from substrate.features.mail.upkeep import UpkeepTools
 from substrate.kernel.agents.registry import Registry
@@ -24,7 +25,7 @@ class PostOffice:
         def is_peer(mailbox: str) -> bool:
             return mailbox in registry.roster.agents and registry.roster.agents[mailbox].outside
 
-        self._boxes = boxes = Boxes(store, queue, lambda: config().settings.mail, is_peer)
+        self._boxes = boxes = Boxes(store, queue, lambda: config()[MAIL], is_peer)
         self._parted = PartedPeers(registry, boxes)
         subscriptions = Subscriptions(store, registry, replicas)
         self._receiving = ReceivingTools(config, replicas, boxes, subscriptions)

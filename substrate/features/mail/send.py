@@ -14,6 +14,7 @@ from substrate.base.units import format_size
 from substrate.config.model import Config
 from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, Posting
+from substrate.features.mail.settings import MAIL
 from substrate.features.mail.subscriptions import Subscriptions
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
@@ -162,11 +163,11 @@ class SendingTools:
         (size,) = (
             await call.tx.fetch_one("SELECT length(header) + length(body) FROM calls WHERE id = $1", call.id) or ()
         )
-        weight, settings, now = letters.weigh(body, size), self._config().settings, self._boxes.store.now_ms()
-        if size > settings.mail.bytes:
-            raise _too_large("any mailbox", "mail.bytes", settings.mail.bytes)
-        if not letters.fits(weight, settings.caps.result):
-            raise _too_large("the result that would deliver it", "caps.result", settings.caps.result)
+        weight, config, now = letters.weigh(body, size), self._config(), self._boxes.store.now_ms()
+        if size > config[MAIL].bytes:
+            raise _too_large("any mailbox", "mail.bytes", config[MAIL].bytes)
+        if not letters.fits(weight, config.settings.caps.result):
+            raise _too_large("the result that would deliver it", "caps.result", config.settings.caps.result)
         expires_ms = None if ttl is None else now + round(ttl * 1000)
         due_ms = now + round(delay * 1000) if delay else 0
         return Posting(call.id, size, weight, thread, due_ms, expires_ms, traceparent=call.traceparent)

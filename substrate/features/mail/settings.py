@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from substrate.config.types import Duration, Section, Size
+from substrate.config.types import Duration, Section, Setting, Size
 
 
 class MailSettings(Section):
@@ -23,3 +23,6 @@ class MailSettings(Section):
 
     def pause_after(self, attempts: int) -> float:
         return min(self.backoff * 2.0 ** min(attempts - 1, 64), self.longest_backoff)
+
+
+MAIL = Setting("mail", MailSettings, MailSettings(), shared=True)

@@ -6,7 +6,7 @@ from functools import partial
 from substrate.features.memory import changes
 from substrate.features.memory.keys import PRIVATE_MARK
 from substrate.features.memory.leases import Leases
-from substrate.features.memory.settings import MemorySettings
+from substrate.features.memory.settings import MEMORY, MemorySettings
 from substrate.features.memory.values import Values
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.retention.pruning import BATCH, Pruner
@@ -34,6 +34,7 @@ DELETE FROM memory_leases WHERE expires_ms <= $1 AND (space, key) IN (
 class Memory(Feature):
     """Reads go by the clock, so no answer waits for the pruners, which clear away what nobody can read any more."""
 
+    settings = (MEMORY,)
     tables = "substrate.memory"
 
     def __init__(self, host: Host) -> None:
@@ -45,7 +46,7 @@ class Memory(Feature):
         return [self._values, Leases(self.host, self._settings)]
 
     def _settings(self) -> MemorySettings:
-        return self.host.config().settings.memory
+        return self.host.config()[MEMORY]
 
     def pruners(self) -> dict[str, Pruner]:
         return {

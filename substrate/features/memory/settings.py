@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from substrate.config.types import Duration, Section, Size
+from substrate.config.types import Duration, Section, Setting, Size
 
 
 class MemorySettings(Section):
@@ -20,3 +20,6 @@ class MemorySettings(Section):
     """Changes kept for one key."""
     history_age: Duration = 7 * 86400.0
     """How long a version is kept after it was replaced, deleted or expired."""
+
+
+MEMORY = Setting("memory", MemorySettings, MemorySettings(), shared=True)

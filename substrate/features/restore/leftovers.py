@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.features.mail.boxes import Boxes
+from substrate.features.mail.settings import MAIL
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import inbox_of
@@ -33,7 +34,7 @@ class Leftovers:
         self._store = host.store
         self._recorder = host.recorder
         self._commissions = commissions
-        self._boxes = Boxes(host.store, host.queue, lambda: host.config().settings.mail)
+        self._boxes = Boxes(host.store, host.queue, lambda: host.config()[MAIL])
 
     @staticmethod
     async def discard(tx: Transaction) -> None:

@@ -16,7 +16,10 @@ from substrate.kernel.gate.rights import permits
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
 from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
-from substrate.policy.resilience.settings import settings_for
+from substrate.policy.filters.settings import FILTERS
+from substrate.policy.limits.settings import LIMITS
+from substrate.policy.resilience.settings import RESILIENCE, settings_for
+from substrate.policy.rules.settings import OPA_SERVER, RULES
 
 KIND = "workflow"
 VERSION = "workflow_version"
@@ -48,7 +51,7 @@ class Listed:
 
     def is_idempotent(self, agent: str, name: str) -> bool:
         """So must its fallback be, which may have run in its place. A call that a restore gave up has no name."""
-        settings = settings_for(name, self._config().settings.resilience)
+        settings = settings_for(name, self._config()[RESILIENCE])
         tools = [name, settings.fallback] if settings and settings.fallback else [name]
         return bool(name) and all(self._is_itself_idempotent(agent, one) for one in tools)
 
@@ -65,7 +68,7 @@ class Listed:
         return covers(Rights(order.within), order.tool, self._tool(agent, order.tool), order.arguments)
 
     def _is_itself_idempotent(self, agent: str, name: str) -> bool:
-        tool, settings = self._tool(agent, name), settings_for(name, self._config().settings.resilience)
+        tool, settings = self._tool(agent, name), settings_for(name, self._config()[RESILIENCE])
         return bool(settings and settings.idempotent) or bool(tool and (tool.idempotent or not tool.recorded))
 
     def _tool(self, agent: str, name: str) -> Tool | None:
@@ -115,13 +118,12 @@ class _Provider(Provider):
 
 
 def is_governed(config: Config, workflow: str) -> bool:
-    settings = config.settings
-    entries = (settings.rules, settings.filters, settings.limits, [settings.opa] if settings.opa else ())
+    entries = (config[RULES], config[FILTERS], config[LIMITS], [config[OPA_SERVER]] if config[OPA_SERVER] else ())
     return _aimed_at(workflow, (one.tools for some in entries for one in some))
 
 
 def is_filtered(config: Config, workflow: str) -> bool:
-    return _aimed_at(workflow, (one.tools for one in config.settings.filters if "results" in one.on))
+    return _aimed_at(workflow, (one.tools for one in config[FILTERS] if "results" in one.on))
 
 
 def _aimed_at(workflow: str, scopes: Iterable[Sequence[str]]) -> bool:

@@ -21,6 +21,7 @@ from substrate.features.workflows.engine import Engine
 from substrate.features.workflows.outcomes import outcome_of
 from substrate.features.workflows.repeats import Inheritance, check_not_overtaken, check_still_stands, inheritance
 from substrate.features.workflows.rows import Stored
+from substrate.features.workflows.settings import RUNS
 from substrate.features.workflows.state import Cancelled, Caps, Started, has_ended
 from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.agents.registry import Registry
@@ -101,7 +102,7 @@ class Intake:
     async def _begin(
         self, tx: Transaction, call: Opening, envelope: Envelope, caller: JsonObject
     ) -> SubstrateError | None:
-        header, settings, now = Header.parse(envelope.header), self._config().settings.runs, self._store.now_ms()
+        header, settings, now = Header.parse(envelope.header), self._config()[RUNS], self._store.now_ms()
         try:
             wanted = await self._wanted(tx, call, strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST))
             workflow = self._shelf.parsed(wanted.document)
@@ -194,7 +195,7 @@ class Intake:
             raise SubstrateError(Reason.NOT_ALLOWED, f"This fork needs the right {wanted.instead_of}. Ask an operator.")
         refuse_faults(NO_FILE, misfits(workflow, self._listed.outfit(agent)))
         await tx.lock(f"runs:{call.agent}")
-        if await rows.count_unfinished(tx, call.agent) >= (most := self._config().settings.runs.open):
+        if await rows.count_unfinished(tx, call.agent) >= (most := self._config()[RUNS].open):
             advice = f"You have {most} unfinished runs, which is the limit (runs.open). Cancel one, or wait."
             raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "runs.open", "maximum": most})
 

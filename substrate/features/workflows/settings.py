@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from substrate.config.types import Duration, Section, Size
+from substrate.config.types import Duration, Section, Setting, Size
 
 
 class RunSettings(Section):
@@ -16,3 +16,6 @@ class RunSettings(Section):
     """The most that the values of one run may come to."""
     open: int = Field(10_000, gt=0, strict=True)
     """How many unfinished runs one agent may have."""
+
+
+RUNS = Setting("runs", RunSettings, RunSettings(), shared=True)

@@ -48,10 +48,13 @@ class Workflows:
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
         """Agents, providers and workflows share one namespace."""
-        roster, taken = await agents.load(tx) if config.workflows else None, {name.lower() for name in providers}
-        for name in (document.name for document in config.workflows):
+        roster, taken = (
+            await agents.load(tx) if config.documents["workflows"] else None,
+            {name.lower() for name in providers},
+        )
+        for name in (document.name for document in config.documents["workflows"]):
             if name.lower() in taken or (roster and roster.namesake(name)):
                 raise config.source.error(
                     ("workflows",), f"an agent or a provider is called {name} too. Rename the workflow."
                 )
-        await self._shelf.publish(tx, config.workflows)
+        await self._shelf.publish(tx, config.documents["workflows"])

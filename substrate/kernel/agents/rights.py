@@ -14,15 +14,6 @@ _URI = re.compile(r"(?P<origin>[A-Za-z][A-Za-z0-9+.-]*:(?://[^/?#\\]*)?)(?P<path
 _UNRESERVED_ESCAPE = re.compile(r"%(2[DdEe]|3[0-9]|[46][1-9A-Fa-f]|[57][0-9Aa]|5[Ff]|7[Ee])")
 
 
-def check_pattern(pattern: str) -> str:
-    tool, colon, thing = pattern.partition(":")
-    if not tool or (colon and not thing) or len(pattern) > 1024 or re.search(r"[\s,]", tool) or "\0" in pattern:
-        raise ValueError(f"{pattern[:80]!r} is not a right; write one TOOL or TOOL:OBJECT, such as files.read_*")
-    if "." not in tool and "*" not in tool:
-        raise ValueError(f"{pattern!r} matches no tool, as their names are provider.tool; you may mean {tool}.*")
-    return pattern
-
-
 class Rights:
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)

@@ -14,6 +14,7 @@ from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.runner import HandedOver, LostRace, NotRecorded, Runner
 from substrate.model.call import Call, Event, State
+from substrate.policy.approvals.settings import APPROVALS
 
 
 @dataclass(slots=True)
@@ -85,7 +86,7 @@ class Follower:
 
     async def _through_store(self, call_id: str, follow: Follow) -> Call:
         after, seen = follow.after, False
-        give_up = asyncio.get_running_loop().time() + self._config().settings.approvals.wait if follow.briefly else None
+        give_up = asyncio.get_running_loop().time() + self._config()[APPROVALS].wait if follow.briefly else None
         with self._store.signals.watch(rows.topic_of(call_id)) as moved:
             while True:
                 moved.clear()

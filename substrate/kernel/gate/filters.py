@@ -11,7 +11,7 @@ from substrate.kernel.gate.rewriting import rewrite
 from substrate.policy.filters.judge import Judges, Judging
 from substrate.policy.filters.pipeline import Blocked, Pipeline, changers
 from substrate.policy.filters.reach import content_of, filters_for, with_content
-from substrate.policy.filters.settings import Filter
+from substrate.policy.filters.settings import FILTERS, Filter
 from substrate.policy.filters.traces import discreet_citation
 from substrate.policy.resilience.fallback import FALLBACK_FOR, StandingIn
 from substrate.store import Reader
@@ -32,7 +32,7 @@ class PassesFilters:
             request.claims[FALLBACK_FOR] = request.caller.tool
         if isinstance(request.caller, Judging):
             request.leave_no_record()
-        elif request.config.settings.filters and (filters := await self._filters(request)):
+        elif request.config[FILTERS] and (filters := await self._filters(request)):
             arguments, meta = await self._filtered(request, filters)
             if arguments is not request.arguments or meta is not request.header.meta:
                 await self._change(request, arguments, meta)

@@ -12,6 +12,7 @@ from substrate.kernel.gate.retry import likeness
 from substrate.kernel.ledger.book import Ledger
 from substrate.model.call import State
 from substrate.policy.approvals import rows
+from substrate.policy.approvals.settings import APPROVALS
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.resilience.settings import IS_FALLBACK
 from substrate.store import Store, Transaction
@@ -48,14 +49,14 @@ class HoldForApproval:
         request.on_record.append(partial(self._record, request, asked))
 
     async def _record(self, request: Request, asked: str, tx: Transaction, call: Opening) -> None:
-        settings = request.config.settings
+        config = request.config
         await tx.lock(f"held:{call.agent}")
-        lasts = min(hold.expires or settings.approvals.expires for hold in request.holds)
+        lasts = min(hold.expires or config[APPROVALS].expires for hold in request.holds)
         expires_ms = self._store.now_ms() + round(lasts * 1000)
         await rows.give_way(tx, asked, request.now_ms - JOINABLE_MS)
         if not await rows.insert(tx, call.id, call.agent, asked, expires_ms, request.holds, request.caller.to_json()):
             raise LostRace
-        if await rows.count_held(tx, call.agent) > (most := settings.caps.held):
+        if await rows.count_held(tx, call.agent) > (most := config.settings.caps.held):
             message = (
                 f"You have {most} calls waiting for approval, which is the limit (caps.held). Cancel one, or wait."
             )

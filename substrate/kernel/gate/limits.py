@@ -5,7 +5,7 @@ from substrate.kernel.gate.request import Request
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds, stated_bound
 from substrate.policy.limits.charges import Charge, chains_begun, charges_of
-from substrate.policy.limits.settings import price_of
+from substrate.policy.limits.settings import COSTS, LIMITS, price_of
 from substrate.store import Store, Transaction
 
 
@@ -20,13 +20,13 @@ class WithinLimits:
         self._bounds = bounds
 
     async def __call__(self, request: Request) -> None:
-        settings, claims = request.config.settings, request.claims
-        if not (settings.limits or settings.costs or request.purses):
+        config, claims = request.config, request.claims
+        if not (config[LIMITS] or config[COSTS] or request.purses):
             return
         parties, now = [request.agent, *request.issuers], request.now_ms if request.dry else self._store.now_ms()
         if begun := chains_begun(request, parties):
             claims["chains"] = begun | claims.get("chains", {})  # within a chain, the first call's count is the higher
-        price = None if request.is_errand or not settings.costs else price_of(request.header.tool, settings.costs)
+        price = None if request.is_errand or not config[COSTS] else price_of(request.header.tool, config[COSTS])
         charges = charges_of(request, parties, price, now)
         if budgets := [charge.counter.key for charge in charges if charge.counter.kind == "budget"]:
             claims["budgets"] = budgets

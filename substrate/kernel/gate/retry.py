@@ -10,6 +10,7 @@ from substrate.policy.approvals import rows
 from substrate.policy.approvals.tools import TOOL
 from substrate.policy.resilience.settings import IS_FALLBACK
 from substrate.policy.rules.scope import Target
+from substrate.policy.rules.settings import OPA_SERVER, RULES
 from substrate.store import Reader
 
 
@@ -32,10 +33,10 @@ def likeness(request: Request) -> str:
 
 
 def _may_have_been_held(request: Request) -> bool:
-    settings, tool = request.config.settings, request.header.tool
+    config, tool = request.config, request.header.tool
     if not request.tool.recorded or (request.header.meta or {}).get(IS_FALLBACK):
         return False
-    scopes = [rule.scope for rule in settings.rules if rule.then == "hold"] + (
-        [settings.opa.scope] if settings.opa else []
+    scopes = [rule.scope for rule in config[RULES] if rule.then == "hold"] + (
+        [config[OPA_SERVER].scope] if config[OPA_SERVER] else []
     )
     return tool == TOOL or any(scope.reaches(Target.of(tool, request.tool, request.arguments)) for scope in scopes)

@@ -14,7 +14,7 @@ from substrate.model.provider import Tool
 from substrate.policy.rules.defaults import readings_of
 from substrate.policy.rules.opa import Opa
 from substrate.policy.rules.scope import DECISIONS, Target
-from substrate.policy.rules.settings import Rule
+from substrate.policy.rules.settings import OPA_SERVER, RULES, Rule
 from substrate.policy.rules.verdict import Finding, facts, judge
 from substrate.store import Reader
 
@@ -29,23 +29,25 @@ class ObeysRules:
         self._opa = opa
 
     async def __call__(self, request: Request) -> None:
-        settings = request.config.settings
-        if not (settings.rules or settings.opa):
+        config = request.config
+        if not (config[RULES] or config[OPA_SERVER]):
             return
-        await self._judge(request, settings.rules)
+        await self._judge(request, config[RULES])
         if (answer := await answer_in(request, self._store, self._catalogue)) and answer.as_call:
-            await self._judge(answer.as_call, [rule for rule in settings.rules if answer.is_read_by(rule.condition)])
+            await self._judge(answer.as_call, [rule for rule in config[RULES] if answer.is_read_by(rule.condition)])
 
     async def _judge(self, request: Request, rules: Iterable[Rule]) -> None:
-        settings = request.config.settings
+        config = request.config
         target = Target.of(request.header.tool, request.tool, request.arguments)
         if target.tool in DECISIONS:
             target = await with_decided(self._store, target, request.arguments)
         _obey(request, list(judge(rules, target, partial(facts_of, request, request.tool))))
-        if settings.opa and settings.opa.scope.reaches(target):
+        if config[OPA_SERVER] and config[OPA_SERVER].scope.reaches(target):
             for known in facts_of(request, request.tool):
-                finding = await self._opa.ask(settings.opa, request.config.folder, _question(request, target, known))
-                if not finding.hold or settings.opa.scope.can_hold(target):
+                finding = await self._opa.ask(
+                    config[OPA_SERVER], request.config.folder, _question(request, target, known)
+                )
+                if not finding.hold or config[OPA_SERVER].scope.can_hold(target):
                     _obey(request, [finding])
 
 

@@ -13,8 +13,11 @@ from substrate.kernel.gate import Check
 from substrate.kernel.gate.request import Request
 from substrate.kernel.gate.rewriting import rewrite
 from substrate.model.provider import Tool
+from substrate.policy.filters.settings import FILTERS
+from substrate.policy.limits.settings import LIMITS
 from substrate.policy.resilience.fallback import StandingIn
 from substrate.policy.rules.scope import Target
+from substrate.policy.rules.settings import OPA_SERVER, RULES
 from substrate_identity import Key
 
 NEAR_MISS = "near_miss"
@@ -59,13 +62,13 @@ def _stands_in_for_a_judged_call(request: Request) -> bool:
 
 def _is_judged(request: Request, name: str, tool: Tool | None) -> bool:
     """Whether a grant, a rule, an approver, a filter or a limit may go by the arguments of a call of this tool."""
-    settings, target = request.config.settings, Target.of(name, tool, request.arguments)
-    scopes = [rule.scope for rule in settings.rules] + ([settings.opa.scope] if settings.opa else [])
-    scopes += [one.scope for one in settings.filters if "arguments" in one.on]
+    config, target = request.config, Target.of(name, tool, request.arguments)
+    scopes = [rule.scope for rule in config[RULES]] + ([config[OPA_SERVER].scope] if config[OPA_SERVER] else [])
+    scopes += [one.scope for one in config[FILTERS] if "arguments" in one.on]
     return (
         "grants" in request.claims
         or any(scope.reaches(target) for scope in scopes)
-        or any(limit.repeats and limit.covers.names(name) for limit in settings.limits)
+        or any(limit.repeats and limit.covers.names(name) for limit in config[LIMITS])
     )
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from substrate.base.errors import SubstrateError, internal_error
 from substrate.config.model import Config
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.kernel.retention.settings import RetentionSettings
+from substrate.kernel.retention.settings import RETENTION, RetentionSettings
 from substrate.store import Store, Transaction
 
 log = logging.getLogger("substrate.retention")
@@ -45,7 +45,7 @@ class Retention:
 
     @property
     def settings(self) -> RetentionSettings:
-        return self._config().settings.retention
+        return self._config()[RETENTION]
 
     def before(self, period: float) -> int:
         """What ended before this time has been kept for `period` seconds."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, WithJsonSchema, field_validator
 
 from substrate.base.units import parse_duration
-from substrate.config.types import Duration, Section
+from substrate.config.types import Duration, Section, Setting
 
 DAY = 86400.0
 KEY_MEMORY = 7 * DAY
@@ -43,3 +43,6 @@ class RetentionSettings(Section):
         if seconds < KEY_MEMORY:
             raise ValueError("must be 7d or more, since idempotency keys hold that long. `content` may be shorter")
         return seconds
+
+
+RETENTION = Setting("retention", RetentionSettings, RetentionSettings(), shared=True)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from substrate.config.types import Duration, Section, Text
+from substrate.config.types import Duration, Section, Setting, Text
 
 
 class Webhook(Section):
@@ -17,3 +17,6 @@ class ApprovalSettings(Section):
     wait: Duration = 20.0
     """How long an MCP client is kept waiting before it is told that its call is held."""
     webhook: Webhook | None = None
+
+
+APPROVALS = Setting("approvals", ApprovalSettings, ApprovalSettings(), shared=True, secret=("webhook",))

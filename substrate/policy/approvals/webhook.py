@@ -15,6 +15,7 @@ from substrate.base.network.url import Url
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.config.variables import UnsetVariable, expand
+from substrate.policy.approvals.settings import APPROVALS
 from substrate.store import Store, Transaction
 from substrate.store.cluster.queue import Item, Queue
 from substrate.store.outgoing.guard import Guard
@@ -39,7 +40,7 @@ class Webhook:
 
     async def tell(self, tx: Transaction, event: str, text: str, facts: JsonObject) -> None:
         """`text` is what a chat service shows. Neither it nor `facts` should hold a call's arguments."""
-        if self._config().settings.approvals.webhook:
+        if self._config()[APPROVALS].webhook:
             notice = {"id": new_id(), "event": event, "time": rfc3339(now_ms())}
             await self._queue.put(tx, _QUEUE, notice | {"text": html.escape(text, quote=False)} | facts)
 
@@ -65,7 +66,7 @@ class Webhook:
     async def _post(self, body: bytes) -> str | None:
         """Returns what went wrong, without the URL, which is often the secret."""
         config = self._config()
-        if (hook := config.settings.approvals.webhook) is None:
+        if (hook := config[APPROVALS].webhook) is None:
             return None
         signature = b64encode(self._key.sign(pae(NOTICE_TYPE, body))).decode()
         try:

@@ -12,7 +12,7 @@ from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import State
 from substrate.model.provider import Tool
-from substrate.policy.filters.settings import is_builtin
+from substrate.policy.filters.settings import CHECKED_RESULTS, is_builtin
 from substrate.policy.resilience.fallback import FALLBACK_FOR
 
 
@@ -23,12 +23,12 @@ class FitsOutputSchema:
         self._catalogue = catalogue
 
     def __call__(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
-        tools = self._held_to(live) if live.request.config.settings.checked_results else None
+        tools = self._held_to(live) if live.request.config[CHECKED_RESULTS] else None
         return self._checked(live, tools, proceed) if tools else proceed()
 
     def _held_to(self, live: LiveCall) -> list[Tool]:
         """The tools whose schemas its result must fit. A fallback also answers for the one that it stands in for."""
-        checked, name = Rights(live.request.config.settings.checked_results), live.opening.tool
+        checked, name = Rights(live.request.config[CHECKED_RESULTS]), live.opening.tool
         tools: list[Tool | None] = []
         if (first := live.claims.get(FALLBACK_FOR)) and checked.names(first):
             tools = [live.request.tool, self._catalogue.known(first, live.agent)]

@@ -7,7 +7,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.gate.request import Request
 from substrate.kernel.providers import methods
-from substrate.policy.filters.settings import CONTENT, Filter, Side, is_builtin
+from substrate.policy.filters.settings import CONTENT, FILTERS, Filter, Side, is_builtin
 from substrate.policy.resilience.fallback import FALLBACK_FOR
 from substrate.policy.rules.scope import Target
 
@@ -17,7 +17,7 @@ _OTHER_READS = ("substrate.memory_history", "substrate.memory_watch")
 
 def filters_for(request: Request, side: Side, issuers: Sequence[Agent], asker: str | None = None) -> list[Filter]:
     """`asker` is the tool whose questions the request answers."""
-    parties, filters = [request.agent, *issuers], request.config.settings.filters
+    parties, filters = [request.agent, *issuers], request.config[FILTERS]
     held = [one for one in filters if side in one.on and any(map(one.holds_for, parties))]
     if any(one.judge and request.agent.name in (one.judge.agent, one.judge.tool.partition(".")[0]) for one in filters):
         held = [one for one in held if not one.judge]  # or a judge's own calls would come back to it without end

@@ -17,7 +17,7 @@ from substrate.model.questions import Unanswered
 from substrate.policy.filters.judge import Judges, Judging
 from substrate.policy.filters.pipeline import Blocked, Pipeline, masked
 from substrate.policy.filters.reach import content_of, filters_for, with_content
-from substrate.policy.filters.settings import CONTENT, is_builtin
+from substrate.policy.filters.settings import CONTENT, FILTERS, is_builtin
 from substrate.policy.filters.traces import REPORTING, with_masked_reports
 from substrate.policy.resilience.fallback import Relayed
 
@@ -36,10 +36,10 @@ class FilterResults:
 
     def __call__(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
         request, tool = live.request, live.opening.tool
-        if not request.config.settings.filters or isinstance(live.caller, Judging):
+        if not request.config[FILTERS] or isinstance(live.caller, Judging):
             return proceed()
         if tool in REPORTING:
-            return with_masked_reports(request.config.settings.filters, proceed)
+            return with_masked_reports(request.config[FILTERS], proceed)
         if is_builtin(tool) and tool not in CONTENT["results"]:
             return proceed()
         # From the claims, as a call that was held or came from another node has nothing else to say who delegated it.

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from substrate.base.names import suggestion
-from substrate.config.types import Duration, Name, Pattern, Section, Text, one_or_many
+from substrate.config.types import Duration, Name, Pattern, Patterns, Section, Setting, Text, one_or_many
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 from substrate.policy.filters.patterns import GROUPS, KINDS, Finder, compiled
@@ -131,3 +131,13 @@ def _distinct(filters: tuple[Filter, ...]) -> tuple[Filter, ...]:
 
 
 Filters = Annotated[tuple[Filter, ...], AfterValidator(_distinct)]
+
+
+FILTERS = Setting[Filters](
+    "filters", Filters, (), "Each can redact or block arguments, results and mail. They run in this order.", shared=True
+)
+
+
+CHECKED_RESULTS = Setting[Patterns](
+    "checked_results", Patterns, (), "Tools whose results must fit the output schema that they declare.", shared=True
+)

@@ -17,14 +17,14 @@ from substrate.model.typed import result_of
 from substrate.policy.filters.judge import Judging
 from substrate.policy.filters.pipeline import masked
 from substrate.policy.filters.reach import filters_for
-from substrate.policy.filters.settings import Filter
+from substrate.policy.filters.settings import FILTERS, Filter
 
 REPORTING = ("admin.status", "admin.provider_restart", "admin.provider_enable")
 
 
 def discreetly(request: Request, refusal: Refusal) -> Refusal:
     """No refusal keeps its body. But its error may quote that, and with the salt a card number can be guessed."""
-    if not (request.config.settings.filters and hasattr(request, "header")):
+    if not (request.config[FILTERS] and hasattr(request, "header")):
         return refusal
     opening, error = replace(refusal.opening, salt=b""), refusal.error
     if isinstance(request.caller, Judging):
@@ -32,7 +32,7 @@ def discreetly(request: Request, refusal: Refusal) -> Refusal:
         return replace(refusal, opening=opening, error=brief)
     filters = filters_for(request, "arguments", request.issuers)
     if request.header.tool == "substrate.call_answer":  # it falls under the filters of whichever tool asked
-        filters = list(request.config.settings.filters)
+        filters = list(request.config[FILTERS])
     if not filters:
         return refusal
     error = SubstrateError(error.reason, masked(filters, error.message), masked(filters, dict(error.details)))
@@ -68,7 +68,7 @@ class _LogFilter(logging.Filter):
         self._config = config
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if not (record.name.startswith("substrate") and (filters := self._config().settings.filters)):
+        if not (record.name.startswith("substrate") and (filters := self._config()[FILTERS])):
             return True
         record.msg, record.args = masked(filters, record.getMessage()), None
         return True

@@ -11,8 +11,9 @@ from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.expressions import Expression
 from substrate.base.strictjson import JsonObject
+from substrate.config.types import check_pattern
 from substrate.kernel.agents.agent import Caller
-from substrate.kernel.agents.rights import Rights, check_pattern
+from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.agents.vouched import rights_within
 from substrate.model.lineage import Lineage

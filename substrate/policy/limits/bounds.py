@@ -7,7 +7,7 @@ from substrate.base.toolschema import input_schema
 from substrate.kernel.gate.request import Request
 from substrate.model.provider import Tool
 from substrate.policy.limits.charges import Charge, Counter
-from substrate.policy.limits.settings import price_of
+from substrate.policy.limits.settings import COSTS, price_of
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.replicas import Replicas
 
@@ -32,7 +32,7 @@ class Bounds:
         if stated_bound(request) is not None:
             return "bounded"
         # A pattern such as `*` was hardly written with this tool's dearest call in mind.
-        return None if request.header.tool in request.config.settings.costs else "unbounded"
+        return None if request.header.tool in request.config[COSTS] else "unbounded"
 
     async def note_overrun(self, request: Request, tx: Transaction) -> None:
         tool, price = _priced(request)
@@ -52,7 +52,7 @@ def stated_bound(request: Request) -> int | None:
 
 def charge_for(budget: Counter, request: Request, tool: Tool | None) -> Charge:
     """What a call is likely to need of a budget, for one whose arguments have not been checked yet."""
-    price = price_of(request.header.tool, request.config.settings.costs)
+    price = price_of(request.header.tool, request.config[COSTS])
     if tool is None or tool.most_cost is None:
         return Charge(budget, price or 0, refusable=price != 0)
     arguments = input_schema(tool).reading(request.arguments)
@@ -61,7 +61,7 @@ def charge_for(budget: Counter, request: Request, tool: Tool | None) -> Charge:
 
 
 def price_for(request: Request) -> int:
-    return price_of(request.header.tool, request.config.settings.costs) or 0
+    return price_of(request.header.tool, request.config[COSTS]) or 0
 
 
 def _priced(request: Request) -> tuple[str, int]:

@@ -11,7 +11,7 @@ from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.gate.request import Purse, Request
-from substrate.policy.limits.settings import DAY_MS, Allowance, Limit
+from substrate.policy.limits.settings import DAY_MS, LIMITS, Allowance, Limit
 
 PURSES = "purse"
 NEVER = 2**62
@@ -94,7 +94,7 @@ def charges_of(request: Request, parties: Sequence[Agent], price: int | None, no
     # A tool with no price may still report a cost, so an overdrawn budget stops it. A built-in reports none.
     costs = not request.is_errand and (price is not None or request.slot.kind != "builtin")
     counters = [purse_counter(purse) for purse in request.purses]
-    for index, limit in enumerate(request.config.settings.limits):
+    for index, limit in enumerate(request.config[LIMITS]):
         counters += _counters(limit, name_of(limit, index), request, parties, now_ms)
     if len(counters) > 1:  # of those with one key, the strictest
         counters = [*{one.key: one for one in sorted(counters, key=lambda one: (one.key, -one.most))}.values()]
@@ -107,7 +107,7 @@ def charges_of(request: Request, parties: Sequence[Agent], price: int | None, no
 
 def chains_begun(request: Request, parties: Sequence[Agent]) -> dict[str, str]:
     """Each limit `per: chain` that covers this call itself, with the call's id."""
-    limits = request.config.settings.limits
+    limits = request.config[LIMITS]
     return {limit.id: request.id for limit in limits if limit.per == "chain" and _owners(limit, request, parties)}
 
 

@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Wit
 
 from substrate.base import money, strictjson
 from substrate.base.units import format_duration, parse_duration
-from substrate.config.types import Name, Pattern, Section, Text, one_or_many
+from substrate.config.types import Name, Pattern, Section, Setting, Text, one_or_many
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 
@@ -193,3 +193,21 @@ def _right(pattern: str) -> Rights:
 
 def _any_matches(globs: Sequence[str], name: str) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs)
+
+
+COSTS = Setting[Costs](
+    "costs",
+    Costs,
+    {},
+    "What one call costs, by tool or pattern. Where patterns overlap, the one that spells out the most wins.",
+    shared=True,
+)
+
+
+LIMITS = Setting[tuple[Limit, ...]](
+    "limits",
+    Annotated[tuple[Limit, ...], AfterValidator(distinct_names)],
+    (),
+    "Rates and budgets. A call must fit every one that holds for it.",
+    shared=True,
+)

@@ -16,7 +16,7 @@ from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.policy.limits import rows
 from substrate.policy.limits.charges import NEVER, PURSES, budget_counter, name_of
-from substrate.policy.limits.settings import DAY_MS, Limit, Period
+from substrate.policy.limits.settings import DAY_MS, LIMITS, Limit, Period
 from substrate.store import Row, Store
 
 _Column: TypeAlias = Literal["agent", "tool", "day", "week", "month"]
@@ -96,7 +96,7 @@ class UsageTools:
         days = await rows.spending(self._store, _ms(since), _ms(until), agent.name if agent else None)
         days = [day for day in days if fnmatchcase(day[2], tool)]
         budgets = []
-        for index, limit in enumerate(self._config().settings.limits):
+        for index, limit in enumerate(self._config()[LIMITS]):
             budgets += await self._budgets(limit, name_of(limit, index), agent, now)
         for key, name, most, used in [] if agent else await rows.purses(self._store, now):
             link = key.removeprefix(f"{PURSES}/grant:")

@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Self, cast
 
 from substrate.base.names import OPERATOR
-from substrate.config.model import Settings
+from substrate.config.model import Config
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.model.provider import ProviderState, ProviderStatus, Tool
+from substrate.policy.oidc.settings import OIDC
 
 BUILT_IN = ("admin", "substrate")
 
@@ -37,7 +38,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Known:
-    settings: Settings
+    config: Config
     listings: Mapping[str, Listing]
     """By provider."""
     roster: Roster = field(default_factory=Roster)
@@ -51,14 +52,14 @@ class Known:
     def agents(self) -> set[str]:
         """Those that can call."""
         kept = (agent.name for agent in self.roster.agents.values() if agent.state == "active")
-        return {OPERATOR, *self.settings.agents, *kept}
+        return {OPERATOR, *self.config.settings.agents, *kept}
 
     @cached_property
     def groups(self) -> set[str]:
         """Those that are defined or have a member."""
-        issuers = self.settings.oidc.values()
+        issuers = self.config[OIDC].values()
         memberships = (
-            *(agent.groups for agent in self.settings.agents.values()),
+            *(agent.groups for agent in self.config.settings.agents.values()),
             *(agent.groups for agent in self.roster.agents.values() if agent.state == "active" and not agent.declared),
             *(issuer.member_of for issuer in issuers),
             *(groups for issuer in issuers for groups in issuer.groups.values()),
@@ -67,10 +68,13 @@ class Known:
 
     @property
     def defined_groups(self) -> set[str]:
-        return {*self.settings.groups, *(name for name, group in self.roster.groups.items() if not group.declared)}
+        return {
+            *self.config.settings.groups,
+            *(name for name, group in self.roster.groups.items() if not group.declared),
+        }
 
     def is_agent(self, name: str) -> bool:
-        return name in self.roster.agents or name in self.settings.agents
+        return name in self.roster.agents or name in self.config.settings.agents
 
     def is_final(self, provider: str) -> bool:
         """Whether its listing can be held against a config. An agent may offer other tools at any time."""

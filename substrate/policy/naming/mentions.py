@@ -8,11 +8,17 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 
 from substrate.base.expressions import PRESENCE
-from substrate.config.model import Settings
+from substrate.config.model import Config
 from substrate.config.source import KeyPath
+from substrate.features.conversations.settings import CONVERSATIONS
 from substrate.kernel.providers.adapters import ProviderPlan
+from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
+from substrate.policy.limits.settings import COSTS, LIMITS
+from substrate.policy.oidc.settings import OIDC
+from substrate.policy.pins.registry import UNPINNED
+from substrate.policy.resilience.settings import RESILIENCE
 from substrate.policy.rules.scope import DECISIONS
-from substrate.policy.rules.settings import Rule
+from substrate.policy.rules.settings import OPA_SERVER, RULES, Rule
 
 
 class Kind(Enum):
@@ -92,9 +98,9 @@ _OBJECTS = {
 _OF_A_NEW_NAME = "admin.agent_add"
 
 
-def in_settings(settings: Settings) -> list[Mention]:
+def in_settings(config: Config) -> list[Mention]:
     parts = (_of_rules, _of_filters, _of_limits, _of_tools, _of_agents)
-    return list(dict.fromkeys(mention for part in parts for mention in part(settings)))
+    return list(dict.fromkeys(mention for part in parts for mention in part(config)))
 
 
 def in_plan(provider: str, plan: ProviderPlan) -> list[Mention]:
@@ -106,18 +112,18 @@ def in_plan(provider: str, plan: ProviderPlan) -> list[Mention]:
     ]
 
 
-def _of_rules(settings: Settings) -> Iterator[Mention]:
-    for index, rule in enumerate(settings.rules):
+def _of_rules(config: Config) -> Iterator[Mention]:
+    for index, rule in enumerate(config[RULES]):
         at, guards = ("rules", index), rule.mode == "enforce"
         yield from _patterns((*at, "tools"), rule.tools, guards=guards)
         yield from _each((*at, "approvers"), Kind.APPROVER, rule.approvers)
         yield from _of_condition(rule, (*at, "when"), guards=guards)
-    if settings.opa:
-        yield from _patterns(("opa", "tools"), settings.opa.tools, guards=settings.opa.mode == "enforce")
+    if config[OPA_SERVER]:
+        yield from _patterns(("opa", "tools"), config[OPA_SERVER].tools, guards=config[OPA_SERVER].mode == "enforce")
 
 
-def _of_filters(settings: Settings) -> Iterator[Mention]:
-    for index, one in enumerate(settings.filters):
+def _of_filters(config: Config) -> Iterator[Mention]:
+    for index, one in enumerate(config[FILTERS]):
         at = ("filters", index)
         yield from _patterns((*at, "tools"), one.tools, guards=True)
         yield from _each((*at, "agents"), Kind.AGENT, one.agents)
@@ -127,37 +133,37 @@ def _of_filters(settings: Settings) -> Iterator[Mention]:
             yield Mention((*at, "judge", "as"), Kind.AGENT, one.judge.agent)
 
 
-def _of_limits(settings: Settings) -> Iterator[Mention]:
-    for pattern in settings.costs:
+def _of_limits(config: Config) -> Iterator[Mention]:
+    for pattern in config[COSTS]:
         yield Mention(("costs", pattern), Kind.WHOLE_TOOLS, pattern, guards=True)
-    for index, limit in enumerate(settings.limits):
+    for index, limit in enumerate(config[LIMITS]):
         yield from _patterns(("limits", index, "tools"), limit.tools, guards=True)
         yield from _each(("limits", index, "agents"), Kind.AGENT, limit.agents)
         yield from _each(("limits", index, "groups"), Kind.GROUP, limit.groups)
 
 
-def _of_tools(settings: Settings) -> Iterator[Mention]:
-    for index, entry in enumerate(settings.resilience):
+def _of_tools(config: Config) -> Iterator[Mention]:
+    for index, entry in enumerate(config[RESILIENCE]):
         yield from _patterns(("resilience", index, "tools"), entry.tools, guards=True)
         if entry.fallback:
             yield Mention(("resilience", index, "fallback"), Kind.WHOLE_TOOLS, entry.fallback)
-    for mention in _each(("checked_results",), Kind.WHOLE_TOOLS, settings.checked_results):
-        yield replace(mention, guards=True, tools=settings.checked_results)
-    for key, patterns in (("unpinned", settings.unpinned), ("unchecked", settings.unchecked)):
+    for mention in _each(("checked_results",), Kind.WHOLE_TOOLS, config[CHECKED_RESULTS]):
+        yield replace(mention, guards=True, tools=config[CHECKED_RESULTS])
+    for key, patterns in (("unpinned", config[UNPINNED]), ("unchecked", config.settings.unchecked)):
         yield from (replace(mention, optional=True) for mention in _each((key,), Kind.WHOLE_TOOLS, patterns))
 
 
-def _of_agents(settings: Settings) -> Iterator[Mention]:
-    for name, agent in settings.agents.items():
+def _of_agents(config: Config) -> Iterator[Mention]:
+    for name, agent in config.settings.agents.items():
         yield from _each(("agents", name, "groups"), Kind.MEMBERSHIP, agent.groups)
-    for name, issuer in settings.oidc.items():
+    for name, issuer in config[OIDC].items():
         yield from _each(("oidc", name, "member_of"), Kind.MEMBERSHIP, issuer.member_of)
         for value, groups in issuer.groups.items():
             yield from _each(("oidc", name, "groups", value), Kind.MEMBERSHIP, groups)
         yield from _values(("oidc", name, "subjects"), Kind.AGENT, issuer.subjects)
-    if "referee" in settings.conversations.model_fields_set:
-        yield Mention(("conversations", "referee"), Kind.AGENT, settings.conversations.referee)
-    yield from (Mention(("doors", name), Kind.PATH, name) for name in settings.doors)
+    if "referee" in config[CONVERSATIONS].model_fields_set:
+        yield Mention(("conversations", "referee"), Kind.AGENT, config[CONVERSATIONS].referee)
+    yield from (Mention(("doors", name), Kind.PATH, name) for name in config.settings.doors)
 
 
 def _patterns(where: KeyPath, patterns: tuple[str, ...], *, guards: bool) -> Iterator[Mention]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from substrate.config.model import Config, Policy
+from substrate.config.model import Config
 from substrate.config.source import Source
 from substrate.features.conversations.checker import library_names
 from substrate.kernel.agents.registry import Registry
@@ -44,7 +44,7 @@ class UnmatchedName(BaseModel):
             more = f" and {len(withheld) - _MOST_SHOWN} more" * (len(withheld) > _MOST_SHOWN)
             problem += f" Withheld until this is mended: {', '.join(withheld[:_MOST_SHOWN])}{more}."
         where = found.mention.where
-        if config.policy_from and where[0] in Policy.model_fields:
+        if config.policy_from and where[0] in config.shared_keys:
             message = f"In the config that another node loaded, {Source(Path()).describe(where, problem)}"
         else:
             message = config.source.describe(where, problem)
@@ -81,7 +81,7 @@ class Watch:
         registry.on_change.append(lambda *_: self.changed())
 
     def known(self, config: Config, listings: Mapping[str, Listing]) -> Known:
-        return Known(config.settings, listings, self._registry.roster, partial(_protocols, config), self._paths)
+        return Known(config, listings, self._registry.roster, partial(_protocols, config), self._paths)
 
     def listings(self) -> dict[str, Listing]:
         slots = (*map(self._catalogue.slot, BUILT_IN), *self._catalogue.configured())
@@ -139,7 +139,7 @@ class Watch:
 
     def _in_settings(self, config: Config) -> Sequence[Mention]:
         if self._mentions[0] is not config:
-            self._mentions = config, mentions.in_settings(config.settings)
+            self._mentions = config, mentions.in_settings(config)
             if not any(map(_can_withhold, self._mentions[1])):
                 self._unguarded = config
         return self._mentions[1]
@@ -178,4 +178,4 @@ def _can_withhold(mention: Mention) -> bool:
 
 
 def _protocols(config: Config) -> list[str]:
-    return [*library_names(), *(document.name for document in config.protocols)]
+    return [*library_names(), *(document.name for document in config.documents["protocols"])]

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from substrate.base.network.url import Url
-from substrate.config.types import Name, Section, Text, one_or_many
+from substrate.config.types import Name, Section, Setting, Text, one_or_many
 
 SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]{1,256}")
 
@@ -73,3 +73,11 @@ def distinct_issuers(issuers: dict[str, Issuer]) -> dict[str, Issuer]:
     if len({entry.issuer for entry in issuers.values()}) < len(issuers):
         raise ValueError("two entries have the same `issuer`; merge them")
     return issuers
+
+
+OIDC = Setting[dict[str, Issuer]](
+    "oidc",
+    Annotated[dict[Name, Issuer], AfterValidator(distinct_issuers)],
+    {},
+    "Identity providers whose JWTs every door accepts, each under a short name.",
+)

@@ -11,6 +11,7 @@ from substrate.base.errors import SubstrateError
 from substrate.base.printable import printable
 from substrate.base.tasks import Tasks
 from substrate.config.model import Config
+from substrate.config.types import Patterns, Setting
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.ledger.book import Ledger
 from substrate.kernel.providers.catalogue import Catalogue
@@ -104,7 +105,7 @@ class PinRegistry:
         return {key: old if (old := self.pins.get(key)) and old == known else known for key, known in pins.items()}
 
     def _applies(self, slot: Slot, name: str, tool: Tool) -> bool:
-        return slot.plan.pinned and tool.listed and not _patterns(self._config().settings.unpinned).allows(name)
+        return slot.plan.pinned and tool.listed and not _patterns(self._config()[UNPINNED]).allows(name)
 
     def _noticed(self, notice: Notice) -> None:
         slot = self._catalogue.slot(notice.provider or "", notice.session) if notice.kind == "tools_changed" else None
@@ -164,3 +165,8 @@ def _is_news(known: Known, tool: Tool) -> bool:
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+
+
+UNPINNED = Setting[Patterns](
+    "unpinned", Patterns, (), "Tools whose definitions may change without an operator's consent.", shared=True
+)

@@ -11,7 +11,7 @@ from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.slot import Slot
 from substrate.kernel.providers.unusable import UnusableProvider
 from substrate.model.provider import Invocation, NotDelivered, Tool
-from substrate.policy.resilience.settings import settings_for
+from substrate.policy.resilience.settings import RESILIENCE, settings_for
 
 FALLBACK_FOR = "fallback_for"
 """The claim that names the tool which a call stands in for."""
@@ -65,7 +65,7 @@ def stand_in_for_absent(request: Request, catalogue: Catalogue, trouble: NotDeli
         raise trouble
     if own_name in methods.TOOLS and not methods.TOOLS[own_name].recorded:
         raise trouble  # a listing has no fallback
-    stated = settings_for(request.header.tool, request.config.settings.resilience)
+    stated = settings_for(request.header.tool, request.config[RESILIENCE])
     if stated and "fallback" in stated.model_fields_set:
         fallback = stated.fallback
     else:

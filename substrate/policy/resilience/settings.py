@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from substrate.config.types import Duration, Pattern, Section, Text, one_or_many
+from substrate.config.types import Duration, Pattern, Section, Setting, Text, one_or_many
 from substrate.kernel.agents.rights import Rights
 
 IS_FALLBACK = "substrate/isFallback"
@@ -60,3 +60,12 @@ class Resilience(Section):
 
 def settings_for(tool: str, entries: Sequence[Resilience]) -> Resilience | None:
     return next((entry for entry in entries if entry.covers.allows(tool)), None) if entries else None
+
+
+RESILIENCE = Setting[tuple[Resilience, ...]](
+    "resilience",
+    tuple[Resilience, ...],
+    (),
+    "Timeouts, retries, breakers, fallbacks and caching. The first entry that names a tool applies.",
+    shared=True,
+)

@@ -23,7 +23,7 @@ from substrate.model.pending import despite_outages
 from substrate.model.provider import PINNED, NotDelivered, Tool
 from substrate.model.questions import CAPABILITIES
 from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, StandingIn, arguments_for, is_absent
-from substrate.policy.resilience.settings import IS_FALLBACK, BreakerSettings, Resilience, settings_for
+from substrate.policy.resilience.settings import IS_FALLBACK, RESILIENCE, BreakerSettings, Resilience, settings_for
 
 _OVERHEAD = 512
 
@@ -94,7 +94,7 @@ class Resilient:
 
     def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Awaitable[Outcome]:
         request = live.request
-        settings = _settings_of(request.header.tool, request.tool, request.config.settings.resilience)
+        settings = _settings_of(request.header.tool, request.tool, request.config[RESILIENCE])
         if settings is None or request.tool.stored or request.slot.kind == "builtin" or not request.tool.recorded:
             return dispatch()
         if live.resumed:  # its work is under way, and it is too late for a cache, a retry or a fallback

@@ -29,7 +29,7 @@ from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
 from substrate.policy.rules.defaults import readings_of
 from substrate.policy.rules.scope import DECISIONS, Target
-from substrate.policy.rules.settings import Rule, Rules
+from substrate.policy.rules.settings import RULES, Rule, Rules
 from substrate.policy.rules.verdict import facts, judge
 from substrate.store import Store
 
@@ -134,7 +134,7 @@ class ReplayTools:
                 rested = time.monotonic()
             if past := await self._recall(claims):
                 page.replayed += 1
-                page.changes += filter(None, [_change(past, self._config().settings.rules, roster, proposal)])
+                page.changes += filter(None, [_change(past, self._config()[RULES], roster, proposal)])
             elif claims["state"] == "refused":
                 page.refused += 1
             else:

@@ -16,7 +16,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails
 
 from substrate.base.expressions import Expression
-from substrate.config.types import Duration, Name, Pattern, Section, Text, one_or_many
+from substrate.config.types import Duration, Name, Pattern, Section, Setting, Text, one_or_many
 from substrate.policy.approvals.quorum import Hold
 from substrate.policy.rules.scope import DECISIONS, RELOAD, Scope
 
@@ -138,3 +138,13 @@ class OpaSettings(Section):
     @cached_property
     def scope(self) -> Scope:
         return Scope(self.tools)
+
+
+RULES = Setting[Rules](
+    "rules", Rules, (), "Each can deny a call that the rights allow, or hold it for approval.", shared=True
+)
+
+
+OPA_SERVER = Setting[OpaSettings | None](
+    "opa", OpaSettings | None, None, "An OPA server that is asked after the rules.", shared=True
+)

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.addresses import IpAddress, destination, is_loopback, is_public
 from substrate.base.network.url import Origin, Url
-from substrate.config.types import Section, Text, one_or_many
+from substrate.config.types import Section, Setting, Text, one_or_many
 
 Allowance: TypeAlias = Origin | IPv4Network | IPv6Network
 
@@ -67,3 +67,6 @@ _Allowance = Annotated[Text, AfterValidator(lambda text: str(parse_allowance(tex
 class OutgoingSettings(Section):
     allow: Annotated[tuple[_Allowance, ...], BeforeValidator(one_or_many)] = ()
     """Ranges and origins that an address learned from outside may lead to, beyond public HTTPS."""
+
+
+OUTGOING = Setting("outgoing", OutgoingSettings, OutgoingSettings())

@@ -14,7 +14,7 @@ from substrate.cli.options import with_session
 from substrate.cli.output import remark, say
 from substrate.cli.session import Session
 from substrate.client.doors import door_is_off
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate_adapters.mcp.clients import dialects
 from substrate_adapters.mcp.clients.dialects import CODEX, COPILOT, DIALECTS, Dialect
 from substrate_adapters.mcp.clients.pointers import http_pointer, stdio_pointer

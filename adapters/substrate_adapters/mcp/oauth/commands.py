@@ -18,7 +18,7 @@ from substrate.base.network.url import Url
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, remark, say
 from substrate.cli.session import Session
-from substrate.config.load import config_path, load_config
+from substrate.daemon.config import config_path, load_config
 from substrate_adapters.mcp.oauth.redirect import Listener, wait_for_redirect
 from substrate_adapters.mcp.oauth.sealing import seal
 from substrate_adapters.mcp.servers.entry import SECTION

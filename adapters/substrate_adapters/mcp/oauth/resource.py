@@ -7,6 +7,7 @@ from typing import Any
 from substrate.adapter import AsgiApp, Config, JsonObject
 from substrate.base import strictjson
 from substrate.base.names import fit_name
+from substrate.policy.oidc.settings import OIDC
 from substrate_adapters.mcp.oauth.clients import description
 from substrate_adapters.mcp.oauth.discovery import WELL_KNOWN
 
@@ -20,7 +21,7 @@ def challenge(config: Config, scope: Mapping[str, Any]) -> str:
     parameters = {"realm": "substrate"}
     if any(name == b"authorization" for name, _ in scope["headers"]):
         parameters["error"] = "invalid_token"
-    if config.settings.oidc:
+    if config[OIDC]:
         path = _resource_path(scope["path"])
         parameters["resource_metadata"] = f"{_base(config, scope)}{WELL_KNOWN}{'/mcp' if path is None else path}"
     if scopes := _scopes(config):
@@ -38,13 +39,13 @@ def routes(config: Callable[[], Config]) -> dict[str, AsgiApp]:
 def _resource_metadata(config: Config, scope: Mapping[str, Any]) -> JsonObject | None:
     """It is served for any name that a provider could have, so that strangers cannot learn which exist."""
     path = _resource_path(scope["path"].removeprefix(WELL_KNOWN))
-    if path is None or not config.settings.oidc:
+    if path is None or not config[OIDC]:
         return None
     scopes = _scopes(config)
     return {
         "resource": _base(config, scope) + path,
         "resource_name": "Substrate",
-        "authorization_servers": [entry.issuer for entry in config.settings.oidc.values()],
+        "authorization_servers": [entry.issuer for entry in config[OIDC].values()],
         "bearer_methods_supported": ["header"],
     } | ({"scopes_supported": scopes} if scopes else {})
 
@@ -66,7 +67,7 @@ def _resource_path(path: str) -> str | None:
 
 def _scopes(config: Config) -> list[str]:
     """Those of the first issuer, which is the one that clients take."""
-    return next((list(entry.scopes) for entry in config.settings.oidc.values()), [])
+    return next((list(entry.scopes) for entry in config[OIDC].values()), [])
 
 
 def _base(config: Config, scope: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from substrate.adapter import Home
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate_adapters.mcp.clients.including import borrow
 from substrate_adapters.mcp.servers.server import Unusable, resolve
 from tests.adapters.mcp.upstream.support import SERVERS

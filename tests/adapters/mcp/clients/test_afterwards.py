@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from substrate.adapter import Home
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate_adapters.mcp.clients.moving.record import Record, digest
 from tests.adapters.mcp.clients.importing import CONFIG, launch, rights
 from tests.adapters.mcp.clients.samples import write

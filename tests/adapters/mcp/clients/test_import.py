@@ -11,7 +11,7 @@ import pytest
 
 from substrate.adapter import Home
 from substrate.client import autostart
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate_adapters.mcp.clients.moving.preview import masked
 from substrate_adapters.mcp.clients.pointers import words_of
 from substrate_adapters.mcp.clients.reading import parse

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from substrate import SubstrateError
 from substrate.adapter import Home
-from substrate.config.load import load_config, review_included
 from substrate.config.variables import escape, expand
+from substrate.daemon.config import load_config, review_included
 from substrate_adapters.mcp.clients.dialects import DIALECTS
 from tests.adapters.mcp.clients.samples import BY_PLACE_ALONE, SAMPLES, SCRIPT, anywhere, servers_in, write
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from tests.adapters.mcp.clients.importing import CONFIG, launch, window
 from tests.adapters.mcp.clients.samples import SCRIPT, write
 from tests.adapters.mcp.oauth.proxies import Proxy

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from substrate.adapter import Caller
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate.doors.http import listener as http
 from substrate_adapters.mcp.door import reply, sessions
 from substrate_adapters.mcp.door.messages import Fault

@@ -6,8 +6,8 @@ from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import textfile
 from substrate.client.autostart import ensure_running
 from substrate.config.include import Include
-from substrate.config.load import load_config
 from substrate.config.source import KeyPath
+from substrate.daemon.config import load_config
 from substrate_adapters.mcp.clients.moving import copies, patience
 from substrate_adapters.mcp.clients.moving.forth import right_to
 from substrate_adapters.mcp.clients.moving.launching import original

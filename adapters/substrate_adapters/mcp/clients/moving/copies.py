@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from substrate.adapter import JsonObject
-from substrate.config.edit import edit_config
+from substrate.daemon.config import edit_config
 from substrate_adapters.mcp.servers.entry import SECTION, Entry
 
 Changes: TypeAlias = Mapping[str, JsonObject | None]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from substrate.adapter import Reason, SubstrateError
 from substrate.base import textfile
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate.daemon.keys import key_at
 from substrate_adapters.mcp.clients.moving import copies, patience, trial
 from substrate_adapters.mcp.clients.moving.launching import reach_of
