@@ -11,6 +11,7 @@ from substrate.config.model import Config
 from substrate.daemon.foresight import Foresight, door_names
 from substrate.daemon.keys import key_at
 from substrate.daemon.policy import InForce, SharedPolicy
+from substrate.features.conversations.checker import library_names
 from substrate.features.history.versions import History, Loader
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.declared import apply_declared
@@ -70,7 +71,7 @@ class Configurator:
         self._registry = registry
         self._catalogue = catalogue
         self._adapters = [feature for feature in features if isinstance(feature, Adapter)]
-        self.names = Watch(config, registry, catalogue, cache(partial(door_names, features)))
+        self.names = Watch(config, registry, catalogue, cache(partial(door_names, features)), _protocol_names)
         self._foresight = Foresight(catalogue, self.names)
         self._policy = SharedPolicy(replicas, self._adopt)
         self._history = history
@@ -138,6 +139,10 @@ def plan_providers(config: Config, adapters: Sequence[Adapter]) -> tuple[dict[st
             renamed = [f"this name does not fit, so its tools are called {name}.TOOL."] if name != plan.name else []
             warnings += [config.source.describe(plan.where, warning) for warning in (*renamed, *plan.warnings)]
     return wanted, warnings
+
+
+def _protocol_names(config: Config) -> list[str]:
+    return [*library_names(), *(document.name for document in config.documents["protocols"])]
 
 
 def _leave_out_namesakes(wanted: dict[str, Planned], roster: Roster, config: Config) -> list[str]:

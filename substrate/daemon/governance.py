@@ -57,7 +57,7 @@ from substrate.policy.rules.replay import ReplayTools
 class Governance:
     def __init__(self, host: Host, stack: AsyncExitStack) -> None:
         self._host = host
-        self.webhook = Webhook(host.config, host.store, host.queue, host.guard, host.key)
+        self.webhook = Webhook(host)
         self.grants = Grants(host.ledger.lineage, host.registry, host.catalogue, host.replicas)
         self._pins = PinRegistry(host.config, host.store, host.replicas, host.catalogue, host.ledger, self.webhook)
         self._opa = Opa()
@@ -165,7 +165,7 @@ class Governance:
         host = self._host
         follower = Follower(host.config, host.recorder, host.runner)
         follower.on_fetched = self._releaser.fetched
-        identify = Authenticator(host.registry, host.guard, host.store, host.ledger, host.catalogue.has)
+        identify = Authenticator(host)
         return Gateway(
             host.key,
             host.config,

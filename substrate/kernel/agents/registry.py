@@ -11,8 +11,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.agents.vouched import Vouched
-from substrate.policy.oidc.settings import Issuer
+from substrate.kernel.agents.vouched import Issuer, Vouched
 from substrate.store import Transaction
 from substrate.store.cluster.replicas import Replicas
 from substrate_identity import IdentityError, TokenEarly, TokenExpired

@@ -4,9 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Protocol
 
 from substrate.kernel.agents.rights import Rights
-from substrate.policy.oidc.settings import Issuer
+
+
+class Issuer(Protocol):
+    """What the registry reads of a trusted issuer's settings."""
+
+    issuer: str
+    subject_claim: str
+    subjects: dict[str, str]
+
+    def model_dump(self, *, mode: str) -> dict[str, object]: ...
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,80 +1,67 @@
 """Tells people that something needs them. A notice is queued with its cause, and sent until it is taken."""
 
-import asyncio
 import html
 import logging
 import os
 from base64 import b64encode
-from collections.abc import Callable
-from contextlib import suppress
 
 from substrate.base import strictjson
+from substrate.base.backoff import pause
 from substrate.base.clock import new_id, now_ms, rfc3339
 from substrate.base.errors import SubstrateError
 from substrate.base.network.url import Url
 from substrate.base.strictjson import JsonObject
-from substrate.config.model import Config
 from substrate.config.variables import UnsetVariable, expand
+from substrate.kernel.feature import Host
 from substrate.policy.approvals.settings import APPROVALS
-from substrate.store import Store, Transaction
-from substrate.store.cluster.queue import Item, Queue
-from substrate.store.outgoing.guard import Guard
-from substrate_identity import Key, pae
+from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
+from substrate_identity import pae
 
 log = logging.getLogger("substrate.approvals")
 
 NOTICE_TYPE = "application/vnd.substrate.notice.v1+json"
 
 _QUEUE = "webhook"
-_TIMEOUT, _LEASE_MS = 10, 30_000
-_MOST_ATTEMPTS, _LONGEST_PAUSE_MS = 15, 3_600_000
+_TIMEOUT = 10
+_MOST_ATTEMPTS = 15
 
 
 class Webhook:
-    def __init__(self, config: Callable[[], Config], store: Store, queue: Queue, guard: Guard, key: Key) -> None:
-        self._config = config
-        self._store = store
-        self._queue = queue
-        self._guard = guard
-        self._key = key
+    """The approvers' webhook. It owns the queue of notices."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
 
     async def tell(self, tx: Transaction, event: str, text: str, facts: JsonObject) -> None:
         """`text` is what a chat service shows. Neither it nor `facts` should hold a call's arguments."""
-        if self._config()[APPROVALS].webhook:
+        if self._host.config()[APPROVALS].webhook:
             notice = {"id": new_id(), "event": event, "time": rfc3339(now_ms())}
-            await self._queue.put(tx, _QUEUE, notice | {"text": html.escape(text, quote=False)} | facts)
+            await self._host.queue.put(tx, _QUEUE, notice | {"text": html.escape(text, quote=False)} | facts)
 
     async def run(self) -> None:
-        while True:
-            with suppress(SubstrateError):  # the store is away
-                await self._queue.until_due(_QUEUE)
-                taken = await self._store.write(lambda tx: self._queue.take(tx, _QUEUE, 8, _LEASE_MS))
-                await asyncio.gather(*map(self._deliver, taken))
-            await asyncio.sleep(0.1)
+        await self._host.queue.serve(_QUEUE, self._deliver, at_once=8)
 
-    async def _deliver(self, item: Item) -> None:
-        fault = await self._post(strictjson.dump(item.data | {"broker": self._key.did}))
+    async def _deliver(self, item: Item) -> float | None:
+        fault = await self._post(strictjson.dump(item.data | {"broker": self._host.key.did}))
+        again = fault and item.attempts < _MOST_ATTEMPTS
         if fault:
-            outlook = "It will be tried again" if item.attempts < _MOST_ATTEMPTS else "It is given up"
+            outlook = "It will be tried again" if again else "It is given up"
             log.warning("A notice did not reach the approvers' webhook: %s. %s", fault.rstrip("."), outlook)
-        if fault and item.attempts < _MOST_ATTEMPTS:
-            pause_ms = min(500 * 2**item.attempts, _LONGEST_PAUSE_MS)
-            await self._store.write(lambda tx: self._queue.give_back(tx, item.id, item.lease, pause_ms))
-        else:
-            await self._store.write(lambda tx: self._queue.finish(tx, item.id, item.lease))
+        return pause(item.attempts, first=1, longest=3600) if again else None
 
     async def _post(self, body: bytes) -> str | None:
         """Returns what went wrong, without the URL, which is often the secret."""
-        config = self._config()
+        config = self._host.config()
         if (hook := config[APPROVALS].webhook) is None:
             return None
-        signature = b64encode(self._key.sign(pae(NOTICE_TYPE, body))).decode()
+        signature = b64encode(self._host.key.sign(pae(NOTICE_TYPE, body))).decode()
         try:
             url = expand(hook.url, os.environ, folder=config.folder)
             headers = {name: expand(value, os.environ, folder=config.folder) for name, value in hook.headers.items()}
             headers |= {"content-type": "application/json", "substrate-signature": signature}
             trusted = [Url.parse(url).origin]
-            answer = await self._guard.fetch(
+            answer = await self._host.guard.fetch(
                 url, method="POST", headers=headers, body=body, trusted=trusted, timeout=_TIMEOUT
             )
         except UnsetVariable as unset:

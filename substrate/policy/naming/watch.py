@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from cachetools import LRUCache
 from pydantic import BaseModel
 
 from substrate.config.model import Config
 from substrate.config.source import Source
-from substrate.features.conversations.checker import library_names
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.catalogue import NOTHING, Catalogue
 from substrate.kernel.providers.slot import Slot
@@ -24,7 +24,6 @@ from substrate.policy.naming.unmatched import unmatched
 log = logging.getLogger("substrate.config")
 
 _OF_TOOLS = (Kind.TOOLS, Kind.WHOLE_TOOLS, Kind.ARGUMENT, Kind.EXCLUDED)
-_MOST_REMEMBERED = 4096
 _MOST_SHOWN = 5
 
 
@@ -58,17 +57,19 @@ class Watch:
         registry: Registry,
         catalogue: Catalogue,
         paths: Callable[[], Collection[str]],
+        protocols: Callable[[Config], Collection[str]],
     ) -> None:
         self._config = config
         self._registry = registry
         self._catalogue = catalogue
         self._paths = paths
+        self._protocols = protocols
         self._mentions: tuple[Config | None, Sequence[Mention]] = None, ()
         self._unguarded: Config | None = None
         """The config last found to have no guard that names a tool."""
         self._own_listings: dict[str, set[str]] = {}
         """By provider, the agents for which it has listed tools of their own."""
-        self._verdicts: dict[tuple[int, str, int], tuple[Config, Mapping[str, Tool], int, Mapping[str, str]]] = {}
+        self._verdicts: LRUCache[object, tuple[Config, Mapping[str, Tool], int, Mapping[str, str]]] = LRUCache(4096)
         """Each holds on to the objects whose ids are its key."""
         self._reported: set[str] = set()
         self._withheld: set[str] = set()
@@ -81,7 +82,7 @@ class Watch:
         registry.on_change.append(lambda *_: self.changed())
 
     def known(self, config: Config, listings: Mapping[str, Listing]) -> Known:
-        return Known(config, listings, self._registry.roster, partial(_protocols, config), self._paths)
+        return Known(config, listings, self._registry.roster, partial(self._protocols, config), self._paths)
 
     def listings(self) -> dict[str, Listing]:
         slots = (*map(self._catalogue.slot, BUILT_IN), *self._catalogue.configured())
@@ -167,15 +168,9 @@ class Watch:
         }
         # A provider that fails to start tells nobody, and that may change the verdict.
         if not (verdict and any(listing.state is ProviderState.STARTING for listing in listings.values())):
-            if len(self._verdicts) >= _MOST_REMEMBERED:
-                self._verdicts.clear()
             self._verdicts[key] = config, tools, len(tools), verdict or NOTHING
         return verdict or NOTHING
 
 
 def _can_withhold(mention: Mention) -> bool:
     return mention.guards and mention.kind in _OF_TOOLS
-
-
-def _protocols(config: Config) -> list[str]:
-    return [*library_names(), *(document.name for document in config.documents["protocols"])]

@@ -9,8 +9,7 @@ from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import meaning
-from substrate.policy.pins.known import Known, Pin
-from substrate.policy.pins.registry import EVERYWHERE, PinRegistry
+from substrate.policy.pins.registry import EVERYWHERE, Known, Pin, PinRegistry
 from substrate.store import Store
 
 _ACCEPT = "INSERT INTO pins VALUES ($1, $2, $3, TRUE, $4, $5) ON CONFLICT DO NOTHING"

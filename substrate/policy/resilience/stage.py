@@ -3,15 +3,15 @@
 import asyncio
 import hashlib
 import math
-import random
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from substrate.base import strictjson
+from cachetools import LRUCache
+
+from substrate.base import backoff, strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.client.cause import TICKET_KEY
 from substrate.kernel.calls.gateway import Gateway
@@ -25,6 +25,10 @@ from substrate.model.questions import CAPABILITIES
 from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, StandingIn, arguments_for, is_absent
 from substrate.policy.resilience.settings import IS_FALLBACK, RESILIENCE, BreakerSettings, Resilience, settings_for
 
+_Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
+
+_UNANSWERED = (Reason.PROVIDER_UNAVAILABLE, Reason.PROVIDER_LOST, Reason.TIMEOUT)
+_LONGEST_PAUSE = 30.0
 _OVERHEAD = 512
 
 
@@ -36,33 +40,25 @@ class Cached:
 
 
 class Cache:
+    """Results kept in memory, up to a size. It is told the time."""
+
     def __init__(self, room: int = 64 * 2**20) -> None:
-        self._room = room
-        self._used = 0
-        self._entries: OrderedDict[bytes, Cached] = OrderedDict()
+        self._entries: LRUCache[bytes, Cached] = LRUCache(room, lambda cached: len(cached.result) + _OVERHEAD)
 
     def get(self, key: bytes, lasts: float, now: float) -> Cached | None:
         cached = self._entries.get(key)
-        if cached is None or now - cached.at >= lasts:
-            return None
-        self._entries.move_to_end(key)
-        return cached
+        return cached if cached and now - cached.at < lasts else None
 
     def put(self, key: bytes, cached: Cached) -> None:
-        self._drop(key)
-        if len(cached.result) <= self._room // 8:
+        self._entries.pop(key, None)
+        if len(cached.result) <= self._entries.maxsize // 8:
             self._entries[key] = cached
-            self._used += len(cached.result) + _OVERHEAD
-        while self._used > self._room:
-            self._drop(next(iter(self._entries)))
-
-    def _drop(self, key: bytes) -> None:
-        if old := self._entries.pop(key, None):
-            self._used -= len(old.result) + _OVERHEAD
 
 
 @dataclass(slots=True)
 class Breaker:
+    """A circuit breaker. It is told the time."""
+
     failures: int = 0
     open_until: float = 0
 
@@ -78,12 +74,6 @@ class Breaker:
     def failed(self, settings: BreakerSettings, now: float) -> None:
         self.failures += 1
         self.open_until = now + settings.cooldown
-
-
-_Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
-
-_UNANSWERED = (Reason.PROVIDER_UNAVAILABLE, Reason.PROVIDER_LOST, Reason.TIMEOUT)
-_LONGEST_PAUSE = 30.0
 
 
 class Resilient:
@@ -188,7 +178,7 @@ async def _retried(live: LiveCall, settings: Resilience, dispatch: _Dispatch) ->
             live.claims["attempts"] = attempt + 1
         in_doubt = outcome if outcome.state is State.UNKNOWN else in_doubt
         asked = outcome.error.details.get("retry_after", 0) if outcome.error else 0
-        pause = min(max(settings.backoff * 2**attempt * random.uniform(0.75, 1.25), asked), _LONGEST_PAUSE)
+        pause = min(max(backoff.pause(attempt + 1, settings.backoff, jitter=0.25), asked), _LONGEST_PAUSE)
         if attempt == settings.retries or not _may_repeat(outcome, settings) or time.monotonic() + pause >= deadline:
             break
         paused = await live.unless_cancelled(asyncio.sleep(pause, outcome), may_have_run=in_doubt is not None)
