@@ -8,47 +8,44 @@ from substrate.kernel.calls.following import Follower
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.feature import Host
 from substrate.kernel.gate import Check, Gate
-from substrate.kernel.gate.asking import asks_for_approval
 from substrate.kernel.gate.body import parse_body
 from substrate.kernel.gate.capacity import HasCapacity
 from substrate.kernel.gate.cause import FindCause
 from substrate.kernel.gate.commission import is_commissioned
 from substrate.kernel.gate.duplicate import NotDuplicate
-from substrate.kernel.gate.filters import PassesFilters
-from substrate.kernel.gate.grants import UnderGrant
-from substrate.kernel.gate.hold import HoldForApproval
-from substrate.kernel.gate.issuers import AsEachIssuer
-from substrate.kernel.gate.limits import WithinLimits
-from substrate.kernel.gate.pin import IsAsPinned
 from substrate.kernel.gate.principal import keeps_to_its_own
 from substrate.kernel.gate.reply import answered_message
-from substrate.kernel.gate.retry import NotRetryOfHeld
 from substrate.kernel.gate.rights import HasRight
-from substrate.kernel.gate.rules import ObeysRules
 from substrate.kernel.gate.schema import FitsSchema, fits_exactly
 from substrate.kernel.gate.signature import SignatureAndTime
 from substrate.kernel.gate.tool import FindTool
 from substrate.kernel.providers.schema_tools import SchemaTools
 from substrate.policy.approvals import rows as approvals
+from substrate.policy.approvals.hold import HoldForApproval, NotRetryOfHeld, asks_for_approval
 from substrate.policy.approvals.release import HeldSecrets, PatientInbox, Releaser
 from substrate.policy.approvals.tools import ApprovalTools, AskingTools
 from substrate.policy.approvals.webhook import Webhook
+from substrate.policy.filters.arguments import PassesFilters
 from substrate.policy.filters.judge import Judges
 from substrate.policy.filters.output import FitsOutputSchema
 from substrate.policy.filters.results import FilterResults
 from substrate.policy.filters.traces import discreetly, filtered_log
 from substrate.policy.grants import rows as grant_rows
+from substrate.policy.grants.check import UnderGrant
 from substrate.policy.grants.registry import Grants
 from substrate.policy.grants.tools import GrantTools
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds
+from substrate.policy.limits.check import WithinLimits
 from substrate.policy.limits.stage import UnderBudgets
 from substrate.policy.limits.tools import UsageTools
-from substrate.policy.oidc.authenticator import Authenticator
+from substrate.policy.oidc.feature import Authenticator
+from substrate.policy.pins.check import IsAsPinned
 from substrate.policy.pins.registry import PinRegistry
 from substrate.policy.pins.tools import PinTools
 from substrate.policy.resilience.fallback import absent_is_not_held
 from substrate.policy.resilience.stage import Resilient
+from substrate.policy.rules.check import AsEachIssuer, ObeysRules
 from substrate.policy.rules.explain import ExplainTools
 from substrate.policy.rules.opa import Opa
 from substrate.policy.rules.replay import ReplayTools

@@ -9,12 +9,12 @@ import pytest
 
 from substrate import SubstrateError
 from substrate.daemon.config import parse_config
-from substrate.kernel.gate.limits import WithinLimits
 from substrate.kernel.gate.request import Purse, Request
 from substrate.model.provider import Tool
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds
 from substrate.policy.limits.charges import Charge, Counter
+from substrate.policy.limits.check import WithinLimits
 from substrate.store import migrate, open_store
 from substrate.store.cluster.replicas import Replicas
 

@@ -17,12 +17,12 @@ from substrate.kernel.calls.rows import Opening
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.calls.stored import ended_request
 from substrate.kernel.gate.capacity import HasCapacity
-from substrate.kernel.gate.pin import tool_changed
 from substrate.kernel.gate.request import Request
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.clientsession import open_session
 from substrate.model.envelope import Envelope, Header
 from substrate.model.provider import NotDelivered
+from substrate.policy.pins.check import tool_changed
 from substrate.store.cluster.queue import Item
 from substrate.store.cluster.replicas import Replicas
 

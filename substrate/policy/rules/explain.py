@@ -112,4 +112,8 @@ def _step(check: Check) -> Step:
         return Step(check="agent", about="The agent is not paused.", outcome="not reached")
     module = sys.modules[check.__module__]
     about = (module.__doc__ or "").partition("\n")[0]
-    return Step(check=module.__name__.rpartition(".")[2], about=about, outcome="not reached")
+    return Step(
+        check=module.__name__.split(".")[-2 if ".policy." in module.__name__ else -1],
+        about=about,
+        outcome="not reached",
+    )

@@ -22,11 +22,11 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import rows
 from substrate.kernel.gate.rights import permits
-from substrate.kernel.gate.rules import with_decided
 from substrate.kernel.ledger.search import Filter, search
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
+from substrate.policy.rules.check import with_decided
 from substrate.policy.rules.defaults import readings_of
 from substrate.policy.rules.scope import DECISIONS, Target
 from substrate.policy.rules.settings import RULES, Rule, Rules

@@ -1,22 +1,41 @@
 """No rule denies the call, nor does the OPA server. Those that hold it are noted for a later check."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
 from substrate.base.clock import rfc3339
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows
-from substrate.kernel.gate.answers import answer_in
+from substrate.kernel.gate import Check
 from substrate.kernel.gate.request import Request
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
+from substrate.policy.rules.answers import answer_in
 from substrate.policy.rules.defaults import readings_of
 from substrate.policy.rules.opa import Opa
 from substrate.policy.rules.scope import DECISIONS, Target
 from substrate.policy.rules.settings import OPA_SERVER, RULES, Rule
 from substrate.policy.rules.verdict import Finding, facts, judge
 from substrate.store import Reader
+
+
+class AsEachIssuer:
+    def __init__(self, obey_rules: Check) -> None:
+        self._obey_rules = obey_rules
+
+    async def __call__(self, request: Request) -> None:
+        for issuer in request.issuers:
+            theirs = copy(request)
+            theirs.agent, theirs.holds = issuer, []
+            await self._obey_rules(theirs)
+            for hold in theirs.holds:
+                if hold not in request.holds:
+                    # Approvals are counted by the rule's name, and OPA can ask for others of each agent.
+                    taken = any(other.rule == hold.rule for other in request.holds)
+                    request.holds.append(replace(hold, rule=f"{hold.rule} (as {issuer.name})") if taken else hold)
+
 
 FINDINGS = "rules"
 """The claim in which a dry request is told what each rule said."""

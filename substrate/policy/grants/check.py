@@ -14,10 +14,8 @@ from substrate.base.expressions import Undecided
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls.rows import Opening
-from substrate.kernel.gate.answers import answer_in
 from substrate.kernel.gate.request import Purse, Request
 from substrate.kernel.gate.rights import permits
-from substrate.kernel.gate.rules import facts_of
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
@@ -26,6 +24,8 @@ from substrate.policy.grants.registry import Grants
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import charge_for
 from substrate.policy.limits.charges import purse_counter
+from substrate.policy.rules.answers import answer_in
+from substrate.policy.rules.check import facts_of
 from substrate.store import Reader, Transaction
 
 _NONE = Rights(())

@@ -4,19 +4,62 @@ from functools import partial
 
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
-from substrate.kernel.calls.retries import JOINABLE_MS
+from substrate.kernel.agents.agent import WITHIN
+from substrate.kernel.calls.retries import JOINABLE_MS, Retry
 from substrate.kernel.calls.rows import Opening
 from substrate.kernel.calls.runner import LostRace
 from substrate.kernel.gate.request import Request
-from substrate.kernel.gate.retry import likeness
 from substrate.kernel.ledger.book import Ledger
 from substrate.model.call import State
 from substrate.policy.approvals import rows
+from substrate.policy.approvals.quorum import Hold
 from substrate.policy.approvals.settings import APPROVALS
+from substrate.policy.approvals.tools import TOOL
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.resilience.settings import IS_FALLBACK
-from substrate.store import Store, Transaction
+from substrate.policy.rules.scope import Target
+from substrate.policy.rules.settings import OPA_SERVER, RULES
+from substrate.store import Reader, Store, Transaction
 from substrate.store.cluster.queue import Queue
+
+
+async def asks_for_approval(request: Request) -> None:
+    if request.header.tool != TOOL:
+        return
+    # What an operator has loaded may ask on anyone's behalf. To take up people's time at will is a right.
+    if request.caller.door != WITHIN and not request.agent.rights.allows(TOOL):
+        raise SubstrateError(Reason.NOT_ALLOWED, f"You may not call {TOOL}. Ask an operator for the right.")
+    terms = request.arguments
+    request.holds.append(
+        Hold("asked", terms.get("approvers", ()), int(terms.get("approvals", 1)), terms.get("expires"))
+    )
+    request.involve(*terms.get("excluded", ()))
+
+
+class NotRetryOfHeld:
+    def __init__(self, store: Reader) -> None:
+        self._store = store
+
+    async def __call__(self, request: Request) -> None:
+        if request.header.idempotency_key or not _may_have_been_held(request):
+            return
+        earlier = await rows.asked_before(self._store, likeness(request))
+        if earlier and (earlier.ended_ms is None or earlier.ended_ms > request.now_ms - JOINABLE_MS):
+            raise Retry(earlier.id)
+
+
+def likeness(request: Request) -> str:
+    """The same words in another project's folder are another request."""
+    tool = f"{request.header.tool} in {request.slot.project!a}" if request.slot.project else request.header.tool
+    return rows.likeness(request.caller.principal, tool, request.arguments, request.header.grants)
+
+
+def _may_have_been_held(request: Request) -> bool:
+    opa, tool = request.config[OPA_SERVER], request.header.tool
+    if not request.tool.recorded or (request.header.meta or {}).get(IS_FALLBACK):
+        return False
+    scopes = [rule.scope for rule in request.config[RULES] if rule.then == "hold"] + ([opa.scope] if opa else [])
+    return tool == TOOL or any(scope.reaches(Target.of(tool, request.tool, request.arguments)) for scope in scopes)
 
 
 class HoldForApproval:
