@@ -12,8 +12,7 @@ from substrate.config.types import Duration, FilePath, Name, Section, Size, Text
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.feature import AsgiApp, Host
-from substrate.kernel.providers.adapters import Adapter, Lack, ProviderPlan
-from substrate.kernel.providers.unusable import UnusableProvider
+from substrate.kernel.providers.adapters import Adapter, Lack, ProviderPlan, UnusableProvider
 from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Draft
 from substrate.model.marker import ToolError

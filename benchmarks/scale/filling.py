@@ -8,7 +8,7 @@ from functools import partial
 
 from substrate.base.clock import new_id
 from substrate.base.home import Home, read_key
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.ledger.sealer import Sealer
 from substrate.store import Transaction, visiting
 

@@ -18,7 +18,7 @@ from substrate.kernel.agents.declared import apply_declared
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.feature import Features
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.providers.adapters import Adapter
 from substrate.kernel.providers.catalogue import Catalogue, Planned
 from substrate.policy.naming.watch import UnmatchedName, Watch

@@ -18,10 +18,10 @@ from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.recovery import adopt, recover
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.feature import Features, Host
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.retention.calls import CallPruners
-from substrate.kernel.retention.pruning import Retention
+from substrate.kernel.retention.schedule import Retention
 from substrate.store import Store, migrate, open_store
 from substrate.store.cluster.membership import Membership
 from substrate.store.cluster.queue import Queue

@@ -11,7 +11,7 @@ from substrate.features.memory.feature import Memory
 from substrate.features.workflows.checker import WORKFLOWS
 from substrate.features.workflows.settings import RUNS
 from substrate.kernel.feature import Feature
-from substrate.kernel.retention.settings import RETENTION
+from substrate.kernel.retention.schedule import RETENTION
 from substrate.policy.approvals.settings import APPROVALS
 from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
 from substrate.policy.limits.settings import COSTS, LIMITS

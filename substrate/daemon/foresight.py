@@ -18,7 +18,7 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.feature import Features
 from substrate.kernel.providers.catalogue import Catalogue, Planned
-from substrate.kernel.providers.slot import Slot
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import ProviderState
 from substrate.policy.naming import mentions
 from substrate.policy.naming.known import BUILT_IN, Listing
@@ -36,32 +36,32 @@ class Foresight:
         self._watch = watch
 
     @asynccontextmanager
-    async def checked(self, config: Config, wanted: Mapping[str, Planned]) -> AsyncIterator[dict[str, Slot]]:
+    async def checked(self, config: Config, wanted: Mapping[str, Planned]) -> AsyncIterator[dict[str, ProviderHandle]]:
         """Raises for names that can never match. Gives the providers that had to be started to find that out.
 
         Those that are still in the mapping at the end are stopped.
         """
         named = _mentions(config, wanted)
         local = [name for name in _concerned(named, wanted) if wanted[name].plan.local]
-        early = {name: slot for name in local if (slot := self._catalogue.start_early(name, wanted[name]))}
+        early = {name: handle for name in local if (handle := self._catalogue.start_early(name, wanted[name]))}
         try:
-            slots = {name: self._catalogue.unchanged(name, planned) for name, planned in wanted.items()} | early
-            await asyncio.gather(*(slot.settled(_LISTING_SECONDS) for name in local if (slot := slots[name])))
-            listings = {name: self._watch.listing(slot) if slot else Listing() for name, slot in slots.items()}
+            handles = {name: self._catalogue.unchanged(name, planned) for name, planned in wanted.items()} | early
+            await asyncio.gather(*(handle.settled(_LISTING_SECONDS) for name in local if (handle := handles[name])))
+            listings = {name: self._watch.listing(handle) if handle else Listing() for name, handle in handles.items()}
             found = self._judge(config, named, listings) if named else []
             if faults := [one for one in found if one.fatal and not self._may_come_back(one, wanted)]:
                 lines = (UnmatchedName.of(one, config, in_force=False).message for one in faults)
                 raise SubstrateError(Reason.BAD_CONFIG, "\n".join(lines))
             yield early
         finally:
-            for slot in early.values():
-                self._catalogue.discard(slot)
+            for handle in early.values():
+                self._catalogue.discard(handle)
 
     async def listed(self) -> None:
         """Gives the providers that the config in force names a moment to list their tools."""
-        slots = {slot.name: slot for slot in self._catalogue.configured()}
-        concerned = _concerned(self._watch.mentions(), slots)
-        await asyncio.gather(*(slots[name].settled(_LISTING_SECONDS) for name in concerned))
+        handles = {handle.name: handle for handle in self._catalogue.configured()}
+        concerned = _concerned(self._watch.mentions(), handles)
+        await asyncio.gather(*(handles[name].settled(_LISTING_SECONDS) for name in concerned))
 
     def unstarted(self, config: Config, wanted: Mapping[str, Planned], roster: Roster) -> list[Unmatched]:
         """What can be told with nothing started, and with these agents."""
@@ -77,7 +77,9 @@ class Foresight:
     ) -> list[Unmatched]:
         catalogue, now = self._catalogue, self._watch.listings()
         agents = [
-            slot.name for slot in catalogue.configured() if catalogue.is_seated(slot.kind) and slot.kind != WORKFLOW
+            handle.name
+            for handle in catalogue.configured()
+            if catalogue.is_registered(handle.kind) and handle.kind != WORKFLOW
         ]
         listings = {name: now[name] for name in (*BUILT_IN, *agents)} | dict(planned)
         for document in config.documents["workflows"]:

@@ -32,9 +32,7 @@ from substrate.features.history.versions import History
 from substrate.features.mail.office import PostOffice
 from substrate.features.restore.service import Restores
 from substrate.features.workflows.wiring import Workflows
-from substrate.kernel.agents.pause_tools import PauseTools
-from substrate.kernel.agents.token_tools import TokenTools
-from substrate.kernel.agents.tools import AgentTools
+from substrate.kernel.agents.tools import AgentTools, PauseTools, TokenTools
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.runner import Runner
@@ -42,8 +40,8 @@ from substrate.kernel.calls.tools import CallTools
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import AsgiApp, Feature, Features, Host
 from substrate.kernel.providers.adapters import installed_adapters
-from substrate.kernel.providers.finding import FindingTools
 from substrate.kernel.providers.notices import NoticeTools
+from substrate.kernel.providers.search import FindingTools
 from substrate.kernel.providers.tools import ProviderTools
 from substrate.store import Store
 

@@ -14,7 +14,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home, read_key
 from substrate.base.lockfile import exclusive
 from substrate.daemon.keys import adopt_next_key, key_at
-from substrate.kernel.ledger.handovers import hand_over, stored_lineage
+from substrate.kernel.ledger.sealer import hand_over, stored_lineage
 from substrate.model.lineage import Handover
 from substrate.store import Store, Transaction, visiting
 from substrate.store.cluster.membership import place_of

@@ -69,7 +69,7 @@ class DaemonTools:
     async def status(self, wait: bool = False) -> Status:
         """Describe the broker and its providers. With `wait`, first wait for those that are starting."""
         if wait:
-            await asyncio.gather(*(slot.settled(SETTLE_SECONDS) for slot in self._catalogue.configured()))
+            await asyncio.gather(*(handle.settled(SETTLE_SECONDS) for handle in self._catalogue.configured()))
         return Status(
             did=self._gateway.did,
             version=__version__,
@@ -87,6 +87,6 @@ class DaemonTools:
             running_calls=len(self._runner),
             strangers_refused=self._gateway.strangers,
             restored=self._gateway.restored,
-            providers=[ProviderView.of(slot, self._catalogue) for slot in self._catalogue.configured()],
+            providers=[ProviderView.of(handle, self._catalogue) for handle in self._catalogue.configured()],
             unmatched=self._names.report(),
         )

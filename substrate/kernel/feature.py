@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from substrate.kernel.calls.placement import Placement
     from substrate.kernel.calls.recorder import Recorder
     from substrate.kernel.calls.runner import Runner
-    from substrate.kernel.ledger.book import Ledger
+    from substrate.kernel.ledger.ledger import Ledger
     from substrate.kernel.providers.catalogue import Catalogue
-    from substrate.kernel.retention.pruning import Pruner, Retention
+    from substrate.kernel.retention.schedule import Pruner, Retention
     from substrate.model.provider import Notice, Provider
     from substrate.store import Store, Transaction
     from substrate.store.cluster.membership import Membership
@@ -78,8 +78,8 @@ class Host:
         """For what a provider has to say outside a call, such as that its `tools` have changed."""
         self.catalogue.notify(notice)
 
-    def seat(self, kind: str, names: Collection[str], build: Callable[[str], Provider]) -> None:
-        self.catalogue.seat(kind, names, build)
+    def register(self, kind: str, names: Collection[str], build: Callable[[str], Provider]) -> None:
+        self.catalogue.register(kind, names, build)
 
     def providers(self, name: str) -> list[Provider]:
         return self.catalogue.providers(name)

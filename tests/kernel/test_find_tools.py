@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from substrate import CallError
 from substrate.kernel.agents.rights import Rights
-from substrate.kernel.providers.finding import FindingTools
+from substrate.kernel.providers.handle import Listing, Listings
 from substrate.kernel.providers.ranking import Entry, Index, Ranking
-from substrate.kernel.providers.shelves import Shelf, Shelves
+from substrate.kernel.providers.search import FindingTools
 from substrate.model.provider import Tool
 from substrate.policy.grants.chain import AnyOf
 from tests.harness import PATIENCE, eventually
@@ -115,8 +115,8 @@ async def test_a_large_search_lets_other_work_run_and_reads_each_tool_once(monke
     tools, read, seen_between = [(f"p.t{n}", Tool({"name": f"t{n}"})) for n in range(5000)], [], set()
     real = Entry.of
     monkeypatch.setattr(Entry, "of", lambda *tool: read.append(tool) or real(*tool))
-    shelves = [Shelf(dict(tools), ())]
-    finding = FindingTools(lambda _: SimpleNamespace(shelves=lambda _: asyncio.sleep(0, shelves)))
+    listings = [Listing(dict(tools), ())]
+    finding = FindingTools(lambda _: SimpleNamespace(listings=lambda _: asyncio.sleep(0, listings)))
     for _ in range(2):
         search = asyncio.ensure_future(finding.find_tools(SimpleNamespace(caller=None), "t4999"))
         while not search.done():
@@ -210,10 +210,10 @@ def test_the_command_line_searches(broker):
 
 
 def test_a_remembered_listing_follows_the_tools_the_rights_and_what_is_withheld():
-    shelves, tools, pins = Shelves("p"), {name: Tool({"name": name}) for name in ("a", "b")}, set()
+    listings, tools, pins = Listings("p"), {name: Tool({"name": name}) for name in ("a", "b")}, set()
 
     def listed(rights, tools=tools, withheld=pins):
-        return shelves.of(rights, tools, lambda name, tool: None if name in withheld else tool, withheld)
+        return listings.of(rights, tools, lambda name, tool: None if name in withheld else tool, withheld)
 
     assert listed(Rights(["p.*"])) is listed(Rights(["p.*"]))
     assert list(listed(Rights(["p.a"])).tools) == ["p.a"]

@@ -39,7 +39,7 @@ async def attempt(store, config, who, **more):
     """The refusal's reason and limit, or the number of statements that admitting it took."""
     config, statements = parse_config(config.encode(), Path("substrate.yaml")), []
     request = Request(None, who, SimpleNamespace(header=b""), "signed", config, store.now_ms())
-    vars(request).update(header=SimpleNamespace(tool="p.t"), tool=Tool({}), slot=SimpleNamespace(kind="mcp"), **more)
+    vars(request).update(header=SimpleNamespace(tool="p.t"), tool=Tool({}), handle=SimpleNamespace(kind="mcp"), **more)
 
     async def record(tx):
         counting = SimpleNamespace(fetch=lambda *args: statements.append(args) or tx.fetch(*args))

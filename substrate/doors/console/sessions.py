@@ -14,7 +14,7 @@ from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.vouched import Vouched
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.kernel.retention.pruning import Retention
+from substrate.kernel.retention.schedule import Retention
 from substrate.store import Store, Transaction
 
 PATH = "/console"

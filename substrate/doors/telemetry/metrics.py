@@ -62,8 +62,8 @@ class Metrics:
     def _providers(self) -> Counter[tuple[str, str]]:
         """With the zeros, so that a provider's series do not come and go."""
         counts: Counter[tuple[str, str]] = Counter()
-        for slot in self._catalogue.configured():
-            label, present = self._tally.label_of(slot.name), slot.status().state
+        for handle in self._catalogue.configured():
+            label, present = self._tally.label_of(handle.name), handle.status().state
             for state in ProviderState:
                 counts[label, state.value] += state is present
         return counts

@@ -63,9 +63,9 @@ class Tally:
 
     def label_of(self, provider: str) -> str:
         """Agents that provide come and go under names of their own, so all of one kind share a label."""
-        slot = self._catalogue.slot(provider)
-        if slot and self._catalogue.is_seated(slot.kind) and slot.kind != WORKFLOW:
-            return f"({slot.kind})"
-        if slot and len(self._named) < MOST_PROVIDERS:
+        handle = self._catalogue.handle(provider)
+        if handle and self._catalogue.is_registered(handle.kind) and handle.kind != WORKFLOW:
+            return f"({handle.kind})"
+        if handle and len(self._named) < MOST_PROVIDERS:
             self._named.add(provider)
         return provider if provider in self._named else OTHER

@@ -68,8 +68,8 @@ class Tracing:
     async def closed(self, tx: Transaction, call: Call, claims: JsonObject) -> None:
         if SPAN not in claims or not (own := _span_context(claims[SPAN])).trace_flags.sampled:
             return
-        slot = self._catalogue.slot(spans.provider_of(claims))
-        kind = (slot.kind if slot else "removed") if "tool_hash" in claims else None
+        handle = self._catalogue.handle(spans.provider_of(claims))
+        kind = (handle.kind if handle else "removed") if "tool_hash" in claims else None
         shown: spans.Attributes = {}
         if self._payloads and spans.may_show_payloads(claims, kind):
             shown = spans.payloads((await rows.load_kept(tx, call.id)).body, call.result_bytes)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.features.activity.checking import Checker, Finding
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.ledger.records import RECEIPT, Record
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
@@ -98,12 +98,12 @@ class TraceTools:
 
     def _span(self, call: _Stored, finding: Finding | None) -> Span:
         claims, error = _object(call.payload or call.opening), _sentence(call)
-        slot = self._catalogue.slot(call.tool.partition(".")[0])
+        handle = self._catalogue.handle(call.tool.partition(".")[0])
         return Span(
             **{name: getattr(call, name) for name in (*_COPIED, "started_ms", "ended_ms", "position")},
             **{name: claims.get(name) for name in ("cause", "reason", "cost")},
             door=claims.get("door", ""),
-            kind=slot and slot.kind,
+            kind=handle and handle.kind,
             error=error and error[:_LONGEST_ERROR],
             attempts=claims.get("attempts", 1),
             verified=finding and finding.fault is None,

@@ -156,7 +156,7 @@ class Switchboard:
             and (offers or name in vouched or agent.rights.allows(PROVIDE))
         }
         if not self._closed:
-            self._catalogue.seat("agent", names, self._provider)
+            self._catalogue.register("agent", names, self._provider)
 
     def _provider(self, name: str) -> AgentProvider:
         return AgentProvider(name, partial(self.offers, name), self._pool(name))

@@ -67,12 +67,14 @@ class ConnectedTools:
         stored = definitions.checked(tools)
         named = {f"{call.agent}.{tool.name}": tool for tool in map(Tool, tools)}
         hashes = {tool.name: tool.wording for tool in named.values()}
-        slot = self._catalogue.slot(call.agent)
+        handle = self._catalogue.handle(call.agent)
         terms = Terms(stored, hashes, concurrency) if tools else None
         offers = await self._switchboard.offer(call.tx, call.caller.instance, terms)
         return Offered(
             tools=list(named),
-            withheld=[name for name, tool in named.items() if slot and not self._catalogue.shows(slot, "", name, tool)],
+            withheld=[
+                name for name, tool in named.items() if handle and not self._catalogue.shows(handle, "", name, tool)
+            ],
             instances=len(offers),
             differing=sum({name: tool.wording for name, tool in offer.tools.items()} != hashes for offer in offers),
         )
@@ -95,13 +97,13 @@ class ConnectedTools:
         return Directory(agents=[entry for entry in entries if online in (None, entry.online)])
 
     def _entry(self, agent: Agent, asker: Agent, connected: bool) -> Entry:
-        instances, slot = len(self._switchboard.offers(agent.name)), self._catalogue.slot(agent.name)
-        named = {f"{agent.name}.{name}": tool for name, tool in (slot.tools(asker.name) if slot else {}).items()}
+        instances, handle = len(self._switchboard.offers(agent.name)), self._catalogue.handle(agent.name)
+        named = {f"{agent.name}.{name}": tool for name, tool in (handle.tools(asker.name) if handle else {}).items()}
         tools = [
             Summary(name=name, description=shown.definition.get("description"))
             for name, tool in sorted(named.items())
             if (asker.name == agent.name or asker.rights.names(name))
-            and (shown := slot and self._catalogue.shows(slot, asker.name, name, tool))
+            and (shown := handle and self._catalogue.shows(handle, asker.name, name, tool))
         ]
         return Entry(
             name=agent.name, did=agent.did, online=connected or instances > 0, instances=instances, tools=tools

@@ -9,7 +9,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.features.conversations.position import Evidence, Position
 from substrate.features.conversations.protocol import Move, expression
 from substrate.features.conversations.referee import Ruling
-from substrate.kernel.retention.pruning import BATCH
+from substrate.kernel.retention.schedule import BATCH
 from substrate.model.call import Call, State
 from substrate.model.receipt import Receipt
 from substrate.store import Reader, Row, Transaction

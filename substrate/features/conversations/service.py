@@ -16,7 +16,7 @@ from substrate.features.conversations.rows import Conversation
 from substrate.features.conversations.settings import CONVERSATIONS
 from substrate.features.documents.store import Shelf
 from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.model.call import Call
 from substrate.model.envelope import Draft
 from substrate.store import Reader, Store, Transaction

@@ -20,9 +20,8 @@ from substrate.features.conversations.service import Hall, topic_of, turns_of
 from substrate.features.conversations.tools import Id
 from substrate.features.documents.store import Shelf
 from substrate.kernel.agents.registry import Registry
-from substrate.kernel.ledger.book import Ledger
-from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.kernel.providers.paging import CURSOR, IdCursor, page_of
+from substrate.kernel.ledger.ledger import Ledger
+from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, IdCursor, Kind, builtin, page_of
 from substrate.store.waiting import Patience
 from substrate_identity import Key, Signed
 

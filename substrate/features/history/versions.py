@@ -13,8 +13,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.features.history.redaction import redacted
-from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.kernel.providers.paging import CURSOR
+from substrate.kernel.providers.builtin import CURSOR, Kind, builtin
 from substrate.store import Row, Store, Transaction
 from substrate.store.vault import Label, Vault
 

@@ -15,8 +15,7 @@ from substrate.features.mail.letters import Letter, Stored
 from substrate.features.mail.receive import LONGEST_NOTE, MOST_AT_ONCE
 from substrate.features.mail.subscriptions import Subscriptions, no_such_mailbox
 from substrate.kernel.agents.registry import Registry
-from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.kernel.providers.paging import CURSOR
+from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.queue import Item

@@ -9,7 +9,7 @@ from substrate.features.memory.leases import Leases
 from substrate.features.memory.settings import MEMORY, MemorySettings
 from substrate.features.memory.values import Values
 from substrate.kernel.feature import Feature, Host
-from substrate.kernel.retention.pruning import BATCH, Pruner
+from substrate.kernel.retention.schedule import BATCH, Pruner
 from substrate.store import Transaction
 
 _FORGET = """

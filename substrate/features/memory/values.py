@@ -18,8 +18,7 @@ from substrate.features.memory.leases import Fence, check_fence
 from substrate.features.memory.settings import MemorySettings
 from substrate.features.memory.shapes import Key, Lifetime, Number, NumberOrZero, Prefix, Wait, described
 from substrate.kernel.feature import Host
-from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.kernel.providers.paging import CURSOR, page_of
+from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, Kind, builtin, page_of
 from substrate.store import Transaction
 
 _EXPIRED_AT_ONCE = 100

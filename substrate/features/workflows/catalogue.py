@@ -36,9 +36,11 @@ class Listed:
 
     def outfit(self, agent: Agent) -> Outfit:
         def is_unsettled(name: str) -> bool:
-            slot = self._catalogue.slot(name.partition(".")[0])
+            handle = self._catalogue.handle(name.partition(".")[0])
             return bool(
-                slot and agent.rights.names(name) and (slot.status().state != "ready" or not slot.tools(agent.name))
+                handle
+                and agent.rights.names(name)
+                and (handle.status().state != "ready" or not handle.tools(agent.name))
             )
 
         view = View(self._catalogue, lambda: agent)
@@ -73,7 +75,7 @@ class Listed:
 
     def _tool(self, agent: str, name: str) -> Tool | None:
         provider, _, own_name = name.partition(".")
-        return slot.tools(agent).get(own_name) if (slot := self._catalogue.slot(provider)) else None
+        return handle.tools(agent).get(own_name) if (handle := self._catalogue.handle(provider)) else None
 
     def _seat(self) -> None:
         before = self._tools
@@ -81,7 +83,9 @@ class Listed:
             name: {"run": tool_of(self._shelf.parsed(document), document.version)}
             for name, document in self._shelf.in_force.items()
         }
-        self._catalogue.seat(KIND, self._tools, lambda name: _Provider(lambda: self._tools.get(name, {})), pinned=False)
+        self._catalogue.register(
+            KIND, self._tools, lambda name: _Provider(lambda: self._tools.get(name, {})), pinned=False
+        )
         for name in before.keys() & self._tools.keys():
             if before[name]["run"].claims != self._tools[name]["run"].claims:
                 self._catalogue.changed(name)

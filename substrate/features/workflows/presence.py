@@ -25,7 +25,7 @@ class Presence:
         self._tasks = Tasks()
 
     def __call__(self, live: LiveCall, dispatch: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
-        if live.caller.lasting and live.request.slot.kind != "builtin" and (run := live.claims.get("cause")):
+        if live.caller.lasting and live.request.handle.kind != "builtin" and (run := live.claims.get("cause")):
             if run not in self._sessions:
                 self._sessions[run] = ClientSession()
                 self._tasks.spawn(self._stay(run, live.claims["root"]))

@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 from substrate.base import longnumber, strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.features.workflows.state import Run, has_ended
-from substrate.kernel.retention.pruning import BATCH
+from substrate.kernel.retention.schedule import BATCH
 from substrate.store import Reader, Row, Transaction
 
 _SAVE = "UPDATE runs SET status = $2, events = $3, reports = $4, ended_ms = $5, state = $6 WHERE id = $1"

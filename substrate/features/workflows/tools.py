@@ -32,8 +32,7 @@ from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.gateway import Gateway
-from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.kernel.providers.paging import IdCursor, page_of
+from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin, page_of
 from substrate.policy.grants.registry import Grants
 from substrate.store import Store
 

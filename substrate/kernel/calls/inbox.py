@@ -86,13 +86,13 @@ class Inbox:
             return
         (opening, envelope), stored = waiting, resumed.resumption
         provider, _, name = opening.tool.partition(".")
-        if (slot := self._catalogue.slot(provider)) is None:
+        if (handle := self._catalogue.handle(provider)) is None:
             why = SubstrateError(Reason.INTERRUPTED, f"{provider} was removed while this call was running.")
             await store.write(self._recorder.closing(opening, Outcome.interrupted(why, dispatched=True)))
             return
         unlisted = stored.stand_in(name)
         request = ended_request(opening, envelope, stored.caller, unlisted, self._registry.roster, self._config())
-        request.slot = slot
+        request.handle = handle
         live = self._runner.start(request, opening, resumed)
         if (agent := request.agent).state != "active" or agent.paused:
             became = agent.state if agent.state != "active" else "paused"
@@ -100,13 +100,15 @@ class Inbox:
 
     def _find_tool(self, request: Request) -> None:
         provider, _, name = request.header.tool.partition(".")
-        slot = self._catalogue.open(provider, request.caller)
-        tool = slot.tools(request.agent.name).get(name) if slot else None
-        if slot is None or tool is None:
+        handle = self._catalogue.open(provider, request.caller)
+        tool = handle.tools(request.agent.name).get(name) if handle else None
+        if handle is None or tool is None:
             raise NotDelivered(f"The node that was to run {request.header.tool} does not have it. Try again.")
-        if not self._catalogue.shows(slot, request.agent.name, request.header.tool, tool):  # this node may have another
+        if not self._catalogue.shows(
+            handle, request.agent.name, request.header.tool, tool
+        ):  # this node may have another
             raise tool_changed(request.header.tool)
-        request.slot, request.tool = slot, tool
+        request.handle, request.tool = handle, tool
 
 
 def restore(opening: Opening, envelope: Envelope, stored: JsonObject, registry: Registry, config: Config) -> Request:

@@ -183,8 +183,8 @@ class LiveCall(BuiltinCall):
     async def find_tool(self) -> None:
         """Wait for the provider of a resumed call to start."""
         request = self.request
-        await request.slot.settled(_START_SECONDS)
-        request.tool = request.slot.tools(self.agent).get(self.tool, request.tool)
+        await request.handle.settled(_START_SECONDS)
+        request.tool = request.handle.tools(self.agent).get(self.tool, request.tool)
 
     async def save(self, tx: Transaction) -> None:
         """Store what resuming it would take, as things stand."""
@@ -218,7 +218,7 @@ class LiveCall(BuiltinCall):
             return Outcome.interrupted(why, dispatched=had_effect, confirmed=self._confirmed)
         except Suspended:
             if self._handle is None:
-                return Outcome.raised(NoAnswer(f"{self.request.slot.name} was stopped while this call was running."))
+                return Outcome.raised(NoAnswer(f"{self.request.handle.name} was stopped while this call was running."))
             self._suspended = True
             raise
         except SubstrateError as error:
@@ -346,7 +346,7 @@ class LiveCall(BuiltinCall):
         check_answerable(self.meta if self.request.tool.recorded else {}, requests)
         for method in (str(request.get("method")) for request in requests.values()):
             if methods.is_extension(method) and not self._may_extend(method):
-                message = f"The caller lacks the right {self.request.slot.name}.{methods.EXTENSION} for this method."
+                message = f"The caller lacks the right {self.request.handle.name}.{methods.EXTENSION} for this method."
                 raise Unanswered(message, {"code": -32601, "message": message})
         if self.screen:
             requests = await self.screen.questions(requests)
@@ -393,9 +393,9 @@ class LiveCall(BuiltinCall):
         if self._suspended:
             raise Suspended
         request = self.request
-        if (provider := request.slot.provider) is None:
+        if (provider := request.handle.provider) is None:
             advice = "is no longer running." if self.resumed else "has just been stopped. Try again."
-            raise NotDelivered(f"{request.slot.name} {advice}")
+            raise NotDelivered(f"{request.handle.name} {advice}")
         self._start_clock()
         if self._interruption and self._dispatch:  # the work is under way, so its provider must hear of it
             self._dispatch.cancel()
@@ -407,9 +407,9 @@ class LiveCall(BuiltinCall):
 
     def _may_extend(self, method: object) -> bool:
         """Whether the provider may send its caller a message that MCP does not define."""
-        if self.request.slot.kind == "builtin":  # which only passes on what has been checked
+        if self.request.handle.kind == "builtin":  # which only passes on what has been checked
             return True
-        return isinstance(method, str) and self.may(f"{self.request.slot.name}.{methods.EXTENSION}", method)
+        return isinstance(method, str) and self.may(f"{self.request.handle.name}.{methods.EXTENSION}", method)
 
     def _add_charge(self, billionths: int) -> None:
         self.charged = min((self.charged or 0) + billionths, money.MOST)

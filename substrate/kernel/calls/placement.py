@@ -29,7 +29,7 @@ class Placement:
     async def node_for(self, tx: Transaction, request: Request) -> str:
         if request.tool.stored:
             return STORED
-        provider, pin = request.slot.provider, (request.slot.name, request.agent.name)
+        provider, pin = request.handle.provider, (request.handle.name, request.agent.name)
         node = provider.node_for(request.agent.name) if provider and self._store.shared else None
         if node is None or (node == PINNED and pin in self._pinned_here):
             return self.here

@@ -13,7 +13,7 @@ from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.rows import Opening
 from substrate.kernel.gate.commission import CLAIM
 from substrate.kernel.gate.request import Request
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.model.call import Call
 from substrate.model.envelope import Envelope, salted_hash
 from substrate.model.receipt import error_hash

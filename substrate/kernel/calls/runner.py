@@ -106,7 +106,7 @@ class Runner:
             live.take_up(resumed)
         self._live[live.id] = live
         self._in_flight[live.agent] += 1
-        request.slot.enter()
+        request.handle.enter()
         self._tasks.spawn(self._run(live))
         return live
 
@@ -211,7 +211,7 @@ class Runner:
         await self._tasks.close()
 
     async def _run(self, live: LiveCall) -> None:
-        provider = live.request.slot.provider
+        provider = live.request.handle.provider
         try:
             if isinstance(provider, Builtins) and provider.is_change(live.tool) and not live.request.holds:
                 live.end(await self._change(live, provider))
@@ -233,7 +233,7 @@ class Runner:
         finally:
             del self._live[live.id]
             self._in_flight[live.agent] -= 1
-            live.request.slot.leave()
+            live.request.handle.leave()
             for turn in self._in_line.get(live.agent, ()):
                 if not turn.done():
                     turn.set_result(None)

@@ -36,7 +36,7 @@ class HasCapacity:
                 {"limit": "caps.calls_in_flight", "maximum": most},
             )
         # Built-ins are exempt, so that an agent at its limit can still look at its calls and cancel them.
-        if self._runner.in_flight(request.agent.name) >= most and request.slot.kind != "builtin":
+        if self._runner.in_flight(request.agent.name) >= most and request.handle.kind != "builtin":
             raise SubstrateError(
                 Reason.TOO_MANY_CALLS,
                 f"You have {most} calls in flight, which is the limit (caps.calls_in_flight). Wait for one to end.",

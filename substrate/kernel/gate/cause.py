@@ -53,7 +53,7 @@ class FindCause:
 
     async def _being_served(self, request: Request) -> JsonObject | None:
         name = request.agent.name
-        if request.caller.door == WITHIN or self._catalogue.slot(name) is None:
+        if request.caller.door == WITHIN or self._catalogue.handle(name) is None:
             return None
         served = await self._store.fetch(_SERVED, f"{name}.", f"{name}/")
         return _likeliest([json.loads(claims) for (claims,) in served]) if len(served) <= _MOST_SERVED else None

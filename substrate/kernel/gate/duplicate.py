@@ -6,8 +6,8 @@ from substrate.base.toolschema import as_read
 from substrate.kernel.calls import rows
 from substrate.kernel.gate.request import Duplicate, Request
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.kernel.retention.digest import arguments_digest
-from substrate.kernel.retention.settings import KEY_MEMORY
+from substrate.kernel.retention.calls import arguments_digest
+from substrate.kernel.retention.schedule import KEY_MEMORY
 from substrate.model.envelope import Header
 from substrate.store import Store
 from substrate_identity import Key

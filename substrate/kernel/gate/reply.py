@@ -6,7 +6,7 @@ import re
 from substrate.base.names import is_name
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.gate.request import Request
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.model.mailboxes import owner_of
 from substrate.store import Store
 

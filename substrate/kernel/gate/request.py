@@ -12,7 +12,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.calls.rows import Opening
-from substrate.kernel.providers.slot import Slot
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.envelope import Envelope, Header
 from substrate.model.provider import RENEWED_TIMEOUT, Tool
 from substrate.policy.approvals.quorum import Hold
@@ -39,7 +39,7 @@ class Request:
 
     header: Header
     arguments: JsonObject
-    slot: Slot
+    handle: ProviderHandle
     tool: Tool
 
     def __init__(

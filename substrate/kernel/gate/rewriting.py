@@ -7,7 +7,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.threads import off_the_loop
 from substrate.kernel.gate.request import Request
-from substrate.kernel.retention.digest import arguments_digest
+from substrate.kernel.retention.calls import arguments_digest
 from substrate.model.envelope import body_too_large
 from substrate_identity import Key
 

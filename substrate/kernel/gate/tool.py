@@ -15,19 +15,19 @@ class FindTool:
     async def __call__(self, request: Request) -> None:
         catalogue, name, agent = self._catalogue, request.header.tool, request.agent.name
         try:
-            slot, tool = await catalogue.find(name, agent, request.timeout, request.caller)
+            handle, tool = await catalogue.find(name, agent, request.timeout, request.caller)
         except NotDelivered as trouble:
-            request.slot, request.tool = stand_in_for_absent(request, catalogue, trouble)
+            request.handle, request.tool = stand_in_for_absent(request, catalogue, trouble)
             return
-        if slot is None or tool is None:
+        if handle is None or tool is None:
             raise no_such_tool(name, request.agent, catalogue, request.caller.session)
-        if name in catalogue.misnamed(slot, agent, request.config):
+        if name in catalogue.misnamed(handle, agent, request.config):
             await catalogue.settled_briefly()  # a provider that is starting may yet make the name match
-            if slip := catalogue.misnamed(slot, agent, request.config).get(name):
+            if slip := catalogue.misnamed(handle, agent, request.config).get(name):
                 raise _withheld(name, slip)
-            if slot.tools(agent).get(tool.name) is not tool:
+            if handle.tools(agent).get(tool.name) is not tool:
                 raise NotDelivered(f"{name} changed while the call was being checked. Try again.")
-        request.slot, request.tool = slot, tool
+        request.handle, request.tool = handle, tool
 
 
 def _withheld(name: str, slip: str) -> SubstrateError:

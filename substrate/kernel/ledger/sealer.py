@@ -5,13 +5,15 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
+from substrate.base.clock import new_id, now_ms, rfc3339
 from substrate.base.errors import SubstrateError
 from substrate.kernel.ledger.checkpoint import Checkpoint
 from substrate.kernel.ledger.merkle import CompactRange
-from substrate.kernel.ledger.records import Seal, as_bytes, entry_leaf
+from substrate.kernel.ledger.records import HANDOVER, Seal, as_bytes, entry_leaf
 from substrate.kernel.ledger.tree import damaged, signed_tree
-from substrate.store import Store, Transaction
-from substrate_identity import Key
+from substrate.model.lineage import HANDOVER_TYPE, Handover, Lineage
+from substrate.store import Reader, Store, Transaction
+from substrate_identity import Key, Signed
 
 log = logging.getLogger("substrate.ledger")
 
@@ -122,3 +124,27 @@ def _runs(arrivals: Sequence[int], start: int) -> Iterator[tuple[int, int, int]]
     for shift, run in groupby(enumerate(arrivals, start), key=lambda placed: placed[0] - placed[1]):
         members = list(run)
         yield shift, members[0][1], members[-1][1]
+
+
+_HANDOVERS = "SELECT payload, signature FROM ledger WHERE kind = 'handover' ORDER BY position"
+_APPEND = "INSERT INTO ledger (id, kind, time, signature, payload) VALUES ($1, $2, $3, $4, $5)"
+
+
+async def stored_lineage(store: Reader, did: str) -> Lineage:
+    rows = await store.fetch(_HANDOVERS)
+    return Lineage.of(did, (Signed(*map(as_bytes, row)).to_json(HANDOVER_TYPE) for row in rows))
+
+
+async def hand_over(tx: Transaction, old: Key, new: Key) -> Handover:
+    """The old key seals what is waiting and signs the hand-over, and the new key seals that. Nobody else may write."""
+    await tx.lock("sealer")
+    tree = await signed_tree(tx, old.public)
+    while await seal_batch(tx, tree, old):
+        pass
+    # A receipt that is dated after the hand-over is taken for forged, and a node's clock may have been ahead of ours.
+    ((latest,),) = await tx.fetch("SELECT COALESCE(MAX(time), '') FROM ledger")
+    id, time = new_id(), max(rfc3339(now_ms()), latest)
+    handover = Handover.sign(old, new, id=id, time=time, position=tree.size, root=tree.root)
+    await tx.execute(_APPEND, id, HANDOVER, time, handover.signed.signature, handover.signed.payload)
+    await seal_batch(tx, tree, new)
+    return handover

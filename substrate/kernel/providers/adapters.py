@@ -2,16 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from substrate.base.home import Home
 from substrate.base.installed import installed
+from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.config.source import KeyPath
 from substrate.kernel.feature import AsgiApp, Feature
-from substrate.model.provider import Provider
+from substrate.model.provider import Invocation, NotDelivered, Provider, ProviderState, ProviderStatus, Tool
+
+log = logging.getLogger("substrate.providers")
+
+
+class UnusableProvider(Provider):
+    def __init__(self, name: str, cause: str) -> None:
+        self._name = name
+        self._cause = cause
+
+    async def run(self) -> None:
+        log.warning("%s: %s", self._name, self._cause)
+        await asyncio.Event().wait()
+
+    async def settled(self) -> None:
+        return
+
+    def status(self) -> ProviderStatus:
+        return ProviderStatus(ProviderState.FAILED, self._cause)
+
+    def tools(self, agent: str) -> Mapping[str, Tool]:
+        return {}
+
+    async def call(self, invocation: Invocation) -> JsonObject:
+        raise NotDelivered(f"{self._name} cannot start. An operator can see why with `substrate status`.")
+
 
 if TYPE_CHECKING:
     from substrate.kernel.agents.agent import Caller
@@ -111,3 +140,45 @@ class Adapter(Feature):
 
 def installed_adapters() -> list[type[Adapter]]:
     return [entry.load() for entry in installed("adapters")]
+
+
+Resolved = TypeVar("Resolved")
+
+
+class EntriesAdapter(Adapter, Generic[Resolved]):
+    """Each entry has `disabled`. One that cannot be resolved fails alone, and `substrate doctor` says why."""
+
+    section: ClassVar[str]
+    local: ClassVar[bool] = False
+    """As in `ProviderPlan`."""
+
+    @classmethod
+    def resolve(cls, entry: Any, config: Config) -> Resolved:
+        """The entry with its variables expanded, which is its fingerprint. A `ValueError` must hold no secret."""
+        raise NotImplementedError
+
+    def build(self, resolved: Resolved, name: str) -> Provider:
+        raise NotImplementedError
+
+    def is_pinned(self, entry: Any) -> bool:
+        return True
+
+    @classmethod
+    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
+        for name, entry in (config.sections.get(cls.section) or {}).items():
+            try:
+                if not entry.disabled:
+                    cls.resolve(entry, config)
+            except ValueError as fault:
+                yield Lack("variables", (cls.section, name), str(fault))
+
+    def plan(self, config: Config) -> list[ProviderPlan]:
+        return [self._plan(name, entry, config) for name, entry in (config.sections.get(self.section) or {}).items()]
+
+    def _plan(self, name: str, entry: Any, config: Config) -> ProviderPlan:
+        plan = partial(ProviderPlan, name, (self.section, name), disabled=entry.disabled, pinned=self.is_pinned(entry))
+        try:
+            resolved = self.resolve(entry, config)
+        except ValueError as fault:
+            return plan(str(fault), partial(UnusableProvider, cause=str(fault)))
+        return plan(resolved, partial(self.build, resolved), local=self.local)

@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, cached_property
 from types import MethodType
-from typing import Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import Field
 
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
 from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
 from substrate.model.typed import TypedFunction
 from substrate.store import Transaction
+
+T = TypeVar("T")
+C = TypeVar("C")
+
+CURSOR = Field(description="For a later page: the `next` of the one before.")
+IdCursor = Annotated[Annotated[str, Field(pattern="^[0-9a-z]{0,32}$")] | None, CURSOR]
+
+
+def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], C]) -> tuple[list[T], C | None]:
+    """A page and its `next`. `found` was fetched with room for one more than `limit`, to tell if it is the last."""
+    return list(found[:limit]), cursor_of(found[limit - 1]) if len(found) > limit else None
+
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 _Finder: TypeAlias = Callable[[JsonObject], str | None]

@@ -10,11 +10,9 @@ from types import MappingProxyType
 from substrate.base.tasks import Tasks
 from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent, Caller
-from substrate.kernel.providers.adapters import ProviderPlan
+from substrate.kernel.providers.adapters import ProviderPlan, UnusableProvider
 from substrate.kernel.providers.builtin import Builtins
-from substrate.kernel.providers.shelves import Shelf
-from substrate.kernel.providers.slot import Slot
-from substrate.kernel.providers.unusable import UnusableProvider
+from substrate.kernel.providers.handle import Listing, ProviderHandle
 from substrate.model.clientsession import ClientSession
 from substrate.model.provider import LIST_CHANGES, NotDelivered, Notice, Provider, ProviderState, Tool
 
@@ -47,80 +45,80 @@ class Catalogue:
     def __init__(self) -> None:
         self.builtins = {name: Builtins(name) for name in ("admin", "substrate")}
         self.listeners: set[Callable[[Notice], None]] = set()
-        self.shows: Callable[[Slot, str, str, Tool], Tool | None] = lambda _slot, _agent, _name, tool: tool
+        self.shows: Callable[[ProviderHandle, str, str, Tool], Tool | None] = lambda _slot, _agent, _name, tool: tool
         """A tool as it is listed to an agent, which may be in the words that were pinned. None if it is withheld."""
         self.shows_by: Callable[[], tuple[object, ...]] = tuple
         """What that depends on. Each is replaced when it changes."""
-        self.misnamed: Callable[[Slot, str, Config | None], Mapping[str, str]] = lambda *_: NOTHING
+        self.misnamed: Callable[[ProviderHandle, str, Config | None], Mapping[str, str]] = lambda *_: NOTHING
         """Which of its tools an agent cannot have under a config, by default the one in force.
 
         Each is nearly named by a guard that matches nothing, whose name is the value.
         """
         self.closed = False
-        self._slots: dict[str, Slot] = {}
+        self._handles: dict[str, ProviderHandle] = {}
         self._disabled: set[str] = set()
-        self._seated: set[str] = set()
-        self._retiring: dict[Slot, asyncio.Task[None]] = {}
+        self._registered: set[str] = set()
+        self._retiring: dict[ProviderHandle, asyncio.Task[None]] = {}
         self._tasks = Tasks()
         for name in self.builtins:
             self._replace(
                 name, Planned("builtin", ProviderPlan(name, (), None, self.builtins.__getitem__, pinned=False))
             )
 
-    def slot(self, name: str, session: ClientSession | None = None) -> Slot | None:
+    def handle(self, name: str, session: ClientSession | None = None) -> ProviderHandle | None:
         """The session's own, if it has one of this name. This starts nothing."""
-        slot = self._slots.get(name)
-        return slot.sessions.get(session, slot) if slot and session else slot
+        handle = self._handles.get(name)
+        return handle.sessions.get(session, handle) if handle and session else handle
 
-    def open(self, name: str, caller: Caller | None) -> Slot | None:
-        """The slot that serves a caller with a right to it. One that waits to be needed is started."""
-        slot = self._slots.get(name)
-        if slot is None or slot.plan.for_session is None or slot.provider is None:
-            return slot
+    def open(self, name: str, caller: Caller | None) -> ProviderHandle | None:
+        """The handle that serves a caller with a right to it. One that waits to be needed is started."""
+        handle = self._handles.get(name)
+        if handle is None or handle.plan.for_session is None or handle.provider is None:
+            return handle
         if caller is None or caller.session is None:
-            slot.wake()
-            return slot
+            handle.wake()
+            return handle
         session = caller.session
-        if own := slot.sessions.get(session):
+        if own := handle.sessions.get(session):
             return own
         if session.ended or self.closed:
-            own = Slot(name, slot.kind, replace(slot.plan, for_session=None))
+            own = ProviderHandle(name, handle.kind, replace(handle.plan, for_session=None))
             own.provider = _SessionEnded(name, "")
             return own
-        own = slot.sessions[session] = Slot(name, slot.kind, slot.plan.for_session(caller), caller)
-        own.start(after=slot.after)
-        session.on_end.append(partial(self._end_session, slot, session))
+        own = handle.sessions[session] = ProviderHandle(name, handle.kind, handle.plan.for_session(caller), caller)
+        own.start(after=handle.after)
+        session.on_end.append(partial(self._end_session, handle, session))
         return own
 
     def providers(self, name: str) -> list[Provider]:
-        slots = [slot, *slot.sessions.values()] if (slot := self._slots.get(name)) else []
-        return [one.provider for one in slots if one.provider]
+        handles = [handle, *handle.sessions.values()] if (handle := self._handles.get(name)) else []
+        return [one.provider for one in handles if one.provider]
 
-    def configured(self) -> list[Slot]:
-        return [slot for name, slot in sorted(self._slots.items()) if name not in self.builtins]
+    def configured(self) -> list[ProviderHandle]:
+        return [handle for name, handle in sorted(self._handles.items()) if name not in self.builtins]
 
-    def is_seated(self, kind: str) -> bool:
-        """Whether providers of this kind come by `seat`."""
-        return kind in self._seated
+    def is_registered(self, kind: str) -> bool:
+        """Whether providers of this kind come by `register`."""
+        return kind in self._registered
 
     def has(self, name: str) -> bool:
-        return any(name.lower() == known.lower() for known in self._slots)
+        return any(name.lower() == known.lower() for known in self._handles)
 
     def visible(
         self, agent: Agent, provider: str | None = None, session: ClientSession | None = None
     ) -> Iterator[tuple[str, Tool]]:
         """Each tool that the agent's rights name, with its full name."""
-        for shelf in self.shelves(agent, provider, session):
-            yield from shelf.tools.items()
+        for listing in self.listings(agent, provider, session):
+            yield from listing.tools.items()
 
-    def shelves(
+    def listings(
         self, agent: Agent, provider: str | None = None, session: ClientSession | None = None
-    ) -> Iterator[Shelf]:
-        for name in self._slots:
-            if provider in (None, name) and agent.rights.reaches(name) and (slot := self.slot(name, session)):
-                misnamed = self.misnamed(slot, agent.name, None)
-                shown = partial(self._shown, slot, agent.name, misnamed)
-                yield slot.shelves.of(agent.rights, slot.tools(agent.name), shown, misnamed, *self.shows_by())
+    ) -> Iterator[Listing]:
+        for name in self._handles:
+            if provider in (None, name) and agent.rights.reaches(name) and (handle := self.handle(name, session)):
+                misnamed = self.misnamed(handle, agent.name, None)
+                shown = partial(self._shown, handle, agent.name, misnamed)
+                yield handle.listings.of(agent.rights, handle.tools(agent.name), shown, misnamed, *self.shows_by())
 
     def builtin(self, name: str) -> Tool | None:
         provider, _, own_name = name.partition(".")
@@ -129,70 +127,72 @@ class Catalogue:
     def known(self, name: str, agent: str, session: ClientSession | None = None) -> Tool | None:
         """As its provider last listed it. This never waits."""
         provider, _, own_name = name.partition(".")
-        return slot.tools(agent).get(own_name) if (slot := self.slot(provider, session)) else None
+        return handle.tools(agent).get(own_name) if (handle := self.handle(provider, session)) else None
 
     def is_personal(self, name: str) -> bool:
         return (tool := self.builtin(name)) is not None and tool.personal
 
     async def find(
         self, name: str, agent: str, patience: float, caller: Caller | None = None
-    ) -> tuple[Slot | None, Tool | None]:
+    ) -> tuple[ProviderHandle | None, Tool | None]:
         """Waits for a provider that is starting. Raises PROVIDER_UNAVAILABLE if it cannot say what its tools are."""
         provider, _, own_name = name.partition(".")
-        slot = self.open(provider, caller)
-        tool = slot.tools(agent).get(own_name) if slot else None
-        if slot and not tool:
-            trouble = await self.trouble_of(slot, agent, patience)
-            tool = slot.tools(agent).get(own_name)
+        handle = self.open(provider, caller)
+        tool = handle.tools(agent).get(own_name) if handle else None
+        if handle and not tool:
+            trouble = await self.trouble_of(handle, agent, patience)
+            tool = handle.tools(agent).get(own_name)
             if trouble and not tool:
                 raise trouble
-        return slot, tool
+        return handle, tool
 
-    async def trouble_of(self, slot: Slot, agent: str, patience: float = _LONGEST_START_WAIT) -> NotDelivered | None:
+    async def trouble_of(
+        self, handle: ProviderHandle, agent: str, patience: float = _LONGEST_START_WAIT
+    ) -> NotDelivered | None:
         """Waits for a provider that is starting, and says why it is not ready if it is not."""
-        await slot.settled(min(max(patience, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
+        await handle.settled(min(max(patience, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
         try:
-            state = await slot.provider.state_for(agent) if slot.provider else slot.status().state
+            state = await handle.provider.state_for(agent) if handle.provider else handle.status().state
         except NotDelivered as trouble:
             return trouble
-        return None if state is ProviderState.READY else NotDelivered(f"{slot.name} {_UNAVAILABLE[state]}")
+        return None if state is ProviderState.READY else NotDelivered(f"{handle.name} {_UNAVAILABLE[state]}")
 
     async def settled_briefly(self, agent: Agent | None = None, caller: Caller | None = None) -> None:
         """Given an agent, this first starts those of its providers that wait to be needed."""
-        slots = [
-            self.open(slot.name, caller)
-            if agent and slot.plan.for_session and agent.rights.reaches(slot.name)
-            else slot
-            for slot in self.configured()
+        handles = [
+            self.open(handle.name, caller)
+            if agent and handle.plan.for_session and agent.rights.reaches(handle.name)
+            else handle
+            for handle in self.configured()
         ]
-        for slot in filter(None, slots):
-            await slot.settled(slot.started + _LISTING_GRACE_SECONDS - time.monotonic())
+        for handle in filter(None, handles):
+            await handle.settled(handle.started + _LISTING_GRACE_SECONDS - time.monotonic())
 
-    def unchanged(self, name: str, planned: Planned) -> Slot | None:
+    def unchanged(self, name: str, planned: Planned) -> ProviderHandle | None:
         """The provider of this name, if the plan leaves it as it is."""
-        old = self._slots.get(name)
+        old = self._handles.get(name)
         return old if old and (old.kind, _identity(old.plan)) == (planned.kind, _identity(planned.plan)) else None
 
-    def start_early(self, name: str, planned: Planned) -> Slot | None:
+    def start_early(self, name: str, planned: Planned) -> ProviderHandle | None:
         """Start a new or changed provider that nobody can call yet. Give it to `apply`, or to `discard`."""
         if self.unchanged(name, planned) or self._is_off(name, planned):
             return None
-        slot = Slot(name, planned.kind, planned.plan)
-        slot.start()
-        return slot
+        handle = ProviderHandle(name, planned.kind, planned.plan)
+        handle.start()
+        return handle
 
-    def discard(self, slot: Slot) -> None:
-        self._retire(slot, drain=0)
+    def discard(self, handle: ProviderHandle) -> None:
+        self._retire(handle, drain=0)
 
-    def apply(self, wanted: Mapping[str, Planned], drain: float, early: dict[str, Slot]) -> None:
+    def apply(self, wanted: Mapping[str, Planned], drain: float, early: dict[str, ProviderHandle]) -> None:
         """Start and stop providers until they are as planned. One that has not changed is left alone.
 
         It takes those that it uses out of `early`.
         """
-        for slot in self.configured():
-            if slot.name not in wanted and slot.kind not in self._seated:
-                self._retire(self._slots.pop(slot.name), drain)
-                self.changed(slot.name)
+        for handle in self.configured():
+            if handle.name not in wanted and handle.kind not in self._registered:
+                self._retire(self._handles.pop(handle.name), drain)
+                self.changed(handle.name)
         for name, planned in wanted.items():
             if kept := self.unchanged(name, planned):
                 kept.plan = planned.plan  # its place in the config may have moved
@@ -200,32 +200,34 @@ class Catalogue:
             else:
                 self._replace(name, planned, drain, None if self._is_off(name, planned) else early.pop(name, None))
 
-    def seat(self, kind: str, names: Collection[str], build: Callable[[str], Provider], *, pinned: bool = True) -> None:
+    def register(
+        self, kind: str, names: Collection[str], build: Callable[[str], Provider], *, pinned: bool = True
+    ) -> None:
         """These are now all the providers of a kind that comes from the store, and not from this node's config."""
         if self.closed:
             return
-        self._seated.add(kind)
-        for name in [name for name, slot in self._slots.items() if slot.kind == kind and name not in names]:
-            self._retire(self._slots.pop(name), drain=0)
+        self._registered.add(kind)
+        for name in [name for name, handle in self._handles.items() if handle.kind == kind and name not in names]:
+            self._retire(self._handles.pop(name), drain=0)
             self.changed(name)
         for name in names:
-            if name not in self._slots:
+            if name not in self._handles:
                 self._replace(name, Planned(kind, ProviderPlan(name, (), None, build, pinned=pinned)))
 
     def keep_off(self, disabled: Collection[str]) -> None:
         """These are the providers that operators have disabled."""
         switched, self._disabled = self._disabled ^ set(disabled), set(disabled)
-        for name in switched & self._slots.keys():
+        for name in switched & self._handles.keys():
             self.restart(name)
 
     def restart(self, name: str) -> None:
         """Stop a provider now, whatever it is running, and start it afresh unless it is disabled."""
-        old = self._slots[name]
+        old = self._handles[name]
         self._replace(name, Planned(old.kind, old.plan))
 
     async def stopped(self, name: str) -> None:
         """Wait until the instance that a restart has replaced is gone."""
-        if stopping := [task for slot, task in self._retiring.items() if slot.name == name]:
+        if stopping := [task for handle, task in self._retiring.items() if handle.name == name]:
             await asyncio.wait(stopping[-1:])
 
     def changed(self, provider: str) -> None:
@@ -233,53 +235,55 @@ class Catalogue:
             self.notify(Notice(provider, kind))
 
     def notify(self, notice: Notice) -> None:
-        if notice.kind == "tools_changed" and (slot := self.slot(notice.provider or "", notice.session)):
-            for one in (slot, *slot.sessions.values()):
-                one.shelves.clear()
+        if notice.kind == "tools_changed" and (handle := self.handle(notice.provider or "", notice.session)):
+            for one in (handle, *handle.sessions.values()):
+                one.listings.clear()
         for listener in list(self.listeners):
             listener(notice)
 
     def forget(self, agent: str) -> None:
-        for slot in self._slots.values():
-            for one in (slot, *slot.sessions.values()):
+        for handle in self._handles.values():
+            for one in (handle, *handle.sessions.values()):
                 if one.provider:
                     one.provider.forget(agent)
 
     async def close(self) -> None:
         self.closed = True
-        await asyncio.gather(*(slot.stop() for slot in (*self._slots.values(), *self._retiring)))
+        await asyncio.gather(*(handle.stop() for handle in (*self._handles.values(), *self._retiring)))
         await self._tasks.close()
 
-    def _end_session(self, slot: Slot, session: ClientSession) -> None:
+    def _end_session(self, handle: ProviderHandle, session: ClientSession) -> None:
         if not self.closed:
-            self._tasks.spawn(slot.end_session(session))
+            self._tasks.spawn(handle.end_session(session))
 
-    def _replan_sessions(self, slot: Slot, drain: float) -> None:
+    def _replan_sessions(self, handle: ProviderHandle, drain: float) -> None:
         """Replace the provider of each session that has gained or lost the right to run it in its own folder."""
-        for session, old in slot.sessions.items():
-            plan = slot.plan.for_session(old.caller) if slot.plan.for_session and old.caller else old.plan
+        for session, old in handle.sessions.items():
+            plan = handle.plan.for_session(old.caller) if handle.plan.for_session and old.caller else old.plan
             if plan.project != old.project:
-                slot.sessions[session] = own = Slot(slot.name, slot.kind, plan, old.caller)
+                handle.sessions[session] = own = ProviderHandle(handle.name, handle.kind, plan, old.caller)
                 own.start(after=self._retire(old, drain))
-                self.changed(slot.name)
+                self.changed(handle.name)
 
     def _is_off(self, name: str, planned: Planned) -> bool:
         return planned.plan.disabled or name in self._disabled
 
-    def _shown(self, slot: Slot, agent: str, misnamed: Collection[str], name: str, tool: Tool) -> Tool | None:
-        return None if name in misnamed else self.shows(slot, agent, name, tool)
+    def _shown(
+        self, handle: ProviderHandle, agent: str, misnamed: Collection[str], name: str, tool: Tool
+    ) -> Tool | None:
+        return None if name in misnamed else self.shows(handle, agent, name, tool)
 
-    def _replace(self, name: str, planned: Planned, drain: float = 0, started: Slot | None = None) -> None:
-        old = self._slots.get(name)
+    def _replace(self, name: str, planned: Planned, drain: float = 0, started: ProviderHandle | None = None) -> None:
+        old = self._handles.get(name)
         stopping = self._retire(old, drain) if old else None
-        self._slots[name] = slot = started or Slot(name, planned.kind, planned.plan)
+        self._handles[name] = handle = started or ProviderHandle(name, planned.kind, planned.plan)
         if not (started or self._is_off(name, planned)):
-            slot.start(after=None if old and old.busy and drain else stopping)
+            handle.start(after=None if old and old.busy and drain else stopping)
         self.changed(name)
 
-    def _retire(self, slot: Slot, drain: float) -> asyncio.Task[None]:
-        stopping = self._retiring[slot] = self._tasks.spawn(slot.stop(drain))
-        stopping.add_done_callback(lambda _: self._retiring.pop(slot))
+    def _retire(self, handle: ProviderHandle, drain: float) -> asyncio.Task[None]:
+        stopping = self._retiring[handle] = self._tasks.spawn(handle.stop(drain))
+        stopping.add_done_callback(lambda _: self._retiring.pop(handle))
         return stopping
 
 

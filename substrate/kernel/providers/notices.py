@@ -44,8 +44,8 @@ class NoticeTools:
         session = call.caller.session
         if notice.session not in (None, session):
             return False
-        slot = self._catalogue.slot(notice.provider or "")
-        if notice.data and session and not notice.session and slot and slot.plan.for_session:
+        handle = self._catalogue.handle(notice.provider or "")
+        if notice.data and session and not notice.session and handle and handle.plan.for_session:
             return False  # it is from the process that serves callers with no session
         try:
             rights = self._registry.current(call.caller).rights

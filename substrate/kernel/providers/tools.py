@@ -1,15 +1,48 @@
 """The operator's tools for providers."""
 
+import asyncio
+from typing import Literal
+
 from pydantic import BaseModel
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
+from substrate.base.toolschema import input_schema, output_schema
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.kernel.providers.slot import Slot
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import ProviderState
 from substrate.store import Reader, Store, Transaction
 from substrate.store.cluster.replicas import Replicas
+
+
+class SlipsView(BaseModel):
+    tool: str
+    side: Literal["input", "output"]
+    slips: list[str]
+
+
+class Slips(BaseModel):
+    schemas: list[SlipsView]
+
+
+class SchemaTools:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+
+    @builtin("admin.schema_slips", Kind.QUERY)
+    async def slips(self) -> Slips:
+        """List the parts of tools' schemas that cannot be read. They are not enforced, and so are left to the tool."""
+        found = []
+        for handle in self._catalogue.configured():
+            for name, tool in list(handle.tools("").items()):
+                await asyncio.sleep(0)  # there may be thousands, and each is compiled at its first use
+                if slips := input_schema(tool).slips:
+                    found.append(SlipsView(tool=f"{handle.name}.{name}", side="input", slips=slips))
+                if slips := output_schema(tool).slips:
+                    found.append(SlipsView(tool=f"{handle.name}.{name}", side="output", slips=slips))
+        return Slips(schemas=found)
+
 
 SETTLE_SECONDS = 40
 
@@ -27,13 +60,13 @@ class ProviderView(BaseModel):
     protocol: str | None
 
     @classmethod
-    def of(cls, slot: Slot, catalogue: Catalogue) -> "ProviderView":
-        status, tools = slot.status(), slot.tools("")
-        running = [(one, one.provider.tools("")) for one in (slot, *slot.sessions.values()) if one.provider]
-        named = ((one, f"{slot.name}.{own}", tool) for one, listed in running for own, tool in listed.items())
+    def of(cls, handle: ProviderHandle, catalogue: Catalogue) -> "ProviderView":
+        status, tools = handle.status(), handle.tools("")
+        running = [(one, one.provider.tools("")) for one in (handle, *handle.sessions.values()) if one.provider]
+        named = ((one, f"{handle.name}.{own}", tool) for one, listed in running for own, tool in listed.items())
         return cls(
-            name=slot.name,
-            kind=slot.kind,
+            name=handle.name,
+            kind=handle.kind,
             state=status.state,
             tools=sum(tool.listed for tool in tools.values()),
             withheld=len({name for one, name, tool in named if not catalogue.shows(one, "", name, tool)}),
@@ -71,8 +104,8 @@ class ProviderTools:
     @builtin("admin.provider_enable", Kind.ACTION, object="name")
     async def enable(self, name: str) -> ProviderView:
         """Start a provider that was disabled."""
-        slot = self._find(name)
-        if slot.plan.disabled:
+        handle = self._find(name)
+        if handle.plan.disabled:
             raise SubstrateError(Reason.CONFLICT, f"The config disables {name}. Change it and run `substrate reload`.")
         return await self._switch("DELETE FROM disabled_providers WHERE name = $1", name)
 
@@ -87,13 +120,13 @@ class ProviderTools:
 
     async def _settled(self, name: str) -> ProviderView:
         await self._catalogue.stopped(name)
-        slot = self._find(name)
-        await slot.settled(SETTLE_SECONDS)
-        return ProviderView.of(slot, self._catalogue)
+        handle = self._find(name)
+        await handle.settled(SETTLE_SECONDS)
+        return ProviderView.of(handle, self._catalogue)
 
-    def _find(self, name: str) -> Slot:
-        slots = {slot.name: slot for slot in self._catalogue.configured()}
-        if name not in slots:
-            hint = suggestion(name, slots) or " `substrate status` lists them."
+    def _find(self, name: str) -> ProviderHandle:
+        handles = {handle.name: handle for handle in self._catalogue.configured()}
+        if name not in handles:
+            hint = suggestion(name, handles) or " `substrate status` lists them."
             raise SubstrateError(Reason.NOT_FOUND, f"There is no provider called {name[:80]}.{hint}")
-        return slots[name]
+        return handles[name]

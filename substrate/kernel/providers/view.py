@@ -9,8 +9,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.kernel.providers.shelves import Shelf
-from substrate.kernel.providers.slot import Slot
+from substrate.kernel.providers.handle import Listing, ProviderHandle
 from substrate.model.provider import Tool
 
 
@@ -35,15 +34,15 @@ class View:
 
     async def tools(self, provider: str | None = None) -> list[tuple[str, Tool]]:
         """Those to list, by full name, each provider's in its own order. One that is starting gets a moment."""
-        shelves = sorted(await self.shelves(provider), key=lambda shelf: next(iter(shelf.tools), ""))
-        return [named for shelf in shelves for named in shelf.tools.items()]
+        listings = sorted(await self.listings(provider), key=lambda listing: next(iter(listing.tools), ""))
+        return [named for listing in listings for named in listing.tools.items()]
 
-    async def shelves(self, provider: str | None = None) -> list[Shelf]:
+    async def listings(self, provider: str | None = None) -> list[Listing]:
         if provider is None:
             await self._catalogue.settled_briefly(self._agent(), self._caller)
-        elif (slot := self._catalogue.slot(provider)) and slot.plan.for_session:
+        elif (handle := self._catalogue.handle(provider)) and handle.plan.for_session:
             await self.offer(provider)
-        return list(self._catalogue.shelves(self._agent(), provider, self._session))
+        return list(self._catalogue.listings(self._agent(), provider, self._session))
 
     def tool(self, name: str) -> Tool | None:
         """One that is known now, and that the agent's rights name or that is everybody's."""
@@ -59,27 +58,29 @@ class View:
         return self._agent().rights.allows(f"{provider}.{methods.EXTENSION}", method)
 
     def about(self, provider: str) -> JsonObject:
-        slot = self._catalogue.slot(provider, self._session)
+        handle = self._catalogue.handle(provider, self._session)
         agent = self._agent()
-        return slot.provider.about(agent.name) if slot and slot.provider and agent.rights.reaches(provider) else {}
+        return (
+            handle.provider.about(agent.name) if handle and handle.provider and agent.rights.reaches(provider) else {}
+        )
 
     async def offer(self, provider: str) -> Offer | None:
         """None for a provider that the agent has no right to, just as for one that does not exist."""
-        slot = self._catalogue.open(provider, self._caller) if self._agent().rights.reaches(provider) else None
-        if slot is None:
+        handle = self._catalogue.open(provider, self._caller) if self._agent().rights.reaches(provider) else None
+        if handle is None:
             return None
-        await slot.settled(math.inf)  # it may be installing itself, and bounds that time itself
-        if self._session and self._session.hello and slot.provider:
-            await slot.provider.meet(self._agent().name, self._session)
-        return self._offer(slot, await self._catalogue.trouble_of(slot, self._agent().name))
+        await handle.settled(math.inf)  # it may be installing itself, and bounds that time itself
+        if self._session and self._session.hello and handle.provider:
+            await handle.provider.meet(self._agent().name, self._session)
+        return self._offer(handle, await self._catalogue.trouble_of(handle, self._agent().name))
 
     async def offers(self) -> list[Offer]:
         """Those of the providers that now have something for the agent."""
         await self._catalogue.settled_briefly(self._agent(), self._caller)
         agent, visible = self._agent(), self._catalogue.visible
-        offers = [self._offer(slot) for slot in self._catalogue.configured() if agent.rights.reaches(slot.name)]
+        offers = [self._offer(handle) for handle in self._catalogue.configured() if agent.rights.reaches(handle.name)]
         return [offer for offer in offers if offer.methods or any(visible(agent, offer.name, self._session))]
 
-    def _offer(self, slot: Slot, trouble: SubstrateError | None = None) -> Offer:
-        usable = [method for method in (methods.READ, methods.GET) if self.tool(f"{slot.name}.{method}")]
-        return Offer(slot.name, self.about(slot.name), usable, trouble)
+    def _offer(self, handle: ProviderHandle, trouble: SubstrateError | None = None) -> Offer:
+        usable = [method for method in (methods.READ, methods.GET) if self.tool(f"{handle.name}.{method}")]
+        return Offer(handle.name, self.about(handle.name), usable, trouble)

@@ -5,20 +5,30 @@ signed note of how far it reached, without which `audit verify` takes what is mi
 """
 
 import asyncio
+import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
+
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
-from substrate.kernel.ledger.book import Ledger
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.ledger.kept import CALL_COLUMNS, CONTENT, PRUNED, RECORDS, KeptCall, fault_in
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.ledger.records import RECEIPT, Record
-from substrate.kernel.retention.digest import arguments_digest
-from substrate.kernel.retention.pruning import BATCH, Pruner, Retention
-from substrate.kernel.retention.settings import DAY, KEY_MEMORY
+from substrate.kernel.retention.schedule import BATCH, DAY, KEY_MEMORY, Pruner, Retention
 from substrate.store import Row, Store, Transaction
 from substrate_identity import Key
+
+
+def arguments_digest(broker_key: Key, call_id: str, arguments: JsonObject) -> bytes:
+    derivation = HKDF(SHA256(), length=32, salt=None, info=b"substrate arguments 1 " + call_id.encode())
+    secret = derivation.derive(broker_key.ed25519.private_bytes_raw())
+    return hmac.digest(secret, strictjson.canonical(arguments), "sha256")
+
 
 _BATCH_BYTES = 4 * 2**20
 

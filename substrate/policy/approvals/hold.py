@@ -9,7 +9,7 @@ from substrate.kernel.calls.retries import JOINABLE_MS, Retry
 from substrate.kernel.calls.rows import Opening
 from substrate.kernel.calls.runner import LostRace
 from substrate.kernel.gate.request import Request
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.model.call import State
 from substrate.policy.approvals import rows
 from substrate.policy.approvals.quorum import Hold
@@ -50,7 +50,7 @@ class NotRetryOfHeld:
 
 def likeness(request: Request) -> str:
     """The same words in another project's folder are another request."""
-    tool = f"{request.header.tool} in {request.slot.project!a}" if request.slot.project else request.header.tool
+    tool = f"{request.header.tool} in {request.handle.project!a}" if request.handle.project else request.header.tool
     return rows.likeness(request.caller.principal, tool, request.arguments, request.header.grants)
 
 
@@ -83,7 +83,7 @@ class HoldForApproval:
         if (request.header.meta or {}).get(IS_FALLBACK):
             message = f"The rule {rules[0]} holds {tool}, and a fallback does not wait for approval. Call it yourself."
             raise SubstrateError(Reason.NOT_ALLOWED, message)
-        if session := request.slot.session:
+        if session := request.handle.session:
             request.claims["session"] = {"id": session.id, "required": bool(session.hello or session.workspace)}
         asked = request.id if request.header.idempotency_key else likeness(request)
         earlier = await rows.asked_before(self._store, asked)

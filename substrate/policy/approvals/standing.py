@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.registry import Registry
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.policy.approvals.quorum import RIGHT, Approval
 from substrate.policy.approvals.rows import Held
 from substrate.store import Reader, Transaction

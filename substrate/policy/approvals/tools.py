@@ -13,9 +13,8 @@ from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.kernel.providers.paging import IdCursor
 from substrate.model.provider import Tool
 from substrate.policy.approvals import rows
 from substrate.policy.approvals.quorum import RIGHT, Approval, check_independent, may_decide, missing

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from substrate.base.clock import now_ms
-from substrate.kernel.retention.pruning import BATCH
+from substrate.kernel.retention.schedule import BATCH
 from substrate.policy.grants.chain import Chain, Revocations
 from substrate.store import Reader, Transaction
 

@@ -7,8 +7,7 @@ from pydantic import BaseModel, Field
 
 from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import Reason, SubstrateError
-from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.kernel.providers.paging import IdCursor, page_of
+from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin, page_of
 from substrate.policy.grants import rows
 from substrate.policy.grants.chain import AS_OPERATOR, Chain, bad_grant
 from substrate.policy.grants.registry import Grants

@@ -9,7 +9,7 @@ from datetime import datetime
 from substrate.base import money
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.kernel.retention.pruning import BATCH, Retention
+from substrate.kernel.retention.schedule import BATCH, Retention
 from substrate.model.call import Call
 from substrate.policy.limits import reservations, rows
 from substrate.policy.limits.charges import Charge, worst

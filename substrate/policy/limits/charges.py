@@ -92,7 +92,7 @@ def name_of(limit: Limit, index: int) -> str:
 def charges_of(request: Request, parties: Sequence[Agent], price: int | None, now_ms: int) -> list[Charge]:
     """In the order of their keys, in which every transaction locks them. `parties` all answer for the call."""
     # A tool with no price may still report a cost, so an overdrawn budget stops it. A built-in reports none.
-    costs = not request.is_errand and (price is not None or request.slot.kind != "builtin")
+    costs = not request.is_errand and (price is not None or request.handle.kind != "builtin")
     counters = [purse_counter(purse) for purse in request.purses]
     for index, limit in enumerate(request.config[LIMITS]):
         counters += _counters(limit, name_of(limit, index), request, parties, now_ms)

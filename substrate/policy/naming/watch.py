@@ -14,7 +14,7 @@ from substrate.config.model import Config
 from substrate.config.source import Source
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.catalogue import NOTHING, Catalogue
-from substrate.kernel.providers.slot import Slot
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import Notice, ProviderState, Tool
 from substrate.policy.naming import mentions
 from substrate.policy.naming.known import BUILT_IN, Known, Listing
@@ -85,15 +85,15 @@ class Watch:
         return Known(config, listings, self._registry.roster, partial(self._protocols, config), self._paths)
 
     def listings(self) -> dict[str, Listing]:
-        slots = (*map(self._catalogue.slot, BUILT_IN), *self._catalogue.configured())
-        return {slot.name: self.listing(slot) for slot in slots if slot}
+        handles = (*map(self._catalogue.handle, BUILT_IN), *self._catalogue.configured())
+        return {handle.name: self.listing(handle) for handle in handles if handle}
 
-    def listing(self, slot: Slot, *first: Mapping[str, Tool]) -> Listing:
-        return Listing.of(slot.status(), [*first, *map(slot.tools, ("", *self._own_listings.get(slot.name, ())))])
+    def listing(self, handle: ProviderHandle, *first: Mapping[str, Tool]) -> Listing:
+        return Listing.of(handle.status(), [*first, *map(handle.tools, ("", *self._own_listings.get(handle.name, ())))])
 
     def mentions(self) -> list[Mention]:
         """Those of the config in force, and of the providers that are running."""
-        planned = (one for slot in self._catalogue.configured() for one in mentions.in_plan(slot.name, slot.plan))
+        planned = (one for handle in self._catalogue.configured() for one in mentions.in_plan(handle.name, handle.plan))
         return [*self._in_settings(self._config()), *planned]
 
     def report(self) -> list[UnmatchedName]:
@@ -145,26 +145,28 @@ class Watch:
                 self._unguarded = config
         return self._mentions[1]
 
-    def _misnamed(self, slot: Slot, agent: str, config: Config | None) -> Mapping[str, str]:
+    def _misnamed(self, handle: ProviderHandle, agent: str, config: Config | None) -> Mapping[str, str]:
         """Judged by the very listing that the caller is about to use, so that no call can get in ahead of it."""
         config = config or self._config()
-        if config is self._unguarded and not slot.plan.excluded:
+        if config is self._unguarded and not handle.plan.excluded:
             return NOTHING
-        tools = slot.tools(agent)
-        kept = self._verdicts.get(key := (id(config), slot.name, id(tools)))
+        tools = handle.tools(agent)
+        kept = self._verdicts.get(key := (id(config), handle.name, id(tools)))
         if kept and kept[2] == len(tools):
             return kept[3]
-        if slot.name in BUILT_IN or not tools:
+        if handle.name in BUILT_IN or not tools:
             return NOTHING
-        listings = self.listings() | {slot.name: self.listing(slot, tools)}
+        listings = self.listings() | {handle.name: self.listing(handle, tools)}
         guards = [
-            one for one in (*self._in_settings(config), *mentions.in_plan(slot.name, slot.plan)) if _can_withhold(one)
+            one
+            for one in (*self._in_settings(config), *mentions.in_plan(handle.name, handle.plan))
+            if _can_withhold(one)
         ]
         verdict = {
             tool: found.mention.name
             for found in unmatched(guards, self.known(config, listings))
             for tool in found.withheld
-            if tool.partition(".")[0] == slot.name
+            if tool.partition(".")[0] == handle.name
         }
         # A provider that fails to start tells nobody, and that may change the verdict.
         if not (verdict and any(listing.state is ProviderState.STARTING for listing in listings.values())):

@@ -10,13 +10,13 @@ class IsAsPinned:
         self._pins = pins
 
     async def __call__(self, request: Request) -> None:
-        slot, agent, name, tool = request.slot, request.agent.name, request.header.tool, request.tool
-        if not slot.plan.pinned or tool.hash in self._pins.known(slot, agent, name).accepted_hashes:
+        handle, agent, name, tool = request.handle, request.agent.name, request.header.tool, request.tool
+        if not handle.plan.pinned or tool.hash in self._pins.known(handle, agent, name).accepted_hashes:
             return
         if not request.dry:
-            await self._pins.see(slot, agent, {tool.name: tool})
-        if self._pins.shows(slot, agent, name, tool) is None:
-            raise tool_changed(name, " and ".join(self._pins.known(slot, agent, name).changed_terms(tool)))
+            await self._pins.see(handle, agent, {tool.name: tool})
+        if self._pins.shows(handle, agent, name, tool) is None:
+            raise tool_changed(name, " and ".join(self._pins.known(handle, agent, name).changed_terms(tool)))
 
 
 def tool_changed(name: str, what: str = "definition") -> SubstrateError:

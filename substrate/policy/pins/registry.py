@@ -15,9 +15,9 @@ from substrate.base.tasks import Tasks
 from substrate.config.model import Config
 from substrate.config.types import Patterns, Setting
 from substrate.kernel.agents.rights import Rights
-from substrate.kernel.ledger.book import Ledger
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.kernel.providers.slot import Slot
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model import meaning
 from substrate.model.provider import Notice, Tool
 from substrate.policy.approvals.webhook import Webhook
@@ -134,19 +134,19 @@ class PinRegistry:
         self._catalogue.listeners.discard(self._noticed)
         await self._tasks.close()
 
-    def known(self, slot: Slot, agent: str, name: str) -> Known:
-        return self.pins.get((_scope_of(slot, agent), name), _NOTHING)
+    def known(self, handle: ProviderHandle, agent: str, name: str) -> Known:
+        return self.pins.get((_scope_of(handle, agent), name), _NOTHING)
 
-    def shows(self, slot: Slot, agent: str, name: str, tool: Tool) -> Tool | None:
-        shown = self.known(slot, agent, name).shown(tool)
-        return shown if shown is tool or self._applies(slot, name, tool) else tool
+    def shows(self, handle: ProviderHandle, agent: str, name: str, tool: Tool) -> Tool | None:
+        shown = self.known(handle, agent, name).shown(tool)
+        return shown if shown is tool or self._applies(handle, name, tool) else tool
 
-    async def see(self, slot: Slot, agent: str, tools: Mapping[str, Tool]) -> None:
-        scope, named = _scope_of(slot, agent), ((f"{slot.name}.{own}", tool) for own, tool in tools.items())
+    async def see(self, handle: ProviderHandle, agent: str, tools: Mapping[str, Tool]) -> None:
+        scope, named = _scope_of(handle, agent), ((f"{handle.name}.{own}", tool) for own, tool in tools.items())
         new = {
             name: tool
             for name, tool in named
-            if self._applies(slot, name, tool)
+            if self._applies(handle, name, tool)
             and "\0" not in name
             and not self.pins.get((scope, name), _NOTHING).has(tool)
         }
@@ -168,17 +168,19 @@ class PinRegistry:
         # Those that have not changed keep what they have worked out.
         return {key: old if (old := self.pins.get(key)) and old == known else known for key, known in pins.items()}
 
-    def _applies(self, slot: Slot, name: str, tool: Tool) -> bool:
-        return slot.plan.pinned and tool.listed and not _patterns(self._config()[UNPINNED]).allows(name)
+    def _applies(self, handle: ProviderHandle, name: str, tool: Tool) -> bool:
+        return handle.plan.pinned and tool.listed and not _patterns(self._config()[UNPINNED]).allows(name)
 
     def _noticed(self, notice: Notice) -> None:
-        slot = self._catalogue.slot(notice.provider or "", notice.session) if notice.kind == "tools_changed" else None
-        if slot and slot.plan.pinned:
-            self._tasks.spawn(self._see_quietly(slot, notice.agent or ""))
+        handle = (
+            self._catalogue.handle(notice.provider or "", notice.session) if notice.kind == "tools_changed" else None
+        )
+        if handle and handle.plan.pinned:
+            self._tasks.spawn(self._see_quietly(handle, notice.agent or ""))
 
-    async def _see_quietly(self, slot: Slot, agent: str) -> None:
+    async def _see_quietly(self, handle: ProviderHandle, agent: str) -> None:
         with suppress(SubstrateError):  # the gate tries again at the first call
-            await self.see(slot, agent, slot.provider.tools(agent) if slot.provider else {})
+            await self.see(handle, agent, handle.provider.tools(agent) if handle.provider else {})
 
     async def _note(self, scope: str, tools: Mapping[str, Tool], tx: Transaction) -> None:
         await self.replica.lock(tx)
@@ -213,10 +215,10 @@ class PinRegistry:
             self._catalogue.notify(Notice(provider, "tools_changed"))
 
 
-def _scope_of(slot: Slot, agent: str) -> str:
+def _scope_of(handle: ProviderHandle, agent: str) -> str:
     """A server may word its tools for a project or a user, and one's words must not be listed to another."""
-    holder = slot.provider.login_of(agent) if slot.provider else None
-    folder = printable(slot.project) if slot.project else ""  # its name need not be UTF-8
+    holder = handle.provider.login_of(agent) if handle.provider else None
+    folder = printable(handle.project) if handle.project else ""  # its name need not be UTF-8
     return f"the login of {holder}" + f" in {folder}" * bool(folder) if holder else folder
 
 

@@ -7,9 +7,9 @@ from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.gate.request import Request
 from substrate.kernel.providers import methods
+from substrate.kernel.providers.adapters import UnusableProvider
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.kernel.providers.slot import Slot
-from substrate.kernel.providers.unusable import UnusableProvider
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import Invocation, NotDelivered, Tool
 from substrate.policy.resilience.settings import RESILIENCE, settings_for
 
@@ -57,11 +57,11 @@ class _Absent(UnusableProvider):
         raise self.trouble
 
 
-def stand_in_for_absent(request: Request, catalogue: Catalogue, trouble: NotDelivered) -> tuple[Slot, Tool]:
+def stand_in_for_absent(request: Request, catalogue: Catalogue, trouble: NotDelivered) -> tuple[ProviderHandle, Tool]:
     """Raises `trouble` unless the call is new and has a fallback."""
     provider, _, own_name = request.header.tool.partition(".")
-    slot = catalogue.slot(provider)
-    if slot is None or "held_by" in request.claims or isinstance(request.caller, StandingIn):
+    handle = catalogue.handle(provider)
+    if handle is None or "held_by" in request.claims or isinstance(request.caller, StandingIn):
         raise trouble
     if own_name in methods.TOOLS and not methods.TOOLS[own_name].recorded:
         raise trouble  # a listing has no fallback
@@ -69,19 +69,19 @@ def stand_in_for_absent(request: Request, catalogue: Catalogue, trouble: NotDeli
     if stated and "fallback" in stated.model_fields_set:
         fallback = stated.fallback
     else:
-        fallback = slot.plan.fallback and f"{slot.plan.fallback}.{own_name}"
+        fallback = handle.plan.fallback and f"{handle.plan.fallback}.{own_name}"
     if not fallback:
         raise trouble
-    placeholder = Slot(slot.name, slot.kind, replace(slot.plan, pinned=False))
-    placeholder.provider = _Absent(slot.name, trouble)
+    placeholder = ProviderHandle(handle.name, handle.kind, replace(handle.plan, pinned=False))
+    placeholder.provider = _Absent(handle.name, trouble)
     return placeholder, Tool({"name": own_name, "inputSchema": {"type": "object"}}, listed=False, fallback=fallback)
 
 
 def is_absent(request: Request) -> bool:
-    return isinstance(request.slot.provider, _Absent)
+    return isinstance(request.handle.provider, _Absent)
 
 
 async def absent_is_not_held(request: Request) -> None:
     """A check of the gate. An approval is for a tool as it is defined, and this one's definition is not known."""
-    if request.holds and isinstance(request.slot.provider, _Absent):
-        raise request.slot.provider.trouble
+    if request.holds and isinstance(request.handle.provider, _Absent):
+        raise request.handle.provider.trouble

@@ -85,7 +85,7 @@ class Resilient:
     def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Awaitable[Outcome]:
         request = live.request
         settings = _settings_of(request.header.tool, request.tool, request.config[RESILIENCE])
-        if settings is None or request.tool.stored or request.slot.kind == "builtin" or not request.tool.recorded:
+        if settings is None or request.tool.stored or request.handle.kind == "builtin" or not request.tool.recorded:
             return dispatch()
         if live.resumed:  # its work is under way, and it is too late for a cache, a retry or a fallback
             return dispatch()
@@ -110,9 +110,9 @@ class Resilient:
         if settings.breaker is None:
             return await _retried(live, settings, dispatch)
         # An agent that crashes a process of its own says nothing of anybody else's.
-        provider, tool = live.request.slot.provider, live.opening.tool
-        own = live.request.slot.session or (provider and provider.node_for(live.agent) == PINNED)
-        key = tool, (live.request.slot.project or live.caller.principal) if own else None
+        provider, tool = live.request.handle.provider, live.opening.tool
+        own = live.request.handle.session or (provider and provider.node_for(live.agent) == PINNED)
+        key = tool, (live.request.handle.project or live.caller.principal) if own else None
         if (breaker := self._breakers.get(key)) and (wait := breaker.wait(settings.breaker, time.monotonic())):
             message = f"{tool} keeps failing, so its circuit breaker is open. Try again in {math.ceil(wait)}s."
             return Outcome.raised(NotDelivered(message, retry_after=wait))
@@ -205,6 +205,6 @@ def _key(live: LiveCall) -> bytes:
     own_meta.pop(TICKET_KEY, None)
     # An answer names the call that it is from, which must not be one that other filters let through.
     tool = [live.opening.tool, live.request.tool.hash, live.claims.get(FALLBACK_FOR)]
-    session = live.request.slot.session
+    session = live.request.handle.session
     asked = [session.id if session else live.caller.principal, tool, live.request.config.hash, live.arguments, own_meta]
     return hashlib.sha256(strictjson.canonical(asked)).digest()

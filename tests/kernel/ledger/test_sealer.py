@@ -10,8 +10,8 @@ import pytest
 from substrate.base.errors import SubstrateError
 from substrate.config.model import Settings
 from substrate.kernel.ledger import exportfile, remote
-from substrate.kernel.ledger.book import Ledger
 from substrate.kernel.ledger.inspection import verify_store
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.ledger.verifier import Verifier
 from substrate.model.envelope import salted_hash
 from substrate.model.lineage import Lineage

@@ -90,7 +90,7 @@ class Notifier:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._webhooks = Webhooks(host)
-        self._slots: WeakValueDictionary[tuple[str, str], asyncio.Semaphore] = WeakValueDictionary()
+        self._handles: WeakValueDictionary[tuple[str, str], asyncio.Semaphore] = WeakValueDictionary()
 
     async def deliver(self, lease: Lease) -> None:
         """Raises `SubstrateError` only if the store is away."""
@@ -140,8 +140,8 @@ class Notifier:
 
     @asynccontextmanager
     async def _slot(self, webhook: Webhook) -> AsyncIterator[None]:
-        origin = self._slots.setdefault((webhook.agent, webhook.origin), asyncio.Semaphore(_AT_ONCE_FOR_AN_ORIGIN))
-        agent = self._slots.setdefault((webhook.agent, ""), asyncio.Semaphore(_AT_ONCE_FOR_AN_AGENT))
+        origin = self._handles.setdefault((webhook.agent, webhook.origin), asyncio.Semaphore(_AT_ONCE_FOR_AN_ORIGIN))
+        agent = self._handles.setdefault((webhook.agent, ""), asyncio.Semaphore(_AT_ONCE_FOR_AN_AGENT))
         async with origin, agent:
             yield
 

@@ -154,7 +154,7 @@ class PeerProviders:
 
     def _follow(self, before: Roster, after: Roster) -> None:
         peers = self._peers.with_services
-        self._host.seat(DOOR, [name for name, peer in peers.items() if provides(peer)], self._provider)
+        self._host.register(DOOR, [name for name, peer in peers.items() if provides(peer)], self._provider)
         for name, peer in peers.items() if self._doors_open.is_set() else ():
             if name not in before.agents or before.agents[name].rights.patterns != peer.rights.patterns:
                 self._requests.afterwards.spawn(self._tell(name))

@@ -3,24 +3,67 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import is_
 
 from substrate.kernel.agents.agent import Caller
+from substrate.kernel.agents.rights import Rights
 from substrate.kernel.providers.adapters import ProviderPlan
-from substrate.kernel.providers.shelves import Shelves
 from substrate.model.clientsession import ClientSession
 from substrate.model.provider import Provider, ProviderState, ProviderStatus, Tool
+
+_MOST_LISTINGS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    tools: Mapping[str, Tool]
+    """By their full names."""
+    grounds: Sequence[object]
+    """All that it was worked out from. It holds for as long as each is the same object."""
+
+
+class Listings:
+    """Of one provider. Agents with the same rights share a listing."""
+
+    def __init__(self, provider: str) -> None:
+        self._provider = provider
+        self._kept: dict[Hashable, Listing] = {}
+
+    def clear(self) -> None:
+        self._kept.clear()
+
+    def of(
+        self, rights: Rights, tools: Mapping[str, Tool], shown: Callable[[str, Tool], Tool | None], *grounds: object
+    ) -> Listing:
+        """`shown` gives a tool as callers are to see it, or None if it is withheld."""
+        # A subclass goes by more than its patterns.
+        key, grounds = (rights.patterns if type(rights) is Rights else rights, id(tools), len(tools)), (tools, *grounds)
+        listing = self._kept.pop(key, None)
+        if listing is None or not all(map(is_, listing.grounds, grounds)):
+            named = ((f"{self._provider}.{own_name}", tool) for own_name, tool in tools.items())
+            allowed = ((name, shown(name, tool)) for name, tool in named if _shows(rights, name, tool))
+            listing = Listing({name: tool for name, tool in allowed if tool}, grounds)
+        self._kept[key] = listing
+        if len(self._kept) > _MOST_LISTINGS:
+            del self._kept[next(iter(self._kept))]
+        return listing
+
+
+def _shows(rights: Rights, name: str, tool: Tool) -> bool:
+    return tool.listed and bool(rights.names(name) or (tool.within and rights.names(tool.within)))
+
 
 log = logging.getLogger("substrate.providers")
 
 _STOP_SECONDS = 15
 
 
-class Slot:
+class ProviderHandle:
     """`provider` is None once it is stopped, and if it is disabled or has crashed.
 
-    If the plan asks for a provider for each client session, each has a slot of its own under this one. This one then
+    If the plan asks for a provider for each client session, each has a handle of its own under this one. This one then
     serves the callers that have no session, and tells the operator of them all.
     """
 
@@ -33,12 +76,12 @@ class Slot:
         """The one client session that it runs for."""
         self.project = plan.project
         """The folder of the client session that it runs for. Its tools are pinned for each such folder."""
-        self.shelves = Shelves(name)
+        self.listings = Listings(name)
         self.provider: Provider | None = None
         self.started = time.monotonic()
         self.after: asyncio.Task[None] | None = None
-        self.sessions: dict[ClientSession, Slot] = {}
-        self._leaving: list[Slot] = []
+        self.sessions: dict[ClientSession, ProviderHandle] = {}
+        self._leaving: list[ProviderHandle] = []
         """Those whose sessions have ended, until they have stopped."""
         self._last_status = ProviderStatus(ProviderState.IDLE)
         self._last_tools: Mapping[str, Tool] = {}
@@ -71,20 +114,23 @@ class Slot:
 
     async def end_session(self, session: ClientSession) -> None:
         """Stop its provider, once the calls that were meant to outlive it have ended."""
-        slot = self.sessions.pop(session)
-        status = slot.status()
+        handle = self.sessions.pop(session)
+        status = handle.status()
         state = ProviderState.FAILED if status.state is ProviderState.FAILED else ProviderState.IDLE
-        self._last_status, self._last_tools = replace(status, state=state, pids=()), slot.tools("") or self._last_tools
+        self._last_status, self._last_tools = (
+            replace(status, state=state, pids=()),
+            handle.tools("") or self._last_tools,
+        )
         self._session_was_last = True
-        self._leaving.append(slot)
+        self._leaving.append(handle)
         try:
-            await slot._idle.wait()
-            await slot.stop()
+            await handle._idle.wait()
+            await handle.stop()
         finally:
-            self._leaving.remove(slot)
+            self._leaving.remove(handle)
 
     async def stop(self, drain: float = 0) -> None:
-        await asyncio.gather(self._stop(drain), *(slot.stop(drain) for slot in self._of_sessions()))
+        await asyncio.gather(self._stop(drain), *(handle.stop(drain) for handle in self._of_sessions()))
 
     async def _stop(self, drain: float) -> None:
         if drain and self._calls:
@@ -117,8 +163,8 @@ class Slot:
         own = self.provider.status()
         outdated = own.state is ProviderState.IDLE or (own.state is ProviderState.FAILED and self._session_was_last)
         running = [own] if self._wanted.is_set() and not outdated else []
-        running += [slot.status() for slot in self.sessions.values()]
-        pids = tuple(pid for status in (*running, *map(Slot.status, self._leaving)) for pid in status.pids)
+        running += [handle.status() for handle in self.sessions.values()]
+        pids = tuple(pid for status in (*running, *map(ProviderHandle.status, self._leaving)) for pid in status.pids)
         return replace(running[-1] if running else self._last_status, pids=pids)
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
@@ -127,12 +173,12 @@ class Slot:
             return {}
         if agent or not self.plan.for_session:
             return self.provider.tools(agent)
-        listings = (slot.tools("") for slot in reversed(self.sessions.values()))
+        listings = (handle.tools("") for handle in reversed(self.sessions.values()))
         return next(filter(None, listings), None) or self.provider.tools("") or self._last_tools
 
     @property
     def busy(self) -> bool:
-        return self._calls > 0 or any(slot.busy for slot in self._of_sessions())
+        return self._calls > 0 or any(handle.busy for handle in self._of_sessions())
 
     def enter(self) -> None:
         self._calls += 1
@@ -143,7 +189,7 @@ class Slot:
         if not self._calls:
             self._idle.set()
 
-    def _of_sessions(self) -> list["Slot"]:
+    def _of_sessions(self) -> list["ProviderHandle"]:
         return [*self.sessions.values(), *self._leaving]
 
     async def _run(self, provider: Provider, after: "asyncio.Task[None] | None") -> None:

@@ -9,10 +9,9 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.tasks import Tasks
 from substrate.config.model import Config
-from substrate.kernel.ledger.handovers import stored_lineage
 from substrate.kernel.ledger.publisher import Publisher
 from substrate.kernel.ledger.records import NOTE, RECEIPT, Record
-from substrate.kernel.ledger.sealer import Sealer
+from substrate.kernel.ledger.sealer import Sealer, stored_lineage
 from substrate.kernel.ledger.tools import AuditTools
 from substrate.model.lineage import Lineage
 from substrate.model.receipt import RECEIPT_TYPE, Receipt

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.providers.handle import Listing
 from substrate.kernel.providers.ranking import Entry, Index, Ranking
-from substrate.kernel.providers.shelves import Shelf
 from substrate.kernel.providers.view import View
 from substrate.model.provider import Tool
 
@@ -29,7 +29,7 @@ class FindingTools:
     def __init__(self, view: Callable[[Caller], View]) -> None:
         self._view = view
         self._entries: WeakKeyDictionary[Tool, Entry] = WeakKeyDictionary()
-        self._indexes: WeakKeyDictionary[Shelf, Index] = WeakKeyDictionary()
+        self._indexes: WeakKeyDictionary[Listing, Index] = WeakKeyDictionary()
 
     @builtin("substrate.find_tools", Kind.QUERY, personal=True)
     async def find_tools(
@@ -43,22 +43,22 @@ class FindingTools:
 
         `matched` counts all that fit. Words are matched, not meanings: if nothing fits, try a synonym.
         """
-        shelves, ranking = await self._view(call.caller).shelves(provider), Ranking(query)
-        for shelf in shelves:
-            candidates = ranking.candidates(await self._index(shelf))
+        listings, ranking = await self._view(call.caller).listings(provider), Ranking(query)
+        for listing in listings:
+            candidates = ranking.candidates(await self._index(listing))
             async for entry in _in_turns(candidates):
                 ranking.consider(entry)
-        found = ((name, shelf.tools.get(name)) for name in ranking.best(limit) for shelf in shelves)
+        found = ((name, listing.tools.get(name)) for name in ranking.best(limit) for listing in listings)
         best = [tool.definition | {"name": name} for name, tool in found if tool]
         return Found(tools=best, matched=ranking.matched)
 
-    async def _index(self, shelf: Shelf) -> Index:
-        if (index := self._indexes.get(shelf)) is None:
+    async def _index(self, listing: Listing) -> Index:
+        if (index := self._indexes.get(listing)) is None:
             index = Index()
-            async for name, tool in _in_turns(shelf.tools.items()):
+            async for name, tool in _in_turns(listing.tools.items()):
                 if _is_for_models(tool):
                     index.add(self._entry(name, tool))
-            self._indexes[shelf] = index
+            self._indexes[listing] = index
         return index
 
     def _entry(self, name: str, tool: Tool) -> Entry:
