@@ -28,7 +28,7 @@ from substrate.daemon.node import Node, claim_home, open_node
 from substrate.doors.console.sessions import PATH as CONSOLE
 from substrate.doors.http.health import Health
 from substrate.doors.http.listener import HttpListener, place
-from substrate.doors.http.sockets import check_tls, listen, listen_on_loopback
+from substrate.doors.http.sockets import listen, listen_on_loopback, tls_context
 from substrate.doors.rpc.server import GrpcListener
 from substrate.doors.telemetry.metrics import PATH as METRICS
 from substrate.store.url import without_secrets
@@ -89,7 +89,7 @@ async def serve(options: Options) -> None:
             textfile.replace_file(home.config, _FIRST_CONFIG)
         config = ActiveConfig(options.load)
         settings = config().settings
-        check_tls(config())
+        tls_context(config())
 
         # All addresses are tried before any server is started. gRPC must bind its own socket.
         protected = options.insecure or settings.tls is not None

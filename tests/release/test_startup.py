@@ -35,7 +35,7 @@ def test_a_call_loads_the_client_and_little_else(serve, options):
 def test_a_start_with_one_server_loads_no_library_that_it_does_not_use(serve):
     broker = serve({"mcpServers": {"clock": {"command": program("mcp-server-time")}}}, env=IMPORTS, store=None)
 
-    assert "uvicorn" in loaded(broker.log)
+    assert "httptools" in loaded(broker.log)
     assert loaded(broker.log) & UNUSED_BY_A_START == set()
 
 

@@ -10,7 +10,7 @@ from substrate.client.autostart import minimal_environment
 from substrate.config.include import IncludeReader
 from substrate.config.model import Config
 from substrate.daemon.config import review_included
-from substrate.doors.http.sockets import check_tls
+from substrate.doors.http.sockets import tls_context
 from substrate.kernel.providers.adapters import Lack, installed_adapters
 
 _NOTHING_LACKING = {
@@ -62,7 +62,7 @@ def _lacks_on_demand(config: Config, home: Home) -> list[Lack]:
 
 
 def _faults(config: Config) -> Iterator[Finding]:
-    for check in (check_tls, *(adapter.check for adapter in installed_adapters())):
+    for check in (tls_context, *(adapter.check for adapter in installed_adapters())):
         try:
             check(config)
         except SubstrateError as error:

@@ -1,26 +1,27 @@
 """An HTTP listener: checks the host and the origin, and hands each request to its door."""
 
 import asyncio
-import contextlib
 import socket
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
-from typing import Any, cast
 
-import uvicorn
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from substrate.base.errors import Reason
 from substrate.config.model import Config
-from substrate.doors.http.gathering import GatheringProtocol
+from substrate.doors.http.connection import Connection, Server
 from substrate.doors.http.health import LIVE, READY
 from substrate.doors.http.origins import host_allowed, origin_allowed
+from substrate.doors.http.sockets import BACKLOG, tls_context
 from substrate.kernel.feature import AsgiApp
 from substrate.kernel.providers.adapters import SocketDoor
 
 _EVERYWHERE = "/.well-known/"
+_PARTING_SECONDS = 1.0
+_STALLED_SECONDS = 60
 
 
 def names_of(paths: Iterable[str]) -> dict[str, str]:
@@ -40,23 +41,15 @@ def place(routes: Mapping[str, AsgiApp], config: Config) -> dict[str | None, dic
     return listeners
 
 
-_PARTING_SECONDS = 1.0
-_STALLED_SECONDS = 60
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # they are the daemon's
-
-
 class HttpListener:
+    """Owns one listening socket and its connections. `routes` has an ASGI app for each path and all below it."""
+
     def __init__(self, routes: Mapping[str, AsgiApp], config: Callable[[], Config]) -> None:
         self._routes = routes
         self._config = config
         # It sees only requests whose origin has been accepted.
         self._for_pages = CORSMiddleware(
-            self._route,
+            self._to_door,
             allow_origin_regex=".*",
             allow_methods=["*"],
             allow_headers=["*"],
@@ -64,75 +57,86 @@ class HttpListener:
             expose_headers=["mcp-session-id", "www-authenticate", "retry-after"],
         )
         self._socket_doors = [door for door in routes.values() if isinstance(door, SocketDoor)]
-        tls = config().settings.tls
-        self._server = _Server(
-            uvicorn.Config(
-                self._admit,
-                interface="asgi3",
-                http=GatheringProtocol,
-                lifespan="off",
-                ws=cast(Any, self._websocket) if self._socket_doors and find_spec("websockets") else "none",
-                ws_per_message_deflate=False,
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                proxy_headers=False,
-                timeout_keep_alive=75,
-                timeout_graceful_shutdown=3,
-                ssl_certfile=tls.cert if tls else None,
-                ssl_keyfile=tls.key if tls else None,
-            )
-        )
-        self._serving: asyncio.Task[None] | None = None
+        has_websockets = self._socket_doors and find_spec("websockets")
+        self._server = Server(self._admit, self._websocket if has_websockets else None)
+        self._accepted: tuple[str, object] | None = None
+        """The last host that was accepted, and under which settings."""
 
     async def start(self, listening: socket.socket) -> None:
         _drop_stalled_peers(listening)
-        self._serving = asyncio.create_task(self._server.serve([listening]))
+        self._accepting = await asyncio.get_running_loop().create_server(
+            lambda: Connection(self._server), sock=listening, ssl=tls_context(self._config()), backlog=BACKLOG
+        )
 
     async def stop(self) -> None:
-        self._server.should_exit = True
-        if self._serving:
-            await asyncio.wait([self._serving], timeout=_PARTING_SECONDS)
-            # Calls have ended by now, so these are peers that do not read, or do not finish their request.
-            for connection in list(self._server.server_state.connections):
-                connection.transport.abort()
-            await self._serving
+        connections, tasks = self._server.connections, self._server.tasks
+        self._accepting.close()
+        for connection in list(connections):
+            connection.shutdown()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                while connections:  # noqa: ASYNC110 (a WebSocket announces its end to nobody)
+                    await asyncio.sleep(0.01)
+        # Calls have ended by now, so these are peers that do not read, or do not finish their request.
+        for connection in list(connections):
+            connection.transport.abort()
+        if tasks:
+            for task in (await asyncio.wait(tasks, timeout=2 * _PARTING_SECONDS))[1]:
+                task.cancel()
 
-    def _websocket(self, config: uvicorn.Config, **others: Any) -> asyncio.Protocol:
+    def _websocket(self) -> asyncio.Protocol:
         """Made for each connection, so that its limit follows a reload and the library loads only once it is used."""
+        import uvicorn
         from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+        from uvicorn.server import ServerState
 
-        config.ws_max_size = max(door.largest_message() for door in self._socket_doors)
-        return WebSocketsSansIOProtocol(config, **others)
+        config = uvicorn.Config(
+            self._admit,
+            interface="asgi3",
+            ws="none",
+            ws_max_size=max(door.largest_message() for door in self._socket_doors),
+            ws_per_message_deflate=False,
+            log_config=None,
+            proxy_headers=False,
+        )
+        state = ServerState()
+        state.connections, state.tasks = self._server.connections, self._server.tasks
+        return WebSocketsSansIOProtocol(config, state, {})
 
-    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        settings, (host, origin) = self._config().settings, _host_and_origin(scope)
-        app: AsgiApp = self._for_pages if origin else self._route
+    def _admit(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        host = origin = ""
+        for name, value in scope["headers"]:  # One that is given twice is joined, and so matches nothing.
+            if name == b"host":
+                host = f"{host}, {value.decode('latin-1')}" if host else value.decode("latin-1")
+            elif name == b"origin":
+                origin = f"{origin}, {value.decode('latin-1')}" if origin else value.decode("latin-1")
+        settings = self._config().settings
         if scope["path"] in (LIVE, READY):  # load balancers probe under any name
-            app = self._route
-        elif not host_allowed(host, settings):
+            return self._to_door(scope, receive, send)
+        if (host, settings) != self._accepted and not host_allowed(host, settings):
             advice = f"The broker does not answer to {host[:100]!r}. Add it to `allowed_hosts`, or set `public_url`."
-            app = _refusal(Reason.NOT_ALLOWED, advice, 421)
-        elif origin and not origin_allowed(origin, host, settings, self._own_origins(scope)):
-            advice = f"Pages from {origin[:100]!r} may not use the broker. Add it to `allowed_origins`."
-            app = _refusal(Reason.NOT_ALLOWED, advice, 403)
-        await app(scope, receive, send)
-
-    def _route(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+            return _refusal(Reason.NOT_ALLOWED, advice, 421)(scope, receive, send)
+        self._accepted = (host, settings)
+        if not origin:
+            return self._to_door(scope, receive, send)
         door = self._door_at(scope["path"])
+        if not origin_allowed(origin, host, settings, door.origins() if isinstance(door, SocketDoor) else ()):
+            advice = f"Pages from {origin[:100]!r} may not use the broker. Add it to `allowed_origins`."
+            return _refusal(Reason.NOT_ALLOWED, advice, 403)(scope, receive, send)
+        return self._for_pages(scope, receive, send)
+
+    def _to_door(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        door = self._routes.get(scope["path"]) or self._door_at(scope["path"])
         if scope["type"] == "websocket" and not isinstance(door, SocketDoor):
             door = _refusal(Reason.NOT_FOUND, "No WebSocket is served at this path.", 404)
         app: AsgiApp = door or _refusal(Reason.NOT_FOUND, "Nothing is served at this path.", 404)
         return app(scope, receive, send)
 
     def _door_at(self, path: str) -> AsgiApp | None:
-        return self._routes.get(path) or next(
-            (door for at, door in self._routes.items() if path.startswith(f"{at}/")), None
-        )
-
-    def _own_origins(self, scope: Scope) -> tuple[str, ...]:
-        door = self._door_at(scope["path"])
-        return door.origins() if isinstance(door, SocketDoor) else ()
+        for at, door in self._routes.items():
+            if path.startswith(f"{at}/") and path not in self._routes:
+                return door
+        return self._routes.get(path)
 
 
 def _drop_stalled_peers(listening: socket.socket) -> None:
@@ -141,14 +145,6 @@ def _drop_stalled_peers(listening: socket.socket) -> None:
     for name, value in (("TCP_KEEPIDLE", _STALLED_SECONDS), ("TCP_USER_TIMEOUT", _STALLED_SECONDS * 1000)):
         if hasattr(socket, name):
             listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-
-
-def _host_and_origin(scope: Scope) -> tuple[str, str]:
-    found: dict[bytes, list[bytes]] = {b"host": [], b"origin": []}
-    for name, value in scope["headers"]:
-        if name in found:
-            found[name].append(value)
-    return b", ".join(found[b"host"]).decode("latin-1"), b", ".join(found[b"origin"]).decode("latin-1")
 
 
 def _refusal(reason: Reason, message: str, status: int) -> AsgiApp:

@@ -1,4 +1,4 @@
-"""What is checked before the broker listens anywhere."""
+"""Binds the addresses that the broker listens on, and checks them and its certificate first."""
 
 import errno
 import logging
@@ -13,25 +13,29 @@ from substrate.config.model import Config
 
 log = logging.getLogger("substrate")
 
+BACKLOG = 2048
 
-def check_tls(config: Config) -> None:
-    """gRPC would report a bad certificate only as a failure to bind."""
+
+def tls_context(config: Config) -> ssl.SSLContext | None:
+    """Ask before listening anywhere: gRPC would report a bad certificate only as a failure to bind."""
 
     def no_password() -> NoReturn:
         raise ssl.SSLError("the key is encrypted")
 
     tls = config.settings.tls
     if tls is None:
-        return
+        return None
     for key, path in (("cert", tls.cert), ("key", tls.key)):
         if not path.is_file():
             raise config.source.error(("tls", key), f"there is no file {path}.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.cert, tls.key, no_password)
+        context.load_cert_chain(tls.cert, tls.key, no_password)
     except OSError as error:
         raise config.source.error(
             ("tls",), f"these are not a certificate and its unencrypted key, both readable and in PEM ({error})."
         ) from None
+    return context
 
 
 def listen(address: Address, flag: str, *, protected: bool) -> tuple[Address, socket.socket]:
@@ -44,7 +48,7 @@ def listen(address: Address, flag: str, *, protected: bool) -> tuple[Address, so
         )
     try:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        bound = socket.create_server((address.host, address.port), family=family, backlog=2048)
+        bound = socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = "it is in use, perhaps by another broker" if error.errno == errno.EADDRINUSE else error.strerror
         raise SubstrateError(
