@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -57,6 +57,8 @@ class Section(BaseModel):
 
     # Deferred, because a start needs only the whole config's validator, and not one for each of its parts.
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    agent_keys: ClassVar[tuple[str, ...]] = ()
+    """In a top-level section, the keys that name an agent. An operator is told if there is no such agent."""
 
     @model_validator(mode="before")
     @classmethod

@@ -6,6 +6,8 @@ from substrate.config.types import Name, Section, Setting, Size
 
 
 class ConversationSettings(Section):
+    agent_keys = ("referee",)
+
     referee: Name = "referee"
     """The agent as which judges are called and people are asked. Its rights must cover the judges' tools."""
     body: Size = Field(256 * 2**10, gt=0, le=2**24)

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from substrate.base.expressions import PRESENCE
 from substrate.config.model import Config
 from substrate.config.source import KeyPath
-from substrate.features.conversations.settings import CONVERSATIONS
+from substrate.config.types import Section
 from substrate.kernel.providers.adapters import ProviderPlan
 from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
 from substrate.policy.limits.settings import COSTS, LIMITS
@@ -161,8 +161,9 @@ def _of_agents(config: Config) -> Iterator[Mention]:
         for value, groups in issuer.groups.items():
             yield from _each(("oidc", name, "groups", value), Kind.MEMBERSHIP, groups)
         yield from _values(("oidc", name, "subjects"), Kind.AGENT, issuer.subjects)
-    if "referee" in config[CONVERSATIONS].model_fields_set:
-        yield Mention(("conversations", "referee"), Kind.AGENT, config[CONVERSATIONS].referee)
+    for name, section in config.settings:
+        keys = section.model_fields_set.intersection(section.agent_keys) if isinstance(section, Section) else ()
+        yield from _values((name,), Kind.AGENT, {key: getattr(section, key) for key in keys})
     yield from (Mention(("doors", name), Kind.PATH, name) for name in config.settings.doors)
 
 
