@@ -23,13 +23,11 @@ TYPE_CHECKING = False  # `substrate stdio` has no time to import `typing`
 if TYPE_CHECKING:
     from substrate.base.errors import Reason, SubstrateError
     from substrate.client.asynchronous import AsyncClient
-    from substrate.client.blocking import Client
-    from substrate.client.blocking_conversations import Conversation, Conversations, Turn
-    from substrate.client.blocking_memory import Memory
+    from substrate.client.blocking import Client, Conversation, Conversations, Memory, Message, Turn
     from substrate.client.conversations import AsyncConversation, AsyncConversations, AsyncTurn, Outcome
-    from substrate.client.link import Info
     from substrate.client.memory import AsyncMemory, Change, Entry, KeyInfo, Lease
-    from substrate.client.message import AsyncMessage, Message
+    from substrate.client.message import AsyncMessage
+    from substrate.client.transport import Info
     from substrate.daemon.embedded import AsyncBroker, Broker
     from substrate.features.conversations.transcript import verify_transcript
     from substrate.features.workflows.builder import Ref, Steps, Workflow
@@ -87,13 +85,11 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "substrate.model.call": ("Call", "CallError", "Event", "State"),
     "substrate.client.asynchronous": ("AsyncClient",),
-    "substrate.client.blocking": ("Client",),
-    "substrate.client.blocking_conversations": ("Conversation", "Conversations", "Turn"),
-    "substrate.client.blocking_memory": ("Memory",),
+    "substrate.client.blocking": ("Client", "Conversation", "Conversations", "Memory", "Message", "Turn"),
     "substrate.client.conversations": ("AsyncConversation", "AsyncConversations", "AsyncTurn", "Outcome"),
-    "substrate.client.link": ("Info",),
+    "substrate.client.transport": ("Info",),
     "substrate.client.memory": ("AsyncMemory", "Change", "Entry", "KeyInfo", "Lease"),
-    "substrate.client.message": ("AsyncMessage", "Message"),
+    "substrate.client.message": ("AsyncMessage",),
     "substrate.features.conversations.transcript": ("verify_transcript",),
     "substrate.daemon.embedded": ("AsyncBroker", "Broker"),
     "substrate.base.errors": ("Reason", "SubstrateError"),

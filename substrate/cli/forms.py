@@ -10,7 +10,7 @@ from substrate.base import longnumber
 from substrate.base.printable import printable
 from substrate.base.strictjson import JsonObject
 from substrate.cli.output import remark
-from substrate.client.answering import Inputs
+from substrate.client.calls import Inputs
 
 # Only these are checked, so that a form can name nothing to be fetched.
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "format")

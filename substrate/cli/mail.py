@@ -13,7 +13,7 @@ from substrate.cli.arguments import duration, read_given
 from substrate.cli.options import with_session
 from substrate.cli.output import print_json, print_table, remark, say
 from substrate.cli.session import Session
-from substrate.client.message import Message
+from substrate.client.blocking import Message
 
 app = typer.Typer(help="See how full mailboxes are, and deal with dead letters.")
 

@@ -19,7 +19,7 @@ from substrate.cli.session import Session
 from substrate.client.asynchronous import AsyncClient
 
 if TYPE_CHECKING:
-    from substrate.client.providing.service import Build
+    from substrate.client.offer import Build
 
 app = typer.Typer()
 

@@ -30,23 +30,24 @@ _LARGEST_LOG = 5 * 1024 * 1024
 
 def running(home: Home) -> Announcement | None:
     """What the broker says of itself, if one is ready. The lock decides, since after a reboot its id is anyone's."""
-    holder, said = lockfile.holder(home.lock), home.announcement()
-    return said if said and said.grpc_url and said.pid == holder else None
+    holder, announced = lockfile.holder(home.lock), home.announcement()
+    return announced if announced and announced.grpc_url and announced.pid == holder else None
 
 
 def ensure_running(path: Path) -> Announcement:
     """Return once the home's broker is ready. However many processes ask at once, one is started."""
     home = Home(path.absolute())
-    if said := running(home):
-        return said
+    if announced := running(home):
+        return announced
     deadline = time.monotonic() + _TIMEOUT
     try:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with lockfile.in_turn(home.path / "start.lock"):
-            if said := _once_ready(home, deadline):
-                return said
-            if (said := home.announcement()) and said.grpc_url:  # it crashed, and the next may get the same id
-                home.announce(replace(said, grpc_url=None, http_url=None, doors=None))
+            if announced := _once_ready(home, deadline):
+                return announced
+            announced = home.announcement()
+            if announced and announced.grpc_url:  # it crashed, and the next may get the same id
+                home.announce(replace(announced, grpc_url=None, http_url=None, doors=None))
             return _start_service(home, deadline) or _start_process(home, deadline)
     except OSError as error:
         advice = f"Cannot start a broker in {home.path}: {error.strerror}. Check SUBSTRATE_HOME."
@@ -55,17 +56,17 @@ def ensure_running(path: Path) -> Announcement:
 
 def stop(home: Home) -> int | None:
     """Return once the broker has let its calls finish and has gone, with its process id. None if there was none."""
-    said = _once_ready(home, time.monotonic() + _SERVICE_TIMEOUT)
-    if said is None:
+    announced = _once_ready(home, time.monotonic() + _SERVICE_TIMEOUT)
+    if announced is None:
         return None
-    if not lockfile.is_held_here(home.lock, said.pid):
+    if not lockfile.is_held_here(home.lock, announced.pid):
         advice = f"The broker of {home.path} runs in a container or on another machine. Stop it there."
         raise SubstrateError(Reason.BAD_USAGE, advice)
     with suppress(ProcessLookupError):
-        os.kill(said.pid, signal.SIGTERM)
-    while lockfile.holder(home.lock) == said.pid:
+        os.kill(announced.pid, signal.SIGTERM)
+    while lockfile.holder(home.lock) == announced.pid:
         time.sleep(_PAUSE)
-    return said.pid
+    return announced.pid
 
 
 def minimal_environment(given: Mapping[str, str]) -> dict[str, str]:
@@ -90,8 +91,8 @@ def _from_anywhere(name: str, value: str) -> str:
 def _once_ready(home: Home, deadline: float) -> Announcement | None:
     """Wait for as long as some process has the home. None once none has."""
     while (holder := lockfile.holder(home.lock)) is not None:
-        if said := running(home):
-            return said
+        if announced := running(home):
+            return announced
         if time.monotonic() > deadline:
             raise SubstrateError(
                 Reason.CANNOT_START,
@@ -136,12 +137,12 @@ def _start_process(home: Home, deadline: float) -> Announcement:
         finally:
             os.close(theirs)
         while not select.select([exited], [], [], _PAUSE)[0]:
-            if said := running(home):
-                return said
+            if announced := running(home):
+                return announced
             if time.monotonic() > deadline:
                 raise SubstrateError(Reason.CANNOT_START, f"The broker is not ready yet. Its log is {home.log}.")
-        if said := _once_ready(home, deadline):  # it lost the home to a `substrate serve`
-            return said
+        if announced := _once_ready(home, deadline):  # it lost the home to a `substrate serve`
+            return announced
         log.seek(begin)
         cause = log.read().decode(errors="replace").rpartition("error: ")[2].strip()[-2000:]
         raise SubstrateError(Reason.CANNOT_START, f"The broker did not start: {cause} Its log is {home.log}.")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from substrate.base.network.relay import Relay
 
 _HANDSHAKE_SECONDS = 10
-_PARTING_SECONDS = 0.5
+_CLEANUP_SECONDS = 0.5
 STOP_SECONDS = 2
 _OPTIONS: dict[str, int | str] = {
     "grpc.max_receive_message_length": -1,
@@ -38,13 +38,15 @@ _OPTIONS: dict[str, int | str] = {
 
 
 class Connection:
+    """Sends requests on its stream, and hands each answer to the request that has its `ref`."""
+
     info: pb.GetInfoResponse
 
     def __init__(self, endpoint: Endpoint, credential: Credential, client_id: str, used: Iterable[str] = ()) -> None:
         """`used` has the providers that the client has called, so that it is told if their state is gone."""
         self.fault: SubstrateError | None = None
         """Why it ended."""
-        self.on_fault: Callable[[], None] | None = None
+        self.on_fault: Callable[[], object] | None = None
         self.on_served: Callable[[pb.BrokerMessage], None] | None = None
         """Is given the messages for an agent that has offered tools."""
         self._endpoint = endpoint
@@ -160,7 +162,7 @@ class Connection:
         It offers no way to wait for them, but answers a request on the same connection only after them.
         """
         with suppress(grpc.aio.BaseError):
-            await self._stub.GetInfo(pb.GetInfoRequest(), timeout=_PARTING_SECONDS)
+            await self._stub.GetInfo(pb.GetInfoRequest(), timeout=_CLEANUP_SECONDS)
 
     async def _write(self, stream: Any) -> None:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reading side reports why the stream broke

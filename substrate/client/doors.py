@@ -18,7 +18,7 @@ IDENTITY = "/.well-known/substrate"
 
 
 @dataclass(frozen=True, slots=True)
-class Doorway:
+class DoorAddress:
     url: str
     broker_did: str | None = None
     server_name: str | None = None
@@ -26,16 +26,16 @@ class Doorway:
     roots: bytes | None = None
 
 
-async def find_door(name: str, target: Target, credential: Credential) -> Doorway:
+async def find_door(name: str, target: Target, credential: Credential) -> DoorAddress:
     """Look again after a failure, because a broker that restarts may have another port."""
     if target.url and _is_http(target.url):
-        return Doorway(f"{target.url.rstrip('/').removesuffix(f'/{name}')}/{name}", roots=_roots(target))
+        return DoorAddress(f"{target.url.rstrip('/').removesuffix(f'/{name}')}/{name}", roots=_roots(target))
     if target.url:
         return await _ask(name, target, credential)
-    endpoint, said = target.endpoint(), target.home.announcement()
-    if said is None or said.doors is None:
+    endpoint, announced = target.endpoint(), target.home.announcement()
+    if announced is None or announced.doors is None:
         raise not_running(target.home)
-    return Doorway(_among(said.doors, name), said.did, endpoint.server_name, endpoint.roots)
+    return DoorAddress(_among(announced.doors, name), announced.did, endpoint.server_name, endpoint.roots)
 
 
 def check_url(target: Target) -> None:
@@ -59,20 +59,20 @@ def _roots(target: Target) -> bytes | None:
     return textfile.read_bytes(Path(target.ca)) if target.ca else None
 
 
-async def _ask(name: str, target: Target, credential: Credential) -> Doorway:
+async def _ask(name: str, target: Target, credential: Credential) -> DoorAddress:
     endpoint = target.endpoint()
     async with AsyncClient(
         url=target.url, key=credential.key, token=credential.token, ca=target.ca, reconnect=0
     ) as client:
-        said, did = (await client.call("substrate.doors")).value, (await client.info()).broker
-    own = urlsplit(_among(said["doors"], name))
-    if not endpoint.address.is_loopback and said["public_url"]:
-        return Doorway(f"{said['public_url']}/{name}", did, roots=endpoint.roots)
+        announced, did = (await client.call("substrate.doors")).value, (await client.info()).broker
+    own = urlsplit(_among(announced["doors"], name))
+    if not endpoint.address.is_loopback and announced["public_url"]:
+        return DoorAddress(f"{announced['public_url']}/{name}", did, roots=endpoint.roots)
     # The broker knows its door by a local address. Its host is the one that has just answered.
     url = own._replace(netloc=str(Address(endpoint.address.host, own.port or 0))).geturl()
     if endpoint.tls and own.scheme != "https":
         raise SubstrateError(Reason.BAD_USAGE, f"The door at {url} has no TLS. Give its public URL as --url.")
-    return Doorway(url, did, roots=endpoint.roots)
+    return DoorAddress(url, did, roots=endpoint.roots)
 
 
 def _among(doors: dict[str, str], name: str) -> str:

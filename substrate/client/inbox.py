@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
+from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.tasks import Tasks
-from substrate.client.loop import shared_loop
-from substrate.client.message import Delivered, Message
-from substrate.client.tracing import continue_trace
+from substrate.client.context import continue_trace
+from substrate.client.loop import finish, spawn
+from substrate.client.message import Delivered
+from substrate.client.transport import log
 
 if TYPE_CHECKING:
     from substrate.client.mail import AsyncMail
 
-log = logging.getLogger("substrate.client")
 M = TypeVar("M", bound=Delivered)
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 30
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_TIMEOUT = 30
 # What has waited here for this part of its lease is put back, since its reader would have too little of it left.
 _STALE = 1 / 3
 
@@ -52,7 +51,7 @@ class AsyncInbox(Generic[M]):
         self._current: M | None = None
         self._done: list[M] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._tasks = Tasks()
+        self._tasks: set[asyncio.Task[None]] = set()
         # One fetch or putting back at a time, so that no message overtakes another.
         self._turn = asyncio.Lock()
         self._prefetching = self._acking = False
@@ -67,10 +66,9 @@ class AsyncInbox(Generic[M]):
         if error is None:
             self._finish_current()
         elif self._current and not self._current.settled:
-            self._tasks.spawn(_quietly(self._mail.nack(self._current, note=f"{type(error).__name__}: {error}")))
-        self._tasks.spawn(self._put_back())
-        await self._tasks.wait(_PATIENCE_SECONDS)
-        await self._tasks.close()
+            spawn(self._tasks, _quietly(self._mail.nack(self._current, note=f"{type(error).__name__}: {error}")))
+        spawn(self._tasks, self._put_back())
+        await finish(self._tasks, _TIMEOUT)
 
     def __aiter__(self) -> Self:
         return self
@@ -88,7 +86,7 @@ class AsyncInbox(Generic[M]):
         self._current, _ = self._ahead.popleft()
         if 0 < len(self._ahead) < self._credit // 2 and not self._prefetching:
             self._prefetching = True
-            self._tasks.spawn(_quietly(self._prefetch()))
+            spawn(self._tasks, _quietly(self._prefetch()))
         continue_trace(self._current.traceparent)
         return self._current
 
@@ -96,7 +94,7 @@ class AsyncInbox(Generic[M]):
         """Only a reader with nothing to do waits at the broker, so that work goes to those who are free."""
         async with self._turn:
             if not self._ahead:
-                self._keep(*await _insisting(lambda: self._fetch(self._credit, self._wait)))
+                self._keep(*await _despite_outage(lambda: self._fetch(self._credit, self._wait)))
         if not self._ahead:
             raise StopAsyncIteration
 
@@ -120,7 +118,7 @@ class AsyncInbox(Generic[M]):
         if self._timer:
             self._timer.cancel()
         if self._is_stale():
-            self._tasks.spawn(self._put_back())
+            spawn(self._tasks, self._put_back())
         elif self._ahead:
             self._timer = asyncio.get_running_loop().call_at(self._ahead[0][1], self._watch)
 
@@ -137,57 +135,27 @@ class AsyncInbox(Generic[M]):
             self._done.append(message)
             if not self._acking:
                 self._acking = True
-                self._tasks.spawn(self._acknowledge())
+                spawn(self._tasks, self._acknowledge())
 
     async def _acknowledge(self) -> None:
         """Whatever is finished while one acknowledgement travels shares the next."""
         while self._done:
             done, self._done = self._done, []
-            await _quietly(_insisting(partial(self._mail.ack, *done)))
+            await _quietly(_despite_outage(partial(self._mail.ack, *done)))
         self._acking = False
 
 
-class Inbox:
-    """`AsyncInbox` without the awaits."""
+async def _despite_outage(attempt: Callable[[], Awaitable[T]]) -> T:
+    """The transport waits for a broker that has gone away. This waits a while for one that has lost its store."""
+    began = last = -math.inf
 
-    def __init__(self, inbox: AsyncInbox[Message]) -> None:
-        self._inbox = inbox
+    def again(error: SubstrateError) -> bool:
+        nonlocal began, last
+        now = time.monotonic()
+        began, last = now if now - last > _TIMEOUT else began, now  # a long wait between two errors is two outages
+        return error.reason == Reason.STORE_UNAVAILABLE and now - began < _TIMEOUT
 
-    def __enter__(self) -> Self:
-        shared_loop().run(self._inbox.__aenter__())
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        continue_trace(None)
-        shared_loop().run(self._inbox.__aexit__(kind, error, traceback))
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Message:
-        continue_trace(None)
-        try:
-            message = shared_loop().run(self._inbox.__anext__())
-        except StopAsyncIteration:
-            raise StopIteration from None
-        continue_trace(message.traceparent)
-        return message
-
-
-async def _insisting(attempt: Callable[[], Awaitable[T]]) -> T:
-    """The link waits for a broker that has gone away. This waits for one that has lost its store."""
-    loop, pause, deadline = asyncio.get_running_loop(), _FIRST_PAUSE, None
-    while True:
-        began = loop.time()
-        try:
-            return await attempt()
-        except SubstrateError as error:
-            if deadline is None or loop.time() - began > _PATIENCE_SECONDS:
-                deadline = loop.time() + _PATIENCE_SECONDS
-            if error.reason != Reason.STORE_UNAVAILABLE or loop.time() >= deadline:
-                raise
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+    return await retry(attempt, again, first=0.05, longest=1)
 
 
 async def _quietly(work: Awaitable[None]) -> None:

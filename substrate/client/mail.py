@@ -1,35 +1,29 @@
-"""The clients' methods for mail and topics. They are thin callers of the built-in tools."""
+"""The part of `AsyncClient` for mail and topics, which calls the built-in tools."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.client.inbox import AsyncInbox, Inbox
-from substrate.client.loop import shared_loop
-from substrate.client.message import AsyncMessage, Delivered, Message, broker_named, verified
+from substrate.client.calls import AsyncCalls
+from substrate.client.inbox import AsyncInbox
+from substrate.client.message import AsyncMessage, Delivered, broker_named, verified
+from substrate.client.transport import log
 from substrate.model.call import Call
 from substrate.model.lineage import Lineage
-
-if TYPE_CHECKING:
-    from substrate.client.asynchronous import AsyncClient
-
-log = logging.getLogger("substrate.client")
-M = TypeVar("M", bound=Delivered)
 
 _MOST_AT_ONCE = 1000
 _LONGEST_NOTE = 500
 _LONGEST_WAIT = 3600
 
 
-class AsyncMail:
-    """A part of `AsyncClient`. Times are in seconds."""
+class AsyncMail(AsyncCalls):
+    """Times are in seconds."""
 
     async def send(
         self,
@@ -49,7 +43,7 @@ class AsyncMail:
         ttl: if it has not been delivered by then, it becomes a dead letter.
         """
         arguments = {"to": to, "body": body, **_given(reply_to=reply_to, delay=delay, ttl=ttl)}
-        return await self._caller.call("substrate.send", arguments, idempotency_key=idempotency_key)
+        return await self.call("substrate.send", arguments, idempotency_key=idempotency_key)
 
     async def publish(
         self,
@@ -62,7 +56,7 @@ class AsyncMail:
     ) -> Call:
         """Like `send`, to each subscription that matches. `call.value["subscriptions"]` says how many did."""
         arguments = {"topic": topic, "body": body, **_given(delay=delay, ttl=ttl)}
-        return await self._caller.call("substrate.publish", arguments, idempotency_key=idempotency_key)
+        return await self.call("substrate.publish", arguments, idempotency_key=idempotency_key)
 
     async def subscribe(self, topic: str, *, group: str | None = None) -> str:
         """`topic` may have `*` in it. Returns the subscription's name, which `receive` takes as `mailbox`."""
@@ -81,7 +75,7 @@ class AsyncMail:
         lease: how long they are this receiver's. Default: the broker's `mail.lease`.
         mailbox: only that subscription, or this agent's name for only what was sent to it.
         """
-        return (await self._fetch(AsyncMessage, lease, mailbox, max, math.inf if wait is None else wait))[0]
+        return (await self._fetch(lease, mailbox, max, math.inf if wait is None else wait))[0]
 
     def messages(
         self,
@@ -92,7 +86,7 @@ class AsyncMail:
         mailbox: str | None = None,
         ack: bool = True,
     ) -> AsyncInbox[AsyncMessage]:
-        """`async with client.messages() as inbox`, then `async for message in inbox`.
+        """Enter `client.messages()` in a `with` or `async with`, and loop over what that gives.
 
         A message is acknowledged when the loop asks for the next or ends, and given back if an exception leaves the
         block. Those that were fetched ahead and never read return to their places.
@@ -101,7 +95,7 @@ class AsyncMail:
         wait: the loop ends when none has come for so long. Default: never.
         ack: False leaves all acknowledging to the reader.
         """
-        return AsyncInbox(self, partial(self._fetch, AsyncMessage, lease, mailbox), credit, wait, ack)
+        return AsyncInbox(self, partial(self._fetch, lease, mailbox), credit, wait, ack)
 
     async def ack(self, *messages: Delivered) -> None:
         """Raises LEASE_LOST for any that has passed to another receiver. The rest are acknowledged all the same."""
@@ -129,27 +123,24 @@ class AsyncMail:
         """Keep messages for `lease` from now."""
         await self._settle("extend", messages, lease=lease)
 
-    @property
-    def _caller(self) -> AsyncClient:
-        return cast("AsyncClient", self)
-
     async def _ask(self, tool: str, **arguments: Any) -> Any:
-        return (await self._caller.call(f"substrate.{tool}", _given(**arguments))).value
+        return (await self.call(f"substrate.{tool}", _given(**arguments))).value
 
     async def _fetch(
-        self, kind: type[M], lease: float | None, mailbox: str | None, most: int, wait: float
-    ) -> tuple[list[M], float]:
-        me, loop = await self._caller.info(), asyncio.get_running_loop()
+        self, lease: float | None, mailbox: str | None, most: int, wait: float
+    ) -> tuple[list[AsyncMessage], float]:
+        me, loop = await self.info(), asyncio.get_running_loop()
         deadline = loop.time() + wait
         while True:
             options = {"max": most, "wait": min(wait, _LONGEST_WAIT), "lease": lease, "mailbox": mailbox}
             answer, messages = await self._ask("receive", sealed=True, **options), []
             named = [broker_named(given) for given in answer["messages"]]
             # Mail outlasts a rotation of the broker's key, and so may this wait.
-            dids = Lineage.of(me.broker, await self._caller.handovers()).dids if set(named) - {me.broker} else ()
+            dids = Lineage.of(me.broker, await self.handovers()).dids if set(named) - {me.broker} else ()
             for given, did in zip(answer["messages"], named, strict=True):
                 try:
-                    messages.append(kind(**verified(given, replace(me, broker=did) if did in dids else me), _mail=self))
+                    recipient = replace(me, broker=did) if did in dids else me
+                    messages.append(AsyncMessage(**verified(given, recipient), _mail=self))
                 except SubstrateError as fault:
                     log.error("The message %s does not verify, and is now a dead letter. %s", given["id"], fault)
                     await self._ask("nack", deliveries=[given["delivery"]], dead=True, note=str(fault))
@@ -175,78 +166,6 @@ class AsyncMail:
                 "For slow work, ask for a longer lease or extend it.",
                 {"ids": lost},
             )
-
-
-class Mail:
-    """A part of `Client`. See `AsyncMail`."""
-
-    _client: AsyncClient
-
-    def send(
-        self,
-        to: str,
-        body: Any,
-        *,
-        reply_to: str | None = None,
-        delay: float | None = None,
-        ttl: float | None = None,
-        idempotency_key: str | None = None,
-    ) -> Call:
-        sending = self._client.send(to, body, reply_to=reply_to, delay=delay, ttl=ttl, idempotency_key=idempotency_key)
-        return shared_loop().run(sending)
-
-    def publish(
-        self,
-        topic: str,
-        body: Any,
-        *,
-        delay: float | None = None,
-        ttl: float | None = None,
-        idempotency_key: str | None = None,
-    ) -> Call:
-        return shared_loop().run(
-            self._client.publish(topic, body, delay=delay, ttl=ttl, idempotency_key=idempotency_key)
-        )
-
-    def subscribe(self, topic: str, *, group: str | None = None) -> str:
-        return shared_loop().run(self._client.subscribe(topic, group=group))
-
-    def unsubscribe(self, topic: str, *, group: str | None = None, discard: bool = False) -> None:
-        shared_loop().run(self._client.unsubscribe(topic, group=group, discard=discard))
-
-    def receive(
-        self, max: int = 10, *, wait: float | None = 0, lease: float | None = None, mailbox: str | None = None
-    ) -> list[Message]:
-        return shared_loop().run(self._client._fetch(Message, lease, mailbox, max, math.inf if wait is None else wait))[
-            0
-        ]
-
-    def messages(
-        self,
-        *,
-        credit: int = 32,
-        wait: float | None = None,
-        lease: float | None = None,
-        mailbox: str | None = None,
-        ack: bool = True,
-    ) -> Inbox:
-        return Inbox(AsyncInbox(self._client, partial(self._client._fetch, Message, lease, mailbox), credit, wait, ack))
-
-    def ack(self, *messages: Delivered) -> None:
-        shared_loop().run(self._client.ack(*messages))
-
-    def nack(
-        self,
-        *messages: Delivered,
-        delay: float | None = None,
-        dead: bool = False,
-        note: str | None = None,
-        unread: bool = False,
-    ) -> None:
-        shared_loop().run(self._client.nack(*messages, delay=delay, dead=dead, note=note, unread=unread))
-
-    def extend(self, *messages: Delivered, lease: float | None = None) -> None:
-        shared_loop().run(self._client.extend(*messages, lease=lease))
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

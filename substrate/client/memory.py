@@ -7,12 +7,14 @@ import builtins
 import inspect
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, fields
+from itertools import count
 from typing import Any, Literal, TypeVar
 
+from substrate.base.backoff import pause
 from substrate.base.clock import new_id
 from substrate.base.errors import Reason, SubstrateError
 from substrate.model.call import Call
@@ -20,7 +22,6 @@ from substrate.model.call import Call
 T = TypeVar("T")
 
 _ONE_WAIT_SECONDS = 300.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,10 +112,10 @@ class AsyncMemory:
     ) -> Any:
         """Store and return `change(value)`, starting again whenever another writer comes between, for `patience`.
 
-        `change` may be async, and may run several times. It is given `default` if there is no value.
+        `change` may run several times, and for `AsyncClient` may be async. It is given `default` if there is no value.
         The value keeps its expiry, unless `ttl` gives it a new one.
         """
-        pauses = conflict_pauses(patience)
+        deadline, conflicts = time.monotonic() + patience, count(1)
         while True:
             entry = await self.get(key)
             version = entry.version if entry else None
@@ -123,7 +124,11 @@ class AsyncMemory:
             try:
                 await self.put(key, value, version=version, ttl=ttl, keep_ttl=ttl is None, lease=lease)
             except SubstrateError as error:
-                await asyncio.sleep(pause_after(error, pauses))
+                left = deadline - time.monotonic()
+                if error.reason != Reason.CONFLICT or left <= 0:
+                    raise
+                # At random, so that writers who collided spread out.
+                await asyncio.sleep(min(random.uniform(0, pause(next(conflicts), first=0.01, longest=2)), left))
             else:
                 return value
 
@@ -208,7 +213,8 @@ class AsyncMemory:
         finally:
             keeping.cancel()
             await asyncio.wait([keeping])
-            await self._let_go(lease)
+            with suppress(SubstrateError):  # it then runs out by itself, and the error would hide the block's own
+                lease.lost |= not await self.release(lease)
         if lease.lost:
             message = f"The lease on {key} ended before the block did, so another may have held it meanwhile."
             raise SubstrateError(Reason.LEASE_LOST, message, {"key": key})
@@ -229,29 +235,9 @@ class AsyncMemory:
         except (TimeoutError, SubstrateError):
             lease.lost = True
 
-    async def _let_go(self, lease: Lease) -> None:
-        # One that cannot be released runs out by itself, and the error would hide the block's own.
-        with suppress(SubstrateError):
-            lease.lost |= not await self.release(lease)
-
     async def _ask(self, tool: str, **arguments: Any) -> Any:
         given = {name: value for name, value in arguments.items() if value is not None or name == "value"}
         return (await self._call(f"substrate.memory_{tool}", given)).value
-
-
-def conflict_pauses(patience: float) -> Iterator[float]:
-    """Random and growing, so that writers who collided spread out."""
-    deadline, longest = time.monotonic() + patience, _FIRST_PAUSE
-    while (left := deadline - time.monotonic()) > 0:
-        yield min(random.uniform(0, longest), left)
-        longest = min(2 * longest, _LONGEST_PAUSE)
-
-
-def pause_after(error: SubstrateError, pauses: Iterator[float]) -> float:
-    """Raises the error again unless it is a conflict, and there is time for another try."""
-    if error.reason != Reason.CONFLICT or (pause := next(pauses, None)) is None:
-        raise error
-    return pause
 
 
 def _one_wait(left: float | None) -> float:

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.client.link import Info
-from substrate.client.loop import shared_loop
-from substrate.client.tracing import continuing
+from substrate.client.context import continuing
+from substrate.client.transport import Info
 from substrate.model import mailboxes as names
 from substrate.model.call import Call
 from substrate.model.envelope import ATTESTED_TYPE, REQUEST_TYPE, SALT_BYTES, Envelope, salted_hash
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Delivered:
+    """The fields of `Message` and `AsyncMessage`."""
+
     id: str
     sender: str
     body: Any
@@ -70,27 +71,6 @@ class AsyncMessage(Delivered):
             return await self._mail.send(self.sender, body, reply_to=self.id, idempotency_key=idempotency_key)
 
 
-class Message(Delivered):
-    """`AsyncMessage` without the awaits."""
-
-    def ack(self) -> None:
-        shared_loop().run(self._mail.ack(self))
-
-    def nack(
-        self, *, delay: float | None = None, dead: bool = False, note: str | None = None, unread: bool = False
-    ) -> None:
-        shared_loop().run(self._mail.nack(self, delay=delay, dead=dead, note=note, unread=unread))
-
-    def extend(self, lease: float | None = None) -> None:
-        shared_loop().run(self._mail.extend(self, lease=lease))
-
-    def reply(self, body: Any, *, idempotency_key: str | None = None) -> Call:
-        with continuing(self.traceparent):
-            return shared_loop().run(
-                self._mail.send(self.sender, body, reply_to=self.id, idempotency_key=idempotency_key)
-            )
-
-
 def broker_named(given: JsonObject) -> str | None:
     """The DID that a message's envelope is addressed to, unverified."""
     try:
@@ -111,13 +91,13 @@ def verified(given: JsonObject, me: Info) -> dict[str, Any]:
             raise SubstrateError(Reason.BODY_ALTERED, "Its body is not the one that was signed for.")
         arguments = strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST)
         _check_route(header, arguments, given, me)
-        said = {"body": arguments["body"], "topic": arguments.get("topic"), "reply_to": arguments.get("reply_to")}
+        content = {"body": arguments["body"], "topic": arguments.get("topic"), "reply_to": arguments.get("reply_to")}
         sender = names.spoken_by(arguments.get("speaker"), header["agent"])
     except (KeyError, TypeError, ValueError):
         raise SubstrateError(Reason.BAD_ENVELOPE, "Its envelope cannot be read.") from None
     carried = {name: given[name] for name in ("id", "thread", "attempt", "mailbox", "sent", "delivery")}
     carried["traceparent"] = given.get("traceparent")
-    return carried | said | {"sender": sender, "did": header["did"], "signed": signed, "envelope": envelope}
+    return carried | content | {"sender": sender, "did": header["did"], "signed": signed, "envelope": envelope}
 
 
 def _signs(did: str, payload_type: str, envelope: Envelope) -> bool:

@@ -11,14 +11,15 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from substrate.base import strictjson
+from substrate.base.backoff import pause
 from substrate.base.clock import now_ms
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.client.cancels import LateCancels
-from substrate.client.cause import TICKET, TICKET_KEY, cause_for
-from substrate.client.connection import Connection
-from substrate.client.link import Info, OnEvent, Progress
+from substrate.client.connection import STOP_SECONDS, Connection
+from substrate.client.context import TICKET, TICKET_KEY, cause_for
+from substrate.client.loop import finish, spawn
 from substrate.client.target import Credential, Target
+from substrate.client.transport import Info, OnEvent, Progress, log
 from substrate.model import wire
 from substrate.model.call import Call, CallError
 from substrate.model.envelope import MAX_HEADER_BYTES, Draft, Envelope, body_too_large
@@ -33,19 +34,19 @@ _ROTATION_SECONDS = 1.0
 _MOST_NAMED = 500  # providers, whose names must fit in the metadata of a connection
 
 
-class RemoteLink:
-    def __init__(
-        self, target: Target, credential: Callable[[], Credential], agent: str | None, patience: float
-    ) -> None:
+class GrpcTransport:
+    """Owns a client's current connection, and replaces it when it breaks."""
+
+    def __init__(self, target: Target, credential: Callable[[], Credential], agent: str | None, timeout: float) -> None:
         self._target = target
         self._choose_credential = credential
         self._agent = agent
-        self._patience = patience
+        self._timeout = timeout
         self._id = os.urandom(12).hex()
         self._used: set[str] = set()
         self._connection: Connection | None = None
         self._connecting: asyncio.Task[Connection] | None = None
-        self._cancels = LateCancels(self._ask)
+        self._cancels: set[asyncio.Task[None]] = set()
         self._service: asyncio.Task[None] | None = None
         self._closed = False
 
@@ -53,10 +54,10 @@ class RemoteLink:
         async def attempt(connection: Connection) -> Info:
             return Info(connection.info.did, connection.info.version, connection.info.agent)
 
-        return await self.persistently(attempt)
+        return await self.retrying(attempt)
 
     async def tools(self) -> list[JsonObject]:
-        return [strictjson.load(tool) for tool in await self.persistently(Connection.list_tools)]
+        return [strictjson.load(tool) for tool in await self.retrying(Connection.list_tools)]
 
     async def call(self, draft: Draft, wait: bool, on_event: OnEvent | None) -> Call:
         progress = Progress(on_event) if on_event else None
@@ -82,31 +83,31 @@ class RemoteLink:
             return call
 
         try:
-            return await self.persistently(attempt)
+            return await self.retrying(attempt)
         except SubstrateError as error:
             if unanswered:
                 raise _in_doubt(error, draft) from None
             raise
         except asyncio.CancelledError:
             if unanswered and not self._closed:
-                await self._cancels.deliver(draft)
+                await self._cancel_late(draft)
             raise
 
     async def watch(self, call_id: str, after: int, on_event: OnEvent | None) -> Call:
         progress = Progress(on_event, after)
-        return await self.persistently(
+        return await self.retrying(
             lambda connection: connection.request(
                 pb.AgentMessage(watch=pb.WatchCallRequest(id=call_id, after=progress.after)), progress
             )
         )
 
     async def cancel(self, call_id: str) -> Call:
-        return await self.persistently(
+        return await self.retrying(
             lambda connection: connection.request(pb.AgentMessage(cancel=pb.CancelCallRequest(id=call_id)), None)
         )
 
     async def serve(self, service: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Run what serves this agent's tools. Closing the link stops it as a cancel would, and makes this return."""
+        """Run what serves this agent's tools. Closing the client stops it as a cancel would, and makes this return."""
         if self._service and not self._service.done():
             raise SubstrateError(Reason.BAD_USAGE, "This client is providing already. Give each offer a client.")
         self._service, task = asyncio.create_task(service()), asyncio.current_task()
@@ -122,23 +123,54 @@ class RemoteLink:
                 self._service.cancel()
             await asyncio.wait([self._service])
         self._closed = True
-        await self._cancels.close()
+        await finish(self._cancels, 0)
         if self._connecting:
             await asyncio.wait([self._connecting])
         if self._connection:
             await self._connection.close()
 
+    async def _cancel_late(self, draft: Draft) -> None:
+        """For a cancel that a broken connection kept from the broker.
+
+        It waits a moment, for the sake of a program that is about to exit, and then goes on in the background.
+        """
+        delivering = spawn(self._cancels, self._find_and_cancel(draft))
+        try:
+            await asyncio.wait([delivering], timeout=STOP_SECONDS)
+        finally:
+            if not delivering.done() or delivering.cancelled():
+                _warn(draft, "It is sent if this client connects again.")
+
+    async def _find_and_cancel(self, draft: Draft) -> None:
+        """Sending the request again would find its call, but might also start it."""
+        try:
+            for running in (await self._ask("substrate.call_list", {}))["calls"]:
+                if running["tool"] == draft.tool and await self._key_of(running["id"]) == draft.idempotency_key:
+                    await self._ask("substrate.call_cancel", {"id": running["id"]})
+                    return
+        except SubstrateError as error:
+            _warn(draft, error.message)
+
+    async def _key_of(self, call_id: str) -> object:
+        try:
+            call = await self._ask("substrate.call_get", {"id": call_id})
+        except SubstrateError as error:
+            if error.reason != Reason.NOT_FOUND:  # it was turned down just after it was listed
+                raise
+            return None
+        return strictjson.load(call["header"] or "{}").get("idempotency_key")
+
     async def _ask(self, tool: str, arguments: JsonObject) -> Any:
         """For built-ins that do no harm if they run twice."""
         draft = Draft(tool, strictjson.dump(arguments))
-        call = await self.persistently(lambda over: over.request(call_message(draft, True, over), None))
+        call = await self.retrying(lambda over: over.request(call_message(draft, True, over), None))
         if call.error:
             raise CallError(call)
         return call.value
 
-    async def persistently(self, attempt: Callable[[Connection], Awaitable[T]]) -> T:
+    async def retrying(self, attempt: Callable[[Connection], Awaitable[T]]) -> T:
         """A broker that was never reached fails at once. One that goes away is waited for."""
-        deadline, pause, rekeyed = None, _FIRST_PAUSE, False
+        deadline, failures, rekeyed = None, 0, False
         while True:
             connection, began = self._connection, time.monotonic()
             try:
@@ -153,11 +185,11 @@ class RemoteLink:
                     continue
                 now = time.monotonic()
                 if deadline is None or (connection and now - began > _LONGEST_PAUSE):
-                    deadline, pause = now + self._patience, _FIRST_PAUSE
+                    deadline, failures = now + self._timeout, 0
                 if error.reason not in _GONE or self._connection is None or now >= deadline:
                     raise
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            failures += 1
+            await asyncio.sleep(pause(failures, _FIRST_PAUSE, _LONGEST_PAUSE) * random.uniform(0.5, 1))
 
     async def _rotated(self, connection: Connection) -> bool:
         """Whether the file of this connection's key holds another, now or in a moment."""
@@ -203,10 +235,10 @@ def call_message(draft: Draft, wait: bool, connection: Connection) -> pb.AgentMe
         draft = replace(draft, cause=cause)
     if ticket := TICKET.get():
         draft = replace(draft, meta={**(draft.meta or {}), TICKET_KEY: ticket})
-    said = Envelope.seal(draft, key, agent=info.agent, broker=info.did, now_ms=now_ms()) if key else draft
+    request = Envelope.seal(draft, key, agent=info.agent, broker=info.did, now_ms=now_ms()) if key else draft
     message = pb.AgentMessage()
     message.call.no_wait = not wait
-    wire.request_to_wire(said, message.call)
+    wire.request_to_wire(request, message.call)
     return message
 
 
@@ -215,3 +247,12 @@ def _in_doubt(error: SubstrateError, draft: Draft) -> SubstrateError:
     advice = f" The call may have been made: send it again with the idempotency key {key} to find out."
     message = error.message if error.reason == Reason.OUTCOME_PENDING else error.message + advice
     return SubstrateError(error.reason, message, {**error.details, "idempotency_key": key})
+
+
+def _warn(draft: Draft, outlook: str) -> None:
+    log.warning(
+        "The cancel of %s (idempotency key %s) has not reached the broker, so the call may run on. %s",
+        draft.tool,
+        draft.idempotency_key,
+        outlook,
+    )

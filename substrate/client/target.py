@@ -16,7 +16,7 @@ from substrate.model.principal import check_length
 from substrate_identity import Key
 from substrate_identity.tokens import sign_jwt
 
-PathLike: TypeAlias = "str | os.PathLike[str]"
+PathLike: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)

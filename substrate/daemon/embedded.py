@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -16,10 +16,10 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Announcement, Home
 from substrate.base.strictjson import JsonObject
 from substrate.client.asynchronous import AsyncClient
-from substrate.client.blocking import Client
-from substrate.client.link import Info, OnEvent, Progress
-from substrate.client.loop import shared_loop
+from substrate.client.blocking import Client, like
+from substrate.client.loop import entered
 from substrate.client.target import Credential, PathLike, no_identity
+from substrate.client.transport import Info, OnEvent, Progress
 from substrate.config.model import Config
 from substrate.daemon.config import load_config, parse_config
 from substrate.daemon.configurator import ActiveConfig
@@ -82,7 +82,7 @@ class AsyncBroker:
         if agent is None and key is None and token is None:
             raise no_identity()
         credential = Credential.choose(agent, key, token, self._home)
-        return AsyncClient._over(_DirectLink(self._gateway, credential))
+        return AsyncClient._over(_DirectTransport(self._gateway, credential))
 
     def _gateway(self) -> Gateway:
         if self._node is None:
@@ -105,33 +105,28 @@ class AsyncBroker:
 class Broker:
     """`AsyncBroker` for blocking code. It runs in a thread for the length of a `with`."""
 
-    def __init__(
-        self,
-        config: PathLike | Mapping[str, Any] | None = None,
-        *,
-        home: PathLike | None = None,
-        functions: Functions | None = None,
-    ) -> None:
-        self._broker = AsyncBroker(config, home=home, functions=functions)
+    @like(AsyncBroker.__init__)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._async = AsyncBroker(*args, **kwargs)
+        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        shared_loop().run(self._broker.__aenter__())
+        self._stack.enter_context(entered(self._async))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        shared_loop().run(self._broker.__aexit__())
+        self._stack.close()
 
     @property
     def did(self) -> str:
-        return self._broker.did
+        return self._async.did
 
-    def client(
-        self, agent: str | None = None, *, key: Key | PathLike | None = None, token: str | None = None
-    ) -> Client:
-        return Client._over(self._broker.client(agent, key=key, token=token))
+    @like(AsyncBroker.client)
+    def client(self, *args: Any, **kwargs: Any) -> Client:
+        return Client._of(self._async.client(*args, **kwargs))
 
 
-class _DirectLink:
+class _DirectTransport:
     """The embedded door."""
 
     def __init__(self, gateway: Callable[[], Gateway], credential: Credential) -> None:
@@ -147,10 +142,10 @@ class _DirectLink:
 
     async def call(self, draft: Draft, wait: bool, on_event: OnEvent | None) -> Call:
         gateway, caller, key = self._gateway(), await self._caller(), self._credential.key
-        said = Envelope.seal(draft, key, agent=caller.name, broker=gateway.did, now_ms=now_ms()) if key else draft
+        request = Envelope.seal(draft, key, agent=caller.name, broker=gateway.did, now_ms=now_ms()) if key else draft
         ids: list[str] = []
         try:
-            return await gateway.call(caller, said, Follow(wait, on_event and Progress(on_event), on_id=ids.append))
+            return await gateway.call(caller, request, Follow(wait, on_event and Progress(on_event), on_id=ids.append))
         except SubstrateError as error:
             raise (outcome_pending(ids[-1], error) if ids else error) from None
         except asyncio.CancelledError:

@@ -104,7 +104,9 @@ def _of_function(where, function):
     annotations = {one.arg: one.annotation for one in ast.walk(definition.args) if isinstance(one, ast.arg)}
     traits = {"kind": "coroutine" if inspect.iscoroutinefunction(function) else "function"}
     parameters = _of_parameters(where, inspect.signature(function), annotations)
-    return {where: traits | _types("gives", definition.returns)} | parameters
+    # A blocking method that borrows its parameters states its own return type, if that differs.
+    own = inspect.unwrap(function, stop=lambda one: one.__code__.co_name == function.__name__)
+    return {where: traits | _types("gives", _definition(own.__code__).returns)} | parameters
 
 
 def _of_parameters(where, signature, annotations):
@@ -131,6 +133,8 @@ def _definition(thing):
 
 def _types(trait, annotation):
     def either(node):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):  # a forward reference
+            return either(ast.parse(node.value, mode="eval").body)
         return [*either(node.left), *either(node.right)] if isinstance(node, ast.BinOp) else [ast.unparse(node)]
 
     names = either(annotation) if annotation else ["Any"]

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.features.connected import definitions
 from substrate.features.connected.instance import OnStream, Terms
 from substrate.features.connected.switchboard import PROVIDE, Switchboard
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
+from substrate.model import definitions
 from substrate.model.provider import Tool
 
 _MOST_CONCURRENT = 4096

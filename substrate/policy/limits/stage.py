@@ -13,7 +13,7 @@ from substrate.base import money
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
-from substrate.client.cause import TICKET, TICKET_KEY
+from substrate.client.context import TICKET, TICKET_KEY
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome

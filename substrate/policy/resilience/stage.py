@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from substrate.base import backoff, strictjson
 from substrate.base.errors import Reason, SubstrateError
-from substrate.client.cause import TICKET_KEY
+from substrate.client.context import TICKET_KEY
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome

@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from substrate.adapter import Call, Event, JsonObject, NoAnswer, NotDelivered, Reason, State, SubstrateError
 from substrate.base import strictjson
-from substrate.features.connected.definitions import MOST_TOOLS, fault_of, tidied
 from substrate.features.connected.reports import tool_result_in
 from substrate.model import questions
+from substrate.model.definitions import MOST_TOOLS, fault_of, tidied
 from substrate.model.pending import only_result_lost
 from substrate.model.provider import RENEWED_TIMEOUT, Verbatim
 from substrate_adapters.didcomm.envelopes.message import Message

@@ -17,7 +17,7 @@ import httpx2
 from substrate.adapter import Reason, SubstrateError, __version__
 from substrate.base.network.proxies import Network
 from substrate.base.printable import remark
-from substrate.client.doors import IDENTITY, Doorway, find_door
+from substrate.client.doors import IDENTITY, DoorAddress, find_door
 from substrate.client.target import Credential, Target
 from substrate.doors.relay.messages import Relayed
 from substrate.store.outgoing.exchange import transport_for
@@ -67,7 +67,7 @@ class SessionGone(Unsent):
 
 @dataclass(frozen=True, slots=True)
 class _Way:
-    door: Doorway
+    door: DoorAddress
     client: httpx2.AsyncClient
     broker_did: str
 
@@ -162,7 +162,7 @@ class Link:
                 self._way = _Way(door, client, did)
             return self._way
 
-    def _client(self, door: Doorway) -> httpx2.AsyncClient:
+    def _client(self, door: DoorAddress) -> httpx2.AsyncClient:
         roots = door.roots if door.url.lower().startswith("https:") else None
         if roots not in self._clients:
             try:
@@ -232,7 +232,7 @@ def _message(data: bytes) -> Relayed:
     return Relayed(data, {})
 
 
-async def _ask_did(door: Doorway, client: httpx2.AsyncClient) -> str:
+async def _ask_did(door: DoorAddress, client: httpx2.AsyncClient) -> str:
     try:
         return str((await client.get(door.url.removesuffix("/mcp") + IDENTITY)).raise_for_status().json()["did"])
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, KeyError, TypeError) as error:
@@ -245,6 +245,6 @@ def _trust(roots: bytes) -> ssl.SSLContext:
     return context
 
 
-def _cannot_reach(door: Doorway, error: Exception) -> str:
+def _cannot_reach(door: DoorAddress, error: Exception) -> str:
     cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
     return f"Cannot reach a broker at {door.url} ({cause}). If none is running, start one with `substrate serve`."

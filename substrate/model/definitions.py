@@ -11,12 +11,16 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
-from substrate.kernel.providers import methods
 
 MOST_TOOLS = 1000
 _LARGEST_TOOL = 128 * 2**10
 _LARGEST_OFFER = 4 * 2**20
 
+RESERVED = (
+    *("resources/list", "resources/templates/list", "resources/read", "resources/subscribe"),
+    *("prompts/list", "prompts/get", "completion/complete", "extensions/call", "extensions/listen"),
+)
+"""The broker offers these methods of MCP as tools."""
 _NAME = re.compile(r"[\w./-]{1,128}")
 _DRAFTS = (
     "https://json-schema.org/draft/2020-12/schema",
@@ -68,7 +72,7 @@ def fault_of(definition: JsonObject) -> str | None:
         return f"{'.'.join(map(str, fault['loc']))}: {problem}"
     if not _NAME.fullmatch(name):
         return "its name must have 1 to 128 letters, digits and any of _ - . /"
-    if name in methods.TOOLS:
+    if name in RESERVED:
         return "its name is that of an MCP method"
     if len(strictjson.dump(definition)) > _LARGEST_TOOL:
         return f"its definition is larger than {format_size(_LARGEST_TOOL)}"

@@ -10,10 +10,9 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
-from substrate.client.cause import SERVING, Cause
 from substrate.client.connection import Connection
-from substrate.client.link import log
-from substrate.client.tracing import continue_trace
+from substrate.client.context import SERVING, Cause, continue_trace
+from substrate.client.transport import log
 from substrate.model import wire
 from substrate.model.envelope import salted_hash
 from substrate.model.pending import as_providers_own
@@ -27,17 +26,19 @@ _LARGEST_EVENT = 2**20
 _FRAMING_BYTES = 1024
 
 
-class Served(Invocation):
-    def __init__(self, said: pb.Invocation, connection: Connection) -> None:
-        self.id, self.agent, self.tool = said.id, said.caller, said.tool
-        self.arguments = strictjson.load(said.arguments)
-        self.meta = strictjson.load(said.meta or b"{}")
+class ServedCall(Invocation):
+    """Runs the provider for one call, and reports its events, questions and outcome to the broker."""
+
+    def __init__(self, message: pb.Invocation, connection: Connection) -> None:
+        self.id, self.agent, self.tool = message.id, message.caller, message.tool
+        self.arguments = strictjson.load(message.arguments)
+        self.meta = strictjson.load(message.meta or b"{}")
         self.behind = name_behind(self.meta.get(CALLER))
-        self.traceparent = said.traceparent or None
-        self._salt = said.salt
+        self.traceparent = message.traceparent or None
+        self._salt = message.salt
         self._connection = connection
         self._largest = connection.info.max_message_bytes - _FRAMING_BYTES
-        self._cause = Cause(connection.info.did, connection.info.agent, said.id)
+        self._cause = Cause(connection.info.did, connection.info.agent, message.id)
         self._loop = asyncio.get_running_loop()
         self._calling: asyncio.Task[Any] | None = None
         self._aborted = self._confirmed = self._reported = False

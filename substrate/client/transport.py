@@ -40,7 +40,9 @@ class Progress:
             log.exception("An on_event callback failed")
 
 
-class Link(Protocol):
+class Transport(Protocol):
+    """Carries one agent's requests to a broker: over gRPC, or straight into an embedded one."""
+
     async def info(self) -> Info: ...
 
     async def tools(self) -> list[JsonObject]: ...
