@@ -6,7 +6,7 @@ from substrate.config.types import Setting
 from substrate.doors.telemetry.settings import METRICS
 from substrate.features.conversations.checker import PROTOCOLS
 from substrate.features.conversations.settings import CONVERSATIONS
-from substrate.features.mail.settings import MAIL
+from substrate.features.mail.feature import Mail
 from substrate.features.memory.feature import Memory
 from substrate.features.workflows.checker import WORKFLOWS
 from substrate.features.workflows.settings import RUNS
@@ -23,6 +23,7 @@ from substrate.store.outgoing.policy import OUTGOING
 
 BUILT_IN: dict[type[Feature], tuple[type[Feature], ...]] = {
     Memory: (),
+    Mail: (),
 }
 """Each feature, with the earlier ones that its constructor takes after the host. They close in reverse order."""
 
@@ -36,7 +37,6 @@ SETTINGS: tuple[Setting[Any], ...] = (
     UNPINNED,
     COSTS,
     LIMITS,
-    MAIL,
     CONVERSATIONS,
     RUNS,
     RETENTION,

@@ -29,7 +29,6 @@ from substrate.features.connected.switchboard import Switchboard
 from substrate.features.connected.tools import ConnectedTools
 from substrate.features.conversations.wiring import Conversations
 from substrate.features.history.versions import History
-from substrate.features.mail.office import PostOffice
 from substrate.features.restore.service import Restores
 from substrate.features.workflows.wiring import Workflows
 from substrate.kernel.agents.tools import AgentTools, PauseTools, TokenTools
@@ -93,8 +92,6 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         host = await open_host(home, config, store_url, listeners, features, stack)
         await open_tracing(host, stack)
         store, registry, catalogue, replicas = host.store, host.registry, host.catalogue, host.replicas
-        mail = PostOffice(config, store, host.queue, registry, replicas)
-        stack.push_async_callback(mail.close)
         governance = Governance(host, stack)
         commissions = Commissions(host.queue, registry, host.recorder, host.runner, governance.gateway)
         conversations = Conversations(host, commissions)
@@ -129,7 +126,6 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         toolsets = [
             *_toolsets(host, node),
             *governance.toolsets(),
-            *mail.toolsets,
             *conversations.toolsets,
             *workflows.toolsets,
             history,
@@ -151,7 +147,7 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(background.close)
         background.spawn(host.queue.serve(inbox_of(host.membership.id), governance.inbox.handle))
         background.spawn(host.retention.run())
-        for work in (mail.run, commissions.run, conversations.hall.run, workflows.run, restores.run):
+        for work in (commissions.run, conversations.hall.run, workflows.run, restores.run):
             background.spawn(work())
         governance.start(background)
         yield node

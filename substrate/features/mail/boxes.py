@@ -1,7 +1,7 @@
 """What mailboxes hold. Every move of a message goes through here, so that the counts stay true."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -9,10 +9,11 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
-from substrate.features.mail.settings import MailSettings
+from substrate.features.mail.settings import MAIL, MailSettings
+from substrate.kernel.feature import Host
 from substrate.model import mailboxes as names
-from substrate.store import Reader, Store, Transaction
-from substrate.store.cluster.queue import Item, Queue
+from substrate.store import Reader, Transaction
+from substrate.store.cluster.queue import Item
 
 EXPIRIES = "mail-expiry"
 """The queue of timers, one for each message that can expire, so that it does so even if nobody is receiving."""
@@ -31,11 +32,18 @@ _ADD_TO_SUBSCRIPTION = """
 UPDATE mailboxes SET messages = messages + 1, bytes = bytes + $2 WHERE name = $1 RETURNING messages, bytes, dead
 """
 _COUNT = "UPDATE mailboxes SET messages = messages + $2, bytes = bytes + $3, dead = dead + $4 WHERE name = $1"
+# Mail whose delay has not run out cannot have been delivered.
+_MAYBE_DELIVERED = """
+SELECT id, name, call_id, data, attempts, lease FROM queue WHERE name LIKE 'mail:%' AND (attempts > 0 OR due_ms <= $1)
+ORDER BY id LIMIT 64
+"""
 _KEPT = ("bytes", "weight", "thread", "label", "traceparent")
 
 
 @dataclass(slots=True)
 class Posting:
+    """A message on its way into a mailbox."""
+
     id: str
     bytes: int
     weight: int
@@ -72,17 +80,15 @@ def mailbox_of(item: Item) -> str:
 
 
 class Boxes:
-    def __init__(
-        self,
-        store: Store,
-        queue: Queue,
-        settings: Callable[[], MailSettings],
-        is_peer: Callable[[str], bool] = lambda _: False,
-    ) -> None:
-        self.store = store
-        self.queue = queue
-        self.settings = settings
-        self._is_peer = is_peer
+    """Owns the table `mailboxes`, and the queues in which messages wait."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.store = host.store
+        self.queue = host.queue
+
+    def settings(self) -> MailSettings:
+        return self._host.config()[MAIL]
 
     async def add(self, tx: Transaction, mailbox: str, posting: Posting) -> bool:
         """False for a subscription that has just been deleted. Raises MAILBOX_FULL."""
@@ -122,9 +128,10 @@ class Boxes:
         await self.queue.move(tx, item, dead(mailbox_of(item)), _kept(item) | facts)
         await self._stop_timers(tx, [item])
         await tx.execute(_COUNT, mailbox_of(item), 0, 0, 1)
-        if self._is_peer(mailbox_of(item)):
-            told = {"mailbox": mailbox_of(item), "reason": fate, "note": note}
-            await self.queue.put(tx, UNDELIVERABLE, told, call_id=item.call_id)
+        owner = self._host.registry.roster.agents.get(mailbox_of(item))
+        if owner and owner.outside and fate != "restored":
+            notice = {"mailbox": mailbox_of(item), "reason": fate, "note": note}
+            await self.queue.put(tx, UNDELIVERABLE, notice, call_id=item.call_id)
 
     async def revive(self, tx: Transaction, item: Item) -> None:
         await self.queue.move(tx, item, live(mailbox_of(item)), _kept(item))
@@ -149,6 +156,13 @@ class Boxes:
                     await self.bury(tx, item, "expired")
 
         await self.store.write(write)
+
+    async def set_aside(self, tx: Transaction) -> bool:
+        """After a restore, make dead letters of a batch of what may have been delivered. False if there is none."""
+        found = await tx.fetch(_MAYBE_DELIVERED, self.store.now_ms())
+        for item in map(Item.of, found):
+            await self.bury(tx, item, "restored", "It may have been delivered after the backup was taken.")
+        return bool(found)
 
     async def create(self, tx: Transaction, mailbox: str) -> None:
         await tx.execute("INSERT INTO mailboxes VALUES ($1, 0, 0, 0) ON CONFLICT DO NOTHING", mailbox)

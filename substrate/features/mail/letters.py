@@ -45,6 +45,8 @@ class Letter(TypedDict("_Origin", {"id": str, "from": str})):
 
 @dataclass(slots=True)
 class Stored:
+    """The call that sent a message."""
+
     sender: str
     sent_ms: int
     envelope: Envelope | None
@@ -73,14 +75,14 @@ def describe(item: Item, stored: Stored | None) -> dict[str, Any]:
 
 def opened(envelope: Envelope) -> dict[str, Any]:
     arguments = strictjson.load(envelope.body)
-    said = {"body": arguments["body"]} | {
+    content = {"body": arguments["body"]} | {
         name: arguments[name] for name in ("topic", "reply_to") if arguments.get(name)
     }
     if "@" in arguments.get("to", ""):
-        said["to"] = arguments["to"]
+        content["to"] = arguments["to"]
     if speaker := arguments.get("speaker"):
-        said["from"] = spoken_by(speaker, strictjson.load(envelope.header)["agent"])
-    return said
+        content["from"] = spoken_by(speaker, strictjson.load(envelope.header)["agent"])
+    return content
 
 
 def sealed(envelope: Envelope) -> dict[str, Any]:

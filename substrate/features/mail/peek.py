@@ -1,26 +1,23 @@
 """Reading mail without a lease, for a reader that cannot say when it will be back. No attempt is counted."""
 
-import asyncio
 import hashlib
 import math
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated, Any
 
+import anyio
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from substrate.config.model import Config
 from substrate.features.mail import letters
-from substrate.features.mail.boxes import Boxes, live
+from substrate.features.mail.boxes import live
 from substrate.features.mail.letters import Letter
 from substrate.features.mail.receive import DAY, MOST_AT_ONCE
-from substrate.features.mail.subscriptions import CHANGED, Subscriptions
+from substrate.features.mail.subscriptions import CHANGED, MailTools
 from substrate.features.mail.upkeep import Handled
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
 from substrate.store import Transaction
-from substrate.store.cluster.queue import SOONEST_SECONDS, Item, topic_of
+from substrate.store.cluster.queue import Item, topic_of
 
 HORIZON = 10_000
 """How many of the oldest messages one look takes in."""
@@ -39,12 +36,7 @@ class Peeked(TypedDict):
     count: int
 
 
-class PeekingTools:
-    def __init__(self, config: Callable[[], Config], boxes: Boxes, subscriptions: Subscriptions) -> None:
-        self._config = config
-        self._boxes = boxes
-        self._subscriptions = subscriptions
-
+class PeekTools(MailTools):
     @builtin("substrate.peek", Kind.SIGNAL, personal=True)
     async def peek(
         self,
@@ -58,7 +50,7 @@ class PeekingTools:
         ] = None,
     ) -> Peeked:
         """Look at your oldest messages and count them, but leave them where they are. ack_peeked removes them."""
-        largest, wanted = self._config().settings.caps.result, set(ids or ())
+        largest, wanted = self._largest_result, set(ids or ())
         found = [
             item
             for item in await self._oldest(call)
@@ -68,7 +60,7 @@ class PeekingTools:
             and not self._boxes.has_expired(item)
         ]
         chosen = letters.batch(found[:max], largest)
-        stored = await letters.load(self._boxes.store, chosen)
+        stored = await letters.load(self._store, chosen)
         messages: list[Any] = []
         for item in chosen:
             if (kept := stored.get(item.call_id)) and kept.envelope:
@@ -85,53 +77,48 @@ class PeekingTools:
         wait: Annotated[float, Field(ge=0, le=DAY, description="Seconds to wait for mail while it is the same.")] = 0,
     ) -> PeekedIds:
         """List the ids of your oldest messages, or wait for new ones, but leave them where they are."""
-        store, queue, loop = self._boxes.store, self._boxes.queue, asyncio.get_running_loop()
-        deadline = loop.time() + wait
-        while True:
-            queues = [live(name) for name in self._own(call)]
-            with store.signals.watch(CHANGED, *map(topic_of, queues)) as changed:
-                due = [ms for name in queues if wait and (ms := await queue.next_arrival_ms(store, name))]
+        deadline = anyio.current_time() + wait
+        while True:  # a new watch each time, since the caller's mailboxes may have changed
+            queues, left = [live(name) for name in self._own(call)], deadline - anyio.current_time()
+            with self._store.signals.watch(CHANGED, *map(topic_of, queues), timeout=left) as watch:
+                due = [ms for name in queues if wait and (ms := await self._queue.next_arrival_ms(self._store, name))]
                 ids = list(dict.fromkeys(str(item.call_id) for item in await self._oldest(call)))
                 version = hashlib.sha256(" ".join(ids).encode()).hexdigest()[:32]
-                if version != unlike or loop.time() >= deadline:
+                if version != unlike or not await watch.again(min(due, default=math.inf) - self._store.now_ms()):
                     return PeekedIds(ids=ids, version=version)
-                pause = min([deadline - loop.time(), *((ms - store.now_ms()) / 1000 for ms in due)])
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), max(pause, SOONEST_SECONDS))
 
     @builtin("substrate.ack_peeked", Kind.SIGNAL, personal=True)
     async def ack_peeked(
         self,
         call: BuiltinCall,
         ids: Annotated[
-            list[_Id],
-            Field(min_length=1, max_length=MOST_AT_ONCE, description="The `id` of each message."),
+            list[_Id], Field(min_length=1, max_length=MOST_AT_ONCE, description="The `id` of each message.")
         ],
     ) -> Handled:
         """Say that you have dealt with messages that you peeked at. Those that are gone already are not counted."""
         mailboxes = self._own(call)
 
         async def write(tx: Transaction) -> int:
-            items = [item for name in mailboxes for item in await self._boxes.queue.about(tx, live(name), ids)]
+            items = [item for name in mailboxes for item in await self._queue.about(tx, live(name), ids)]
             await self._boxes.remove(tx, items)
             return len(items)
 
-        return Handled(count=await self._boxes.store.write(write))
+        return Handled(count=await self._store.write(write))
 
     async def _oldest(self, call: BuiltinCall) -> list[Item]:
         items: list[Item] = []
         for name in self._own(call):
-            items += await self._boxes.queue.arrived(self._boxes.store, live(name), HORIZON - len(items))
+            items += await self._queue.arrived(self._store, live(name), HORIZON - len(items))
         return sorted(items, key=lambda item: item.id)
 
     async def _bury_damaged(self, item: Item) -> None:
         """Left in its place, it would stand before all the others for ever."""
 
         async def write(tx: Transaction) -> None:
-            for locked in await self._boxes.queue.about(tx, item.name, [str(item.call_id)]):
+            for locked in await self._queue.about(tx, item.name, [str(item.call_id)]):
                 await self._boxes.bury(tx, locked, "damaged")
 
-        await self._boxes.store.write(write)
+        await self._store.write(write)
 
     def _own(self, call: BuiltinCall) -> list[str]:
         """A shared subscription is left out, since only a lease keeps two workers off one message."""

@@ -1,49 +1,65 @@
-"""Mail that waits for a peer which was unpaired or revoked. It becomes dead letters, so that its senders are told."""
+"""All that an adapter which carries mail to peers may know of mail, beside its tools.
 
-import asyncio
-from functools import partial
+A `letter` is as `substrate.receive` gave it, and is still held. The queue `UNDELIVERABLE` has the peers' dead letters.
+"""
 
-from substrate.base.errors import SubstrateError
-from substrate.features.mail.boxes import Boxes, live
-from substrate.kernel.agents.agent import Agent
-from substrate.kernel.agents.registry import Registry
+from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
+from substrate.features.mail.boxes import UNDELIVERABLE, live, stall_of
+from substrate.features.mail.receive import DAY, token
+from substrate.kernel.feature import Host
 from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
 
-_OLDEST = "SELECT call_id FROM queue WHERE name = $1 ORDER BY due_ms, id LIMIT 200"
+__all__ = ["UNDELIVERABLE", "PeerMail", "position_of"]
+
+_OVERTAKEN = """
+SELECT 1 WHERE EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms = 0 AND id < $2)
+OR EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms BETWEEN 1 AND $3 AND lease IS NOT NULL AND id + 0 < $2)
+"""
+# The name is compared as an expression so that its index, which holds the whole backlog, is not chosen.
+_WAITING = "SELECT data FROM queue WHERE call_id = $1 AND name || '' = $2"
 
 
-class PartedPeers:
-    def __init__(self, registry: Registry, boxes: Boxes) -> None:
-        self._registry = registry
-        self._boxes = boxes
-        self._changed = asyncio.Event()
-        registry.on_change.append(lambda before, after: self._changed.set())
+def position_of(letter: JsonObject) -> int:
+    """Lower for one that was sent earlier."""
+    return int(letter["delivery"].partition("-")[0])
 
-    async def run(self) -> None:
-        store = self._boxes.store
-        while True:
-            self._changed.clear()
-            try:
-                for name in [agent.name for agent in self._registry.roster.agents.values() if _has_parted(agent)]:
-                    more = bool(await store.fetch_one(_OLDEST, live(name)))
-                    while more:
-                        more = await store.write(partial(self._bury, name))
-            except SubstrateError:  # the store is away
-                await asyncio.sleep(1)
-            else:
-                await self._changed.wait()
 
-    async def _bury(self, name: str, tx: Transaction) -> bool:
-        if not _has_parted(peer := self._registry.roster.agents[name]):  # it has been paired again
-            return False
-        ids = [row[0] for row in await tx.fetch(_OLDEST, live(name))]
-        items = await self._boxes.queue.about(tx, live(name), ids) if ids else []
-        note = f"The peer was {'unpaired' if peer.dismissed else 'revoked'} before it was known to have taken it."
-        for item in items:
-            await self._boxes.bury(tx, item, "rejected", note)
+class PeerMail:
+    """Puts a peer's letters off and releases them, so that its adapter can keep each recipient's order."""
+
+    def __init__(self, host: Host) -> None:
+        self._store = host.store
+        self._queue = host.queue
+
+    async def would_overtake(self, letter: JsonObject) -> bool:
+        """Whether an earlier letter is with another node, or was with one that has crashed."""
+        horizon = self._store.now_ms() + 1000 * DAY
+        return bool(await self._store.fetch_one(_OVERTAKEN, live(letter["mailbox"]), position_of(letter), horizon))
+
+    async def expires_ms(self, letter: JsonObject) -> int | None:
+        row = await self._store.fetch_one(_WAITING, letter["id"], live(letter["mailbox"]))
+        return strictjson.load(row[0]).get("expires_ms") if row else None
+
+    async def held(self, tx: Transaction, letter: JsonObject) -> Item | None:
+        """For `put_off`. None once its lease has passed to another."""
+        items = await self._queue.about(tx, live(letter["mailbox"]), [letter["id"]])
+        return next((item for item in items if token(item) == letter["delivery"]), None)
+
+    async def put_off(self, tx: Transaction, held: Item, recipient: str, delay_ms: int) -> None:
+        """No attempt is counted. The recipient's mail counts as backed up until `caught_up`."""
+        await self._queue.put_back(tx, [held])
+        await self._queue.prolong(tx, [held], delay_ms)
+        if not await self._queue.arrived(tx, stall_of(recipient), 1):
+            await self._queue.put(tx, stall_of(recipient), {})
+
+    async def is_waiting(self, tx: Transaction, peer: str, id: str, *, release: bool) -> bool:
+        """Whether a letter is still in the peer's mailbox. With `release`, it is then put off no longer."""
+        items = await self._queue.about(tx, live(peer), [id])
+        if items and release and not items[0].lease:
+            await self._queue.move(tx, items[0], items[0].name, items[0].data)
         return bool(items)
 
-
-def _has_parted(agent: Agent) -> bool:
-    """One that was only taken out of the config may be put back."""
-    return agent.outside and (agent.dismissed or agent.state == "revoked")
+    async def caught_up(self, tx: Transaction, recipient: str) -> None:
+        await self._queue.clear(tx, stall_of(recipient), stall_of(recipient))

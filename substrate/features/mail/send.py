@@ -1,6 +1,5 @@
 """`substrate.send` and `substrate.publish`. Each commits its message together with its own record."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -11,12 +10,10 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
-from substrate.config.model import Config
 from substrate.features.mail import letters
-from substrate.features.mail.boxes import Boxes, Posting
+from substrate.features.mail.boxes import Posting
 from substrate.features.mail.settings import MAIL
-from substrate.features.mail.subscriptions import Subscriptions
-from substrate.kernel.agents.registry import Registry
+from substrate.features.mail.subscriptions import MailTools
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
 
@@ -51,15 +48,7 @@ def _recipient(arguments: JsonObject) -> str | None:
     return names.owner_of(to) if isinstance(to := arguments.get("to"), str) else None
 
 
-class SendingTools:
-    def __init__(
-        self, config: Callable[[], Config], registry: Registry, boxes: Boxes, subscriptions: Subscriptions
-    ) -> None:
-        self._config = config
-        self._registry = registry
-        self._boxes = boxes
-        self._subscriptions = subscriptions
-
+class SendTools(MailTools):
     @builtin("substrate.send", Kind.CHANGE, object=_recipient)
     async def send(
         self,
@@ -119,9 +108,9 @@ class SendingTools:
         return Published(id=call.id, topic=topic, thread=call.id, subscriptions=sum(copies))
 
     def _check_recipient(self, call: BuiltinCall, to: str) -> None:
-        agents = self._registry.roster.agents
+        agents = self._host.registry.roster.agents
         if to not in agents:
-            rights = self._registry.current(call.caller).rights
+            rights = self._host.registry.current(call.caller).rights
             known = (
                 name for name in agents if agents[name].state == "active" and rights.allows("substrate.send", name)
             )
@@ -132,7 +121,7 @@ class SendingTools:
 
     def _check_beyond(self, agent: str, has_others: bool, field: str) -> None:
         """Otherwise `x@bob` would be a way to bob that no rule on `args.to` expects."""
-        if has_others and not self._registry.roster.agents[agent].outside:
+        if has_others and not self._host.registry.roster.agents[agent].outside:
             advice = f"{agent} is an agent of this broker, and nobody is behind it. Use its plain name."
             raise SubstrateError(Reason.BAD_ARGUMENTS, advice, {"field": field})
 
@@ -163,7 +152,7 @@ class SendingTools:
         (size,) = (
             await call.tx.fetch_one("SELECT length(header) + length(body) FROM calls WHERE id = $1", call.id) or ()
         )
-        weight, config, now = letters.weigh(body, size), self._config(), self._boxes.store.now_ms()
+        weight, config, now = letters.weigh(body, size), self._host.config(), self._store.now_ms()
         if size > config[MAIL].bytes:
             raise _too_large("any mailbox", "mail.bytes", config[MAIL].bytes)
         if not letters.fits(weight, config.settings.caps.result):

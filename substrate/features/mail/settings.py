@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from substrate.base.backoff import pause
 from substrate.config.types import Duration, Section, Setting, Size
 
 
@@ -22,7 +23,7 @@ class MailSettings(Section):
     """The most that one agent may have."""
 
     def pause_after(self, attempts: int) -> float:
-        return min(self.backoff * 2.0 ** min(attempts - 1, 64), self.longest_backoff)
+        return pause(attempts, self.backoff, self.longest_backoff)
 
 
 MAIL = Setting("mail", MailSettings, MailSettings(), shared=True)

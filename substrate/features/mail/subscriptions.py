@@ -15,11 +15,10 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import check_name, suggestion
 from substrate.features.mail.boxes import Boxes
 from substrate.kernel.agents.agent import Agent, Caller
-from substrate.kernel.agents.registry import Registry
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
-from substrate.store import Reader, Store, Transaction
-from substrate.store.cluster.replicas import Replicas
+from substrate.store import Reader, Transaction
 
 CHANGED = "mail:readers"
 """The signal, on this node alone, that some agent may now read other mailboxes than before."""
@@ -34,6 +33,17 @@ _Group = Annotated[
     Field(description="Agents that give the same topic and group share the work: each message goes to one of them."),
 ]
 _Discard = Annotated[bool, Field(description="Throw away the messages that it still holds.")]
+
+
+class Subscribed(BaseModel):
+    mailbox: str
+    members: list[str]
+
+
+class Ended(BaseModel):
+    mailbox: str
+    deleted: bool
+    discarded: int
 
 
 class Table:
@@ -54,15 +64,17 @@ class Table:
 
 
 class Subscriptions:
-    def __init__(self, store: Store, registry: Registry, replicas: Replicas) -> None:
+    """Owns the table `subscribers`, and says which mailboxes an agent may read."""
+
+    def __init__(self, host: Host, boxes: Boxes) -> None:
         self.table = Table()
-        self._store = store
-        self._registry = registry
-        self._replica = replicas.add("subscriptions", _load, self._adopt)
-        registry.on_change.append(lambda before, after: store.signals.hear(CHANGED))
+        self._store = host.store
+        self._registry = host.registry
+        self._boxes = boxes
+        self._replica = host.replicas.add("subscriptions", _load, self._adopt)
 
     @asynccontextmanager
-    async def changing(self, tx: Transaction) -> AsyncIterator[Table]:
+    async def _changing(self, tx: Transaction) -> AsyncIterator[Table]:
         await self._replica.lock(tx)
         yield await _load(tx)
         await self._replica.changed(tx)
@@ -98,39 +110,10 @@ class Subscriptions:
             return None
         return SubstrateError(Reason.NOT_ALLOWED, why)
 
-    def _adopt(self, table: Table) -> None:
-        self.table = table
-        self._store.signals.hear(CHANGED)
-
-
-async def join(tx: Transaction, mailbox: str, agent: str) -> None:
-    await tx.execute("INSERT INTO subscribers VALUES ($1, $2) ON CONFLICT DO NOTHING", mailbox, agent)
-
-
-async def leave(tx: Transaction, mailbox: str, agents: Iterable[str]) -> None:
-    await tx.execute_many("DELETE FROM subscribers WHERE mailbox = $1 AND agent = $2", [(mailbox, a) for a in agents])
-
-
-async def _load(db: Reader) -> Table:
-    return Table(await db.fetch("SELECT mailbox, agent FROM subscribers ORDER BY mailbox, agent"))
-
-
-class Subscribed(BaseModel):
-    mailbox: str
-    members: list[str]
-
-
-class Ended(BaseModel):
-    mailbox: str
-    deleted: bool
-    discarded: int
-
-
-class TopicTools:
-    def __init__(self, registry: Registry, boxes: Boxes, subscriptions: Subscriptions) -> None:
-        self._registry = registry
-        self._boxes = boxes
-        self._subscriptions = subscriptions
+    def check_exists(self, mailbox: str, table: Table) -> None:
+        if mailbox not in (known := [*table.members, *self._registry.roster.agents]):
+            hint = suggestion(mailbox, known) or " `substrate mail list` shows them."
+            raise SubstrateError(Reason.NOT_FOUND, f"There is no mailbox or subscription called {mailbox!r}.{hint}")
 
     @builtin("substrate.subscribe", Kind.CHANGE, object="topic")
     async def subscribe(self, call: BuiltinCall, topic: _Pattern, group: _Group = None) -> Subscribed:
@@ -139,9 +122,9 @@ class TopicTools:
         It lasts until you unsubscribe, even while you are offline. Subscribing again changes nothing.
         """
         mailbox, most = names.subscription(call.agent, topic, group), self._boxes.settings().subscriptions
-        if objection := self._subscriptions.objection(self._registry.current(call.caller), mailbox):
+        if objection := self.objection(self._registry.current(call.caller), mailbox):
             raise objection
-        async with self._subscriptions.changing(call.tx) as table:
+        async with self._changing(call.tx) as table:
             if len(table.of(call.agent)) >= most and mailbox not in table.of(call.agent):
                 raise SubstrateError(
                     Reason.CONFLICT,
@@ -149,7 +132,7 @@ class TopicTools:
                     {"limit": "mail.subscriptions", "maximum": most},
                 )
             await self._boxes.create(call.tx, mailbox)
-            await join(call.tx, mailbox, call.agent)
+            await call.tx.execute("INSERT INTO subscribers VALUES ($1, $2) ON CONFLICT DO NOTHING", mailbox, call.agent)
         return Subscribed(mailbox=mailbox, members=sorted({call.agent, *table.members.get(mailbox, ())}))
 
     @builtin("substrate.unsubscribe", Kind.CHANGE, personal=True)
@@ -158,12 +141,12 @@ class TopicTools:
     ) -> Ended:
         """End a subscription, given as you made it. A group's is deleted when its last member leaves."""
         mailbox = names.subscription(call.agent, topic, group)
-        async with self._subscriptions.changing(call.tx) as table:
+        async with self._changing(call.tx) as table:
             if mailbox not in (own := table.of(call.agent)):
                 hint = f"Yours are: {', '.join(own[:20])}." if own else "You have none at all."
                 raise SubstrateError(Reason.NOT_FOUND, f"You have no subscription {mailbox}. {hint}")
-            last = self._subscriptions.active(table.members[mailbox]) == [call.agent]
-            await leave(call.tx, mailbox, table.members[mailbox] if last else [call.agent])
+            last = self.active(table.members[mailbox]) == [call.agent]
+            await _leave(call.tx, mailbox, table.members[mailbox] if last else [call.agent])
             discarded = await self._boxes.delete(call.tx, mailbox, discard=discard) if last else 0
         return Ended(mailbox=mailbox, deleted=last, discarded=discarded)
 
@@ -172,14 +155,35 @@ class TopicTools:
         self, call: BuiltinCall, mailbox: Annotated[str, Field(max_length=256)], discard: _Discard = False
     ) -> Ended:
         """Delete a subscription for all its members, or empty an agent's own mailbox."""
-        async with self._subscriptions.changing(call.tx) as table:
-            if mailbox not in (known := [*table.members, *self._registry.roster.agents]):
-                raise no_such_mailbox(mailbox, known)
-            await leave(call.tx, mailbox, table.members.get(mailbox, ()))
+        async with self._changing(call.tx) as table:
+            self.check_exists(mailbox, table)
+            await _leave(call.tx, mailbox, table.members.get(mailbox, ()))
             discarded = await self._boxes.delete(call.tx, mailbox, discard=discard)
         return Ended(mailbox=mailbox, deleted=mailbox in table.members, discarded=discarded)
 
+    def _adopt(self, table: Table) -> None:
+        self.table = table
+        self._store.signals.hear(CHANGED)
 
-def no_such_mailbox(mailbox: str, known: list[str]) -> SubstrateError:
-    hint = suggestion(mailbox, known) or " `substrate mail list` shows them."
-    return SubstrateError(Reason.NOT_FOUND, f"There is no mailbox or subscription called {mailbox!r}.{hint}")
+
+class MailTools:
+    """What each of the other sets of mail's tools works with."""
+
+    def __init__(self, host: Host, boxes: Boxes, subscriptions: Subscriptions) -> None:
+        self._host = host
+        self._store = host.store
+        self._queue = host.queue
+        self._boxes = boxes
+        self._subscriptions = subscriptions
+
+    @property
+    def _largest_result(self) -> int:
+        return self._host.config().settings.caps.result
+
+
+async def _leave(tx: Transaction, mailbox: str, agents: Iterable[str]) -> None:
+    await tx.execute_many("DELETE FROM subscribers WHERE mailbox = $1 AND agent = $2", [(mailbox, a) for a in agents])
+
+
+async def _load(db: Reader) -> Table:
+    return Table(await db.fetch("SELECT mailbox, agent FROM subscribers ORDER BY mailbox, agent"))

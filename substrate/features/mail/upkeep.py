@@ -1,6 +1,6 @@
 """Tools for seeing how full mailboxes are, and for dealing with dead letters: an agent's own, or anyone's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -8,13 +8,11 @@ from typing_extensions import TypedDict
 
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
-from substrate.config.model import Config
 from substrate.features.mail import letters
-from substrate.features.mail.boxes import Boxes, Depth, Fate, dead
+from substrate.features.mail.boxes import Depth, Fate, dead
 from substrate.features.mail.letters import Letter, Stored
 from substrate.features.mail.receive import LONGEST_NOTE, MOST_AT_ONCE
-from substrate.features.mail.subscriptions import Subscriptions, no_such_mailbox
-from substrate.kernel.agents.registry import Registry
+from substrate.features.mail.subscriptions import MailTools
 from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
 from substrate.store import Reader, Transaction
@@ -61,16 +59,7 @@ class Handled(BaseModel):
     count: int
 
 
-class UpkeepTools:
-    def __init__(
-        self, config: Callable[[], Config], registry: Registry, boxes: Boxes, subscriptions: Subscriptions
-    ) -> None:
-        self._config = config
-        self._registry = registry
-        self._boxes = boxes
-        self._store = boxes.store
-        self._subscriptions = subscriptions
-
+class UpkeepTools(MailTools):
     @builtin("substrate.mailbox_list", Kind.QUERY, personal=True)
     async def list_own(self, call: BuiltinCall) -> Mailboxes:
         """List your mailbox and your subscriptions, with how many messages and dead letters each holds."""
@@ -116,30 +105,28 @@ class UpkeepTools:
         return await self._discard(call.tx, await self._anyones(call.tx, mailbox), ids)
 
     def _listing(self, depths: Mapping[str, Depth]) -> Mailboxes:
-        return Mailboxes(
-            mailboxes=[
-                Mailbox(
-                    mailbox=name,
-                    topic=names.pattern_of(name) or None,
-                    group=names.group_of(name),
-                    members=self._subscriptions.table.members.get(name, []) if names.pattern_of(name) else [name],
-                    messages=depth.messages - depth.dead,
-                    dead=depth.dead,
-                    bytes=depth.bytes,
-                )
-                for name, depth in depths.items()
-            ]
+        return Mailboxes(mailboxes=[self._mailbox(name, depth) for name, depth in depths.items()])
+
+    def _mailbox(self, name: str, depth: Depth) -> Mailbox:
+        pattern = names.pattern_of(name)
+        return Mailbox(
+            mailbox=name,
+            topic=pattern or None,
+            group=names.group_of(name),
+            members=self._subscriptions.table.members.get(name, []) if pattern else [name],
+            messages=depth.messages - depth.dead,
+            dead=depth.dead,
+            bytes=depth.bytes,
         )
 
     async def _anyones(self, db: Reader, only: str | None) -> list[str]:
         if only is None:
             return [name for name, depth in (await self._boxes.depths(db)).items() if depth.dead]
-        if only not in (known := [*self._subscriptions.table.members, *self._registry.roster.agents]):
-            raise no_such_mailbox(only, known)
+        self._subscriptions.check_exists(only, self._subscriptions.table)
         return [only]
 
     async def _page(self, mailboxes: Sequence[str], most: int, after: int) -> DeadLetters:
-        queue, largest = self._boxes.queue, self._config().settings.caps.result
+        queue, largest = self._queue, self._largest_result
         found = [item for name in mailboxes for item in await queue.waiting(self._store, dead(name), after, most + 1)]
         page = letters.batch(sorted(found, key=lambda item: item.id)[:most], largest, _NOTE_WEIGHT)
         stored = await letters.load(self._store, page)
@@ -158,7 +145,7 @@ class UpkeepTools:
         return Handled(count=len(items))
 
     async def _find(self, tx: Transaction, mailboxes: Sequence[str], ids: list[str]) -> list[Item]:
-        items = [item for name in sorted(mailboxes) for item in await self._boxes.queue.idle(tx, dead(name), ids)]
+        items = [item for name in sorted(mailboxes) for item in await self._queue.idle(tx, dead(name), ids)]
         if missing := sorted(set(ids) - {item.call_id for item in items}):
             message = f"There is no dead letter {missing[0]!r} here, so nothing was changed. List them for their ids."
             raise SubstrateError(Reason.NOT_FOUND, message)

@@ -4,14 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.features.mail.boxes import Boxes
-from substrate.features.mail.settings import MAIL
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Host
 from substrate.store import Transaction
-from substrate.store.cluster.queue import Item
 
 _BATCH = 64
 _WHY = SubstrateError(Reason.RESTORED, "The broker was restored from a backup in which this call had not ended.")
@@ -22,11 +20,6 @@ _OPEN_CALLS = f"""
 SELECT id, node FROM calls WHERE ended_ms IS NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = calls.id)
 LIMIT {_BATCH}
 """
-# Mail whose delay has not run out cannot have been delivered.
-_MAIL = f"""
-SELECT id, name, call_id, data, attempts, lease FROM queue WHERE name LIKE 'mail:%' AND (attempts > 0 OR due_ms <= $1)
-ORDER BY id LIMIT {_BATCH}
-"""
 
 
 class Leftovers:
@@ -34,7 +27,7 @@ class Leftovers:
         self._store = host.store
         self._recorder = host.recorder
         self._commissions = commissions
-        self._boxes = Boxes(host.store, host.queue, lambda: host.config()[MAIL])
+        self._boxes = Boxes(host)
 
     @staticmethod
     async def discard(tx: Transaction) -> None:
@@ -45,7 +38,7 @@ class Leftovers:
         await tx.execute("DELETE FROM console_secrets")
 
     def steps(self) -> list[Callable[[Transaction], Awaitable[bool]]]:
-        return [self._give_up_commissions, self._close_calls, self._set_mail_aside]
+        return [self._give_up_commissions, self._close_calls, self._boxes.set_aside]
 
     async def _give_up_commissions(self, tx: Transaction) -> bool:
         return await self._commissions.give_up(tx, _UNKNOWN.error or _WHY, _BATCH)
@@ -55,11 +48,4 @@ class Leftovers:
         for call_id, node in found:
             if waiting := await calls.unfinished(tx, call_id):
                 await self._recorder.closing(waiting[0], _UNKNOWN, node)(tx)
-        return bool(found)
-
-    async def _set_mail_aside(self, tx: Transaction) -> bool:
-        """As dead letters, which are neither lost nor delivered again unless somebody says so."""
-        found = await tx.fetch(_MAIL, self._store.now_ms())
-        for item in map(Item.of, found):
-            await self._boxes.bury(tx, item, "restored", "It may have been delivered after the backup was taken.")
         return bool(found)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from substrate.adapter import Draft, Host, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
-from substrate.features.mail.boxes import UNDELIVERABLE
+from substrate.features.mail.peers import UNDELIVERABLE
 from substrate.kernel.calls import lookup as call_lookup
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.gate.rights import Bouncing

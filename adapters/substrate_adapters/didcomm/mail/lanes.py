@@ -11,17 +11,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from substrate.adapter import Host, JsonObject, SubstrateError
-from substrate.features.mail.boxes import live as queue_of_mailbox
-from substrate.features.mail.boxes import stall_of
-from substrate.features.mail.receive import token as delivery_of
+from substrate.features.mail.peers import PeerMail
 from substrate.store import Transaction
-from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.transport import pause_after
 
 _OPENED = "didcomm-lanes"
 _SWEEP_SECONDS = 2
 _PARKED_MS = 100 * 365 * 86400 * 1000
-_LONGEST_LEASE_MS = 86400 * 1000
 
 _FIRST = """
 SELECT call_id, position, parked, since_ms FROM didcomm_lanes WHERE peer = $1 AND recipient = $2
@@ -32,10 +28,6 @@ INSERT INTO didcomm_lanes VALUES ($1, $2, $3, $4, $5, 1 - $5, $6)
 ON CONFLICT (peer, call_id) DO UPDATE SET parked = $5, failures = didcomm_lanes.failures + 1 - $5 RETURNING failures
 """
 _ROW = "peer = $1 AND call_id = $2"
-_OVERTAKEN = """
-SELECT 1 WHERE EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms = 0 AND id < $2)
-OR EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms BETWEEN 1 AND $3 AND lease IS NOT NULL AND id + 0 < $2)
-"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +46,7 @@ class Lanes:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._store = host.store
-        self._queue = host.queue
-
-    async def would_overtake(self, letter: JsonObject) -> bool:
-        """Whether an earlier letter is with another node, or was with one that has crashed."""
-        mailbox, horizon = queue_of_mailbox(letter["mailbox"]), self._store.now_ms() + _LONGEST_LEASE_MS
-        return bool(await self._store.fetch_one(_OVERTAKEN, mailbox, position_of(letter), horizon))
+        self.mail = PeerMail(host)
 
     async def first(self, peer: str, letter: JsonObject) -> First | None:
         """Of the lane of the letter's recipient, if it has one."""
@@ -97,15 +84,13 @@ class Lanes:
 
     async def _put_off(self, peer: str, letter: JsonObject, parked: bool, tx: Transaction) -> None:
         await tx.lock(_lock(peer))
-        held = [item for item in await self._items(tx, peer, letter["id"]) if delivery_of(item) == letter["delivery"]]
-        if not held:
+        held = await self.mail.held(tx, letter)
+        if held is None:
             return
-        row = peer, letter["id"], letter["to"], held[0].id, int(parked), self._store.now_ms()
+        row = peer, letter["id"], letter["to"], held.id, int(parked), self._store.now_ms()
         (failures,) = await tx.fetch_one(_JOIN, *row) or ()
-        await self._queue.put_back(tx, held)
-        await self._queue.prolong(tx, held, _PARKED_MS if parked else round(1000 * pause_after(failures, self._host)))
-        if not await self._queue.arrived(tx, stall_of(letter["to"]), 1):
-            await self._queue.put(tx, stall_of(letter["to"]), {})
+        delay_ms = _PARKED_MS if parked else round(1000 * pause_after(failures, self._host))
+        await self.mail.put_off(tx, held, letter["to"], delay_ms)
         await self._release_first(peer, letter["to"], tx)
         tx.signal(_OPENED)
 
@@ -113,21 +98,12 @@ class Lanes:
         await tx.lock(_lock(peer))
         while row := await tx.fetch_one(_FIRST, peer, recipient):
             first = First(*row)
-            if items := await self._items(tx, peer, first.call_id):
+            if await self.mail.is_waiting(tx, peer, first.call_id, release=bool(first.parked)):
                 if first.parked:
                     await tx.execute(f"UPDATE didcomm_lanes SET parked = 0 WHERE {_ROW}", peer, first.call_id)
-                    if not (item := items[0]).lease:
-                        await self._queue.move(tx, item, item.name, item.data)
                 return
             await tx.execute(f"DELETE FROM didcomm_lanes WHERE {_ROW}", peer, first.call_id)
-        await self._queue.clear(tx, stall_of(recipient), stall_of(recipient))
-
-    async def _items(self, tx: Transaction, peer: str, call_id: str) -> list[Item]:
-        return await self._queue.about(tx, queue_of_mailbox(peer), [call_id])
-
-
-def position_of(letter: JsonObject) -> int:
-    return int(letter["delivery"].partition("-")[0])
+        await self.mail.caught_up(tx, recipient)
 
 
 def _lock(peer: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from substrate.adapter import Call, Caller, Draft, Host, JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
 from substrate.base.tracecontext import traceparent_or_none
-from substrate.features.mail.boxes import live as queue_of_mailbox
+from substrate.features.mail.peers import PeerMail
 from substrate.kernel.calls.following import Follow
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.envelopes.message import Message
@@ -32,9 +32,6 @@ _NO_MAILBOX = (
     "The broker does not handle {type!r}, and has no mailbox of its own. Write to an agent's address, "
     f"or name the agent in the header `{TO_AGENT}`. From another broker, send to AGENT@PEER."
 )
-
-# The name is compared as an expression so that its index, which holds the whole backlog, is not chosen.
-_WAITING = "SELECT data FROM queue WHERE call_id = $1 AND name || '' = $2"
 
 
 class IncomingMail:
@@ -159,8 +156,7 @@ class OutgoingMail:
     async def _time_left(self, letter: JsonObject) -> JsonObject:
         """As a header. It is a span rather than a time, since the two brokers' clocks may differ."""
         store = self._host.store
-        row = await store.fetch_one(_WAITING, letter["id"], queue_of_mailbox(letter["mailbox"]))
-        expires_ms = row and strictjson.load(row[0]).get("expires_ms")
+        expires_ms = await PeerMail(self._host).expires_ms(letter)
         return {TTL: max(expires_ms - store.now_ms(), 1) / 1000} if expires_ms else {}
 
     async def _answered(self, letter: JsonObject, peer: str) -> Sequence[str] | None:

@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from substrate.adapter import Host, JsonObject, SubstrateError
 from substrate.base.tasks import Tasks
+from substrate.features.mail.peers import position_of
 from substrate.kernel.agents.roster import Roster
 from substrate.model.pending import despite_outages
 from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.dispatch import Dispatcher
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import is_type
-from substrate_adapters.didcomm.mail.lanes import Lanes, position_of
+from substrate_adapters.didcomm.mail.lanes import Lanes
 from substrate_adapters.didcomm.mail.letters import note_of
 from substrate_adapters.didcomm.mail.mailboxes import OutgoingMail
 from substrate_adapters.didcomm.peers import Pairs, Peers
@@ -137,7 +138,7 @@ class MailSender:
 
     async def _carry(self, letter: JsonObject, peer: str, did: str) -> None:
         try:
-            if await self._lanes.would_overtake(letter):
+            if await self._lanes.mail.would_overtake(letter):
                 await self._settle(peer, letter, "nack", unread=True)
                 return await asyncio.sleep(_TURN_SECONDS)
             first = await self._lanes.first(peer, letter)
