@@ -4,6 +4,7 @@ from typing import Any
 
 from substrate.config.types import Setting
 from substrate.doors.telemetry.settings import METRICS
+from substrate.features.connected.feature import Connected
 from substrate.features.conversations.checker import PROTOCOLS
 from substrate.features.conversations.settings import CONVERSATIONS
 from substrate.features.mail.feature import Mail
@@ -22,6 +23,7 @@ from substrate.policy.rules.settings import OPA_SERVER, RULES
 from substrate.store.outgoing.policy import OUTGOING
 
 BUILT_IN: dict[type[Feature], tuple[type[Feature], ...]] = {
+    Connected: (),
     Memory: (),
     Mail: (),
 }

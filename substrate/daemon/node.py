@@ -25,8 +25,6 @@ from substrate.doors.telemetry.metrics import MetricsDoor
 from substrate.doors.telemetry.wiring import open_metrics, open_tracing
 from substrate.features.activity.trace import TraceTools
 from substrate.features.activity.traffic import TrafficTools
-from substrate.features.connected.switchboard import Switchboard
-from substrate.features.connected.tools import ConnectedTools
 from substrate.features.conversations.wiring import Conversations
 from substrate.features.history.versions import History
 from substrate.features.restore.service import Restores
@@ -50,7 +48,6 @@ class Node:
     config: ActiveConfig
     store: Store
     gateway: Gateway
-    switchboard: Switchboard
     runner: Runner
     features: Features
     configurator: Configurator
@@ -66,7 +63,6 @@ class Node:
             self.background.spawn(feature.run())
 
     async def drain(self, hurry: asyncio.Event | None = None) -> None:
-        await self.switchboard.drain()
         for feature in self.features:
             await feature.drain()
         await self.runner.drain(self.config().settings.timeouts.drain, hurry or asyncio.Event())
@@ -99,8 +95,6 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         restores = Restores(home, host, commissions)
 
         _build_features(host, features, stack)
-        switchboard = Switchboard(store, host.membership, replicas, registry, catalogue)
-        stack.push_async_callback(switchboard.close)
 
         history = History(store, host.vault)
         configurator = Configurator(config, home, store, host.ledger, registry, catalogue, features, replicas, history)
@@ -114,7 +108,6 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
             config,
             store,
             governance.gateway,
-            switchboard,
             host.runner,
             features,
             configurator,
@@ -174,7 +167,6 @@ def _toolsets(host: Host, node: Node) -> list[object]:
         ProviderTools(catalogue, store, host.replicas),
         NoticeTools(catalogue, registry),
         FindingTools(node.gateway.view),
-        ConnectedTools(node.switchboard, registry, catalogue),
         DaemonTools(
             config,
             node.gateway,

@@ -31,6 +31,7 @@ from substrate.doors.http.listener import HttpListener, place
 from substrate.doors.http.sockets import listen, listen_on_loopback, tls_context
 from substrate.doors.rpc.server import GrpcListener
 from substrate.doors.telemetry.metrics import PATH as METRICS
+from substrate.features.connected.feature import Connected
 from substrate.store.url import without_secrets
 from substrate.version import __version__
 
@@ -104,10 +105,10 @@ async def serve(options: Options) -> None:
         node = await stack.enter_async_context(open_node(home, config, options.store))
         reserved.close()
         services = {name: door for feature in node.features for name, door in feature.grpc_services().items()}
-        grpc = GrpcListener(node.gateway, node.switchboard, config, grpc_address, settings.tls, services)
+        connected = next(feature for feature in node.features if isinstance(feature, Connected))
+        grpc = GrpcListener(node.gateway, connected, config, grpc_address, settings.tls, services)
         health = Health(lambda: node.runner.draining, node.store.usable)
-        await grpc.start(health.is_ready)
-        stack.push_async_callback(grpc.stop)
+        await stack.enter_async_context(grpc.serving(health.is_ready))
         await _open_doors(node, health, sockets, stack)
         node.run_adapters()
 

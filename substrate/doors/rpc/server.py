@@ -1,20 +1,21 @@
 """The gRPC listener, with health and reflection."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from substrate.base.background import background
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.addresses import Address
-from substrate.base.tasks import Tasks
 from substrate.config.model import Config, Tls
 from substrate.doors.rpc.service import BrokerService
 from substrate.doors.rpc.status import Context, errors_as_status
-from substrate.features.connected.switchboard import Switchboard
+from substrate.features.connected.feature import Connected
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.feature import GrpcService
 from substrate.model.principal import LONGEST_BEARER
@@ -57,10 +58,12 @@ class _Doors(grpc.GenericRpcHandler):
 
 
 class GrpcListener:
+    """Owns the gRPC server. It binds its address when it is made, and answers inside `serving`."""
+
     def __init__(
         self,
         gateway: Gateway,
-        switchboard: Switchboard,
+        connected: Connected,
         config: Callable[[], Config],
         address: Address,
         tls: Tls | None,
@@ -69,8 +72,7 @@ class GrpcListener:
         # With room beyond the limit, a body that is too large is refused by name instead of breaking its stream.
         largest = 2 * config().settings.caps.body + 2 * 2**20
         self._server = grpc.aio.server(options=[*_OPTIONS.items(), ("grpc.max_receive_message_length", largest)])
-        self._service = BrokerService(gateway, switchboard, config, largest)
-        self._tasks = Tasks()
+        self._service = BrokerService(gateway, connected, config, largest)
         self._health = health.aio.HealthServicer()
         broker_pb2_grpc.add_BrokerServiceServicer_to_server(self._service, self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -78,27 +80,30 @@ class GrpcListener:
         self._server.add_generic_rpc_handlers([_Doors(doors)])
         self.address = Address(address.host, self._bind(address, tls))
 
-    async def start(self, is_ready: Callable[[], Awaitable[bool]]) -> None:
-        await self._say(ready=True)
-        self._tasks.spawn(self._follow(is_ready))
+    @asynccontextmanager
+    async def serving(self, is_ready: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:
+        await self._set_health(ready=True)
         await self._server.start()
+        try:
+            async with background() as group:
+                group.start_soon(self._follow, is_ready)
+                yield
+        finally:
+            self._service.end_streams()
+            await self._server.stop(grace=2)
 
     async def announce_stop(self) -> None:
         await self._health.enter_graceful_shutdown()
 
-    async def stop(self) -> None:
-        await self._tasks.close()
-        self._service.end_streams()
-        await self._server.stop(grace=2)
-
     async def _follow(self, is_ready: Callable[[], Awaitable[bool]]) -> None:
-        said = True
+        ready = True
         while True:
             await asyncio.sleep(_READINESS_SECONDS)
-            if (ready := await is_ready()) != said:
-                await self._say(said := ready)
+            if await is_ready() != ready:
+                ready = not ready
+                await self._set_health(ready)
 
-    async def _say(self, ready: bool) -> None:
+    async def _set_health(self, ready: bool) -> None:
         statuses = health_pb2.HealthCheckResponse
         for service in (health.OVERALL_HEALTH, _SERVICE):
             await self._health.set(service, statuses.SERVING if ready else statuses.NOT_SERVING)

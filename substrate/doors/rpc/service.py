@@ -5,36 +5,41 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
 from substrate.config.model import Config
-from substrate.doors.rpc.returning import Returning
 from substrate.doors.rpc.status import Context, errors_as_status
 from substrate.doors.rpc.stream import Stream
-from substrate.features.connected.switchboard import Switchboard
+from substrate.features.connected.feature import Connected
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.calls.gateway import Gateway
 from substrate.model import wire
 from substrate.model.call import CallError, State
+from substrate.model.clientsession import ClientSession
 from substrate.model.outbox import Outbox
 from substrate.model.pending import outcome_pending
 from substrate.v1 import broker_pb2 as pb
 from substrate.version import __version__
 
+_MOST_REMEMBERED = 10_000
+_LONGEST_ID = 64
 _DOOR = "grpc"
 
 
 class BrokerService:
     def __init__(
-        self, gateway: Gateway, switchboard: Switchboard, config: Callable[[], Config], max_message_bytes: int
+        self, gateway: Gateway, connected: Connected, config: Callable[[], Config], max_message_bytes: int
     ) -> None:
         self._gateway = gateway
-        self._switchboard = switchboard
+        self._connected = connected
         self._config = config
         self._max_message_bytes = max_message_bytes
         self._streams: set[Stream] = set()
-        self._returning = Returning()
+        self._first_sessions: LRUCache[tuple[str, str], ClientSession] = LRUCache(_MOST_REMEMBERED)
+        """By agent and client's id. One that connects again after a break still expects what servers kept for it."""
 
     def end_streams(self) -> None:
         for stream in self._streams:
@@ -96,9 +101,8 @@ class BrokerService:
 
     async def Connect(self, frames: AsyncIterable[pb.ConnectRequest], context: Context) -> None:
         async with self._caller(context) as caller:
-            client_id, used = _metadata(context, wire.CLIENT_ID), _metadata(context, wire.PROVIDERS_USED)
-            session = self._returning.session_for(caller.name, client_id, used)
-            stream = Stream(self._gateway, self._switchboard, replace(caller, session=session), self._config)
+            session = self._session(caller.name, context)
+            stream = Stream(self._gateway, self._connected, replace(caller, session=session), self._config)
             self._streams.add(stream)
             try:
                 await context.send_initial_metadata(())
@@ -107,6 +111,15 @@ class BrokerService:
             finally:
                 self._streams.discard(stream)
                 session.end()
+
+    def _session(self, agent: str, context: Context) -> ClientSession:
+        session = ClientSession()
+        client_id, used = _metadata(context, wire.CLIENT_ID), _metadata(context, wire.PROVIDERS_USED)
+        session.used_elsewhere.update(used.split(",") if used else ())
+        if client_id:
+            first = self._first_sessions.setdefault((agent, client_id[:_LONGEST_ID]), session)
+            session.continues = None if first is session else first
+        return session
 
     @asynccontextmanager
     async def _caller(self, context: Context, made: Sequence[str] = ()) -> AsyncIterator[Caller]:

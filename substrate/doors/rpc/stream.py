@@ -4,14 +4,15 @@ import asyncio
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
+from anyio.abc import TaskGroup
+
+from substrate.base.background import background
 from substrate.base.errors import Reason, SubstrateError, internal_error
-from substrate.base.tasks import Tasks
 from substrate.config.model import Config
-from substrate.features.connected.instance import Instance, OnStream
-from substrate.features.connected.switchboard import Switchboard
+from substrate.features.connected.feature import Connected
+from substrate.features.connected.provider import Instance, OnStream
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.calls.gateway import Gateway
@@ -27,9 +28,10 @@ log = logging.getLogger("substrate.rpc")
 _EXTRA_REQUESTS = 1024
 
 
-@dataclass(slots=True)
 class _Open:
-    task: asyncio.Task[None] | None = None
+    """A request that has not been answered."""
+
+    task: asyncio.Task[None]
     call_id: str | None = None
 
     def got_id(self, call_id: str) -> None:
@@ -37,17 +39,18 @@ class _Open:
 
 
 class Stream:
-    def __init__(
-        self, gateway: Gateway, switchboard: Switchboard, caller: Caller, config: Callable[[], Config]
-    ) -> None:
+    """Owns the open requests of one agent's stream. Each runs in a task, and their answers leave in batches."""
+
+    _group: TaskGroup
+
+    def __init__(self, gateway: Gateway, connected: Connected, caller: Caller, config: Callable[[], Config]) -> None:
         self._gateway = gateway
-        self._switchboard = switchboard
+        self._connected = connected
         self._instance = Instance(caller, lambda message: self._outbox.put(message, message.ByteSize()))
         self._caller = OnStream.of(self._instance)
         self._config = config
         self._outbox: Outbox[pb.BrokerMessage] = Outbox()
         self._open: dict[int, _Open] = {}
-        self._tasks = Tasks()
         self._fault: SubstrateError | None = None
         self._read_all = False
 
@@ -55,13 +58,15 @@ class Stream:
         self, frames: AsyncIterable[pb.ConnectRequest], write: Callable[[list[pb.BrokerMessage]], Awaitable[object]]
     ) -> None:
         """Returns when the agent has closed its side and has every answer."""
-        self._switchboard.attach(self._instance)
-        self._tasks.spawn(self._read(frames))
+        self._connected.attach(self._instance)
         try:
-            await self._outbox.pump(lambda batch: write(self._instance.writing(batch)))
+            async with background() as self._group:
+                self._group.start_soon(self._read, frames)
+                await self._outbox.pump(lambda batch: write(self._instance.writing(batch)))
         finally:
-            self._switchboard.detach(self._instance)
-            self._tasks.cancel()
+            self._connected.detach(self._instance)
+            for request in self._open.values():
+                request.task.cancel()
         if self._fault:
             raise self._fault
 
@@ -81,14 +86,14 @@ class Stream:
         except Exception:
             self.end(SubstrateError(Reason.BAD_USAGE, "A frame could not be read as a ConnectRequest."))
         self._read_all = True
-        self._switchboard.detach(self._instance)
+        self._connected.detach(self._instance)
         if not self._open:
             self._outbox.close()
 
     def _accept(self, message: pb.AgentMessage) -> None:
         ref, most = message.ref, self._config().settings.caps.calls_in_flight + _EXTRA_REQUESTS
         if message.HasField("report"):
-            self._switchboard.hear(self._instance, message.report)
+            self._connected.take_report(self._instance, message.report)
         elif message.HasField("stop"):
             self._stop(ref)
         elif ref in self._open:
@@ -98,13 +103,13 @@ class Stream:
             self._send_error(ref, SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "caps.calls_in_flight"}))
         else:
             self._open[ref] = request = _Open()
-            request.task = self._tasks.spawn(self._answer(message, request))
+            request.task = asyncio.create_task(self._answer(message, request))  # far cheaper than the group's
 
     def _stop(self, ref: int) -> None:
         request = self._open.get(ref)
         if request and request.call_id:
-            self._tasks.spawn(self._cancel(request.call_id))
-        elif request and request.task:
+            self._group.start_soon(self._cancel, request.call_id)
+        elif request:
             request.task.cancel()
             self._send_error(ref, SubstrateError(Reason.CANCELLED, "The request was stopped."))
             self._close(ref)

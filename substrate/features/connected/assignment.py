@@ -23,6 +23,8 @@ _STOPPED = SubstrateError(Reason.PROVIDER_LOST, "The broker stopped the call.")
 
 
 class Assignment:
+    """Sends the call, passes on its events and questions, and waits for the agent's final report."""
+
     def __init__(self, call: LiveCall, agent: str, send: Callable[[pb.BrokerMessage], None]) -> None:
         self.call = call
         self.sent = False
@@ -54,14 +56,14 @@ class Assignment:
         return self._ending
 
     def lose(self, how: str) -> None:
-        """No report will be heard. `how` follows the agent's name."""
+        """No report will be read. `how` follows the agent's name."""
         if self.sent:
             self._end(NoAnswer(f"{self._agent} {how} before it answered, so the tool may or may not have run."))
         else:
             self._end(NotDelivered(f"{self._agent} {how} before it was sent the call. Try again.", retry_after=1))
         self._send_abort(SubstrateError(Reason.PROVIDER_LOST, f"{self._agent} {how}."))
 
-    def hear(self, report: pb.Report, did: str) -> bool:
+    def take_report(self, report: pb.Report, did: str) -> bool:
         """True if that was the agent's last word on it."""
         match report.WhichOneof("kind"):
             case "event":
@@ -114,9 +116,9 @@ class Assignment:
         self._send_abort(error)
         return error
 
-    def _emit(self, said: pb.Event) -> None:
+    def _emit(self, reported: pb.Event) -> None:
         try:
-            event = reports.event_of(said)
+            event = reports.event_of(reported)
         except ValueError as fault:
             log.warning("An event of %s is dropped: %s", self.call.opening.tool, fault)
         else:

@@ -1,13 +1,21 @@
-"""Who has a stream open, on any node."""
+"""Who has a stream open, on any node, and the directory that tells agents so."""
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable, Sized
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import partial
+from typing import Annotated
+
+from pydantic import BaseModel, Field
 
 from substrate.base.errors import SubstrateError
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.feature import Host
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Store, Transaction
-from substrate.store.cluster.membership import IS_GONE, Membership
+from substrate.store.cluster.membership import IS_GONE
 
 _SETTLE_SECONDS = 1.0
 
@@ -18,17 +26,14 @@ class Presence:
     So idle streams cost no write, and neither does a command that connects for one call.
     """
 
-    def __init__(self, store: Store, membership: Membership) -> None:
+    def __init__(self, store: Store, node: str) -> None:
         self._store = store
-        self._node = membership.id
+        self._node = node
         self._streams: Counter[str] = Counter()
         self._changed = asyncio.Event()
         self._written: set[str] | None = set()
         """None if there is no telling what the store has."""
         self._swept = False
-        if store.shared:
-            membership.sweepers.append(self._sweep)
-            membership.on_return.append(self._restore)
 
     def enter(self, agent: str) -> None:
         self._streams[agent] += 1
@@ -68,11 +73,76 @@ class Presence:
         await tx.execute_many("DELETE FROM online WHERE node = $1 AND agent = $2", gone)
         await tx.execute_many("INSERT INTO online VALUES ($1, $2) ON CONFLICT DO NOTHING", come)
 
-    async def _restore(self) -> None:
+    def restore(self) -> None:
         """Left to `publish`, which may be in the middle of a write that counts on the rows that were swept."""
         self._swept = True
         self._changed.set()
 
-    async def _sweep(self) -> None:
+    async def sweep(self) -> None:
         if await self._store.fetch_one(f"SELECT 1 FROM online WHERE node {IS_GONE} LIMIT 1"):
             await self._store.write(lambda tx: tx.execute(f"DELETE FROM online WHERE node {IS_GONE}"))
+
+
+class Summary(BaseModel):
+    name: str
+    description: str | None
+
+
+class Entry(BaseModel):
+    name: str
+    did: str
+    online: bool
+    instances: int
+    tools: list[Summary]
+
+
+class Directory(BaseModel):
+    agents: list[Entry]
+
+
+class DirectoryTools:
+    def __init__(self, host: Host, presence: Presence, offers: Callable[[str], Sized]) -> None:
+        self._presence = presence
+        self._offers = offers
+        self._registry = host.registry
+        self._catalogue = host.catalogue
+
+    @builtin("substrate.directory", Kind.QUERY, personal=True)
+    async def directory(
+        self, call: BuiltinCall, name: Annotated[str, Field(max_length=256)] = "*", online: bool | None = None
+    ) -> Directory:
+        """List the agents that you may call or write to: their DIDs, who is online, and the tools that each offers.
+
+        `name` is a glob. With `online`, only those that are, or that are not.
+        """
+        connected = await self._presence.online()
+        asker = self._registry.current(call.caller)
+        entries = (
+            self._entry(agent, asker, agent.name in connected)
+            for _, agent in sorted(self._registry.roster.agents.items())
+            if agent.state == "active" and fnmatchcase(agent.name, name) and _knows(asker, agent.name)
+        )
+        return Directory(agents=[entry for entry in entries if online in (None, entry.online)])
+
+    def _entry(self, agent: Agent, asker: Agent, connected: bool) -> Entry:
+        instances, handle = len(self._offers(agent.name)), self._catalogue.handle(agent.name)
+        named = {f"{agent.name}.{name}": tool for name, tool in (handle.tools(asker.name) if handle else {}).items()}
+        tools = [
+            Summary(name=name, description=shown.definition.get("description"))
+            for name, tool in sorted(named.items())
+            if (asker.name == agent.name or asker.rights.names(name))
+            and (shown := handle and self._catalogue.shows(handle, asker.name, name, tool))
+        ]
+        return Entry(
+            name=agent.name, did=agent.did, online=connected or instances > 0, instances=instances, tools=tools
+        )
+
+
+def _knows(asker: Agent, name: str) -> bool:
+    rights = asker.rights
+    return (
+        name == asker.name
+        or rights.reaches(name)
+        or rights.allows("substrate.send", name)
+        or rights.allows("admin.agent_list")
+    )

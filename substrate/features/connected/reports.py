@@ -87,10 +87,10 @@ def object_in(data: bytes) -> JsonObject:
 def _details(data: bytes) -> JsonObject:
     """Those that the doors act on, and only in the forms that they expect."""
     try:
-        said = object_in(data) if len(data) <= _LARGEST_DETAILS else {}
+        given = object_in(data) if len(data) <= _LARGEST_DETAILS else {}
     except ValueError:
         return {}
-    return {name: value for name, value in said.items() if _is_detail(name, value)}
+    return {name: value for name, value in given.items() if _is_detail(name, value)}
 
 
 def _is_detail(name: str, value: Any) -> bool:

@@ -51,12 +51,12 @@ class Offers:
         return standing
 
 
-async def put(tx: Transaction, instance: str, agent: str, node: str, concurrency: int, tools: bytes) -> None:
+async def put_offer(tx: Transaction, instance: str, agent: str, node: str, concurrency: int, tools: bytes) -> None:
     await tx.execute("DELETE FROM offers WHERE instance = $1 OR (agent = $2 AND node IS NULL)", instance, agent)
     await tx.execute(_PUT, instance, agent, node, concurrency, hashlib.sha256(tools).hexdigest(), tools)
 
 
-async def end(tx: Transaction, instances: Collection[str]) -> None:
+async def end_offers(tx: Transaction, instances: Collection[str]) -> None:
     for instance in instances:
         if not await tx.execute(_DROP_UNLESS_LAST, instance):
             await tx.execute("UPDATE offers SET node = NULL, tools = $2 WHERE instance = $1", instance, b"[]")
