@@ -106,7 +106,7 @@ def tears_the_ledger():
 
 
 def leaves_children():
-    _around("substrate_adapters.mcp.upstream.reaper:Reaper._ensure_running", lambda original, reaper: None)
+    _around("substrate_adapters.mcp.upstream.process:Reaper._ensure_running", lambda original, reaper: None)
 
 
 def crashes_once():

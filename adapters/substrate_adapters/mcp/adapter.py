@@ -1,5 +1,6 @@
 """Joins `mcpServers` to the broker."""
 
+import asyncio
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
@@ -16,9 +17,12 @@ from substrate.adapter import (
     Home,
     Host,
     Lack,
+    NotDelivered,
     Notice,
     Provider,
     ProviderPlan,
+    ProviderState,
+    ProviderStatus,
     SubstrateError,
     Text,
     UnusableProvider,
@@ -37,14 +41,27 @@ from substrate_adapters.mcp.servers.exposure import config_warnings, describe, e
 from substrate_adapters.mcp.servers.private import Private
 from substrate_adapters.mcp.servers.server import Command, Server, Unusable, resolve
 from substrate_adapters.mcp.servers.workspace import project_in, takes_workspace, workspace_for
+from substrate_adapters.mcp.supervision.limit import ProcessLimit
 from substrate_adapters.mcp.supervision.provider import McpProvider
-from substrate_adapters.mcp.supervision.room import Room
-from substrate_adapters.mcp.supervision.waiting import WaitsForClient
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.failures import Unsent
 from substrate_adapters.mcp.upstream.launch import prepare, tried_out
-from substrate_adapters.mcp.upstream.reaper import Reaper
+from substrate_adapters.mcp.upstream.process import Reaper
 from substrate_adapters.mcp.upstream.roots import UNDER_ROOTS, guard_for
+
+
+class WaitsForClient(UnusableProvider):
+    """What any other caller finds in its place. Nothing is broken, so the operator sees it as idle."""
+
+    async def run(self) -> None:
+        await asyncio.Event().wait()
+
+    def status(self) -> ProviderStatus:
+        return ProviderStatus(ProviderState.IDLE)
+
+    async def state_for(self, agent: str) -> ProviderState:
+        message = f"{self._name} takes its settings from the client that it was imported from. Call it from there."
+        raise NotDelivered(f"{message} For other callers: {self._cause}")
 
 
 class McpAdapter(Adapter, ClientFileReader):
@@ -53,12 +70,12 @@ class McpAdapter(Adapter, ClientFileReader):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._room = Room(
+        self._limit = ProcessLimit(
             lambda: host.config().settings.caps.children,
             counts_local=lambda: "children" in host.config().settings.caps.model_fields_set,
         )
         self._reaper = Reaper()
-        self._door = Door(host, self._room.attendance.stand_in)
+        self._door = Door(host, self._limit.attendance.stand_in)
         self._oauth = OAuthClient(host)
 
     @classmethod
@@ -163,7 +180,7 @@ class McpAdapter(Adapter, ClientFileReader):
 
     def _supervise(self, name: str, server: Server, notify: Notify) -> Provider:
         connector = Connector(server, self._reaper, lambda: self.host.config().settings.caps.result)
-        return McpProvider(name, server, connector, self._room, notify)
+        return McpProvider(name, server, connector, self._limit, notify)
 
 
 def _servers(config: Config, home: Home, private: Private | None) -> Iterator[tuple[KeyPath, Server | Unusable]]:

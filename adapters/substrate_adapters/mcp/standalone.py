@@ -9,11 +9,11 @@ from substrate.adapter import Home, Invocation, JsonObject, Notice, Provider, Re
 from substrate_adapters.mcp.servers.entry import Entry
 from substrate_adapters.mcp.servers.private import Private
 from substrate_adapters.mcp.servers.server import Server, Unusable, resolve
+from substrate_adapters.mcp.supervision.limit import ProcessLimit
 from substrate_adapters.mcp.supervision.outcomes import SEE_STATUS
 from substrate_adapters.mcp.supervision.provider import McpProvider
-from substrate_adapters.mcp.supervision.room import Room
 from substrate_adapters.mcp.upstream.connector import Connector
-from substrate_adapters.mcp.upstream.reaper import Reaper
+from substrate_adapters.mcp.upstream.process import Reaper
 
 _LARGEST_MESSAGE = 64 * 2**20
 _MOST_CHILDREN = 64
@@ -52,7 +52,7 @@ class _Standalone(McpProvider):
         self._reaper = Reaper()
         self._see_log = f"The log of {name} says why."
         connector = Connector(server, self._reaper, lambda: _LARGEST_MESSAGE)
-        super().__init__(name, server, connector, Room(lambda: _MOST_CHILDREN, setting=None), notify)
+        super().__init__(name, server, connector, ProcessLimit(lambda: _MOST_CHILDREN, setting=None), notify)
 
     async def run(self) -> None:
         try:
@@ -62,7 +62,7 @@ class _Standalone(McpProvider):
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
         """The offer is made for no agent, and is one list for them all."""
-        return super().tools(agent) if agent else self._catalogue.of_anyone()
+        return super().tools(agent) if agent else self._tools.of_anyone()
 
     async def call(self, invocation: Invocation) -> JsonObject:
         try:

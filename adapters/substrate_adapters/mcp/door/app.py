@@ -11,14 +11,15 @@ from substrate.base.clock import now_ms
 from substrate.base.cutoff import Cutoff
 from substrate.base.tracecontext import traceparent_or_none
 from substrate.model.clientsession import ClientSession
-from substrate_adapters.mcp.door import legacy, messages, modern, resuming
+from substrate_adapters.mcp import jsonrpc
+from substrate_adapters.mcp.door import legacy, modern, streams
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.failures import WRAPPING, fault_for, too_large
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault, Message
+from substrate_adapters.mcp.door.handler import pass_on
 from substrate_adapters.mcp.door.reply import Reply
-from substrate_adapters.mcp.door.searching import front_for
-from substrate_adapters.mcp.door.serving import pass_on
-from substrate_adapters.mcp.door.sessions import Session, Sessions
+from substrate_adapters.mcp.door.searching import endpoint_for
+from substrate_adapters.mcp.door.sessions import LegacySession, LegacySessions
+from substrate_adapters.mcp.jsonrpc import Fault, Message
 from substrate_adapters.mcp.oauth.resource import challenge
 from substrate_adapters.mcp.protocol import INVALID_REQUEST, LEGACY, SINCE, VERSION
 
@@ -35,7 +36,7 @@ class Door:
         """`stand_in` gives the session that counts as a caller's when its requests come in none."""
         self._host = host
         self._stand_in = stand_in
-        self._sessions = Sessions()
+        self._sessions = LegacySessions()
         self._started_ms = now_ms()
 
     def close(self) -> None:
@@ -57,7 +58,9 @@ class Door:
 
 
 class _Exchange:
-    def __init__(self, host: Host, sessions: Sessions, scope: Any, headers: Mapping[str, str], reply: Reply) -> None:
+    def __init__(
+        self, host: Host, sessions: LegacySessions, scope: Any, headers: Mapping[str, str], reply: Reply
+    ) -> None:
         self._host = host
         self._sessions = sessions
         self._scope = scope
@@ -73,11 +76,11 @@ class _Exchange:
             caller = await gateway.authenticate(self._headers.get("authorization"), "mcp")
             if session := self._sessions.known(caller, self._provider, self._headers.get("mcp-session-id")):
                 caller = replace(caller, session=session.client)
-            front = self._front(caller)
+            endpoint = self._endpoint(caller)
             async with gateway.while_valid(caller):
                 with Cutoff() as cutoff, (caller.session or stand_in(caller.principal)).connected():
                     self._reply.on_hang_up = cutoff.now
-                    return await self._serve(front, receive)
+                    return await self._serve(endpoint, receive)
             return None, 202
         except Exception as error:
             fault = fault_for(error, self._reply.made)
@@ -85,52 +88,52 @@ class _Exchange:
                 self._reply.headers.append((b"www-authenticate", challenge(self._host.config(), self._scope).encode()))
             return fault.response(self._request_id), fault.status or 200
 
-    def _front(self, caller: Caller) -> Front:
+    def _endpoint(self, caller: Caller) -> McpEndpoint:
         options = self._scope["query_string"].split(b"&")
-        front = front_for(self._host.gateway, caller, self._provider, search=b"tools=search" in options)
-        front.with_receipts = b"receipts=true" in options
-        return front
+        endpoint = endpoint_for(self._host.gateway, caller, self._provider, search=b"tools=search" in options)
+        endpoint.with_receipts = b"receipts=true" in options
+        return endpoint
 
-    async def _serve(self, front: Front, receive: _Receive) -> tuple[Any, int]:
+    async def _serve(self, endpoint: McpEndpoint, receive: _Receive) -> tuple[Any, int]:
         method = self._scope["method"]
         if method == "POST":
-            parsed = messages.parse(await self._body(receive))
+            parsed = jsonrpc.parse(await self._body(receive))
             self._reply.attend()
-            return await (self._batch(front, parsed) if isinstance(parsed, list) else self._post(front, parsed))
-        session = self._session(front) if method in ("GET", "DELETE") else None
+            return await (self._batch(endpoint, parsed) if isinstance(parsed, list) else self._post(endpoint, parsed))
+        session = self._session(endpoint) if method in ("GET", "DELETE") else None
         if session and method == "DELETE":
-            self._sessions.end(front, session)
+            self._sessions.end(endpoint, session)
         elif session and self._reply.can_stream and self._reply.on_hang_up:
-            return await self._stream(front, session, self._reply.on_hang_up)
+            return await self._stream(endpoint, session, self._reply.on_hang_up)
         else:
             self._reply.headers.append((b"allow", b"POST"))
             raise Fault(INVALID_REQUEST, "This is MCP over streamable HTTP. POST a request here.", status=405)
         return None, 200
 
-    async def _stream(self, front: Front, session: Session, stop: Callable[[], None]) -> tuple[Any, int]:
+    async def _stream(self, endpoint: McpEndpoint, session: LegacySession, stop: Callable[[], None]) -> tuple[Any, int]:
         """The session's standing stream, or the rest of a request's."""
         reply, last_id = self._reply, self._headers.get("last-event-id", "")
-        found = self._sessions.trails.find(front.caller.name, session.id, last_id)
-        self._number_events(front, session, None)
-        if resuming.is_of_a_request(last_id):
+        found = self._sessions.trails.find(endpoint.caller.name, session.id, last_id)
+        self._number_events(endpoint, session, None)
+        if streams.is_of_a_request(last_id):
             if found is None:
                 message = "That stream is no longer kept. Its call may have run: check before you make it again."
                 raise Fault(INVALID_REQUEST, message, status=400)
-            return await self._resume(front, *found)
+            return await self._resume(endpoint, *found)
         if found:
             reply.take_over(*found)
         try:
-            await session.stream(front, reply, stop, resumed=bool(found and found[0].has_all_after(found[1])))
+            await session.stream(endpoint, reply, stop, resumed=bool(found and found[0].has_all_after(found[1])))
         except Fault as fault:
             return None if reply.streaming else fault.response(None), 503
         return None, 200
 
-    async def _resume(self, front: Front, trail: resuming.Trail, after: int) -> tuple[Any, int]:
+    async def _resume(self, endpoint: McpEndpoint, trail: streams.Trail, after: int) -> tuple[Any, int]:
         if trail.is_over_after(after):
             return None, 204  # which tells a client to stop coming back
         try:
             for call_id in trail.calls or ():
-                await front.gateway.check_own(front.caller, call_id)
+                await endpoint.gateway.check_own(endpoint.caller, call_id)
         except SubstrateError as error:
             if error.reason == Reason.NOT_ALLOWED:
                 raise Fault(INVALID_REQUEST, error.message, {"reason": error.reason}, status=403) from None
@@ -140,48 +143,48 @@ class _Exchange:
         await self._reply.until_written()
         return None, 200
 
-    def _number_events(self, front: Front, session: Session, calls: list[str] | None) -> None:
-        begin_trail = partial(self._sessions.trails.begin, front.caller.name, session.id, calls)
+    def _number_events(self, endpoint: McpEndpoint, session: LegacySession, calls: list[str] | None) -> None:
+        begin_trail = partial(self._sessions.trails.begin, endpoint.caller.name, session.id, calls)
         self._reply.number_events(begin_trail, marks=self._headers.get("mcp-protocol-version") == LEGACY[0])
 
-    async def _post(self, front: Front, parsed: Any) -> tuple[Any, int]:
+    async def _post(self, endpoint: McpEndpoint, parsed: Any) -> tuple[Any, int]:
         message = Message.of(parsed)
         self._request_id = message.id
         if traceparent := traceparent_or_none(self._headers.get("traceparent")):
             message.meta.setdefault("traceparent", traceparent)
         if VERSION in message.meta or self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
             if message.method is not None and message.id is not None:
-                return await modern.serve(front, message, self._headers, self._reply)
+                return await modern.serve(endpoint, message, self._headers, self._reply)
             if message.method:
-                await pass_on(front, message)
+                await pass_on(endpoint, message)
             return None, 202
         if message.method == "initialize" and message.id is not None:
-            front = self._front(replace(front.caller, session=ClientSession()))
+            endpoint = self._endpoint(replace(endpoint.caller, session=ClientSession()))
             self._reply.can_stream = False  # a stream would begin without the session's header if a server were slow
-            session, initialized = await legacy.initialize(front, message, self._sessions)
+            session, initialized = await legacy.initialize(endpoint, message, self._sessions)
             self._reply.headers.append((b"mcp-session-id", session.id.encode()))
             return initialized, 200
-        response = await legacy.serve(front, message, self._lasting_session(front), self._reply)
+        response = await legacy.serve(endpoint, message, self._lasting_session(endpoint), self._reply)
         return response, 200 if response else 202
 
-    async def _batch(self, front: Front, parsed: list[Any]) -> tuple[Any, int]:
+    async def _batch(self, endpoint: McpEndpoint, parsed: list[Any]) -> tuple[Any, int]:
         """Only 2025-03-26 has batches."""
         if self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY or not 0 < len(parsed) <= _LARGEST_BATCH:
             raise Fault(INVALID_REQUEST, "Send each message in a request of its own.", status=400)
-        batch, session = [Message.of(one) for one in parsed], self._lasting_session(front)
-        responses = await asyncio.gather(*(legacy.serve(front, message, session, self._reply) for message in batch))
+        batch, session = [Message.of(one) for one in parsed], self._lasting_session(endpoint)
+        responses = await asyncio.gather(*(legacy.serve(endpoint, message, session, self._reply) for message in batch))
         answers = [response for response in responses if response]
         return answers or None, 200 if answers else 202
 
-    def _session(self, front: Front) -> Session | None:
+    def _session(self, endpoint: McpEndpoint) -> LegacySession | None:
         session_id = self._headers.get("mcp-session-id")
-        return self._sessions.find(front, session_id) if session_id else None
+        return self._sessions.find(endpoint, session_id) if session_id else None
 
-    def _lasting_session(self, front: Front) -> Session | None:
+    def _lasting_session(self, endpoint: McpEndpoint) -> LegacySession | None:
         """Within a session a client cancels by saying so, and a broken connection must not be taken for that."""
-        if session := self._session(front):
+        if session := self._session(endpoint):
             self._reply.on_hang_up = None
-            self._number_events(front, session, self._reply.made)
+            self._number_events(endpoint, session, self._reply.made)
         return session
 
     async def _body(self, receive: _Receive) -> bytes:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from substrate.adapter import JsonObject, Tool
 from substrate_adapters.mcp.door import names
-from substrate_adapters.mcp.door.messages import Fault
+from substrate_adapters.mcp.jsonrpc import Fault
 from substrate_adapters.mcp.protocol import INVALID_PARAMS
 
 EXTENSION = "io.modelcontextprotocol/ui"

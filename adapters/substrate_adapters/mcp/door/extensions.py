@@ -9,7 +9,7 @@ from substrate.kernel.providers import methods
 from substrate.kernel.providers.view import Offer, View
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.door import apps
-from substrate_adapters.mcp.door.messages import Fault, Message
+from substrate_adapters.mcp.jsonrpc import Fault, Message
 from substrate_adapters.mcp.protocol import METHOD_NOT_FOUND
 
 PROVIDER = "substrate/provider"

@@ -6,7 +6,7 @@ from substrate.adapter import JsonObject, Reason, SubstrateError
 from substrate.base.units import format_size
 from substrate.model.pending import outcome_pending
 from substrate_adapters.mcp.door import shapes
-from substrate_adapters.mcp.door.messages import Fault
+from substrate_adapters.mcp.jsonrpc import Fault
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_REQUEST
 
 log = logging.getLogger("substrate.mcp")

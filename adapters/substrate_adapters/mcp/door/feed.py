@@ -11,27 +11,27 @@ from substrate.base.tasks import Tasks
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers import methods
 from substrate_adapters.mcp.door import names, shapes
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
+from substrate_adapters.mcp.jsonrpc import Fault
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR
 
-_PATIENCE = 60.0
+_CONFIRM_TIMEOUT = 60.0
 _FOR_GOOD = (Reason.SHUTTING_DOWN, Reason.NOT_ALLOWED, Reason.REVOKED, Reason.CREDENTIAL_EXPIRED)
 
 
 class Feed:
     """Each method returns once the subscription is in force, with the task that keeps it, or raises a `Fault`."""
 
-    def __init__(self, front: Front, tell: Callable[[Event], None]) -> None:
-        self._front = front
+    def __init__(self, endpoint: McpEndpoint, tell: Callable[[Event], None]) -> None:
+        self._endpoint = endpoint
         self._tell = tell
         self._tasks = Tasks()
 
     async def of_notices(self) -> asyncio.Task[None]:
-        return await self._open("substrate.listen", {"provider": self._front.provider}, self._tell, None)
+        return await self._open("substrate.listen", {"provider": self._endpoint.provider}, self._tell, None)
 
     async def of_resource(self, asked: str) -> asyncio.Task[None]:
-        provider, uri = await self._front.resource(asked)
+        provider, uri = await self._endpoint.resource(asked)
 
         def tell(event: Event) -> None:
             as_asked = event.data["uri"] if uri == asked else names.qualified(provider, event.data["uri"])
@@ -60,10 +60,10 @@ class Feed:
             elif missed:
                 tell(missed)
 
-        draft = Draft(tool, strictjson.dump(arguments), meta=self._front.introduction)
+        draft = Draft(tool, strictjson.dump(arguments), meta=self._endpoint.introduction)
         keeping = self._tasks.spawn(self._keep(draft, heard, opened))
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_CONFIRM_TIMEOUT):
                 refusal = await opened
         except TimeoutError:
             keeping.cancel()
@@ -82,7 +82,7 @@ class Feed:
         while True:
             began = loop.time()
             try:
-                why = (await self._front.gateway.call(self._front.caller, draft, Follow(on_event=heard))).error
+                why = (await self._endpoint.gateway.call(self._endpoint.caller, draft, Follow(on_event=heard))).error
             except SubstrateError as error:
                 why = error
             if not opened.done():

@@ -16,19 +16,21 @@ from substrate.model import questions
 from substrate.model.questions import Questions
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.door import shapes
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault, Message, no_such_method
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
+from substrate_adapters.mcp.door.handler import Handler, pass_on
 from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.serving import Serving, pass_on
-from substrate_adapters.mcp.door.sessions import UNREACHABLE, Session, Sessions
+from substrate_adapters.mcp.door.sessions import UNREACHABLE, LegacySession, LegacySessions
 from substrate_adapters.mcp.door.tasks import Task
+from substrate_adapters.mcp.jsonrpc import Fault, Message, no_such_method
 from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, LEGACY
 
 # They are kept for the session, and repeated in the header of each of its calls.
 _LARGEST_CAPABILITIES = 8192
 
 
-async def initialize(front: Front, request: Message, sessions: Sessions) -> tuple[Session, JsonObject]:
+async def initialize(
+    endpoint: McpEndpoint, request: Message, sessions: LegacySessions
+) -> tuple[LegacySession, JsonObject]:
     if len(strictjson.dump(request.members("capabilities"))) > _LARGEST_CAPABILITIES:
         raise Fault(INVALID_PARAMS, f"The capabilities are over {_LARGEST_CAPABILITIES} bytes. Declare less.")
     wanted = request.params.get("protocolVersion")
@@ -37,42 +39,44 @@ async def initialize(front: Front, request: Message, sessions: Sessions) -> tupl
     hello = {"protocolVersion": version, "capabilities": request.members("capabilities")}
     if isinstance(said, dict) and len(strictjson.dump(said)) <= _LARGEST_CAPABILITIES:
         hello["clientInfo"] = said
-    session = sessions.begin(front, request.members("capabilities"))
+    session = sessions.begin(endpoint, request.members("capabilities"))
     session.client.hello = hello
     try:
         with session.client.connected():
-            about = await front.about()
+            about = await endpoint.about()
     except BaseException:
-        sessions.end(front, session)
+        sessions.end(endpoint, session)
         raise
     if protocol.RECEIPT in request.meta:
         session.meta[protocol.RECEIPT] = request.meta[protocol.RECEIPT]
     return session, request.answered({"protocolVersion": version} | about)
 
 
-async def serve(front: Front, message: Message, session: Session | None, reply: Outlet) -> JsonObject | None:
+async def serve(
+    endpoint: McpEndpoint, message: Message, session: LegacySession | None, reply: Outlet
+) -> JsonObject | None:
     """The response, unless the message needs none or the client has cancelled it."""
     if message.method is None or message.id is None:
         if session:
             _take(session, message)
         if message.method:
-            await pass_on(front, message)
+            await pass_on(endpoint, message)
         return None
     if session is None:
-        return await _respond(_Legacy(front, message, None, reply))
+        return await _respond(_LegacyHandler(endpoint, message, None, reply))
     if message.id in session.open:
         return Fault(INVALID_REQUEST, "This id belongs to an open request. Give each its own.").response(message.id)
     with Cutoff() as cutoff:
         session.open[message.id] = cutoff.now
         try:
-            return await _respond(_Legacy(front, message, session, reply))
+            return await _respond(_LegacyHandler(endpoint, message, session, reply))
         finally:
             del session.open[message.id]
     reply.push(None)  # a cancelled request gets no answer, which only a stream can give
     return None
 
 
-def _take(session: Session, message: Message) -> None:
+def _take(session: LegacySession, message: Message) -> None:
     if message.method == "notifications/cancelled":
         request_id = message.params.get("requestId")
         if isinstance(request_id, str | int) and (stop := session.open.get(request_id)):
@@ -85,7 +89,7 @@ def _take(session: Session, message: Message) -> None:
         waiting.set_result(message.whole)
 
 
-async def _respond(serving: _Legacy) -> JsonObject:
+async def _respond(serving: _LegacyHandler) -> JsonObject:
     request = serving.request
     try:
         return request.answered(shapes.for_legacy(request.method, await serving.result()))
@@ -93,10 +97,10 @@ async def _respond(serving: _Legacy) -> JsonObject:
         return fault.response(request.id)
 
 
-class _Legacy(Serving):
-    passed_on = (*Serving.passed_on, "elicitation_complete")
+class _LegacyHandler(Handler):
+    passed_on = (*Handler.passed_on, "elicitation_complete")
 
-    def __init__(self, front: Front, request: Message, session: Session | None, reply: Outlet) -> None:
+    def __init__(self, endpoint: McpEndpoint, request: Message, session: LegacySession | None, reply: Outlet) -> None:
         can_be_asked = session and reply.can_stream
         self.unstated_log_level = "debug" if session else None
         meta: JsonObject = (session.meta if session else {}) | request.meta
@@ -104,7 +108,7 @@ class _Legacy(Serving):
             meta[questions.ANY_METHOD] = True
         else:
             meta[CAPABILITIES] = {}
-        super().__init__(front, request, meta, reply)
+        super().__init__(endpoint, request, meta, reply)
         if request.method == "tools/call" and isinstance(request.params.get("task"), dict):
             meta[tasks.ASKED], self.takes_task = request.params["task"], True
         self._session = session
@@ -119,7 +123,7 @@ class _Legacy(Serving):
                     raise Fault(INVALID_PARAMS, f"The level must be one of {', '.join(protocol.LOG_LEVELS)}.")
                 self._in_session().meta[protocol.LOG_LEVEL] = request.text("level")
             case "resources/subscribe":
-                await self._in_session().subscribe(self.front, request.text("uri"))
+                await self._in_session().subscribe(self.endpoint, request.text("uri"))
             case "resources/unsubscribe":
                 self._in_session().unsubscribe(request.text("uri"))
             case "tasks/get" | "tasks/result" | "tasks/cancel" | "tasks/list":
@@ -139,11 +143,11 @@ class _Legacy(Serving):
         if not self.task_began:
             if call.error and call.result_bytes is None:
                 raise shapes.fault_of(call.error)
-            tool = self.front.view.tool(call.tool)
+            tool = self.endpoint.view.tool(call.tool)
             can_be_one = tool and tasks.support_of(tool.definition) != "forbidden"
             if not (call.id and can_be_one and call.state in (State.HELD, State.SUCCEEDED)):
                 return None
-        task = Task.begun(self.front, call, self.task_began)
+        task = Task.begun(self.endpoint, call, self.task_began)
         created = {"task": task.as_legacy()} | task.meta()
         if self._session:
             self._session.tasks.announce(task, self.notice_of)
@@ -151,18 +155,20 @@ class _Legacy(Serving):
 
     async def _about_tasks(self) -> JsonObject:
         verb = str(self.request.method).partition("/")[2]
-        offered = (await self.front.about())["capabilities"].get("tasks") if verb in ("list", "cancel") else {verb: {}}
+        offered = (
+            (await self.endpoint.about())["capabilities"].get("tasks") if verb in ("list", "cancel") else {verb: {}}
+        )
         if verb not in (offered or ()):
             raise no_such_method(self.request.method)
         if verb == "list":
-            return await self._in_session().tasks.page(self.front, self.request.params.get("cursor"))
-        task = await Task.find(self.front, self.request.text("taskId"))
+            return await self._in_session().tasks.page(self.endpoint, self.request.params.get("cursor"))
+        task = await Task.find(self.endpoint, self.request.text("taskId"))
         if self._session:
             self._session.tasks.note(task.call.id)
         if verb == "result":
             self.reply.made.append(task.call.id)
             call = await self._attend(await task.next_stop(0), task.next_stop, task.call.id)
-            return tasks.related_to(await self.front.tool_result(call, self._with_receipt), call.id)
+            return tasks.related_to(await self.endpoint.tool_result(call, self._with_receipt), call.id)
         if verb == "cancel":
             if task.call.state.final:
                 raise Fault(INVALID_PARAMS, f"Cannot cancel task in terminal status: {task.as_legacy()['status']}")
@@ -203,7 +209,7 @@ class _Legacy(Serving):
             return UNREACHABLE
         return await session.ask_through(self.reply, request)
 
-    def _in_session(self) -> Session:
+    def _in_session(self) -> LegacySession:
         if self._session is None:
             raise Fault(INVALID_REQUEST, f"{self.request.method} needs a session. Begin with `initialize`.")
         return self._session

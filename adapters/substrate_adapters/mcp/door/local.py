@@ -4,15 +4,148 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
-from substrate.adapter import Host
+from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base import strictjson
 from substrate.doors.relay import wire as relay_wire
-from substrate_adapters.mcp.door.connection import Connection
+from substrate_adapters.mcp.door.caller import RelayHello, SocketCaller
+from substrate_adapters.mcp.door.failures import WRAPPING, too_large
+from substrate_adapters.mcp.door.socketsession import SocketSession
+from substrate_adapters.mcp.upstream.failures import Oversized
+from substrate_adapters.mcp.upstream.frames import Clipped, Lines
+
+_READ_SIZE = 2**18
+_LEAVE = relay_wire.remark("leave")
+_LARGEST_HELLO = 16 * 2**20  # more than any system lets an environment be, with each byte escaped
+_HELLO_TIMEOUT = 10.0
+_BEHIND = 16 * 2**20
+"""A client this far behind is sent no further response, and is not read, until it catches up."""
+_LARGEST_BACKLOG = 64 * 2**20
+"""Notifications cannot wait, so one that is this far behind is cut off."""
+
+
+class SocketConnection:
+    """Admits the peer, and then hands each of its messages to a `SocketSession`."""
+
+    def __init__(self, host: Host, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._host = host
+        self._reader = reader
+        self._writer = writer
+        self._stay: SocketSession | None = None
+        self._credential: asyncio.Future[Any] | None = None
+        writer.transport.set_write_buffer_limits(_BEHIND, _BEHIND // 2)
+
+    @property
+    def gone(self) -> bool:
+        return self._writer.is_closing()
+
+    async def serve(self) -> None:
+        lines = self._lines()
+        try:
+            self._stay = stay = await self._admit(lines)
+            self.remark("ready")
+            async for line in lines:
+                if line == _LEAVE:
+                    await self._see_off(stay, lines)
+                else:
+                    self._take(stay, line)
+        except SubstrateError as error:
+            self.remark("refused", {"reason": error.reason, "message": error.message})
+        except (OSError, Oversized, StopAsyncIteration):  # a timeout is an OSError
+            pass
+        finally:
+            self._writer.close()
+            if self._stay:
+                self._stay.end()
+
+    async def close_within(self, seconds: float) -> None:
+        """The broker's calls have all ended, and their responses are on the way."""
+        with suppress(OSError):
+            async with asyncio.timeout(seconds):
+                if self._stay:
+                    await self._stay.settle()
+                self._writer.close()
+                await self._writer.wait_closed()
+        self._writer.transport.abort()
+
+    def push(self, message: Any) -> None:
+        self._write(strictjson.dump(message))
+
+    async def respond(self, response: Any) -> None:
+        await self._catch_up()
+        self.push(response)
+
+    def remark(self, word: str, value: object = None) -> None:
+        self._write(relay_wire.remark(word, value))
+
+    def show_stderr(self, data: bytes) -> None:
+        if self._writer.transport.get_write_buffer_size() < _BEHIND:  # chatter must not cost the session
+            self.remark("stderr", relay_wire.as_text(data))
+
+    async def _admit(self, lines: AsyncIterator[bytes | Clipped]) -> SocketSession:
+        if not relay_wire.is_own_user(self._writer.get_extra_info("socket")):
+            raise SubstrateError(Reason.UNAUTHENTICATED, "This socket is for the broker's own user. Give --url.")
+        async with asyncio.timeout(_HELLO_TIMEOUT):
+            line = await anext(lines)
+        hello = RelayHello.read(line if isinstance(line, bytes) else b"")
+        visitor = SocketCaller(self._host.gateway, hello.credential, self._read_credential_again)
+        await visitor.caller()
+        return SocketSession(self._host.gateway, self, visitor, hello.workspace, hello.server, search=hello.search)
+
+    async def _see_off(self, stay: SocketSession, lines: AsyncIterator[bytes | Clipped]) -> None:
+        """Hang up once the client's own servers have exited. If the relay does so first, they are stopped."""
+        self._stay, patience = None, asyncio.get_running_loop().create_future()
+        stay.leave(patience).add_done_callback(lambda _: self._writer.close())
+        try:
+            async for _ in lines:
+                pass
+        finally:
+            patience.set_result(None)
+
+    def _take(self, stay: SocketSession, line: bytes | Clipped) -> None:
+        if isinstance(line, Clipped):
+            fault = too_large(self._host.config().settings.caps.body)
+            stay.turn_down(relay_wire.read_labelled(line.head)[0], fault)
+        elif not line.startswith(b"#"):
+            stay.take(*relay_wire.read_labelled(line))
+        elif self._credential and not self._credential.done():
+            with suppress(ValueError, RecursionError):
+                self._credential.set_result(relay_wire.read_remark(line)[1])
+
+    async def _read_credential_again(self) -> Any:
+        self._credential = asyncio.get_running_loop().create_future()
+        self.remark("credential")
+        try:
+            return await self._credential
+        finally:
+            self._credential = None
+
+    async def _lines(self) -> AsyncIterator[bytes | Clipped]:
+        lines = Lines(lambda: self._host.config().settings.caps.body + WRAPPING if self._stay else _LARGEST_HELLO)
+        while chunk := await self._reader.read(_READ_SIZE):
+            for line in lines.feed(chunk):
+                yield line
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        while not self.gone and self._writer.transport.get_write_buffer_size() > _BEHIND:
+            with suppress(OSError):
+                await self._writer.drain()
+
+    def _write(self, line: bytes) -> None:
+        if self.gone:
+            return
+        if self._writer.transport.get_write_buffer_size() > _LARGEST_BACKLOG + self._host.config().settings.caps.result:
+            self._writer.transport.abort()
+        else:
+            self._writer.write(line + b"\n")
+
 
 log = logging.getLogger("substrate.mcp")
 
-_BACKLOG = 1024
+_PENDING_CONNECTIONS = 1024
 _PARTING = 2.0
 
 
@@ -23,16 +156,16 @@ async def listening(host: Host) -> AsyncIterator[None]:
     if listener is None:
         yield
         return
-    connections: dict[Connection, asyncio.Task[None] | None] = {}
+    connections: dict[SocketConnection, asyncio.Task[None] | None] = {}
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections[connection := Connection(host, reader, writer)] = asyncio.current_task()
+        connections[connection := SocketConnection(host, reader, writer)] = asyncio.current_task()
         try:
             await connection.serve()
         finally:
             del connections[connection]
 
-    server = await asyncio.start_unix_server(accept, sock=listener, backlog=_BACKLOG)
+    server = await asyncio.start_unix_server(accept, sock=listener, backlog=_PENDING_CONNECTIONS)
     try:
         yield
     finally:

@@ -16,17 +16,17 @@ from substrate.base.tasks import Tasks
 from substrate.model import questions
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.door import extensions, shapes
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.feed import Feed
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault, Message, notification
+from substrate_adapters.mcp.door.handler import KEY, Handler
 from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.serving import KEY, Serving
 from substrate_adapters.mcp.door.tasks import Task, visible
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, mismatch
+from substrate_adapters.mcp.jsonrpc import Fault, Message, notification
 from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_PARAMS, MODERN, SUBSCRIPTION_ID, VERSION
 
 _MOST_NAMED = 1000
-_NEXT_ROUND_PATIENCE = 5.0
+_NEXT_ROUND_TIMEOUT = 5.0
 _INTRODUCTION = (VERSION, CAPABILITIES, protocol.CLIENT_INFO)
 _STATE = re.compile(r"([\w-]{1,64})\.([0-9]{1,4})\.([0-9]{1,9})\.[0-9a-f]+")
 _STATUS = {
@@ -49,19 +49,19 @@ class _Parked(Exception):
         self.result = result
 
 
-async def serve(front: Front, request: Message, headers: _Headers, reply: Outlet) -> tuple[JsonObject, int]:
+async def serve(endpoint: McpEndpoint, request: Message, headers: _Headers, reply: Outlet) -> tuple[JsonObject, int]:
     """The response to a request, and its HTTP status."""
     try:
         _check(request, headers)
-        front.introduction = {key: request.meta[key] for key in _INTRODUCTION if key in request.meta}
+        endpoint.introduction = {key: request.meta[key] for key in _INTRODUCTION if key in request.meta}
         try:
-            result = await _Modern(front, request, headers, reply).result()
+            result = await _ModernHandler(endpoint, request, headers, reply).result()
         except _Parked as parked:
             result = parked.result
     except Fault as fault:
         response = shapes.error_for_modern(fault).response(request.id)
         return response, fault.status or _STATUS.get(fault.error["code"], 200)
-    return request.answered(shapes.for_modern(request.method, result, front.server_info())), 200
+    return request.answered(shapes.for_modern(request.method, result, endpoint.server_info())), 200
 
 
 def _check(request: Message, headers: _Headers) -> None:
@@ -84,15 +84,15 @@ def _check_headers(request: Message, headers: _Headers, mirrors: Mirrors | None)
         raise Fault(protocol.HEADER_MISMATCH, f"The header {wrong} must repeat what the request's body says.")
 
 
-class _Modern(Serving):
-    def __init__(self, front: Front, request: Message, headers: _Headers, reply: Outlet) -> None:
-        super().__init__(front, request, request.meta, reply)
+class _ModernHandler(Handler):
+    def __init__(self, endpoint: McpEndpoint, request: Message, headers: _Headers, reply: Outlet) -> None:
+        super().__init__(endpoint, request, request.meta, reply)
         self._headers = headers
         self.takes_task = request.method == "tools/call" and tasks.declared_in(request.meta)
 
     async def result(self) -> JsonObject:
         if self.request.method == "server/discover":
-            about = await self.front.about()
+            about = await self.endpoint.about()
             about["capabilities"] = _in_modern_form(about["capabilities"])
             return {"supportedVersions": [MODERN]} | {
                 key: about[key] for key in about.keys() - {"serverInfo", "protocolVersion"}
@@ -106,7 +106,7 @@ class _Modern(Serving):
     def as_task(self, call: Call) -> JsonObject | None:
         if not self.task_began:
             return None
-        task = Task.begun(self.front, call, self.task_began)
+        task = Task.begun(self.endpoint, call, self.task_began)
         return {"resultType": "task"} | task.as_modern() | task.meta()
 
     async def see_through(self, tool: str, arguments: JsonObject) -> Call:
@@ -150,7 +150,7 @@ class _Modern(Serving):
 
     async def _about_task(self) -> JsonObject:
         self._check_takes_tasks()
-        task = await Task.find(self.front, self.request.text("taskId"))
+        task = await Task.find(self.endpoint, self.request.text("taskId"))
         if self.request.method == "tasks/get":
             return await task.with_result(self._with_receipt)
         if self.request.method == "tasks/update":
@@ -170,7 +170,7 @@ class _Modern(Serving):
             if asked.keys() <= responses.keys():
                 return
             try:
-                async with asyncio.timeout(_NEXT_ROUND_PATIENCE):
+                async with asyncio.timeout(_NEXT_ROUND_TIMEOUT):
                     await task.next_stop(round)
             except TimeoutError:
                 return
@@ -203,7 +203,7 @@ class _Modern(Serving):
 
     def _check_mirrored(self, name: str, arguments: JsonObject) -> None:
         wrapped = self.request.params.get("arguments") is not arguments and bool(arguments)
-        if self.request.method != "tools/call" or wrapped or (tool := self.front.view.tool(name)) is None:
+        if self.request.method != "tools/call" or wrapped or (tool := self.endpoint.view.tool(name)) is None:
             return
         if tool not in _mirrors:
             _mirrors[tool] = {}
@@ -219,7 +219,7 @@ class _Modern(Serving):
             self._check_takes_tasks()
         if not self.reply.can_stream:
             raise Fault(protocol.INVALID_REQUEST, "Send the header Accept: text/event-stream.", status=406)
-        offered = (await self.front.about())["capabilities"]
+        offered = (await self.endpoint.about())["capabilities"]
         lists = [name for name in protocol.LISTS if wanted.get(f"{name}ListChanged") is True and name in offered]
         kinds = {"resource_updated", *(f"{name}_changed" for name in lists)}
         tag = {"_meta": {SUBSCRIPTION_ID: self.request.id}}
@@ -241,9 +241,9 @@ class _Modern(Serving):
             if await task.follow(lambda: announce(task.as_modern())):
                 announce(await task.with_result(self._with_receipt))
 
-        feed, following = Feed(self.front, tell), Tasks()
+        feed, following = Feed(self.endpoint, tell), Tasks()
         try:
-            notices, followed = await feed.of_notices(), await visible(self.front, task_ids)
+            notices, followed = await feed.of_notices(), await visible(self.endpoint, task_ids)
             opened = await asyncio.gather(*map(feed.of_resource, uris), return_exceptions=True)
             held = [uri for uri, outcome in zip(uris, opened, strict=True) if not isinstance(outcome, BaseException)]
             agreed: JsonObject = {f"{name}ListChanged": True for name in lists} | (
@@ -252,7 +252,9 @@ class _Modern(Serving):
             agreed |= {"taskIds": [task.call.id for task in followed]} if followed else {}
             for name in filters:
                 with suppress(Fault):
-                    provider = await extensions.provider_for(self.front.view, self.front.provider, self.request, name)
+                    provider = await extensions.provider_for(
+                        self.endpoint.view, self.endpoint.provider, self.request, name
+                    )
                     await feed.of_extension(provider, name, wanted[name])
                     said = (event.data[name] for event in early if event.kind == "agreed" and name in event.data)
                     agreed[name] = next(said, wanted[name])

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from substrate.adapter import JsonObject
-from substrate_adapters.mcp.door.resuming import Trail
+from substrate_adapters.mcp.door.streams import Trail
 
 
 class Outlet(ABC):

@@ -10,7 +10,7 @@ from substrate.adapter import JsonObject
 from substrate.base import strictjson
 from substrate.base.tasks import Tasks
 from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.resuming import Trail
+from substrate_adapters.mcp.door.streams import Trail
 
 # Most answers come sooner, and never pay for the tasks that watch the connection.
 _QUICK = 0.05

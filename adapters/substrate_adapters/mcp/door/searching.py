@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from substrate.adapter import Caller, Gateway, JsonObject, SubstrateError
 from substrate.base import strictjson
-from substrate_adapters.mcp.door.fronts import Combined, Front, Single
-from substrate_adapters.mcp.door.messages import Fault
+from substrate_adapters.mcp.door.endpoints import CombinedEndpoint, McpEndpoint, ProviderEndpoint
+from substrate_adapters.mcp.jsonrpc import Fault
 from substrate_adapters.mcp.protocol import INVALID_PARAMS
 
 _CALL: JsonObject = {
@@ -19,7 +19,7 @@ _CALL: JsonObject = {
 }
 
 
-class Searching(Combined):
+class SearchEndpoint(CombinedEndpoint):
     async def tools(self) -> list[JsonObject]:
         find = self.view.tool("substrate.find_tools")
         finding = [find.definition | {"name": "substrate__find_tools"}] if find else []
@@ -40,5 +40,5 @@ class Searching(Combined):
         return inner, given
 
 
-def front_for(gateway: Gateway, caller: Caller, provider: str | None, *, search: bool) -> Front:
-    return (Single if provider else Searching if search else Combined)(gateway, caller, provider)
+def endpoint_for(gateway: Gateway, caller: Caller, provider: str | None, *, search: bool) -> McpEndpoint:
+    return (ProviderEndpoint if provider else SearchEndpoint if search else CombinedEndpoint)(gateway, caller, provider)

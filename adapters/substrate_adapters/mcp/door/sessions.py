@@ -14,12 +14,12 @@ from substrate.base import strictjson
 from substrate.base.tasks import Tasks
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.door import shapes
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.feed import Feed
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault, notification
 from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.resuming import Trail, Trails
+from substrate_adapters.mcp.door.streams import Trail, Trails
 from substrate_adapters.mcp.door.tasks import SessionTasks
+from substrate_adapters.mcp.jsonrpc import Fault, notification
 from substrate_adapters.mcp.protocol import (
     CAPABILITIES,
     INTERNAL_ERROR,
@@ -36,7 +36,7 @@ _BETWEEN_SWEEPS = 3600.0
 # A subscription keeps its server running, which is not worth doing for a client that has vanished.
 _UNHEARD_FOR = 300.0
 # A client opens its stream just after the handshake, and again just after it breaks.
-_STREAM_PATIENCE = 5.0
+_STREAM_TIMEOUT = 5.0
 # So long after a break, what the providers say is still kept for a client that may resume its stream.
 _STILL_LISTENING = 30.0
 
@@ -49,11 +49,11 @@ class _Subscription(NamedTuple):
     """It ends with this credential."""
 
 
-class Session:
-    def __init__(self, front: Front, capabilities: JsonObject) -> None:
+class LegacySession:
+    def __init__(self, endpoint: McpEndpoint, capabilities: JsonObject) -> None:
         self.id = secrets.token_urlsafe(24)
-        self.provider = front.provider
-        self.client = front.caller.session or ClientSession()
+        self.provider = endpoint.provider
+        self.client = endpoint.caller.session or ClientSession()
         self.client.ask = self._ask
         self.meta: JsonObject = {CAPABILITIES: capabilities}
         """What a modern client would say with each request."""
@@ -109,7 +109,7 @@ class Session:
             if self.asked.pop(request_id, None):
                 reply.push(notification("notifications/cancelled", {"requestId": request_id}))
 
-    async def subscribe(self, front: Front, uri: str) -> None:
+    async def subscribe(self, endpoint: McpEndpoint, uri: str) -> None:
         def tell(event: Event) -> None:
             if self._stream is None:
                 self._unheard.add(uri)
@@ -117,10 +117,10 @@ class Session:
 
         if uri not in self._subscriptions and len(self._subscriptions) >= _MOST_SUBSCRIPTIONS:
             raise Fault(INVALID_REQUEST, f"A session may have {_MOST_SUBSCRIPTIONS} subscriptions. End one.")
-        keeping = await Feed(front, tell).of_resource(uri)
+        keeping = await Feed(endpoint, tell).of_resource(uri)
         if earlier := self._subscriptions.get(uri):
             earlier.keeping.cancel()
-        self._subscriptions[uri] = _Subscription(keeping, front.caller)
+        self._subscriptions[uri] = _Subscription(keeping, endpoint.caller)
         self._pause_unless_heard()
 
     def unsubscribe(self, uri: str) -> None:
@@ -128,7 +128,9 @@ class Session:
         if subscription := self._subscriptions.pop(uri, None):
             subscription.keeping.cancel()
 
-    async def stream(self, front: Front, reply: Outlet, stop: Callable[[], None], *, resumed: bool = False) -> None:
+    async def stream(
+        self, endpoint: McpEndpoint, reply: Outlet, stop: Callable[[], None], *, resumed: bool = False
+    ) -> None:
         """Carry what belongs to no request, until the broker stops. A later stream replaces this one.
 
         `resumed` says that the client has been sent all that was kept for it since the last one broke.
@@ -137,7 +139,7 @@ class Session:
             self._stream[1]()
         self._stream = ours = (reply, stop)
         self._broken = None
-        feed: Feed = Feed(front, lambda event: self._tell(event) if self._feed is feed else None)
+        feed: Feed = Feed(endpoint, lambda event: self._tell(event) if self._feed is feed else None)
         resuming = Tasks()
         try:
             notices = await feed.of_notices()
@@ -146,7 +148,7 @@ class Session:
             self._feed = feed
             reply.push(None)
             self._streaming.set()
-            self._catch_up(front, resuming, missed_nothing)
+            self._catch_up(endpoint, resuming, missed_nothing)
             await asyncio.wait([notices])
         finally:
             if reply.trail and self._feed is feed and not notices.done():
@@ -176,23 +178,23 @@ class Session:
 
     async def _ask(self, request: JsonObject) -> JsonObject:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_STREAM_PATIENCE):
+            async with asyncio.timeout(_STREAM_TIMEOUT):
                 await self._streaming.wait()
         return await self.ask_through(self._stream[0], request) if self._stream else UNREACHABLE
 
-    def _catch_up(self, front: Front, resuming: Tasks, missed_nothing: bool) -> None:
+    def _catch_up(self, endpoint: McpEndpoint, resuming: Tasks, missed_nothing: bool) -> None:
         if missed_nothing:
             self._unheard.clear()
         for name in LISTS if self._has_streamed and not missed_nothing else ():
             self._tell(Event(0, f"{name}_changed", {}))
         self._has_streamed = True
         for uri, (keeping, caller) in self._subscriptions.items():
-            if keeping.done() or caller != front.caller or uri in self._unheard:
-                resuming.spawn(self._resume(front, uri))
+            if keeping.done() or caller != endpoint.caller or uri in self._unheard:
+                resuming.spawn(self._resume(endpoint, uri))
 
-    async def _resume(self, front: Front, uri: str) -> None:
+    async def _resume(self, endpoint: McpEndpoint, uri: str) -> None:
         try:
-            await self.subscribe(front, uri)
+            await self.subscribe(endpoint, uri)
         except Fault:
             return
         self._unheard.discard(uri)
@@ -218,38 +220,38 @@ class Session:
         self._pause = asyncio.get_running_loop().call_later(_UNHEARD_FOR, pause) if self._subscriptions else None
 
 
-class Sessions:
+class LegacySessions:
     """A session's id is of no use to another agent, nor at another path."""
 
     def __init__(self) -> None:
         self.trails = Trails()
-        self._by_agent: dict[str, dict[str, Session]] = {}
+        self._by_agent: dict[str, dict[str, LegacySession]] = {}
         self._swept = time.monotonic()
 
-    def begin(self, front: Front, capabilities: JsonObject) -> Session:
+    def begin(self, endpoint: McpEndpoint, capabilities: JsonObject) -> LegacySession:
         if time.monotonic() - self._swept > _BETWEEN_SWEEPS:
             self._sweep()
-        sessions = self._by_agent.setdefault(front.caller.name, {})
+        sessions = self._by_agent.setdefault(endpoint.caller.name, {})
         if len(sessions) >= MOST_PER_AGENT:
-            self.end(front, min(sessions.values(), key=lambda session: (session.busy, session.used)))
-        session = Session(front, capabilities)
+            self.end(endpoint, min(sessions.values(), key=lambda session: (session.busy, session.used)))
+        session = LegacySession(endpoint, capabilities)
         sessions[session.id] = session
         return session
 
-    def known(self, caller: Caller, provider: str | None, session_id: str | None) -> Session | None:
+    def known(self, caller: Caller, provider: str | None, session_id: str | None) -> LegacySession | None:
         session = self._by_agent.get(caller.name, {}).get(session_id) if session_id else None
         return session if session and not session.stale and session.provider == provider else None
 
-    def find(self, front: Front, session_id: str) -> Session:
-        session = self.known(front.caller, front.provider, session_id)
+    def find(self, endpoint: McpEndpoint, session_id: str) -> LegacySession:
+        session = self.known(endpoint.caller, endpoint.provider, session_id)
         if session is None:
             raise Fault(INVALID_REQUEST, "The session has ended. Initialize again.", status=404)
         session.used = time.monotonic()
         return session
 
-    def end(self, front: Front, session: Session) -> None:
-        self._by_agent.get(front.caller.name, {}).pop(session.id, None)
-        self.trails.drop_session(front.caller.name, session.id)
+    def end(self, endpoint: McpEndpoint, session: LegacySession) -> None:
+        self._by_agent.get(endpoint.caller.name, {}).pop(session.id, None)
+        self.trails.drop_session(endpoint.caller.name, session.id)
         session.close()
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from substrate.base.toolschema import output_schema
 from substrate.kernel.providers import methods
 from substrate.model import questions
 from substrate_adapters.mcp import protocol
-from substrate_adapters.mcp.door.messages import Fault, notification
+from substrate_adapters.mcp.jsonrpc import Fault, notification
 from substrate_adapters.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,

@@ -14,8 +14,8 @@ from substrate.kernel.calls.following import Follow
 from substrate.model.pending import despite_outages
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.door import shapes
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault, notification
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
+from substrate_adapters.mcp.jsonrpc import Fault, notification
 from substrate_adapters.mcp.protocol import INVALID_PARAMS
 
 _USUAL_POLL_MS = 1000
@@ -27,31 +27,31 @@ _HELD = "It waits for a person's approval, and has not run yet."
 class Task:
     """What one client has seen of a call that is a task. Each look is checked as any other look at a call is."""
 
-    def __init__(self, front: Front, call: Call) -> None:
+    def __init__(self, endpoint: McpEndpoint, call: Call) -> None:
         self.call = call
         self.last_round = 0
         self.last_asked: JsonObject = {}
         """The requests of its latest round of questions, answered or not."""
-        self._front = front
+        self._endpoint = endpoint
         self._after = 0
         self._about: JsonObject = {}
 
     @classmethod
-    def begun(cls, front: Front, call: Call, first: Event | None) -> Task:
+    def begun(cls, endpoint: McpEndpoint, call: Call, first: Event | None) -> Task:
         """As it was at its first event, however far the call has got since."""
         task = cls(
-            front, Call(call.id, call.agent, call.tool, State.HELD if call.state is State.HELD else State.RUNNING)
+            endpoint, Call(call.id, call.agent, call.tool, State.HELD if call.state is State.HELD else State.RUNNING)
         )
         if first:
             task._heard(first)
         return task
 
     @classmethod
-    async def find(cls, front: Front, task_id: str) -> Task:
+    async def find(cls, endpoint: McpEndpoint, task_id: str) -> Task:
         """Another agent's task is as unknown as one that does not exist."""
-        task = cls(front, Call(task_id, front.caller.name, "", State.RUNNING))
+        task = cls(endpoint, Call(task_id, endpoint.caller.name, "", State.RUNNING))
         await task.look()
-        if front.provider not in (None, task.call.tool.partition(".")[0]):
+        if endpoint.provider not in (None, task.call.tool.partition(".")[0]):
             raise _unknown()
         return task
 
@@ -120,7 +120,7 @@ class Task:
 
         known_round = 0
         with suppress(Fault, SubstrateError):
-            async with self._front.gateway.while_valid(self._front.caller):
+            async with self._endpoint.gateway.while_valid(self._endpoint.caller):
                 while True:
                     call = await self.next_stop(known_round, heard)
                     if call.state.final:
@@ -133,7 +133,7 @@ class Task:
 
     async def cancel(self) -> None:
         try:
-            await self._front.gateway.cancel(self._front.caller, self.call.id)
+            await self._endpoint.gateway.cancel(self._endpoint.caller, self.call.id)
         except SubstrateError as error:
             raise shapes.fault_of(error) from None
         await self.look()
@@ -149,7 +149,7 @@ class Task:
 
     async def _result(self, with_receipt: bool) -> JsonObject:
         """The task has the call's id already, so that is not said again."""
-        result = await self._front.tool_result(self.call, with_receipt)
+        result = await self._endpoint.tool_result(self.call, with_receipt)
         if result.get("_meta", {}).get("substrate/call") == {"id": self.call.id}:
             del result["_meta"]["substrate/call"]
         return {key: value for key, value in result.items() if key != "_meta" or value}
@@ -184,7 +184,7 @@ class Task:
             self.last_round, self.last_asked = event.data["round"], event.data["requests"]
 
     async def _watch(self, follow: Follow) -> Call:
-        gateway, caller = self._front.gateway, self._front.caller
+        gateway, caller = self._endpoint.gateway, self._endpoint.caller
         try:
             self.call = await despite_outages(lambda: gateway.watch(caller, self.call.id, follow))
         except SubstrateError as error:
@@ -225,12 +225,12 @@ class SessionTasks:
             self._announcing.spawn(follow())
         self.note(task.call.id)
 
-    async def page(self, front: Front, cursor: object) -> JsonObject:
+    async def page(self, endpoint: McpEndpoint, cursor: object) -> JsonObject:
         ids = list(self._ids)
         if cursor is not None and cursor not in ids:
             raise Fault(INVALID_PARAMS, "That cursor is unknown. List the tasks again without one.")
         rest = ids[ids.index(cursor) :] if isinstance(cursor, str) else ids
-        found = await asyncio.gather(*(_if_visible(front, task_id) for task_id in rest[:_PAGE]))
+        found = await asyncio.gather(*(_if_visible(endpoint, task_id) for task_id in rest[:_PAGE]))
         listed = {"tasks": [task.as_legacy() for task in found if task and not task.expired]}
         return listed | {"nextCursor": rest[_PAGE]} if len(rest) > _PAGE else listed
 
@@ -239,14 +239,14 @@ class SessionTasks:
         self._tell = lambda _: None  # so that the session is freed at once
 
 
-async def visible(front: Front, task_ids: list[str]) -> list[Task]:
+async def visible(endpoint: McpEndpoint, task_ids: list[str]) -> list[Task]:
     """Those of these tasks that are the caller's to see."""
-    return [task for task_id in task_ids if (task := await _if_visible(front, task_id))]
+    return [task for task_id in task_ids if (task := await _if_visible(endpoint, task_id))]
 
 
-async def _if_visible(front: Front, task_id: str) -> Task | None:
+async def _if_visible(endpoint: McpEndpoint, task_id: str) -> Task | None:
     try:
-        return await Task.find(front, task_id)
+        return await Task.find(endpoint, task_id)
     except Fault:
         return None
 

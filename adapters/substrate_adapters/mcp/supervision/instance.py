@@ -14,14 +14,14 @@ from substrate.base.tasks import Tasks
 from substrate.kernel.providers import methods
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.servers.server import Command, Server
-from substrate_adapters.mcp.supervision.attendance import FORGOTTEN_AFTER, Clients, Memory
-from substrate_adapters.mcp.supervision.room import NoRoom, Room, Standing
-from substrate_adapters.mcp.supervision.starting import USUAL, in_time
+from substrate_adapters.mcp.supervision.limit import LimitReached, ProcessLimit, Standing
+from substrate_adapters.mcp.supervision.startup import USUAL, in_time
+from substrate_adapters.mcp.supervision.states import FORGOTTEN_AFTER, Clients, Memory
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.hello import Hello
-from substrate_adapters.mcp.upstream.session import Session
-from substrate_adapters.mcp.upstream.stderr import StderrTail
+from substrate_adapters.mcp.upstream.session import ServerSession
+from substrate_adapters.mcp.upstream.stdio import StderrTail
 
 log = logging.getLogger("substrate.mcp")
 
@@ -36,7 +36,7 @@ _RESTARTED = "it was restarted"
 class Owner(Protocol):
     name: str
 
-    def listed(self, instance: Instance, session: Session, definitions: dict[str, JsonObject]) -> None:
+    def listed(self, instance: Instance, session: ServerSession, definitions: dict[str, JsonObject]) -> None:
         """The instance has listed its tools. The first time, `started` is still false."""
 
     def noticed(self, instance: Instance, kind: str, data: JsonObject | None) -> None:
@@ -62,7 +62,13 @@ class Instance:
     """One process or HTTP session of a server, with the clients that use it."""
 
     def __init__(
-        self, agent: str | None, hello: Hello | None, server: Server, connector: Connector, room: Room, owner: Owner
+        self,
+        agent: str | None,
+        hello: Hello | None,
+        server: Server,
+        connector: Connector,
+        limit: ProcessLimit,
+        owner: Owner,
     ) -> None:
         self.name = owner.name
         self.agent = agent
@@ -77,9 +83,9 @@ class Instance:
         self.last_used = time.monotonic()
         self._server = server
         self._connector = connector
-        self._room = room
+        self._limit = limit
         self._owner = owner
-        self._session: Session | None = None
+        self._session: ServerSession | None = None
         self._failure: Failure | None = None
         self._calls = 0
         self._waiting_to_claim = 0
@@ -122,7 +128,7 @@ class Instance:
         return self._client_of(invocation) in self._clients
 
     async def call(self, invocation: Invocation) -> JsonObject:
-        if not (self._calls or self._room.may_claim(self)):
+        if not (self._calls or self._limit.may_claim(self)):
             await self._claim(invocation)
         client = self._client_of(invocation)
         self._calls += 1
@@ -135,7 +141,7 @@ class Instance:
             self._calls -= 1
             self.last_used = time.monotonic()
             if not self._calls:
-                self._room.notice()
+                self._limit.notice()
                 if self.ended:
                     self._wake.set()
 
@@ -167,19 +173,19 @@ class Instance:
             await self._clear_up(background)
 
     def _client_of(self, invocation: Invocation) -> ClientSession:
-        return invocation.session or self._room.attendance.stand_in(invocation.principal)
+        return invocation.session or self._limit.attendance.stand_in(invocation.principal)
 
     async def _claim(self, invocation: Invocation) -> None:
         self._waiting_to_claim += 1
         try:
             with invocation.preparing():
-                await self._room.enter(self)
-        except NoRoom as full:
+                await self._limit.enter(self)
+        except LimitReached as full:
             raise NotStarted(full) from None
         finally:
             self._waiting_to_claim -= 1
 
-    async def _ready(self, invocation: Invocation) -> Session:
+    async def _ready(self, invocation: Invocation) -> ServerSession:
         if not self.started:
             with invocation.preparing():
                 await self._settled.wait()
@@ -188,7 +194,7 @@ class Instance:
         return self._session
 
     async def _call_for(self, client: ClientSession, invocation: Invocation) -> JsonObject:
-        attendance = self._room.attendance
+        attendance = self._limit.attendance
         if not self.ended:
             self._clients.add(client)
         if attendance.has_moved(client, self.name):
@@ -220,9 +226,9 @@ class Instance:
             # The process before may still hold a lock file or a port.
             if predecessor:
                 await predecessor._gone.wait()
-            await self._room.enter(self)
+            await self._limit.enter(self)
 
-    async def _start(self) -> Session:
+    async def _start(self) -> ServerSession:
         async with in_time(self._server, self.stderr):
             session = await self._connector.connect(self.stderr, self._keep, self.hello)
             definitions = await session.list_tools()
@@ -234,10 +240,10 @@ class Instance:
         if session.failure:
             self._end(session.failure)
         self._settled.set()
-        self._room.notice()
+        self._limit.notice()
         return session
 
-    def _keep(self, session: Session) -> None:
+    def _keep(self, session: ServerSession) -> None:
         self._session = session
 
     async def _serve(self) -> None:
@@ -261,10 +267,10 @@ class Instance:
         return max(idle - (time.monotonic() - self.last_used), waits_for - silent_for if silent_for < waits_for else 0)
 
     def _reconsider(self) -> None:
-        self._room.notice()
+        self._limit.notice()
         self._wake.set()
 
-    async def _follow_tools(self, session: Session) -> None:
+    async def _follow_tools(self, session: ServerSession) -> None:
         while await session.tools_stale.wait() and not self.ended:
             try:
                 async with asyncio.timeout(self._server.start_timeout or USUAL):
@@ -294,7 +300,7 @@ class Instance:
             await background.close()
         finally:
             self._session = None
-            self._room.leave(self)
+            self._limit.leave(self)
             self._gone.set()
 
 

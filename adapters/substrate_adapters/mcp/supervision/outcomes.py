@@ -3,7 +3,7 @@
 from substrate.adapter import JsonObject, NoAnswer, NotDelivered, Reason, Secrets, State, SubstrateError
 from substrate.model.pending import only_result_lost
 from substrate_adapters.mcp.supervision.instance import Died, NotStarted
-from substrate_adapters.mcp.supervision.room import PATIENCE, NoRoom
+from substrate_adapters.mcp.supervision.limit import LONGEST_WAIT, LimitReached
 from substrate_adapters.mcp.upstream.failures import (
     BadAnswer,
     Failure,
@@ -53,8 +53,8 @@ def outcome_of(failure: Failure, name: str, secrets: Secrets) -> SubstrateError:
             return SubstrateError(Reason.PROVIDER_ERROR, f"The server {name} gave no usable answer. {failure}")
         case (LoginNeeded() as need) | NotStarted(failure=LoginNeeded() as need):
             return LoginRequired(need)
-        case NotStarted(failure=NoRoom() as full):
-            return NotDelivered(f"The server {name} cannot start now. {full}", retry_after=PATIENCE)
+        case NotStarted(failure=LimitReached() as full):
+            return NotDelivered(f"The server {name} cannot start now. {full}", retry_after=LONGEST_WAIT)
         case NotStarted():
             return NotDelivered(f"The server {name} did not start. {SEE_STATUS}")
         case Rejected():

@@ -29,15 +29,15 @@ from substrate.model.principal import agent_of
 from substrate.model.provider import PINNED
 from substrate_adapters.mcp.protocol import BESIDE_TOOLS, MODERN
 from substrate_adapters.mcp.servers.server import Command, Server
-from substrate_adapters.mcp.supervision.catalogue import Catalogue
 from substrate_adapters.mcp.supervision.instance import Instance, NotStarted
+from substrate_adapters.mcp.supervision.limit import LimitReached, ProcessLimit
 from substrate_adapters.mcp.supervision.outcomes import SEE_STATUS, checked, outcome_of
-from substrate_adapters.mcp.supervision.room import NoRoom, Room
-from substrate_adapters.mcp.supervision.seats import Seats
+from substrate_adapters.mcp.supervision.table import InstanceTable
+from substrate_adapters.mcp.supervision.tools import ServerTools
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.failures import Exited, Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.hello import Hello
-from substrate_adapters.mcp.upstream.session import Session
+from substrate_adapters.mcp.upstream.session import ServerSession
 
 log = logging.getLogger("substrate.mcp")
 
@@ -57,21 +57,21 @@ class _Setback:
 
 class McpProvider(Provider):
     def __init__(
-        self, name: str, server: Server, connector: Connector, room: Room, notify: Callable[[Notice], None]
+        self, name: str, server: Server, connector: Connector, limit: ProcessLimit, notify: Callable[[Notice], None]
     ) -> None:
         self.name = name
         self._server = server
         self._connector = connector
-        self._room = room
-        self._catalogue = Catalogue(server.call_timeout or (math.inf if server.per_session else None))
+        self._limit = limit
+        self._tools = ServerTools(server.call_timeout or (math.inf if server.per_session else None))
         self._notify = notify
         self._tasks = Tasks()
-        self._seats = Seats(server)
+        self._instances = InstanceTable(server)
         self._met: WeakSet[ClientSession] = WeakSet()
         self._alive: list[Instance] = []
         self._setbacks: dict[str | None, _Setback] = {}
         self._trouble: tuple[Instance, str] | None = None
-        self._crowded_out: NoRoom | None = None
+        self._crowded_out: LimitReached | None = None
         self._protocol: str | None = None
         self._left_out: dict[str, str] = {}
         self._excluded: frozenset[str] = frozenset()
@@ -124,24 +124,24 @@ class McpProvider(Provider):
         return self.status().state
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
-        return self._catalogue.tools(agent)
+        return self._tools.tools(agent)
 
     def node_for(self, agent: str) -> str | None:
         stateless = self._protocol == MODERN and not isinstance(self._server.target, Command)
         return None if self._server.shared or self._server.client or stateless else PINNED
 
     def about(self, agent: str) -> JsonObject:
-        return self._catalogue.about(agent)
+        return self._tools.about(agent)
 
     async def meet(self, agent: str, session: ClientSession) -> None:
         """A server may offer each client other things. The first of a kind has one started, to find out what."""
-        hello = self._seats.of_session(agent, session)
+        hello = self._instances.of_session(agent, session)
         if hello is None or session in self._met or session.ended or self._down.is_set():
             return
         self._met.add(session)
-        self._announce(self._catalogue.expect(agent, hello.key, +1))
+        self._announce(self._tools.expect(agent, hello.key, +1))
         session.on_end.append(partial(self._part, agent, hello))
-        if not self._catalogue.knows(hello.key):
+        if not self._tools.knows(hello.key):
             with suppress(NotDelivered):
                 await self._instance_for(agent, hello).settled()
 
@@ -157,17 +157,17 @@ class McpProvider(Provider):
     def forget(self, agent: str) -> None:
         for principal in [one for one in self._setbacks if one and agent_of(one) == agent]:
             del self._setbacks[principal]
-        for instance in self._seats:
+        for instance in self._instances:
             if instance.agent and agent_of(instance.agent) == agent:
                 instance.retire()
 
-    def listed(self, instance: Instance, session: Session, definitions: dict[str, JsonObject]) -> None:
+    def listed(self, instance: Instance, session: ServerSession, definitions: dict[str, JsonObject]) -> None:
         fresh = not instance.started
         if fresh:
             self._trouble = None
             if not (instance.hello and self._protocol):
                 self._protocol = session.greeting.version
-            self._seats.learn(instance, modern=instance.modern)
+            self._instances.learn(instance, modern=instance.modern)
             self._down.clear()
             self._settled.set()
         for tool, reason in session.left_out.items() - self._left_out.items():
@@ -180,7 +180,7 @@ class McpProvider(Provider):
         agent = None if session.transport.stateless or instance.ended else instance.agent
         capabilities = about["capabilities"]
         self._excluded = session.excluded if fresh or agent is None else self._excluded | session.excluded
-        changed = self._catalogue.learn(
+        changed = self._tools.learn(
             definitions, about, agent=agent, hello=instance.listing_key, fresh=fresh or agent is None
         )
         announced, session.tools_announced = session.tools_announced, False
@@ -195,12 +195,12 @@ class McpProvider(Provider):
 
     def ended(self, instance: Instance, failure: Failure | None) -> None:
         if instance.agent is not None:
-            self._announce(self._catalogue.drop(instance.agent, instance.listing_key))
+            self._announce(self._tools.drop(instance.agent, instance.listing_key))
         self._tell_client(instance, failure)
         if failure is None or (instance.started and isinstance(failure, SessionGone)):
             return
         self._report(instance, failure)
-        self._crowded_out = crowded_out = failure if isinstance(failure, NoRoom) else None
+        self._crowded_out = crowded_out = failure if isinstance(failure, LimitReached) else None
         if not crowded_out:
             setback = self._setbacks.setdefault(instance.agent, _Setback())
             setback.until = time.monotonic() + setback.backoff.after_failure()
@@ -212,7 +212,7 @@ class McpProvider(Provider):
 
     async def _attempt(self, invocation: Invocation) -> JsonObject:
         agent = None if self._server.shared else invocation.principal
-        instance = self._instance_for(agent, self._seats.of_call(invocation))
+        instance = self._instance_for(agent, self._instances.of_call(invocation))
         try:
             result = await instance.call(invocation)
         except (Unsent, Lost) as failure:
@@ -226,16 +226,16 @@ class McpProvider(Provider):
         return checked(result, self.name)
 
     def _instance_for(self, agent: str | None, hello: Hello | None) -> Instance:
-        instance = self._seats.get(agent, hello)
+        instance = self._instances.get(agent, hello)
         if instance and not instance.ended:
             return instance
         if self._stopped:
             raise NotDelivered(f"The server {self.name} is being stopped. Try again shortly.")
-        unused = self._seats.get(None, None)
+        unused = self._instances.get(None, None)
         if agent is not None and hello is None and instance is None and unused and not unused.ended:
-            self._seats.remove(unused)
+            self._instances.remove(unused)
             unused.agent = agent
-            self._seats.put(unused)
+            self._instances.put(unused)
             return unused
         setback = self._setbacks.get(agent)
         delay = max(setback.until - time.monotonic(), 0) if setback else 0
@@ -245,9 +245,9 @@ class McpProvider(Provider):
         return self._start(agent, hello, delay)
 
     def _start(self, agent: str | None, hello: Hello | None, delay: float) -> Instance:
-        predecessor = self._seats.get(agent, hello)
-        instance = Instance(agent, hello, self._server, self._connector, self._room, self)
-        self._seats.put(instance)
+        predecessor = self._instances.get(agent, hello)
+        instance = Instance(agent, hello, self._server, self._connector, self._limit, self)
+        self._instances.put(instance)
         self._alive.append(instance)
         self._tasks.spawn(instance.live(delay, predecessor)).add_done_callback(lambda _: self._remove(instance))
         return instance
@@ -255,10 +255,10 @@ class McpProvider(Provider):
     def _remove(self, instance: Instance) -> None:
         instance.retire()
         self._alive.remove(instance)
-        self._seats.remove(instance)
+        self._instances.remove(instance)
 
     def _part(self, agent: str, hello: Hello) -> None:
-        self._announce(self._catalogue.expect(agent, hello.key, -1))
+        self._announce(self._tools.expect(agent, hello.key, -1))
 
     def _announce(self, changed: Collection[str | None]) -> None:
         for whose in changed:

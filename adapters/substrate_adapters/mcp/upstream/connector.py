@@ -10,11 +10,10 @@ from substrate_adapters.mcp.servers.server import Command, Endpoint, Server
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, Rejected
 from substrate_adapters.mcp.upstream.handshake import StartOver
 from substrate_adapters.mcp.upstream.hello import Hello
-from substrate_adapters.mcp.upstream.reaper import Reaper
-from substrate_adapters.mcp.upstream.session import Session
-from substrate_adapters.mcp.upstream.stderr import StderrTail
-from substrate_adapters.mcp.upstream.stdio import StdioTransport
-from substrate_adapters.mcp.upstream.transport import Transport
+from substrate_adapters.mcp.upstream.peer import Transport
+from substrate_adapters.mcp.upstream.process import Reaper
+from substrate_adapters.mcp.upstream.session import ServerSession
+from substrate_adapters.mcp.upstream.stdio import StderrTail, StdioTransport
 
 _Kind: TypeAlias = Literal["stdio", "streamable", "sse"]
 
@@ -27,16 +26,18 @@ class Connector:
         self._kind: _Kind | None = None
         self._era: Era = server.era
 
-    async def connect(self, stderr: StderrTail, keep: Callable[[Session], None], hello: Hello | None = None) -> Session:
+    async def connect(
+        self, stderr: StderrTail, keep: Callable[[ServerSession], None], hello: Hello | None = None
+    ) -> ServerSession:
         """Return an open session. Each one is handed to `keep` first, and the caller closes the last, come what may."""
         server = self._server
         if hello is None and server.client and server.client.hello:
             hello = Hello.of_session(server.client.hello, server.forwards)
         told = hello or Hello.of_broker(server.forwards)
 
-        async def attempt(target: Command | Endpoint, kind: _Kind, era: Era) -> Session:
+        async def attempt(target: Command | Endpoint, kind: _Kind, era: Era) -> ServerSession:
             stderr.clear()
-            session = Session(self._transport(target, kind, stderr), server, told)
+            session = ServerSession(self._transport(target, kind, stderr), server, told)
             keep(session)
             try:
                 await session.open(era)

@@ -21,7 +21,7 @@ from substrate_adapters.mcp.upstream.hello import Hello
 from substrate_adapters.mcp.upstream.peer import Peer
 
 _OF_THE_ERA = ("protocolVersion", "supportedVersions", "resultType", "ttlMs", "cacheScope")
-_PATIENCE = 1.0
+_PROBE_TIMEOUT = 1.0
 # A server that has refused `initialize` is running, so its silence after that is no slow start.
 _AFTER_REFUSAL = 10.0
 
@@ -126,13 +126,13 @@ async def _detect(peer: Peer, hello: Hello) -> Greeting:
     """
     asked = [probe := asyncio.create_task(_discover(peer, hello))]
     try:
-        await asyncio.wait(asked, timeout=_PATIENCE)
+        await asyncio.wait(asked, timeout=_PROBE_TIMEOUT)
         if _succeeded(probe):
             return probe.result()
         asked.append(legacy := asyncio.create_task(_initialize(peer, hello)))
         await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
         if _succeeded(probe):
-            await asyncio.wait([legacy], timeout=_PATIENCE)
+            await asyncio.wait([legacy], timeout=_PROBE_TIMEOUT)
         else:
             await asyncio.wait([legacy])
             if not _succeeded(legacy):

@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from substrate.adapter import Invocation, JsonObject, SubstrateError, Unanswered
 from substrate.base.tasks import Tasks
@@ -21,18 +21,99 @@ from substrate_adapters.mcp.protocol import (
     ROOTS_VERSION,
 )
 from substrate_adapters.mcp.servers.server import Server
-from substrate_adapters.mcp.upstream import clienttasks
-from substrate_adapters.mcp.upstream.callers import Callers
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, Unsent
 from substrate_adapters.mcp.upstream.peer import Peer
 from substrate_adapters.mcp.upstream.roots import CouldReachHome, RootsGuard
+
+_TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/list")
+
+_MOST_KEPT = 1000
+_PROMPT_POLLS = 30
+_SLOWEST_POLL = 20.0
+
+
+class ClientTasks:
+    """On `/mcp` a client takes all servers for one. So each is let ask only after the tasks that it began itself."""
+
+    def __init__(self) -> None:
+        self._polls: dict[str, int] = {}
+
+    def is_foreign(self, method: str, params: JsonObject) -> bool:
+        task_id = params.get("taskId")
+        return (
+            method in _TASK_METHODS
+            and method != "tasks/list"
+            and not (isinstance(task_id, str) and task_id in self._polls)
+        )
+
+    async def pace(self, request: JsonObject) -> None:
+        """Each poll is one of a call's limited rounds of questions, which have to last while a person thinks."""
+        if request["method"] == "tasks/get" and (task_id := request["params"]["taskId"]) in self._polls:
+            self._polls[task_id] += 1
+            await asyncio.sleep(min(max(self._polls[task_id] - _PROMPT_POLLS, 0) / 2, _SLOWEST_POLL))
+
+    def screened(self, request: JsonObject, result: JsonObject) -> JsonObject:
+        """The client's answer, as the server may see it."""
+        match result:
+            case {"task": {"taskId": str(task_id)}} if "task" in request["params"]:
+                self._polls[task_id] = 0
+                if len(self._polls) > _MOST_KEPT:
+                    del self._polls[next(iter(self._polls))]
+            case {"tasks": list(listed)} if request["method"] == "tasks/list":
+                own = (one for one in listed if isinstance(one, dict) and not self.is_foreign("tasks/get", one))
+                return result | {"tasks": list(own)}
+        return result
+
+
+T = TypeVar("T")
+
+# A server may still be at work on a call that was cancelled.
+_ABANDONED_SECONDS = 300.0
+_JUST_NOW = 1.0
+
+
+class Callers:
+    """The calls under way in one session."""
+
+    def __init__(self) -> None:
+        self.asked: list[Invocation] = []
+        """Those that have a question of the server's before them."""
+        self.agents: set[str] = set()
+        """All that have ever used the session."""
+        self._began: dict[Invocation, float] = {}
+        self._abandoned: dict[str, float] = {}
+
+    async def during(self, invocation: Invocation, work: Awaitable[T]) -> T:
+        self._began[invocation] = time.monotonic()
+        try:
+            return await work
+        except asyncio.CancelledError:
+            self._abandoned[invocation.principal] = time.monotonic()
+            raise
+        finally:
+            del self._began[invocation]
+
+    def candidates(self) -> list[Invocation]:
+        """The calls that could be meant, the likeliest first. None if they might be different agents'."""
+        now = time.monotonic()
+        self._abandoned = {agent: at for agent, at in self._abandoned.items() if now - at < _ABANDONED_SECONDS}
+        if len({call.principal for call in self._began} | self._abandoned.keys()) > 1:
+            return []
+
+        def unlikeliness(call: Invocation) -> tuple[bool, float]:
+            # Servers ask early in a call, and take calls that arrive together in their order.
+            age = now - self._began[call]
+            return call in self.asked, -age if age < _JUST_NOW else age
+
+        return sorted(self._began, key=unlikeliness)
+
 
 _ROOTS = questions.METHODS["roots"]
 _ROOTS_CHANGED: JsonObject = {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}
 _MOST_OPEN = 256
 _MOST_EMPTY_ROUNDS = 1000
 _BETWEEN_EMPTY_ROUNDS = 0.25
-_ROOTS_PATIENCE = 1.0
+_ROOTS_TIMEOUT = 1.0
 # Nothing tells when a server has put new roots to use, and `server-filesystem` first looks each one up on disk.
 _ROOTS_SETTLING = 0.1
 _NO_CALLER = "The broker cannot tell whose call this request belongs to, so it has nobody to ask."
@@ -47,7 +128,7 @@ class Inputs:
         self._callers = callers
         self._tasks = tasks
         self._open: dict[str, asyncio.Task[None]] = {}
-        self._client_tasks = clienttasks.ClientTasks()
+        self._client_tasks = ClientTasks()
         self._wants_roots = False
         self._roots: JsonObject | None = None
         self._roots_version: object = None
@@ -120,7 +201,7 @@ class Inputs:
         request: JsonObject = {"method": _ROOTS}
         if self._fetching_roots:
             # A client that opens no stream can be asked only within a call.
-            self._wants_roots |= bool((await asyncio.wait(self._fetching_roots, timeout=_ROOTS_PATIENCE))[1])
+            self._wants_roots |= bool((await asyncio.wait(self._fetching_roots, timeout=_ROOTS_TIMEOUT))[1])
         if (settling := self._roots_settle_at - time.monotonic()) > 0:
             await asyncio.sleep(settling)
         if not self._wants_roots or self._server.shared or questions.lacking(invocation.meta, request):
@@ -149,12 +230,12 @@ class Inputs:
             self._roots_fetched.clear()
             await self._peer.transport.deliver(_ROOTS_CHANGED)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_ROOTS_PATIENCE):
+                async with asyncio.timeout(_ROOTS_TIMEOUT):
                     await self._roots_fetched.wait()
                 await asyncio.sleep(_ROOTS_SETTLING)
 
     def _forwards(self, method: Any) -> bool:
-        if method in clienttasks.METHODS or (isinstance(method, str) and methods.is_extension(method)):
+        if method in _TASK_METHODS or (isinstance(method, str) and methods.is_extension(method)):
             return True
         return any(questions.METHODS[name] == method for name in self._server.forwards)
 

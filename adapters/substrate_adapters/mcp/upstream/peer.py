@@ -4,16 +4,60 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from substrate.adapter import Invocation, JsonObject
+from substrate_adapters.mcp import jsonrpc
 from substrate_adapters.mcp.protocol import LISTEN, SUBSCRIPTION_ID
-from substrate_adapters.mcp.upstream import messages
 from substrate_adapters.mcp.upstream.failures import Failure, Garbled, Lost, Oversized, RpcError, SessionGone
-from substrate_adapters.mcp.upstream.framing import Clipped
-from substrate_adapters.mcp.upstream.transport import Transport
+from substrate_adapters.mcp.upstream.frames import Clipped
+
+if TYPE_CHECKING:
+    from substrate_adapters.mcp.upstream.peer import Peer
+
+
+class Transport(ABC):
+    version: str | None = None
+    """The version of MCP in use, which the handshake sets."""
+    pid: int | None = None
+    home_hidden = False
+    """The broker's own files are known to be out of the server's reach. It is set by `open`."""
+
+    @property
+    def stateless(self) -> bool:
+        """Whether each request stands alone: it is routed by its headers, and cancelled by hanging up."""
+        return False
+
+    @property
+    def has_session(self) -> bool:
+        """Whether the server can tell this connection from another, and so keep something for it."""
+        return True
+
+    @abstractmethod
+    async def open(self, peer: Peer) -> None:
+        """Connect, and from then on hand what arrives to `peer`."""
+
+    @abstractmethod
+    def send(self, message: JsonObject, headers: Mapping[str, str] | None = None) -> None:
+        """Never waits. It raises `Unsent`, or reports a later failure to the peer."""
+
+    async def deliver(self, message: JsonObject) -> None:
+        """Send a notification that no later message may overtake."""
+        self.send(message)
+
+    def listen(self) -> None:  # noqa: B027
+        """Make sure that a legacy server can speak unasked."""
+
+    def release(self, request_id: int) -> None:  # noqa: B027
+        """Nobody waits for this answer any longer."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Release everything in bounded time, also after `open` has failed."""
+
 
 Callback: TypeAlias = Callable[[JsonObject], None]
 
@@ -111,15 +155,15 @@ class Peer:
     def receive(self, data: bytes | Clipped, parent: int = 0) -> bool:
         """Take one line, event or body, from the stream of the request `parent`. Returns whether it was JSON-RPC."""
         if isinstance(data, Clipped):
-            if (request_id := messages.answered_id(data.head, data.tail)) is None:
+            if (request_id := jsonrpc.answered_id(data.head, data.tail)) is None:
                 self.end(Oversized(data.limit))
             else:
                 self.fail(request_id, Oversized(data.limit))
             return True
-        parsed = messages.parse(data)
+        parsed = jsonrpc.read_all(data)
         for message in parsed:
             self._dispatch(self.listener.screened(message), parent)
-        if not parsed and (request_id := messages.answered_id(data[:256], data[-256:])) is not None:
+        if not parsed and (request_id := jsonrpc.answered_id(data[:256], data[-256:])) is not None:
             self.fail(request_id, Garbled("Its answer is not valid JSON-RPC."))
         return bool(parsed)
 

@@ -1,13 +1,29 @@
 """Puts a local client's opening `server/discover` to its own server. `mcp/probing.py` says why."""
 
 import asyncio
+from collections.abc import Callable
 
-from substrate_adapters.mcp.probing import ProbingClient
+from substrate.adapter import JsonObject
+from substrate.model.clientsession import ClientSession, Workspace
 from substrate_adapters.mcp.protocol import METHOD_NOT_FOUND
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Rejected, RpcError
 from substrate_adapters.mcp.upstream.handshake import Greeting, shake_hands
 from substrate_adapters.mcp.upstream.hello import Hello
 from substrate_adapters.mcp.upstream.peer import Peer
+
+
+class ProbingClient(ClientSession):
+    """A client at the home's socket. The door and its server's connection meet here while the era is open."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.refuse_probe: Callable[[JsonObject], None] | None = None
+        """Set if its first request is `server/discover`. Answers that with a JSON-RPC error."""
+        self.probe_passed_on = False
+        """Its server has been sent the probe and nothing else, and so can still be greeted in either era."""
+        self.moved_on = asyncio.Event()
+        """It has sent a request after the probe, and `hello` is what it says now."""
+
 
 _NO_SUCH_METHOD = {"code": METHOD_NOT_FOUND, "message": "Method not found"}
 

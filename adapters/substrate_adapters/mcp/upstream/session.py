@@ -14,28 +14,25 @@ from substrate.base.tasks import Tasks
 from substrate.kernel.providers import methods
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, request_headers
-from substrate_adapters.mcp.probing import ProbingClient
 from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, HEADER_MISMATCH, LOG_LEVEL, LOG_LEVELS, MODERN
 from substrate_adapters.mcp.servers.entry import Era
 from substrate_adapters.mcp.servers.server import Server
-from substrate_adapters.mcp.upstream.callers import Callers
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, RpcError
 from substrate_adapters.mcp.upstream.handshake import Greeting, shake_hands
 from substrate_adapters.mcp.upstream.hello import Hello, passed_on
-from substrate_adapters.mcp.upstream.inputs import Inputs
-from substrate_adapters.mcp.upstream.peer import Peer
-from substrate_adapters.mcp.upstream.probe import pass_probe_on
+from substrate_adapters.mcp.upstream.inputs import Callers, Inputs
+from substrate_adapters.mcp.upstream.peer import Peer, Transport
+from substrate_adapters.mcp.upstream.probe import ProbingClient, pass_probe_on
 from substrate_adapters.mcp.upstream.roots import guard_for
 from substrate_adapters.mcp.upstream.subscriptions import Subscriptions
 from substrate_adapters.mcp.upstream.tasks import ServerTasks
-from substrate_adapters.mcp.upstream.transport import Transport
 
 _MOST_PAGES = 1000
 _KINDS = {method: kind for kind, method in protocol.NOTIFICATIONS.items()}
 _OF_ONE_ANSWER = ("tools", "nextCursor", "resultType", "ttlMs", "cacheScope")
 
 
-class Session:
+class ServerSession:
     greeting: Greeting
 
     def __init__(self, transport: Transport, server: Server, hello: Hello) -> None:

@@ -7,9 +7,9 @@ from contextlib import suppress
 import httpx2
 
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
-from substrate_adapters.mcp.upstream.framing import Cursor, ServerEvent
+from substrate_adapters.mcp.upstream.frames import Cursor, ServerEvent
+from substrate_adapters.mcp.upstream.http import PostingTransport
 from substrate_adapters.mcp.upstream.peer import Peer
-from substrate_adapters.mcp.upstream.posting import PostingTransport
 from substrate_adapters.mcp.upstream.web import failure_of, is_event_stream, stream_headers
 
 

@@ -1,22 +1,60 @@
 """A child process that speaks one message a line."""
 
 import asyncio
+import math
+import time
+from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 
-from substrate.adapter import JsonObject
+from substrate.adapter import JsonObject, Secrets
 from substrate.base import strictjson
 from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.servers.workspace import TRIAL
 from substrate_adapters.mcp.upstream import launch
 from substrate_adapters.mcp.upstream.failures import Exited, Lost, Oversized, Unsent
-from substrate_adapters.mcp.upstream.framing import Lines
-from substrate_adapters.mcp.upstream.peer import Peer
-from substrate_adapters.mcp.upstream.pipes import Reader, Writer
-from substrate_adapters.mcp.upstream.process import Process, describe_exit
-from substrate_adapters.mcp.upstream.reaper import Reaper
-from substrate_adapters.mcp.upstream.stderr import StderrTail
-from substrate_adapters.mcp.upstream.transport import Transport
+from substrate_adapters.mcp.upstream.frames import Clipped, Lines
+from substrate_adapters.mcp.upstream.peer import Peer, Transport
+from substrate_adapters.mcp.upstream.process import Process, Reader, Reaper, Writer, describe_exit
+
+_KEPT_LINES = 20
+_KEPT_BYTES = 8192
+_SHOWN_CHARACTERS = 500
+
+
+class StderrTail:
+    """Lines are kept raw and cleaned when asked for, so a talkative child costs little."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self.last_heard = -math.inf
+        """When the child last wrote anything here, by the monotonic clock."""
+        self._secrets = secrets
+        self._splitter = Lines(lambda: _KEPT_BYTES)
+        self._lines: deque[bytes] = deque(maxlen=_KEPT_LINES)
+
+    def feed(self, data: bytes) -> None:
+        self.last_heard = time.monotonic()
+        with suppress(Oversized):
+            for line in self._splitter.feed(data):
+                self.add(line)
+
+    def flush(self) -> None:
+        self.add(self._splitter.take())
+
+    def add(self, line: bytes | Clipped) -> None:
+        kept = line.head if isinstance(line, Clipped) else line[:_KEPT_BYTES]
+        if kept.strip():
+            self._lines.append(kept)
+
+    def clear(self) -> None:
+        self._lines.clear()
+
+    def lines(self) -> tuple[str, ...]:
+        # Hide first: cutting could leave half of a secret, which would no longer be recognised.
+        hidden = (self._secrets.hide(line.decode(errors="replace")) for line in self._lines)
+        return tuple(line.rstrip()[:_SHOWN_CHARACTERS] for line in hidden)
+
 
 _LONGEST_BACKLOG = 128 * 2**20
 _LONGEST_SHOWN_LINE = 2**20

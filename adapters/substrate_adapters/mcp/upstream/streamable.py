@@ -10,11 +10,11 @@ import httpx2
 
 from substrate.base.backoff import Backoff
 from substrate.store.outgoing.exchange import turned_away
+from substrate_adapters.mcp import jsonrpc
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, MODERN
-from substrate_adapters.mcp.upstream import messages
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, Oversized, RpcError, SessionGone, Unsent
-from substrate_adapters.mcp.upstream.framing import Clipped, Cursor, ServerEvent
-from substrate_adapters.mcp.upstream.posting import PostingTransport
+from substrate_adapters.mcp.upstream.frames import Clipped, Cursor, ServerEvent
+from substrate_adapters.mcp.upstream.http import PostingTransport
 from substrate_adapters.mcp.upstream.web import EVENT_STREAM, failure_of, is_event_stream, stream_headers
 
 _POST_HEADERS = {"content-type": "application/json", "accept": f"application/json, {EVENT_STREAM}"}
@@ -100,7 +100,7 @@ class StreamableTransport(PostingTransport):
         if response.is_success:
             return
         status, body = response.status_code, await self._web.body(response)
-        answer = next((message for message in messages.parse(body) if isinstance(message.get("error"), dict)), {})
+        answer = next((message for message in jsonrpc.read_all(body) if isinstance(message.get("error"), dict)), {})
         error = answer.get("error", {})
         # An answer that bears the request's id may be the tool's, which can have a session of its own to complain of.
         addressed = str(answer.get("id")).isdecimal()

@@ -24,7 +24,7 @@ _Send = Callable[[JsonObject], Awaitable[JsonObject]]
 
 _USUAL_POLL, _SHORTEST_POLL = 1.0, 0.02
 _SHARE_OF_QUIET = 0.5
-_OUTAGE_PATIENCE = 60.0
+_OUTAGE_TIMEOUT = 60.0
 _FAREWELL_TIMEOUT = 5.0
 _NUMBERS = {"ttl": "ttl", "ttlMs": "ttl", "pollInterval": "poll", "pollIntervalMs": "poll"}
 _NOT_PASSED_ON = {"taskId", "createdAt", "lastUpdatedAt", "resultType", "result", "error", "inputRequests", *_NUMBERS}
@@ -148,7 +148,7 @@ class ServerTasks:
         with self._following(task, about, can_cancel="cancel" in (self._greeting.offers("tasks") or {})) as helpers:
             helpers.spawn(self._poll_legacy(task))
             try:
-                result = await self._insist("tasks/result", about, invocation)
+                result = await self._retry("tasks/result", about, invocation)
             except RpcError:
                 await self._learn_ending(task)
                 raise
@@ -193,7 +193,7 @@ class ServerTasks:
 
     async def _get_modern(self, about: JsonObject) -> JsonObject:
         try:
-            return await self._insist("tasks/get", about)
+            return await self._retry("tasks/get", about)
         except RpcError as refusal:
             raise Lost(f"It does not say what became of its task. {refusal}") from None
 
@@ -204,7 +204,7 @@ class ServerTasks:
         try:
             responses = await self._inputs.gather(task.invocation, requests)
             if responses := {key: response for key, response in responses.items() if key in requests}:
-                await self._insist("tasks/update", about | {"inputResponses": responses})
+                await self._retry("tasks/update", about | {"inputResponses": responses})
                 answered.update(responses)
         except (Failure, SubstrateError) as failure:
             return failure
@@ -218,7 +218,7 @@ class ServerTasks:
         with suppress(Failure):
             await self._request(LISTEN, params, caller=task.invocation)
 
-    async def _insist(self, method: str, params: JsonObject, caller: Invocation | None = None) -> JsonObject:
+    async def _retry(self, method: str, params: JsonObject, caller: Invocation | None = None) -> JsonObject:
         """A task outlasts a broken connection or a failed poll. The server has the call, so this is never `Unsent`."""
         backoff, give_up = Backoff(), None
         while True:
@@ -231,8 +231,8 @@ class ServerTasks:
                     INTERNAL_ERROR,
                 ):
                     raise
-                if give_up is None or time.monotonic() - began > _OUTAGE_PATIENCE / 2:
-                    give_up = time.monotonic() + _OUTAGE_PATIENCE
+                if give_up is None or time.monotonic() - began > _OUTAGE_TIMEOUT / 2:
+                    give_up = time.monotonic() + _OUTAGE_TIMEOUT
                 if self._peer.failure or time.monotonic() > give_up:
                     raise Lost(str(failure)) from None
             await asyncio.sleep(min(backoff.after_failure(), 5))

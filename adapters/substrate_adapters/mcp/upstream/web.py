@@ -13,7 +13,7 @@ from substrate.adapter import __version__
 from substrate.store.outgoing.exchange import transport_for, turned_away
 from substrate_adapters.mcp.servers.server import Endpoint
 from substrate_adapters.mcp.upstream.failures import Lost, Oversized, Rejected, Unsent
-from substrate_adapters.mcp.upstream.framing import Cursor, Events, ServerEvent
+from substrate_adapters.mcp.upstream.frames import Cursor, Events, ServerEvent
 
 EVENT_STREAM = "text/event-stream"
 

@@ -14,7 +14,7 @@ from substrate.adapter import Caller
 from substrate.daemon.config import load_config
 from substrate.doors.http import listener as http
 from substrate_adapters.mcp.door import reply, sessions
-from substrate_adapters.mcp.door.messages import Fault
+from substrate_adapters.mcp.jsonrpc import Fault
 from tests.adapters.mcp.door.callers import ERAS, META, versatile
 from tests.adapters.mcp.upstream.support import unruly
 from tests.harness import PATIENCE, eventually
@@ -72,7 +72,7 @@ def test_sessions_are_bounded_for_each_agent_and_forgotten_after_a_day(monkeypat
     monkeypatch.setattr(sessions, "time", clock)
     monkeypatch.setattr(sessions, "MOST_PER_AGENT", 2)
     ada, bob = (SimpleNamespace(provider=None, caller=Caller(name, "mcp")) for name in ("ada", "bob"))
-    known = sessions.Sessions()
+    known = sessions.LegacySessions()
     used, unused = known.begin(ada, {}), known.begin(ada, {})
     known.find(ada, used.id)
     newest = weakref.ref(known.begin(ada, {}))

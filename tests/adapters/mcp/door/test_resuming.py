@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from substrate_adapters.mcp.door.resuming import Trails
+from substrate_adapters.mcp.door.streams import Trails
 from tests.adapters.mcp.door.callers import text
 from tests.adapters.mcp.door.test_tasks import between_calls, extended
 from tests.harness import eventually

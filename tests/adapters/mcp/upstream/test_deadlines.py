@@ -6,9 +6,9 @@ import pytest
 
 from substrate_adapters.mcp.servers.entry import Entry
 from substrate_adapters.mcp.servers.server import resolve
-from substrate_adapters.mcp.supervision import starting
+from substrate_adapters.mcp.supervision import startup
 from substrate_adapters.mcp.upstream.failures import Failure
-from substrate_adapters.mcp.upstream.stderr import StderrTail
+from substrate_adapters.mcp.upstream.stdio import StderrTail
 from tests.adapters.mcp.door.callers import Agent, text
 from tests.adapters.mcp.upstream.support import keeper
 from tests.oracle.support import mirror
@@ -89,15 +89,15 @@ def test_a_sessions_own_server_waits_for_its_user_beyond_the_usual_time(user):
     ],
 )
 async def test_a_server_that_is_installing_itself_gets_longer_to_start(monkeypatch, tmp_path, entry, talks, starts):
-    monkeypatch.setattr(starting, "USUAL", 0.05)
+    monkeypatch.setattr(startup, "USUAL", 0.05)
     server = resolve(Entry(**entry), tmp_path, {})
     assert await has_time(server, talks, 0.15) is starts
 
 
 @pytest.mark.anyio
 async def test_talk_does_not_earn_a_server_time_for_ever(monkeypatch, tmp_path):
-    monkeypatch.setattr(starting, "USUAL", 0.05)
-    monkeypatch.setattr(starting, "WHILE_INSTALLING", 0.1)
+    monkeypatch.setattr(startup, "USUAL", 0.05)
+    monkeypatch.setattr(startup, "WHILE_INSTALLING", 0.1)
     assert not await has_time(resolve(Entry(command="server"), tmp_path, {}), True, 60)
 
 
@@ -105,7 +105,7 @@ async def has_time(server, talks, seconds):
     stderr, loop = StderrTail(server.secrets), asyncio.get_running_loop()
     done = loop.time() + seconds
     try:
-        async with starting.in_time(server, stderr):
+        async with startup.in_time(server, stderr):
             while loop.time() < done:
                 stderr.feed(b"downloading\n") if talks else None
                 await asyncio.sleep(0.005)

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import substrate
-from substrate_adapters.mcp.supervision.room import share_of
+from substrate_adapters.mcp.supervision.limit import share_of
 from tests.adapters.mcp.door.callers import Agent, RpcError, text
 from tests.adapters.mcp.upstream.support import is_gone, keeper, unruly
 from tests.harness import eventually, program

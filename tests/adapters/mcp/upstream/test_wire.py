@@ -7,9 +7,9 @@ from pydantic import ValidationError
 
 from substrate.config import secrets
 from substrate_adapters.mcp.headers import mirrors_of, request_headers
+from substrate_adapters.mcp.jsonrpc import answered_id
 from substrate_adapters.mcp.servers.entry import Entry
-from substrate_adapters.mcp.upstream.framing import Clipped, Cursor, Events, Lines
-from substrate_adapters.mcp.upstream.messages import answered_id
+from substrate_adapters.mcp.upstream.frames import Clipped, Cursor, Events, Lines
 
 
 def fed(parser, data, size):

@@ -48,7 +48,7 @@ class _Stake:
     telling_until: float | None = None
 
 
-class Attendance:
+class ClientStates:
     """The clients of all servers. It outlasts a reload, which their providers do not."""
 
     def __init__(self) -> None:

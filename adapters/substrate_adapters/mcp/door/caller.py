@@ -20,7 +20,7 @@ _UMASKS = range(0o1000)
 
 
 @dataclass(frozen=True, slots=True)
-class Hello:
+class RelayHello:
     """The first line of a connection."""
 
     credential: Any = field(repr=False)
@@ -29,7 +29,7 @@ class Hello:
     workspace: Workspace
 
     @classmethod
-    def read(cls, line: bytes) -> "Hello":
+    def read(cls, line: bytes) -> "RelayHello":
         with suppress(ValueError, RecursionError):
             match relay_wire.read_remark(line):
                 case "hello", {"server": str() | None, "folder": str(folder), "environment": dict(variables)} as said:
@@ -41,7 +41,7 @@ class Hello:
         raise SubstrateError(Reason.BAD_USAGE, advice)
 
 
-class Visitor:
+class SocketCaller:
     """The agent that a connection acts as. It stays the same agent, though its key may be rotated meanwhile."""
 
     def __init__(self, gateway: Gateway, credential: Any, read_again: Callable[[], Awaitable[Any]]) -> None:

@@ -12,26 +12,27 @@ from substrate.adapter import Gateway, JsonObject, Reason, SubstrateError
 from substrate.base.backoff import Backoff
 from substrate.base.tasks import Tasks
 from substrate.model.clientsession import Workspace
-from substrate_adapters.mcp.door import legacy, messages, modern
+from substrate_adapters.mcp import jsonrpc
+from substrate_adapters.mcp.door import legacy, modern
+from substrate_adapters.mcp.door.caller import SocketCaller
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.failures import fault_for, refused_for_shutdown
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault, Message
+from substrate_adapters.mcp.door.handler import pass_on
 from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.searching import front_for
-from substrate_adapters.mcp.door.serving import pass_on
-from substrate_adapters.mcp.door.sessions import Session, Sessions
-from substrate_adapters.mcp.door.visitor import Visitor
-from substrate_adapters.mcp.probing import ProbingClient
+from substrate_adapters.mcp.door.searching import endpoint_for
+from substrate_adapters.mcp.door.sessions import LegacySession, LegacySessions
+from substrate_adapters.mcp.jsonrpc import Fault, Message
 from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, LISTEN, MODERN, VERSION
+from substrate_adapters.mcp.upstream.probe import ProbingClient
 
 if TYPE_CHECKING:
-    from substrate_adapters.mcp.door.connection import Connection
+    from substrate_adapters.mcp.door.local import SocketConnection
 
 
 class _LineOutlet(Outlet):
     """On a socket, what precedes a response goes the same way as everything else."""
 
-    def __init__(self, connection: Connection, on_life: Callable[[], None] | None = None) -> None:
+    def __init__(self, connection: SocketConnection, on_life: Callable[[], None] | None = None) -> None:
         super().__init__()
         self._connection = connection
         self._on_life = on_life
@@ -43,14 +44,14 @@ class _LineOutlet(Outlet):
             self._on_life()
 
 
-class Stay:
+class SocketSession:
     """Owns the client's `ClientSession`, its legacy session if it begins one, and its open requests."""
 
     def __init__(
         self,
         gateway: Gateway,
-        connection: Connection,
-        visitor: Visitor,
+        connection: SocketConnection,
+        visitor: SocketCaller,
         workspace: Workspace,
         server: str | None,
         *,
@@ -62,8 +63,8 @@ class Stay:
         self._workspace = workspace
         self._server = server
         self._search = search
-        self._sessions = Sessions()
-        self._session: Session | None = None
+        self._sessions = LegacySessions()
+        self._session: LegacySession | None = None
         self._presence = ExitStack()
         self._client = self._new_client()
         self._probe: Message | None = None
@@ -75,7 +76,7 @@ class Stay:
 
     def take(self, request_id: str | int | None, line: bytes) -> None:
         try:
-            message = Message.of(messages.parse(line))
+            message = Message.of(jsonrpc.parse(line))
         except Fault as fault:
             self.turn_down(request_id, fault)
             return
@@ -112,12 +113,12 @@ class Stay:
         reply = _LineOutlet(self._connection)
         try:
             async with self._handshake:
-                front = await self._front()
+                endpoint = await self._endpoint()
                 if message.method == "initialize" and message.id is not None and VERSION not in message.meta:
-                    await self._initialize(front, message)
+                    await self._initialize(endpoint, message)
                     return
-            async with self._gateway.while_valid(front.caller):
-                response = await self._response(front, message, reply)
+            async with self._gateway.while_valid(endpoint.caller):
+                response = await self._response(endpoint, message, reply)
         except Exception as error:
             response = fault_for(error, reply.made).response(message.id)
         finally:
@@ -128,11 +129,11 @@ class Stay:
         elif response and message.method and message.id is not None:
             await self._connection.respond(response)
 
-    async def _response(self, front: Front, message: Message, reply: Outlet) -> JsonObject | None:
+    async def _response(self, endpoint: McpEndpoint, message: Message, reply: Outlet) -> JsonObject | None:
         if VERSION not in message.meta:
-            return await legacy.serve(front, message, self._session, reply)
+            return await legacy.serve(endpoint, message, self._session, reply)
         if message.id is None:
-            await pass_on(front, message)
+            await pass_on(endpoint, message)
             return None
         if self._client.hello is not None:
             self._client.moved_on.set()
@@ -142,9 +143,9 @@ class Stay:
             self._client.hello = {"protocolVersion": MODERN, "capabilities": message.meta[CAPABILITIES]}
             if isinstance(message.meta.get(CLIENT_INFO), dict):
                 self._client.hello["clientInfo"] = message.meta[CLIENT_INFO]
-        return (await modern.serve(front, message, None, reply))[0]
+        return (await modern.serve(endpoint, message, None, reply))[0]
 
-    async def _initialize(self, front: Front, request: Message) -> None:
+    async def _initialize(self, endpoint: McpEndpoint, request: Message) -> None:
         """A client may have tried the modern era first, or be starting afresh.
 
         It then gets new servers, unless its own is waiting for just this.
@@ -154,11 +155,11 @@ class Stay:
         elif self._client.hello:
             self._end_client()
             self._client = self._new_client()
-            front = await self._front()
+            endpoint = await self._endpoint()
         try:
-            async with self._gateway.while_valid(front.caller):
+            async with self._gateway.while_valid(endpoint.caller):
                 self._client.moved_on.set()
-                self._session, response = await legacy.initialize(front, request, self._sessions)
+                self._session, response = await legacy.initialize(endpoint, request, self._sessions)
         finally:
             if self._client.ended:  # as it is by a handshake that fails
                 self._end_client()
@@ -177,7 +178,7 @@ class Stay:
         work = self._open.pop(self._probe.id, None) if self._probe and self._probe.id is not None else None
         return bool(work and work.cancel())
 
-    async def _keep_stream(self, session: Session, tried: asyncio.Event) -> None:
+    async def _keep_stream(self, session: LegacySession, tried: asyncio.Event) -> None:
         """What belongs to no request. It ends with the agent's key or rights, and may then begin again."""
         backoff, loop, task = Backoff(), asyncio.get_running_loop(), asyncio.current_task()
         assert task
@@ -188,9 +189,9 @@ class Stay:
         while session is self._session:
             began = loop.time()
             try:
-                front = await self._front()
-                async with self._gateway.while_valid(front.caller):
-                    await session.stream(front, _LineOutlet(self._connection, tried.set), stop)
+                endpoint = await self._endpoint()
+                async with self._gateway.while_valid(endpoint.caller):
+                    await session.stream(endpoint, _LineOutlet(self._connection, tried.set), stop)
             except (Fault, SubstrateError) as error:
                 if fault_for(error, []).error.get("data", {}).get("reason") == Reason.SHUTTING_DOWN:
                     return
@@ -198,9 +199,9 @@ class Stay:
                 tried.set()
             await asyncio.sleep(backoff.after_lasting(loop.time() - began))
 
-    async def _front(self) -> Front:
+    async def _endpoint(self) -> McpEndpoint:
         caller = replace(await self._visitor.caller(), session=self._client)
-        return front_for(self._gateway, caller, self._server, search=self._search)
+        return endpoint_for(self._gateway, caller, self._server, search=self._search)
 
     def _new_client(self) -> ProbingClient:
         client = ProbingClient(self._workspace)
@@ -211,7 +212,7 @@ class Stay:
     def _end_client(self) -> None:
         self._client.on_stderr = self._client.on_exit = None
         self._sessions.close()
-        self._sessions, self._session = Sessions(), None
+        self._sessions, self._session = LegacySessions(), None
         self._presence.close()
         self._client.end()
 

@@ -13,10 +13,11 @@ from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers import methods
 from substrate.model.pending import despite_outages
 from substrate_adapters.mcp import tasks
-from substrate_adapters.mcp.door import apps, extensions, links, names, shapes
-from substrate_adapters.mcp.door.fronts import Front
-from substrate_adapters.mcp.door.messages import Fault, Message, no_such_method
+from substrate_adapters.mcp.door import apps, extensions, names, shapes
+from substrate_adapters.mcp.door import uris as links
+from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.outlet import Outlet
+from substrate_adapters.mcp.jsonrpc import Fault, Message, no_such_method
 from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_PARAMS, LOG_LEVEL, OURS, RECEIPT
 
 KEY, _TIMEOUT, _GRANTS = "substrate/idempotencyKey", "substrate/timeoutMs", "substrate/grants"
@@ -31,7 +32,7 @@ _NOT_FOR_THE_TOOL = {
 }
 
 
-class Serving(ABC):
+class Handler(ABC):
     """One request. `meta` is its `_meta` as a modern client would have sent it."""
 
     passed_on: tuple[str, ...] = ("progress", "log", "extension")
@@ -39,8 +40,8 @@ class Serving(ABC):
     unstated_log_level: str | None = None
     """From which level up a client that has stated none is sent the server's logs."""
 
-    def __init__(self, front: Front, request: Message, meta: JsonObject, reply: Outlet) -> None:
-        self.front = front
+    def __init__(self, endpoint: McpEndpoint, request: Message, meta: JsonObject, reply: Outlet) -> None:
+        self.endpoint = endpoint
         self.request = request
         self.reply = reply
         self.after = 0
@@ -50,7 +51,7 @@ class Serving(ABC):
         self.task_began: Event | None = None
         """Set once the server has made one. From then on the call goes on without this request."""
         self._meta = meta
-        self._with_receipt = meta.get(RECEIPT, front.with_receipts) is True
+        self._with_receipt = meta.get(RECEIPT, endpoint.with_receipts) is True
 
     @abstractmethod
     async def see_through(self, tool: str, arguments: JsonObject) -> Call:
@@ -61,28 +62,28 @@ class Serving(ABC):
         return None
 
     async def result(self) -> JsonObject:
-        request, front = self.request, self.front
+        request, endpoint = self.request, self.endpoint
         match request.method:
             case "tools/call":
                 return await self._call_tool()
             case "tools/list":
-                tools = await (front.tools_with_apps() if self._shows_apps else front.tools())
-                return {"tools": tools} | front.beside_tools()
+                tools = await (endpoint.tools_with_apps() if self._shows_apps else endpoint.tools())
+                return {"tools": tools} | endpoint.beside_tools()
             case str(method) if method in methods.LISTINGS:
                 cursor = None if request.params.get("cursor") is None else request.text("cursor")
                 meta = {key: value for key, value in self._meta.items() if not key.startswith(OURS)}
-                return await front.listing(method, cursor, meta)
+                return await endpoint.listing(method, cursor, meta)
             case methods.READ:
                 return await self._read()
             case methods.GET:
-                provider, name = await front.prompt(request.text("name"))
+                provider, name = await endpoint.prompt(request.text("name"))
                 given = {"arguments": request.members("arguments")} if "arguments" in request.params else {}
                 call = await self.see_through(f"{provider}.{methods.GET}", {"name": name} | given)
-                return await front.with_clear_links(provider, shapes.method_result(call, self._with_receipt))
+                return await endpoint.with_clear_links(provider, shapes.method_result(call, self._with_receipt))
             case methods.COMPLETE:
                 return await self._complete()
             case str(method) if methods.is_extension(method):
-                provider = await extensions.provider_for(front.view, front.provider, request)
+                provider = await extensions.provider_for(endpoint.view, endpoint.provider, request)
                 call = await self.see_through(f"{provider}.{methods.EXTENSION}", extensions.arguments_of(request))
                 return shapes.method_result(call, self._with_receipt)
         raise no_such_method(request.method)
@@ -102,7 +103,7 @@ class Serving(ABC):
             grants=self._meta.get(_GRANTS),
         )
         try:
-            return await self.front.gateway.call(self.front.caller, draft, self._follow(0))
+            return await self.endpoint.gateway.call(self.endpoint.caller, draft, self._follow(0))
         except SubstrateError as error:
             if error.reason != Reason.STORE_UNAVAILABLE or "id" not in error.details:
                 raise
@@ -112,11 +113,11 @@ class Serving(ABC):
     async def answer(self, call_id: str, round: int, **answer: Any) -> SubstrateError | None:
         """Returns the refusal, unless that says only that the call has moved on."""
         draft = Draft("substrate.call_answer", strictjson.dump({"id": call_id, "round": round, **answer}))
-        error = (await self.front.gateway.call(self.front.caller, draft)).error
+        error = (await self.endpoint.gateway.call(self.endpoint.caller, draft)).error
         return None if error is None or error.reason in (Reason.CONFLICT, Reason.NOT_FOUND) else error
 
     async def resume(self, call_id: str, known_round: int) -> Call:
-        gateway, caller = self.front.gateway, self.front.caller
+        gateway, caller = self.endpoint.gateway, self.endpoint.caller
         return await despite_outages(lambda: gateway.resume(caller, call_id, self._follow(known_round)))
 
     def notice_of(self, event: Event) -> JsonObject | None:
@@ -133,10 +134,10 @@ class Serving(ABC):
         return apps.are_shown(self._meta.get(CAPABILITIES))
 
     async def _call_tool(self) -> JsonObject:
-        name, arguments = self.front.unwrap(self.request.text("name"), self.request.members("arguments"))
-        if own := await self.front.own_result(name, arguments):
+        name, arguments = self.endpoint.unwrap(self.request.text("name"), self.request.members("arguments"))
+        if own := await self.endpoint.own_result(name, arguments):
             return own
-        tool = await (self.front.tool_with_apps(name) if self._shows_apps else self.front.tool(name))
+        tool = await (self.endpoint.tool_with_apps(name) if self._shows_apps else self.endpoint.tool(name))
         if methods.is_method(tool):
             raise Fault(INVALID_PARAMS, "That is a method of MCP, not a tool.")
         try:
@@ -144,11 +145,13 @@ class Serving(ABC):
             if self.takes_task and (task := self.as_task(call)):
                 return task
             if call.state.final:
-                return await self.front.tool_result(call, self._with_receipt)
+                return await self.endpoint.tool_result(call, self._with_receipt)
             events: list[Event] = []
-            now = await self.front.gateway.watch(self.front.caller, call.id, Follow(wait=False, on_event=events.append))
+            now = await self.endpoint.gateway.watch(
+                self.endpoint.caller, call.id, Follow(wait=False, on_event=events.append)
+            )
             if now.state.final:
-                return await self.front.tool_result(now, self._with_receipt)
+                return await self.endpoint.tool_result(now, self._with_receipt)
             return shapes.held_result(call, events)
         except SubstrateError as error:
             if error.reason != Reason.NOT_ALLOWED:
@@ -157,24 +160,26 @@ class Serving(ABC):
 
     async def _read(self) -> JsonObject:
         asked = self.request.text("uri")
-        provider, uri = await self.front.resource(asked)
+        provider, uri = await self.endpoint.resource(asked)
         call = await self.see_through(f"{provider}.{methods.READ}", {"uri": uri})
         result = shapes.method_result(call, self._with_receipt)
         if uri != asked:
             return links.with_uris(result, partial(names.qualified, provider))
-        return await self.front.with_clear_links(provider, result, asked)
+        return await self.endpoint.with_clear_links(provider, result, asked)
 
     async def _complete(self) -> JsonObject:
         request, ref = self.request, self.request.members("ref")
-        field, find = ("name", self.front.prompt) if ref.get("type") == "ref/prompt" else ("uri", self.front.resource)
+        field, find = (
+            ("name", self.endpoint.prompt) if ref.get("type") == "ref/prompt" else ("uri", self.endpoint.resource)
+        )
         if not isinstance(ref.get(field), str):
             raise Fault(INVALID_PARAMS, "`ref` must give a prompt's name or a resource's uri.")
         provider, own = await find(ref[field])
-        offer = await self.front.view.offer(provider)
+        offer = await self.endpoint.view.offer(provider)
         is_undeclared = offer and "completions" not in offer.about.get("capabilities", {})
         arguments = {name: request.members(name) for name in ("argument", "context") if name in request.params}
         call = await self.start(f"{provider}.{methods.COMPLETE}", arguments | {"ref": ref | {field: own}})
-        if is_undeclared and call.error and not (self.front.provider and "jsonrpc" in call.error.details):
+        if is_undeclared and call.error and not (self.endpoint.provider and "jsonrpc" in call.error.details):
             return {"completion": {"values": []}}
         return shapes.method_result(call)
 
@@ -198,9 +203,9 @@ class Serving(ABC):
             self.reply.push(message)
 
 
-async def pass_on(front: Front, notification: Message) -> None:
+async def pass_on(endpoint: McpEndpoint, notification: Message) -> None:
     """Give a server a notification outside MCP. Nothing can be said to its sender, so a refusal is only recorded."""
     if methods.is_extension(str(notification.method)):
         with suppress(Fault):
-            provider = await extensions.provider_for(front.view, front.provider, notification)
-            await front.gateway.call(front.caller, extensions.draft_of(provider, notification))
+            provider = await extensions.provider_for(endpoint.view, endpoint.provider, notification)
+            await endpoint.gateway.call(endpoint.caller, extensions.draft_of(provider, notification))

@@ -10,16 +10,15 @@ from substrate.base import strictjson
 from substrate.base.tasks import Tasks
 from substrate_adapters.mcp.servers.server import Endpoint
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
-from substrate_adapters.mcp.upstream.framing import ServerEvent
-from substrate_adapters.mcp.upstream.peer import Peer
-from substrate_adapters.mcp.upstream.transport import Transport
+from substrate_adapters.mcp.upstream.frames import ServerEvent
+from substrate_adapters.mcp.upstream.peer import Peer, Transport
 from substrate_adapters.mcp.upstream.web import Web
 
 log = logging.getLogger("substrate.mcp")
 
 _NOTIFICATION_TIMEOUT = 10.0
 _MOST_NOTIFICATIONS = 1024
-_FAREWELL_TIMEOUT = 1.0
+_CLOSE_TIMEOUT = 1.0
 
 
 class PostingTransport(Transport):
@@ -53,8 +52,8 @@ class PostingTransport(Transport):
     async def close(self) -> None:
         try:
             # A cancellation that is still on its way should arrive.
-            await self._notifications.wait(_FAREWELL_TIMEOUT)
-            async with asyncio.timeout(_FAREWELL_TIMEOUT):
+            await self._notifications.wait(_CLOSE_TIMEOUT)
+            async with asyncio.timeout(_CLOSE_TIMEOUT):
                 await self._say_farewell()
         except (Failure, TimeoutError) as error:
             log.debug("An MCP session was left without a farewell: %s", type(error).__name__)

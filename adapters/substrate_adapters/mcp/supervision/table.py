@@ -19,7 +19,7 @@ from substrate_adapters.mcp.upstream.hello import Hello, passed_on
 _MOST_FOR_AN_AGENT = 16
 
 
-class Seats:
+class InstanceTable:
     """The newest instance of one server for each agent and hello. No hello stands for the broker's own."""
 
     def __init__(self, server: Server) -> None:

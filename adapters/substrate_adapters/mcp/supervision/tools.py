@@ -17,7 +17,7 @@ class _Listing:
     about: JsonObject = field(default_factory=dict)
 
 
-class Catalogue:
+class ServerTools:
     """An agent sees what its own instances list, and until it has one, what a fresh instance lists.
 
     That may depend on what the instance is told of its client, whose `Hello.key` is called `hello` here. None is the

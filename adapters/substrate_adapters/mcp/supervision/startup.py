@@ -9,7 +9,7 @@ from substrate.base.units import format_duration
 from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.servers.words import programs
 from substrate_adapters.mcp.upstream.failures import Failure
-from substrate_adapters.mcp.upstream.stderr import StderrTail
+from substrate_adapters.mcp.upstream.stdio import StderrTail
 
 USUAL = 60.0
 WHILE_INSTALLING = 600.0

@@ -13,22 +13,23 @@ from substrate.adapter import Call, Caller, Draft, Gateway, JsonObject
 from substrate.base import strictjson
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.view import Offer
-from substrate_adapters.mcp.door import extensions, instructions, links, names, shapes
+from substrate_adapters.mcp.door import extensions, instructions, names, shapes
+from substrate_adapters.mcp.door import uris as links
 from substrate_adapters.mcp.door.apps import Apps
 from substrate_adapters.mcp.door.definitions import beside_others
 from substrate_adapters.mcp.door.instructions import Instructions
-from substrate_adapters.mcp.door.messages import Fault, no_such_method
 from substrate_adapters.mcp.door.uris import Uris
+from substrate_adapters.mcp.jsonrpc import Fault, no_such_method
 from substrate_adapters.mcp.protocol import BESIDE_TOOLS, BROKER, INVALID_PARAMS, INVALID_REQUEST, LISTS
 
 _MOST_PAGES = 1000
-_LISTING_PATIENCE = 15.0
-_PATIENCE_BESIDE_A_RESULT = 2.0
+_LISTING_TIMEOUT = 15.0
+_TIMEOUT_BESIDE_A_RESULT = 2.0
 _TASKS: JsonObject = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 _EVERYTHING: JsonObject = {"resources": {"subscribe": True}, "prompts": {}, "completions": {}, "tasks": _TASKS}
 
 
-class Front(ABC):
+class McpEndpoint(ABC):
     def __init__(self, gateway: Gateway, caller: Caller, provider: str | None) -> None:
         self.gateway = gateway
         self.caller = caller
@@ -103,7 +104,7 @@ class Front(ABC):
         return shapes.method_result(await self.gateway.call(self.caller, draft))
 
 
-class Single(Front):
+class ProviderEndpoint(McpEndpoint):
     """`/mcp/PROVIDER`: one server as it is, less what the agent may not use."""
 
     provider: str
@@ -154,7 +155,7 @@ class Single(Front):
         return offer
 
 
-class Combined(Front):
+class CombinedEndpoint(McpEndpoint):
     """`/mcp`: all that the agent may use."""
 
     async def about(self) -> JsonObject:
@@ -211,11 +212,11 @@ class Combined(Front):
             return stated
         if uri.startswith("ui://") and len(shown_by := Apps(await self.view.tools()).providers_of(uri)) == 1:
             return shown_by[0], uri
-        return await self._uris(_LISTING_PATIENCE).provider_of(uri), uri
+        return await self._uris(_LISTING_TIMEOUT).provider_of(uri), uri
 
     async def with_clear_links(self, provider: str, result: JsonObject, asked: str | None = None) -> JsonObject:
         uris = set(links.uris_in(result)) - {asked}
-        if uris and (unclear := await self._uris(_PATIENCE_BESIDE_A_RESULT).given(provider, uris)):
+        if uris and (unclear := await self._uris(_TIMEOUT_BESIDE_A_RESULT).given(provider, uris)):
             return links.with_uris(result, lambda uri: names.qualified(provider, uri) if uri in unclear else uri)
         return result
 
@@ -238,21 +239,21 @@ class Combined(Front):
     async def _having(self, right: str) -> list[str]:
         return [offer.name for offer in await self.view.offers() if right in offer.methods]
 
-    def _uris(self, patience: float) -> Uris:
-        return Uris(self.view, links.given_to(self.caller.name, self.gateway), partial(self._gather, patience=patience))
+    def _uris(self, timeout: float) -> Uris:
+        return Uris(self.view, links.given_to(self.caller.name, self.gateway), partial(self._gather, timeout=timeout))
 
     async def _gather(
-        self, providers: Iterable[str], method: str, patience: float = _LISTING_PATIENCE
+        self, providers: Iterable[str], method: str, timeout: float = _LISTING_TIMEOUT
     ) -> list[tuple[str, JsonObject]]:
-        lists = await asyncio.gather(*(self._all_of(provider, method, patience) for provider in providers))
+        lists = await asyncio.gather(*(self._all_of(provider, method, timeout) for provider in providers))
         return [item for items in lists for item in items]
 
-    async def _all_of(self, provider: str, method: str, patience: float) -> list[tuple[str, JsonObject]]:
+    async def _all_of(self, provider: str, method: str, timeout: float) -> list[tuple[str, JsonObject]]:
         """One provider that fails or hangs takes nothing from the others."""
         pages: list[list[JsonObject]] = []
         cursors: list[str | None] = [None]
         with suppress(Fault, TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while len(cursors) < _MOST_PAGES:
                     page = await self.page(provider, method, cursors[-1])
                     items = page[methods.LISTINGS[method][1]]
