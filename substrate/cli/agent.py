@@ -8,15 +8,15 @@ import typer
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import read_key
 from substrate.base.strictjson import JsonObject
-from substrate.cli.confirm import confirmed
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.arguments import misuse
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Remark, Table, confirmed, plural, warnings_of
 from substrate.cli.session import Session
 from substrate.client.blocking import Client
 from substrate.daemon.keys import key_at
 from substrate.model.call import CallError
 
-app = typer.Typer(help="Enrol agents, and manage their rights and keys.")
+app = Commands(help="Enrol agents, and manage their rights and keys.")
 
 _Name = Annotated[str, typer.Argument(help="The agent's name.")]
 _Patterns = Annotated[list[str] | None, typer.Argument(metavar="[PATTERN]...", help="TOOL or TOOL:OBJECT, as globs.")]
@@ -27,7 +27,6 @@ _Did = Annotated[
 
 
 @app.command()
-@with_session
 def add(
     session: Session,
     name: _Name,
@@ -36,7 +35,7 @@ def add(
     ] = None,
     group: _Groups = None,
     did: _Did = None,
-) -> None:
+) -> Answer:
     """Enrol an agent. It can do only what its rights and groups name."""
     path = session.home.key_path(name)
     session.client.info()
@@ -48,41 +47,32 @@ def add(
         if fresh:
             path.unlink()
         raise
-    _report(session, agent, f"Enrolled {name} as {agent['did']}." + ("" if did else f"\nIts key is in {path}."))
-    if not (allow or group or session.json):
-        remark(f"It can call nothing yet. Give it rights with `substrate agent allow {name} PATTERN`.")
+    sentence = f"Enrolled {name} as {agent['did']}." + ("" if did else f"\nIts key is in {path}.")
+    advice = Remark(f"It can call nothing yet. Give it rights with `substrate agent allow {name} PATTERN`.")
+    return Answer(agent, sentence, warnings_of(agent), None if allow or group else advice)
 
 
 @app.command("list")
-@with_session
-def list_agents(session: Session) -> None:
+def list_agents(session: Session) -> Answer:
     """List the agents."""
     agents = session.ask("admin.agent_list")["agents"]
-    if session.json:
-        return print_json(agents)
-    return print_table(
-        ["agent", "state", "from", "groups", "rights", "did"],
-        ([a["name"], _state(a), "config" if a["declared"] else "cli", *_lists(a), a["did"]] for a in agents),
-        empty="There are no agents.",
-    )
+    rows = ([a["name"], _state(a), "config" if a["declared"] else "cli", *_lists(a), a["did"]] for a in agents)
+    return Answer(agents, Table(["agent", "state", "from", "groups", "rights", "did"], rows, "There are no agents."))
 
 
 @app.command()
-@with_session
-def allow(session: Session, name: _Name, patterns: _Patterns = None, group: _Groups = None) -> None:
+def allow(session: Session, name: _Name, patterns: _Patterns = None, group: _Groups = None) -> Answer:
     """Give an agent rights or groups."""
-    _change_rights(session, "admin.agent_allow", name, patterns, group)
+    return _change_rights(session, "admin.agent_allow", name, patterns, group)
 
 
 @app.command()
-@with_session
-def disallow(session: Session, name: _Name, patterns: _Patterns = None, group: _Groups = None) -> None:
+def disallow(session: Session, name: _Name, patterns: _Patterns = None, group: _Groups = None) -> Answer:
     """Take rights or groups from an agent."""
-    _change_rights(session, "admin.agent_disallow", name, patterns, group)
+    return _change_rights(session, "admin.agent_disallow", name, patterns, group)
 
 
 @app.command()
-@with_session
 def rotate(
     session: Session,
     name: _Name,
@@ -91,55 +81,45 @@ def rotate(
         bool | None,
         typer.Option("--stop-runs/--keep-runs", help="What becomes of its open runs. Default: ask, or keep them."),
     ] = None,
-) -> None:
+) -> Answer:
     """Give an agent a new key, and retire its old one for good. Its open runs go on, unless you stop them."""
     agent, sentence = _replace_key(session, name, did)
-    if not session.json:
-        _report(session, agent, sentence)
+    session.tell(sentence, warnings_of(agent))
     session.close()  # the key that it used may be the one just retired
     try:
-        agent |= _offer_to_stop(session, name, stop_runs)
+        return Answer(agent | _offer_to_stop(session, name, stop_runs))
     except SubstrateError as error:
-        remark(f"Any open runs of {name} go on. They could not be listed or stopped: {error.message}")
-        remark(f"If the old key was stolen, an operator runs: substrate agent stop-runs {name}")
-        if stop_runs:
-            raise typer.Exit(1) from None
-    finally:
-        if session.json:
-            print_json(agent)
+        trouble = f"Any open runs of {name} go on. They could not be listed or stopped: {error.message}"
+        advice = f"If the old key was stolen, an operator runs: substrate agent stop-runs {name}"
+        return Answer(agent, alerts=[trouble, advice], failed=bool(stop_runs))
 
 
 @app.command("stop-runs")
-@with_session
-def stop_all_runs(session: Session, name: _Name) -> None:
+def stop_all_runs(session: Session, name: _Name) -> Answer:
     """Stop an agent's open runs. They make no more calls, and their undos are left to `substrate workflow undo`."""
-    stopped = _stop_runs(session, name)
-    if session.json:
-        print_json({"runs": stopped})
+    return Answer({"runs": _stop_runs(session, name)})
 
 
 @app.command()
-@with_session
-def pause(session: Session, name: _Name) -> None:
+def pause(session: Session, name: _Name) -> Answer:
     """Stop an agent at once, with its streams, running calls and delegates, until `resume`."""
     done = session.ask("admin.agent_pause", name=name)
-    said = f"Paused {name}." if done["changed"] else f"{name} was paused already."
-    _report(session, done, f"{said} To let it go on: substrate agent resume {name}")
+    sentence = f"Paused {name}." if done["changed"] else f"{name} was paused already."
+    return Answer(done, f"{sentence} To let it go on: substrate agent resume {name}", warnings_of(done))
 
 
 @app.command()
-@with_session
-def resume(session: Session, name: _Name) -> None:
+def resume(session: Session, name: _Name) -> Answer:
     """Let a paused agent go on."""
     done = session.ask("admin.agent_resume", name=name)
-    _report(session, done, f"Resumed {name}." if done["changed"] else f"{name} was not paused.")
+    return Answer(done, f"Resumed {name}." if done["changed"] else f"{name} was not paused.", warnings_of(done))
 
 
 @app.command()
-@with_session
-def revoke(session: Session, name: _Name) -> None:
+def revoke(session: Session, name: _Name) -> Answer:
     """End an agent for good: its key, tokens, streams and running calls."""
-    _report(session, session.ask("admin.agent_revoke", name=name), f"Revoked {name}.")
+    done = session.ask("admin.agent_revoke", name=name)
+    return Answer(done, f"Revoked {name}.", warnings_of(done))
 
 
 def _replace_key(session: Session, name: str, did: str | None) -> tuple[JsonObject, str]:
@@ -171,35 +151,32 @@ def _replace_key(session: Session, name: str, did: str | None) -> tuple[JsonObje
 def _offer_to_stop(session: Session, name: str, stop: bool | None) -> JsonObject:
     runs = session.listing("admin.workflow_list", "runs", agent=name, limit=500)
     if runs and not session.json:
-        say(f"\n{name} has {len(runs)} open run{'s' * (len(runs) != 1)}:")
         rows = ([one[field] for field in ("id", "workflow", "status", "started")] for one in runs)
-        print_table(["id", "workflow", "state", "started"], rows, empty="")
+        table = Table(["id", "workflow", "state", "started"], rows)
+        session.tell(f"\n{name} has {plural(len(runs), 'open run')}:", table)
         if stop is None:
             stop = confirmed("If the old key was stolen, a thief may have started them. Stop them?")
         if not stop:
-            remark(f"They go on. If the old key was stolen, run: substrate agent stop-runs {name}")
+            session.tell(Remark(f"They go on. If the old key was stolen, run: substrate agent stop-runs {name}"))
     return {"open_runs": [one["id"] for one in runs], "stopped_runs": _stop_runs(session, name) if stop else []}
 
 
 def _stop_runs(session: Session, name: str) -> list[str]:
     stopped: list[str] = session.ask("admin.workflow_stop", name=name)["runs"]
-    if not session.json:
-        say(f"Stopped {len(stopped)} run{'s' * (len(stopped) != 1)} of {name}.")
-        for id in stopped:
-            remark(f"To take back what it did: substrate workflow undo {id}")
+    undos = (Remark(f"To take back what it did: substrate workflow undo {id}") for id in stopped)
+    session.tell(f"Stopped {plural(len(stopped), 'run')} of {name}.", undos)
     return stopped
 
 
 def _change_rights(
     session: Session, tool: str, name: str, patterns: list[str] | None, groups: list[str] | None
-) -> None:
+) -> Answer:
     if not (patterns or groups):
-        raise SubstrateError(Reason.BAD_USAGE, "Give at least one PATTERN or --group.")
+        raise misuse("Give at least one PATTERN or --group.")
     agent = session.ask(tool, name=name, allow=patterns, groups=groups)
     member_of, rights = _lists(agent)
-    _report(
-        session, agent, f"{name} has the rights: {rights or 'none'}" + (member_of and f"\nand the groups: {member_of}")
-    )
+    sentence = f"{name} has the rights: {rights or 'none'}" + (member_of and f"\nand the groups: {member_of}")
+    return Answer(agent, sentence, warnings_of(agent))
 
 
 def _standing(key: Path, name: str, session: Session) -> Literal["current", "retired", "foreign"]:
@@ -221,12 +198,3 @@ def _state(agent: JsonObject) -> str:
 
 def _lists(agent: JsonObject) -> tuple[str, str]:
     return " ".join(agent["groups"]), " ".join(agent["allow"])
-
-
-def _report(session: Session, agent: JsonObject, sentence: str) -> None:
-    if session.json:
-        print_json(agent)
-    else:
-        say(sentence)
-        for warning in agent.get("warnings", ()):
-            remark(f"warning: {warning}")

@@ -1,7 +1,10 @@
-"""Values that commands are given, read from the argument itself, a file or standard input."""
+"""Values as commands are given them: durations, times and pairs, and JSON in an argument, a file or standard input."""
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +14,49 @@ from substrate.base.units import parse_duration
 from substrate_identity import Grant, IdentityError
 from substrate_identity.grants import PREFIX
 
+WHEN_HELP = "A time such as 2026-03-01T09:00 (UTC unless it has an offset), or an age such as 15m."
+
+
+def misuse(message: str) -> SubstrateError:
+    return SubstrateError(Reason.BAD_USAGE, message)
+
+
+@contextmanager
+def misusing(form: str = "{}") -> Iterator[None]:
+    """A ValueError in the block is the user's mistake. Its text takes the place of the {} in `form`."""
+    try:
+        yield
+    except ValueError as error:
+        raise misuse(form.format(error)) from None
+
 
 def duration(text: str | None, flag: str) -> float | None:
-    try:
+    with misusing(f"{flag}: {{}}."):
         return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"{flag}: {error}.") from None
+
+
+def seconds(text: str | None, flag: str) -> float | None:
+    """A duration that may also be zero, which is the same as none."""
+    return None if text in ("0", "0s", "0ms") else duration(text, flag)
+
+
+def parse_moment(option: str, text: str | None) -> str | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
+    if not text.strip().isdigit():  # A bare number could be a year, an age or a Unix time.
+        with suppress(ValueError):
+            return (datetime.now(UTC) - timedelta(seconds=parse_duration(text))).isoformat()
+    raise misuse(f"{option} cannot be {text!r}. {WHEN_HELP}")
+
+
+def pairs(given: Iterable[str] | None, separator: str, form: str) -> dict[str, str]:
+    split = [text.partition(separator) for text in given or ()]
+    if not all(name.strip() and found for name, found, _ in split):
+        raise misuse(f"Write it like {form}.")
+    return {name.strip(): value.strip() if separator == ":" else value for name, _, value in split}
 
 
 def read_given(given: str, *, files: bool = True, exact: bool = False) -> tuple[str, str]:
@@ -33,7 +73,7 @@ def read_given(given: str, *, files: bool = True, exact: bool = False) -> tuple[
         # In an ASCII locale, Python hands over each byte beyond ASCII as a surrogate.
         return "the argument", given.encode(errors="surrogateescape").decode()
     except UnicodeError:
-        raise SubstrateError(Reason.BAD_USAGE, "The argument is not UTF-8. Convert it, or use base64.") from None
+        raise misuse("The argument is not UTF-8. Convert it, or use base64.") from None
 
 
 def read_arguments(given: str, advice: str = """Write the arguments like '{"name": "value"}'.""") -> bytes:
@@ -45,17 +85,15 @@ def read_arguments(given: str, advice: str = """Write the arguments like '{"name
     except RecursionError:
         return text.encode()  # the broker names its limit
     except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"{source} is not JSON: {error}. {advice}") from None
+        raise misuse(f"{source} is not JSON: {error}. {advice}") from None
 
 
 def read_value(given: str | None) -> Any:
     if given is None:
         return None
-    try:
+    with misusing("That is not valid JSON: {}."):
         text = read_arguments(given, """Write an object like '{"name": "value"}', and text like '"some text"'.""")
         return strictjson.parse(text, max_depth=strictjson.DEEPEST)
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"That is not valid JSON: {error}.") from None
 
 
 def read_grant(given: str) -> Grant:

@@ -1,55 +1,33 @@
-"""Finds the command that was asked for, and loads only that."""
+"""Finds the command that was asked for, loads only that, and turns its errors into a sentence and an exit status."""
 
+import os
+import sys
 from importlib import import_module
 from typing import Any
 
 import typer
 from typer.core import TyperGroup
 
+from substrate.base.errors import Reason, SubstrateError
+from substrate.cli.output import Answer, escape_what_the_locale_lacks, show
 from substrate.version import __version__
 
 # Each command's module, in the order of the help. A module with no command of that name is a group.
 _COMMANDS = {
-    "demo": "tour",
-    "serve": "daemon",
-    "start": "background",
-    "stop": "background",
+    "demo": "demo",
+    **dict.fromkeys(("serve", "start", "stop"), "broker"),
     "service": "service",
-    "status": "daemon",
-    "reload": "daemon",
+    **dict.fromkeys(("status", "reload"), "broker"),
     "doctor": "doctor",
-    "console": "console",
-    "tools": "calling",
-    "call": "calling",
-    "calls": "calls",
-    "trace": "trace",
-    "memory": "memory",
-    "provide": "providing",
-    "directory": "providing",
-    "send": "mail",
-    "receive": "mail",
-    "publish": "topic",
-    "subscribe": "topic",
-    "unsubscribe": "topic",
-    "mail": "mail",
-    "conversation": "conversation",
-    "protocol": "protocol",
-    "workflow": "workflow",
-    "approvals": "deciding",
-    "approve": "deciding",
-    "deny": "deciding",
-    "usage": "usage",
-    "agent": "agent",
-    "group": "group",
-    "token": "token",
-    "grant": "grant",
-    "key": "key",
-    "provider": "provider",
-    "pins": "pins",
-    "audit": "audit",
-    "store": "store",
-    "policy": "policy",
-    "config": "config",
+    "console": "broker",
+    **dict.fromkeys(("tools", "call"), "tools"),
+    **{name: name for name in ("calls", "trace", "memory")},
+    **dict.fromkeys(("provide", "directory"), "provide"),
+    **dict.fromkeys(("send", "receive", "publish", "subscribe", "unsubscribe"), "mail"),
+    **{name: name for name in ("mail", "conversation", "protocol", "workflow")},
+    **dict.fromkeys(("approvals", "approve", "deny"), "approvals"),
+    **{name: name for name in ("usage", "agent", "group", "token", "grant", "key", "provider", "pins")},
+    **{name: name for name in ("audit", "store", "policy", "config")},
 }
 
 
@@ -86,5 +64,23 @@ app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, pretty_exceptions_enable
 def _root(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
     """A broker that gives AI agents signed identities and lets them reach each other and their tools."""
     if version:
-        print(f"substrate {__version__}")
+        show(f"substrate {__version__}")
         raise typer.Exit
+
+
+def run(arguments: list[str]) -> None:
+    escape_what_the_locale_lacks()
+    try:
+        app(arguments, prog_name="substrate")
+    except SubstrateError as error:
+        _fail(error, as_json="--json" in arguments)
+    except Exception as error:
+        if os.environ.get("SUBSTRATE_DEBUG"):
+            raise
+        advice = "" if isinstance(error, OSError) else " This is a bug; SUBSTRATE_DEBUG=1 shows where."
+        _fail(SubstrateError(Reason.INTERNAL, f"{type(error).__name__}: {error}.{advice}"), as_json=False)
+
+
+def _fail(error: SubstrateError, *, as_json: bool) -> None:
+    show(Answer({"error": error.to_json()}, alerts=[f"error: {error.message} [{error.reason}]"]), as_json=as_json)
+    sys.exit(2 if error.reason in (Reason.BAD_USAGE, Reason.BAD_CONFIG, Reason.BAD_FILE) else 1)

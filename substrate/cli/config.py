@@ -12,13 +12,13 @@ import typer
 from substrate.base import textfile
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
+from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import HomeOption, with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.options import STORE_VARIABLE, ClientOption, Commands, HomeOption
+from substrate.cli.output import Answer, Remark, Table, View
 from substrate.cli.session import Session
-from substrate.cli.store import STORE_VARIABLE
 
-app = typer.Typer(help="Check a config file, and look back at those that were loaded.")
+app = Commands(help="Check a config file, and look back at those that were loaded.")
 
 _Version = Annotated[int | None, typer.Argument(min=1, metavar="[VERSION]", help="As `history` numbers them.")]
 
@@ -26,11 +26,9 @@ _Version = Annotated[int | None, typer.Argument(min=1, metavar="[VERSION]", help
 @app.command()
 def check(
     file: Annotated[Path | None, typer.Argument(help="Default: substrate.yaml in the home.")] = None,
-    client: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose file it is, such as cursor. Default: detected.")
-    ] = None,
+    client: ClientOption = None,
     home: HomeOption = None,
-) -> None:
+) -> View:
     """Check a config, or an MCP client's file, without starting anything."""
     from substrate.cli.doctor.names import foreseen
     from substrate.daemon.config import parse_config, review_included
@@ -46,66 +44,58 @@ def check(
             remark(f"warning: {name.message}")
     if faults := [name.message for name in unmatched if name.fatal]:
         raise SubstrateError(Reason.BAD_CONFIG, "\n".join(faults))
-    for included in config.included:
-        say(f"Read {included.source.path} as the file of {included.owner}.")
-    for note in (*config.warnings, *review_included(config, Home.find(home))):
-        remark(f"warning: {note}")
-    say(f"{config.source.path} is valid. Its hash is {config.hash}.")
+    return [
+        (f"Read {included.source.path} as the file of {included.owner}." for included in config.included),
+        (Remark(f"warning: {note}") for note in (*config.warnings, *review_included(config, Home.find(home)))),
+        f"{config.source.path} is valid. Its hash is {config.hash}.",
+    ]
 
 
 @app.command()
-def schema() -> None:
+def schema() -> View:
     """Print the config's JSON Schema, for editors."""
     from substrate.daemon.config import config_schema
 
-    print(json.dumps(config_schema(), indent=2))
+    return json.dumps(config_schema(), indent=2)
 
 
 @app.command()
-@with_session
 def history(
     session: Session, limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The latest N.")] = 50
-) -> None:
+) -> Answer:
     """List the configs that were loaded, oldest first, with who loaded each and what changed."""
     loads = session.listing("admin.config_history", "loads", limit, limit=min(limit, 200))
-    if session.json:
-        return print_json(loads[::-1])
     rows = (
         [load["version"], load["time"], _loader(load), load["config_hash"][:12], ", ".join(load["changed"])]
         for load in reversed(loads)
     )
-    return print_table(["version", "time", "by", "hash", "changed"], rows, empty="No config has been loaded.")
+    return Answer(loads[::-1], Table(["version", "time", "by", "hash", "changed"], rows, "No config has been loaded."))
 
 
 @app.command()
-@with_session
-def show(session: Session, version: _Version = None) -> None:
+def show(session: Session, version: _Version = None) -> Answer:
     """Print a config that was loaded, by default the last, without its secrets."""
     kept = session.ask("admin.config_get", version=version)
-    return print_json(kept) if session.json else say("\n".join([f"# {_title(kept)}", *_lines(kept["config"])]))
+    return Answer(kept, f"# {_title(kept)}", _lines(kept["config"]))
 
 
 @app.command()
-@with_session
 def diff(
     session: Session,
     a: Annotated[int | None, typer.Argument(min=1, metavar="[A]", help="Default: the one before the last.")] = None,
     b: Annotated[int | None, typer.Argument(min=1, metavar="[B]", help="Default: the last.")] = None,
-) -> None:
+) -> Answer:
     """Show what changed between two versions. A secret shows only whether it changed."""
     new = session.ask("admin.config_get", version=b)
     old = session.ask("admin.config_get", version=a or max(new["version"] - 1, 1))
     lines = list(
         difflib.unified_diff(_lines(old["config"]), _lines(new["config"]), _title(old), _title(new), n=5, lineterm="")
     )
-    if session.json:
-        print_json({"from": old, "to": new, "diff": lines})
-    elif lines:
-        say("\n".join(lines))
-    elif not a and new["version"] == 1:
-        remark("Only one config has been loaded. `substrate config show` prints it.")
+    if not a and new["version"] == 1:
+        unchanged = "Only one config has been loaded. `substrate config show` prints it."
     else:
-        remark(f"Versions {old['version']} and {new['version']} say the same.")
+        unchanged = f"Versions {old['version']} and {new['version']} say the same."
+    return Answer({"from": old, "to": new, "diff": lines}, lines or Remark(unchanged))
 
 
 def _loader(load: JsonObject) -> str:

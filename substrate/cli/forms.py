@@ -7,28 +7,21 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from substrate.base import longnumber
-from substrate.base.printable import printable
+from substrate.base.printable import printable, remark
 from substrate.base.strictjson import JsonObject
-from substrate.cli.output import remark
-from substrate.client.calls import Inputs
 
 # Only these are checked, so that a form can name nothing to be fetched.
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "format")
 _TRUTHS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
 
 
-def terminal_inputs(tool: str) -> Inputs | None:
-    """Nothing is offered where nobody could answer, so that a script never hangs on a question."""
-
-    async def elicit(params: JsonObject) -> JsonObject:
-        remark(f"{tool} asks: {params.get('message', '')}")
-        try:
-            return await _fill_in(_object(params.get("requestedSchema")))
-        except EOFError:
-            remark("")
-            return {"action": "cancel"}
-
-    return {"elicitation": elicit} if os.isatty(0) and os.isatty(2) else None
+async def elicit(tool: str, params: JsonObject) -> JsonObject:
+    remark(f"{tool} asks: {params.get('message', '')}")
+    try:
+        return await _fill_in(_object(params.get("requestedSchema")))
+    except EOFError:
+        remark("")
+        return {"action": "cancel"}
 
 
 async def _fill_in(form: JsonObject) -> JsonObject:

@@ -9,25 +9,24 @@ from typing import Annotated
 import typer
 
 from substrate.base.clock import now_ms, rfc3339
-from substrate.base.errors import Reason, SubstrateError
+from substrate.base.errors import SubstrateError
 from substrate.base.printable import printable
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import parse_duration
-from substrate.cli.arguments import read_grant
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.arguments import misuse, read_grant
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Remark, Table
 from substrate.cli.session import Session
 from substrate.client.target import Credential
 from substrate_identity import Grant, Key
 from substrate_identity.grants import Link
 
-app = typer.Typer(help="Pass a part of an agent's rights to another, for a while.")
+app = Commands(help="Pass a part of an agent's rights to another, for a while.")
 
 _File = Annotated[str, typer.Argument(metavar="FILE", help="The grant's file, its text, or - for standard input.")]
 
 
 @app.command()
-@with_session
 def create(
     session: Session,
     holder: Annotated[str, typer.Argument(help="Who is to use it: a DID, or an agent whose key is in the home.")],
@@ -38,90 +37,75 @@ def create(
     onward: Annotated[bool, typer.Option("--onward", help="Let the holder pass it on.")] = False,
     parent: Annotated[str | None, typer.Option(metavar="FILE", help="Pass on a part of this grant of yours.")] = None,
     broker: Annotated[str | None, typer.Option(metavar="DID", help="Default: the parent's, or the home's.")] = None,
-) -> None:
+) -> Answer:
     """Sign a grant, and print it and nothing else. No broker need be running."""
     from substrate.policy.grants.chain import check_terms  # it loads CEL and the config's model
 
     above = read_grant(parent) if parent else None
     if above and (ended_ms := above.links[-1].expires_ms) <= now_ms():
-        raise SubstrateError(Reason.BAD_USAGE, f"The parent expired at {rfc3339(ended_ms)}. Ask for a new one.")
+        raise misuse(f"The parent expired at {rfc3339(ended_ms)}. Ask for a new one.")
     key, holder_did = _own_key(session), _did_of(session, holder)
     broker = broker or (None if above else _broker_did(session))
     try:
         check_terms(allow, when)
-        seconds = parse_duration(ttl)
+        lasts = parse_duration(ttl)
         grant = Grant.issue(
-            key, holder_did, allow, broker=broker, parent=above, ttl=seconds, when=when, budget=budget, onward=onward
+            key, holder_did, allow, broker=broker, parent=above, ttl=lasts, when=when, budget=budget, onward=onward
         )
     except SubstrateError as error:
-        raise SubstrateError(Reason.BAD_USAGE, error.message) from None
+        raise misuse(error.message) from None
     except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"{str(error).rstrip('.')}.") from None
+        raise misuse(f"{str(error).rstrip('.')}.") from None
     expires = rfc3339(grant.links[-1].expires_ms)
-    if session.json:
-        return print_json({"id": grant.id, "expires": expires, "grant": grant.text})
-    say(grant.text)
-    return remark(f"It lasts until {expires}. To end it sooner: substrate grant revoke {grant.id}")
+    advice = Remark(f"It lasts until {expires}. To end it sooner: substrate grant revoke {grant.id}")
+    return Answer({"id": grant.id, "expires": expires, "grant": grant.text}, grant.text, advice)
 
 
 @app.command()
-@with_session
-def show(session: Session, file: _File) -> None:
+def show(session: Session, file: _File) -> Answer:
     """Verify a grant's signatures, and print its links. No broker is asked whether it still stands."""
     links = read_grant(file).links
-    if session.json:
-        return print_json([asdict(link) for link in links])
-    return say("\n\n".join([f"broker   {links[0].broker}", *map(_described, links)]))
+    text = "\n\n".join([f"broker   {links[0].broker}", *map(_described, links)])
+    return Answer([asdict(link) for link in links], text)
 
 
 @app.command()
-@with_session
-def accept(session: Session, file: _File) -> None:
+def accept(session: Session, file: _File) -> Answer:
     """Leave a grant with the broker, as its holder. Its tools can then be listed and called on every door."""
     kept = session.ask("substrate.grant_accept", grant=read_grant(file).text)
-    if session.json:
-        return print_json(kept)
-    return say(f"{kept['holder']} has {' '.join(kept['allow'])} from {kept['issuers'][-1]} until {kept['expires']}.")
+    rights = " ".join(kept["allow"])
+    return Answer(kept, f"{kept['holder']} has {rights} from {kept['issuers'][-1]} until {kept['expires']}.")
 
 
 @app.command("list")
-@with_session
-def list_grants(session: Session) -> None:
+def list_grants(session: Session) -> Answer:
     """List your grants that have been used or deposited. An operator sees everybody's."""
     grants = session.listing(session.widest("grant_list"), "grants")
     grants.sort(key=lambda grant: [*grant["issuers"], grant["holder"]])
-    if session.json:
-        return print_json(grants)
-    return print_table(
-        ["id", "chain", "state", "expires", "allows"],
-        ([g["id"], " > ".join([*g["issuers"], g["holder"]]), g["state"], g["expires"], _terms(g)] for g in grants),
-        empty="The broker knows of no grant. It learns of one when that is first used or accepted.",
-    )
+    rows = ([g["id"], " > ".join([*g["issuers"], g["holder"]]), g["state"], g["expires"], _terms(g)] for g in grants)
+    empty = "The broker knows of no grant. It learns of one when that is first used or accepted."
+    return Answer(grants, Table(["id", "chain", "state", "expires", "allows"], rows, empty))
 
 
 @app.command()
-@with_session
 def revoke(
     session: Session, grant: Annotated[str, typer.Argument(metavar="ID|FILE", help="The grant's id, or its file.")]
-) -> None:
+) -> Answer:
     """End a grant, with all below it and their running calls."""
     if re.fullmatch("[0-9a-fA-F]{1,64}", grant) and len(grant) != 32 and not Path(grant).exists():
-        raise SubstrateError(Reason.BAD_USAGE, "A grant's id has 32 digits. `substrate grant list` shows them.")
+        raise misuse("A grant's id has 32 digits. `substrate grant list` shows them.")
     named = grant if re.fullmatch("[0-9a-fA-F]{32}", grant) else read_grant(grant).text
     revoked = session.ask(session.widest("grant_revoke"), grant=named)
-    if session.json:
-        print_json(revoked)
-    elif known := revoked["grant"]:
-        say(f"Revoked the grant from {known['issuers'][-1]} to {known['holder']}, and all below it.")
-    else:
-        say(f"Revoked {revoked['id']}, if it is yours to revoke.")
-        remark("warning: No grant with this id has been used or accepted. Check the id, or give the grant's file.")
+    if known := revoked["grant"]:
+        return Answer(revoked, f"Revoked the grant from {known['issuers'][-1]} to {known['holder']}, and all below it.")
+    doubt = Remark("warning: No grant with this id has been used or accepted. Check the id, or give the grant's file.")
+    return Answer(revoked, f"Revoked {revoked['id']}, if it is yours to revoke.", doubt)
 
 
 def _own_key(session: Session) -> Key:
     key = Credential.choose(session.acting_as, session.key, None, session.home).key
     if key is None:
-        raise SubstrateError(Reason.BAD_USAGE, "A token cannot sign a grant. Give --as NAME or --key FILE.")
+        raise misuse("A token cannot sign a grant. Give --as NAME or --key FILE.")
     return key
 
 
@@ -129,8 +113,7 @@ def _did_of(session: Session, holder: str) -> str:
     if holder.startswith("did:"):
         return holder
     if not session.home.key_path(holder).exists():
-        message = f"There is no key for {holder} in the home. Give its DID, which `substrate agent list` shows."
-        raise SubstrateError(Reason.BAD_USAGE, message)
+        raise misuse(f"There is no key for {holder} in the home. Give its DID, which `substrate agent list` shows.")
     return session.home.key(holder).did
 
 
@@ -139,8 +122,7 @@ def _broker_did(session: Session) -> str:
         return session.client.info().broker
     if announced := session.home.announcement():
         return announced.did
-    message = f"No broker has run in {session.home.path}. Give --broker DID, which `substrate status` shows."
-    raise SubstrateError(Reason.BAD_USAGE, message)
+    raise misuse(f"No broker has run in {session.home.path}. Give --broker DID, which `substrate status` shows.")
 
 
 def _described(link: Link) -> str:

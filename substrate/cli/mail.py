@@ -1,4 +1,4 @@
-"""`send`, `receive` and `substrate mail`."""
+"""`send`, `receive`, `publish`, `subscribe`, `unsubscribe` and `substrate mail`."""
 
 import math
 from collections.abc import Iterator
@@ -7,15 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from substrate.base import strictjson
-from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.cli.arguments import duration, read_given
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.arguments import duration, misuse, misusing, read_given, seconds
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Json, Remark, Table, View, as_text, plural, shortened
 from substrate.cli.session import Session
 from substrate.client.blocking import Message
 
-app = typer.Typer(help="See how full mailboxes are, and deal with dead letters.")
+app = Commands(help="See how full mailboxes are, and deal with dead letters.")
 
 _BATCH = 100
 
@@ -31,7 +30,6 @@ _All = Annotated[bool, typer.Option("--all", help="Every dead letter, in place o
 
 
 @app.command()
-@with_session
 def send(
     session: Session,
     to: Annotated[str, typer.Argument(metavar="TO", help="The agent that is to get it, online or not.")],
@@ -41,21 +39,14 @@ def send(
     delay: Delay = None,
     ttl: Ttl = None,
     idempotency_key: Key = None,
-) -> None:
+) -> Answer:
     """Send a message to an agent, and print its id once it is on disk."""
-    call = session.client.send(
-        to,
-        body_of(text, data),
-        reply_to=reply_to,
-        delay=seconds(delay, "--delay"),
-        ttl=duration(ttl, "--ttl"),
-        idempotency_key=idempotency_key,
-    )
-    print_json(call.value) if session.json else say(call.id)
+    body, held, lifetime = _body(text, data), seconds(delay, "--delay"), duration(ttl, "--ttl")
+    call = session.client.send(to, body, reply_to=reply_to, delay=held, ttl=lifetime, idempotency_key=idempotency_key)
+    return Answer(call.value, call.id)
 
 
 @app.command()
-@with_session
 def receive(
     session: Session,
     most: Annotated[int | None, typer.Option("--max", metavar="N", min=1, help="Default: all there are.")] = None,
@@ -64,85 +55,107 @@ def receive(
     mailbox: _Only = None,
 ) -> None:
     """Print your messages, and those of your subscriptions. Each is acknowledged once it is printed."""
-    patience, left, count = seconds(wait, "--wait") or 0, most or math.inf, 0
+    timeout, left, count = seconds(wait, "--wait") or 0, most or math.inf, 0
     while count < left:
-        waiting = None if follow else 0 if count else patience
-        if not (messages := session.client.receive(int(min(left - count, _BATCH)), wait=waiting, mailbox=mailbox)):
+        waiting = None if follow else 0 if count else timeout
+        messages = session.client.receive(int(min(left - count, _BATCH)), wait=waiting, mailbox=mailbox)
+        if not messages:
             break
         _print_and_settle(session, messages)
         count += len(messages)
-    if not (count or session.json):
-        remark(f"No mail for {session.client.info().agent}.")
+    if not count:
+        session.tell(Remark(f"No mail for {session.client.info().agent}."))
+
+
+_Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A topic, in which * is any text: 'orders.*'.")]
+_Group = Annotated[str | None, typer.Option(metavar="NAME", help="The group whose members share the messages.")]
+
+
+@app.command()
+def publish(
+    session: Session,
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="Such as orders.eu.paid.")],
+    text: Text,
+    data: Data = False,
+    delay: Delay = None,
+    ttl: Ttl = None,
+    idempotency_key: Key = None,
+) -> Answer:
+    """Publish a message to a topic's subscribers, and print its id once it is on disk."""
+    body, held, lifetime = _body(text, data), seconds(delay, "--delay"), duration(ttl, "--ttl")
+    call = session.client.publish(topic, body, delay=held, ttl=lifetime, idempotency_key=idempotency_key)
+    unheard = Remark(f"warning: Nobody subscribes to {topic}, so nobody will get this.")
+    return Answer(call.value, None if call.value["subscriptions"] else unheard, call.id)
+
+
+@app.command()
+def subscribe(session: Session, pattern: _Pattern, group: _Group = None) -> Answer:
+    """Have what is published on some topics kept for you. `substrate receive` prints it."""
+    made = session.ask("substrate.subscribe", topic=pattern, group=group)
+    members = f", shared by {', '.join(made['members'])}" if group else ""
+    return Answer(made, f"Subscribed as {made['mailbox']}{members}.")
+
+
+@app.command()
+def unsubscribe(session: Session, pattern: _Pattern, group: _Group = None, discard: Discard = False) -> Answer:
+    """End one of your subscriptions, or leave a group's."""
+    ended = session.ask("substrate.unsubscribe", topic=pattern, group=group, discard=discard)
+    if not ended["deleted"]:
+        return Answer(ended, f"Left {ended['mailbox']} to its other members.")
+    return Answer(ended, f"Deleted {ended['mailbox']}. Messages discarded: {ended['discarded']}.")
 
 
 @app.command("list")
-@with_session
-def list_mailboxes(session: Session) -> None:
+def list_mailboxes(session: Session) -> Answer:
     """List mailboxes and subscriptions, with how much each holds."""
     found = session.ask(session.widest("mailbox_list"))["mailboxes"]
-    if session.json:
-        return print_json(found)
-    columns = ["mailbox", "messages", "dead", "bytes"]
-    return print_table(columns, ([box[name] for name in columns] for box in found), empty="No mail has been sent yet.")
+    return Answer(found, Table.of(found, ["mailbox", "messages", "dead", "bytes"], "No mail has been sent yet."))
 
 
 @app.command()
-@with_session
-def dead(session: Session, mailbox: _Only = None) -> None:
+def dead(session: Session, mailbox: _Only = None) -> View:
     """List the dead letters, and why each died. --json gives a line for each, with its whole body."""
     letters = (letter for page in _dead_pages(session, mailbox) for letter in page)
-    if not session.json:
-        columns = ["id", "mailbox", "from", "reason", "body"]
-        return print_table(columns, map(_dead_row, letters), empty="There are no dead letters.")
-    for letter in letters:
-        print_json(letter, line=True)
-    return None
+    if session.json:
+        return (Json(letter, line=True) for letter in letters)
+    return Table(["id", "mailbox", "from", "reason", "body"], map(_dead_row, letters), "There are no dead letters.")
 
 
 @app.command()
-@with_session
-def requeue(session: Session, ids: _Ids = None, every: _All = False, mailbox: _Only = None) -> None:
+def requeue(session: Session, ids: _Ids = None, every: _All = False, mailbox: _Only = None) -> Answer:
     """Have dead letters delivered again."""
-    _handle_dead(session, "dead_requeue", "Requeued", ids, every, mailbox)
+    return _handle_dead(session, "dead_requeue", "Requeued", ids, every, mailbox)
 
 
 @app.command()
-@with_session
-def discard(session: Session, ids: _Ids = None, every: _All = False, mailbox: _Only = None) -> None:
+def discard(session: Session, ids: _Ids = None, every: _All = False, mailbox: _Only = None) -> Answer:
     """Throw dead letters away."""
-    _handle_dead(session, "dead_discard", "Discarded", ids, every, mailbox)
+    return _handle_dead(session, "dead_discard", "Discarded", ids, every, mailbox)
 
 
 @app.command()
-@with_session
 def delete(
     session: Session,
     mailbox: Annotated[str, typer.Argument(metavar="NAME", help="As `substrate mail list` names it.")],
     discard: Discard = False,
-) -> None:
+) -> Answer:
     """Delete a subscription for all its members, or empty an agent's mailbox."""
     ended = session.ask("admin.mailbox_delete", mailbox=mailbox, discard=discard)
     done = "Deleted" if ended["deleted"] else "Emptied"
-    print_json(ended) if session.json else say(f"{done} {mailbox}. Messages discarded: {ended['discarded']}.")
+    return Answer(ended, f"{done} {mailbox}. Messages discarded: {ended['discarded']}.")
 
 
-def body_of(text: str, as_data: bool) -> Any:
+def _body(text: str, as_data: bool) -> Any:
     _, text = read_given(text, files=False, exact=not as_data)
-    try:
+    with misusing("TEXT is not valid JSON: {}. Mend it, or drop --data."):
         return strictjson.parse(text.encode(), max_depth=strictjson.DEEPEST) if as_data else text
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"TEXT is not valid JSON: {error}. Mend it, or drop --data.") from None
-
-
-def seconds(text: str | None, flag: str) -> float | None:
-    return None if text in ("0", "0s", "0ms") else duration(text, flag)
 
 
 def _print_and_settle(session: Session, messages: list[Message]) -> None:
     printed = 0
     try:
         for message in messages:
-            print_json(_line(message), line=True) if session.json else say(_for_people(message))
+            session.show(Answer(_line(message), _for_people(message), line=True))
             printed += 1
     finally:  # the pipe may have closed
         session.client.nack(*messages[printed:], unread=True)
@@ -158,28 +171,25 @@ def _line(message: Message) -> JsonObject:
 def _for_people(message: Message) -> str:
     """The body is indented, so that none of its lines can pass for the head of another message."""
     about = f" on {message.topic}" if message.topic else f" in reply to {message.reply_to}" if message.reply_to else ""
-    lines = _as_text(message.body).replace("\r\n", "\n").removesuffix("\n").split("\n")
+    lines = as_text(message.body).replace("\r\n", "\n").removesuffix("\n").split("\n")
     return "\n  ".join([f"{message.sender}{about}  {message.sent}  {message.id}", *lines])
 
 
-def _as_text(body: Any) -> str:
-    return body if isinstance(body, str) else strictjson.dumps(body, ensure_ascii=False)
-
-
 def _dead_row(letter: JsonObject) -> list[str]:
-    body = " ".join(_as_text(letter.get("body", "")).split())
     reason = letter["reason"] + (f": {' '.join(letter['note'].split())}" if letter["note"] else "")
-    return [letter["id"], letter["mailbox"], letter["from"], reason, body if len(body) <= 40 else f"{body[:39]}…"]
+    return [letter["id"], letter["mailbox"], letter["from"], reason, shortened(as_text(letter.get("body", "")))]
 
 
 def _dead_pages(session: Session, mailbox: str | None) -> Iterator[list[JsonObject]]:
     return session.pages(session.widest("dead_list"), "letters", mailbox=mailbox, limit=_BATCH)
 
 
-def _handle_dead(session: Session, tool: str, done: str, ids: list[str] | None, every: bool, only: str | None) -> None:
+def _handle_dead(
+    session: Session, tool: str, done: str, ids: list[str] | None, every: bool, only: str | None
+) -> Answer:
     if bool(ids) == every:
-        raise SubstrateError(Reason.BAD_USAGE, "Give either the ids that `substrate mail dead` shows, or --all.")
+        raise misuse("Give either the ids that `substrate mail dead` shows, or --all.")
     batches = [ids] if ids else ([letter["id"] for letter in page] for page in _dead_pages(session, only) if page)
     tool = session.widest(tool)
     count = sum(session.ask(tool, ids=batch, mailbox=only)["count"] for batch in batches)
-    print_json({"count": count}) if session.json else say(f"{done} {count} dead letter{'s' * (count != 1)}.")
+    return Answer({"count": count}, f"{done} {plural(count, 'dead letter')}.")

@@ -1,5 +1,6 @@
 """The program's entry point. It imports nothing until it knows which command is wanted."""
 
+import gc
 import os
 import sys
 
@@ -16,7 +17,9 @@ def main() -> None:
     # Set before gRPC loads. It would otherwise write its own notes to the terminal, and guard each fork for nothing.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    from substrate.cli.running import run
+    if arguments[:1] != ["serve"]:
+        gc.set_threshold(100_000)  # loading modules makes no garbage, and looking for it takes a tenth of a call's time
+    from substrate.cli.commands import run
 
     run(arguments)
 

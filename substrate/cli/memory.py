@@ -9,13 +9,13 @@ import typer
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
-from substrate.cli.arguments import duration, read_given
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, remark, say, say_exactly
+from substrate.cli.arguments import duration, misuse, read_given
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Exact, Json, Remark, Table, View
 from substrate.cli.session import Session
 from substrate.client.memory import Change
 
-app = typer.Typer(help="Read, write and watch the values that agents share.")
+app = Commands(help="Read, write and watch the values that agents share.")
 
 _Key = Annotated[str, typer.Argument(metavar="KEY", help="NAMESPACE/NAME. Keys under private/ are yours alone.")]
 _VERSION = typer.Option("--version", metavar="N", min=1, help="The version that you read, which `get` shows.")
@@ -23,32 +23,24 @@ _SHOWN = 80
 
 
 @app.command()
-@with_session
 def get(
     session: Session,
     key: _Key,
     text: Annotated[bool, typer.Option("--text", help="Print a string as it is, and not as JSON.")] = False,
-) -> None:
+) -> Answer:
     """Print a value as JSON, and its version on standard error."""
     entry = session.client.memory.get(key)
     if entry is None:
         raise SubstrateError(Reason.NOT_FOUND, f"{key} has no value. `substrate memory list` shows the keys that do.")
-    if session.json:
-        return print_json(asdict(entry))
-    if text and not isinstance(entry.value, str):
-        raise SubstrateError(Reason.BAD_USAGE, f"The value of {key} is not a string. Drop --text to get it as JSON.")
-    if text:
-        say_exactly(entry.value)
-    elif sys.stdout.isatty():
-        say(strictjson.dumps(entry.value, ensure_ascii=False, indent=2))
-    else:
-        print_json(entry.value)
+    if text and not session.json and not isinstance(entry.value, str):
+        raise misuse(f"The value of {key} is not a string. Drop --text to get it as JSON.")
+    value = strictjson.dumps(entry.value, ensure_ascii=False, indent=2) if sys.stdout.isatty() else Json(entry.value)
     expiry = f", expires {entry.expires}" if entry.expires else ""
-    return remark(f"version {entry.version}, by {entry.author} at {entry.time}{expiry}")
+    about = Remark(f"version {entry.version}, by {entry.author} at {entry.time}{expiry}")
+    return Answer(asdict(entry), Exact(entry.value) if text else value, about)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # so that VALUE may be a negative number
-@with_session
 def put(
     session: Session,
     key: _Key,
@@ -57,7 +49,7 @@ def put(
     ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Let it expire, after 10m for instance.")] = None,
     keep_ttl: Annotated[bool, typer.Option("--keep-ttl", help="Let it expire when the old value would have.")] = False,
     text: Annotated[bool, typer.Option("--text", help="Store VALUE as a string, without reading it as JSON.")] = False,
-) -> None:
+) -> Answer:
     """Create a value, or with --version overwrite one."""
     arguments = {"key": key, "value": _read(value, text), "version": version, "ttl": duration(ttl, "--ttl")}
     try:
@@ -68,71 +60,60 @@ def put(
             raise SubstrateError(error.reason, message, error.details) from None
         raise
     expiry = f", and expires {written['expires']}" if written["expires"] else ""
-    print_json(written) if session.json else say(f"{key} is at version {written['version']}{expiry}.")
+    return Answer(written, f"{key} is at version {written['version']}{expiry}.")
 
 
 @app.command()
-@with_session
-def delete(session: Session, key: _Key, version: Annotated[int, _VERSION]) -> None:
+def delete(session: Session, key: _Key, version: Annotated[int, _VERSION]) -> Answer:
     """Delete a value, unless it has changed since you read it."""
-    deleted = session.ask("substrate.memory_delete", key=key, version=version)
-    print_json(deleted) if session.json else say(f"Deleted {key}.")
+    return Answer(session.ask("substrate.memory_delete", key=key, version=version), f"Deleted {key}.")
 
 
 @app.command("list")
-@with_session
 def list_keys(
     session: Session, prefix: Annotated[str, typer.Argument(metavar="[PREFIX]", help="Such as team/.")] = ""
-) -> None:
+) -> Answer:
     """List the keys that you may see."""
     keys = [asdict(key) for key in session.client.memory.list(prefix.removesuffix("*"))]
-    if session.json:
-        return print_json(keys)
-    columns = ["key", "version", "size", "author", "time", "expires"]
     empty = "There is no such key that you may list. Make one with `substrate memory put KEY VALUE`."
-    return print_table(columns, ([key[name] for name in columns] for key in keys), empty=empty)
+    return Answer(keys, Table.of(keys, ["key", "version", "size", "author", "time", "expires"], empty))
 
 
 @app.command()
-@with_session
 def history(
     session: Session, key: _Key, limit: Annotated[int, typer.Option(min=1, help="How many changes to show.")] = 20
-) -> None:
+) -> Answer:
     """Show who changed a key, when and to what, newest first. --json adds each call's id."""
     changes = session.client.memory.history(key, limit)
-    if session.json:
-        return print_json([asdict(change) for change in changes])
-    return print_table(
-        ["version", "time", "change", "author", "value"],
-        ([change.version, change.time, change.kind, change.author, _cut(_value(change))] for change in changes),
-        empty=f"No change to {key} is kept.",
-    )
+    rows = ([change.version, change.time, change.kind, change.author, _cut(_value(change))] for change in changes)
+    table = Table(["version", "time", "change", "author", "value"], rows, f"No change to {key} is kept.")
+    return Answer([asdict(change) for change in changes], table)
 
 
 @app.command()
-@with_session
 def watch(
     session: Session,
     target: Annotated[str, typer.Argument(metavar="KEY|PREFIX", help="A prefix ends in / or *, as team/ does.")],
     after: Annotated[int | None, typer.Option(metavar="N", min=0, help="Begin after this version, not now.")] = None,
     most: Annotated[int | None, typer.Option("--max", metavar="N", min=1, help="Stop after so many changes.")] = None,
     wait: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after so long without one.")] = None,
-) -> None:
+) -> Answer:
     """Print each change as it happens, a line each, until Ctrl-C."""
     memory, idle = session.client.memory, duration(wait, "--wait")
     is_prefix = target.endswith(("/", "*")) or "/" not in target
     key, prefix = (None, target.removesuffix("*")) if is_prefix else (target, None)
     now = memory.position(key, prefix=prefix)
-    if not session.json:
-        remark(f"Watching {target} after version {now if after is None else after}. Ctrl-C stops.")
-    for change in islice(memory.watch(key, prefix=prefix, after=now if after is None else after, idle=idle), most):
-        if session.json:
-            print_json(asdict(change), line=True)
-        elif change.kind == "missed":
-            remark(f"warning: Some changes after version {change.version} are no longer kept.")
-        else:
-            author = f" by {change.author}" if change.author else ""
-            say(f"{change.version} {change.kind} {change.key}{author} {_value(change)}".rstrip())
+    start = now if after is None else after
+    session.tell(Remark(f"Watching {target} after version {start}. Ctrl-C stops."))
+    for change in islice(memory.watch(key, prefix=prefix, after=start, idle=idle), most):
+        session.show(Answer(asdict(change), _change_view(change), line=True))
+
+
+def _change_view(change: Change) -> View:
+    if change.kind == "missed":
+        return Remark(f"warning: Some changes after version {change.version} are no longer kept.")
+    author = f" by {change.author}" if change.author else ""
+    return f"{change.version} {change.kind} {change.key}{author} {_value(change)}".rstrip()
 
 
 def _read(given: str, as_text: bool) -> Any:
@@ -140,8 +121,7 @@ def _read(given: str, as_text: bool) -> Any:
     try:
         return text if as_text else strictjson.parse(text.encode(), max_depth=strictjson.DEEPEST)
     except ValueError as error:
-        advice = "Add --text to store it as a string."
-        raise SubstrateError(Reason.BAD_USAGE, f"{source} is not JSON: {error}. {advice}") from None
+        raise misuse(f"{source} is not JSON: {error}. Add --text to store it as a string.") from None
 
 
 def _value(change: Change) -> str:

@@ -1,69 +1,82 @@
-"""The options that say which broker a command speaks to, and as whom."""
+"""Makes a function into a command, with the options that say which broker it speaks to, and as whom."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 import typer
 
 from substrate.base.home import Home
+from substrate.cli.output import Answer, View, show
 from substrate.cli.session import Session
 
-_PANEL = "Connection"
+STORE_VARIABLE = "SUBSTRATE_STORE"
+
 HomeOption = Annotated[
     Path | None,
     typer.Option("--home", metavar="DIR", help="The broker's folder. Default: $SUBSTRATE_HOME or ~/.substrate."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print data only, as JSON.")]
-_NO_DEFAULT_AGENT = {
-    "agent_": Annotated[
-        str | None, typer.Option("--as", metavar="NAME", help="Act as this agent.", rich_help_panel=_PANEL)
-    ]
-}
-_OPTIONS: dict[str, Any] = {
-    "agent_": Annotated[
-        str | None,
-        typer.Option("--as", metavar="NAME", help="Act as this agent. Default: operator.", rich_help_panel=_PANEL),
-    ],
-    "home_": HomeOption,
-    "url_": Annotated[
-        str | None,
-        typer.Option("--url", metavar="URL", help="HOST:PORT, or grpcs://HOST:PORT for TLS.", rich_help_panel=_PANEL),
-    ],
-    "key_": Annotated[
-        Path | None, typer.Option("--key", metavar="FILE", help="Sign with this key.", rich_help_panel=_PANEL)
-    ],
-    "ca_": Annotated[
-        Path | None, typer.Option("--ca", metavar="FILE", help="Trust this certificate.", rich_help_panel=_PANEL)
-    ],
-    "json_": Annotated[bool | None, typer.Option("--json", help="Print data only, as JSON.")],
-}
+StoreOption = Annotated[
+    str | None, typer.Option("--store", metavar="URL", help=f"Default: ${STORE_VARIABLE}, or the home's store.")
+]
+ClientOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Whose file it is, such as cursor. Default: detected.")
+]
+OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
 
 
-def with_session(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the shared options, gathered into its first parameter.
+class Commands(typer.Typer):
+    """A group of commands, each of which is a function as `as_command` takes it."""
 
-    One whose help says "Needs --as" refuses to act as the operator by omission, so it is shown no such default.
+    def command(self, name: str | None = None, **settings: Any) -> Callable[[Any], Any]:
+        register = super().command(name, **settings)
+        return lambda function: register(as_command(function))
+
+
+def as_command(function: Callable[..., Answer | View]) -> Callable[..., None]:
+    """Have what a function returns shown. A first parameter `session` stands for the shared options.
+
+    A command that streams gives each answer to `session.show` as it comes.
     """
-    options = _OPTIONS | _NO_DEFAULT_AGENT if "Needs --as" in (command.__doc__ or "") else _OPTIONS
-    hints = get_type_hints(command, include_extras=True)
-    _, *own = inspect.signature(command).parameters.values()
-    parameters = [parameter.replace(annotation=hints[parameter.name]) for parameter in own] + [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in options.items()
+    own = inspect.signature(function, eval_str=True).parameters
+    shared = _shared_options(function.__doc__ or "") if "session" in own else {}
+    parameters = [parameter for name, parameter in own.items() if name != "session"]
+    parameters += [
+        inspect.Parameter(f"{name}_", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in shared.items()
     ]
 
-    @functools.wraps(command)
+    @functools.wraps(function)
     def run(**arguments: Any) -> None:
-        shared = {name.rstrip("_"): arguments.pop(name) for name in _OPTIONS}
-        session = Session(Home.find(shared.pop("home")), bool(shared.pop("json")), **shared)
-        try:
-            command(session, **arguments)
-        finally:
-            session.close()
+        given = {name: arguments.pop(f"{name}_") for name in shared}
+        as_json = bool(given.pop("json", None) or arguments.get("json"))
+        with ExitStack() as stack:
+            if shared:
+                session = Session(Home.find(given.pop("home")), as_json, **given)
+                arguments["session"] = stack.enter_context(closing(session))
+            answer = function(**arguments)
+            show(answer, as_json=as_json)
+        if isinstance(answer, Answer) and answer.failed:
+            raise typer.Exit(1)
 
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _shared_options(help: str) -> dict[str, Any]:
+    """A command whose help says "Needs --as" refuses to act as the operator by omission, and shows no such default."""
+    option = functools.partial(typer.Option, rich_help_panel="Connection")
+    default = "" if "Needs --as" in help else " Default: operator."
+    return {
+        "agent": Annotated[str | None, option("--as", metavar="NAME", help=f"Act as this agent.{default}")],
+        "home": HomeOption,
+        "url": Annotated[str | None, option("--url", metavar="URL", help="HOST:PORT, or grpcs://HOST:PORT for TLS.")],
+        "key": Annotated[Path | None, option("--key", metavar="FILE", help="Sign with this key.")],
+        "ca": Annotated[Path | None, option("--ca", metavar="FILE", help="Trust this certificate.")],
+        "json": Annotated[bool | None, typer.Option("--json", help="Print data only, as JSON.")],
+    }

@@ -7,38 +7,34 @@ import typer
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, remark, say
+from substrate.cli.options import Commands, as_command
+from substrate.cli.output import Answer, Remark
 from substrate.cli.session import Session
 
-app = typer.Typer()
+app = Commands()
 
 _SHORT = 12
 
 
 @app.callback(invoke_without_command=True)
-@with_session
-def pins(session: Session, context: typer.Context) -> None:
+@as_command
+def pins(session: Session, context: typer.Context) -> Answer | None:
     """Show the tools whose definitions have changed since they were pinned."""
     if context.invoked_subcommand:
-        return
+        return None
     changes = session.ask("admin.pins")["changes"]
-    if session.json:
-        print_json(changes)
-    elif changes:
-        say("\n\n".join(map(_described, changes)))
-        remark("\nTo offer one as it is now: substrate pins accept TOOL")
-    else:
-        remark("No tool's definition has changed.")
+    if not changes:
+        return Answer(changes, Remark("No tool's definition has changed."))
+    advice = Remark("\nTo offer one as it is now: substrate pins accept TOOL")
+    return Answer(changes, "\n\n".join(map(_described, changes)), advice)
 
 
 @app.command()
-@with_session
 def accept(
     session: Session,
     tool: Annotated[str, typer.Argument(help="provider.tool, or a pattern such as 'provider.*'")],
     hash: Annotated[str, typer.Option("--hash", metavar="HASH", help="Which change, if it has had several.")] = "",
-) -> None:
+) -> Answer:
     """Accept a tool's changed definition, and offer the tool as it is now."""
     waiting = [one for one in session.ask("admin.pins")["changes"] if one["hash"].startswith(hash)]
     exact = [one for one in waiting if one["tool"] == tool]
@@ -47,13 +43,12 @@ def accept(
     if not changes:
         raise SubstrateError(Reason.NOT_FOUND, f"No such change of {tool} is waiting. `substrate pins` lists them.")
     names = [one["tool"] for one in changes]
-    if (count := names.count(name := max(names, key=names.count))) > 1:  # perhaps since the operator looked
-        message = f"{name} has changed {count} times. Look at `substrate pins`, and choose one with --hash."
+    name = max(names, key=names.count)
+    if names.count(name) > 1:  # perhaps since the operator looked
+        message = f"{name} has changed {names.count(name)} times. Look at `substrate pins`, and choose one with --hash."
         raise SubstrateError(Reason.CONFLICT, message)
     accepted = [session.ask("admin.pin_accept", tool=one["tool"], hash=one["hash"]) for one in changes]
-    if session.json:
-        return print_json(accepted[0] if exact else accepted)
-    return say("\n\n".join([*map(_described, changes), "Accepted."]))
+    return Answer(accepted[0] if exact else accepted, "\n\n".join([*map(_described, changes), "Accepted."]))
 
 
 def _described(change: JsonObject) -> str:

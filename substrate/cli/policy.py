@@ -1,22 +1,21 @@
 """`substrate policy`: what the gate would do."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from substrate.base import strictjson
-from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.cli.arguments import read_arguments, read_grant
-from substrate.cli.moments import WHEN_HELP, parse_moment
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.arguments import WHEN_HELP, misuse, misusing, parse_moment, read_arguments, read_grant
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Remark, Table, View, as_text, plural
 from substrate.cli.session import Session
 from substrate.policy.rules.settings import OPA_SERVER, RULES
 
-app = typer.Typer(help="Find out what the rights and rules do, without calling anything.")
+app = Commands(help="Find out what the rights and rules do, without calling anything.")
 
 _TABLE_ROWS = 50
 _FATES = {"allow": "allowed", "hold": "held by", "deny": "denied by", "error": "error in", "not_allowed": "no right"}
@@ -24,7 +23,6 @@ _LEFT_OUT = {"refused": "refused, and so kept no arguments", "pruned": "pruned"}
 
 
 @app.command()
-@with_session
 def explain(
     session: Session,
     tool: Annotated[str, typer.Argument(help="provider.tool")],
@@ -39,7 +37,7 @@ def explain(
     at: Annotated[
         str | None, typer.Option(metavar="WHEN", help="Assume this time, such as 2026-03-01T09:00+01:00.")
     ] = None,
-) -> None:
+) -> Answer:
     """Say, check by check, why a call would pass or not. Exits with 1 if it would be refused."""
     answer = session.ask(
         "admin.policy_explain",
@@ -52,45 +50,42 @@ def explain(
         grant=None if grant is None else str(read_grant(grant)),
         at=parse_moment("--at", at),
     )
-    if session.json:
-        print_json(answer)
-    else:
-        rows = ([step["check"], step["outcome"], _details(step)] for step in answer["checks"])
-        print_table(["check", "state", "what it asks"], rows, empty="")
-        say("\n" + _conclusion(answer))
-    if answer["verdict"] == "refuse":
-        raise typer.Exit(1)
+    rows = ([step["check"], step["outcome"], _details(step)] for step in answer["checks"])
+    table = Table(["check", "state", "what it asks"], rows)
+    return Answer(answer, table, "\n" + _conclusion(answer), failed=answer["verdict"] == "refuse")
 
 
 @app.command()
-@with_session
 def test(
     session: Session,
     file: Annotated[Path, typer.Argument(help="The proposed config.")],
     since: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN_HELP)] = None,
-) -> None:
+) -> Answer:
     """Replay recorded calls against a config's rules and rights, and list what would change. It loads nothing."""
     from substrate.daemon.config import load_config
 
     config = load_config(file.absolute())
     proposal = config.settings.model_dump(mode="json", include={"rules", "agents", "groups"}, exclude_unset=True)
     changes, counts = _replay(session, proposal, parse_moment("--since", since))
-    if session.json:
-        return print_json({"changes": changes, **counts})
+    observed = ", ".join(rule.name for rule in config[RULES] if rule.mode == "observe")
+    return Answer(
+        {"changes": changes, **counts},
+        _changes_view(changes, counts),
+        Remark(f"Rules that only observe change nothing, and were left out: {observed}.") if observed else None,
+        Remark("The OPA server was not asked.") if config[OPA_SERVER] else None,
+    )
+
+
+def _changes_view(changes: list[JsonObject], counts: Counter[str]) -> Iterator[View]:
     if changes:
-        rows = (
-            [*(change[name] for name in ("id", "agent", "tool")), _fate(change["now"]), _fate(change["proposed"])]
-            for change in changes[-_TABLE_ROWS:]
-        )
-        print_table(["id", "agent", "tool", "now", "proposed"], rows, empty="")
-    say("\n" * bool(changes) + f"{len(changes)} of {counts['replayed']} replayed calls would change.")
+        latest = changes[-_TABLE_ROWS:]
+        rows = ([one["id"], one["agent"], one["tool"], _fate(one["now"]), _fate(one["proposed"])] for one in latest)
+        yield Table(["id", "agent", "tool", "now", "proposed"], rows), ""
+    yield f"{len(changes)} of {counts['replayed']} replayed calls would change."
     if left_out := [f"{counts[kind]} {why}" for kind, why in _LEFT_OUT.items() if counts[kind]]:
-        say(f"Could not be replayed: {'; '.join(left_out)}.")
+        yield f"Could not be replayed: {'; '.join(left_out)}."
     if len(changes) > _TABLE_ROWS:
-        remark(f"These are the latest {_TABLE_ROWS}. --json lists them all.")
-    if observed := [rule.name for rule in config[RULES] if rule.mode == "observe"]:
-        remark(f"Rules that only observe change nothing, and were left out: {', '.join(observed)}.")
-    return remark("The OPA server was not asked.") if config[OPA_SERVER] else None
+        yield Remark(f"These are the latest {_TABLE_ROWS}. --json lists them all.")
 
 
 def _replay(session: Session, proposal: JsonObject, since: str | None) -> tuple[list[JsonObject], Counter[str]]:
@@ -105,24 +100,18 @@ def _replay(session: Session, proposal: JsonObject, since: str | None) -> tuple[
 
 
 def _object(given: str) -> JsonObject:
-    try:
+    with misusing("The arguments are not valid JSON: {}."):
         arguments = strictjson.parse(read_arguments(given))
-    except ValueError as error:
-        raise SubstrateError(Reason.BAD_USAGE, f"The arguments are not valid JSON: {error}.") from None
     if not isinstance(arguments, dict):
-        raise SubstrateError(Reason.BAD_USAGE, 'The arguments must be a JSON object, such as {"name": "value"}.')
+        raise misuse('The arguments must be a JSON object, such as {"name": "value"}.')
     return arguments
 
 
 def _details(step: JsonObject) -> str:
     found = dict(step["found"])
     lines = [f"  {rule}: {said.replace('allow', 'does not apply')}" for rule, said in found.pop("rules", {}).items()]
-    lines += [f"  {name}: {_plain(value)}" for name, value in found.items() if name not in ("denied_by", "held_by")]
+    lines += [f"  {name}: {as_text(value)}" for name, value in found.items() if name not in ("denied_by", "held_by")]
     return "\n".join([step["about"], *lines])
-
-
-def _plain(value: Any) -> str:
-    return value if isinstance(value, str) else strictjson.dumps(value, ensure_ascii=False)
 
 
 def _conclusion(answer: JsonObject) -> str:
@@ -131,7 +120,7 @@ def _conclusion(answer: JsonObject) -> str:
     if answer["joins"]:
         return f"It would join the held call {answer['joins']}, which asked the same."
     needs = [
-        f"{hold['approvals']} approval{'s' * (hold['approvals'] > 1)}"
+        plural(hold["approvals"], "approval")
         + (f" from {' or '.join(hold['approvers'])}" if hold["approvers"] else "")
         + f" ({hold['rule']})"
         for hold in answer["holds"]

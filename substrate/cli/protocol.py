@@ -9,11 +9,13 @@ import typer
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
+from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
-from substrate.cli.documents import add_document, check_each, files_in
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.arguments import misuse
+from substrate.cli.edits import add_document, check_each, files_in
+from substrate.cli.options import Commands, JsonOption
+from substrate.cli.output import Answer, Table, View, plural
 from substrate.cli.session import Session
 from substrate.config.documents import read_source
 from substrate.config.validation import published_schema
@@ -28,65 +30,52 @@ from substrate.features.conversations.diagram import mermaid_of
 from substrate.features.conversations.graph import bounds_of
 from substrate.features.conversations.protocol import Protocol
 
-app = typer.Typer(help="Check, draw and add the protocols that conversations follow.")
+app = Commands(help="Check, draw and add the protocols that conversations follow.")
 
 
 @app.command()
 def check(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders, or names in the library.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print data only.")] = False,
-) -> None:
+    json: JsonOption = False,
+) -> Answer:
     """Prove that every conversation under a protocol ends, and say how soon, or show the path that does not."""
     paths = (path for given in files for path in files_in(_path(given)))
-    check_each(paths, _summary, _promise, as_json=as_json)
+    return Answer(check_each(paths, _summary, _promise, as_json=json))
 
 
 @app.command()
-def draw(file: Annotated[str, typer.Argument(metavar="FILE|NAME", help="A file, or a name in the library.")]) -> None:
+def draw(file: Annotated[str, typer.Argument(metavar="FILE|NAME", help="A file, or a name in the library.")]) -> View:
     """Print a protocol as a Mermaid state diagram."""
-    say(mermaid_of(parse_protocol(read_protocol(read_source(_path(file))).content)))
+    return mermaid_of(parse_protocol(read_protocol(read_source(_path(file))).content))
 
 
 @app.command("list")
-@with_session
-def list_protocols(session: Session) -> None:
+def list_protocols(session: Session) -> Answer:
     """List the protocols that the broker offers, or the library's if none is running."""
     protocols = _offered(session)
-    if session.json:
-        return print_json(protocols)
-    rows = (
-        [
-            one["name"],
-            ", ".join(f"{role} {seats}" for role, seats in one["roles"].items()),
-            one["most_moves"],
-            format_duration(one["most_seconds"]),
-            one["description"],
-        ]
-        for one in protocols
-    )
-    return print_table(["protocol", "roles", "moves", "time", "description"], rows, empty="There are no protocols.")
+    columns = ["protocol", "roles", "moves", "time", "description"]
+    return Answer(protocols, Table(columns, map(_row, protocols), "There are no protocols."))
 
 
 @app.command()
-def show(name: Annotated[str, typer.Argument(help="A name in the library.")]) -> None:
+def show(name: Annotated[str, typer.Argument(help="A name in the library.")]) -> View:
     """Print one of the library's protocols, to copy and adapt."""
     if name not in library_names():
-        raise SubstrateError(Reason.BAD_USAGE, f"The library has no protocol {name!r}.{_hint(name)}")
-    say(library_file(name).read_text(encoding="utf-8").rstrip())
+        raise misuse(f"The library has no protocol {name!r}.{_hint(name)}")
+    return library_file(name).read_text(encoding="utf-8").rstrip()
 
 
 @app.command()
-@with_session
-def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays where it is.")]) -> None:
+def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays where it is.")]) -> Answer:
     """Check a protocol, add its file to the config's `protocols`, and reload."""
-    added = _summary(file := file.absolute())
-    add_document(session, "protocol", file, added, _promise(added))
+    added = _summary(file.absolute())
+    return add_document(session, "protocol", file.absolute(), added, _promise(added))
 
 
 @app.command()
-def schema() -> None:
+def schema() -> View:
     """Print the JSON Schema of a protocol's file, for editors."""
-    print(json.dumps(published_schema(Protocol), indent=2))
+    return json.dumps(published_schema(Protocol), indent=2)
 
 
 def _path(given: str) -> Path:
@@ -111,9 +100,13 @@ def _summary(path: Path) -> JsonObject:
 
 
 def _promise(summary: JsonObject) -> str:
-    moves = f"{summary['most_moves']} move{'s' * (summary['most_moves'] != 1)}"
-    time = format_duration(summary["most_seconds"])
+    moves, time = plural(summary["most_moves"], "move"), format_duration(summary["most_seconds"])
     return f"Every conversation under {summary['name']} ends within {moves} and {time}."
+
+
+def _row(one: JsonObject) -> list[object]:
+    roles = ", ".join(f"{role} {seats}" for role, seats in one["roles"].items())
+    return [one["name"], roles, one["most_moves"], format_duration(one["most_seconds"]), one["description"]]
 
 
 def _offered(session: Session) -> list[JsonObject]:

@@ -1,12 +1,47 @@
-"""A call's result as a person wants to read it. Whatever has an unexpected shape is shown as JSON."""
+"""A call, its events and its result as a person reads them. Whatever has an unexpected shape is shown as JSON."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
+from substrate.cli.output import Answer, Remark, View
+from substrate.cli.session import Session
+from substrate.model.call import Call, Event, State
 
 
-def readable(tool: str, result: JsonObject) -> str:
+def call_answer(call: Call, *, id_only: bool = False) -> Answer:
+    """The exit status is 1 unless the call succeeded or still runs."""
+    failed = call.state.final and (call.error is not None or call.state is not State.SUCCEEDED)
+
+    def view() -> Iterator[View]:
+        if id_only and not failed:
+            yield call.id
+        elif call.result is not None:
+            yield _readable(call.tool, call.result)
+        if call.error:
+            where = call.id and f"\ncall {call.id}"
+            yield Remark(f"{call.state}: {call.error.message} [{call.error.reason}]{where}")
+
+    return Answer(call.to_json(), view(), failed=failed)
+
+
+def event_printer(session: Session) -> Callable[[Event], None] | None:
+    return None if session.json else lambda event: session.tell(Remark(_event(event)))
+
+
+def _event(event: Event) -> str:
+    data = event.data
+    if event.kind == "progress":
+        total = f"/{data['total']}" if "total" in data else ""
+        return f"progress {data.get('progress')}{total} {data.get('message', '')}".rstrip()
+    if event.kind == "held":
+        cause = f"held by the rule {', '.join(data['rules'])}. {data.get('message', '')}".rstrip()
+        return f"{cause}\nIt waits for an approver to run: substrate approve {data['id']}"
+    return f"{event.kind} {strictjson.dumps(data, ensure_ascii=False)}"
+
+
+def _readable(tool: str, result: JsonObject) -> str:
     if blocks := _objects(result.get("content")):
         return "\n".join(map(_block, blocks))
     data = result.get("structuredContent", result)

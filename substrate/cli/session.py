@@ -13,11 +13,14 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
 from substrate.base.names import OPERATOR
 from substrate.base.strictjson import JsonObject
+from substrate.cli.output import Answer, View, show
 from substrate.client.blocking import Client
 
 
 @dataclass
 class Session:
+    """One run of a command: the shared options that it was given, and the client that they lead to."""
+
     home: Home
     json: bool = False
     agent: str | None = None
@@ -43,6 +46,15 @@ class Session:
             self._client = Client(self.acting_as, home=self.home.path, url=self.url, key=self.key, ca=self.ca)
         return self._client
 
+    def show(self, answer: Answer | View) -> None:
+        """Print something now, before the command has ended."""
+        show(answer, as_json=self.json)
+
+    def tell(self, *view: View) -> None:
+        """Print something now that is only for people, and so not with --json."""
+        if not self.json:
+            show(view)
+
     def ask(self, tool: str, /, **arguments: Any) -> Any:
         """Call a built-in and return its value. Arguments that are None are left out."""
         return self.client.call(tool, {name: value for name, value in arguments.items() if value is not None}).value
@@ -67,6 +79,10 @@ class Session:
         """
         found = self.ask("substrate.find_tools", query=tool, provider="admin", limit=50)["tools"]
         return f"admin.{tool}" if any(one["name"] == f"admin.{tool}" for one in found) else f"substrate.{tool}"
+
+    def may_call(self, tool: str) -> bool:
+        """Found out without trying, since a refusal would be recorded in the ledger."""
+        return any(one["name"] == tool for one in self.client.tools())
 
     def is_running(self) -> bool:
         """Whether the home has a broker that answers."""

@@ -15,31 +15,20 @@ import typer
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home, read_key
 from substrate.base.lockfile import exclusive
-from substrate.cli.options import HomeOption, JsonOption, with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.arguments import misuse
+from substrate.cli.options import STORE_VARIABLE, Commands, HomeOption, JsonOption, StoreOption
+from substrate.cli.output import Answer, Remark, Table, View
 from substrate.cli.session import Session
 
-app = typer.Typer(help="Prune, back up, restore and move the store.")
-
-STORE_VARIABLE = "SUBSTRATE_STORE"
-StoreOption = Annotated[
-    str | None, typer.Option("--store", metavar="URL", help=f"Default: ${STORE_VARIABLE}, or the home's store.")
-]
+app = Commands(help="Prune, back up, restore and move the store.")
 
 
 @app.command()
-@with_session
-def prune(session: Session) -> None:
+def prune(session: Session) -> Answer:
     """Prune now what the config's `retention` no longer keeps. The broker also does it by itself."""
     done = session.ask("admin.store_prune")
-    if session.json:
-        print_json(done)
-    else:
-        print_table(["what", "pruned"], done["pruned"].items(), empty="")
-        for fault in done["faults"]:
-            remark(f"error: Could not prune all {fault}")
-    if done["faults"]:
-        raise typer.Exit(1)
+    faults = [Remark(f"error: Could not prune all {fault}") for fault in done["faults"]]
+    return Answer(done, Table(["what", "pruned"], done["pruned"].items()), faults, failed=bool(faults))
 
 
 @app.command()
@@ -48,7 +37,7 @@ def backup(
     store: StoreOption = None,
     home: HomeOption = None,
     json: JsonOption = False,
-) -> None:
+) -> Answer:
     """Save the store as it is at one moment, in one file. The broker may be running."""
     from substrate.store import visiting
     from substrate.store.backup import back_up
@@ -60,10 +49,11 @@ def backup(
 
     place = Home.find(home)
     source = asyncio.run(take(store_of(place, store)))
-    if json:
-        return print_json({"store": source, "file": str(file), "bytes": file.expanduser().stat().st_size})
-    say(f"Saved {source} in {file}.")
-    return remark(f"It holds no key, and is of no use without {place.broker_key}. Keep a copy of keys/ too.")
+    return Answer(
+        {"store": source, "file": str(file), "bytes": file.expanduser().stat().st_size},
+        f"Saved {source} in {file}.",
+        Remark(f"It holds no key, and is of no use without {place.broker_key}. Keep a copy of keys/ too."),
+    )
 
 
 @app.command()
@@ -75,40 +65,35 @@ def restore(
     store: StoreOption = None,
     home: HomeOption = None,
     json: JsonOption = False,
-) -> None:
+) -> Answer:
     """Fill an empty store, of either kind, from a backup. The home must have the broker's keys/."""
     place = Home.find(home)
     if in_place == (file is not None):
-        raise SubstrateError(Reason.BAD_USAGE, "Give either a file that `substrate store backup` made, or --in-place.")
+        raise misuse("Give either a file that `substrate store backup` made, or --in-place.")
+    advice = Remark(
+        "All that came after the backup is forgotten, so the broker will serve only the operator. Start it, "
+        "revoke again whatever has been revoked since, and then run `substrate store reopen`."
+    )
     if file is None:
         with _stopped(place):
             url = asyncio.run(_mark(store_of(place, store)))
-        print_json({"store": url}) if json else say(f"{url} is marked as restored.")
-    elif file.expanduser().is_file():
-        _move(place, f"sqlite:{file}", store_of(place, store), as_json=json, restoring=True)
-    else:
+        return Answer({"store": url}, f"{url} is marked as restored.", advice)
+    if not file.expanduser().is_file():
         raise SubstrateError(Reason.BAD_FILE, f"There is no file {file}. Give one that `substrate store backup` made.")
-    if not json:
-        remark(
-            "All that came after the backup is forgotten, so the broker will serve only the operator. Start it, "
-            "revoke again whatever has been revoked since, and then run `substrate store reopen`."
-        )
+    return _move(place, f"sqlite:{file}", store_of(place, store), advice, restoring=True)
 
 
 @app.command()
-@with_session
-def reopen(session: Session) -> None:
+def reopen(session: Session) -> Answer:
     """After a restore, say that the revocations made since the backup are redone. Every agent is served again."""
     done = session.ask("admin.store_reopen")
-    if session.json:
-        return print_json(done)
     if not done["changed"]:
-        return say("The broker is open to every agent already.")
-    say("The broker serves every agent again.")
-    return remark(
+        return Answer(done, "The broker is open to every agent already.")
+    advice = Remark(
         "What the backup had waiting may have happened since. See `substrate audit log --state unknown`, "
         "`substrate workflow list` and `substrate mail dead`."
     )
+    return Answer(done, "The broker serves every agent again.", advice)
 
 
 @app.command()
@@ -117,7 +102,7 @@ def copy(
     source: Annotated[str | None, typer.Option("--from", metavar="PATH", help="Default: the home's store.")] = None,
     home: HomeOption = None,
     json: JsonOption = False,
-) -> None:
+) -> Answer:
     """Move a stopped broker's SQLite store to PostgreSQL, whole or not at all. The old file is left as it is."""
     from substrate.store.mark import is_unserved
     from substrate.store.url import is_postgres, sqlite_path
@@ -126,16 +111,15 @@ def copy(
     last = place.announcement()
     source = source or (last.store if last else str(place.database))
     if not is_postgres(target):
-        raise SubstrateError(Reason.BAD_USAGE, "Give a URL like postgresql://USER@HOST/NAME, or use `store backup`.")
+        raise misuse("Give a URL like postgresql://USER@HOST/NAME, or use `store backup`.")
     if is_postgres(source):
         advice = "Name a SQLite file with --from, or use `store backup` and `store restore`."
-        raise SubstrateError(Reason.BAD_USAGE, f"The store is on PostgreSQL already. {advice}")
+        raise misuse(f"The store is on PostgreSQL already. {advice}")
     if not (path := sqlite_path(source)).is_file():
         raise SubstrateError(Reason.BAD_FILE, f"There is no store at {path}. Give --home or --from.")
     is_backup = last is not None and is_unserved(path)
-    _move(place, source, target, as_json=json, restoring=is_backup, lock=path.with_name(f"{path.name}.lock"))
-    if not json:
-        remark("From now on, give the broker this URL, as `store` in its config or with --store.")
+    advice = Remark("From now on, give the broker this URL, as `store` in its config or with --store.")
+    return _move(place, source, target, advice, restoring=is_backup, lock=path.with_name(f"{path.name}.lock"))
 
 
 def store_of(home: Home, given: str | None) -> str:
@@ -180,15 +164,13 @@ async def _mark(url: str) -> str:
         return store.url
 
 
-def _move(home: Home, source: str, target: str, *, as_json: bool, restoring: bool, lock: Path | None = None) -> None:
+def _move(home: Home, source: str, target: str, advice: View, *, restoring: bool, lock: Path | None = None) -> Answer:
     with _stopped(home, lock):
         url, counts = asyncio.run(_transfer(source, target, read_key(home.broker_key).did, restoring))
         if last := home.announcement():
             home.announce(replace(last, store=url, chosen=sorted({*last.chosen, "store"})))
-    if as_json:
-        print_json({"store": url, "rows": counts})
-    else:
-        say(f"Copied {sum(counts.values()):,} rows of {len(counts)} tables to {url}. The ledger verifies there.")
+    sentence = f"Copied {sum(counts.values()):,} rows of {len(counts)} tables to {url}. The ledger verifies there."
+    return Answer({"store": url, "rows": counts}, sentence, advice)
 
 
 async def _transfer(source: str, target: str, did: str, restoring: bool) -> tuple[str, dict[str, int]]:

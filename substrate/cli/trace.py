@@ -8,36 +8,34 @@ from typing import Annotated
 import typer
 
 from substrate.base.clock import rfc3339
-from substrate.base.errors import Reason, SubstrateError
 from substrate.base.printable import printable
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, remark, say
+from substrate.cli.arguments import misuse
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Remark, plural
 from substrate.cli.session import Session
 
-app = typer.Typer()
+app = Commands()
 
 _RECEIPTS = {True: "receipt verified", False: "RECEIPT DOES NOT VERIFY", None: "no receipt yet"}
 _UNCOVERED = {"error": "the wording of the error", "late_result": "the late answer"}
 
 
 @app.command()
-@with_session
-def trace(session: Session, id: Annotated[str, typer.Argument(metavar="ID", help="Any call of the chain.")]) -> None:
+def trace(session: Session, id: Annotated[str, typer.Argument(metavar="ID", help="Any call of the chain.")]) -> Answer:
     """Show a call with all that caused it and all that it caused, and check their receipts."""
     if not re.fullmatch("[0-9a-f]{32}", id):
-        raise SubstrateError(Reason.BAD_USAGE, "A call's id is 32 hex digits. `substrate audit log` shows them.")
+        raise misuse("A call's id is 32 hex digits. `substrate audit log` shows them.")
     found = session.ask("admin.trace", id=id)
-    if session.json:
-        print_json(found)
-    else:
-        # Line by line, so that a line break in an agent's text cannot forge a branch.
-        say("\n".join(map(printable, tree_of(found["spans"], id))))
-        if found["more"]:
-            remark("The chain is longer. These are its first calls.")
-    if any(span["verified"] is False for span in found["spans"]):
-        remark("error: A call is not as its receipt says. Run `substrate audit verify` to find what changed.")
-        raise typer.Exit(1)
+    forged = any(span["verified"] is False for span in found["spans"])
+    alert = "error: A call is not as its receipt says. Run `substrate audit verify` to find what changed."
+    return Answer(
+        found,
+        map(printable, tree_of(found["spans"], id)),  # line by line, so that an agent's text cannot forge a branch
+        Remark("The chain is longer. These are its first calls.") if found["more"] else None,
+        alerts=[alert] if forged else [],
+        failed=forged,
+    )
 
 
 def tree_of(spans: list[JsonObject], asked: str) -> Iterator[str]:
@@ -46,7 +44,7 @@ def tree_of(spans: list[JsonObject], asked: str) -> Iterator[str]:
     caused: defaultdict[str | None, list[JsonObject]] = defaultdict(list)
     for span in spans:
         caused[span["cause"] if span["cause"] in known else None].append(span)
-    yield f"{len(spans)} call{'s' * (len(spans) > 1)}, from {rfc3339(began)}"
+    yield f"{plural(len(spans), 'call')}, from {rfc3339(began)}"
     waiting = [(span, "", "") for span in reversed(caused[None])]
     while waiting:
         span, branch, indent = waiting.pop()

@@ -8,14 +8,15 @@ import typer
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from substrate.cli import calling, quick
+from substrate.cli.commands import app
+from substrate.doors.relay import command as relay
 from tests.harness import BIN, PATIENCE, program
 
 IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 UNUSED_BY_A_START = {"a2a", "asyncpg", "httpx2", "jwt", "mcp", "opentelemetry", "prometheus_client", "rich"}
 UNUSED_BY_A_CALL = UNUSED_BY_A_START | {
-    *("anyio", "apsw", "jsonschema_rs", "pydantic", "ruamel", "starlette", "typer", "uvicorn", "importlib.metadata"),
-    *("substrate.cli.commands", "substrate.config", "substrate.daemon", "substrate.store", "substrate_adapters"),
+    *("anyio", "apsw", "jsonschema_rs", "ruamel", "starlette", "uvicorn"),
+    *("substrate.cli.forms", "substrate.config", "substrate.daemon", "substrate.store", "substrate_adapters"),
 }
 
 
@@ -39,22 +40,18 @@ def test_a_start_with_one_server_loads_no_library_that_it_does_not_use(serve):
     assert loaded(broker.log) & UNUSED_BY_A_START == set()
 
 
-COMMAND = typer.main.get_group(calling.app).commands["call"]
+COMMAND = typer.main.get_command(app).get_command(None, "stdio")
 OPTIONS = [name for parameter in COMMAND.params for name in parameter.opts if name.startswith("--")]
 VALUES = ["a.b", "{}", "-", "x=y", "--", "", "-5", "--help", "--time", "--json=1"]
 WORDS = st.sampled_from([*OPTIONS, *VALUES, *(f"{option}={value}" for option in OPTIONS for value in ("v", ""))])
 
 
-@settings(max_examples=1000)
-@given(st.lists(WORDS, max_size=3), st.lists(WORDS, max_size=3))
-@example([], ["--as", "a", "--as=b", "--home", "h", "--key", "k", "--ca", "c", "--url", "u", "--grant", "-", "@f"])
-def test_what_is_read_without_typer_is_read_as_typer_would(before, after):
-    words = [*before, "a.b", *after]
-    if ours := quick.read(["call", *words]):
-        theirs = {name.rstrip("_"): value for name, value in COMMAND.make_context("call", words).params.items()}
-        assert ours == theirs | {"json": bool(theirs["json"])}
-
-
-@pytest.mark.parametrize("option", OPTIONS)
-def test_no_option_of_call_needs_typer(option):
-    assert quick.read(["call", "a.b", option, "{}"])
+@settings(max_examples=500)
+@given(st.lists(WORDS, max_size=4))
+@example(["--as", "a", "--as=b", "--home", "h", "--key", "k", "--ca", "c", "--server", "-", "--json"])
+def test_a_line_that_the_relay_takes_means_what_it_would_to_the_command(words):
+    ours = relay.read(["stdio", *words])
+    if ours is not None:
+        theirs = COMMAND.make_context("stdio", words).params
+        found = {one.opts[0]: theirs[one.name] for one in COMMAND.params if theirs[one.name]}
+        assert ours == {option: "" if value is True else str(value) for option, value in found.items()}

@@ -5,17 +5,19 @@ from typing import Annotated
 
 import typer
 
-from substrate.adapter import JsonObject, Reason, SubstrateError
-from substrate.cli.options import with_session
+from substrate.adapter import JsonObject
+from substrate.cli.arguments import misuse, pairs
+from substrate.cli.edits import add_provider
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer
 from substrate.cli.session import Session
-from substrate.cli.wrapping import add_provider, pairs
 from substrate_adapters.mcp.bridge.command import stdio
 from substrate_adapters.mcp.clients.connect import connect
 from substrate_adapters.mcp.clients.moving.command import import_file
 from substrate_adapters.mcp.oauth.commands import login, logout
 from substrate_adapters.mcp.servers.entry import SECTION
 
-app = typer.Typer()
+app = Commands()
 app.command("import")(import_file)
 app.command()(connect)
 app.command()(login)
@@ -24,7 +26,6 @@ app.command()(stdio)
 
 
 @app.command()
-@with_session
 def wrap(
     session: Session,
     name: Annotated[str, typer.Argument(metavar="NAME", help="Its tools will be called NAME.TOOL.")],
@@ -37,21 +38,21 @@ def wrap(
     ] = None,
     shared: Annotated[bool, typer.Option("--shared", help="One process or session for all agents.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a server of the same name.")] = False,
-) -> None:
+) -> Answer:
     """Add an MCP server to the config, and start it."""
     entry = _entry(target, env or [], header or []) | ({"isolation": "shared"} if shared else {})
-    add_provider(session, SECTION, name, entry, replace=replace)
+    return add_provider(session, SECTION, name, entry, replace=replace)
 
 
 def _entry(target: list[str], env: list[str], headers: list[str]) -> JsonObject:
     first, *args = target
     if first.lower().startswith(("http://", "https://")):
         if args or env:
-            raise _misuse("A URL takes neither arguments nor --env. Credentials go in --header.")
+            raise misuse("A URL takes neither arguments nor --env. Credentials go in --header.")
         entry: JsonObject = {"url": first, "headers": pairs(headers, ":", "--header 'Name: value'")}
     else:
         if headers:
-            raise _misuse("--header is for a URL. Give a command its credentials with --env.")
+            raise misuse("--header is for a URL. Give a command its credentials with --env.")
         entry = {
             "command": str(Path(first).absolute()) if "/" in first and first[0] not in "~$" else first,
             "args": args,
@@ -60,7 +61,3 @@ def _entry(target: list[str], env: list[str], headers: list[str]) -> JsonObject:
             "cwd": str(Path.cwd()) if args or env else None,
         }
     return {key: value for key, value in entry.items() if value}
-
-
-def _misuse(message: str) -> SubstrateError:
-    return SubstrateError(Reason.BAD_USAGE, message)

@@ -4,19 +4,19 @@ from typing import Annotated
 
 import typer
 
-from substrate.adapter import Reason, SubstrateError
-from substrate.cli.options import with_session
+from substrate.cli.arguments import misuse, misusing, pairs
+from substrate.cli.edits import add_provider
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer
 from substrate.cli.session import Session
-from substrate.cli.wrapping import add_provider, pairs
 from substrate_adapters.models.entry import SECTION, check_address
 
-app = typer.Typer()
-models = typer.Typer(help="Work with language models.", no_args_is_help=True)
+app = Commands()
+models = Commands(help="Work with language models.", no_args_is_help=True)
 app.add_typer(models, name="model")
 
 
 @models.command()
-@with_session
 def add(
     session: Session,
     name: Annotated[str, typer.Argument(metavar="NAME", help="Its tools will be NAME.ask and NAME.chat.")],
@@ -41,23 +41,20 @@ def add(
         str | None, typer.Option("--cache", metavar="DURATION", help="Give an agent its earlier answer for this long.")
     ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a model of the same name.")] = False,
-) -> None:
+) -> Answer:
     """Add a model behind an OpenAI-compatible API to the config as a provider."""
-    try:
+    with misusing():
         check_address(url, "URL")
-    except ValueError as fault:
-        raise SubstrateError(Reason.BAD_USAGE, str(fault)) from None
     if api_key is not None and "${" not in api_key:
-        advice = "That would write the key into the config. Write --api-key '${NAME}', in single quotes."
-        raise SubstrateError(Reason.BAD_USAGE, advice)
+        raise misuse("That would write the key into the config. Write --api-key '${NAME}', in single quotes.")
     entry = {
         "url": url,
         "model": model,
         "api_key": api_key,
-        "headers": pairs(header or [], ":", "--header 'Name: value'"),
+        "headers": pairs(header, ":", "--header 'Name: value'"),
         "prices": prices and {"input": prices[0], "output": prices[1]},
         "defaults": max_tokens and {"max_tokens": max_tokens},
         "fallback": fallback,
         "cache": cache,
     }
-    add_provider(session, SECTION, name, {key: value for key, value in entry.items() if value}, replace=replace)
+    return add_provider(session, SECTION, name, {key: value for key, value in entry.items() if value}, replace=replace)

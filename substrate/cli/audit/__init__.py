@@ -2,34 +2,33 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from substrate.base import strictjson
-from substrate.base.errors import Reason, SubstrateError
+from substrate.base.errors import Reason as Reason
+from substrate.base.errors import SubstrateError as SubstrateError
 from substrate.base.textfile import replace_file
+from substrate.cli.arguments import misuse
 from substrate.cli.audit.log import show_log
-from substrate.cli.audit.verifying import counted, verify
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, remark, say
+from substrate.cli.audit.verification import counted, verify
+from substrate.cli.options import Commands, OutputOption
+from substrate.cli.output import Answer, Exact, Remark
 from substrate.cli.session import Session
 from substrate.kernel.ledger import exportfile, remote, saved
 from substrate.model.lineage import Lineage
 
-app = typer.Typer(help="Read, export and verify the ledger.", no_args_is_help=True)
+app = Commands(help="Read, export and verify the ledger.")
 
 app.command("log")(show_log)
 app.command()(verify)
 
-_Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
-
 
 @app.command()
-@with_session
 def export(
     session: Session,
-    output: _Output = None,
+    output: OutputOption = None,
     cursor: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Begin at this position, and append to any --output.")
     ] = None,
@@ -41,8 +40,7 @@ def export(
     if cursor is None and cursor_file:
         cursor = exportfile.read_cursor(cursor_file)
         if not cursor and output and output.is_file() and output.stat().st_size:
-            raise SubstrateError(
-                Reason.BAD_USAGE,
+            raise misuse(
                 f"{output} is not empty, and {cursor_file} does not say where it ends. Give that position as "
                 "--cursor, or choose a new --output.",
             )
@@ -54,50 +52,42 @@ def export(
         sys.stdout.flush()
     if cursor_file:
         replace_file(cursor_file, b"%d\n" % lines.size)
-    if not session.json:
-        remark(f"Exported {counted(lines.size - (cursor or 0))}. The next cursor is {lines.size}.")
+    session.tell(Remark(f"Exported {counted(lines.size - (cursor or 0))}. The next cursor is {lines.size}."))
 
 
 @app.command()
-@with_session
-def checkpoint(session: Session, output: _Output = None) -> None:
+def checkpoint(session: Session, output: OutputOption = None) -> Answer | None:
     """Print a signed checkpoint. Kept elsewhere, it exposes any later rewriting of the ledger."""
     head = session.ask("admin.audit_checkpoint")
-    if output:
-        replace_file(output, head["checkpoint"].encode())
-    elif session.json:
-        print_json(head)
-    else:
-        sys.stdout.buffer.write(head["checkpoint"].encode())
+    if not output:
+        return Answer(head, Exact(head["checkpoint"]))
+    replace_file(output, head["checkpoint"].encode())
+    return None
 
 
 @app.command()
-@with_session
-def handovers(session: Session, output: _Output = None) -> None:
+def handovers(session: Session, output: OutputOption = None) -> Answer | None:
     """List the rotations of the broker's key. Saved, they let an old receipt verify against the current DID."""
     lineage = _lineage(session)
     if output:
         replace_file(output, strictjson.dump({"handovers": lineage.to_json()}) + b"\n")
-    elif session.json:
-        print_json({"handovers": lineage.to_json()})
-    else:
-        for one in lineage.handovers:
-            say(f"{one.broker}  retired at entry {one.position}, {one.time}")
-        say(f"{lineage.current}  current")
+        return None
+    retired = (f"{one.broker}  retired at entry {one.position}, {one.time}" for one in lineage.handovers)
+    return Answer({"handovers": lineage.to_json()}, retired, f"{lineage.current}  current")
 
 
 @app.command()
-@with_session
 def proof(
     session: Session,
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Prove that the ledger holds this call.")] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Prove that it has only grown since this checkpoint.")
     ] = None,
-) -> None:
+) -> Answer:
     """Fetch an inclusion or a consistency proof, and check it."""
     if id and not checkpoint:
-        answer = _inclusion(session, id)
+        audits = session.may_call("admin.audit_inclusion")
+        answer = session.ask("admin.audit_inclusion" if audits else "substrate.call_proof", id=id)
         remote.check_inclusion(answer, id, _lineage(session))
         claim = f"{id} is entry {answer['position']} of {answer['size']}"
     elif checkpoint and not id:
@@ -107,17 +97,9 @@ def proof(
         remote.check_consistency(answer, old, broker)
         claim = f"the ledger of {counted(answer['size'])} extends the checkpoint of {old.size}"
     else:
-        raise SubstrateError(Reason.BAD_USAGE, "Give either a call's id or --checkpoint FILE.")
-    if session.json:
-        print_json(answer)
-    else:
-        say("\n".join([f"Proven: {claim}.", f"root  {answer['root']}", *(f"path  {node}" for node in answer["proof"])]))
-
-
-def _inclusion(session: Session, entry_id: str) -> Any:
-    # Not found out by trying the administrative tool, as that refusal would itself be recorded.
-    audits = any(tool["name"] == "admin.audit_inclusion" for tool in session.client.tools())
-    return session.ask("admin.audit_inclusion" if audits else "substrate.call_proof", id=entry_id)
+        raise misuse("Give either a call's id or --checkpoint FILE.")
+    path = (f"path  {node}" for node in answer["proof"])
+    return Answer(answer, f"Proven: {claim}.", f"root  {answer['root']}", path)
 
 
 def _lineage(session: Session) -> Lineage:

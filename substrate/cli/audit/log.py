@@ -1,19 +1,20 @@
 """`substrate audit log`."""
 
 import os
+import select
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import typer
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.printable import printable
+from substrate.base.printable import printable, remark
 from substrate.base.strictjson import JsonObject
-from substrate.cli.audit import following, spreadsheet
-from substrate.cli.moments import WHEN_HELP, parse_moment
-from substrate.cli.options import with_session
-from substrate.cli.output import console, print_json, print_table, remark, say
+from substrate.cli.arguments import WHEN_HELP, misuse, parse_moment
+from substrate.cli.audit import spreadsheet
+from substrate.cli.output import Answer, Remark, Table, View, console
 from substrate.cli.session import Session
 from substrate.kernel.ledger import remote
 from substrate.model.call import State
@@ -25,7 +26,6 @@ _LIMIT_HELP = (
 )
 
 
-@with_session
 def show_log(
     session: Session,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's calls.")] = None,
@@ -41,21 +41,21 @@ def show_log(
 ) -> None:
     """Show ended calls, oldest first."""
     if csv and session.json:
-        raise SubstrateError(Reason.BAD_USAGE, "Give either --csv or --json.")
+        raise misuse("Give either --csv or --json.")
     if follow and (until or id):
-        raise SubstrateError(Reason.BAD_USAGE, "--follow never ends, so it does not go with --until or --id.")
+        raise misuse("--follow never ends, so it does not go with --until or --id.")
     if limit == 0 and not follow:
-        raise SubstrateError(Reason.BAD_USAGE, "--limit 0 goes with --follow, to show only what is new.")
+        raise misuse("--limit 0 goes with --follow, to show only what is new.")
     filters = {"agent": agent, "tool": tool, "state": state, "id": id, "notes": notes}
     filters |= {"since": parse_moment("--since", since), "until": parse_moment("--until", until)}
     try:
         if follow:
             backlog = _BACKLOG if limit is None and since is None else limit
-            _print_each(session, following.entries(session.ask, filters, backlog), csv=csv)
+            _print_each(session, _followed(session.ask, filters, backlog), csv=csv)
         elif csv or session.json:
             _print_each(session, remote.log_entries(session.ask, filters, limit), csv=csv)
         else:
-            _print_latest(session, filters, limit)
+            session.show(_latest(session, filters, limit))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
     except KeyboardInterrupt:
@@ -63,24 +63,57 @@ def show_log(
             raise
 
 
+_WAIT_SECONDS = 5
+_RETRY_SECONDS = 1
+_PASSING = (Reason.BROKER_UNREACHABLE, Reason.SHUTTING_DOWN, Reason.INTERRUPTED, Reason.STORE_UNAVAILABLE)
+
+
+def _followed(ask: remote.Ask, filters: JsonObject, backlog: int | None) -> Iterator[JsonObject]:
+    """The latest `backlog` or all that there are, and then the new ones. One position divides the two."""
+    cursor = ask("admin.audit_follow", **filters)["next"]
+    if backlog != 0:
+        yield from remote.log_entries(ask, filters, backlog, before=cursor)
+    remark("Waiting for calls. Ctrl-C stops.")
+    away = False
+    while not _reader_is_gone():
+        try:
+            page = ask("admin.audit_follow", **filters, cursor=cursor, wait=0 if away else _WAIT_SECONDS)
+        except SubstrateError as error:
+            if error.reason not in _PASSING:
+                raise
+            if not away:
+                remark(f"The broker is away [{error.reason}]. Waiting for it; nothing will be missed.")
+            away = True
+            time.sleep(_RETRY_SECONDS)
+            continue
+        if away:
+            remark("The broker is back.")
+        cursor, away = page["next"], False
+        yield from page["entries"]
+
+
+def _reader_is_gone() -> bool:
+    """Only a write would tell otherwise, and a quiet ledger gives no cause for one."""
+    output = select.poll()
+    output.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in output.poll(0))
+
+
 def _print_each(session: Session, entries: Iterable[JsonObject], *, csv: bool) -> None:
     if csv:
         spreadsheet.write(entries, sys.stdout)
         return
     for entry in entries:
-        if session.json:
-            print_json(entry, line=True)
-        else:
-            cells = (printable(str(cell or "")) for cell in _log_row(entry))
-            say("{}  {}  {:<12}  {:<28}  {:<9}  {}".format(*cells).rstrip())
+        cells = (printable(str(cell or "")) for cell in _log_row(entry))
+        session.show(Answer(entry, "{}  {}  {:<12}  {:<28}  {:<9}  {}".format(*cells).rstrip(), line=True))
 
 
-def _print_latest(session: Session, filters: JsonObject, limit: int | None) -> None:
+def _latest(session: Session, filters: JsonObject, limit: int | None) -> Iterator[View]:
     shown = limit or _TABLE_ROWS
     entries = list(remote.log_entries(session.ask, filters, shown + 1))
-    print_table(*_log_table(entries[-shown:], console().width), empty="The ledger has no such call.")
+    yield Table(*_log_table(entries[-shown:], console().width), "The ledger has no such call.")
     if len(entries) > shown and limit is None:
-        remark(f"These are the latest {shown}. For more, give --limit or --json.")
+        yield Remark(f"These are the latest {shown}. For more, give --limit or --json.")
 
 
 def _log_table(entries: list[JsonObject], width: int) -> tuple[list[str], list[list[str]]]:

@@ -2,3 +2,27 @@
 
 With `--console`, the `showroom` runs a `shop` on that stage instead. Both cross `bridges`, and use the `props`.
 """
+
+from typing import Annotated
+
+import typer
+
+from substrate.cli.options import Commands
+
+app = Commands()
+
+
+@app.command()
+def demo(
+    console: Annotated[
+        bool, typer.Option("--console", help="Leave a busy broker running until Ctrl-C, and log in to its web console.")
+    ] = False,
+    browser: Annotated[bool, typer.Option(help="Open the console's link, where there is a desktop.")] = True,
+) -> None:
+    """Watch a real broker at work. It runs in a throw-away folder and leaves nothing behind."""
+    from substrate.cli.demo import showroom, story
+
+    if console:
+        showroom.show(browser=browser)
+    else:
+        story.tell()

@@ -6,7 +6,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from substrate.cli.output import console
+from substrate.cli.output import console, draw, show
 
 _WIDTH = 79
 _PROSE, _EXHIBIT = 3, 5
@@ -27,7 +27,7 @@ def typed(text: str) -> None:
 
 def verbatim(text: str) -> None:
     """Something to copy, which must stay on one line."""
-    print(" " * _EXHIBIT + text, flush=True)
+    show(" " * _EXHIBIT + text)
 
 
 def outcome(word: str, detail: str, *, good: bool = True) -> None:
@@ -51,6 +51,4 @@ def brief(identifier: str) -> str:
 
 
 def _print(content: Text | Table, indent: int) -> None:
-    with console().capture() as drawn:
-        console().print(Padding(content, (0, 0, 0, indent), expand=False), width=min(_WIDTH, console().width))
-    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), flush=True)
+    draw(Padding(content, (0, 0, 0, indent), expand=False), min(_WIDTH, console().width))

@@ -10,11 +10,11 @@ import httpx2
 
 from substrate.base.errors import SubstrateError
 from substrate.base.names import OPERATOR
-from substrate.cli.console import open_in_browser
 from substrate.cli.demo.bridges import missing_extras
 from substrate.cli.demo.narrator import heading, outcome, prose, verbatim
 from substrate.cli.demo.shop import Shop
 from substrate.cli.demo.stage import SCRIPTS, Stage, expect, open_stage
+from substrate.cli.output import open_in_browser
 
 _PAUSE = 1.5
 _ERRANDS = 2400

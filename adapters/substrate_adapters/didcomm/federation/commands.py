@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from substrate.adapter import Reason, SubstrateError
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, remark, say
+from substrate.cli.arguments import misuse
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Json, Remark, View
 from substrate.cli.session import Session
 from substrate_adapters.didcomm.adapter import MISSING
 from substrate_adapters.didcomm.settings import PROVIDE
@@ -27,14 +28,13 @@ def ask(session: Session, tool: str, /, **arguments: Any) -> Any:
         raise
 
 
-commands = typer.Typer()
+commands = Commands()
 
 _Peer = Annotated[str, typer.Argument(help="What the other broker is called here.")]
 _LONGEST_URL = 16384
 
 
 @commands.command()
-@with_session
 def accept(
     session: Session,
     name: _Peer,
@@ -42,64 +42,52 @@ def accept(
     allow: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="What to export to it.")] = None,
     group: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A group that it joins.")] = None,
     provides: Annotated[bool, typer.Option(help="Offer its tools here, as NAME.TOOL.")] = True,
-) -> None:
+) -> Answer:
     """Pair with the broker that made an invitation."""
     rights = _spelled_out(session, allow or []) + [PROVIDE] * provides
     url = sys.stdin.readline(_LONGEST_URL) if url == "-" else url
     paired = ask(session, "admin.didcomm_accept", name=name, url=url, allow=rights, groups=group)
-    if session.json:
-        return print_json(paired)
-    if allow and not paired["takes_tools"]:
-        remark(f"{name} invited without --provides, so its agents are not offered what you export.")
-    return say(f"Paired with {name}, whose receipts are signed by {paired['broker']}.")
+    doubt = Remark(f"{name} invited without --provides, so its agents are not offered what you export.")
+    sentence = f"Paired with {name}, whose receipts are signed by {paired['broker']}."
+    return Answer(paired, doubt if allow and not paired["takes_tools"] else None, sentence)
 
 
 @commands.command()
-@with_session
 def export(
     session: Session,
     name: _Peer,
     patterns: Annotated[list[str] | None, typer.Argument(metavar="[PATTERN]...", help="Such as billing.*")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Stop exporting these.")] = False,
-) -> None:
+) -> Answer:
     """Choose what a peer may call, and show it. `*` stands for each provider that is now here and is no peer."""
     held = _exports(session, name)
     if patterns and remove:
         session.ask("admin.agent_disallow", name=name, allow=held if patterns == ["*"] else patterns)
     elif patterns:
-        for warning in session.ask("admin.agent_allow", name=name, allow=_spelled_out(session, patterns))["warnings"]:
-            remark(warning)
+        allowed = session.ask("admin.agent_allow", name=name, allow=_spelled_out(session, patterns))
+        session.show(map(Remark, allowed["warnings"]))
     held = _exports(session, name)
-    if session.json:
-        return print_json({"name": name, "exports": held})
-    return say("\n".join(held) or f"Nothing is exported to {name}.")
+    return Answer({"name": name, "exports": held}, held or f"Nothing is exported to {name}.")
 
 
 @commands.command()
-@with_session
-def moved(session: Session, name: _Peer) -> None:
+def moved(session: Session, name: _Peer) -> Answer:
     """Tell a paired broker this one's new address, after `public_url` has changed."""
-    done = ask(session, "admin.didcomm_moved", name=name)
-    return print_json(done) if session.json else say(f"{name} knows this broker's present address.")
+    return Answer(ask(session, "admin.didcomm_moved", name=name), f"{name} knows this broker's present address.")
 
 
 @commands.command()
-@with_session
-def unpair(session: Session, name: _Peer) -> None:
+def unpair(session: Session, name: _Peer) -> Answer:
     """End all that a peer may do here. A broker is told, and ends ours there. The two can pair again."""
     done = ask(session, "admin.didcomm_unpair", name=name)
-    if session.json:
-        return print_json(done)
-    if done["untold"]:
-        remark(f"{name} could not be told, so its operator must unpair too. {done['untold']}")
-    return say(f"Unpaired {name}.")
+    untold = Remark(f"{name} could not be told, so its operator must unpair too. {done['untold']}")
+    return Answer(done, untold if done["untold"] else None, f"Unpaired {name}.")
 
 
 @commands.command()
-@with_session
-def receipt(session: Session, call: Annotated[str, typer.Argument(help="The id of our call.")]) -> None:
+def receipt(session: Session, call: Annotated[str, typer.Argument(help="The id of our call.")]) -> View:
     """Print the other broker's receipt for a call, as JSON that `substrate audit verify --receipt` checks offline."""
-    print_json(ask(session, "substrate.didcomm_receipt", id=call))
+    return Json(ask(session, "substrate.didcomm_receipt", id=call))
 
 
 def _exports(session: Session, name: str) -> list[str]:
@@ -114,6 +102,6 @@ def _spelled_out(session: Session, patterns: Sequence[str]) -> list[str]:
     named = [pattern for pattern in patterns if pattern != "*"]
     if vague := [pattern for pattern in named if re.match(r"[^.]*[*?[]", pattern)]:
         advice = f"{vague[0]} could match other peers' tools. Name the provider, as in billing.*, or give * alone."
-        raise SubstrateError(Reason.BAD_USAGE, advice)
+        raise misuse(advice)
     providers = session.ask("admin.status")["providers"] if "*" in patterns else []
     return named + [f"{one['name']}.*" for one in providers if one["kind"] not in ("didcomm", "builtin")]

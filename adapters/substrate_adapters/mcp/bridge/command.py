@@ -9,7 +9,6 @@ from urllib.parse import quote
 import typer
 
 from substrate.adapter import Reason, SubstrateError
-from substrate.cli.options import with_session
 from substrate.cli.session import Session
 from substrate.client.doors import check_url
 from substrate.client.target import Credential, Target
@@ -18,7 +17,6 @@ from substrate_adapters.mcp.bridge.link import Link
 from substrate_adapters.mcp.bridge.passage import OverHttp
 
 
-@with_session
 def stdio(
     session: Session,
     server: Annotated[

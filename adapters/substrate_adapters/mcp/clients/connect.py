@@ -10,8 +10,8 @@ import typer
 
 from substrate.adapter import Home, JsonObject, Reason, SubstrateError
 from substrate.base.names import fit_name
-from substrate.cli.options import with_session
-from substrate.cli.output import remark, say
+from substrate.cli.arguments import misuse
+from substrate.cli.output import Remark, View
 from substrate.cli.session import Session
 from substrate.client.doors import door_is_off
 from substrate.daemon.config import load_config
@@ -21,7 +21,6 @@ from substrate_adapters.mcp.clients.pointers import http_pointer, stdio_pointer
 from substrate_adapters.mcp.door.app import PATH
 
 
-@with_session
 def connect(
     session: Session,
     client: Annotated[str, typer.Argument(metavar="CLIENT", help=", ".join(DIALECTS) + ".")],
@@ -29,11 +28,11 @@ def connect(
         str | None, typer.Option(metavar="PROVIDER", help="Only this server, with its tools' own names.")
     ] = None,
     http: Annotated[bool, typer.Option("--http", help="By URL and token, as for a client on another machine.")] = False,
-) -> None:
+) -> View:
     """Print the lines that let an MCP client use the broker. Needs --as NAME."""
     dialect, agent = dialects.named(client), session.agent
     if agent is None:
-        raise SubstrateError(Reason.BAD_USAGE, f"Say which agent {dialect.title} acts as: --as NAME.")
+        raise misuse(f"Say which agent {dialect.title} acts as: --as NAME.")
     if not session.url and _is_off(session.home):
         raise door_is_off("mcp")
     provider = fit_name(server) if server and server not in ("admin", "substrate") else server
@@ -41,14 +40,14 @@ def connect(
     if dialect is COPILOT:
         pointer["tools"] = ["*"]
     snippet: JsonObject = {str(dialect.roots[0][0]): {server or "substrate": pointer}}
-    if dialect is CODEX and not session.json:
+    text = json.dumps(snippet, indent=2, ensure_ascii=False)
+    if session.json:
+        return text
+    if dialect is CODEX:
         import tomlkit
 
-        say(tomlkit.dumps(snippet).strip())
-    else:
-        say(json.dumps(snippet, indent=2, ensure_ascii=False))
-    if not session.json:
-        remark(f"\nAdd this to {dialect.usual_file}, and restart {dialect.title}. {advice}")
+        text = tomlkit.dumps(snippet).strip()
+    return text, Remark(f"\nAdd this to {dialect.usual_file}, and restart {dialect.title}. {advice}")
 
 
 def _by_command(session: Session, dialect: Dialect, agent: str, server: str | None) -> tuple[JsonObject, str]:
@@ -62,7 +61,7 @@ def _by_command(session: Session, dialect: Dialect, agent: str, server: str | No
 
 def _by_url(session: Session, dialect: Dialect, agent: str, server: str | None) -> tuple[JsonObject, str]:
     if dialect.url_key is None:
-        raise SubstrateError(Reason.BAD_USAGE, f"{dialect.title}'s file can only name commands. Leave out --http.")
+        raise misuse(f"{dialect.title}'s file can only name commands. Leave out --http.")
     # Not SUBSTRATE_TOKEN, which would make every `substrate` command in that shell act as this agent.
     variable = "SUBSTRATE_TOKEN_" + re.sub(r"\W", "_", agent).upper()
     url, caution = _door_url(session)
@@ -80,8 +79,7 @@ def _door_url(session: Session) -> tuple[str, str]:
         return session.url.rstrip("/").removesuffix(PATH) + PATH, ""
     said = session.home.announcement()
     if session.url or said is None:
-        raise SubstrateError(
-            Reason.BAD_USAGE,
+        raise misuse(
             "The broker's HTTP address is not known. Start it with `substrate start`, or give --url https://HOST:PORT.",
         )
     settings = load_config(Path(said.config)).settings

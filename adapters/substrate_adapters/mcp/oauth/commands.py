@@ -15,8 +15,8 @@ from substrate.adapter import JsonObject, SubstrateError, __version__
 from substrate.base import strictjson
 from substrate.base.names import fit_name
 from substrate.base.network.url import Url
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, remark, say
+from substrate.base.printable import remark
+from substrate.cli.output import Answer, Remark, View, open_in_browser, plural
 from substrate.cli.session import Session
 from substrate.daemon.config import config_path, load_config
 from substrate_adapters.mcp.oauth.redirect import Listener, wait_for_redirect
@@ -72,7 +72,6 @@ _For = Annotated[str | None, typer.Option("--for", metavar="NAME", help="As an o
 _Shared = Annotated[bool, typer.Option("--shared", help="The login that all agents share, whoever you act as.")]
 
 
-@with_session
 def login(
     session: Session,
     provider: _Provider,
@@ -80,7 +79,7 @@ def login(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")] = False,
     for_: _For = None,
     shared: _Shared = False,
-) -> None:
+) -> Answer:
     """Log in to an MCP server with OAuth: for all agents, or with --as for one."""
     with ExitStack() as stack:
         stack.enter_context(visiting(session, fit_name(provider), for_ or (None if shared else session.agent)))
@@ -89,32 +88,27 @@ def login(
         free = stack.enter_context(Listener())
         started = session.ask(f"{family}.login_start", **whom, port=free.port, scopes=scope)
         listener = _listen(Url.parse(started["redirect_uri"]), free, stack)
-        (remark if session.json else say)(f"Open this address to log in:\n\n  {started['url']}\n")
+        address = f"Open this address to log in:\n\n  {started['url']}\n"
+        session.show(Remark(address) if session.json else address)
         remark("If the browser ends on a page that does not load, paste that page's address here.")
         if not no_browser:
-            _open(started["url"])
+            threading.Thread(target=open_in_browser, args=[started["url"]], daemon=True).start()
         state = parse_qs(urlsplit(started["url"]).query)["state"][-1]
         query = wait_for_redirect(listener, state, started["expires_in"])
         done = session.ask(f"{family}.login_finish", **whom, redirect=seal(query, started["public_key"]))
-    (print_json if session.json else _report)(done)
-    if done["state"] == "failed":
-        raise typer.Exit(1)
+    return Answer(done, _logged_in(done), failed=done["state"] == "failed")
 
 
-@with_session
-def logout(session: Session, provider: _Provider, for_: _For = None, shared: _Shared = False) -> None:
+def logout(session: Session, provider: _Provider, for_: _For = None, shared: _Shared = False) -> Answer:
     """End the login that all agents share, or with --as one agent's."""
     with visiting(session, fit_name(provider), for_ or (None if shared else session.agent)):
         family, agent = _whose(session, for_, shared)
         done = session.ask(f"{family}.logout", provider=fit_name(provider), agent=agent)
     whose = f"login of {done['agent']}" if done["agent"] else "shared login"
-    if session.json:
-        print_json(done)
-    elif not done["existed"]:
-        say(f"There was no {whose} to {done['provider']}.")
-    else:
-        fate = "revoked" if done["revoked"] else "deleted here, but their issuer did not confirm a revocation"
-        say(f"Ended the {whose} to {done['provider']}. Its tokens were {fate}.")
+    if not done["existed"]:
+        return Answer(done, f"There was no {whose} to {done['provider']}.")
+    fate = "revoked" if done["revoked"] else "deleted here, but their issuer did not confirm a revocation"
+    return Answer(done, f"Ended the {whose} to {done['provider']}. Its tokens were {fate}.")
 
 
 def _whose(session: Session, for_: str | None, shared: bool) -> tuple[str, str | None]:
@@ -143,20 +137,12 @@ def _listen(redirect: Url, free: Listener, stack: ExitStack) -> Listener | None:
         return None
 
 
-def _open(url: str) -> None:
-    import webbrowser
-
-    # With no display, Python would start a text browser in the terminal that the address is to be pasted into.
-    if sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-
-
-def _report(done: JsonObject) -> None:
-    name, count = done["provider"], done["tools"]
-    say(f"Logged in to {name} for {done['agent'] or 'every agent that may use it'}.")
+def _logged_in(done: JsonObject) -> Iterator[View]:
+    name = done["provider"]
+    yield f"Logged in to {name} for {done['agent'] or 'every agent that may use it'}."
     if done["state"] == "ready":
-        say(f"It is ready, with {count} tool{'' if count == 1 else 's'}.")
+        yield f"It is ready, with {plural(done['tools'], 'tool')}."
     else:
-        say(done["cause"] or f"But {name} is not ready. An operator can see why with `substrate status`.")
+        yield done["cause"] or f"But {name} is not ready. An operator can see why with `substrate status`."
     if not done["renewable"]:
-        remark(f"{done['issuer']} gave no refresh token, so this login lasts only until its token expires.")
+        yield Remark(f"{done['issuer']} gave no refresh token, so this login lasts only until its token expires.")

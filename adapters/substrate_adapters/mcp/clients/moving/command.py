@@ -10,8 +10,10 @@ from typing import Annotated
 import typer
 
 from substrate.adapter import JsonObject, Reason, SubstrateError
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, remark, say
+from substrate.base.printable import remark
+from substrate.cli.arguments import misuse
+from substrate.cli.options import ClientOption
+from substrate.cli.output import Answer, show
 from substrate.cli.session import Session
 from substrate.client.autostart import ensure_running
 from substrate.config.include import Include
@@ -35,17 +37,14 @@ class _Consent:
         if self.yes:
             return True
         if not sys.stdin.isatty():
-            raise SubstrateError(Reason.BAD_USAGE, "Nothing was changed: there is no terminal to ask on. Add --yes.")
+            raise misuse("Nothing was changed: there is no terminal to ask on. Add --yes.")
         return typer.confirm("\nGo ahead?", abort=True, err=True)
 
 
-@with_session
 def import_file(
     session: Session,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="An MCP client's config file.")],
-    client: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose file it is, such as cursor. Default: detected.")
-    ] = None,
+    client: ClientOption = None,
     agent: Annotated[
         str | None, typer.Option(metavar="NAME", help="The agent that the client acts as. Default: the client's name.")
     ] = None,
@@ -55,17 +54,14 @@ def import_file(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change, and stop.")] = False,
     undo_: Annotated[bool, typer.Option("--undo", help="Give the client its servers back.")] = False,
-) -> None:
+) -> Answer:
     """Move an MCP client's servers behind the broker, and point the client at it."""
     if session.url:
-        raise SubstrateError(Reason.BAD_USAGE, "`import` edits the broker's config. Run it there, without --url.")
+        raise misuse("`import` edits the broker's config. Run it there, without --url.")
     include = Include(path=file, client=client, workspace=workspace)
-    consent = _Consent(yes, dry_run, remark if session.json else say)
+    consent = _Consent(yes, dry_run, remark if session.json else show)
     result = _undo(session, include.path, consent) if undo_ else _import(session, include, agent, consent)
-    if session.json:
-        print_json(result)
-    if result.get("failed"):
-        raise typer.Exit(1)
+    return Answer(result, failed=bool(result.get("failed")))
 
 
 def _import(session: Session, include: Include, agent: str | None, consent: _Consent) -> JsonObject:

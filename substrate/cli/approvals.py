@@ -7,50 +7,42 @@ import typer
 from substrate.base import strictjson
 from substrate.base.printable import revealed
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, remark, say
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Remark, plural
 from substrate.cli.session import Session
 
-app = typer.Typer()
+app = Commands()
 
 _Id = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
 _UNLISTED = "not known, since the tool is not listed just now"
 
 
 @app.command()
-@with_session
-def approvals(session: Session) -> None:
+def approvals(session: Session) -> Answer:
     """List the calls that wait for your decision, with their arguments in full."""
     held = session.listing("admin.approvals", "approvals")
-    if session.json:
-        print_json(held)
-    elif held:
-        say(revealed("\n\n".join(map(_described, held))))
-        remark("\nsubstrate approve ID, or substrate deny ID --reason TEXT")
-    else:
-        remark("No call is waiting for your decision.")
+    if not held:
+        return Answer(held, Remark("No call is waiting for your decision."))
+    advice = Remark("\nsubstrate approve ID, or substrate deny ID --reason TEXT")
+    return Answer(held, revealed("\n\n".join(map(_described, held))), advice)
 
 
 @app.command()
-@with_session
-def approve(session: Session, call_id: _Id) -> None:
+def approve(session: Session, call_id: _Id) -> Answer:
     """Let a held call run."""
     decided = session.ask("admin.approve", id=call_id)
-    if session.json:
-        return print_json(decided)
-    return say(f"Approved. It still needs {_wanted(decided)}." if decided["missing"] else "Approved. It will now run.")
+    upshot = f"It still needs {_wanted(decided)}." if decided["missing"] else "It will now run."
+    return Answer(decided, f"Approved. {upshot}")
 
 
 @app.command()
-@with_session
 def deny(
     session: Session,
     call_id: _Id,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="What to tell the caller.")] = None,
-) -> None:
+) -> Answer:
     """Refuse a held call."""
-    decided = session.ask("admin.deny", id=call_id, reason=reason)
-    return print_json(decided) if session.json else say("Denied.")
+    return Answer(session.ask("admin.deny", id=call_id, reason=reason), "Denied.")
 
 
 def _described(held: JsonObject) -> str:
@@ -73,4 +65,4 @@ def _indented(value: JsonObject) -> str:
 
 
 def _wanted(held: JsonObject) -> str:
-    return ", ".join(f"{count} approval{'s' * (count > 1)} for {rule}" for rule, count in held["missing"].items())
+    return ", ".join(f"{plural(count, 'approval')} for {rule}" for rule, count in held["missing"].items())

@@ -9,13 +9,14 @@ import typer
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
+from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
-from substrate.cli import planning, runs
-from substrate.cli.arguments import read_value
-from substrate.cli.documents import add_document, check_each, files_in
-from substrate.cli.options import with_session
-from substrate.cli.output import remark, say
+from substrate.cli.arguments import misuse, read_value
+from substrate.cli.edits import add_document, check_each, files_in
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Remark, View, plural
 from substrate.cli.session import Session
+from substrate.cli.workflow import plan, runs
 from substrate.config.documents import Document, Fault, plain_data, read_source, refuse_faults
 from substrate.config.source import Source
 from substrate.config.validation import published_schema
@@ -30,18 +31,17 @@ from substrate.features.workflows.checker import (
 from substrate.features.workflows.definition import Workflow
 from substrate.features.workflows.diagram import mermaid_of
 
-app = typer.Typer(help="Check, draw and run durable workflows, and follow and steer their runs.")
-app.add_typer(planning.app)
+app = Commands(help="Check, draw and run durable workflows, and follow and steer their runs.")
+app.add_typer(plan.app)
 app.add_typer(runs.app)
 
 
 @app.command()
-@with_session
 def check(
     session: Session,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
     offline: Annotated[bool, typer.Option("--offline", help="Ask no broker, and so leave tools unchecked.")] = False,
-) -> None:
+) -> Answer:
     """Find a workflow's faults, by line. A running broker also checks its tools and their arguments."""
     runner = None if offline else _runner_if_running(session)
 
@@ -52,19 +52,18 @@ def check(
         advice = [source.describe(*one) for one in advice_for(parse_workflow(document.content))]
         return _summary(path, document) | {"tools_checked": runner is not None, "advice": advice}
 
-    check_each((path for given in files for path in files_in(given)), check_one, _verdict, as_json=session.json)
-    if not (runner or offline or session.json):
-        remark("No broker is running. Start one to check the tools and their arguments too.")
+    paths = (path for given in files for path in files_in(given))
+    advice = Remark("No broker is running. Start one to check the tools and their arguments too.")
+    return Answer(check_each(paths, check_one, _verdict, as_json=session.json), None if runner or offline else advice)
 
 
 @app.command()
-def draw(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+def draw(file: Annotated[Path, typer.Argument(metavar="FILE", help="The workflow's file.")]) -> View:
     """Print a workflow as a Mermaid flowchart."""
-    say(mermaid_of(parse_workflow(read_workflow(read_source(file)).content)))
+    return mermaid_of(parse_workflow(read_workflow(read_source(file)).content))
 
 
 @app.command()
-@with_session
 def run(
     session: Session,
     workflow: Annotated[str, typer.Argument(metavar="FILE|NAME", help="A file, or a workflow of the config.")],
@@ -72,25 +71,26 @@ def run(
     idempotency_key: runs.IdempotencyKey = None,
     timeout: runs.Timeout = None,
     no_wait: runs.NoWait = False,
-) -> None:
+) -> Answer:
     """Run a workflow and print its output. Ctrl-C cancels the run, and what it did is undone."""
-    if not isinstance(arguments := read_value(input), dict):
-        raise SubstrateError(Reason.BAD_USAGE, """A workflow's input is an object, like '{"name": "value"}'.""")
+    arguments = read_value(input)
+    if not isinstance(arguments, dict):
+        raise misuse("""A workflow's input is an object, like '{"name": "value"}'.""")
     if _is_file(workflow):
-        document = read_workflow(source := read_source(Path(workflow)))
-        _check_tools(session, source, tool := session.widest("workflow_run"))
+        source = read_source(Path(workflow))
+        document, tool = read_workflow(source), session.widest("workflow_run")
+        _check_tools(session, source, tool)
         arguments = {"workflow": strictjson.load(document.content), "input": arguments}
     else:
         tool = _tool_of(session, workflow)
-    runs.start(session, tool, arguments, idempotency_key=idempotency_key, timeout=timeout, no_wait=no_wait)
+    return runs.start(session, tool, arguments, idempotency_key, timeout, no_wait)
 
 
 @app.command()
-@with_session
 def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays where it is.")]) -> None:
     """Check a workflow, add its file to the config's `workflows`, and reload. It becomes the tool NAME.run."""
     added = _summary(file := file.absolute(), read_workflow(read_source(file)))
-    add_document(session, "workflow", file, added, f"Its tool is {added['name']}.run.")
+    session.show(add_document(session, "workflow", file, added, f"Its tool is {added['name']}.run."))
     # Only now, and only as a warning: it may call itself, or a workflow that is added next.
     if not session.json and (runner := _runner_if_running(session)):
         try:
@@ -100,9 +100,9 @@ def add(session: Session, file: Annotated[Path, typer.Argument(help="It stays wh
 
 
 @app.command()
-def schema() -> None:
+def schema() -> View:
     """Print the JSON Schema of a workflow's file, for editors."""
-    print(strictjson.dumps(published_schema(Workflow), indent=2))
+    return strictjson.dumps(published_schema(Workflow), indent=2)
 
 
 def _runner_if_running(session: Session) -> str | None:
@@ -135,7 +135,7 @@ def _tool_of(session: Session, given: str) -> str:
     if (name := given.removesuffix(".run")) not in names:
         known = f" There are: {', '.join(names[:20])}." if names else " Add one with `substrate workflow add FILE`."
         problem = f"{given} is neither a file nor a workflow that you may run.{suggestion(name, names) or known}"
-        raise SubstrateError(Reason.BAD_USAGE, problem)
+        raise misuse(problem)
     return f"{name}.run"
 
 
@@ -145,5 +145,5 @@ def _summary(path: Path, document: Document) -> JsonObject:
 
 
 def _verdict(summary: JsonObject) -> str:
-    found = f"{summary['name']} has {summary['steps']} step{'s' * (summary['steps'] != 1)} and no fault."
+    found = f"{summary['name']} has {plural(summary['steps'], 'step')} and no fault."
     return "\n".join([found + " Its tools were not checked." * (not summary["tools_checked"]), *summary["advice"]])

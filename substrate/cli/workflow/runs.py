@@ -8,18 +8,18 @@ import typer
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
-from substrate.cli.arguments import duration, read_value
-from substrate.cli.confirm import confirmed
-from substrate.cli.making import report, show_event
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, remark, say
+from substrate.cli.arguments import duration, misuse, read_value
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Remark, Table, confirmed, plural
+from substrate.cli.results import call_answer, event_printer
 from substrate.cli.session import Session
-from substrate.cli.tracing import trace_lines
+from substrate.cli.workflow.run_view import trace_lines
 from substrate.features.workflows.side_effects import undo_path
 from substrate.model.call import Call, CallError, State
 
-app = typer.Typer()
+app = Commands()
 
 IdempotencyKey = Annotated[str | None, typer.Option(metavar="KEY", help="Using it again gives the first run.")]
 Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Then the run is stopped and undone.")]
@@ -39,92 +39,89 @@ class _Finding(StrEnum):
 
 
 @app.command("list")
-@with_session
 def list_runs(
     session: Session,
     every: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
     limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="The newest N.")] = 50,
-) -> None:
+) -> Answer:
     """List your runs, newest first. An operator sees everyone's."""
     found = session.listing(session.widest("workflow_list"), "runs", limit + 1, ended=every, limit=min(limit + 1, 500))
-    if session.json:
-        return print_json(found[:limit])
     empty = "There is no run." if every else "No run is under way. --all shows those that have ended."
     rows = ([one[name] for name in ("id", "workflow", "agent", "status", "started")] for one in found[:limit])
-    print_table(["id", "workflow", "agent", "state", "started"], rows, empty=empty)
-    return remark(f"These are the newest {limit}. For more, give --limit.") if len(found) > limit else None
+    more = Remark(f"These are the newest {limit}. For more, give --limit.") if len(found) > limit else None
+    return Answer(found[:limit], Table(["id", "workflow", "agent", "state", "started"], rows, empty), more)
 
 
 @app.command()
-@with_session
 def show(
     session: Session,
     id: _Id,
     values: Annotated[bool, typer.Option("--values", help="Also what each step gave.")] = False,
-) -> None:
+) -> Answer:
     """Show a run as a tree of its steps, with their attempts, times and cost."""
     trace = _about(session, session.widest("workflow_get"), id, values=values)
-    print_json(trace) if session.json else say("\n".join(trace_lines(trace)))
+    return Answer(trace, trace_lines(trace))
 
 
 @app.command()
-@with_session
 def signal(
-    session: Session, id: _Id, name: Annotated[str, typer.Argument(metavar="SIGNAL")], value: _Value = None
-) -> None:
+    session: Session,
+    id: _Id,
+    name: Annotated[str, typer.Argument(metavar="SIGNAL", help="Its name.")],
+    value: _Value = None,
+) -> Answer:
     """Send a run a signal. If no step waits for it yet, it is kept until one does."""
-    _show_status(session, _about(session, "substrate.workflow_signal", id, name=name, value=read_value(value)))
+    return _status(_about(session, "substrate.workflow_signal", id, name=name, value=read_value(value)))
 
 
 @app.command()
-@with_session
 def resolve(
     session: Session,
     id: _Id,
     step: Annotated[str, typer.Argument(metavar="STEP", help="Its path, as `substrate workflow show` gives it.")],
-    finding: Annotated[_Finding, typer.Argument(metavar="succeeded|failed|retry")],
+    finding: Annotated[_Finding, typer.Argument(metavar="succeeded|failed|retry", help="What became of it.")],
     value: _Value = None,
-) -> None:
+) -> Answer:
     """Say what became of a call whose outcome is unknown: it succeeded, with a value, failed, or is to run again."""
     if value is not None and finding is not _Finding.SUCCEEDED:
-        raise SubstrateError(Reason.BAD_USAGE, "Only a step that succeeded has a value. Leave it out.")
+        raise misuse("Only a step that succeeded has a value. Leave it out.")
     terms = {"step": step, "outcome": finding.value, "value": read_value(value)}
-    _show_status(session, _about(session, "admin.workflow_resolve", id, **terms))
+    return _status(_about(session, "admin.workflow_resolve", id, **terms))
 
 
 @app.command()
-@with_session
-def cancel(session: Session, id: _Id) -> None:
+def cancel(session: Session, id: _Id) -> Answer:
     """Stop a run, and undo what it did. An operator may stop anyone's."""
     getter = session.widest("workflow_get")
-    if (trace := _about(session, getter, id))["ended"]:
+    trace = _about(session, getter, id)
+    if trace["ended"]:
         raise SubstrateError(Reason.CONFLICT, f"The run has ended already: {trace['status']}.")
     session.ask(session.widest("call_cancel"), id=id)
-    _show_status(session, _about(session, getter, id))
+    return _status(_about(session, getter, id))
 
 
 @app.command()
-@with_session
 def undo(
     session: Session,
     id: _Id,
     yes: Annotated[bool, typer.Option("--yes", help="Call them without asking.")] = False,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Do not wait for them to end.")] = False,
-) -> None:
+) -> Answer:
     """Call the undos that an ended run has left, as yourself. Exit with 1 if one of them does not succeed."""
     trace = _about(session, "admin.workflow_get", id)
     owing = [_about(session, "admin.workflow_get", inner) for inner in trace["undos_in"]]
     if trace["undos"] or not owing:
         owing.append(trace)
-    if (undos := [one for run in owing for one in run["undos"]]) and not yes:
+    undos = [one for run in owing for one in run["undos"]]
+    if undos and not yes:
         remark(f"{trace['agent']} started this run. These calls would be made with your rights:")
         for one in undos:
             remark(f"  {one['step']}: {one['call']} {strictjson.dumps(one['with'], ensure_ascii=False)}")
         if not confirmed("Make them?"):
-            raise SubstrateError(Reason.BAD_USAGE, "Nothing was called. To make these calls, give --yes.")
+            raise misuse("Nothing was called. To make these calls, give --yes.")
     if no_wait:
         begun = [_about(session, "admin.workflow_undo", run["id"]) for run in owing]
-        return _show_status(session, begun[-1])
+        return _status(begun[-1])
     ended, nodes = [], {}
     for run in owing:
         _about(session, "admin.workflow_undo", run["id"])
@@ -134,26 +131,19 @@ def undo(
         found, where = {node["path"]: node for node in after["steps"]}, "" if run is trace else f"{run['id']}/"
         for step in (one["step"] for one in run["undos"]):
             nodes[where + step] = found.get(undo_path(step), {"state": "waiting"})
-    return _show_undos(session, ended, nodes)
+    return _undone(ended, nodes)
 
 
 @app.command()
-@with_session
-def replay(session: Session, id: _Id) -> None:
+def replay(session: Session, id: _Id) -> Answer:
     """Rebuild a run from its history, with no calls. Exit with 1 if that differs from what is stored."""
     replayed = _about(session, session.widest("workflow_replay"), id)
-    if session.json:
-        print_json(replayed)
-    elif replayed["divergence"]:
-        say(f"The replay diverges. {replayed['divergence']}")
-    else:
-        say(f"Replayed {replayed['events']} event{'s' * (replayed['events'] != 1)}, and reached the stored state.")
     if replayed["divergence"]:
-        raise typer.Exit(1)
+        return Answer(replayed, f"The replay diverges. {replayed['divergence']}", failed=True)
+    return Answer(replayed, f"Replayed {plural(replayed['events'], 'event')}, and reached the stored state.")
 
 
 @app.command()
-@with_session
 def fork(
     session: Session,
     id: _Id,
@@ -163,38 +153,25 @@ def fork(
     idempotency_key: IdempotencyKey = None,
     timeout: Timeout = None,
     no_wait: NoWait = False,
-) -> None:
+) -> Answer:
     """Run an ended run again from a step, as a new run. Earlier steps are kept, unless they were undone."""
     tool, arguments = session.widest("workflow_fork"), {"id": id, "step": step, "latest": latest, "again": again}
-    start(session, tool, arguments, idempotency_key=idempotency_key, timeout=timeout, no_wait=no_wait)
+    return start(session, tool, arguments, idempotency_key, timeout, no_wait)
 
 
-def start(
-    session: Session,
-    tool: str,
-    arguments: JsonObject,
-    *,
-    idempotency_key: str | None,
-    timeout: str | None,
-    no_wait: bool,
-) -> None:
-    """Call a tool that begins a run, and print that as `substrate call` would."""
+def start(session: Session, tool: str, body: JsonObject, key: str | None, timeout: str | None, no_wait: bool) -> Answer:
+    """Call a tool that begins a run, and answer as `substrate call` would."""
+    limit, on_event = duration(timeout, "--timeout"), event_printer(session)
     made = session.client.call(
-        tool,
-        arguments,
-        timeout=duration(timeout, "--timeout"),
-        idempotency_key=idempotency_key,
-        wait=not no_wait,
-        check=False,
-        on_event=None if session.json else show_event,
+        tool, body, timeout=limit, idempotency_key=key, wait=not no_wait, check=False, on_event=on_event
     )
-    report(session, _begun(session, made) if no_wait else made, id_only=no_wait)
+    return call_answer(_begun(session, made) if no_wait else made, id_only=no_wait)
 
 
 def _begun(session: Session, call: Call) -> Call:
     """A run begins, or is refused, a moment after its call is on disk. Only then can the next command find it."""
-    patience = time.monotonic() + _SECONDS_TO_BEGIN
-    while call.state is State.RUNNING and time.monotonic() < patience:
+    deadline = time.monotonic() + _SECONDS_TO_BEGIN
+    while call.state is State.RUNNING and time.monotonic() < deadline:
         if not session.client.call("substrate.workflow_get", {"id": call.id}, check=False).error:
             break
         if State(session.ask("substrate.call_get", id=call.id)["state"]).final:
@@ -209,26 +186,21 @@ def _about(session: Session, tool: str, id: str, **arguments: object) -> JsonObj
     except CallError as error:
         if error.reason == Reason.BAD_ARGUMENTS and error.details.get("field") == "/id":
             advice = f"{id[:64]!r} is not the id of a run. `substrate workflow list --all` shows them."
-            raise SubstrateError(Reason.BAD_USAGE, advice) from None
+            raise misuse(advice) from None
         raise
 
 
-def _show_undos(session: Session, traces: list[JsonObject], undos: dict[str, JsonObject]) -> None:
-    trace = traces[-1]
-    if session.json:
-        print_json(
-            {"id": trace["id"], "status": trace["status"], "undos": {step: one["state"] for step, one in undos.items()}}
-        )
-    else:
-        rows = ([step, one["state"], one.get("error", {}).get("message")] for step, one in undos.items())
-        print_table(["undo of", "state", "error"], rows, empty="")
-    for id in (one["id"] for one in traces if one["status"] == "unknown"):
-        remark(f"The outcome of an undo is unknown. `substrate workflow show {id}` says what to do.")
-    if any(one["state"] != "succeeded" for one in undos.values()):
-        raise typer.Exit(1)
-
-
-def _show_status(session: Session, run: JsonObject) -> None:
-    print_json({"id": run["id"], "status": run["status"]}) if session.json else say(
-        f"Done. Its state is now {run['status']}."
+def _undone(traces: list[JsonObject], undos: dict[str, JsonObject]) -> Answer:
+    states = {step: one["state"] for step, one in undos.items()}
+    rows = ([step, one["state"], one.get("error", {}).get("message")] for step, one in undos.items())
+    doubt = "The outcome of an undo is unknown. `substrate workflow show {id}` says what to do."
+    return Answer(
+        {"id": traces[-1]["id"], "status": traces[-1]["status"], "undos": states},
+        Table(["undo of", "state", "error"], rows),
+        alerts=(doubt.format_map(one) for one in traces if one["status"] == "unknown"),
+        failed=any(state != "succeeded" for state in states.values()),
     )
+
+
+def _status(run: JsonObject) -> Answer:
+    return Answer({"id": run["id"], "status": run["status"]}, f"Done. Its state is now {run['status']}.")

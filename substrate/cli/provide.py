@@ -13,19 +13,19 @@ import typer
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.units import parse_duration
-from substrate.cli.options import with_session
-from substrate.cli.output import print_json, print_table, say
+from substrate.cli.arguments import misuse, misusing, pairs
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer, Table
 from substrate.cli.session import Session
 from substrate.client.asynchronous import AsyncClient
 
 if TYPE_CHECKING:
     from substrate.client.offer import Build
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
-@with_session
 def provide(
     session: Session,
     target: Annotated[
@@ -42,46 +42,36 @@ def provide(
     from substrate.daemon.logs import set_up_logs
 
     if not session.has_identity:
-        raise _misuse("Say which agent provides the tools: --as NAME, --key FILE or SUBSTRATE_TOKEN.")
-    try:
-        patience = parse_duration(drain)
-    except ValueError as error:
-        raise _misuse(f"--drain: {error}.") from None
+        raise misuse("Say which agent provides the tools: --as NAME, --key FILE or SUBSTRATE_TOKEN.")
+    with misusing("--drain: {}."):
+        timeout = parse_duration(drain)
     # Typer drops the dashes, and they alone tell a server that is a Python script from a file of functions.
     build = _of_command(target, env or [], session, shared) if "--" in sys.argv else _of_file(target, env or [])
     set_up_logs("json" if session.json else "text", "info")
 
     def ready(tools: list[str]) -> None:
-        if session.json:
-            print_json({"tools": tools}, line=True)
-        else:
-            say(f"Providing {', '.join(tools) or 'no tools yet'}. Ctrl-C stops.")
+        sentence = f"Providing {', '.join(tools) or 'no tools yet'}. Ctrl-C stops."
+        session.show(Answer({"tools": tools}, sentence, line=True))
 
     async def serve() -> None:
         async with AsyncClient(
             session.agent, home=session.home.path, url=session.url, key=session.key, ca=session.ca
         ) as client:
-            await client.provide_from(build, concurrency=concurrency, drain=patience, on_ready=ready)
+            await client.provide_from(build, concurrency=concurrency, drain=timeout, on_ready=ready)
 
     asyncio.run(_until_signalled(serve()))
 
 
 @app.command()
-@with_session
 def directory(
     session: Session,
     name: Annotated[str, typer.Argument(metavar="[PATTERN]", help="A glob of agents' names.")] = "*",
     online: Annotated[bool, typer.Option("--online", help="Only those that are connected.")] = False,
-) -> None:
+) -> Answer:
     """List the agents that you can reach: who is online, and what each offers."""
     agents = session.ask("substrate.directory", name=name, online=online or None)["agents"]
-    if session.json:
-        return print_json(agents)
-    return print_table(
-        ["agent", "state", "instances", "tools", "did"],
-        map(_row, agents),
-        empty="No agent that you have a right to fits that.",
-    )
+    empty = "No agent that you have a right to fits that."
+    return Answer(agents, Table(["agent", "state", "instances", "tools", "did"], map(_row, agents), empty))
 
 
 def _row(agent: dict[str, Any]) -> list[object]:
@@ -91,17 +81,14 @@ def _row(agent: dict[str, Any]) -> list[object]:
 
 def _of_file(words: list[str], env: list[str]) -> "Build":
     if len(words) > 1 or not words[0].endswith(".py"):
-        raise _misuse("Give one Python file of functions, or put -- in front of an MCP server's command.")
+        raise misuse("Give one Python file of functions, or put -- in front of an MCP server's command.")
     if env:
-        raise _misuse("--env is for a command. Functions run in this process, and have its environment.")
+        raise misuse("--env is for a command. Functions run in this process, and have its environment.")
     return partial(_source("file"), Path(words[0]).absolute())
 
 
 def _of_command(words: list[str], env: list[str], session: Session, shared: bool) -> "Build":
-    pairs = [text.partition("=") for text in env]
-    if not all(name and equals for name, equals, _ in pairs):
-        raise _misuse("Write it like --env NAME=value.")
-    variables = {name: value for name, _, value in pairs}
+    variables = pairs(env, "=", "--env NAME=value")
     return partial(_source("command"), words, variables, home=session.home, key=session.key, shared=shared)
 
 
@@ -121,7 +108,3 @@ async def _until_signalled(work: Awaitable[None]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     with suppress(asyncio.CancelledError):
         await task
-
-
-def _misuse(message: str) -> SubstrateError:
-    return SubstrateError(Reason.BAD_USAGE, message)

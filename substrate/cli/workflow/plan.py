@@ -1,30 +1,28 @@
 """`substrate workflow plan`: a planner, an executor and an evaluator, with no file to write."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from substrate.base.errors import Reason, SubstrateError
+from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.cli import runs
-from substrate.cli.options import with_session
+from substrate.cli.arguments import misuse
+from substrate.cli.options import Commands
+from substrate.cli.output import Answer
 from substrate.cli.session import Session
+from substrate.cli.workflow import runs
 from substrate.config.validation import validate
 from substrate.features.workflows.checker import NO_FILE
 from substrate.features.workflows.definition import Plan
 
-app = typer.Typer()
+app = Commands()
 
 
-def _count(help: str, name: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        metavar="N", help=f"{help} Default: {Plan.model_fields[name].default}."
-    )
-    return option
+def _count(help: str, name: str) -> Any:
+    return typer.Option(metavar="N", help=f"{help} Default: {Plan.model_fields[name].default}.")
 
 
 @app.command()
-@with_session
 def plan(
     session: Session,
     goal: Annotated[str, typer.Argument(metavar="GOAL", help="What to achieve, in words.")],
@@ -44,19 +42,19 @@ def plan(
     idempotency_key: runs.IdempotencyKey = None,
     timeout: runs.Timeout = None,
     no_wait: runs.NoWait = False,
-) -> None:
+) -> Answer:
     """Have a planner write a workflow for a goal, and run it, with each step evaluated. Ctrl-C cancels and undoes."""
     if not (tools or executor):
-        raise SubstrateError(Reason.BAD_USAGE, "A plan needs something to call. Give --tools 'files.*', or --executor.")
+        raise misuse("A plan needs something to call. Give --tools 'files.*', or --executor.")
     if more and not tools:
-        raise SubstrateError(Reason.BAD_USAGE, "The goal is one argument. Put it in quotes.")
+        raise misuse("The goal is one argument. Put it in quotes.")
     patterns = [pattern.strip() for given in (*(tools or ()), *(more or ())) for pattern in given.split(",")]
     roles = {"planner": planner, "evaluator": evaluator, "executor": executor}
     bounds = {"retries": retries, "replans": replans, "max_steps": max_steps, "escalate": escalate}
     terms = {"goal": "${{ input.goal }}", "tools": patterns, "accept": accept, "approvers": approver} | roles | bounds
     arguments = {"workflow": _workflow_of(terms), "input": {"goal": goal}}
     tool = session.widest("workflow_run")
-    runs.start(session, tool, arguments, idempotency_key=idempotency_key, timeout=timeout, no_wait=no_wait)
+    return runs.start(session, tool, arguments, idempotency_key, timeout, no_wait)
 
 
 def _workflow_of(terms: JsonObject) -> JsonObject:
@@ -65,5 +63,5 @@ def _workflow_of(terms: JsonObject) -> JsonObject:
     try:
         validate(Plan, given, NO_FILE)
     except SubstrateError as error:
-        raise SubstrateError(Reason.BAD_USAGE, error.message) from None
+        raise misuse(error.message) from None
     return {"workflow": "plan", "steps": {"goal": {"plan": given}}, "output": "${{ steps.goal.value }}"}

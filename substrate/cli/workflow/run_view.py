@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
+from substrate.cli.output import shortened
 
 _LONGEST_TEXT = 300
 _UNNAMED_KINDS = ("call", "item", "round", "steps", "verdict")
@@ -140,6 +141,4 @@ def _shown(value: Any) -> str:
 
 
 def _brief(text: str) -> str:
-    """On one line, so that what a tool said cannot pass for a step."""
-    line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_TEXT else f"{line[: _LONGEST_TEXT - 1]}…"
+    return shortened(text, _LONGEST_TEXT)

@@ -5,6 +5,7 @@ from typing import Any
 
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
+from substrate.cli.output import as_text
 
 
 def brief_lines(brief: JsonObject, acting: str) -> Iterator[str]:
@@ -83,7 +84,7 @@ def _indented(value: Any, depth: int) -> Iterator[str]:
 
 
 def _lines(value: Any) -> list[str]:
-    return (value if isinstance(value, str) else _json(value)).replace("\r\n", "\n").rstrip("\n").split("\n")
+    return as_text(value).replace("\r\n", "\n").rstrip("\n").split("\n")
 
 
 def _json(value: Any) -> str:

@@ -1,0 +1,200 @@
+"""`substrate audit verify`."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from substrate.base.errors import SubstrateError
+from substrate.base.home import read_key
+from substrate.base.printable import remark
+from substrate.cli.arguments import misuse
+from substrate.cli.options import StoreOption
+from substrate.cli.output import Answer, Remark, View
+from substrate.cli.session import Session
+from substrate.cli.store import store_of
+from substrate.kernel.ledger import exportfile, remote, saved
+from substrate.kernel.ledger.records import to_base64
+from substrate.kernel.ledger.verifier import Report, Verifier
+from substrate.model.lineage import Lineage
+from substrate_identity import IdentityError, PublicKey
+
+_PROGRESS_SECONDS = 2
+
+
+def verify(
+    session: Session,
+    file: Annotated[Path | None, typer.Argument(help="An export. Default: the home's store, or --url.")] = None,
+    did: Annotated[str | None, typer.Option("--did", metavar="DID", help="Any that the broker has had.")] = None,
+    checkpoint: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="A saved checkpoint, or a folder of them.")
+    ] = None,
+    receipt: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A saved receipt, or the output of `call --json`.")
+    ] = None,
+    alone: Annotated[bool, typer.Option("--alone", help="Check only the receipts, against no ledger.")] = False,
+    handovers: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Saved hand-overs of the broker's key. Default: the ledger's.")
+    ] = None,
+    store: StoreOption = None,
+) -> Answer | View:
+    """Check every signature and hash, and name the first entry that was edited, removed or reordered."""
+    if store and (file or session.url):
+        raise misuse("Give one of an export, --store and --url.")
+    if alone and (file or store or checkpoint or not receipt):
+        raise misuse("--alone goes with --receipt, and with no export or checkpoint.")
+    trusted = trusted_did(session, did, "an export or a receipt")
+    # With nothing but a DID and receipts, there is no ledger to hold them to.
+    alone |= bool(receipt) and not (file or store or checkpoint or session.url or session.home.announcement())
+    given = Lineage.of(trusted, saved.load_handovers(handovers)) if handovers else None
+    if alone:
+        lineage = given or Lineage.of(trusted)
+        genuine = "The receipt is genuine: call {id} by {agent} to {tool}, {state} at {time}."
+        for claims in [saved.load_receipt(path, lineage).claims for path in receipt or ()]:
+            session.show(Answer(claims, genuine.format_map(claims), line=True))
+        return Remark("No ledger was checked.")
+    with open_ledger(session, file, store) as ledger:
+        lineage = given or ledger.lineage(trusted)
+        receipts = [saved.load_receipt(path, lineage) for path in receipt or ()]
+        witnesses = [witness for path in checkpoint or () for witness in saved.load_checkpoints(path, lineage)]
+        report = ledger.verify(Verifier(lineage, witnesses, receipts, _Progress()))
+    if report.earlier_checkpoints and not report.checkpoints:
+        raise misuse(
+            f"This export begins at entry {report.start}, after every checkpoint given. Join the earlier pieces to it.",
+        )
+    return Answer(asdict(report) | {"root": to_base64(report.root)}, _summary(report))
+
+
+if TYPE_CHECKING:
+    from substrate.store import Reader
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class InFile:
+    path: Path
+    name: str
+
+    def lineage(self, did: str) -> Lineage:
+        return Lineage.of(did, exportfile.handovers_in(exportfile.file_lines(self.path)))
+
+    def verify(self, verifier: Verifier) -> Report:
+        return _verify_export(exportfile.file_lines(self.path), self.name, verifier)
+
+
+@dataclass(frozen=True, slots=True)
+class AtBroker:
+    session: Session
+
+    def lineage(self, did: str) -> Lineage:
+        return Lineage.of(did, self.session.client.handovers())
+
+    def verify(self, verifier: Verifier) -> Report:
+        lines = remote.Export(self.session.ask)
+        return replace(_verify_export(lines, "The broker's answer", verifier), unsealed=lines.unsealed)
+
+
+@dataclass(frozen=True, slots=True)
+class InStore:
+    """Its imports are late, because no other command of the client loads a database driver."""
+
+    url: str
+
+    def lineage(self, did: str) -> Lineage:
+        from substrate.kernel.ledger.inspection import lineage_in
+
+        return asyncio.run(self._visit(lambda store: lineage_in(store, did)))
+
+    def verify(self, verifier: Verifier) -> Report:
+        from substrate.kernel.ledger.inspection import verify_store
+
+        return asyncio.run(self._visit(lambda store: verify_store(store, verifier)))
+
+    async def _visit(self, work: Callable[["Reader"], Awaitable[T]]) -> T:
+        from substrate.store import visiting
+        from substrate.store.migrate import applied_scripts
+        from substrate.store.transfer import require_written
+
+        async with visiting(self.url, read_only=True) as store:
+            await require_written(store)
+            await applied_scripts(store, store.url)  # or a newer version's tables might be taken for tampering
+            return await work(store)
+
+
+@contextmanager
+def open_ledger(session: Session, file: Path | None, store: str | None) -> Iterator[InFile | AtBroker | InStore]:
+    if file:
+        with exportfile.rereadable(file) as path:
+            yield InFile(path, str(file))
+    elif session.url:
+        yield AtBroker(session)
+    elif store or session.home.announcement() or session.home.broker_key.exists():
+        yield InStore(store_of(session.home, store))
+    else:
+        raise _no_broker(session, "an export file")
+
+
+def _no_broker(session: Session, alternative: str) -> SubstrateError:
+    return misuse(f"No broker has run in {session.home.path}. Give --home, --url, or {alternative}.")
+
+
+def _verify_export(lines: Iterable[str], source: str, verifier: Verifier) -> Report:
+    for reading in exportfile.readings(lines, source):
+        verifier.read(reading)
+    return verifier.finish()
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _PROGRESS_SECONDS
+
+    def __call__(self, position: int) -> None:
+        if time.monotonic() >= self._due:
+            remark(f"Verified up to entry {position:,}...")
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+
+
+def _summary(report: Report) -> Iterable[str]:
+    subject = "This piece of the ledger" if report.start else "The ledger"
+    yield f"{subject} is intact: {counted(report.size - report.start)} verified, signed by {report.broker}."
+    if report.retired:
+        yield f"Its key was handed over from {', and before that from '.join(reversed(report.retired))}."
+    if report.start:
+        yield f"It begins at entry {report.start}. The entries before that are not in it, and were not checked."
+    if report.unsealed:
+        yield f"Not sealed yet: {counted(report.unsealed)} more."
+    if report.checkpoints:
+        yield f"Saved checkpoints that it agrees with: {report.checkpoints}."
+    if report.earlier_checkpoints:
+        yield f"Saved checkpoints from before this piece, not checked: {report.earlier_checkpoints}."
+    if report.receipts:
+        yield f"Saved receipts that it holds: {report.receipts}."
+
+
+def trusted_did(session: Session, given: str | None, of_what: str) -> str:
+    """The broker's DID, as it was given or else as the home or the broker at --url has it."""
+    did = given or _known_did(session, of_what)
+    try:
+        return PublicKey.from_did(did.strip()).did
+    except IdentityError as error:
+        raise misuse(f"{error} `substrate status` shows the broker's.") from None
+
+
+def _known_did(session: Session, of_what: str) -> str:
+    if session.url:
+        return session.client.info().broker
+    if announcement := session.home.announcement():
+        return announcement.did
+    if session.home.broker_key.exists():
+        return read_key(session.home.broker_key).did
+    raise _no_broker(session, f"--did with {of_what}")
+
+
+def counted(count: int) -> str:
+    return "1 entry" if count == 1 else f"{count} entries"
