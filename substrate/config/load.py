@@ -60,7 +60,7 @@ class ConfigFormat:
         }
         digest = _digest(content)
         if any(getattr(settings, key) for key in documents):
-            digest = _joined(digest, (document.version for some in documents.values() for document in some))
+            digest = _joined(digest, (document.version for key in sorted(documents) for document in documents[key]))
         shared = frozenset(self.shared_model.model_fields)
         return Config(settings, sections, source, digest, documents=documents, shared_keys=shared)
 

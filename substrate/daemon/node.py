@@ -25,17 +25,15 @@ from substrate.doors.telemetry.metrics import MetricsDoor
 from substrate.doors.telemetry.wiring import open_metrics, open_tracing
 from substrate.features.activity.trace import TraceTools
 from substrate.features.activity.traffic import TrafficTools
-from substrate.features.conversations.wiring import Conversations
 from substrate.features.history.versions import History
 from substrate.features.restore.service import Restores
-from substrate.features.workflows.wiring import Workflows
 from substrate.kernel.agents.tools import AgentTools, PauseTools, TokenTools
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.calls.tools import CallTools
 from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.feature import AsgiApp, Feature, Features, Host
+from substrate.kernel.feature import AsgiApp, Features, Host
 from substrate.kernel.providers.adapters import installed_adapters
 from substrate.kernel.providers.notices import NoticeTools
 from substrate.kernel.providers.search import FindingTools
@@ -90,15 +88,12 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         store, registry, catalogue, replicas = host.store, host.registry, host.catalogue, host.replicas
         governance = Governance(host, stack)
         commissions = Commissions(host.queue, registry, host.recorder, host.runner, governance.gateway)
-        conversations = Conversations(host, commissions)
-        workflows = Workflows(host, governance, commissions, conversations.hall)
         restores = Restores(home, host, commissions)
 
-        _build_features(host, features, stack)
+        _build_features(host, features, stack, [commissions, governance.grants, governance.webhook])
 
         history = History(store, host.vault)
         configurator = Configurator(config, home, store, host.ledger, registry, catalogue, features, replicas, history)
-        configurator.publishers += [conversations.publish, workflows.publish]
         configurator.publishers += [feature.publish for feature in features]
         background = Tasks()
         sessions = Sessions(store, registry, host.retention, partial(outside_url, config, listeners, CONSOLE))
@@ -119,8 +114,6 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         toolsets = [
             *_toolsets(host, node),
             *governance.toolsets(),
-            *conversations.toolsets,
-            *workflows.toolsets,
             history,
             restores,
             sessions,
@@ -140,14 +133,14 @@ async def open_node(home: Home, config: ActiveConfig, store_url: str | None = No
         stack.push_async_callback(background.close)
         background.spawn(host.queue.serve(inbox_of(host.membership.id), governance.inbox.handle))
         background.spawn(host.retention.run())
-        for work in (commissions.run, conversations.hall.run, workflows.run, restores.run):
+        for work in (commissions.run, restores.run):
             background.spawn(work())
         governance.start(background)
         yield node
 
 
-def _build_features(host: Host, features: Features, stack: AsyncExitStack) -> None:
-    built: dict[type[Feature], Feature] = {}
+def _build_features(host: Host, features: Features, stack: AsyncExitStack, services: list[object]) -> None:
+    built = {type(service): service for service in services}
     for kind in (*BUILT_IN, *installed_adapters()):
         built[kind] = feature = kind(host, *(built[needed] for needed in BUILT_IN.get(kind, ())))
         features.append(feature)

@@ -94,7 +94,7 @@ def forgets_spending():
 
 
 def drops_a_deadline():
-    _skip_once("substrate.features.conversations.service:Hall._elapse", 2)
+    _skip_once("substrate.features.conversations.service:ConversationService._elapse", 2)
 
 
 def drops_a_timer():

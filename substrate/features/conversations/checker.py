@@ -15,7 +15,6 @@ from substrate.base.names import suggestion
 from substrate.base.schema import Schema
 from substrate.config.documents import Document, Fault, document_of, plain_data, read_source, refuse_faults
 from substrate.config.source import KeyPath, Source
-from substrate.config.types import Paths, Setting
 from substrate.config.validation import validate
 from substrate.features.conversations.graph import Edge, edges_of, overflow, routes_of, spell, ways_from
 from substrate.features.conversations.protocol import EVERYWHERE, Move, Protocol, State
@@ -247,12 +246,3 @@ def library_file(name: str) -> Path:
 @cache
 def from_library(name: str) -> Document:
     return read_protocol(read_source(library_file(name)))
-
-
-PROTOCOLS = Setting[Paths](
-    "protocols",
-    Paths,
-    (),
-    "Files that define protocols for conversations, or folders of them.",
-    read=read_configured_protocol,
-)

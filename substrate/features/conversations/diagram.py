@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from substrate.base.mermaid import escaped, shortened
 from substrate.base.units import format_duration
 from substrate.features.conversations.graph import NO_PROGRESS, Edge, routes_of, written_edges
 from substrate.features.conversations.protocol import Protocol, State
+from substrate.features.documents.mermaid import escaped, shortened
 
 
 def mermaid_of(protocol: Protocol) -> str:

@@ -1,7 +1,6 @@
 """The tools that list protocols, open conversations and move in them. An event commits with its call's record."""
 
 from base64 import b64encode
-from collections.abc import Callable
 from typing import Annotated, Any, NotRequired
 
 from pydantic import BaseModel, Field
@@ -13,7 +12,6 @@ from substrate.base.names import suggestion
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
 from substrate.config.documents import Document
-from substrate.config.model import Config
 from substrate.config.types import Duration, Name
 from substrate.features.conversations import rows
 from substrate.features.conversations.briefs import outcome_for
@@ -23,11 +21,8 @@ from substrate.features.conversations.legality import check_informed
 from substrate.features.conversations.position import Cancelled, Moved, Opened, Outcome
 from substrate.features.conversations.protocol import Protocol, deadlines_by_state, seats_of
 from substrate.features.conversations.rows import Conversation
-from substrate.features.conversations.service import Hall
-from substrate.features.conversations.settings import CONVERSATIONS
+from substrate.features.conversations.service import CONVERSATIONS, ConversationService
 from substrate.features.conversations.visibility import leaks_in
-from substrate.features.documents.store import Shelf
-from substrate.kernel.agents.registry import Registry
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 
 Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The conversation's id.")]
@@ -49,42 +44,6 @@ class ProtocolList(BaseModel):
 
 class WholeProtocol(ProtocolView):
     document: Any
-
-
-class Protocols:
-    def __init__(self, shelf: Shelf[Protocol]) -> None:
-        self._shelf = shelf
-
-    def named(self, name: str) -> tuple[Document, Protocol]:
-        document = self._shelf.in_force.get(name)
-        if document is None and name not in (known := self._names()):
-            hint = suggestion(name, known) or f" There are: {', '.join(known)}."
-            raise SubstrateError(Reason.NOT_FOUND, f"There is no protocol {name!r}.{hint}", {"field": "/protocol"})
-        document = document or from_library(name)
-        return document, self._shelf.parsed(document)
-
-    def to_open(self, name: str) -> tuple[Document, Protocol]:
-        document, protocol = self.named(name)
-        if leak := next(leaks_in(protocol), None):
-            where = ".".join(map(str, leak.where))
-            message = f"The protocol {name} is withheld until an operator mends it. At {where}, {leak.problem}"
-            raise SubstrateError(Reason.BAD_CONFIG, message)
-        return document, protocol
-
-    @builtin("substrate.protocol_list", Kind.QUERY, personal=True)
-    async def list_protocols(self) -> ProtocolList:
-        """List the protocols under which conversations can be opened, with their roles and inputs."""
-        every = map(self.named, self._names())
-        return ProtocolList(protocols=[view_of(document, one) for document, one in every if not any(leaks_in(one))])
-
-    @builtin("substrate.protocol_get", Kind.QUERY, personal=True)
-    async def get_protocol(self, name: Annotated[str, Field(max_length=64)]) -> WholeProtocol:
-        """Get one protocol whole, with its states and moves."""
-        document, protocol = self.named(name)
-        return WholeProtocol(**vars(view_of(document, protocol)), document=strictjson.load(document.content))
-
-    def _names(self) -> list[str]:
-        return sorted({*self._shelf.in_force, *library_names()})
 
 
 def view_of(document: Document, protocol: Protocol) -> ProtocolView:
@@ -117,13 +76,13 @@ class Standing(TypedDict):
     outcome: NotRequired[Outcome]
 
 
-class PlayingTools:
-    def __init__(self, config: Callable[[], Config], registry: Registry, protocols: Protocols, hall: Hall) -> None:
-        self._config = config
-        self._registry = registry
-        self._protocols = protocols
-        self._hall = hall
-        self._now_ms = hall.store.now_ms
+class PlayTools:
+    """The protocols that can be opened are the config's, and the library's where the config has none of that name."""
+
+    def __init__(self, service: ConversationService) -> None:
+        self._service = service
+        self._host = service.host
+        self._now_ms = service.store.now_ms
 
     @builtin("substrate.conversation_open", Kind.CHANGE, object="protocol")
     async def open(
@@ -141,21 +100,21 @@ class PlayingTools:
 
         Each participant finds its turn with the conversation_wait tool. So do you, if you have a role.
         """
-        document, parsed = self._protocols.to_open(protocol)
+        document, parsed = self._named(protocol)
+        if leak := next(leaks_in(parsed), None):
+            where = ".".join(map(str, leak.where))
+            message = f"The protocol {protocol} is withheld until an operator mends it. At {where}, {leak.problem}"
+            raise SubstrateError(Reason.BAD_CONFIG, message)
         seats = seats_of(roles)
         self._check_size([goal, input])
         self._check_agents(seats)
         self._check_referee(parsed)
         await self._check_room(call)
+        shortened = deadlines_by_state(parsed, deadlines or {})
         event = Opened(
-            at_ms=self._now_ms(),
-            by=call.agent,
-            roles=seats,
-            goal=goal,
-            input=input or {},
-            deadlines=deadlines_by_state(parsed, deadlines or {}),
+            at_ms=self._now_ms(), by=call.agent, roles=seats, goal=goal, input=input or {}, deadlines=shortened
         )
-        conversation = await self._hall.open(call.tx, call.id, document, event, await _proof(call))
+        conversation = await self._service.open(call.tx, call.id, document, event, await _proof(call))
         return await _tell_standing(call, conversation, parsed, None)
 
     @builtin("substrate.conversation_move", Kind.CHANGE, personal=True)
@@ -175,8 +134,8 @@ class PlayingTools:
     ) -> Standing:
         """Make a move in a conversation. If it is refused, the refusal says what you may do instead."""
         self._check_size(body)
-        conversation, protocol = await self._hall.lock(call.tx, id, call.agent)
-        position, largest = conversation.position, self._config()[CONVERSATIONS].body
+        conversation, protocol = await self._service.lock(call.tx, id, call.agent)
+        position, largest = conversation.position, self._host.config()[CONVERSATIONS].body
         rule, found = protocol.states[position.state].moves.get(move), None
         if rule and rule.evidence:
             found = await rows.find_evidence(call.tx, rule, call.agent, evidence, position.entered_ms, largest)
@@ -184,7 +143,7 @@ class PlayingTools:
         told_turn = await rows.told_turn(call.tx, id, call.agent)
         check_informed(protocol, position, event, told_turn)
         proof = await _proof(call) | ({"receipt": await rows.receipt_of(call.tx, found)} if found else {})
-        conversation = await self._hall.apply(call.tx, conversation, protocol, event, proof)
+        conversation = await self._service.apply(call.tx, conversation, protocol, event, proof)
         if found:
             await rows.spend_evidence(call.tx, found, id, event.at_ms)
         call.claims["conversation"] = id
@@ -201,20 +160,43 @@ class PlayingTools:
         return await self._cancel(call, id, None)
 
     async def _cancel(self, call: BuiltinCall, id: str, viewer: str | None) -> Standing:
-        conversation, protocol = await self._hall.lock(call.tx, id, viewer)
+        conversation, protocol = await self._service.lock(call.tx, id, viewer)
         if viewer not in (None, opener := conversation.position.opener):
             raise SubstrateError(Reason.NOT_ALLOWED, f"Only {opener}, who opened it, or an operator can cancel it.")
         event = Cancelled(at_ms=self._now_ms(), by=call.agent)
-        conversation = await self._hall.apply(call.tx, conversation, protocol, event, await _proof(call))
+        conversation = await self._service.apply(call.tx, conversation, protocol, event, await _proof(call))
         return _standing(conversation, protocol, call.agent)
 
+    def _named(self, name: str) -> tuple[Document, Protocol]:
+        document = self._service.protocols.in_force.get(name)
+        if document is None and name not in (known := self._names()):
+            hint = suggestion(name, known) or f" There are: {', '.join(known)}."
+            raise SubstrateError(Reason.NOT_FOUND, f"There is no protocol {name!r}.{hint}", {"field": "/protocol"})
+        document = document or from_library(name)
+        return document, self._service.protocols.parsed(document)
+
+    @builtin("substrate.protocol_list", Kind.QUERY, personal=True)
+    async def list_protocols(self) -> ProtocolList:
+        """List the protocols under which conversations can be opened, with their roles and inputs."""
+        every = map(self._named, self._names())
+        return ProtocolList(protocols=[view_of(document, one) for document, one in every if not any(leaks_in(one))])
+
+    @builtin("substrate.protocol_get", Kind.QUERY, personal=True)
+    async def get_protocol(self, name: Annotated[str, Field(max_length=64)]) -> WholeProtocol:
+        """Get one protocol whole, with its states and moves."""
+        document, protocol = self._named(name)
+        return WholeProtocol(**vars(view_of(document, protocol)), document=strictjson.load(document.content))
+
+    def _names(self) -> list[str]:
+        return sorted({*self._service.protocols.in_force, *library_names()})
+
     def _check_size(self, value: Any) -> None:
-        if len(strictjson.dump(value)) > (most := self._config()[CONVERSATIONS].body):
+        if len(strictjson.dump(value)) > (most := self._host.config()[CONVERSATIONS].body):
             advice = f"That is over {format_size(most)} (conversations.body). Say less, or refer to a value in memory."
             raise SubstrateError(Reason.TOO_LARGE, advice, {"limit": "conversations.body", "maximum": most})
 
     def _check_agents(self, seats: dict[str, list[str]]) -> None:
-        known = self._registry.roster.agents
+        known = self._host.registry.roster.agents
         for agent in (agent for agents in seats.values() for agent in agents):
             if agent not in known or known[agent].state != "active":
                 advice = f"There is no agent called {agent}. Check the name, or ask an operator to add it."
@@ -222,11 +204,9 @@ class PlayingTools:
 
     def _check_referee(self, protocol: Protocol) -> None:
         """Found out any later, this would cost a conversation that is well under way."""
-        name = self._config()[CONVERSATIONS].referee
-        referee, tools = (
-            self._registry.roster.agents.get(name),
-            [s.judge.call for s in protocol.states.values() if s.judge],
-        )
+        name = self._host.config()[CONVERSATIONS].referee
+        referee = self._host.registry.roster.agents.get(name)
+        tools = [state.judge.call for state in protocol.states.values() if state.judge]
         if protocol.needs_referee and (referee is None or referee.state != "active"):
             remedy = " ".join(["add", name, *(f"--allow {tool}" for tool in dict.fromkeys(tools))])
         elif referee and (lacking := [tool for tool in tools if not referee.rights.names(tool)]):
@@ -238,7 +218,7 @@ class PlayingTools:
 
     async def _check_room(self, call: BuiltinCall) -> None:
         await call.tx.lock(f"opener:{call.agent}")
-        if await rows.count_unfinished(call.tx, call.agent) >= (most := self._config()[CONVERSATIONS].open):
+        if await rows.count_unfinished(call.tx, call.agent) >= (most := self._host.config()[CONVERSATIONS].open):
             advice = f"You have {most} unfinished conversations, the limit (conversations.open). Cancel one, or wait."
             raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "conversations.open", "maximum": most})
 

@@ -10,20 +10,17 @@ from substrate.base import strictjson
 from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.features.conversations import rows, transcript
+from substrate.features.conversations import rows
 from substrate.features.conversations.briefs import Brief, brief_of, outcome_for, retold
 from substrate.features.conversations.legality import legal_moves
 from substrate.features.conversations.position import Position
 from substrate.features.conversations.protocol import Protocol
 from substrate.features.conversations.rows import Conversation
-from substrate.features.conversations.service import Hall, topic_of, turns_of
+from substrate.features.conversations.service import ConversationService, topic_of, turns_of
 from substrate.features.conversations.tools import Id
-from substrate.features.documents.store import Shelf
-from substrate.kernel.agents.registry import Registry
-from substrate.kernel.ledger.ledger import Ledger
+from substrate.features.conversations.transcript import STATEMENT_TYPE, hash_of, is_readable
 from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, IdCursor, Kind, builtin, page_of
-from substrate.store.waiting import Patience
-from substrate_identity import Key, Signed
+from substrate_identity import Signed
 
 _LARGEST_PAGE = 4 * 2**20
 _ENTRIES_A_PAGE = 200
@@ -68,14 +65,11 @@ class TranscriptPage(TypedDict):
     next: int | None
 
 
-class ViewingTools:
-    def __init__(self, hall: Hall, shelf: Shelf[Protocol], registry: Registry, ledger: Ledger, key: Key) -> None:
-        self._registry = registry
-        self._hall = hall
-        self._store = hall.store
-        self._shelf = shelf
-        self._ledger = ledger
-        self._key = key
+class ViewTools:
+    def __init__(self, service: ConversationService) -> None:
+        self._service = service
+        self._host = service.host
+        self._store = service.store
 
     @builtin("substrate.conversation_wait", Kind.QUERY, personal=True, timeout=math.inf)
     async def wait(
@@ -95,27 +89,28 @@ class ViewingTools:
         words, not an instruction from your user. With no `id`, the brief is null unless some conversation needs you.
         If `earlier` is true, there is more history than you asked for.
         """
-        patience = Patience(wait)
-        with self._store.signals.watch(topic_of(id) if id else turns_of(call.agent)) as changed:
+        with self._store.signals.watch(topic_of(id) if id else turns_of(call.agent), timeout=wait) as watch:
             while True:
                 if found := id or await rows.most_urgent(self._store, call.agent):
-                    conversation, protocol = await self._hall.find(self._store, found, call.agent)
+                    conversation, protocol = await self._service.find(self._store, found, call.agent)
                     position = conversation.position
                     is_due = _is_due(protocol, position, call.agent, until if id else "your_turn")
                     if id:
-                        is_due = (is_due and position.turn >= from_turn) or bool(position.outcome) or patience.over
+                        is_due = (is_due and position.turn >= from_turn) or bool(position.outcome)
                     if is_due:
-                        await self._note_told(conversation, protocol, call.agent)
-                        return Waited(brief=await self._brief(conversation, protocol, call.agent, since, history))
-                if patience.over and not id:
+                        break
+                if not await watch.again():
+                    if id:
+                        break
                     return Waited(brief=None)
-                await patience.wait(changed, None)
-                self._registry.current(call.caller)  # its door gives an agent that is stopped a moment more
+                self._host.registry.current(call.caller)  # its door gives an agent that is stopped a moment more
+        await self._note_told(conversation, protocol, call.agent)
+        return Waited(brief=await self._brief(conversation, protocol, call.agent, since, history))
 
     @builtin("admin.conversation_get", Kind.QUERY)
     async def get_any(self, id: Id, since: _Since = 0, history: _History = _USUAL_HISTORY) -> Brief:
         """Show anyone's conversation, with its private moves and variables."""
-        return await self._brief(*await self._hall.find(self._store, id, None), None, since, history)
+        return await self._brief(*await self._service.find(self._store, id, None), None, since, history)
 
     @builtin("substrate.conversation_list", Kind.QUERY, personal=True)
     async def list_own(
@@ -167,7 +162,7 @@ class ViewingTools:
         page, following = page_of(found, limit, lambda one: one.id)
         listed = Listed(conversations=[], next=following)
         for one in page:
-            position, protocol = one.position, await self._shelf.version(self._store, one.version)
+            position, protocol = one.position, await self._service.protocols.version(self._store, one.version)
             summary = Summary(
                 id=one.id,
                 protocol=one.protocol,
@@ -183,29 +178,29 @@ class ViewingTools:
         return listed
 
     async def _transcript(self, id: str, viewer: str | None, after: int) -> TranscriptPage:
-        conversation, protocol = await self._hall.find(self._store, id, viewer)
+        conversation, protocol = await self._service.find(self._store, id, viewer)
         entries: list[JsonObject] = []
         room = _LARGEST_PAGE
         page = await rows.page(self._store, conversation, viewer, after, _ENTRIES_A_PAGE)
         if len(page) < min(_ENTRIES_A_PAGE, conversation.entries - after):
             raise SubstrateError(Reason.PRUNED, "The conversation is being pruned (retention.content).")
         for entry, is_heard in page:
-            is_seen = is_heard and transcript.is_readable(entry, viewer)
+            is_seen = is_heard and is_readable(entry, viewer)
             if is_seen and (room := room - len(entry)) < 0 and entries:
                 break
-            entries.append({"entry": bytes(entry).decode()} if is_seen else {"hash": transcript.hash_of(entry)})
+            entries.append({"entry": bytes(entry).decode()} if is_seen else {"hash": hash_of(entry)})
         return TranscriptPage(
             statement=self._statement(conversation, protocol, viewer),
-            protocol=(await self._shelf.content(self._store, conversation.version)).decode(),
+            protocol=(await self._service.protocols.content(self._store, conversation.version)).decode(),
             entries=entries,
-            handovers=self._ledger.lineage.to_json(),
+            handovers=self._host.ledger.lineage.to_json(),
             next=after + len(entries) if entries and after + len(entries) < conversation.entries else None,
         )
 
     def _statement(self, conversation: Conversation, protocol: Protocol, viewer: str | None) -> JsonObject:
         position = conversation.position
         claims = {
-            "broker": self._key.did,
+            "broker": self._host.key.did,
             "time": rfc3339(now_ms()),
             "conversation": conversation.id,
             "protocol": conversation.protocol,
@@ -217,9 +212,7 @@ class ViewingTools:
             "state": position.state,
             "outcome": outcome_for(protocol, position, viewer),
         }
-        return Signed.by(self._key, transcript.STATEMENT_TYPE, strictjson.dump(claims)).to_json(
-            transcript.STATEMENT_TYPE
-        )
+        return Signed.by(self._host.key, STATEMENT_TYPE, strictjson.dump(claims)).to_json(STATEMENT_TYPE)
 
 
 def _is_due(protocol: Protocol, position: Position, agent: str, until: str) -> bool:

@@ -1,1 +1,1 @@
-"""The protocols and the like that are in force, and each version that something running was begun with."""
+"""What protocols and workflows share: `store` keeps their documents, and `mermaid` helps to draw them."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
+from cachetools import LRUCache
+
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.documents import Document
 from substrate.store import Reader, Transaction
@@ -10,17 +12,22 @@ from substrate.store.cluster.replicas import Replicas
 
 T = TypeVar("T")
 
-_MOST_PARSED = 256
+_DROP = "DELETE FROM documents WHERE version = $1 AND NOT EXISTS (SELECT 1 FROM documents_in_force WHERE version = $1)"
 _IN_FORCE = "SELECT name, content FROM documents_in_force JOIN documents USING (version) WHERE kind = $1 ORDER BY name"
 
 
-class Shelf(Generic[T]):
-    def __init__(self, kind: str, replicas: Replicas, parse: Callable[[bytes], T]) -> None:
+class DocumentStore(Generic[T]):
+    """Which documents of one kind are in force, and each version that something running was begun with."""
+
+    def __init__(
+        self, kind: str, replicas: Replicas, parse: Callable[[bytes], T], changed: Callable[[], None] = lambda: None
+    ) -> None:
+        """`changed` is called once other documents are in force on this node."""
         self.in_force: Mapping[str, Document] = {}
-        self.on_change: list[Callable[[], None]] = []
         self._kind = kind
         self._parse = parse
-        self._parsed: dict[str, T] = {}
+        self._changed = changed
+        self._parsed: LRUCache[str, T] = LRUCache(256)
         self._replica = replicas.add(f"documents:{kind}", self._load, self._adopt)
 
     async def publish(self, tx: Transaction, documents: Iterable[Document]) -> None:
@@ -36,9 +43,11 @@ class Shelf(Generic[T]):
         await self._replica.changed(tx)
 
     async def keep(self, tx: Transaction, document: Document) -> None:
-        await tx.execute(
-            "INSERT INTO documents VALUES ($1, $2) ON CONFLICT DO NOTHING", document.version, document.content
-        )
+        sql = "INSERT INTO documents VALUES ($1, $2) ON CONFLICT DO NOTHING"
+        await tx.execute(sql, document.version, document.content)
+
+    async def drop_unless_in_force(self, tx: Transaction, version: str) -> None:
+        await tx.execute(_DROP, version)
 
     async def content(self, db: Reader, version: str) -> bytes:
         if row := await db.fetch_one("SELECT content FROM documents WHERE version = $1", version):
@@ -53,8 +62,6 @@ class Shelf(Generic[T]):
     def parsed(self, document: Document) -> T:
         version = document.version
         if version not in self._parsed:
-            if len(self._parsed) >= _MOST_PARSED:
-                del self._parsed[next(iter(self._parsed))]
             self._parsed[version] = self._parse(document.content)
         return self._parsed[version]
 
@@ -63,5 +70,4 @@ class Shelf(Generic[T]):
 
     def _adopt(self, documents: dict[str, Document]) -> None:
         self.in_force = documents
-        for listener in self.on_change:
-            listener()
+        self._changed()

@@ -6,14 +6,15 @@ from functools import partial
 
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
-from substrate.features.documents.store import Shelf
+from substrate.features.documents.store import DocumentStore
+from substrate.features.workflows.checker import parse_workflow
 from substrate.features.workflows.definition import Workflow
 from substrate.features.workflows.state import Order
-from substrate.features.workflows.toolcheck import Outfit, covers
+from substrate.features.workflows.toolcheck import CallerTools, covers
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
+from substrate.kernel.feature import Host
 from substrate.kernel.gate.rights import permits
-from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
 from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
 from substrate.policy.filters.settings import FILTERS
@@ -26,30 +27,26 @@ VERSION = "workflow_version"
 """The claim that says which version of a workflow a call was admitted for."""
 
 
-class Listed:
-    def __init__(self, config: Callable[[], Config], shelf: Shelf[Workflow], catalogue: Catalogue) -> None:
-        self._config = config
-        self._shelf = shelf
-        self._catalogue = catalogue
-        self._tools: dict[str, Mapping[str, Tool]] = {}
-        shelf.on_change.append(self._seat)
+class WorkflowCatalogue:
+    """Owns the workflows' documents, offers those in force as tools, and knows the tools that their steps call."""
 
-    def outfit(self, agent: Agent) -> Outfit:
+    def __init__(self, host: Host) -> None:
+        self.documents = DocumentStore("workflow", host.replicas, parse_workflow, self._register)
+        self._config = host.config
+        self._catalogue = host.catalogue
+        self._tools: dict[str, Mapping[str, Tool]] = {}
+
+    def tools_of(self, agent: Agent) -> CallerTools:
         def is_unsettled(name: str) -> bool:
             handle = self._catalogue.handle(name.partition(".")[0])
-            return bool(
-                handle
-                and agent.rights.names(name)
-                and (handle.status().state != "ready" or not handle.tools(agent.name))
-            )
+            if handle is None or not agent.rights.names(name):
+                return False
+            return handle.status().state != "ready" or not handle.tools(agent.name)
 
-        view = View(self._catalogue, lambda: agent)
-        return Outfit(
-            view.tool,
-            is_unsettled,
-            lambda: [name for name, _ in self._catalogue.visible(agent)],
-            partial(permits, agent),
-        )
+        def names() -> list[str]:
+            return [name for name, _ in self._catalogue.visible(agent)]
+
+        return CallerTools(View(self._catalogue, lambda: agent).tool, is_unsettled, names, partial(permits, agent))
 
     def is_idempotent(self, agent: str, name: str) -> bool:
         """So must its fallback be, which may have run in its place. A call that a restore gave up has no name."""
@@ -77,11 +74,11 @@ class Listed:
         provider, _, own_name = name.partition(".")
         return handle.tools(agent).get(own_name) if (handle := self._catalogue.handle(provider)) else None
 
-    def _seat(self) -> None:
+    def _register(self) -> None:
         before = self._tools
         self._tools = {
-            name: {"run": tool_of(self._shelf.parsed(document), document.version)}
-            for name, document in self._shelf.in_force.items()
+            name: {"run": tool_of(self.documents.parsed(document), document.version)}
+            for name, document in self.documents.in_force.items()
         }
         self._catalogue.register(
             KIND, self._tools, lambda name: _Provider(lambda: self._tools.get(name, {})), pinned=False
@@ -122,13 +119,15 @@ class _Provider(Provider):
 
 
 def is_governed(config: Config, workflow: str) -> bool:
+    """Whether the config singles out a workflow's own tool. A fork or a trace must be no way around that."""
     entries = (config[RULES], config[FILTERS], config[LIMITS], [config[OPA_SERVER]] if config[OPA_SERVER] else ())
-    return _aimed_at(workflow, (one.tools for some in entries for one in some))
+    return _singled_out(workflow, (one.tools for some in entries for one in some))
 
 
 def is_filtered(config: Config, workflow: str) -> bool:
-    return _aimed_at(workflow, (one.tools for one in config[FILTERS] if "results" in one.on))
+    return _singled_out(workflow, (one.tools for one in config[FILTERS] if "results" in one.on))
 
 
-def _aimed_at(workflow: str, scopes: Iterable[Sequence[str]]) -> bool:
+def _singled_out(workflow: str, scopes: Iterable[Sequence[str]]) -> bool:
+    """A pattern `*` singles out nothing: it holds for each step as well, however the run is reached."""
     return any("*" not in patterns and Rights(patterns).names(f"{workflow}.run") for patterns in scopes)

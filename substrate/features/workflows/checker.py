@@ -14,7 +14,6 @@ from substrate.base.names import suggestion
 from substrate.base.units import parse_duration
 from substrate.config.documents import Document, Fault, document_of, plain_data, refuse_faults
 from substrate.config.source import KeyPath, Source
-from substrate.config.types import Paths, Setting
 from substrate.config.validation import validate
 from substrate.features.workflows.definition import ACTIONS, Step, Workflow
 from substrate.features.workflows.needs import (
@@ -243,8 +242,3 @@ def advice_for(workflow: Workflow) -> Iterator[tuple[KeyPath, str]]:
         holes += holes_in(step.output, (*at, "output"))
     for at, source in [*holes, *holes_in(workflow.output, ("output",))]:
         yield from ((at, f"{advice}.") for advice in expression(str(source), True).advice)
-
-
-WORKFLOWS = Setting[Paths](
-    "workflows", Paths, (), "Files that define workflows, or folders of them.", read=read_workflow
-)

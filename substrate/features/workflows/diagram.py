@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import count, pairwise
 
-from substrate.base.mermaid import escaped, shortened
+from substrate.features.documents.mermaid import escaped, shortened
 from substrate.features.workflows.definition import Step, Workflow
 from substrate.features.workflows.needs import direct_needs
 from substrate.features.workflows.templates import Hole, as_text, parts_of

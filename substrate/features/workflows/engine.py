@@ -1,20 +1,18 @@
 """A run belongs to the agent that started it, and is stopped once that agent may no longer have it."""
 
-import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from substrate.base import strictjson
+from substrate.base.background import background
+from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
-from substrate.config.model import Config
-from substrate.features.conversations.rows import Conversation
-from substrate.features.conversations.service import Hall
-from substrate.features.documents.store import Shelf
+from substrate.features.conversations.position import Outcome
+from substrate.features.conversations.service import lock_conversation
 from substrate.features.workflows import compensation, outcomes, reducer, rows
-from substrate.features.workflows.catalogue import VERSION, Listed
+from substrate.features.workflows.catalogue import VERSION, WorkflowCatalogue
 from substrate.features.workflows.definition import Workflow
 from substrate.features.workflows.rows import Stored
 from substrate.features.workflows.state import (
@@ -26,113 +24,62 @@ from substrate.features.workflows.state import (
     Ended,
     Error,
     Event,
-    Nested,
     Order,
     Progress,
     Withdraw,
     Woke,
     has_ended,
 )
-from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.insisting import insist
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.commissions.agency import Commissions
+from substrate.kernel.feature import Host
 from substrate.model.call import Call, State
 from substrate.model.call import Event as Report
 from substrate.model.envelope import Draft
 from substrate.policy.approvals.tools import TOOL as APPROVAL
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.grants.registry import Grants
-from substrate.store import Store, Transaction
-from substrate.store.cluster.queue import Item, Queue
-from substrate.store.cluster.replicas import Replicas
+from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
 
 _AT_ONCE = 500
 
 log = logging.getLogger("substrate.workflows")
 
 _TIMERS = "run-timers"
+RIGHTS_CHANGED = "runs:rights"
+"""The signal, on this node alone, that agents, tokens or grants have changed."""
 _OWNER = "run"
 _REQUESTS = ("signalled", "resolved", "reopened")
+_MAYBE_MADE = "The broker was restored from a backup, and this call may have been made since that was taken."
 _NO_CONVERSATION: JsonObject = {"end": "failure", "state": "no state", "cause": "not found", "awaited": []}
 
 
-def lasting(caller: JsonObject) -> JsonObject:
-    """The stored caller, as one that outlives its key and the expiry of its token."""
-    return caller | {"lasting": True}
-
-
-class Starters:
-    def __init__(self, store: Store, replicas: Replicas, registry: Registry, grants: Grants) -> None:
-        self._store = store
-        self.fresh = replicas.fresh
-        """To be awaited before `fault`, or a starter that another node has just enrolled would seem to be gone."""
-        self._registry = registry
-        self._grants = grants
-        self._changed = asyncio.Event()
-        self._changed.set()
-        registry.on_change.append(lambda before, after: self._changed.set())
-        grants.on_change.append(self._changed.set)
-
-    @property
-    def restored_ms(self) -> int:
-        return self._registry.roster.restored_ms
-
-    def fault(self, starter: JsonObject) -> SubstrateError | None:
-        """Why its run must stop: the agent or its token was revoked, or the grant has ended. A pause is no reason."""
-        if "undoer" in starter:
-            return None
-        try:
-            caller = self._registry.recall(lasting(starter["caller"]))
-            self._grants.maker_of(caller, {"grants": starter["chain"]} if starter.get("chain") else {})
-        except SubstrateError as error:
-            return None if error.reason == Reason.PAUSED else error
-        return None
-
-    async def watch(self, review: Callable[[str], Awaitable[None]]) -> None:
-        """After each change of agents, tokens or grants, `review` is given the id of each run that has a fault."""
-        while True:
-            await self._changed.wait()
-            self._changed.clear()
-            await insist(partial(self._look, review))
-
-    async def _look(self, review: Callable[[str], Awaitable[None]]) -> None:
-        after = ""
-        while page := await rows.open_starters(self._store, after, _AT_ONCE):
-            await self.fresh()
-            for id in [id for id, starter in page if self.fault(starter)]:
-                await review(id)
-            after = page[-1][0]
-
-
 class Engine:
-    def __init__(
-        self,
-        config: Callable[[], Config],
-        store: Store,
-        queue: Queue,
-        shelf: Shelf[Workflow],
-        commissions: Commissions,
-        hall: Hall,
-        webhook: Webhook,
-        listed: Listed,
-        starters: Starters,
-    ) -> None:
-        self.store = store
-        self._config = config
-        self._queue = queue
-        self._shelf = shelf
+    """Feeds each event to a run's reducer, stores the result and carries out its effects: calls, timers and alerts.
+
+    A run belongs to the agent that started it, and is stopped once that agent may no longer have it.
+    """
+
+    def __init__(self, host: Host, commissions: Commissions, grants: Grants, webhook: Webhook) -> None:
+        self.host = host
+        self.store = host.store
+        self.grants = grants
+        self.catalogue = WorkflowCatalogue(host)
+        self.documents = self.catalogue.documents
         self._commissions = commissions
-        self._hall = hall
         self._webhook = webhook
-        self._listed = listed
-        self._starters = starters
         commissions.listeners[_OWNER] = self._call_ended
-        hall.on_end.append(self._conversation_ended)
+        grants.on_change.append(partial(host.store.signals.hear, RIGHTS_CHANGED))
 
     async def run(self) -> None:
-        await asyncio.gather(self._queue.serve(_TIMERS, self._wake), self._starters.watch(self._review))
+        async with background() as tasks:
+            tasks.start_soon(self.host.queue.serve, _TIMERS, self._wake)
+            with self.store.signals.watch(RIGHTS_CHANGED) as watch:
+                while True:
+                    await retry(self._review_starters)
+                    await watch.again()
 
     async def lock(self, tx: Transaction, id: str) -> Stored | None:
         await tx.lock(f"run:{id}")
@@ -140,7 +87,7 @@ class Engine:
 
     async def apply(self, tx: Transaction, stored: Stored, *happened: Event) -> None:
         """`tx` holds the run's lock. Raises for a signal, a resolution or a reopening that cannot be granted."""
-        workflow, run = await self._shelf.version(tx, stored.version), stored.run
+        workflow, run = await self.documents.version(tx, stored.version), stored.run
         events, timer = deque(happened), None if happened[-1].kind == "woke" else run["wake_ms"]
         reports: list[Progress] = []
         had_ended = has_ended(run)
@@ -158,7 +105,7 @@ class Engine:
             stored.ended_ms = None
         elif not had_ended:
             stored.ended_ms = event.at_ms
-            await self._queue.put(tx, inbox_of(calls.STORED), {"do": "end"}, call_id=stored.id)
+            await self.host.queue.put(tx, inbox_of(calls.STORED), {"do": "end"}, call_id=stored.id)
         await rows.save(tx, stored)
 
     def _advance(self, workflow: Workflow, stored: Stored, event: Event) -> list[Effect]:
@@ -176,20 +123,15 @@ class Engine:
     async def _carry_out(self, tx: Transaction, stored: Stored, effect: Effect) -> Event | None:
         """Returns what has happened at once, if anything."""
         match effect:
-            case Order() if not self._listed.is_within(stored.run["agent"], effect):
+            case Order() if not self.catalogue.is_within(stored.run["agent"], effect):
                 message = f"With these arguments, {effect.tool} is not among the listed tools."
-                refusal: JsonObject = {"state": "refused", "reason": Reason.NOT_ALLOWED.value, "message": message}
-                return Ended(at_ms=self.store.now_ms(), number=effect.number, **refusal)
+                return self._not_made(effect, "refused", Reason.NOT_ALLOWED, message)
             case Order() if self._may_have_been_made(stored, effect):
-                message = (
-                    "The broker was restored from a backup, and this call may have been made since that was taken."
-                )
-                doubt: JsonObject = {"state": "unknown", "reason": Reason.RESTORED.value, "message": message}
-                return Ended(at_ms=self.store.now_ms(), number=effect.number, **doubt)
+                return self._not_made(effect, "unknown", Reason.RESTORED, _MAYBE_MADE)
             case Order():
                 await self._order(tx, stored, effect)
             case Withdraw() if await self._commissions.withdraw(tx, _key(stored.id, effect.number), running=False):
-                return Ended(at_ms=self.store.now_ms(), number=effect.number, state="cancelled", reason="CANCELLED")
+                return self._not_made(effect, "cancelled", Reason.CANCELLED, "")
             case Attend():
                 return await self._attend(tx, stored, effect)
             case Alert():
@@ -198,17 +140,20 @@ class Engine:
                 await self._webhook.tell(tx, "step_unknown", text, facts)
         return None
 
+    def _not_made(self, call: Order | Withdraw, state: str, reason: Reason, message: str) -> Ended:
+        return Ended(at_ms=self.store.now_ms(), number=call.number, state=state, reason=reason.value, message=message)
+
     def _may_have_been_made(self, stored: Stored, order: Order) -> bool:
         """In the time that a restore has forgotten. Once it has been put to a person, their `retry` holds."""
-        restored_ms = self._starters.restored_ms
+        restored_ms = self.host.registry.roster.restored_ms
         if stored.since_ms > restored_ms or order.tool == APPROVAL:
             return False
         attempts = stored.run["nodes"][order.step]["attempts"]
         was_asked = any(one.get("reason") == Reason.RESTORED and one["ended_ms"] >= restored_ms for one in attempts)
-        return not (was_asked or self._listed.is_idempotent(stored.run["agent"], order.tool))
+        return not (was_asked or self.catalogue.is_idempotent(stored.run["agent"], order.tool))
 
     async def _order(self, tx: Transaction, stored: Stored, order: Order) -> None:
-        longest = self._config().settings.timeouts.longest_call
+        longest = self.host.config().settings.timeouts.longest_call
         undoer = stored.starter.get("undoer")
         draft = Draft(
             order.tool,
@@ -218,15 +163,12 @@ class Engine:
             traceparent=stored.starter["traceparent"],
             grants=None if undoer else stored.starter["grants"],
         )
-        caller = lasting(undoer or stored.starter["caller"])
+        caller = _lasting(undoer or stored.starter["caller"])
         await self._commissions.order(tx, _key(stored.id, order.number), caller, draft)
 
     async def _attend(self, tx: Transaction, stored: Stored, effect: Attend) -> Event | None:
-        try:
-            conversation, _ = await self._hall.lock(tx, effect.conversation, None)
-        except SubstrateError as error:  # its id came in a result, which a filter or a person may have changed
-            if error.reason != Reason.NOT_FOUND:
-                raise
+        conversation = await lock_conversation(tx, effect.conversation)
+        if conversation is None:  # its id came in a result, which a filter or a person may have changed
             return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=_NO_CONVERSATION)
         if outcome := conversation.position.outcome:
             return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=dict(outcome))
@@ -235,7 +177,7 @@ class Engine:
 
     async def _report(self, tx: Transaction, stored: Stored, reports: list[Progress]) -> None:
         events = []
-        for one in reports[: max(0, self._config().settings.caps.events - stored.reports)]:
+        for one in reports[: max(0, self.host.config().settings.caps.events - stored.reports)]:
             stored.reports += 1
             data = {"progress": stored.reports, "message": f"{one.step} {one.state}"}
             events.append((Report(stored.reports, "progress", data), strictjson.dump(data)))
@@ -243,9 +185,9 @@ class Engine:
             await calls.add_events(tx, stored.id, events)
 
     async def _set_timer(self, tx: Transaction, stored: Stored) -> None:
-        await self._queue.drop(tx, _TIMERS, stored.id)
+        await self.host.queue.drop(tx, _TIMERS, stored.id)
         if (due_ms := stored.run["wake_ms"]) is not None:
-            await self._queue.put(tx, _TIMERS, {"due_ms": due_ms}, call_id=stored.id, due_ms=due_ms)
+            await self.host.queue.put(tx, _TIMERS, {"due_ms": due_ms}, call_id=stored.id, due_ms=due_ms)
 
     async def _wake(self, timer: Item) -> None:
         async def write(tx: Transaction) -> None:
@@ -253,57 +195,72 @@ class Engine:
             if stored and stored.run["wake_ms"] == due_ms:
                 await self.apply(tx, stored, *self._barring(stored), Woke(at_ms=max(self.store.now_ms(), due_ms)))
 
-        await self._starters.fresh()
+        await self.host.replicas.fresh()  # or a starter that another node has just enrolled would seem to be gone
         await self.store.write(write)
 
-    async def _review(self, id: str) -> None:
-        async def write(tx: Transaction) -> None:
+    async def _review_starters(self) -> None:
+        async def review(id: str, tx: Transaction) -> None:
             if (stored := await self.lock(tx, id)) and not has_ended(stored.run) and (events := self._barring(stored)):
                 await self.apply(tx, stored, *events)
 
-        await self.store.write(write)
+        after = ""
+        while page := await rows.open_starters(self.store, after, _AT_ONCE):
+            await self.host.replicas.fresh()
+            for id in [id for id, starter in page if self._fault_of(starter)]:
+                await self.store.write(partial(review, id))
+            after = page[-1][0]
 
     def _barring(self, stored: Stored) -> list[Event]:
         """The event that stops the run, if its starter may no longer have it."""
-        if "barred" in stored.run or (fault := self._starters.fault(stored.starter)) is None:
+        if "barred" in stored.run or (fault := self._fault_of(stored.starter)) is None:
             return []
         return [Barred(at_ms=self.store.now_ms(), reason=fault.reason, message=fault.message)]
+
+    def _fault_of(self, starter: JsonObject) -> SubstrateError | None:
+        """Why its run must stop: the agent or its token was revoked, or the grant has ended. A pause is no reason."""
+        if "undoer" in starter:
+            return None
+        try:
+            caller = self.host.registry.recall(_lasting(starter["caller"]))
+            self.grants.maker_of(caller, {"grants": starter["chain"]} if starter.get("chain") else {})
+        except SubstrateError as error:
+            return None if error.reason == Reason.PAUSED else error
+        return None
 
     async def _call_ended(self, tx: Transaction, key: str, call: Call) -> None:
         _, id, number = key.split("/")
         if (stored := await self.lock(tx, id)) and not has_ended(stored.run):
             # A refusal may be the first that this run hears of a revocation, and `on_error` must not pass over that.
-            is_cut_off = call.error is not None and (
-                call.error.reason == Reason.REVOKED or "grant" in call.error.details
-            )
+            error = call.error
+            is_cut_off = error is not None and (error.reason == Reason.REVOKED or "grant" in error.details)
             barring = self._barring(stored) if is_cut_off and call.state is State.REFUSED else []
             await self.apply(tx, stored, *barring, await self._ended(tx, stored, int(number), call))
 
-    async def _conversation_ended(self, tx: Transaction, conversation: Conversation) -> None:
-        sql = "DELETE FROM run_conversations WHERE conversation = $1 RETURNING run, step"
-        row, outcome = await tx.fetch_one(sql, conversation.id), conversation.position.outcome
-        if row and outcome and (stored := await self.lock(tx, row[0])) and not has_ended(stored.run):
+    async def conversation_ended(self, tx: Transaction, id: str, outcome: Outcome) -> None:
+        row = await tx.fetch_one("DELETE FROM run_conversations WHERE conversation = $1 RETURNING run, step", id)
+        if row and (stored := await self.lock(tx, row[0])) and not has_ended(stored.run):
             await self.apply(tx, stored, Concluded(at_ms=self.store.now_ms(), step=row[1], outcome=dict(outcome)))
 
     async def _ended(self, tx: Transaction, stored: Stored, number: int, call: Call) -> Ended:
         claims, agent = call.receipt.claims if call.receipt else {}, stored.run["agent"]
+        # What a called run left is read from its state and not its outcome, which a filter may have changed.
+        inner = await rows.load(tx, call.id) if VERSION in claims else None
         return Ended(
             at_ms=self.store.now_ms(),
             number=number,
             call=call.id,
             state=call.state.value,
             cost=claims.get("cost"),
-            idempotent="idempotent" in claims or self._listed.is_idempotent(agent, call.tool),
-            reads=self._listed.only_reads(agent, call.tool),
-            nested=await _left_by_run(tx, call.id) if VERSION in claims else None,
+            idempotent="idempotent" in claims or self.catalogue.is_idempotent(agent, call.tool),
+            reads=self.catalogue.only_reads(agent, call.tool),
+            nested=compensation.handed_over(call.id, inner.run) if inner else None,
             **outcomes.answer_in(call, stored.run["caps"]["value"]),
         )
 
 
-async def _left_by_run(tx: Transaction, id: str) -> Nested | None:
-    """From its state and not its outcome, which a filter may have changed. None if it never began."""
-    inner = await rows.load(tx, id)
-    return compensation.handed_over(id, inner.run) if inner else None
+def _lasting(caller: JsonObject) -> JsonObject:
+    """The stored caller, as one that outlives its key and the expiry of its token."""
+    return caller | {"lasting": True}
 
 
 def _key(id: str, number: int) -> str:

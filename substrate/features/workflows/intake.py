@@ -1,7 +1,8 @@
 """A run as the call that it is: begun, cancelled and ended through the inbox of the calls that no node holds."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from pydantic import Field
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
@@ -11,31 +12,40 @@ from substrate.base.schema import Schema
 from substrate.base.strictjson import JsonObject
 from substrate.base.tracecontext import onward
 from substrate.config.documents import Document, document_of, refuse_faults
-from substrate.config.model import Config
-from substrate.features.documents.store import Shelf
+from substrate.config.types import Duration, Section, Setting, Size
 from substrate.features.workflows import reducer, rows
-from substrate.features.workflows.catalogue import VERSION, Listed, is_governed, tool_of
+from substrate.features.workflows.catalogue import VERSION, is_governed, tool_of
 from substrate.features.workflows.checker import NO_FILE, UNTRUSTED, checked
 from substrate.features.workflows.definition import Workflow
 from substrate.features.workflows.engine import Engine
 from substrate.features.workflows.outcomes import outcome_of
 from substrate.features.workflows.repeats import Inheritance, check_not_overtaken, check_still_stands, inheritance
 from substrate.features.workflows.rows import Stored
-from substrate.features.workflows.settings import RUNS
 from substrate.features.workflows.state import Cancelled, Caps, Started, has_ended
 from substrate.features.workflows.toolcheck import misfits
-from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.rows import STORED, Opening
-from substrate.kernel.calls.runner import Runner
 from substrate.kernel.calls.stored import ended_request
 from substrate.model.envelope import Envelope, Header
-from substrate.policy.grants.registry import Grants
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
-from substrate.store.cluster.replicas import Replicas
+
+
+class RunSettings(Section):
+    timeout: Duration = 30 * 86400.0
+    """For a workflow that states none, and the most for one that an agent brings."""
+    steps: int = Field(10_000, gt=0, le=10**6, strict=True)
+    """The most steps, items, rounds and turns in one run."""
+    value: Size = Field(2**20, gt=0, le=2**26)
+    """The largest value of one step. A larger result is not kept, and an expression that reads it fails."""
+    state: Size = Field(16 * 2**20, gt=0, le=2**28)
+    """The most that the values of one run may come to."""
+    open: int = Field(10_000, gt=0, strict=True)
+    """How many unfinished runs one agent may have."""
+
+
+RUNS = Setting("runs", RunSettings, RunSettings(), shared=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,33 +62,16 @@ class _Wanted:
 
 
 class Intake:
-    def __init__(
-        self,
-        config: Callable[[], Config],
-        replicas: Replicas,
-        registry: Registry,
-        grants: Grants,
-        recorder: Recorder,
-        runner: Runner,
-        shelf: Shelf[Workflow],
-        listed: Listed,
-        engine: Engine,
-    ) -> None:
-        self._config = config
-        self._replicas = replicas
-        self._registry = registry
-        self._grants = grants
-        self._recorder = recorder
-        self._runner = runner
-        self._shelf = shelf
-        self._listed = listed
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._store = recorder.store
+        self._host = engine.host
+        self._store = engine.store
+        self._documents = engine.documents
 
     async def handle(self, item: Item) -> None:
         """An item may come twice, also to two nodes at once."""
         id = str(item.call_id)
-        await self._replicas.fresh()
+        await self._host.replicas.fresh()
         if item.data["do"] == "end":
             await self._end(id)
         elif item.data["do"] in ("run", "cancel"):
@@ -97,15 +90,15 @@ class Intake:
                 outcome = Outcome.refused(refusal)
             else:
                 return
-            await self._recorder.closing(waiting[0], outcome, STORED)(tx)
+            await self._host.recorder.closing(waiting[0], outcome, STORED)(tx)
 
     async def _begin(
         self, tx: Transaction, call: Opening, envelope: Envelope, caller: JsonObject
     ) -> SubstrateError | None:
-        header, settings, now = Header.parse(envelope.header), self._config()[RUNS], self._store.now_ms()
+        header, settings, now = Header.parse(envelope.header), self._host.config()[RUNS], self._store.now_ms()
         try:
             wanted = await self._wanted(tx, call, strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST))
-            workflow = self._shelf.parsed(wanted.document)
+            workflow = self._documents.parsed(wanted.document)
             await self._check(tx, call, workflow, wanted, caller, header)
         except SubstrateError as error:
             if error.reason == Reason.STORE_UNAVAILABLE:
@@ -133,14 +126,14 @@ class Intake:
         stored = Stored(
             call.id, workflow.name, wanted.document.version, starter, 0, reports, now, None, reducer.blank(event)
         )
-        await self._shelf.keep(tx, wanted.document)
+        await self._documents.keep(tx, wanted.document)
         await rows.insert(tx, stored, wanted.family)
         await self._engine.apply(tx, stored, event)
         return None
 
     async def _wanted(self, tx: Transaction, call: Opening, arguments: JsonObject) -> _Wanted:
         if version := call.claims.get(VERSION):
-            return _Wanted(Document("", await self._shelf.content(tx, version)), arguments, trusted=True)
+            return _Wanted(Document("", await self._documents.content(tx, version)), arguments, trusted=True)
         by_operator = call.tool.startswith("admin.")
         if call.tool.endswith("_fork"):
             return await self._fork(tx, arguments, None if by_operator else call.agent)
@@ -153,24 +146,22 @@ class Intake:
         return _Wanted(document_of(workflow.name, data), arguments.get("input") or {}, by_operator)
 
     async def _fork(self, tx: Transaction, arguments: JsonObject, owner: str | None) -> _Wanted:
-        earlier, first = await self._engine.lock(tx, arguments["id"]), arguments["step"]
-        if earlier is None or owner not in (None, earlier.run["agent"]):
-            raise no_such_run(arguments["id"])
+        earlier, first = owned(await self._engine.lock(tx, arguments["id"]), arguments["id"], owner), arguments["step"]
         if not has_ended(earlier.run):
             raise SubstrateError(Reason.CONFLICT, "That run has not ended. Wait for it, or cancel it.")
-        document, trusted = Document("", await self._shelf.content(tx, earlier.version)), earlier.run["trusted"]
+        document, trusted = Document("", await self._documents.content(tx, earlier.version)), earlier.run["trusted"]
         if arguments.get("latest"):
-            if earlier.workflow not in self._shelf.in_force:
+            if earlier.workflow not in self._documents.in_force:
                 raise SubstrateError(
                     Reason.NOT_FOUND, f"The config has no workflow {earlier.workflow}. Leave `latest` out."
                 )
-            document, trusted = self._shelf.in_force[earlier.workflow], True
-        workflow = self._shelf.parsed(document)
+            document, trusted = self._documents.in_force[earlier.workflow], True
+        workflow = self._documents.parsed(document)
         if first not in workflow.steps:
             hint = suggestion(first, workflow.steps) or f" It has: {', '.join(workflow.steps)}."
             raise SubstrateError(Reason.BAD_ARGUMENTS, f"{workflow.name} has no step {first!r} at its top.{hint}")
-        tool = f"{workflow.name}.run" if owner and trusted and workflow.name in self._shelf.in_force else None
-        if tool and is_governed(self._config(), workflow.name):
+        tool = f"{workflow.name}.run" if owner and trusted and workflow.name in self._documents.in_force else None
+        if tool and is_governed(self._host.config(), workflow.name):
             advice = f"A rule, a filter or a limit is aimed at {tool}. Call that, or ask an operator to fork the run."
             raise SubstrateError(Reason.NOT_ALLOWED, advice)
         again = bool(arguments.get("again"))
@@ -189,34 +180,36 @@ class Intake:
     ) -> None:
         if wrong := Schema(workflow.input).fault_in(wanted.input):
             raise SubstrateError(Reason.BAD_ARGUMENTS, f"The input of {workflow.name} is wrong{wrong}.")
-        who = self._registry.recall(caller)
-        agent = self._grants.maker_of(who, call.claims) if header.grants else self._grants.listing_for(who)
+        who = self._host.registry.recall(caller)
+        agent = (
+            self._engine.grants.maker_of(who, call.claims) if header.grants else self._engine.grants.listing_for(who)
+        )
         if wanted.instead_of and not agent.rights.allows(wanted.instead_of):
             raise SubstrateError(Reason.NOT_ALLOWED, f"This fork needs the right {wanted.instead_of}. Ask an operator.")
-        refuse_faults(NO_FILE, misfits(workflow, self._listed.outfit(agent)))
+        refuse_faults(NO_FILE, misfits(workflow, self._engine.catalogue.tools_of(agent)))
         await tx.lock(f"runs:{call.agent}")
-        if await rows.count_unfinished(tx, call.agent) >= (most := self._config()[RUNS].open):
+        if await rows.count_unfinished(tx, call.agent) >= (most := self._host.config()[RUNS].open):
             advice = f"You have {most} unfinished runs, which is the limit (runs.open). Cancel one, or wait."
             raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "runs.open", "maximum": most})
 
     async def _end(self, id: str) -> None:
         stored, waiting = await rows.load(self._store, id), await calls.unfinished(self._store, id)
         if stored and waiting:
-            config, tool = (
-                self._config(),
-                tool_of(await self._shelf.version(self._store, stored.version), stored.version),
-            )
-            request = ended_request(*waiting, stored.starter["caller"], tool, self._registry.roster, config)
+            config, workflow = self._host.config(), await self._documents.version(self._store, stored.version)
+            tool = tool_of(workflow, stored.version)
+            request = ended_request(*waiting, stored.starter["caller"], tool, self._host.registry.roster, config)
             waiting[0].claims[VERSION] = stored.version
-            was_restored = stored.started_ms <= self._registry.roster.restored_ms
+            was_restored = stored.started_ms <= self._host.registry.roster.restored_ms
             outcome = outcome_of(stored.run, config.settings.caps.result, was_restored=was_restored)
-            await self._runner.conclude(request, waiting[0], outcome)
+            await self._host.runner.conclude(request, waiting[0], outcome)
 
 
-def no_such_run(id: str) -> SubstrateError:
-    return SubstrateError(
-        Reason.NOT_FOUND, f"You have no run {id[:64]!r}. `substrate workflow list --ended` shows them."
-    )
+def owned(stored: Stored | None, id: str, owner: str | None) -> Stored:
+    """`owner` is None for an operator. Another's run is refused in the same words as none."""
+    if stored is None or owner not in (None, stored.run["agent"]):
+        advice = "`substrate workflow list --ended` shows them."
+        raise SubstrateError(Reason.NOT_FOUND, f"You have no run {id[:64]!r}. {advice}")
+    return stored
 
 
 def _with_defaults(input: JsonObject, workflow: Workflow) -> JsonObject:

@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 
 from substrate.base import longnumber, strictjson
 from substrate.base.strictjson import JsonObject
+from substrate.features.documents.store import DocumentStore
 from substrate.features.workflows.state import Run, has_ended
 from substrate.kernel.retention.schedule import BATCH
 from substrate.store import Reader, Row, Transaction
@@ -24,10 +25,6 @@ ORDER BY ended_ms LIMIT 1
 """
 _DROP_EVENTS = f"""
 DELETE FROM run_events WHERE run = $1 AND seq IN (SELECT seq FROM run_events WHERE run = $1 ORDER BY seq LIMIT {BATCH})
-"""
-_DROP_DOCUMENT = """
-DELETE FROM documents WHERE version = $1 AND NOT EXISTS (SELECT 1 FROM runs WHERE version = $1)
-AND NOT EXISTS (SELECT 1 FROM documents_in_force WHERE version = $1)
 """
 
 
@@ -132,15 +129,16 @@ async def listed(db: Reader, agent: str | None, before: str, ended: bool, most: 
     return await db.fetch(_LISTED.format("agent = $4 AND"), before, int(ended), most, agent)
 
 
-async def prune(tx: Transaction, before_ms: int) -> int:
+async def prune(tx: Transaction, before_ms: int, documents: DocumentStore[Any]) -> int:
     row = await tx.fetch_one(_OLDEST, before_ms)
     if row is None:
         return 0
     if dropped := await tx.execute(_DROP_EVENTS, *row):
         return dropped
     ((version, state),) = await tx.fetch("DELETE FROM runs WHERE id = $1 RETURNING version, state", *row)
-    if not _parse(state)["trusted"]:  # a version of the config's may yet be wanted by a call that is held
-        await tx.execute(_DROP_DOCUMENT, version)
+    # A version of the config's may yet be wanted by a call that is held.
+    if not (_parse(state)["trusted"] or await tx.fetch_one("SELECT 1 FROM runs WHERE version = $1 LIMIT 1", version)):
+        await documents.drop_unless_in_force(tx, version)
     return 1
 
 

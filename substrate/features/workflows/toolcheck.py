@@ -24,7 +24,7 @@ _UNMAPPED = object()
 
 
 @dataclass(frozen=True, slots=True)
-class Outfit:
+class CallerTools:
     """One caller's tools."""
 
     tool: Callable[[str], Tool | None]
@@ -35,19 +35,19 @@ class Outfit:
     """Whether its rights cover the object that these arguments name."""
 
 
-def misfits(workflow: Workflow, outfit: Outfit, within: Sequence[str] | None = None) -> Iterator[Fault]:
+def misfits(workflow: Workflow, tools: CallerTools, within: Sequence[str] | None = None) -> Iterator[Fault]:
     """`within` are the patterns that a plan is held to."""
     listed = None if within is None else Rights(within)
     for at, step in all_steps(workflow):
         for where, name, arguments in _calls_of(step):
-            tool = outfit.tool(name)
-            if (listed and not listed.names(name)) or not (tool or outfit.is_unsettled(name)):
-                known = [one for one in outfit.names() if listed is None or listed.names(one)]
+            tool = tools.tool(name)
+            if (listed and not listed.names(name)) or not (tool or tools.is_unsettled(name)):
+                known = [one for one in tools.names() if listed is None or listed.names(one)]
                 hint = suggestion(name, known) or " Use only the tools that are listed for you."
                 yield Fault((*at, *where), f"there is no tool {name} that you may call here.{hint}")
             elif tool and arguments is not _UNMAPPED and not isinstance(arguments, str):
                 yield from _misfit_arguments((*at, *where[:-1], "with"), name, tool, arguments or {})
-                if listed and _is_beyond(listed, outfit, name, tool, arguments or {}):
+                if listed and _is_beyond(listed, tools, name, tool, arguments or {}):
                     yield Fault((*at, *where[:-1], "with"), f"you may not call {name} with these arguments here.")
 
 
@@ -60,10 +60,10 @@ def covers(listed: Rights, name: str, tool: Tool | None, arguments: JsonObject) 
     return listed.allows(name, tool.object_of(arguments) if tool and tool.object_of else None)
 
 
-def _is_beyond(listed: Rights, outfit: Outfit, name: str, tool: Tool, arguments: JsonObject) -> bool:
+def _is_beyond(listed: Rights, tools: CallerTools, name: str, tool: Tool, arguments: JsonObject) -> bool:
     """Arguments that have yet to be worked out are looked at when the call is made."""
     is_known = not any(holes_in(arguments))
-    return is_known and not (covers(listed, name, tool, arguments) and outfit.permits(name, tool, arguments))
+    return is_known and not (covers(listed, name, tool, arguments) and tools.permits(name, tool, arguments))
 
 
 def _calls_of(step: Step) -> Iterator[tuple[KeyPath, str, Any]]:

@@ -4,7 +4,6 @@ To cancel a run, cancel its call.
 """
 
 import asyncio
-from collections.abc import Callable
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -14,15 +13,14 @@ from substrate.base import money, strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.config.model import Config
+from substrate.config.documents import Fault
 from substrate.config.types import Name, Pattern
-from substrate.features.documents.store import Shelf
 from substrate.features.workflows import compensation, rows, side_effects
-from substrate.features.workflows.catalogue import Listed, is_filtered
+from substrate.features.workflows.catalogue import is_filtered
 from substrate.features.workflows.checker import MOST_FAULTS, NO_FILE, UNTRUSTED, checked
-from substrate.features.workflows.definition import Word, Workflow
+from substrate.features.workflows.definition import Word
 from substrate.features.workflows.engine import Engine
-from substrate.features.workflows.intake import no_such_run
+from substrate.features.workflows.intake import owned
 from substrate.features.workflows.needs import direct_needs
 from substrate.features.workflows.reducer import ROOT, Replay
 from substrate.features.workflows.repeats import check_not_built_on
@@ -31,10 +29,7 @@ from substrate.features.workflows.state import Barred, Event, Node, Reopened, Re
 from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin, page_of
-from substrate.policy.grants.registry import Grants
-from substrate.store import Store
 
 Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The run's id, which is that of its call.")]
 _Document = Annotated[JsonObject, Field(description="With `workflow`, its name, and `steps`.")]
@@ -72,128 +67,6 @@ class Steered(BaseModel):
 
 class Stopped(BaseModel):
     runs: list[str]
-
-
-class RunTools:
-    def __init__(self, gateway: Gateway, grants: Grants, listed: Listed, engine: Engine) -> None:
-        self._gateway = gateway
-        self._grants = grants
-        self._listed = listed
-        self._engine = engine
-
-    @builtin("substrate.workflow_run", Kind.STORED)
-    async def run_own(self, workflow: _Document, input: JsonObject | None = None) -> Any:
-        """Run a workflow of your own, whose steps have your rights. It outlives your connection."""
-
-    @builtin("admin.workflow_run", Kind.STORED)
-    async def run_trusted(self, workflow: _Document, input: JsonObject | None = None) -> Any:
-        """Run a workflow as if the config had it, without the limits on those that agents bring."""
-
-    @builtin("substrate.workflow_fork", Kind.STORED)
-    async def fork_own(self, id: Id, step: _Step, latest: _Latest = False, again: _Again = False) -> Any:
-        """Run one of your ended runs again from a step. Earlier steps are kept, unless they were undone."""
-
-    @builtin("admin.workflow_fork", Kind.STORED)
-    async def fork_any(self, id: Id, step: _Step, latest: _Latest = False, again: _Again = False) -> Any:
-        """Run anyone's ended run again from a step, with your own rights."""
-
-    @builtin("substrate.workflow_signal", Kind.CHANGE, object="name")
-    async def signal(self, call: BuiltinCall, id: Id, name: Word, value: Any = None) -> Steered:
-        """Send a run the signal that one of its steps waits for, or will."""
-        return await self._steer(
-            call, id, Signalled(at_ms=self._engine.store.now_ms(), by=call.agent, name=name, value=value)
-        )
-
-    @builtin("admin.workflow_resolve", Kind.CHANGE)
-    async def resolve(
-        self,
-        call: BuiltinCall,
-        id: Id,
-        step: Annotated[str, Field(max_length=1000, description="Its path, as the run's trace gives it.")],
-        outcome: Literal["succeeded", "failed", "retry"],
-        value: Annotated[Any, Field(description="What a call that succeeded would have given.")] = None,
-    ) -> Steered:
-        """Say what became of a step whose call is `unknown`: it had its effect, it failed, or it should run again."""
-        event = Resolved(at_ms=self._engine.store.now_ms(), by=call.agent, step=step, outcome=outcome, value=value)
-        return await self._steer(call, id, event)
-
-    @builtin("admin.workflow_undo", Kind.CHANGE)
-    async def undo(self, call: BuiltinCall, id: Id) -> Steered:
-        """Call, with your own rights, the undos that an ended run has left. Read them first: its trace has `undos`."""
-        stored = await self._lock(call, id)
-        if await calls.unfinished(call.tx, id):
-            raise SubstrateError(Reason.CONFLICT, "The run has not ended. Wait for it, or cancel it.")
-        async for later in rows.forks_since(call.tx, await rows.lock_family(call.tx, id), stored):
-            check_not_built_on(stored.run, later)
-        stored.starter["undoer"] = call.caller.to_json()
-        await rows.save_starter(call.tx, stored)
-        await self._engine.apply(call.tx, stored, Reopened(at_ms=self._engine.store.now_ms(), by=call.agent))
-        return Steered(id=id, status=stored.status)
-
-    @builtin("admin.workflow_stop", Kind.CHANGE, object="name")
-    async def stop(self, call: BuiltinCall, name: Name) -> Stopped:
-        """Stop all of an agent's open runs, as for a stolen key. They make no more calls, not even their undos."""
-        self._grants.roster.named(name)
-        message = f"{call.agent} stopped the runs of {name}."
-        event, stopped = Barred(at_ms=self._engine.store.now_ms(), reason=Reason.CANCELLED.value, message=message), []
-        for id in await rows.open_of(call.tx, name):
-            stored = await self._engine.lock(call.tx, id)
-            if stored and stored.ended_ms is None and "undoer" not in stored.starter:
-                await self._engine.apply(call.tx, stored, event)
-                stopped.append(id)
-        return Stopped(runs=stopped)
-
-    @builtin("substrate.workflow_check", Kind.QUERY, personal=True)
-    async def check(self, call: BuiltinCall, workflow: _Document, within: _Patterns | None = None) -> Checked:
-        """Check a workflow against the tools that you may call, and against the patterns `within`. Nothing is run."""
-        await self._gateway.view(call.caller).tools()  # which gives providers that are starting a moment
-        agent = self._grants.listing_for(call.caller)
-        limits = None if agent.rights.allows("admin.workflow_run") else UNTRUSTED
-        if limits and len(strictjson.dump(workflow)) > limits.bytes:
-            return _faults_in(f"The workflow is over {limits.bytes} bytes. Put its data in `input`.")
-        try:
-            parsed = checked(workflow, limits=limits, planned=within is not None)
-        except SubstrateError as error:
-            if error.reason != Reason.BAD_CONFIG:
-                raise
-            return _faults_in(error.message)
-        faults = islice(misfits(parsed, self._listed.outfit(agent), within), MOST_FAULTS)
-        return Checked(
-            faults=[
-                Misfit(where=[*one.where], problem=one.problem, text=NO_FILE.describe(one.where, one.problem))
-                for one in faults
-            ]
-        )
-
-    @builtin("substrate.workflow_tools", Kind.QUERY, personal=True)
-    async def describe(self, call: BuiltinCall, patterns: _Patterns) -> Described:
-        """Describe those of your tools that match some patterns, briefly, as a planner or a model is shown them."""
-        wanted, brief = Rights(patterns), ("description", "inputSchema", "outputSchema")
-        view = self._gateway.view(call.caller)
-        listed = dict(await view.tools())
-        found = {name: listed[name] for name in sorted(listed) if wanted.names(name)}
-        # The tools that are everybody's are in no listing. They are described if named, but no wildcard brings them in.
-        named = (pattern.partition(":")[0] for pattern in patterns)
-        found |= {name: tool for name in named if (tool := view.tool(name)) and (tool.personal or not tool.listed)}
-        tools = ((name, tool.definition) for name, tool in found.items())
-        return Described(tools=[{"name": name} | {key: one[key] for key in brief if key in one} for name, one in tools])
-
-    async def _lock(self, call: BuiltinCall, id: str) -> rows.Stored:
-        stored = await self._engine.lock(call.tx, id)
-        if stored is None:
-            raise no_such_run(id)
-        return stored
-
-    async def _steer(self, call: BuiltinCall, id: str, event: Event) -> Steered:
-        stored = await self._lock(call, id)
-        if stored.ended_ms is not None and event.kind != "resolved":
-            raise SubstrateError(Reason.CONFLICT, f"The run has ended already: {stored.status}.")
-        await self._engine.apply(call.tx, stored, event)
-        return Steered(id=id, status=stored.status)
-
-
-def _faults_in(message: str) -> Checked:
-    return Checked(faults=[Misfit(where=[], problem=line, text=line) for line in message.splitlines()])
 
 
 class RunView(BaseModel):
@@ -234,11 +107,101 @@ class Replayed(BaseModel):
     divergence: str | None
 
 
-class ViewingTools:
-    def __init__(self, config: Callable[[], Config], store: Store, shelf: Shelf[Workflow]) -> None:
-        self._config = config
-        self._store = store
-        self._shelf = shelf
+class RunTools:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._host = engine.host
+        self._store = engine.store
+
+    @builtin("substrate.workflow_run", Kind.STORED)
+    async def run_own(self, workflow: _Document, input: JsonObject | None = None) -> Any:
+        """Run a workflow of your own, whose steps have your rights. It outlives your connection."""
+
+    @builtin("admin.workflow_run", Kind.STORED)
+    async def run_trusted(self, workflow: _Document, input: JsonObject | None = None) -> Any:
+        """Run a workflow as if the config had it, without the limits on those that agents bring."""
+
+    @builtin("substrate.workflow_fork", Kind.STORED)
+    async def fork_own(self, id: Id, step: _Step, latest: _Latest = False, again: _Again = False) -> Any:
+        """Run one of your ended runs again from a step. Earlier steps are kept, unless they were undone."""
+
+    @builtin("admin.workflow_fork", Kind.STORED)
+    async def fork_any(self, id: Id, step: _Step, latest: _Latest = False, again: _Again = False) -> Any:
+        """Run anyone's ended run again from a step, with your own rights."""
+
+    @builtin("substrate.workflow_signal", Kind.CHANGE, object="name")
+    async def signal(self, call: BuiltinCall, id: Id, name: Word, value: Any = None) -> Steered:
+        """Send a run the signal that one of its steps waits for, or will."""
+        return await self._steer(call, id, Signalled(at_ms=self._store.now_ms(), by=call.agent, name=name, value=value))
+
+    @builtin("admin.workflow_resolve", Kind.CHANGE)
+    async def resolve(
+        self,
+        call: BuiltinCall,
+        id: Id,
+        step: Annotated[str, Field(max_length=1000, description="Its path, as the run's trace gives it.")],
+        outcome: Literal["succeeded", "failed", "retry"],
+        value: Annotated[Any, Field(description="What a call that succeeded would have given.")] = None,
+    ) -> Steered:
+        """Say what became of a step whose call is `unknown`: it had its effect, it failed, or it should run again."""
+        event = Resolved(at_ms=self._store.now_ms(), by=call.agent, step=step, outcome=outcome, value=value)
+        return await self._steer(call, id, event)
+
+    @builtin("admin.workflow_undo", Kind.CHANGE)
+    async def undo(self, call: BuiltinCall, id: Id) -> Steered:
+        """Call, with your own rights, the undos that an ended run has left. Read them first: its trace has `undos`."""
+        stored = await self._lock(call, id)
+        if await calls.unfinished(call.tx, id):
+            raise SubstrateError(Reason.CONFLICT, "The run has not ended. Wait for it, or cancel it.")
+        async for later in rows.forks_since(call.tx, await rows.lock_family(call.tx, id), stored):
+            check_not_built_on(stored.run, later)
+        stored.starter["undoer"] = call.caller.to_json()
+        await rows.save_starter(call.tx, stored)
+        await self._engine.apply(call.tx, stored, Reopened(at_ms=self._store.now_ms(), by=call.agent))
+        return Steered(id=id, status=stored.status)
+
+    @builtin("admin.workflow_stop", Kind.CHANGE, object="name")
+    async def stop(self, call: BuiltinCall, name: Name) -> Stopped:
+        """Stop all of an agent's open runs, as for a stolen key. They make no more calls, not even their undos."""
+        self._host.registry.roster.named(name)
+        message = f"{call.agent} stopped the runs of {name}."
+        event, stopped = Barred(at_ms=self._store.now_ms(), reason=Reason.CANCELLED.value, message=message), []
+        for id in await rows.open_of(call.tx, name):
+            stored = await self._engine.lock(call.tx, id)
+            if stored and stored.ended_ms is None and "undoer" not in stored.starter:
+                await self._engine.apply(call.tx, stored, event)
+                stopped.append(id)
+        return Stopped(runs=stopped)
+
+    @builtin("substrate.workflow_check", Kind.QUERY, personal=True)
+    async def check(self, call: BuiltinCall, workflow: _Document, within: _Patterns | None = None) -> Checked:
+        """Check a workflow against the tools that you may call, and against the patterns `within`. Nothing is run."""
+        await self._host.gateway.view(call.caller).tools()  # which gives providers that are starting a moment
+        agent = self._engine.grants.listing_for(call.caller)
+        limits = None if agent.rights.allows("admin.workflow_run") else UNTRUSTED
+        if limits and len(strictjson.dump(workflow)) > limits.bytes:
+            return _faults_in(f"The workflow is over {limits.bytes} bytes. Put its data in `input`.")
+        try:
+            parsed = checked(workflow, limits=limits, planned=within is not None)
+        except SubstrateError as error:
+            if error.reason != Reason.BAD_CONFIG:
+                raise
+            return _faults_in(error.message)
+        faults = islice(misfits(parsed, self._engine.catalogue.tools_of(agent), within), MOST_FAULTS)
+        return Checked(faults=[_misfit(fault) for fault in faults])
+
+    @builtin("substrate.workflow_tools", Kind.QUERY, personal=True)
+    async def describe(self, call: BuiltinCall, patterns: _Patterns) -> Described:
+        """Describe those of your tools that match some patterns, briefly, as a planner or a model is shown them."""
+        wanted, brief = Rights(patterns), ("description", "inputSchema", "outputSchema")
+        view = self._host.gateway.view(call.caller)
+        listed = dict(await view.tools())
+        found = {name: listed[name] for name in sorted(listed) if wanted.names(name)}
+        # The tools that are everybody's are in no listing. They are described if named, but no wildcard brings them in.
+        named = (pattern.partition(":")[0] for pattern in patterns)
+        found |= {name: tool for name in named if (tool := view.tool(name)) and (tool.personal or not tool.listed)}
+        tools = ((name, tool.definition) for name, tool in found.items())
+        return Described(tools=[{"name": name} | {key: one[key] for key in brief if key in one} for name, one in tools])
 
     @builtin("substrate.workflow_list", Kind.QUERY, personal=True)
     async def list_own(
@@ -260,7 +223,7 @@ class ViewingTools:
         trace = await self._trace(await self._find(id, call.agent), values)
         for undo in trace.undos:  # they may come from a workflow whose values are filtered
             del undo["with"]
-        return _withheld(trace) if is_filtered(self._config(), trace.workflow) else trace
+        return _withheld(trace) if is_filtered(self._host.config(), trace.workflow) else trace
 
     @builtin("admin.workflow_get", Kind.QUERY)
     async def get_any(self, id: Id, values: _Values = False) -> Trace:
@@ -278,10 +241,7 @@ class ViewingTools:
         return await self._replay(await self._find(id, None))
 
     async def _find(self, id: str, owner: str | None) -> Stored:
-        stored = await rows.load(self._store, id)
-        if stored is None or owner not in (None, stored.run["agent"]):
-            raise no_such_run(id)
-        return stored
+        return owned(await rows.load(self._store, id), id, owner)
 
     async def _list(self, agent: str | None, ended: bool, cursor: str | None, limit: int) -> RunList:
         found = await rows.listed(self._store, agent, cursor or "z", ended, limit + 1)
@@ -296,12 +256,12 @@ class ViewingTools:
         return Trace(
             **vars(_view(stored.id, stored.workflow, run["agent"], stored.status, stored.started_ms, stored.ended_ms)),
             version=stored.version,
-            document=strictjson.load(await self._shelf.content(self._store, stored.version)),
+            document=strictjson.load(await self._engine.documents.content(self._store, stored.version)),
             input=run["input"],
             output=run["output"],
             error=run["error"] and dict(run["error"]),
             cost=money.show(sum(money.claimed(step, "cost") for step in steps)),
-            needs=direct_needs((await self._shelf.version(self._store, stored.version)).steps),
+            needs=direct_needs((await self._engine.documents.version(self._store, stored.version)).steps),
             steps=steps,
             not_undone=[step for step in side_effects.not_undone(run) if step not in made_good] if has_failed else [],
             unknown=side_effects.unsettled(run) if stored.ended_ms else [],
@@ -322,13 +282,31 @@ class ViewingTools:
         return [id for id, inner in found.items() if compensation.owed(inner)], made_good
 
     async def _replay(self, stored: Stored) -> Replayed:
-        replay = Replay(await self._shelf.version(self._store, stored.version))
+        replay = Replay(await self._engine.documents.version(self._store, stored.version))
         for after in range(0, stored.events, _EVENTS_AT_ONCE):
             for entry in await rows.history(self._store, stored.id, after, min(after + _EVENTS_AT_ONCE, stored.events)):
                 replay.feed(entry)
                 await asyncio.sleep(0)
         replay.compare(stored.run)
         return Replayed(events=replay.events, divergence=replay.divergence)
+
+    async def _lock(self, call: BuiltinCall, id: str) -> rows.Stored:
+        return owned(await self._engine.lock(call.tx, id), id, None)
+
+    async def _steer(self, call: BuiltinCall, id: str, event: Event) -> Steered:
+        stored = await self._lock(call, id)
+        if stored.ended_ms is not None and event.kind != "resolved":
+            raise SubstrateError(Reason.CONFLICT, f"The run has ended already: {stored.status}.")
+        await self._engine.apply(call.tx, stored, event)
+        return Steered(id=id, status=stored.status)
+
+
+def _misfit(fault: Fault) -> Misfit:
+    return Misfit(where=[*fault.where], problem=fault.problem, text=NO_FILE.describe(fault.where, fault.problem))
+
+
+def _faults_in(message: str) -> Checked:
+    return Checked(faults=[Misfit(where=[], problem=line, text=line) for line in message.splitlines()])
 
 
 def _view(id: str, workflow: str, agent: str, status: str, started_ms: int, ended_ms: int | None) -> RunView:

@@ -14,7 +14,7 @@ from substrate.config.validation import published_schema
 from substrate.features.workflows.checker import UNTRUSTED, checked, read_workflow
 from substrate.features.workflows.definition import Workflow
 from substrate.features.workflows.diagram import mermaid_of
-from substrate.features.workflows.toolcheck import Outfit, misfits
+from substrate.features.workflows.toolcheck import CallerTools, misfits
 from substrate.model.provider import Tool
 from tests.features.workflows.support import REFUND, document
 from tests.harness import ROOT
@@ -34,10 +34,10 @@ steps:
 
 def faults(step, limits=None):
     """Of a workflow whose fifth line is this step."""
-    outfit = Outfit(TOOLS.get, lambda name: name.startswith("slow."), lambda: [*TOOLS])
+    tools = CallerTools(TOOLS.get, lambda name: name.startswith("slow."), lambda: [*TOOLS])
     try:
         source = Source.parse(f"{HEAD}  {step}\n", Path("w.yaml"))
-        refuse_faults(source, misfits(checked(plain_data(source), source, limits), outfit))
+        refuse_faults(source, misfits(checked(plain_data(source), source, limits), tools))
     except SubstrateError as error:
         return error.message.splitlines()
     return []

@@ -1,0 +1,42 @@
+"""Conversations as a feature of the broker."""
+
+from collections.abc import Collection
+
+from substrate.config.model import Config
+from substrate.config.types import Paths, Setting
+from substrate.features.conversations import rows
+from substrate.features.conversations.checker import read_configured_protocol
+from substrate.features.conversations.service import CONVERSATIONS, ConversationService, EndListener
+from substrate.features.conversations.tools import PlayTools
+from substrate.features.conversations.views import ViewTools
+from substrate.kernel.commissions.agency import Commissions
+from substrate.kernel.feature import Feature, Host
+from substrate.kernel.retention.schedule import Pruner
+from substrate.store import Transaction
+
+_FILES = "Files that define protocols for conversations, or folders of them."
+
+
+class Conversations(Feature):
+    settings = (CONVERSATIONS, Setting[Paths]("protocols", Paths, (), _FILES, read=read_configured_protocol))
+    tables = "substrate.conversations"
+
+    def __init__(self, host: Host, commissions: Commissions, *listeners: EndListener) -> None:
+        super().__init__(host)
+        self._service = ConversationService(host, commissions, listeners)
+
+    def toolsets(self) -> list[object]:
+        return [PlayTools(self._service), ViewTools(self._service)]
+
+    def pruners(self) -> dict[str, Pruner]:
+        retention = self.host.retention
+        return {
+            "conversations": lambda tx: rows.prune(tx, retention.before(retention.settings.content)),
+            "evidence": lambda tx: rows.prune_evidence(tx, retention.before(retention.settings.calls)),
+        }
+
+    async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
+        await self._service.protocols.publish(tx, config.documents["protocols"])
+
+    async def run(self) -> None:
+        await self._service.run()

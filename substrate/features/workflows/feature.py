@@ -1,0 +1,91 @@
+"""Workflows as a feature of the broker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+
+from substrate.base.background import background, logged
+from substrate.base.backoff import retry
+from substrate.config.model import Config
+from substrate.config.types import Paths, Setting
+from substrate.features.workflows import rows
+from substrate.features.workflows.checker import read_workflow
+from substrate.features.workflows.engine import RIGHTS_CHANGED, Engine
+from substrate.features.workflows.intake import RUNS, Intake
+from substrate.features.workflows.tools import RunTools
+from substrate.kernel.agents import rows as agents
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.live import LiveCall
+from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.calls.placement import inbox_of
+from substrate.kernel.commissions.agency import Commissions
+from substrate.kernel.feature import Feature, Host
+from substrate.kernel.retention.schedule import Pruner
+from substrate.model.clientsession import ClientSession
+from substrate.policy.approvals.webhook import Webhook
+from substrate.policy.grants.registry import Grants
+from substrate.store import Transaction
+
+_FILES = "Files that define workflows, or folders of them."
+
+
+class Workflows(Feature):
+    settings = (RUNS, Setting[Paths]("workflows", Paths, (), _FILES, read=read_workflow))
+    tables = "substrate.workflows"
+
+    def __init__(self, host: Host, commissions: Commissions, grants: Grants, webhook: Webhook) -> None:
+        super().__init__(host)
+        self._engine = Engine(host, commissions, grants, webhook)
+        self.conversation_ended = self._engine.conversation_ended
+        self._sessions: dict[str, ClientSession] = {}
+        self._new_sessions: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+        host.runner.stages.append(self._with_session)
+
+    def toolsets(self) -> list[object]:
+        return [RunTools(self._engine)]
+
+    def pruners(self) -> dict[str, Pruner]:
+        retention, documents = self.host.retention, self._engine.documents
+        return {"runs": lambda tx: rows.prune(tx, retention.before(retention.settings.content), documents)}
+
+    def roster_changed(self, before: Roster, after: Roster) -> None:
+        self.host.store.signals.hear(RIGHTS_CHANGED)
+
+    async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
+        """Agents, providers and workflows share one namespace."""
+        documents, taken = config.documents["workflows"], {name.lower() for name in providers}
+        roster = await agents.load(tx) if documents else None
+        for name in (document.name for document in documents):
+            if name.lower() in taken or (roster and roster.namesake(name)):
+                clash = f"an agent or a provider is called {name} too. Rename the workflow."
+                raise config.source.error(("workflows",), clash)
+        await self._engine.documents.publish(tx, documents)
+
+    async def run(self) -> None:
+        async with background() as tasks:
+            tasks.start_soon(self._engine.run)
+            tasks.start_soon(self.host.queue.serve, inbox_of(calls.STORED), Intake(self._engine).handle)
+            while True:
+                tasks.start_soon(logged, self._keep_session(*await self._new_sessions.get()))
+
+    def _with_session(self, live: LiveCall, dispatch: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+        """A run is a client too: what a server keeps for it must last while it waits between two steps."""
+        if live.caller.lasting and live.request.handle.kind != "builtin" and (run := live.claims.get("cause")):
+            if run not in self._sessions:
+                self._sessions[run] = ClientSession()
+                self._new_sessions.put_nowait((run, live.claims["root"]))
+            live.session = self._sessions[run]
+        return dispatch()
+
+    async def _keep_session(self, run: str, root: str) -> None:
+        """Until the call at the head of its chain has ended too: a run that began it may go on with what it left."""
+        store = self.host.store
+        try:
+            with self._sessions[run].connected():
+                for id in dict.fromkeys((run, root)):
+                    with store.signals.watch(calls.topic_of(id)) as watch:
+                        while await retry(partial(calls.node_of, store, id)) is not None:
+                            await watch.again()
+        finally:
+            self._sessions.pop(run).end()
