@@ -2,28 +2,28 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache
 
-from substrate.base.home import Home
+from pydantic import BaseModel
+
 from substrate.base.names import fit_name
 from substrate.config.model import Config
-from substrate.daemon.foresight import Foresight, door_names
+from substrate.daemon.foresight import Foresight
 from substrate.daemon.keys import key_at
 from substrate.daemon.policy import InForce, SharedPolicy
+from substrate.doors.http.listener import names_of
 from substrate.features.conversations.checker import library_names
 from substrate.features.history.versions import History, Loader
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.declared import apply_declared
-from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.feature import Features
-from substrate.kernel.ledger.ledger import Ledger
+from substrate.kernel.feature import Feature, Features, Host
 from substrate.kernel.providers.adapters import Adapter
-from substrate.kernel.providers.catalogue import Catalogue, Planned
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.providers.catalogue import Planned
 from substrate.policy.naming.watch import UnmatchedName, Watch
-from substrate.store import Store, Transaction
-from substrate.store.cluster.replicas import Replicas
+from substrate.store import Transaction
 
 log = logging.getLogger("substrate.config")
 
@@ -49,33 +49,33 @@ class ActiveConfig:
         self._shared, self._current = shared, shared.over(self._own) if shared else self._own
 
 
-class Configurator:
-    def __init__(
-        self,
-        config: ActiveConfig,
-        home: Home,
-        store: Store,
-        ledger: Ledger,
-        registry: Registry,
-        catalogue: Catalogue,
-        features: Features,
-        replicas: Replicas,
-        history: History,
-    ) -> None:
-        self.publishers: list[Callable[[Transaction, Config, Collection[str]], Awaitable[None]]] = []
-        """Each puts in the store its part of what all nodes must agree on. It is told the providers' names."""
+class Reloaded(BaseModel):
+    config: str
+    config_hash: str
+    warnings: list[str]
+
+
+class Configurator(Feature):
+    """Checks a config against the providers that it asks for, has each feature publish its part, and switches over."""
+
+    def __init__(self, host: Host, config: ActiveConfig, features: Features) -> None:
+        super().__init__(host)
         self._config = config
-        self._home = home
-        self._store = store
-        self._ledger = ledger
-        self._registry = registry
-        self._catalogue = catalogue
+        self._features = features
         self._adapters = [feature for feature in features if isinstance(feature, Adapter)]
-        self.names = Watch(config, registry, catalogue, cache(partial(door_names, features)), _protocol_names)
-        self._foresight = Foresight(catalogue, self.names)
-        self._policy = SharedPolicy(replicas, self._adopt)
-        self._history = history
+        self._history = features.get(History)
+        self.names = Watch(
+            config, host.registry, host.catalogue, cache(lambda: list(names_of(features.routes()))), _protocol_names
+        )
+        self._foresight = Foresight(host.catalogue, self.names)
+        self._policy = SharedPolicy(host.replicas, self._adopt)
         self._one_at_a_time = asyncio.Lock()
+
+    @builtin("admin.reload", Kind.ACTION)
+    async def reload_tool(self, call: BuiltinCall) -> Reloaded:
+        """Read the config file again. If it has a fault, that is reported and the old config stays."""
+        warnings = await self.reload(Loader("reload", call.agent, call.id))
+        return Reloaded(config=str(self._config().source.path), config_hash=self._config().hash, warnings=warnings)
 
     async def reload(self, by: Loader = _BY_SIGNAL) -> list[str]:
         """Returns warnings. If it raises, the old config stays."""
@@ -91,21 +91,21 @@ class Configurator:
             kept = await self._history.without_secrets(config)
 
             async def write(tx: Transaction) -> list[str]:
-                of_agents = await apply_declared(tx, self._registry, config, self._local_did)
+                of_agents = await apply_declared(tx, self.host.registry, config, self._local_did)
                 warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
                 await self._policy.publish(tx, config)
-                for publish in self.publishers:
-                    await publish(tx, config, wanted)
+                for feature in self._features:
+                    await feature.publish(tx, config, wanted)
                 version = await self._history.add(tx, config, kept, by)
                 loaded = {"config_hash": config.hash, "version": version} | ({"by": by.agent} if by.agent else {})
-                await self._ledger.add_note(tx, "config_loaded", loaded)
+                await self.host.ledger.add_note(tx, "config_loaded", loaded)
                 return of_agents
 
             async with self._foresight.checked(config, wanted) as early:
                 with self.names.switching():
-                    warnings += await self._store.write(write)
+                    warnings += await self.host.store.write(write)
                     self._config.set_own(config)
-                    self._catalogue.apply(wanted, config.settings.timeouts.drain, early)
+                    self.host.catalogue.apply(wanted, config.settings.timeouts.drain, early)
         for warning in warnings:
             log.warning("%s", warning)
         return warnings
@@ -121,7 +121,7 @@ class Configurator:
         self.names.changed()
 
     def _local_did(self, agent: str) -> str:
-        return key_at(self._home.key_path(agent)).did
+        return key_at(self.host.home.key_path(agent)).did
 
 
 def plan_providers(config: Config, adapters: Sequence[Adapter]) -> tuple[dict[str, Planned], list[str]]:

@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+import anyio
+
 from substrate.base import strictjson
 from substrate.base.clock import now_ms
 from substrate.base.errors import Reason, SubstrateError
@@ -21,9 +23,9 @@ from substrate.client.loop import entered
 from substrate.client.target import Credential, PathLike, no_identity
 from substrate.client.transport import Info, OnEvent, Progress
 from substrate.config.model import Config
+from substrate.daemon.assembly import Assembly, assemble, claim_home
 from substrate.daemon.config import load_config, parse_config
 from substrate.daemon.configurator import ActiveConfig
-from substrate.daemon.node import Node, claim_home, open_node
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.calls.gateway import Gateway
@@ -54,22 +56,39 @@ class AsyncBroker:
         self._home = Home.find(home)
         self._config = config
         self._functions = {name: tuple(members) for name, members in (functions or {}).items()}
-        self._stack = AsyncExitStack()
-        self._node: Node | None = None
+        self._assembly: Assembly | None = None
 
     async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as stack:
-            claim_home(self._home, stack)
-            node = await stack.enter_async_context(open_node(self._home, ActiveConfig(self._load)))
-            stack.push_async_callback(node.drain)
-            node.run_adapters()
-            self._home.announce(Announcement(node.gateway.did, node.store.url, str(self._home.config), os.getpid()))
-            self._node, self._stack = node, stack.pop_all()
+        # In a task of its own, because a program may leave the block in another task than it entered it in.
+        started, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
+        self._life = life = asyncio.create_task(self._live(started, self._stop))
+        try:
+            await asyncio.wait([started, life], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            life.cancel()
+            await asyncio.wait([life])
+            raise
+        if life.done():
+            life.result()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._node = None
-        await self._stack.aclose()
+        self._assembly = None
+        self._stop.set()
+        with anyio.CancelScope(shield=True):
+            await self._life
+
+    async def _live(self, started: asyncio.Future[None], stop: asyncio.Event) -> None:
+        async with AsyncExitStack() as stack:
+            claim_home(self._home, stack)
+            broker = await stack.enter_async_context(assemble(self._home, ActiveConfig(self._load)))
+            stack.push_async_callback(broker.drain)
+            broker.run()
+            host = broker.host
+            self._home.announce(Announcement(host.key.did, host.store.url, str(self._home.config), os.getpid()))
+            self._assembly = broker
+            started.set_result(None)
+            await stop.wait()
 
     @property
     def did(self) -> str:
@@ -85,9 +104,9 @@ class AsyncBroker:
         return AsyncClient._over(_DirectTransport(self._gateway, credential))
 
     def _gateway(self) -> Gateway:
-        if self._node is None:
+        if self._assembly is None:
             raise SubstrateError(Reason.BAD_USAGE, "The broker is not running. Use it inside its `with` block.")
-        return self._node.gateway
+        return self._assembly.host.gateway
 
     def _load(self) -> Config:
         if isinstance(self._config, Mapping):

@@ -3,15 +3,24 @@
 from typing import Any
 
 from substrate.config.types import Setting
-from substrate.doors.telemetry.settings import METRICS
+from substrate.doors.console.door import Console
+from substrate.doors.http.health import Health
+from substrate.doors.telemetry.environment import TraceExport
+from substrate.doors.telemetry.metrics import Metrics
+from substrate.features.activity.trace import Traces
+from substrate.features.activity.traffic import RecentTraffic
 from substrate.features.connected.feature import Connected
 from substrate.features.conversations.feature import Conversations
+from substrate.features.history.versions import History
 from substrate.features.mail.feature import Mail
 from substrate.features.memory.feature import Memory
 from substrate.features.workflows.feature import Workflows
+from substrate.kernel.agents.feature import Agents
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature
-from substrate.kernel.retention.schedule import RETENTION
+from substrate.kernel.ledger.tools import Audit
+from substrate.kernel.providers.tools import Providers
+from substrate.kernel.retention.calls import Pruning
 from substrate.policy.approvals.settings import APPROVALS
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
@@ -24,11 +33,26 @@ from substrate.policy.rules.settings import OPA_SERVER, RULES
 from substrate.store.outgoing.policy import OUTGOING
 
 BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
+    # The kernel's own
+    Agents: (),
+    Providers: (),
+    Audit: (),
+    Pruning: (),
+    TraceExport: (),
+    # Policy
+    # What agents do together
     Connected: (),
     Memory: (),
     Mail: (),
     Workflows: (Commissions, Grants, Webhook),
     Conversations: (Commissions, Workflows),
+    # What operators see
+    History: (),
+    Traces: (),
+    RecentTraffic: (),
+    Console: (),
+    Metrics: (),
+    Health: (),
 }
 """Each feature, with the earlier ones that its constructor takes after the host. They close in reverse order."""
 
@@ -42,9 +66,13 @@ SETTINGS: tuple[Setting[Any], ...] = (
     UNPINNED,
     COSTS,
     LIMITS,
-    RETENTION,
-    METRICS,
     OIDC,
     OUTGOING,
 )
 """The config keys that belong to no feature."""
+
+TABLES = [
+    *(f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "commissions", "documents")),
+    *(f"substrate.{name}" for name in ("approvals", "pins", "grants", "limits", "restore")),
+]
+"""The tables that belong to no feature."""

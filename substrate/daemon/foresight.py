@@ -7,16 +7,11 @@ from dataclasses import replace
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
-from substrate.doors.console.sessions import PATH as CONSOLE
-from substrate.doors.http.health import LIVE, READY
-from substrate.doors.http.listener import names_of
-from substrate.doors.telemetry.metrics import PATH as METRICS
 from substrate.features.workflows.catalogue import KIND as WORKFLOW
 from substrate.features.workflows.catalogue import tool_of
 from substrate.features.workflows.checker import parse_workflow
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.feature import Features
 from substrate.kernel.providers.catalogue import Catalogue, Planned
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import ProviderState
@@ -97,10 +92,6 @@ class Foresight:
             return False
         in_force = self._watch.mentions()
         return any((one.kind, one.name) == (found.mention.kind, found.mention.name) for one in in_force)
-
-
-def door_names(features: Features) -> list[str]:
-    return list(names_of([CONSOLE, METRICS, LIVE, READY, *(path for one in features for path in one.routes())]))
 
 
 def _mentions(config: Config, wanted: Mapping[str, Planned]) -> list[Mention]:

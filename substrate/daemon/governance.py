@@ -19,7 +19,6 @@ from substrate.kernel.gate.rights import HasRight
 from substrate.kernel.gate.schema import FitsSchema, fits_exactly
 from substrate.kernel.gate.signature import SignatureAndTime
 from substrate.kernel.gate.tool import FindTool
-from substrate.kernel.providers.tools import SchemaTools
 from substrate.policy.approvals import rows as approvals
 from substrate.policy.approvals.hold import HoldForApproval, NotRetryOfHeld, asks_for_approval
 from substrate.policy.approvals.release import HeldSecrets, PatientInbox, Releaser
@@ -114,7 +113,6 @@ class Governance:
             UsageTools(host.config, host.store, host.registry),
             ApprovalTools(host.registry, host.recorder, host.queue, host.catalogue),
             AskingTools(),
-            SchemaTools(host.catalogue),
         ]
 
     def start(self, background: Tasks) -> None:

@@ -1,4 +1,4 @@
-"""The daemon: a node with listeners, from start to signal."""
+"""The daemon: a broker with listeners, from start to signal."""
 
 import asyncio
 import gc
@@ -15,22 +15,19 @@ from pathlib import Path
 from starlette.responses import JSONResponse
 
 from substrate.base import textfile
+from substrate.base.background import background, logged
 from substrate.base.errors import SubstrateError
 from substrate.base.home import Announcement, Home
 from substrate.base.network.addresses import Address
-from substrate.base.tasks import Tasks
 from substrate.client.doors import IDENTITY
 from substrate.config.model import Config
+from substrate.daemon.assembly import Assembly, assemble, claim_home
 from substrate.daemon.config import load_config
-from substrate.daemon.configurator import ActiveConfig
-from substrate.daemon.directions import doors_among
-from substrate.daemon.node import Node, claim_home, open_node
-from substrate.doors.console.sessions import PATH as CONSOLE
+from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.doors.http.health import Health
 from substrate.doors.http.listener import HttpListener, place
 from substrate.doors.http.sockets import listen, listen_on_loopback, tls_context
 from substrate.doors.rpc.server import GrpcListener
-from substrate.doors.telemetry.metrics import PATH as METRICS
 from substrate.features.connected.feature import Connected
 from substrate.store.url import without_secrets
 from substrate.version import __version__
@@ -102,66 +99,65 @@ async def serve(options: Options) -> None:
         for own in set(settings.doors.values()) - {"off"}:
             sockets[own] = stack.enter_context(bind(Address.parse(own), "`doors`")[1])
 
-        node = await stack.enter_async_context(open_node(home, config, options.store))
+        broker = await stack.enter_async_context(assemble(home, config, options.store))
         reserved.close()
-        services = {name: door for feature in node.features for name, door in feature.grpc_services().items()}
-        connected = next(feature for feature in node.features if isinstance(feature, Connected))
-        grpc = GrpcListener(node.gateway, connected, config, grpc_address, settings.tls, services)
-        health = Health(lambda: node.runner.draining, node.store.usable)
+        services = {name: door for feature in broker.features for name, door in feature.grpc_services().items()}
+        grpc = GrpcListener(
+            broker.host.gateway, broker.features.get(Connected), config, grpc_address, settings.tls, services
+        )
+        health = broker.features.get(Health)
         await stack.enter_async_context(grpc.serving(health.is_ready))
-        await _open_doors(node, health, sockets, stack)
-        node.run_adapters()
+        await _open_doors(broker, sockets, stack)
+        broker.run()
 
         gc.freeze()  # what exists by now lives for ever, and need not be scanned again
         gc.set_threshold(_GARBAGE_BATCH)
         gc.enable()
-        _announce(node, options, grpc.address, http_address, stack)
-        await signals.until_stopped(node)
+        _announce(broker, options, grpc.address, http_address, stack)
+        await signals.until_stopped(broker)
         log.info("Stopping")
         health.stopping = True
         await grpc.announce_stop()
-        await node.drain(signals.hurry)
+        await broker.drain(signals.hurry)
     log.info("Stopped")
 
 
-async def _open_doors(node: Node, health: Health, sockets: _Sockets, stack: AsyncExitStack) -> None:
-    routes = {path: door for feature in node.features for path, door in feature.routes().items()}
-    routes[CONSOLE] = node.console
-    routes[METRICS] = node.metrics
-    routes |= health.routes()
-    routes[IDENTITY] = JSONResponse({"did": node.gateway.did})
-    scheme = "https" if node.config().settings.tls else "http"
-    for own, served in place(routes, node.config()).items():
-        listener = HttpListener(served, node.config)
+async def _open_doors(broker: Assembly, sockets: _Sockets, stack: AsyncExitStack) -> None:
+    routes = broker.features.routes() | {IDENTITY: JSONResponse({"did": broker.host.key.did})}
+    scheme = "https" if broker.host.config().settings.tls else "http"
+    for own, served in place(routes, broker.host.config()).items():
+        listener = HttpListener(served, broker.host.config)
         await listener.start(sockets[own])
         stack.push_async_callback(listener.stop)
         address = Address(*sockets[own].getsockname()[:2]).dialable
-        node.listeners.update({path: f"{scheme}://{address}{path}" for path in served})
-    for feature in node.features:
+        broker.addresses.urls.update({path: f"{scheme}://{address}{path}" for path in served})
+    for feature in broker.features:
         await stack.enter_async_context(feature.listening())
 
 
-def _announce(node: Node, options: Options, grpc: Address, http: Address, stack: AsyncExitStack) -> None:
-    home, config = options.home, node.config()
+def _announce(broker: Assembly, options: Options, grpc: Address, http: Address, stack: AsyncExitStack) -> None:
+    home, config = options.home, broker.host.config()
     tls = config.settings.tls
     secure = "s" if tls else ""
-    node.listeners.update(grpc=str(grpc.dialable), http=f"http{secure}://{http.dialable}")
+    broker.addresses.grpc, broker.addresses.http = str(grpc.dialable), f"http{secure}://{http.dialable}"
     usual = {
         "config": config.source.path == home.config,
-        "store": node.store.url == without_secrets(config.store_url or str(home.database)),
+        "store": broker.host.store.url == without_secrets(config.store_url or str(home.database)),
     }
     chosen = [what for what, is_usual in usual.items() if not is_usual]
-    stopped = Announcement(node.gateway.did, node.store.url, str(config.source.path), os.getpid(), chosen=chosen)
+    stopped = Announcement(
+        broker.host.key.did, broker.host.store.url, str(config.source.path), os.getpid(), chosen=chosen
+    )
     running = replace(
         stopped,
         grpc_url=f"grpc{secure}://{grpc.dialable}",
-        http_url=node.listeners["http"],
+        http_url=broker.addresses.http,
         certificate=str(tls.cert) if tls else None,
-        doors=doors_among(node.listeners),
+        doors=broker.addresses.doors,
         started_by=options.started_by,
     )
     log.info("Substrate %s is ready: gRPC on %s, HTTP on %s, home %s", __version__, grpc, http, home.path)
-    log.info("This broker is %s", node.gateway.did)
+    log.info("This broker is %s", broker.host.key.did)
     home.announce(running)
     stack.callback(home.announce, stopped)
 
@@ -178,18 +174,17 @@ class _Signals:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, lambda: (self.hurry if self._stop.is_set() else self._stop).set())
 
-    async def until_stopped(self, node: Node) -> None:
-        tasks = Tasks()
-        tasks.spawn(self._reload_on_request(node))
-        await self._stop.wait()
-        await tasks.close()
+    async def until_stopped(self, broker: Assembly) -> None:
+        async with background() as tasks:
+            tasks.create_task(logged(self._reload_on_request(broker)))
+            await self._stop.wait()
 
-    async def _reload_on_request(self, node: Node) -> None:
+    async def _reload_on_request(self, broker: Assembly) -> None:
         while await self._reload.wait():
             self._reload.clear()
             try:
-                await node.configurator.reload()
-                log.info("Reloaded %s", node.config().source.path)
+                await broker.features.get(Configurator).reload()
+                log.info("Reloaded %s", broker.host.config().source.path)
             except SubstrateError as error:
                 for fault in error.message.splitlines():
                     log.error("The old config stays. %s", fault)

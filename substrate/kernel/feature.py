@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
+
     from substrate.base.home import Home
     from substrate.config.model import Config
     from substrate.config.types import Setting
@@ -47,6 +49,8 @@ class Host:
     """The config in force, which a reload replaces."""
     key: Key
     """The broker's own. Sign only what carries a type that nothing else has."""
+    tasks: TaskGroup
+    """For work with no narrower owner: `tasks.create_task(logged(work))`. It is cancelled after every `close`."""
     door_url: Callable[[str], str | None]
     """How outsiders reach a path of `routes`. None where it is not served."""
     grpc_address: Callable[[str], str | None]
@@ -95,7 +99,10 @@ class Feature:
     settings: ClassVar[Sequence[Setting[Any]]] = ()
     """The top-level config keys that it owns."""
     tables: ClassVar[str | None] = None
-    """The name under which the store records its migrations, which are `migrations/NNNN_name.sql` beside its module."""
+    """The package that holds its `migrations/NNNN_name.sql`. The store records this name, so it can never change.
+
+    A built-in's leaves out the layer, as in `substrate.mail`.
+    """
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -151,12 +158,29 @@ class Feature:
         """Release what it holds. All providers have stopped."""
 
 
+F = TypeVar("F", bound=Feature)
+
+
 class Features(list[Feature]):
     """A broker's features, in order. The kernel is built on the empty list, which the daemon then fills."""
+
+    def get(self, kind: type[F]) -> F:
+        return next(feature for feature in self if isinstance(feature, kind))
+
+    def routes(self) -> dict[str, AsgiApp]:
+        return {path: door for feature in self for path, door in feature.routes().items()}
 
     def roster_changed(self, before: Roster, after: Roster) -> None:
         for feature in self:
             feature.roster_changed(before, after)
+
+    async def sweep(self) -> None:
+        for feature in self:
+            await feature.sweep()
+
+    async def rejoined(self) -> None:
+        for feature in self:
+            await feature.rejoined()
 
     def pruners(self) -> dict[str, Pruner]:
         return {name: pruner for feature in self for name, pruner in feature.pruners().items()}

@@ -50,7 +50,7 @@ async def applied_scripts(db: Reader, url: str) -> list[str]:
 
 def adapters_tables() -> list[str]:
     """The packages outside the core that have migrations."""
-    return sorted(entry.module for entry in installed("tables"))
+    return sorted({entry.load().tables for entry in installed("adapters")} - {None})
 
 
 def _own_folders() -> dict[str, str]:

@@ -47,7 +47,7 @@ async def attempt(store, config, who, **more):
             await work(counting, None)
 
     try:
-        await WithinLimits(store, Bounds(Replicas(store)))(request)
+        await WithinLimits(store, Bounds(Replicas(store, tasks=None)))(request)
         await store.write(record)
     except SubstrateError as error:
         return error.reason, error.details["limit"]

@@ -19,6 +19,7 @@ _LIBRARIES = ("joserfc", "Crypto", "did_peer_2", "did_peer_4", "nacl")
 
 class DidcommAdapter(Adapter):
     kind = "didcomm"
+    tables = "substrate_adapters.didcomm"
     sections: ClassVar[Mapping[str, Any]] = {SECTION: Settings}
 
     def __init__(self, host: Host) -> None:

@@ -46,11 +46,11 @@ def foreseen(config: Config, home: Home, store: str | None) -> list["UnmatchedNa
 
 async def _foreseen(config: Config, roster: Roster) -> list["UnmatchedName"]:
     """Only a broker knows its built-in tools and its doors, so an empty one is asked. It listens nowhere."""
-    from substrate.daemon.configurator import ActiveConfig
-    from substrate.daemon.node import claim_home, open_node
+    from substrate.daemon.assembly import assemble, claim_home
+    from substrate.daemon.configurator import ActiveConfig, Configurator
 
     async with AsyncExitStack() as stack:
         home = Home(Path(stack.enter_context(TemporaryDirectory())))
         claim_home(home, stack)
-        node = await stack.enter_async_context(open_node(home, ActiveConfig(lambda: parse_config(b"", home.config))))
-        return node.configurator.foresee(config, roster)
+        broker = await stack.enter_async_context(assemble(home, ActiveConfig(lambda: parse_config(b"", home.config))))
+        return broker.features.get(Configurator).foresee(config, roster)

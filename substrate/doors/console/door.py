@@ -6,7 +6,6 @@ server on the same host, with which a browser would share cookies.
 
 import hashlib
 import logging
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -18,11 +17,11 @@ from substrate.base import strictjson
 from substrate.base.clock import new_id
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
-from substrate.config.model import Config
 from substrate.doors.console.sessions import DOOR, PATH, Sessions
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
-from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.feature import AsgiApp, Feature, Host
+from substrate.kernel.retention.schedule import Pruner
 from substrate.model.envelope import Draft, body_too_large
 
 log = logging.getLogger("substrate.console")
@@ -49,13 +48,26 @@ _STATUS = {
 }
 
 
-class ConsoleDoor:
-    def __init__(self, config: Callable[[], Config], gateway: Gateway, sessions: Sessions) -> None:
-        self._config = config
-        self._gateway = gateway
-        self._sessions = sessions
+class Console(Feature):
+    """Serves the console's pages, and makes their calls as the agent that is logged in."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    tables = "substrate.console"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._config, self._gateway = host.config, host.gateway
+        self._sessions = Sessions(host)
+
+    def toolsets(self) -> list[object]:
+        return [self._sessions]
+
+    def routes(self) -> dict[str, AsgiApp]:
+        return {PATH: self._serve}
+
+    def pruners(self) -> dict[str, Pruner]:
+        return {"console_sessions": self._sessions.prune}
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path = Request(scope, receive), scope["path"].removeprefix(PATH)
         try:
             response = _json(await self._api(path, request)) if request.method == "POST" else _file(path, request)

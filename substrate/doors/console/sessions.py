@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable
 from dataclasses import replace
 
 from pydantic import BaseModel
@@ -11,11 +10,10 @@ from pydantic import BaseModel
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import Caller
-from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.vouched import Vouched
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.kernel.retention.schedule import Retention
-from substrate.store import Store, Transaction
+from substrate.store import Transaction
 
 PATH = "/console"
 DOOR = "console"
@@ -31,25 +29,22 @@ DELETE FROM console_secrets WHERE agent = $1 AND kind = $2 AND hash NOT IN (
 _WHERE = "hash = $1 AND kind = $2 AND expires_ms > $3"
 
 
-class Link(BaseModel):
+class LoginLink(BaseModel):
     url: str
 
 
 class Sessions:
-    def __init__(self, store: Store, registry: Registry, retention: Retention, url: Callable[[], str | None]) -> None:
-        self._store = store
-        self._registry = registry
-        self._url = url
-        retention.add("console_sessions", self._prune)
+    def __init__(self, host: Host) -> None:
+        self._store, self._registry, self._door_url = host.store, host.registry, host.door_url
 
     @builtin("substrate.console_link", Kind.CHANGE, personal=True, secret="url", listed=False)
-    async def link(self, call: BuiltinCall) -> Link:
+    async def link(self, call: BuiltinCall) -> LoginLink:
         """Make a link that logs a browser in to the web console as you. It works once, within two minutes."""
         _check_may_link(call)
-        if (url := self._url()) is None:
+        if (url := self._door_url(PATH)) is None:
             raise SubstrateError(Reason.CONFLICT, "The console is not served. See `doors` in the config.")
         # After the #, so that no browser sends it and no proxy logs it.
-        return Link(url=f"{url}/#link={await self._issue(call.tx, 'link', call.caller)}")
+        return LoginLink(url=f"{url}/#link={await self._issue(call.tx, 'link', call.caller)}")
 
     async def begin(self, caller: Caller) -> str:
         return await self._store.write(lambda tx: self._issue(tx, "session", caller))
@@ -97,7 +92,7 @@ class Sessions:
             raise SubstrateError(Reason.REVOKED, "The broker's settings for this JWT's issuer changed. Log in again.")
         return replace(caller, vouched=replace(caller.vouched, expires_ms=stored["vouched"]["expires_ms"]))
 
-    async def _prune(self, tx: Transaction) -> int:
+    async def prune(self, tx: Transaction) -> int:
         return await tx.execute("DELETE FROM console_secrets WHERE expires_ms <= $1", self._store.now_ms())
 
 

@@ -1,22 +1,19 @@
 """Liveness, which says whether to restart a node, and readiness, which says whether to send it work."""
 
-from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from substrate.kernel.feature import AsgiApp
+from substrate.kernel.feature import AsgiApp, Feature
 
 LIVE, READY = "/healthz", "/readyz"
 
 
-class Health:
-    def __init__(self, draining: Callable[[], bool], store_usable: Callable[[], Awaitable[bool]]) -> None:
-        """Made once the config is in force, since no door opens before that."""
-        self.stopping = False
-        self._draining = draining
-        self._store_usable = store_usable
+class Health(Feature):
+    """No door opens before the config is in force, so a node that answers at all has started."""
+
+    stopping = False
 
     def routes(self) -> dict[str, AsgiApp]:
         return {LIVE: JSONResponse({"status": "ok"}), READY: self._answer}
@@ -25,9 +22,9 @@ class Health:
         return await self._status() == "ok"
 
     async def _status(self) -> Literal["ok", "stopping", "store_unavailable"]:
-        if self.stopping or self._draining():
+        if self.stopping or self.host.runner.draining:
             return "stopping"
-        return "ok" if await self._store_usable() else "store_unavailable"
+        return "ok" if await self.host.store.usable() else "store_unavailable"
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         status = await self._status()

@@ -1,12 +1,21 @@
-"""What the `OTEL_*` variables ask for. The libraries read the rest of them: addresses, headers, limits, sampler."""
+"""Tracing, as far as the `OTEL_*` variables ask for it.
 
+The libraries read the rest of them: addresses, headers, limits, sampler.
+"""
+
+import logging
+import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.network.proxies import NoRoute
 from substrate.base.network.url import Origin, Url
+from substrate.kernel.feature import Feature, Host
+
+log = logging.getLogger("substrate.telemetry")
 
 GRPC, HTTP = "grpc", "http/protobuf"
 
@@ -22,6 +31,43 @@ class Wanted:
     exporters: frozenset[str]
     """Of `console`, and OTLP's protocols."""
     payloads: bool
+
+
+class TraceExport(Feature):
+    """Sends each call's span to a collector. OpenTelemetry is imported only if the environment names one."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._stack = AsyncExitStack()
+
+    async def start(self) -> None:
+        if (wanted := wanted_by(os.environ)) is None:
+            return
+        try:
+            from substrate.doors.telemetry.exporters import open_exporter
+            from substrate.doors.telemetry.tracing import Tracing
+
+            exporters = [await open_exporter(name, os.environ, self._stack) for name in wanted.exporters]
+            tracing = Tracing(wanted, exporters, self.host.catalogue, self.host.membership.id)
+        except ImportError:
+            raise SubstrateError(
+                Reason.CANNOT_START,
+                "OTEL_* variables ask for traces, which need an extra. Run `pip install 'substrate-broker[otel]'`, "
+                "or set OTEL_TRACES_EXPORTER=none.",
+            ) from None
+        except NoRoute as fault:
+            raise SubstrateError(Reason.CANNOT_START, f"Cannot export traces: {fault}.") from None
+        except (ValueError, OSError, RuntimeError) as error:
+            raise SubstrateError(
+                Reason.CANNOT_START, f"Cannot export traces: {error} Check the OTEL_* variables."
+            ) from None
+        self._stack.push_async_callback(tracing.close)
+        self.host.recorder.open_span = tracing.open_span
+        self.host.recorder.on_close.append(tracing.closed)
+        log.info("Exporting traces by %s", " and ".join(sorted(wanted.exporters)))
+
+    async def close(self) -> None:
+        await self._stack.aclose()
 
 
 def wanted_by(environment: Mapping[str, str]) -> Wanted | None:

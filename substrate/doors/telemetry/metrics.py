@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
 
 from pydantic import BaseModel
 from starlette.requests import Request
@@ -10,17 +9,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.config.model import Config
+from substrate.config.types import Section, Setting
 from substrate.doors.telemetry import backlog
-from substrate.doors.telemetry.settings import METRICS
 from substrate.doors.telemetry.tally import Tally
-from substrate.kernel.calls.gateway import Gateway
-from substrate.kernel.calls.runner import Runner
+from substrate.kernel.feature import AsgiApp, Feature, Host
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.envelope import Draft
 from substrate.model.provider import ProviderState
-from substrate.store import Store
 
 PATH = "/metrics"
 
@@ -29,19 +24,32 @@ _STORE_SECONDS = 3
 _BAD_CREDENTIAL = (Reason.UNAUTHENTICATED, Reason.CREDENTIAL_EXPIRED, Reason.REVOKED)
 
 
+class MetricsSettings(Section):
+    anonymous: bool = False
+    """Serve /metrics to anyone who can reach it, and not only to agents with the right admin.metrics."""
+
+
+METRICS = Setting("metrics", MetricsSettings, MetricsSettings())
+
+
 class Scrape(BaseModel):
     text: str
 
 
-class Metrics:
-    def __init__(self, tally: Tally, store: Store, catalogue: Catalogue, runner: Runner, gateway: Gateway) -> None:
-        self._tally = tally
-        self._store = store
-        self._catalogue = catalogue
-        self._runner = runner
-        self._gateway = gateway
+class Metrics(Feature):
+    """Counts calls as they end, and serves the figures as a tool and at /metrics."""
+
+    settings = (METRICS,)
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._tally = Tally(host.catalogue)
+        host.recorder.on_close.append(self._tally.closed)
         # However many scrape at once, they take one of the store's connections.
         self._reading = asyncio.Lock()
+
+    def routes(self) -> dict[str, AsgiApp]:
+        return {PATH: self._serve}
 
     @builtin("admin.metrics", Kind.QUERY)
     async def scrape(self) -> Scrape:
@@ -49,33 +57,26 @@ class Metrics:
         from substrate.doors.telemetry.exposition import Figures
 
         waiting = await self._backlog()
-        figures = Figures(self._tally, len(self._runner), self._gateway.strangers, self._providers(), waiting)
+        figures = Figures(self._tally, len(self.host.runner), self.host.gateway.strangers, self._providers(), waiting)
         return Scrape(text=figures.text())
 
     async def _backlog(self) -> backlog.Backlog | None:
         try:
             async with asyncio.timeout(_STORE_SECONDS), self._reading:
-                return await backlog.read(self._store)
+                return await backlog.read(self.host.store)
         except (SubstrateError, TimeoutError):
             return None
 
     def _providers(self) -> Counter[tuple[str, str]]:
         """With the zeros, so that a provider's series do not come and go."""
         counts: Counter[tuple[str, str]] = Counter()
-        for handle in self._catalogue.configured():
+        for handle in self.host.catalogue.configured():
             label, present = self._tally.label_of(handle.name), handle.status().state
             for state in ProviderState:
                 counts[label, state.value] += state is present
         return counts
 
-
-class MetricsDoor:
-    def __init__(self, config: Callable[[], Config], gateway: Gateway, metrics: Metrics) -> None:
-        self._config = config
-        self._gateway = gateway
-        self._metrics = metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (await self._answer(Request(scope)))(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
@@ -91,10 +92,10 @@ class MetricsDoor:
             return JSONResponse(said, 503 if error.retryable else 500 if error.reason == Reason.INTERNAL else 403)
 
     async def _text(self, authorization: str | None) -> str:
-        if self._config()[METRICS].anonymous:
-            return (await self._metrics.scrape()).text
-        caller = await self._gateway.authenticate(authorization, "metrics")
-        call = await self._gateway.call(caller, Draft("admin.metrics"))
+        if self.host.config()[METRICS].anonymous:
+            return (await self.scrape()).text
+        caller = await self.host.gateway.authenticate(authorization, "metrics")
+        call = await self.host.gateway.call(caller, Draft("admin.metrics"))
         if call.error:
             raise call.error
         return str(call.value["text"])

@@ -8,11 +8,9 @@ from pydantic import BaseModel, Field
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.features.activity.checking import Checker, Finding
-from substrate.kernel.ledger.ledger import Ledger
+from substrate.kernel.feature import Feature
 from substrate.kernel.ledger.records import RECEIPT, Record
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.kernel.providers.catalogue import Catalogue
-from substrate.store import Store
 
 _MOST_SPANS = 500
 _LONGEST_ERROR = 1000
@@ -75,30 +73,25 @@ class Trace(BaseModel):
     more: bool
 
 
-class TraceTools:
-    def __init__(self, store: Store, ledger: Ledger, catalogue: Catalogue) -> None:
-        self._store = store
-        self._ledger = ledger
-        self._catalogue = catalogue
-
+class Traces(Feature):
     @builtin("admin.trace", Kind.QUERY)
     async def trace(self, id: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]) -> Trace:
         """Get the whole chain of calls that one call belongs to, ended or not, each with its receipt checked."""
-        found = await self._store.fetch_one(_ROOT, id)
+        found = await self.host.store.fetch_one(_ROOT, id)
         if found is None:
             raise SubstrateError(Reason.NOT_FOUND, f"There is no call {id}, or its record has been pruned.")
         (root,) = found
-        caused = await self._store.fetch(_CAUSED, root)
-        ends = [row for one in {root, id} for row in await self._store.fetch(_ONE, one)]
+        caused = await self.host.store.fetch(_CAUSED, root)
+        ends = [row for one in {root, id} for row in await self.host.store.fetch(_ONE, one)]
         calls = {row[0]: _Stored(*row) for row in (*caused[:_MOST_SPANS], *ends)}
-        checker = Checker(self._store, self._ledger.lineage)
+        checker = Checker(self.host.store, self.host.ledger.lineage)
         spans = [self._span(call, await _checked(call, checker)) for call in calls.values()]
         spans.sort(key=lambda span: (span.started_ms, span.id))
         return Trace(root=root, spans=spans, more=len(caused) > _MOST_SPANS)
 
     def _span(self, call: _Stored, finding: Finding | None) -> Span:
         claims, error = _object(call.payload or call.opening), _sentence(call)
-        handle = self._catalogue.handle(call.tool.partition(".")[0])
+        handle = self.host.catalogue.handle(call.tool.partition(".")[0])
         return Span(
             **{name: getattr(call, name) for name in (*_COPIED, "started_ms", "ended_ms", "position")},
             **{name: claims.get(name) for name in ("cause", "reason", "cost")},

@@ -8,8 +8,8 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, Field
 
 from substrate.base.clock import milliseconds, now_ms, rfc3339
+from substrate.kernel.feature import Feature
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.store import Store
 
 _MOST_ENTRIES = 3000
 _BUCKETS = 30
@@ -43,14 +43,11 @@ class _Ended(NamedTuple):
     took_ms: int | None
 
 
-class TrafficTools:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
+class RecentTraffic(Feature):
     @builtin("admin.traffic", Kind.QUERY)
     async def traffic(self, seconds: Annotated[float, Field(ge=1, le=86400)] = 900) -> Traffic:
         """Count the calls that have lately ended, with their errors and latency, by agent, door and provider."""
-        rows, now = await self._store.fetch(_LATEST), now_ms()
+        rows, now = await self.host.store.fetch(_LATEST), now_ms()
         since = now - round(seconds * 1000)
         if len(rows) == _MOST_ENTRIES:
             since = min(max(since, milliseconds(rows[-1][1])), now - _BUCKETS)

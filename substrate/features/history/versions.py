@@ -13,9 +13,10 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.features.history.redaction import redacted
+from substrate.kernel.feature import Feature
 from substrate.kernel.providers.builtin import CURSOR, Kind, builtin
-from substrate.store import Row, Store, Transaction
-from substrate.store.vault import Label, Vault
+from substrate.store import Row, Transaction
+from substrate.store.vault import Label
 
 _DIGEST_KEY = Label("history.digest", "", "", "")
 _COLUMNS = "version, loaded_ms, how, agent, call_id, host, path, config_hash"
@@ -57,15 +58,15 @@ class Kept(Version):
     config: JsonObject
 
 
-class History:
-    def __init__(self, store: Store, vault: Vault) -> None:
-        self._store = store
-        self._vault = vault
+class History(Feature):
+    """Keeps each config that is put in force, with who loaded it."""
+
+    tables = "substrate.history"
 
     async def without_secrets(self, config: Config) -> bytes:
-        if (key := await self._vault.get(_DIGEST_KEY)) is None:
-            await self._vault.put(_DIGEST_KEY, os.urandom(32))
-            key = await self._vault.get(_DIGEST_KEY)  # another node may have made one too
+        if (key := await self.host.vault.get(_DIGEST_KEY)) is None:
+            await self.host.vault.put(_DIGEST_KEY, os.urandom(32))
+            key = await self.host.vault.get(_DIGEST_KEY)  # another node may have made one too
         assert key
         return json.dumps(redacted(config, key.value)).encode()
 
@@ -73,7 +74,7 @@ class History:
         await tx.lock("config_loads")
         ((version,),) = await tx.fetch("SELECT COALESCE(MAX(version), 0) + 1 FROM config_loads")
         path = os.fsencode(config.source.path).decode(errors="replace")
-        facts = self._store.now_ms(), by.how, by.agent, by.call, socket.gethostname(), path, config.hash
+        facts = self.host.store.now_ms(), by.how, by.agent, by.call, socket.gethostname(), path, config.hash
         sql = "INSERT INTO config_loads VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)"
         await tx.execute(sql, version, *facts, content)
         return int(version)
@@ -83,7 +84,7 @@ class History:
         self, limit: Annotated[int, Field(ge=1, le=200)] = 50, cursor: Annotated[_Number | None, CURSOR] = None
     ) -> Loads:
         """List the configs that were loaded, newest first."""
-        rows = await self._store.fetch(_LATEST, cursor or _NEWEST, limit + 1)
+        rows = await self.host.store.fetch(_LATEST, cursor or _NEWEST, limit + 1)
         contents: list[JsonObject] = [*(json.loads(row[-1]) for row in rows), {}]
         return Loads(
             loads=[
@@ -96,7 +97,7 @@ class History:
     @builtin("admin.config_get", Kind.QUERY)
     async def get(self, version: _Number | None = None) -> Kept:
         """Get a config that was loaded, by default the last, without its secrets."""
-        row = await self._store.fetch_one(_LATEST, version or _NEWEST, 1)
+        row = await self.host.store.fetch_one(_LATEST, version or _NEWEST, 1)
         if row is None or version not in (None, row[0]):
             raise SubstrateError(
                 Reason.NOT_FOUND, f"There is no config version {version}. `substrate config history` lists them."

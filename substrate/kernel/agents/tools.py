@@ -1,7 +1,7 @@
-"""The operator's tools for agents and groups."""
+"""The operator's tools for agents, their tokens and groups."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -12,9 +12,10 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.config.types import Did, Duration, Name, Pattern
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.agent import Agent, AgentState, Token
-from substrate.kernel.agents.enrolment import Enrolment, check_credential, check_grant
+from substrate.kernel.agents.enrolment import check_credential, check_grant
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster, belongs_to_config
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate_identity.tokens import hash_api_token, new_api_token
 
@@ -96,27 +97,6 @@ class Pause(BaseModel):
     """False if it was so already."""
 
 
-class PauseTools:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
-
-    @builtin("admin.agent_pause", Kind.CHANGE, object="name")
-    async def pause(self, call: BuiltinCall, name: Name) -> Pause:
-        """Stop an agent until it is resumed: its requests, streams, running calls and the grants that it issued."""
-        return await self._set(call, name, paused=True)
-
-    @builtin("admin.agent_resume", Kind.CHANGE, object="name")
-    async def resume(self, call: BuiltinCall, name: Name) -> Pause:
-        """Let a paused agent go on. Its held calls that were approved meanwhile then run."""
-        return await self._set(call, name, paused=False)
-
-    async def _set(self, call: BuiltinCall, name: str, *, paused: bool) -> Pause:
-        async with self._registry.changing(call.tx) as roster:
-            changed = roster.active(name).paused != paused
-            await rows.set_paused(call.tx, name, paused)
-        return Pause(name=name, paused=paused, changed=changed)
-
-
 class AgentView(BaseModel):
     name: str
     did: str
@@ -153,10 +133,9 @@ class GroupList(BaseModel):
 
 
 class AgentTools:
-    def __init__(self, registry: Registry, is_provider: Callable[[str], bool]) -> None:
-        self._registry = registry
-        self._is_provider = is_provider
-        self._enrolment = Enrolment(registry, is_provider)
+    def __init__(self, host: Host) -> None:
+        self._registry, self._enrolment = host.registry, host.agents
+        self._is_provider = host.catalogue.has
 
     @builtin("admin.agent_add", Kind.CHANGE, object="name")
     async def add(
@@ -210,6 +189,22 @@ class AgentTools:
         async with self._registry.changing(call.tx) as roster:
             await rows.set_state(call.tx, roster.named(name).name, "revoked")
         return await _reread(call, name)
+
+    @builtin("admin.agent_pause", Kind.CHANGE, object="name")
+    async def pause(self, call: BuiltinCall, name: Name) -> Pause:
+        """Stop an agent until it is resumed: its requests, streams, running calls and the grants that it issued."""
+        return await self._set_paused(call, name, paused=True)
+
+    @builtin("admin.agent_resume", Kind.CHANGE, object="name")
+    async def resume(self, call: BuiltinCall, name: Name) -> Pause:
+        """Let a paused agent go on. Its held calls that were approved meanwhile then run."""
+        return await self._set_paused(call, name, paused=False)
+
+    async def _set_paused(self, call: BuiltinCall, name: str, *, paused: bool) -> Pause:
+        async with self._registry.changing(call.tx) as roster:
+            changed = roster.active(name).paused != paused
+            await rows.set_paused(call.tx, name, paused)
+        return Pause(name=name, paused=paused, changed=changed)
 
     @builtin("admin.group_allow", Kind.CHANGE, object="name")
     async def group_allow(self, call: BuiltinCall, name: Name, allow: Sequence[Pattern]) -> GroupGranted:

@@ -1,18 +1,18 @@
 """The ledger as the rest of the broker uses it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from substrate.base import strictjson
+from substrate.base.background import background, logged
 from substrate.base.clock import new_id
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.tasks import Tasks
 from substrate.config.model import Config
 from substrate.kernel.ledger.publisher import Publisher
 from substrate.kernel.ledger.records import NOTE, RECEIPT, Record
 from substrate.kernel.ledger.sealer import Sealer, stored_lineage
-from substrate.kernel.ledger.tools import AuditTools
 from substrate.model.lineage import Lineage
 from substrate.model.receipt import RECEIPT_TYPE, Receipt
 from substrate.store import Reader, Store, Transaction
@@ -33,39 +33,33 @@ _RECEIPT = "SELECT payload, signature FROM ledger WHERE id = $1 AND kind = 'rece
 
 
 class Ledger:
+    """Appends receipts and notes within their writers' transactions. Sealing and checkpoints follow by themselves."""
+
     def __init__(self, store: Store, key: Key, config: Callable[[], Config]) -> None:
         self._store = store
         self._key = key
         self.lineage = Lineage.of(key.did)
-        self._sealer: Sealer = Sealer(store, key, on_sealed=lambda: self._publisher.wake())
-        self._publisher = Publisher(key, config, self._sealer.checkpoint)
-        self._tasks = Tasks()
+        self.sealer: Sealer = Sealer(store, key, on_sealed=lambda: self._publisher.wake())
+        self._publisher = Publisher(key, config, self.sealer.checkpoint)
 
-    async def start(self) -> None:
-        """Seal what the last run left, and begin background work."""
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Seals what the last run left, then whatever is appended within the block, and ends with a checkpoint."""
         try:
             self.lineage = await stored_lineage(self._store, self._key.did)
         except SubstrateError as error:
             if error.reason != Reason.LEDGER_BROKEN:
                 raise
             log.error("%s Until then, only the current key is trusted", error.message)
-        await self._sealer.try_to_seal()
-        self._tasks.spawn(self._sealer.run())
-        self._tasks.spawn(self._publisher.run())
-
-    async def sweep(self) -> None:
-        """Another node may have ended before it had sealed its entries."""
-        self._sealer.wake()
-
-    async def stop(self) -> None:
-        """End background work with a last seal and checkpoint. Nothing is appended after this."""
-        await self._tasks.close()
-        await self._sealer.try_to_seal()
-        await self._publisher.publish()
-
-    def toolsets(self) -> list[object]:
-        """The objects whose `@builtin` methods are the ledger's tools."""
-        return [AuditTools(self._store, self._key, self.lineage, self._sealer)]
+        await self.sealer.try_to_seal()
+        try:
+            async with background() as tasks:
+                tasks.create_task(logged(self.sealer.run()))
+                tasks.create_task(logged(self._publisher.run()))
+                yield
+        finally:
+            await self.sealer.try_to_seal()
+            await self._publisher.publish()
 
     def sign_receipt(self, claims: JsonObject) -> Receipt:
         """Sign before the transaction, so that other writers do not wait for it."""
@@ -91,4 +85,4 @@ class Ledger:
             await tx.execute(_APPEND, *row)
         elif not await tx.execute(_APPEND_UNLESS_RETIRED, *row, self._key.did):
             raise unavailable("it belongs to a newer key than this node's")
-        tx.after_commit(self._sealer.wake)
+        tx.after_commit(self.sealer.wake)

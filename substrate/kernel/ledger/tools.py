@@ -7,18 +7,17 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
+from substrate.kernel.feature import Feature, Host
 from substrate.kernel.ledger import merkle
 from substrate.kernel.ledger.pages import Page, read_page, seal_across
 from substrate.kernel.ledger.records import RECEIPT, TYPES, Opening, Record, to_base64
-from substrate.kernel.ledger.sealer import SEALED, Sealer
+from substrate.kernel.ledger.sealer import SEALED
 from substrate.kernel.ledger.search import Filter, sealed_from, sealed_size, search
 from substrate.kernel.ledger.tree import span_hashes, tree_at
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model.call import State
-from substrate.model.lineage import Lineage
-from substrate.store import Store
 from substrate.store.waiting import Patience
-from substrate_identity import Key, Signed
+from substrate_identity import Signed
 
 _PAGE_BYTES = 512 * 1024
 _FOLLOWED_AT_ONCE = 500
@@ -63,12 +62,19 @@ class Handovers(BaseModel):
     handovers: list[JsonObject]
 
 
-class AuditTools:
-    def __init__(self, store: Store, key: Key, lineage: Lineage, sealer: Sealer) -> None:
-        self._store = store
-        self._key = key
-        self._lineage = lineage
-        self._sealer = sealer
+class Audit(Feature):
+    """The tools that read the ledger and prove what is in it."""
+
+    tables = "substrate.ledger"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._store, self._key = host.store, host.key
+        self._lineage, self._sealer = host.ledger.lineage, host.ledger.sealer
+
+    async def sweep(self) -> None:
+        """Another node may have ended before it had sealed its entries."""
+        self._sealer.wake()
 
     @builtin("admin.audit_log", Kind.QUERY)
     async def log(

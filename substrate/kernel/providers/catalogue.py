@@ -7,7 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from types import MappingProxyType
 
-from substrate.base.tasks import Tasks
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+
+from substrate.base.background import logged
 from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.providers.adapters import ProviderPlan, UnusableProvider
@@ -42,7 +45,9 @@ class _SessionEnded(UnusableProvider):
 
 
 class Catalogue:
-    def __init__(self) -> None:
+    """This node's providers, by name. It starts and stops them, and passes on their notices."""
+
+    def __init__(self, tasks: TaskGroup) -> None:
         self.builtins = {name: Builtins(name) for name in ("admin", "substrate")}
         self.listeners: set[Callable[[Notice], None]] = set()
         self.shows: Callable[[ProviderHandle, str, str, Tool], Tool | None] = lambda _slot, _agent, _name, tool: tool
@@ -58,8 +63,8 @@ class Catalogue:
         self._handles: dict[str, ProviderHandle] = {}
         self._disabled: set[str] = set()
         self._registered: set[str] = set()
-        self._retiring: dict[ProviderHandle, asyncio.Task[None]] = {}
-        self._tasks = Tasks()
+        self._retiring: dict[ProviderHandle, TaskHandle[None]] = {}
+        self._tasks = tasks
         for name in self.builtins:
             self._replace(
                 name, Planned("builtin", ProviderPlan(name, (), None, self.builtins.__getitem__, pinned=False))
@@ -228,7 +233,7 @@ class Catalogue:
     async def stopped(self, name: str) -> None:
         """Wait until the instance that a restart has replaced is gone."""
         if stopping := [task for handle, task in self._retiring.items() if handle.name == name]:
-            await asyncio.wait(stopping[-1:])
+            await stopping[-1].wait()
 
     def changed(self, provider: str) -> None:
         for kind in LIST_CHANGES:
@@ -250,11 +255,10 @@ class Catalogue:
     async def close(self) -> None:
         self.closed = True
         await asyncio.gather(*(handle.stop() for handle in (*self._handles.values(), *self._retiring)))
-        await self._tasks.close()
 
     def _end_session(self, handle: ProviderHandle, session: ClientSession) -> None:
         if not self.closed:
-            self._tasks.spawn(handle.end_session(session))
+            self._tasks.create_task(logged(handle.end_session(session)))
 
     def _replan_sessions(self, handle: ProviderHandle, drain: float) -> None:
         """Replace the provider of each session that has gained or lost the right to run it in its own folder."""
@@ -281,9 +285,14 @@ class Catalogue:
             handle.start(after=None if old and old.busy and drain else stopping)
         self.changed(name)
 
-    def _retire(self, handle: ProviderHandle, drain: float) -> asyncio.Task[None]:
-        stopping = self._retiring[handle] = self._tasks.spawn(handle.stop(drain))
-        stopping.add_done_callback(lambda _: self._retiring.pop(handle))
+    def _retire(self, handle: ProviderHandle, drain: float) -> TaskHandle[None]:
+        async def stop() -> None:
+            try:
+                await handle.stop(drain)
+            finally:
+                self._retiring.pop(handle, None)
+
+        stopping = self._retiring[handle] = self._tasks.create_task(logged(stop()))
         return stopping
 
 

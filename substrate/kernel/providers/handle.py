@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import is_
 
+from anyio import TaskHandle
+
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.providers.adapters import ProviderPlan
@@ -79,7 +81,7 @@ class ProviderHandle:
         self.listings = Listings(name)
         self.provider: Provider | None = None
         self.started = time.monotonic()
-        self.after: asyncio.Task[None] | None = None
+        self.after: TaskHandle[None] | None = None
         self.sessions: dict[ClientSession, ProviderHandle] = {}
         self._leaving: list[ProviderHandle] = []
         """Those whose sessions have ended, until they have stopped."""
@@ -95,7 +97,7 @@ class ProviderHandle:
         self._idle = asyncio.Event()
         self._idle.set()
 
-    def start(self, after: "asyncio.Task[None] | None" = None) -> None:
+    def start(self, after: TaskHandle[None] | None = None) -> None:
         """`after` is the stop of an earlier instance, which may hold a port or a lock that this one needs."""
         self.after = after
         try:
@@ -192,9 +194,9 @@ class ProviderHandle:
     def _of_sessions(self) -> list["ProviderHandle"]:
         return [*self.sessions.values(), *self._leaving]
 
-    async def _run(self, provider: Provider, after: "asyncio.Task[None] | None") -> None:
+    async def _run(self, provider: Provider, after: TaskHandle[None] | None) -> None:
         if after:
-            await asyncio.wait([after])
+            await after.wait()
         await self._wanted.wait()
         try:
             await provider.run()

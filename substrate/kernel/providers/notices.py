@@ -5,11 +5,10 @@ import math
 
 from substrate.base.errors import SubstrateError
 from substrate.kernel.agents.registry import Registry
-from substrate.kernel.agents.roster import Roster
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.model.provider import LIST_CHANGES, Notice
+from substrate.model.provider import Notice
 
 _RIGHTS = {"resources_changed": methods.READ, "prompts_changed": methods.GET}
 
@@ -18,7 +17,6 @@ class NoticeTools:
     def __init__(self, catalogue: Catalogue, registry: Registry) -> None:
         self._catalogue = catalogue
         self._registry = registry
-        registry.on_change.append(self._announce_new_rights)
 
     @builtin("substrate.listen", Kind.QUERY, personal=True, timeout=math.inf)
     async def listen(self, call: BuiltinCall, provider: str | None = None) -> None:
@@ -58,9 +56,3 @@ class NoticeTools:
         if notice.provider and notice.kind in _RIGHTS:
             return rights.names(f"{notice.provider}.{_RIGHTS[notice.kind]}")
         return notice.provider is None or rights.reaches(notice.provider)
-
-    def _announce_new_rights(self, before: Roster, after: Roster) -> None:
-        for name, agent in before.agents.items():
-            if agent.rights.patterns != after.agents[name].rights.patterns:
-                for kind in LIST_CHANGES:
-                    self._catalogue.notify(Notice(None, kind, agent=name))

@@ -1,4 +1,4 @@
-"""The operator's tools for providers."""
+"""Providers as a feature of the broker."""
 
 import asyncio
 from typing import Literal
@@ -8,12 +8,15 @@ from pydantic import BaseModel
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.toolschema import input_schema, output_schema
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.handle import ProviderHandle
-from substrate.model.provider import ProviderState
-from substrate.store import Reader, Store, Transaction
-from substrate.store.cluster.replicas import Replicas
+from substrate.kernel.providers.notices import NoticeTools
+from substrate.kernel.providers.search import FindingTools
+from substrate.model.provider import LIST_CHANGES, Notice, ProviderState
+from substrate.store import Reader, Transaction
 
 
 class SlipsView(BaseModel):
@@ -24,24 +27,6 @@ class SlipsView(BaseModel):
 
 class Slips(BaseModel):
     schemas: list[SlipsView]
-
-
-class SchemaTools:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-
-    @builtin("admin.schema_slips", Kind.QUERY)
-    async def slips(self) -> Slips:
-        """List the parts of tools' schemas that cannot be read. They are not enforced, and so are left to the tool."""
-        found = []
-        for handle in self._catalogue.configured():
-            for name, tool in list(handle.tools("").items()):
-                await asyncio.sleep(0)  # there may be thousands, and each is compiled at its first use
-                if slips := input_schema(tool).slips:
-                    found.append(SlipsView(tool=f"{handle.name}.{name}", side="input", slips=slips))
-                if slips := output_schema(tool).slips:
-                    found.append(SlipsView(tool=f"{handle.name}.{name}", side="output", slips=slips))
-        return Slips(schemas=found)
 
 
 SETTLE_SECONDS = 40
@@ -81,11 +66,24 @@ async def _disabled(db: Reader) -> set[str]:
     return {name for (name,) in await db.fetch("SELECT name FROM disabled_providers")}
 
 
-class ProviderTools:
-    def __init__(self, catalogue: Catalogue, store: Store, replicas: Replicas) -> None:
-        self._catalogue = catalogue
-        self._store = store
-        self._replica = replicas.add("disabled providers", _disabled, catalogue.keep_off)
+class Providers(Feature):
+    """The tools by which operators switch providers, and agents search their tools and hear of changes."""
+
+    tables = "substrate.providers"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._catalogue = host.catalogue
+        self._replica = host.replicas.add("disabled providers", _disabled, host.catalogue.keep_off)
+
+    def toolsets(self) -> list[object]:
+        return [NoticeTools(self._catalogue, self.host.registry), FindingTools(self.host.gateway.view)]
+
+    def roster_changed(self, before: Roster, after: Roster) -> None:
+        for name, agent in before.agents.items():
+            if agent.rights.patterns != after.agents[name].rights.patterns:
+                for kind in LIST_CHANGES:
+                    self._catalogue.notify(Notice(None, kind, agent=name))
 
     @builtin("admin.provider_restart", Kind.ACTION, object="name")
     async def restart(self, name: str) -> ProviderView:
@@ -109,13 +107,26 @@ class ProviderTools:
             raise SubstrateError(Reason.CONFLICT, f"The config disables {name}. Change it and run `substrate reload`.")
         return await self._switch("DELETE FROM disabled_providers WHERE name = $1", name)
 
+    @builtin("admin.schema_slips", Kind.QUERY)
+    async def slips(self) -> Slips:
+        """List the parts of tools' schemas that cannot be read. They are not enforced, and so are left to the tool."""
+        found = []
+        for handle in self._catalogue.configured():
+            for name, tool in list(handle.tools("").items()):
+                await asyncio.sleep(0)  # there may be thousands, and each is compiled at its first use
+                if slips := input_schema(tool).slips:
+                    found.append(SlipsView(tool=f"{handle.name}.{name}", side="input", slips=slips))
+                if slips := output_schema(tool).slips:
+                    found.append(SlipsView(tool=f"{handle.name}.{name}", side="output", slips=slips))
+        return Slips(schemas=found)
+
     async def _switch(self, sql: str, name: str) -> ProviderView:
         async def write(tx: Transaction) -> None:
             await self._replica.lock(tx)
             await tx.execute(sql, name)
             await self._replica.changed(tx)
 
-        await self._store.write(write)
+        await self.host.store.write(write)
         return await self._settled(name)
 
     async def _settled(self, name: str) -> ProviderView:

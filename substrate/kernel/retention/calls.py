@@ -16,11 +16,11 @@ from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
+from substrate.kernel.feature import Feature, Host
 from substrate.kernel.ledger.kept import CALL_COLUMNS, CONTENT, PRUNED, RECORDS, KeptCall, fault_in
-from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.ledger.records import RECEIPT, Record
-from substrate.kernel.retention.schedule import BATCH, DAY, KEY_MEMORY, Pruner, Retention
-from substrate.store import Row, Store, Transaction
+from substrate.kernel.retention.schedule import BATCH, DAY, KEY_MEMORY, RETENTION, Pruner
+from substrate.store import Row, Transaction
 from substrate_identity import Key
 
 
@@ -55,15 +55,24 @@ WHERE id = $1 AND NOT pruned AND {_UNREFERENCED}
 _DROP_RECORDS = f"DELETE FROM calls WHERE id IN ({{}}) AND {_UNREFERENCED}"
 
 
-class CallPruners:
-    def __init__(self, retention: Retention, store: Store, ledger: Ledger, key: Key) -> None:
-        self._retention = retention
-        self._store = store
-        self._ledger = ledger
-        self._key = key
+class Pruning(Feature):
+    """Runs the schedule of pruning, and brings the pruners of calls."""
 
-    def by_name(self) -> dict[str, Pruner]:
-        return {"call_contents": self._contents, "call_records": self._records}
+    settings = (RETENTION,)
+    tables = "substrate.retention"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._retention, self._store, self._ledger = host.retention, host.store, host.ledger
+
+    def toolsets(self) -> list[object]:
+        return [self._retention]
+
+    def pruners(self) -> dict[str, Pruner]:
+        return {"call_contents": self._contents(), "call_records": self._records()}
+
+    async def run(self) -> None:
+        await self._retention.run()
 
     async def _contents(self) -> AsyncIterator[int]:
         async for calls in self._due(self._retention.settings.content, pruned=False):
@@ -118,7 +127,7 @@ class CallPruners:
         # With time to spare, since each node goes by its own clock in letting a key go.
         if call.idempotency_key and call.body and call.ended_ms > self._retention.before(KEY_MEMORY + DAY):
             arguments = strictjson.parse(call.body, max_depth=strictjson.DEEPEST)
-            key, digest = call.idempotency_key, arguments_digest(self._key, call.id, arguments)
+            key, digest = call.idempotency_key, arguments_digest(self.host.key, call.id, arguments)
         return call.id, b"", strictjson.dump(_notice(call).to_json()), key, digest
 
 

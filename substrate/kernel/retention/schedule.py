@@ -107,7 +107,7 @@ class Retention:
     @builtin("admin.store_prune", Kind.ACTION, timeout=3600)
     async def prune(self) -> Pruned:
         """Prune now what the config's `retention` no longer keeps."""
-        pruners = {name: make() for name, make in self.pruners.items()} | self._declared()
+        pruners = self._declared() | {name: make() for name, make in self.pruners.items()}
         done = Pruned(pruned=dict.fromkeys(pruners, 0), faults=[])
         async with self._one_at_a_time:
             for name, pruner in pruners.items():

@@ -8,11 +8,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
 from pydantic import BaseModel
 
+from substrate.base.background import logged
 from substrate.base.clock import new_id, rfc3339
 from substrate.base.errors import SubstrateError
-from substrate.base.tasks import Tasks
 from substrate.store import Store, Transaction
 from substrate.store.signals import EVERYTHING
 from substrate.version import __version__
@@ -36,7 +38,9 @@ class NodeView(BaseModel):
 
 
 class Membership:
-    def __init__(self, store: Store, lock: Path, lease: Callable[[], float]) -> None:
+    """This node's row in `nodes`. It renews its own lease, and deletes the rows of nodes whose leases have run out."""
+
+    def __init__(self, store: Store, lock: Path, lease: Callable[[], float], tasks: TaskGroup) -> None:
         """`lock` is the file by which this process holds its home."""
         self.id = new_id()
         self.sweepers: list[Callable[[], Awaitable[object]]] = []
@@ -50,7 +54,8 @@ class Membership:
         self._beaten = asyncio.Event()
         self._returns = self._returns_kept = 0
         """How often it has begun to enter itself again, and how many of those a commit has followed."""
-        self._tasks = Tasks()
+        self._tasks = tasks
+        self._work: list[TaskHandle[None]] = []
 
     async def join(self) -> None:
         async def write(tx: Transaction) -> None:
@@ -59,14 +64,16 @@ class Membership:
 
         await self._store.write(write)
         if self._store.shared:
-            self._tasks.spawn(self._beat())
+            self._work.append(self._tasks.create_task(logged(self._beat())))
         await self._sweep()
         if self._store.shared:
             self._store.signals.send(EVERYTHING)  # for those that our predecessor may have died before sending
-            self._tasks.spawn(self._clear_up())
+            self._work.append(self._tasks.create_task(logged(self._clear_up())))
 
     async def leave(self) -> None:
-        await self._tasks.close()
+        for task in self._work:
+            task.cancel()
+            await task.wait()
         with suppress(SubstrateError):  # then the lease runs out
             await self._store.write(lambda tx: tx.execute("DELETE FROM nodes WHERE id = $1", self.id))
             await self._sweep()

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from anyio.abc import TaskGroup
+
+from substrate.base.background import logged
 from substrate.base.errors import SubstrateError, internal_error
-from substrate.base.tasks import Tasks
 from substrate.store import Reader, Store, Transaction
 
 log = logging.getLogger("substrate.cluster")
@@ -21,6 +23,8 @@ INSERT INTO revisions VALUES ($1, 1) ON CONFLICT (name) DO UPDATE SET number = r
 
 
 class Replica(Generic[T]):
+    """One such part. Whoever changes its tables calls `lock` before, and `changed` after."""
+
     def __init__(self, name: str, load: Callable[[Reader], Awaitable[T]], adopt: Callable[[T], None]) -> None:
         self.name = name
         self.revision = -1
@@ -54,12 +58,14 @@ class Replica(Generic[T]):
 
 
 class Replicas:
-    def __init__(self, store: Store) -> None:
+    """All that this node keeps in memory of the store, such as the roster, each part with its revision."""
+
+    def __init__(self, store: Store, tasks: TaskGroup) -> None:
         self._store = store
         self._replicas: list[Replica[Any]] = []
         self._next: asyncio.Future[SubstrateError | None] | None = None
         self._checking = False
-        self._tasks = Tasks()
+        self._tasks = tasks
 
     def add(self, name: str, load: Callable[[Reader], Awaitable[T]], adopt: Callable[[T], None]) -> Replica[T]:
         """`load` reads it, and `adopt` puts what was read in force on this node."""
@@ -69,10 +75,7 @@ class Replicas:
     async def start(self) -> None:
         await self._catch_up()
         if self._store.shared:
-            self._tasks.spawn(self._follow())
-
-    async def close(self) -> None:
-        await self._tasks.close()
+            self._tasks.create_task(logged(self._follow()))
 
     async def fresh(self) -> None:
         """Return once this node has every change that was committed before now. Callers that coincide share a query.
@@ -86,7 +89,7 @@ class Replicas:
         waiting = self._next
         if not self._checking:
             self._checking = True
-            self._tasks.spawn(self._check())
+            self._tasks.create_task(self._check())
         if error := await asyncio.shield(waiting):
             raise SubstrateError(error.reason, error.message, error.details)
 

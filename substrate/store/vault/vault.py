@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from substrate.base.clock import new_id, now_ms
-from substrate.base.tasks import Tasks
 from substrate.store import Store, Transaction
 from substrate_identity import Key
 
@@ -58,7 +57,6 @@ class Kept:
 class Vault:
     def __init__(self, store: Store, broker_key: Key) -> None:
         self._store = store
-        self._deletions = Tasks()
         self._cipher = _Cipher(broker_key)
 
     async def get(self, label: Label) -> Kept | None:
@@ -102,13 +100,9 @@ class Vault:
     async def delete_within(self, tx: Transaction, label: Label) -> None:
         await tx.execute(f"DELETE FROM secrets WHERE {_ROW}", *label.row)
 
-    def forget(self, agent: str) -> None:
+    async def forget(self, agent: str) -> None:
         """Delete all of an agent's secrets, so that none passes to a successor of the same name."""
-        self._deletions.spawn(self._changes("DELETE FROM secrets WHERE agent = $1", agent))
-
-    async def close(self) -> None:
-        await self._deletions.wait(5)
-        await self._deletions.close()
+        await self._changes("DELETE FROM secrets WHERE agent = $1", agent)
 
     async def _changes(self, sql: str, *args: object) -> bool:
         return await self._store.write(lambda tx: tx.execute(sql, *args)) > 0

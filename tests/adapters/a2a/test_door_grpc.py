@@ -21,7 +21,7 @@ from a2a.types import (
 from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNotFoundError
 
 from substrate.config.model import Settings
-from substrate.daemon.directions import outside_grpc
+from substrate.daemon.status import Addresses
 from tests.adapters.a2a.caller import call_in, message, send
 from tests.adapters.a2a.door_world import CONFIG, data, enrol, skill, state, verifier
 from tests.adapters.a2a.scripted import interface, scripted
@@ -228,4 +228,5 @@ def test_without_the_extra_the_broker_runs_and_the_door_names_it(serve, tmp_path
 )
 def test_a_listener_on_loopback_is_not_offered_to_other_machines(http, listener, given):
     config = SimpleNamespace(settings=Settings())
-    assert outside_grpc(lambda: config, {"/a2a": f"http://{http}/a2a", "grpc": listener}, "/a2a") == given
+    addresses = Addresses(lambda: config, grpc=listener, urls={"/a2a": f"http://{http}/a2a"})
+    assert addresses.grpc_address("/a2a") == given

@@ -121,7 +121,7 @@ def test_a_published_envelope_must_match_its_subscription():
 async def embedded(tmp_path):
     """The operator's client, and the store."""
     async with substrate.AsyncBroker({}, home=tmp_path) as broker:
-        yield broker.client("operator"), broker._node.store
+        yield broker.client("operator"), broker._assembly.host.store
 
 
 @pytest.mark.anyio

@@ -12,6 +12,7 @@ from substrate.config.model import Settings
 from substrate.kernel.ledger import exportfile, remote
 from substrate.kernel.ledger.inspection import verify_store
 from substrate.kernel.ledger.ledger import Ledger
+from substrate.kernel.ledger.tools import Audit
 from substrate.kernel.ledger.verifier import Verifier
 from substrate.model.envelope import salted_hash
 from substrate.model.lineage import Lineage
@@ -35,14 +36,13 @@ async def store(tmp_path):
 @pytest.fixture
 async def ledger(store):
     ledger = Ledger(store, KEY, lambda: SimpleNamespace(settings=Settings()))
-    await ledger.start()
-    yield ledger
-    await ledger.stop()
+    async with ledger.running():
+        yield ledger
 
 
 @pytest.fixture
-def tools(ledger):
-    return ledger.toolsets()[0]
+def tools(store, ledger):
+    return Audit(SimpleNamespace(store=store, key=KEY, ledger=ledger))
 
 
 async def note(store, ledger, count=1, **facts):

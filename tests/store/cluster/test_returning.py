@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 import asyncpg
 import pytest
 
+from substrate.base.background import background
 from substrate.store import migrate, open_store
 from substrate.store.cluster.membership import Membership
 from tests.harness import PATIENCE
@@ -42,7 +43,7 @@ async def test_a_node_whose_sweep_ends_while_it_returns_waits_for_that_to_commit
         stack.push_async_callback((store := await open_store(url)).close)
         stack.push_async_callback((other := await asyncpg.connect(url)).close)
         await migrate(store, ["substrate.daemon", "substrate.cluster"])
-        membership = Membership(store, tmp_path, lambda: 2)
+        membership = Membership(store, tmp_path, lambda: 2, await stack.enter_async_context(background()))
         await membership.join()
         stack.push_async_callback(membership.leave)
         stack.callback(membership.sweepers.clear)

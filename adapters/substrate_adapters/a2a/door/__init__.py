@@ -31,6 +31,7 @@ from substrate_adapters.a2a.push.webhooks import PushTools, Webhooks
 
 
 class DoorAdapter(Adapter):
+    tables = "substrate_adapters.a2a"
     kind = "a2a"
 
     def __init__(self, host: Host) -> None:
