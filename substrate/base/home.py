@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.homesocket import SOCKET, find_home
 from substrate.base.names import check_name
-from substrate.doors.relay.wire import SOCKET, find_home
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

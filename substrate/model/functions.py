@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from substrate.base.errors import SubstrateError
 from substrate.base.logrecords import withhold_exception_text
 from substrate.base.strictjson import JsonObject
-from substrate.base.tasks import Tasks
 from substrate.model.marker import ToolError
 from substrate.model.provider import Invocation, Notice, Provider, ProviderState, ProviderStatus, Tool
 from substrate.model.questions import Unanswered
@@ -136,6 +135,8 @@ _STOP_SECONDS = 0.5
 
 
 class FunctionsProvider(Provider):
+    """Owns a set of functions, and the threads and tasks in which they run."""
+
     def __init__(
         self, name: str, load: Callable[[], dict[str, Function]], notify: Callable[[Notice], None], *, host: str
     ) -> None:
@@ -150,14 +151,15 @@ class FunctionsProvider(Provider):
         self._status = ProviderStatus(ProviderState.STARTING)
         self._settled = asyncio.Event()
         self._threads = Threads()
-        self._tasks = Tasks()
+        self._running: set[asyncio.Task[JsonObject]] = set()
 
     async def run(self) -> None:
         try:
             await self._load()
             await asyncio.Future()
         finally:
-            await self._tasks.close(_STOP_SECONDS)
+            if [task for task in self._running if task.cancel()]:
+                await asyncio.wait(self._running, timeout=_STOP_SECONDS)
 
     async def _load(self) -> None:
         try:
@@ -189,7 +191,9 @@ class FunctionsProvider(Provider):
         except BaseException as error:  # from a validator of the function's own
             return answer.failure(error)
         # In a task of its own, a function that ignores its cancellation cannot keep the call from ending.
-        running = self._tasks.spawn(answer.of(arguments))
+        running = asyncio.create_task(answer.of(arguments))
+        self._running.add(running)
+        running.add_done_callback(self._running.discard)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:

@@ -12,7 +12,8 @@ import sys
 import time
 from contextlib import suppress
 
-from substrate.doors.relay import pump, wire
+from substrate.base import homesocket
+from substrate.doors.relay import pump
 from substrate.doors.relay.pump import NoDoor
 from substrate.doors.relay.requests import ABSENT
 
@@ -29,9 +30,9 @@ def relay_if_local(arguments: list[str]) -> None:
     if given is None or (os.environ.get("SUBSTRATE_URL") and not _is_an_imports(given)):
         return
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # or Ctrl-C during a broker's start would show a traceback
-    way = _Socket(given)
-    if way.opens():
-        sys.exit(pump.run_relay(way, given.get("--server")))
+    connector = _Socket(given)
+    if connector.opens():
+        sys.exit(pump.run_relay(connector, given.get("--server")))
 
 
 def read(arguments: list[str]) -> dict[str, str] | None:
@@ -52,19 +53,19 @@ def read(arguments: list[str]) -> dict[str, str] | None:
 def _is_an_imports(given: dict[str, str]) -> bool:
     """Such an entry leads to the home that has its server, whichever broker the user's shell is set to manage."""
     named = given.keys() >= {"--as", "--server", "--home"}
-    return named and os.path.isdir(os.path.join(wire.find_home(given["--home"]), "imports"))
+    return named and os.path.isdir(os.path.join(homesocket.find_home(given["--home"]), "imports"))
 
 
 class _NoSocket(NoDoor):
     """A broker runs, but it is another user's or an earlier release, its door is off, or its home takes no socket."""
 
 
-class _Socket(pump.RelayWay):
+class _Socket(pump.Connector):
     runs_own_servers = True
 
     def __init__(self, given: dict[str, str]) -> None:
         self._given = given
-        self._home = wire.find_home(given.get("--home"))
+        self._home = homesocket.find_home(given.get("--home"))
         self._hello = {"server": given.get("--server"), "search": "--search" in given} | _workspace()
         self._first: socket.socket | None = None
         self._failed_start: tuple[NoDoor, float] | None = None
@@ -102,16 +103,16 @@ class _Socket(pump.RelayWay):
         path = os.path.expanduser(path) if path else os.path.join(self._home, "keys", f"{agent}.pem")
         with suppress(OSError), open(path, "rb") as file:
             if not os.fstat(file.fileno()).st_mode & 0o077:
-                return {"key": wire.as_text(file.read(_LARGEST_KEY)), "file": path}
+                return {"key": homesocket.as_text(file.read(_LARGEST_KEY)), "file": path}
         return None
 
     def _dial(self) -> socket.socket | None:
         connection = socket.socket(socket.AF_UNIX)
         with suppress(OSError):
-            with wire.address_in(self._home) as address:
+            with homesocket.address_in(self._home) as address:
                 connection.connect(address)
-            if wire.is_own_user(connection):  # nobody else is told the key or the variables
-                connection.sendall(wire.remark("hello", self._hello | {"credential": self.credential()}) + b"\n")
+            if homesocket.is_own_user(connection):  # nobody else is told the key or the variables
+                connection.sendall(homesocket.remark("hello", self._hello | {"credential": self.credential()}) + b"\n")
                 return connection
         connection.close()
         return None
@@ -170,9 +171,9 @@ def _workspace() -> dict[str, object]:
             del variables[b"LC_CTYPE"]
             variables |= {name: value for name, value in launched.items() if name == b"LC_CTYPE"}
     try:
-        folder = wire.as_text(os.getcwdb())
+        folder = homesocket.as_text(os.getcwdb())
     except OSError:  # it has been deleted
         folder = "/"
     os.umask(umask := os.umask(0o077))
-    environment = {wire.as_text(name): wire.as_text(value) for name, value in variables.items()}
+    environment = {homesocket.as_text(name): homesocket.as_text(value) for name, value in variables.items()}
     return {"folder": folder, "environment": environment, "umask": umask}

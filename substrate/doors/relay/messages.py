@@ -66,7 +66,7 @@ class Relayed:
         return self.of(**(self.whole | changes))
 
 
-Say = Callable[[Relayed], None]
+Send = Callable[[Relayed], None]
 
 
 def read(line: bytes) -> Relayed | list[Relayed]:

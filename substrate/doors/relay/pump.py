@@ -10,7 +10,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from substrate.doors.relay import wire
+from substrate.base import homesocket
 from substrate.doors.relay.requests import ABSENT, Requests
 
 LARGEST_BACKLOG = 16 * 2**20
@@ -19,7 +19,7 @@ LARGEST_BACKLOG = 16 * 2**20
 _LONGEST_LINE = 2**30  # the door has the real limits
 _CHUNK = 2**18
 _FINISHING = 10.0
-_FAREWELL = 2.0
+_HANG_UP = 2.0
 _WHILE_FINISHING = 0.1
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _HINT = "This speaks MCP, and is for a client to launch: see `substrate connect`. Ctrl-D ends it."
@@ -33,8 +33,8 @@ class NoDoor(Exception):
         self.message = message
 
 
-class RelayWay:
-    """How the relay gets to the door. Each connection speaks as `wire` describes."""
+class Connector:
+    """How the relay gets to the door. Each connection speaks as `base.homesocket` describes."""
 
     runs_own_servers = False
     """Whether the door may have processes that are this client's alone."""
@@ -48,7 +48,7 @@ class RelayWay:
         return None
 
 
-def run_relay(way: RelayWay, server: str | None) -> int:
+def run_relay(connector: Connector, server: str | None) -> int:
     """Relay until the client or its server ends, and return the exit status."""
     if os.isatty(0):
         _write_error(f"{_HINT}\n".encode())
@@ -57,7 +57,7 @@ def run_relay(way: RelayWay, server: str | None) -> int:
     was_blocking = os.get_blocking(output)
     os.set_blocking(output, os.isatty(output))  # a terminal's mode is shared with the shell
     try:
-        return _Pump(way, server, output).run()
+        return _Pump(connector, server, output).run()
     finally:
         os.set_blocking(output, was_blocking)
 
@@ -113,8 +113,10 @@ class _Interrupted(BaseException):
 
 
 class _Pump:
-    def __init__(self, way: RelayWay, server: str | None, output: int) -> None:
-        self._way = way
+    """Owns the three files and the signals, and feeds what happens on them to `Requests`."""
+
+    def __init__(self, connector: Connector, server: str | None, output: int) -> None:
+        self._connector = connector
         self._output = output
         self._from_client, self._from_door = _Inflow(), _Inflow()
         self._to_client, self._to_door = _Outflow(), _Outflow()
@@ -139,16 +141,16 @@ class _Pump:
             self._wait()
             self._attend(time.monotonic())
         self._requests.give_up()
-        self._flush(time.monotonic() + (_FAREWELL if self._hurried else _FINISHING))
+        self._flush(time.monotonic() + (_HANG_UP if self._hurried else _FINISHING))
         if self._door:
-            if self._ready and self._way.runs_own_servers:
+            if self._ready and self._connector.runs_own_servers:
                 self._leave(self._door.fileno(), self._ends_by or 0)
             self._door.close()
         return self._status
 
     def _leave(self, door: int, deadline: float) -> None:
         """Last as long as the client's own server does, since a client that waits for this means to wait for that."""
-        self._to_door.add(wire.remark("leave"))
+        self._to_door.add(homesocket.remark("leave"))
         while not self._hurried and self._to_door.write(door) and (left := deadline - time.monotonic()) > 0:
             readable = select.select([self._signals, door], [door] if self._to_door.size else [], [], left)[0]
             if door in readable and _read(door) == b"":
@@ -200,14 +202,14 @@ class _Pump:
         now = time.monotonic()
         for line in self._from_door.lines(chunk):
             if line.startswith(b"#"):
-                self._heed(line, now)
+                self._take_remark(line, now)
             else:
                 self._requests.from_door(line, now)
         if not chunk:
             self._disconnect(NoDoor(ABSENT, "The broker hung up. Its log may say why."))
 
-    def _heed(self, remark: bytes, now: float) -> None:
-        word, value = wire.read_remark(remark)
+    def _take_remark(self, remark: bytes, now: float) -> None:
+        word, value = homesocket.read_remark(remark)
         match word:
             case "ready":
                 self._ready, self._complaint = True, None
@@ -215,20 +217,20 @@ class _Pump:
             case "refused":
                 self._disconnect(NoDoor(value["reason"], value["message"]))
             case "credential":
-                self._to_door.add(wire.remark(word, self._way.credential()))
+                self._to_door.add(homesocket.remark(word, self._connector.credential()))
             case "unsent":
                 self._requests.unsent(value)
             case "stderr":
-                _write_error(wire.as_bytes(value))
+                _write_error(homesocket.as_bytes(value))
             case "exit":
                 self._status = value if value >= 0 else 128 - value
-                self._end_within(_FAREWELL)
+                self._end_within(_HANG_UP)
 
     def _connect(self, *, start: bool) -> None:
         try:
             self._connecting = True
             try:
-                connection = self._way.connect(start=start)
+                connection = self._connector.connect(start=start)
             finally:
                 self._connecting = False
         except NoDoor as trouble:

@@ -2,8 +2,7 @@
 
 Here its connection leads to a thread, which adds what HTTP has and stdio lacks.
 
-    passage   One such connection: sends each message its way, and gives back the responses.
-    link      One HTTP exchange with the door, wherever it is now. It tells what was *unsent* from what was *lost*.
-    legacy    The session and its stream.
-    modern    The headers.
+    connection  One such connection: sends each message its way, and gives back the responses.
+    eras        A legacy client's session and stream, and a modern client's headers.
+    client      One HTTP exchange with the door, wherever it is now. It tells what was *unsent* from what was *lost*.
 """

@@ -1,4 +1,4 @@
-"""`substrate stdio`: its options. Where the home's socket will do, `substrate.relay` has run instead."""
+"""`substrate stdio`: its options. Where the home's socket will do, `substrate.doors.relay` has run instead."""
 
 import os
 from contextlib import closing
@@ -13,8 +13,8 @@ from substrate.cli.session import Session
 from substrate.client.doors import check_url
 from substrate.client.target import Credential, Target
 from substrate.doors.relay.pump import run_relay
-from substrate_adapters.mcp.bridge.link import Link
-from substrate_adapters.mcp.bridge.passage import OverHttp
+from substrate_adapters.mcp.bridge.client import DoorClient
+from substrate_adapters.mcp.bridge.connection import OverHttp
 
 
 def stdio(
@@ -38,5 +38,5 @@ def stdio(
     check_url(target)
     credential()
     path = f"/{quote(server, safe='')}" if server else "?tools=search" if search else ""
-    with closing(OverHttp(Link(target, credential, path))) as way:
-        run_relay(way, server)
+    with closing(OverHttp(DoorClient(target, credential, path))) as connector:
+        run_relay(connector, server)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from substrate.adapter import Caller, Gateway, Reason, SubstrateError
-from substrate.doors.relay import wire as relay_wire
+from substrate.base import homesocket as relay_wire
 from substrate.model.clientsession import Workspace
 from substrate_adapters.mcp.door.failures import STRANGER
 from substrate_identity import IdentityError

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base import homesocket as relay_wire
 from substrate.base import strictjson
-from substrate.doors.relay import wire as relay_wire
 from substrate_adapters.mcp.door.caller import RelayHello, SocketCaller
 from substrate_adapters.mcp.door.failures import WRAPPING, too_large
 from substrate_adapters.mcp.door.socketsession import SocketSession

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from substrate.doors.relay import command, wire
-from substrate.doors.relay.requests import ABSENT, PATIENCE, Requests
+from substrate.base import homesocket
+from substrate.doors.relay import command
+from substrate.doors.relay.requests import ABSENT, RESTART_TIMEOUT, Requests
 from substrate_adapters.mcp.protocol import modern_meta
 
 
@@ -33,7 +34,7 @@ class Scene:
         self.relay.from_door(line(**members), self.now)
 
     def sent(self):
-        sent, self.to_door[:] = [json.loads(wire.read_labelled(one)[1]) for one in self.to_door], []
+        sent, self.to_door[:] = [json.loads(homesocket.read_labelled(one)[1]) for one in self.to_door], []
         return sent
 
     def heard(self):
@@ -103,15 +104,20 @@ def test_no_request_is_served_outside_a_session_that_could_not_yet_be_restored()
 
 @pytest.mark.parametrize(
     ("method", "delay", "starts"),
-    [("tools/call", 0, True), ("tools/list", 0, False), ("tools/list", PATIENCE, True), ("ping", PATIENCE, False)],
+    [
+        ("tools/call", 0, True),
+        ("tools/list", 0, False),
+        ("tools/list", RESTART_TIMEOUT, True),
+        ("ping", RESTART_TIMEOUT, False),
+    ],
 )
 def test_a_broker_that_has_gone_is_started_only_for_a_request_and_not_at_once(method, delay, starts):
     scene = Scene().initialized()
     scene.relay.lost(gone := scene.now)
     scene.now += delay
     scene.client(line(id=1, method=method))
-    assert not scene.relay.may_start_a_broker(gone + PATIENCE - 0.01)
-    assert scene.relay.may_start_a_broker(gone + PATIENCE) == starts
+    assert not scene.relay.may_start_a_broker(gone + RESTART_TIMEOUT - 0.01)
+    assert scene.relay.may_start_a_broker(gone + RESTART_TIMEOUT) == starts
 
 
 STEPS = ["ask", "ask", "batch", "answer", "answer", "cancel", "give back", "lose", "join", "join", "refuse", "wait"]
@@ -154,7 +160,7 @@ def test_whatever_the_broker_does_a_request_is_acted_on_at_most_once_and_answere
         elif step == "refuse" and not joined:
             scene.relay.refused(ABSENT, "None runs.", scene.now)
         elif step == "wait":
-            scene.now += PATIENCE / 2
+            scene.now += RESTART_TIMEOUT / 2
         look()
     scene.relay.give_up()
     look()

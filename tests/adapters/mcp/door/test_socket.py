@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from substrate.base import homesocket
 from substrate.base.home import Home
 from substrate.client import autostart
-from substrate.doors.relay import wire
 from substrate.doors.relay.pump import LARGEST_BACKLOG
 from tests.adapters.mcp.door.launching import INITIALIZE
 from tests.harness import BIN, PATIENCE, ROOT, Broker, eventually
@@ -51,16 +51,16 @@ def stopped(serve):
 def hello(broker, **changes):
     credential = {"key": (broker.home / "keys" / "ada.pem").read_text(), "file": "ada.pem"}
     said = {"credential": credential, "server": "talk", "search": False, "folder": "/", "environment": {}, "umask": 0}
-    return wire.remark("hello", said | changes)
+    return homesocket.remark("hello", said | changes)
 
 
 def first_answer(home, line):
-    with socket.socket(socket.AF_UNIX) as connection, wire.address_in(str(home)) as address:
+    with socket.socket(socket.AF_UNIX) as connection, homesocket.address_in(str(home)) as address:
         connection.settimeout(PATIENCE)
         connection.connect(address)
         connection.sendall(line + b"\n")
         with connection.makefile("rb") as lines:
-            return wire.read_remark(lines.readline())
+            return homesocket.read_remark(lines.readline())
 
 
 def text_of(response):
@@ -212,7 +212,7 @@ def test_another_user_is_refused_with_a_good_key_even_if_the_modes_let_it_in():
                 connection.connect(str(broker.home / "mcp.sock"))
             with suppress(BrokenPipeError):
                 connection.sendall(greeting + b"\n")
-            word, said = wire.read_remark(connection.recv(4096))
+            word, said = homesocket.read_remark(connection.recv(4096))
             assert (word, "own user" in said["message"]) == ("refused", True)
         finally:
             broker.close()
@@ -223,7 +223,7 @@ def test_another_user_is_refused_with_a_good_key_even_if_the_modes_let_it_in():
 def test_a_socket_of_another_user_is_told_nothing_and_the_relay_goes_by_http(serve, launch):
     broker = serve(CONFIG)
     (broker.home / "mcp.sock").unlink()
-    with socket.socket(socket.AF_UNIX) as listener, wire.address_in(str(broker.home)) as address:
+    with socket.socket(socket.AF_UNIX) as listener, homesocket.address_in(str(broker.home)) as address:
         listener.bind(address)
         with as_nobody():
             listener.listen()

@@ -15,11 +15,13 @@ from typing import TypeVar
 import httpx2
 
 from substrate.adapter import Reason, SubstrateError, __version__
+from substrate.base.backoff import retry
 from substrate.base.network.proxies import Network
 from substrate.base.printable import remark
 from substrate.client.doors import IDENTITY, DoorAddress, find_door
 from substrate.client.target import Credential, Target
 from substrate.doors.relay.messages import Relayed
+from substrate.doors.relay.requests import LOST, RESTART_TIMEOUT
 from substrate.store.outgoing.exchange import transport_for
 from substrate_adapters.mcp.door.failures import refused_for_shutdown
 from substrate_adapters.mcp.protocol import SINCE
@@ -28,12 +30,9 @@ from substrate_adapters.mcp.upstream.web import EVENT_STREAM, is_event_stream
 
 T = TypeVar("T")
 
-CANCELLED = "notifications/cancelled"
 LONGEST_LINE = 2**30 - 1
 """The door has the real limits."""
 
-_PATIENCE = 10.0
-_PAUSE = 0.2
 _GONE = {404: "mcp-session-id", 412: SINCE}
 """The statuses by which a door says that it does not know what a header refers to."""
 _HEADERS = {
@@ -46,11 +45,11 @@ _TIMEOUT = httpx2.Timeout(60, connect=10, pool=None)
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=30)
 
 
-class Listener(ABC):
+class Recipient(ABC):
     """Whoever is told what the door says ahead of a response."""
 
     @abstractmethod
-    def say(self, message: Relayed) -> None: ...
+    def deliver(self, message: Relayed) -> None: ...
 
     @abstractmethod
     async def room(self) -> None:
@@ -66,7 +65,7 @@ class SessionGone(Unsent):
 
 
 @dataclass(frozen=True, slots=True)
-class _Way:
+class _Route:
     door: DoorAddress
     client: httpx2.AsyncClient
     broker_did: str
@@ -76,20 +75,22 @@ class _Way:
         return {"sni_hostname": self.door.server_name} if self.door.server_name else {}
 
 
-class Link:
+class DoorClient:
+    """Owns the address of the door and the HTTP client for it, and signs each request."""
+
     def __init__(self, target: Target, credential: Callable[[], Credential], path: str) -> None:
         """`path` follows the door's own. The credential is read each time, since a key may be rotated."""
         self.path = path
         self._target = target
         self._credential = credential
-        self._way: _Way | None = None
+        self._route: _Route | None = None
         self._finding = asyncio.Lock()
         self._clients: dict[object, httpx2.AsyncClient] = {}
         self._reached = False
         self._missing_since: float | None = None
 
     async def post(
-        self, message: Relayed, headers: Mapping[str, str], client: Listener, path: str | None = None
+        self, message: Relayed, headers: Mapping[str, str], client: Recipient, path: str | None = None
     ) -> Answer:
         async with self.request("POST", headers, message.line, path) as http:
             response = await read(http, client)
@@ -105,40 +106,37 @@ class Link:
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, path: str | None = None
     ) -> AsyncIterator[httpx2.Response]:
         """Raises `Unsent`, or if the door may have got the request, another `SubstrateError`."""
-        way = await self._find()
-        url = way.door.url + (self.path if path is None else path)
-        signed = {"authorization": self._credential().authorization(way.broker_did), **headers}
+        route = await self._find()
+        url = route.door.url + (self.path if path is None else path)
+        signed = {"authorization": self._credential().authorization(route.broker_did), **headers}
         try:
-            async with way.client.stream(method, url, headers=signed, content=body, extensions=way.extensions) as http:
+            async with route.client.stream(
+                method, url, headers=signed, content=body, extensions=route.extensions
+            ) as http:
                 self._reached = True
                 if _GONE.get(http.status_code, "") in headers:
                     self._missing_since = None
                     raise SessionGone(Reason.BROKER_UNREACHABLE, "The broker no longer knows the session.")
                 if http.status_code == 401:
-                    self._way = None  # another broker may have taken the port
+                    self._route = None  # another broker may have taken the port
                 elif method == "GET" and http.is_success:
                     self._missing_since = None
                 yield http
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            raise self._missing(_cannot_reach(way.door, error)) from None
+            raise self._missing(_cannot_reach(route.door, error)) from None
         except (httpx2.HTTPError, OSError):
-            self._way = None
-            raise lost() from None
+            self._route = None
+            raise SubstrateError(Reason.BROKER_UNREACHABLE, LOST) from None
 
-    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A broker that was never reached fails at once. One that has just gone is given time to come back."""
-        deadline = time.monotonic() + _PATIENCE
-        while True:
-            try:
-                return await attempt()
-            except SessionGone:
-                raise
-            except Unsent:
-                if not self._reached or time.monotonic() >= min(
-                    deadline, (self._missing_since or deadline) + _PATIENCE
-                ):
-                    raise
-            await asyncio.sleep(_PAUSE)
+        began = time.monotonic()
+
+        def again(error: SubstrateError) -> bool:
+            waited = time.monotonic() - min(began, self._missing_since or began)
+            return type(error) is Unsent and self._reached and waited < RESTART_TIMEOUT
+
+        return await retry(attempt, again, first=0.2, longest=0.2)
 
     async def look(self) -> None:
         """Find the door ahead of the first request, and say on standard error if there is none."""
@@ -148,9 +146,9 @@ class Link:
             if not isinstance(error, Unsent):  # which has been said
                 remark(f"substrate: {error.message}")
 
-    async def _find(self) -> _Way:
+    async def _find(self) -> _Route:
         async with self._finding:
-            if self._way is None:
+            if self._route is None:
                 try:
                     credential = self._credential()
                     door = await find_door("mcp", self._target, credential)
@@ -159,8 +157,8 @@ class Link:
                 except SubstrateError as error:
                     gone = error.reason in (Reason.BROKER_UNREACHABLE, Reason.SHUTTING_DOWN)
                     raise self._missing(error.message) if gone else error from None
-                self._way = _Way(door, client, did)
-            return self._way
+                self._route = _Route(door, client, did)
+            return self._route
 
     def _client(self, door: DoorAddress) -> httpx2.AsyncClient:
         roots = door.roots if door.url.lower().startswith("https:") else None
@@ -174,7 +172,7 @@ class Link:
         return self._clients[roots]
 
     def _missing(self, cause: str) -> Unsent:
-        self._way = None
+        self._route = None
         if self._missing_since is None:
             self._missing_since = time.monotonic()
             remark(f"substrate: {cause}")
@@ -189,11 +187,11 @@ class Answer:
 
     def required(self) -> Relayed:
         if self.response is None:
-            raise lost()
+            raise SubstrateError(Reason.BROKER_UNREACHABLE, LOST)
         return self.response
 
 
-async def read(http: httpx2.Response, client: Listener) -> Relayed | None:
+async def read(http: httpx2.Response, client: Recipient) -> Relayed | None:
     """The response, if the door gives one."""
     await client.room()
     if not is_event_stream(http):
@@ -202,8 +200,8 @@ async def read(http: httpx2.Response, client: Listener) -> Relayed | None:
             return response
         if http.is_success and not body:
             return None
-        said = response.whole.get("message") or "Check that this is the address of the broker's MCP door."
-        raise SubstrateError(Reason.BROKER_UNREACHABLE, f"{http.url} answered HTTP {http.status_code}. {said}")
+        advice = response.whole.get("message") or "Check that this is the address of the broker's MCP door."
+        raise SubstrateError(Reason.BROKER_UNREACHABLE, f"{http.url} answered HTTP {http.status_code}. {advice}")
     events, last = Events(lambda: LONGEST_LINE, Cursor()), None
     async for chunk in http.aiter_bytes():
         for event in events.feed(chunk):
@@ -211,17 +209,9 @@ async def read(http: httpx2.Response, client: Listener) -> Relayed | None:
             if message.is_response:
                 last = message
             elif message.method:
-                client.say(message)
+                client.deliver(message)
         await client.room()
     return last
-
-
-def lost() -> SubstrateError:
-    return SubstrateError(
-        Reason.BROKER_UNREACHABLE,
-        "The connection to the broker broke before it answered. The request may or may not have had its effect, "
-        "and was not sent again.",
-    )
 
 
 def _message(data: bytes) -> Relayed:
