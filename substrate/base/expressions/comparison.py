@@ -1,7 +1,7 @@
-"""Equality and order. All numbers are one type, and are compared exactly.
+"""Equality and order, and the lookups in lists and maps that rest on them.
 
-Between unlike types, CEL's `==` is false. A guard is strict instead: it cannot decide, since a tool may well read "5"
-as 5. Null may be compared with anything.
+All numbers are one type, and are compared exactly. Between unlike types, CEL's `==` is false. A guard is strict
+instead: it cannot decide, since a tool may well read "5" as 5. Null may be compared with anything.
 """
 
 import operator
@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from substrate.base.expressions.meter import CHARACTERS_A_STEP, ITEMS_A_STEP, Function, Meter, free
+from substrate.base.expressions.dialect import CHARACTERS_A_STEP, ITEMS_A_STEP, Function, Meter, by_length, free
 from substrate.base.expressions.numbers import EXACT_IN_A_FLOAT, STEPS_A_FRACTION, Number, exact
-from substrate.base.expressions.values import NUMBERS, WrongType, as_key, from_key, kind_of
+from substrate.base.expressions.values import NUMBERS, BeyondEnd, Missing, WrongType, as_key, from_key, kind_of
 
 ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -173,3 +173,41 @@ def forms(*, strict: bool) -> dict[str, Function]:
         "max(list)": partial(_in_order, max),
         "sort(list)": partial(_in_order, sorted),
     }
+
+
+def item_at(items: Sequence[Any], index: Number) -> Any:
+    if exact(index) != int(exact(index)):
+        raise WrongType("an index is no whole number. Drop its fraction with int()")
+    if not 0 <= index < len(items):
+        raise BeyondEnd
+    return items[int(index)]
+
+
+def entry_at(entries: Mapping[Any, Any], key: Any) -> Any:
+    try:
+        return entries[key_for(key)]
+    except KeyError:
+        raise Missing(key) from None
+
+
+def _new_key(entries: Mapping[Any, Any], key: Any) -> Any:
+    if as_key(key) in entries:
+        raise WrongType("a map that it builds has the same key twice")
+    return as_key(key)
+
+
+def keys_in_order(meter: Meter, entries: Mapping[Any, Any]) -> list[Any]:
+    """So that a loop does not depend on the order in which a tool, or the store, wrote them."""
+    meter.spend(3 * len(entries))
+    return sorted(map(from_key, entries), key=lambda key: (kind_of(key), key))
+
+
+CONTAINER_FORMS: dict[str, Function] = {
+    "+(list, list)": by_length(lambda one, other: [*one, *other], ITEMS_A_STEP),
+    "size(list|map)": free(len),
+    "[](list, number)": free(item_at),
+    "[](map, number|string|bool)": free(entry_at),
+    "{}(map, int|uint|string|bool)": free(_new_key),
+    "all|exists|exists_one|map(list)": free(iter),
+    "all|exists|exists_one|map(map)": keys_in_order,
+}

@@ -10,9 +10,8 @@ from fractions import Fraction
 from typing import Any
 
 from substrate.base import strictjson
-from substrate.base.expressions import comparison, containers, numbers, text, times
-from substrate.base.expressions.dialect import Dialect, Kinds, table
-from substrate.base.expressions.meter import CHARACTERS_A_STEP, Meter, free
+from substrate.base.expressions import comparison, numbers, text, times
+from substrate.base.expressions.dialect import CHARACTERS_A_STEP, Dialect, Kinds, Meter, free, table
 from substrate.base.expressions.values import NUMBERS, Undecided, WrongType, from_key, kind_of, type_of
 
 _NAMES = {"[]": "an index", "{}": "a map's key", "map": "a loop"}
@@ -35,7 +34,7 @@ def _mismatch(name: str, kinds: Kinds) -> Undecided:
 
 def _dialect(*, strict: bool) -> Dialect:
     forms = {"!(bool)": free(operator.not_), "dyn(any)": free(lambda value: value), "type(any)": free(type_of)}
-    forms |= numbers.FORMS | text.FORMS | times.FORMS | containers.FORMS | comparison.forms(strict=strict)
+    forms |= numbers.FORMS | text.FORMS | times.FORMS | comparison.CONTAINER_FORMS | comparison.forms(strict=strict)
     keeping_fractions = Dialect(table(forms | numbers.EXACT_DIVISION), _mismatch)
     forms |= numbers.GUARDED_DIVISION if strict else {}
     return Dialect(table(forms), _mismatch, inside=dict.fromkeys(numbers.KEEPING_FRACTIONS, keeping_fractions))

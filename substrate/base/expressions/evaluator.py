@@ -4,30 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from substrate.base.expressions import times
-from substrate.base.expressions.dialect import Dialect
-from substrate.base.expressions.meter import Function, Meter
-from substrate.base.expressions.paths import path_of
+from substrate.base.expressions import times, tree, values
+from substrate.base.expressions.dialect import Dialect, Function, Meter
 from substrate.base.expressions.tree import (
     Call,
-    Choice,
-    Has,
-    ListOf,
     Literal,
-    Logic,
-    Loop,
-    MapOf,
     Name,
     Node,
     Select,
-    walk,
+    path_of,
 )
 from substrate.base.expressions.values import (
     KINDS,
-    TYPE_NAMES,
-    Fatal,
     Missing,
-    Type,
     Undecided,
     WrongType,
     as_bool,
@@ -52,22 +41,22 @@ def program_of(node: Node, dialect: Dialect) -> Program:
             return _path(path)
         case Select(target, field):
             return _select(program_of(target, dialect), field, _written(node))
-        case Has(target, field):
+        case tree.Has(target, field):
             holder = program_of(target, dialect)
             return lambda names, meter: field in _as_map(holder(names, meter), field)
         case Call():
             return _call(node, dialect)
-        case Logic(decisive, left, right):
+        case tree.Logic(decisive, left, right):
             return _logic(decisive, program_of(left, dialect), program_of(right, dialect))
-        case Choice(condition, then, otherwise):
+        case tree.Choice(condition, then, otherwise):
             test, yes, no = (program_of(part, dialect) for part in (condition, then, otherwise))
             return lambda names, meter: (yes if as_bool(test(names, meter)) else no)(names, meter)
-        case ListOf(items):
+        case tree.ListOf(items):
             parts = [program_of(item, dialect) for item in items]
             return lambda names, meter: [part(names, meter) for part in parts]
-        case MapOf():
+        case tree.MapOf():
             return _map(node, dialect)
-        case Loop():
+        case tree.Loop():
             return _loop(node, dialect)
 
 
@@ -106,8 +95,8 @@ def _variable(name: str) -> Program:
         if name in names:
             value = names[name]
             return times.of(value) if type(value) is datetime else value
-        if name in TYPE_NAMES:
-            return Type(name)
+        if name in values.TYPE_NAMES:
+            return values.Type(name)
         raise WrongType(f"{name} means nothing there")
 
     return run
@@ -210,7 +199,7 @@ def _settle(decisive: bool, tests: Iterable[tuple[Program, Names]], meter: Meter
     for test, names in tests:
         try:
             value = test(names, meter)
-        except Fatal:
+        except values.Fatal:
             raise
         except Undecided as why:
             meter.spend(_STEPS_A_FAULT)
@@ -226,7 +215,7 @@ def _settle(decisive: bool, tests: Iterable[tuple[Program, Names]], meter: Meter
     return not decisive
 
 
-def _map(node: MapOf, dialect: Dialect) -> Program:
+def _map(node: tree.MapOf, dialect: Dialect) -> Program:
     entries = [(program_of(key, dialect), program_of(value, dialect)) for key, value in node.entries]
     filed_under = _overloaded("{}", dialect)
 
@@ -240,11 +229,11 @@ def _map(node: MapOf, dialect: Dialect) -> Program:
     return run
 
 
-def _loop(node: Loop, dialect: Dialect) -> Program:
+def _loop(node: tree.Loop, dialect: Dialect) -> Program:
     target, test = program_of(node.target, dialect), program_of(node.test, dialect)
     result = node.result and program_of(node.result, dialect)
     each = _overloaded(node.macro, dialect)
-    steps_a_turn = sum(1 for part in (node.test, node.result) if part for _ in walk(part))
+    steps_a_turn = sum(1 for part in (node.test, node.result) if part for _ in tree.walk(part))
     decisive = node.macro == "exists"
 
     def turns(names: Names, meter: Meter) -> Iterator[Names]:

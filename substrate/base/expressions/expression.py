@@ -1,6 +1,6 @@
-"""An expression that has been checked, and its evaluation."""
+"""An expression that has been checked, its evaluation, and advice for its author."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from substrate.base import longnumber
 from substrate.base.expressions import current, syntax, text, times
-from substrate.base.expressions.advice import advice_on
+from substrate.base.expressions.current import SLIPS
+from substrate.base.expressions.dialect import Allowance, Meter
 from substrate.base.expressions.evaluator import Program, program_of
-from substrate.base.expressions.meter import Allowance, Meter
-from substrate.base.expressions.paths import Mention, Path, mentions, reached
-from substrate.base.expressions.tree import Call, Literal, Loop, Node, walk
+from substrate.base.expressions.numbers import KEEPING_FRACTIONS, ROUNDING
+from substrate.base.expressions.tree import Call, Literal, Loop, Mention, Node, Path, children, mentions, reached, walk
 from substrate.base.expressions.values import TYPE_NAMES, Undecided
 
 LONGEST = 1024
@@ -25,6 +25,13 @@ _UNTRUSTED = Allowance(steps=100_000, matching=2**21, pattern=200)
 _FUNCTIONS = {"has", *filter(str.isidentifier, current.PLAIN.functions)} - {"all", "exists", "exists_one", "map"}
 
 _parse = lru_cache(maxsize=1024)(syntax.parse)
+
+_DIVISION = (
+    "`/` drops the remainder if both sides are integers, so 25 / 2 is 12. For money write round(a / b, 2), which keeps "
+    "it, and to drop it always, int(a / b)"
+)
+_CUT = "int() cuts off the fraction, so 1998.9 gives 1998. For the nearest whole number, write round(x)"
+_PRODUCT = "`*` is exact decimal arithmetic, and keeps every place. For money, write round(a * b, 2)"
 
 
 class Evaluated(NamedTuple):
@@ -156,3 +163,32 @@ def _check_calls(tree: Node, allowance: Allowance) -> None:
 
 def _near(wrong: str, known: Collection[str]) -> str:
     return "".join(f"; you may mean {name}" for name in get_close_matches(wrong, known, n=1))
+
+
+def advice_on(node: Node, around: frozenset[str] = frozenset()) -> Iterator[str]:
+    """`around` are the functions that the node is inside."""
+    match node:
+        case Call(name) if name in SLIPS:
+            yield SLIPS[name]
+        case Call("/") if around.isdisjoint({*KEEPING_FRACTIONS, "int"}) and not _is_count(node):
+            yield _DIVISION
+        case Call("int", (Call("*", operands),)) if not all(map(_is_count, operands)):
+            yield _CUT
+        case Call("*", operands) if around.isdisjoint({*ROUNDING, "int"}) and not any(map(_is_count, operands)):
+            yield _PRODUCT
+    for child in children(node):
+        yield from advice_on(child, around | {node.function} if isinstance(node, Call) else around)
+
+
+def _is_count(node: Node) -> bool:
+    """Whether the text alone shows that it is an integer."""
+    match node:
+        case Literal(value):
+            return isinstance(value, int)
+        case Call("+" | "-" | "*" | "/" | "%", operands):
+            return all(map(_is_count, operands))
+        case Call("round" | "roundEven" | "floor" | "ceil", operands):
+            return len(operands) == 1
+        case Call(function):
+            return function in ("size", "int", "uint") or function.startswith("get")
+    return False

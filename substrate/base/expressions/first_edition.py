@@ -17,27 +17,29 @@ from typing import Any
 
 from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
-from substrate.base.expressions import comparison, containers, numbers, text, times
-from substrate.base.expressions.dialect import Dialect, Kinds, table
+from substrate.base.expressions import comparison, numbers, text, times, values
+from substrate.base.expressions.dialect import (
+    ITEMS_A_STEP,
+    Allowance,
+    Dialect,
+    Function,
+    Kinds,
+    Meter,
+    by_length,
+    costing,
+    free,
+    table,
+)
 from substrate.base.expressions.evaluator import Program
-from substrate.base.expressions.meter import ITEMS_A_STEP, Allowance, Function, Meter, by_length, costing, free
-from substrate.base.expressions.paths import PRESENCE, Mention, Path, absent, weight
+from substrate.base.expressions.tree import PRESENCE, Mention, Path, absent, weight
 from substrate.base.expressions.values import (
-    NUMBERS,
-    BeyondEnd,
-    Duration,
     Fatal,
     Missing,
     OutOfRange,
-    Timestamp,
-    Type,
     Uint,
     Undecided,
     WrongType,
-    as_key,
-    from_key,
     kind_of,
-    type_of,
 )
 
 _TRUSTED = Allowance(steps=10_000_000, matching=2**25, pattern=1024)
@@ -57,7 +59,7 @@ def evaluate(program: Program, context: Mapping[str, Any], read: Sequence[Mentio
         raise Undecided("the values that it reads are too large")
     try:
         return program(_taken_in(_only(context, paths)), Meter(_TRUSTED if trusted else _UNTRUSTED))
-    except (Fatal, BeyondEnd):
+    except (Fatal, values.BeyondEnd):
         raise
     except Missing as fault:
         lacking = (absent(context, path) for path, _ in read)
@@ -117,10 +119,10 @@ def _given_out(value: Any, meter: Meter) -> Any:
         case "list":
             return [_given_out(item, meter) for item in value]
         case "map":
-            return {from_key(key): _given_out(item, meter) for key, item in value.items()}
+            return {values.from_key(key): _given_out(item, meter) for key, item in value.items()}
         case "uint":
             return int(value)
-    return value.name if isinstance(value, Type) else value
+    return value.name if isinstance(value, values.Type) else value
 
 
 def _mismatch(name: str, kinds: Kinds) -> Undecided:
@@ -201,25 +203,25 @@ def _equal(meter: Meter, one: Any, other: Any) -> bool:
         case "map", "map":
             same_keys = {(type(key), key) for key in one} == {(type(key), key) for key in other}
             return same_keys and all(_equal(meter, item, other[key]) for key, item in one.items())
-        case kind, other_kind if kind in NUMBERS and other_kind in NUMBERS:
+        case kind, other_kind if kind in values.NUMBERS and other_kind in values.NUMBERS:
             return bool(operator.eq(*_comparable(one, other)))
         case kind, other_kind:
             return kind == other_kind and bool(one == other)
 
 
 def _has_key(key: Any, entries: Mapping[Any, Any]) -> bool:
-    if kind_of(key) in NUMBERS:
+    if kind_of(key) in values.NUMBERS:
         return any(type(one) is type(key) and one == key for one in entries)
-    return as_key(key) in entries
+    return values.as_key(key) in entries
 
 
 def _entry_at(entries: Mapping[Any, Any], key: Any) -> Any:
     if not _has_key(key, entries):
         raise Missing(str(key).lower() if not isinstance(key, str) else key)
-    return entries[as_key(key)]
+    return entries[values.as_key(key)]
 
 
-def _parse_duration(source: str) -> Duration:
+def _parse_duration(source: str) -> values.Duration:
     """Whatever follows the last amount is ignored."""
     body, nanos, at = source.removeprefix("-"), 0, 0
     while found := _AMOUNT.match(body, at):
@@ -227,10 +229,10 @@ def _parse_duration(source: str) -> Duration:
         nanos, at = nanos + int(min(max(amount, _SIGNED.start), _SIGNED.stop - 1)), found.end()
     if at == 0 and body != "0":
         raise WrongType
-    return Duration(-nanos if source.startswith("-") else nanos)
+    return values.Duration(-nanos if source.startswith("-") else nanos)
 
 
-def _duration_as_text(span: Duration) -> str:
+def _duration_as_text(span: values.Duration) -> str:
     nanos = span.nanos % 2**64
     if 0 < nanos < times.SECOND:
         unit = next(unit for unit in ("ms", "µs", "ns") if nanos >= times.UNITS[unit])
@@ -240,17 +242,17 @@ def _duration_as_text(span: Duration) -> str:
     return f"{'-' * (span.nanos < 0)}{larger}{times.decimals(nanos % times.UNITS['m'], times.SECOND)}s"
 
 
-def _as_written(moment: Timestamp) -> datetime:
+def _as_written(moment: values.Timestamp) -> datetime:
     return times.local(moment, timezone(timedelta(seconds=moment.offset)))
 
 
-def _timestamp_as_text(moment: Timestamp) -> str:
+def _timestamp_as_text(moment: values.Timestamp) -> str:
     whole = _as_written(moment).isoformat(timespec="seconds")
     fraction = re.sub(r"\.?(?:000)+$", "", f".{moment.nanos % times.SECOND:09}")
     return whole[:-6] + fraction + whole[-6:]
 
 
-def _read_as_written(name: str, moment: Timestamp) -> int:
+def _read_as_written(name: str, moment: values.Timestamp) -> int:
     return times.CALENDAR[name](_as_written(moment))
 
 
@@ -264,7 +266,7 @@ _INTEGER_OPERATIONS: dict[str, Callable[[int, int], Any]] = {
 _FORMS: dict[str, Function] = {
     "!|-(bool)": free(operator.not_),
     "dyn(any)": free(lambda value: value),
-    "type(any)": free(type_of),
+    "type(any)": free(values.type_of),
     # Numbers
     **{
         f"{sign}({kind}, {kind})": _on_integers(kind == "int", operation)
@@ -315,12 +317,12 @@ _FORMS: dict[str, Function] = {
     "bytes(string)": by_length(str.encode),
     # Lists and maps
     "+(list, list)": by_length(operator.add, ITEMS_A_STEP),
-    "+(list, map)": lambda meter, items, entries: items + containers.keys_in_order(meter, entries),
-    "[](list, int|uint)": free(containers.item_at),
+    "+(list, map)": lambda meter, items, entries: items + comparison.keys_in_order(meter, entries),
+    "[](list, int|uint)": free(comparison.item_at),
     "[](map, int|uint|string|bool)": free(_entry_at),
-    "{}(map, int|uint|string|bool)": free(lambda entries, key: as_key(key)),
+    "{}(map, int|uint|string|bool)": free(lambda entries, key: values.as_key(key)),
     "all|exists|exists_one(list)": free(iter),
-    "all|exists|exists_one(map)": containers.keys_in_order,
+    "all|exists|exists_one(map)": comparison.keys_in_order,
     "map(list)": _in_python("map", list),
     "map(map)": _in_python("map", sorted),
     # Time

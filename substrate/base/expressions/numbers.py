@@ -15,7 +15,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeAlias, cast
 
 from substrate.base import longnumber
-from substrate.base.expressions.meter import Function, Meter, costing, free
+from substrate.base.expressions.dialect import Function, Meter, costing, free
 from substrate.base.expressions.values import NUMBERS, OutOfRange, Uint, WrongType, kind_of
 from substrate.base.longnumber import LongNumber
 

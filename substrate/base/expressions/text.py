@@ -4,7 +4,7 @@ import operator
 from functools import lru_cache
 from typing import Any
 
-from substrate.base.expressions.meter import Function, Meter, by_length, free
+from substrate.base.expressions.dialect import Function, Meter, by_length, free
 from substrate.base.expressions.values import Fatal, WrongType
 
 _PATTERN_MEMORY = 2**18

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import lru_cache, partial
 from zoneinfo import ZoneInfo
 
-from substrate.base.expressions.meter import Function, costing, free
+from substrate.base.expressions.dialect import Function, costing, free
 from substrate.base.expressions.numbers import quotient, remainder
 from substrate.base.expressions.values import Duration, Fatal, OutOfRange, Timestamp, WrongType
 

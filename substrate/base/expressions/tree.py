@@ -1,36 +1,39 @@
-"""A parsed expression."""
+"""A parsed expression, and what it reads from its context."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+Path: TypeAlias = tuple[str, ...]
+"""A variable, and the fields that follow it."""
+
+PRESENCE = ""
+"""Ends the path of a field that is only tested with `has`, and whose value is therefore not read."""
+
+_MOST_VALUES = 20_000
+_BYTES_A_VALUE = 100
 
 
-@dataclass(frozen=True, slots=True)
-class Literal:
+class Literal(NamedTuple):
     value: Any
 
 
-@dataclass(frozen=True, slots=True)
-class Name:
+class Name(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Select:
+class Select(NamedTuple):
     target: Node
     field: str
 
 
-@dataclass(frozen=True, slots=True)
-class Has:
+class Has(NamedTuple):
     target: Node
     field: str
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(NamedTuple):
     """Of a function, or of an operator such as `+`, `in` or `[]`."""
 
     function: str
@@ -39,8 +42,7 @@ class Call:
     """The first argument is written before it, as in `text.trim()`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Logic:
+class Logic(NamedTuple):
     """`||` or `&&`."""
 
     decisive: bool
@@ -49,25 +51,21 @@ class Logic:
     right: Node
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
+class Choice(NamedTuple):
     condition: Node
     then: Node
     otherwise: Node
 
 
-@dataclass(frozen=True, slots=True)
-class ListOf:
+class ListOf(NamedTuple):
     items: tuple[Node, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class MapOf:
+class MapOf(NamedTuple):
     entries: tuple[tuple[Node, Node], ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Loop:
+class Loop(NamedTuple):
     """`all`, `exists` and `exists_one` have only a test. `filter` is a `map` whose result is its variable."""
 
     macro: str
@@ -103,3 +101,73 @@ def walk(node: Node) -> Iterator[Node]:
     while waiting:
         yield (node := waiting.pop())
         waiting += reversed(children(node))
+
+
+class Mention(NamedTuple):
+    path: Path
+    key: str | None = None
+    """The variable with which it is then indexed, as in `graph[agent]`."""
+
+
+def path_of(node: Node) -> Path | None:
+    """If it is no more than a variable and fields, as in `args.order['total']`."""
+    match node:
+        case Name(name):
+            return (name,)
+        case Select(target, field) | Call("[]", (target, Literal(str(field)))) if field != PRESENCE:
+            before = path_of(target)
+            return before and (*before, field)
+    return None
+
+
+def mentions(tree: Node) -> Iterator[Mention]:
+    """In the order of the text."""
+    waiting = [tree]
+    while waiting:
+        match node := waiting.pop():
+            case Has(target, field) if path := path_of(target):
+                yield Mention((*path, field, PRESENCE))
+            case Call("[]", (target, Name(key))) if path := path_of(target):
+                yield from (Mention(path, key), Mention((key,)))
+            case _ if path := path_of(node):
+                yield Mention(path)
+            case _:
+                waiting += reversed(children(node))
+
+
+def absent(context: Mapping[str, Any], path: Path) -> Path | None:
+    """The path as far as its first field that the context lacks."""
+    value: Any = context
+    for length, field in enumerate(path, 1):
+        if not isinstance(value, Mapping) or field == PRESENCE:
+            break
+        if field not in value:
+            return path[:length]
+        value = value[field]
+    return None
+
+
+def weight(context: Mapping[str, Any], paths: Sequence[Path]) -> int | None:
+    """How the first edition measures what the paths lead to: in bytes, or None if there are too many values."""
+    waiting = [reached(context, path) for path in paths]
+    values, size = len(waiting), 0
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            size += len(value) if value.isascii() else 4 * len(value)
+        elif isinstance(value, list | dict):
+            values += len(value)
+            if values > _MOST_VALUES:
+                return None
+            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+    return size + values * _BYTES_A_VALUE
+
+
+def reached(value: Any, path: Path) -> Any:
+    for field in path:
+        if field == PRESENCE:
+            return None
+        if not isinstance(value, dict | Mapping):  # a dict is told much sooner
+            break
+        value = value.get(field)
+    return value

@@ -71,14 +71,13 @@ def outcome_for(protocol: Protocol, position: Position, agent: str | None) -> Ou
     return position.outcome | {"result": None}
 
 
-def retold(entry: JsonObject) -> JsonObject | None:
+def history_line(entry: JsonObject) -> JsonObject | None:
     """An entry of the transcript as a line of history. None for one that the rest of the brief says already."""
     event, turn = entry["event"], {"turn": entry["turn"]}
     match event["kind"]:
         case "moved":
-            cited = (
-                {"evidence": {name: event["evidence"][name] for name in ("id", "tool")}} if event["evidence"] else {}
-            )
+            evidence = event["evidence"]
+            cited = {"evidence": {name: evidence[name] for name in ("id", "tool")}} if evidence else {}
             return turn | {name: event[name] for name in ("by", "move", "body")} | cited
         case "elapsed":
             return turn | {"deadline_missed_by": entry["awaited"]}

@@ -103,11 +103,8 @@ class _Parts:
         yield from self._state(("no_progress", "to"), protocol.no_progress.to)
         for name, variable in protocol.vars.items():
             yield from self._roles(("vars", name, "seen_by"), variable.seen_by)
-            if (
-                variable.input
-                and not variable.required
-                and (fault := Schema(variable.input).fault_in(variable.initial))
-            ):
+            has_default = variable.input and not variable.required
+            if has_default and (fault := Schema(variable.input).fault_in(variable.initial)):
                 yield Fault(("vars", name, "initial"), f"by the schema in `input`, it is wrong{fault}.")
         for name, state in protocol.states.items():
             yield from (Fault(("states", name), problem) for problem in _clashes(state))

@@ -70,18 +70,19 @@ def refusal(protocol: Protocol, position: Position, agent: str, reason: Reason, 
 
 
 def describe(name: str, move: Move) -> dict[str, Any]:
-    said = {
+    facts = {
         "description": move.description,
         "schema": move.shape,
         "condition": move.when and (move.hint or move.when),
         "evidence": move.evidence,
         "optional": move.optional,
     }
-    return {"move": name} | {key: value for key, value in said.items() if value}
+    return {"move": name} | {key: value for key, value in facts.items() if value}
 
 
 def check_opening(protocol: Protocol, event: Opened) -> None:
-    for field, given, known in (("roles", event.roles, protocol.roles), ("input", event.input, _inputs(protocol))):
+    inputs = {name: variable.input for name, variable in protocol.vars.items() if variable.input is not None}
+    for field, given, known in (("roles", event.roles, protocol.roles), ("input", event.input, inputs)):
         for name in given.keys() - known.keys():
             hint = suggestion(name, known) or f" It has: {', '.join(known) or 'none'}."
             raise _bad(field, f"{protocol.name} has no {field.rstrip('s')} {name[:60]!r}.{hint}")
@@ -94,7 +95,7 @@ def check_opening(protocol: Protocol, event: Opened) -> None:
         if agent in seated:
             raise _bad("roles", f"{agent} is named twice. An agent has one seat.")
         seated.add(agent)
-    for name, schema in _inputs(protocol).items():
+    for name, schema in inputs.items():
         if name not in event.input and protocol.vars[name].required:
             raise _bad("input", f"{protocol.name} needs the input {name}.")
         if name in event.input and (wrong := Schema(schema).fault_in(event.input[name])):
@@ -117,10 +118,6 @@ def _check_deadlines(protocol: Protocol, deadlines: Mapping[str, float]) -> None
             )
 
 
-def _inputs(protocol: Protocol) -> dict[str, Any]:
-    return {name: variable.input for name, variable in protocol.vars.items() if variable.input is not None}
-
-
 def _bad(field: str, message: str) -> SubstrateError:
     return SubstrateError(Reason.BAD_ARGUMENTS, message, {"field": f"/{field}"})
 
@@ -132,10 +129,8 @@ def _why_not(protocol: Protocol, position: Position, event: Moved) -> tuple[Reas
     if not anywhere:
         return Reason.BAD_MOVE, f"{protocol.name} has no move {name[:60]!r}."
     if not any(role in move.by for move in anywhere):
-        return (
-            Reason.WRONG_ROLE,
-            f"You are {role or 'no participant'}, and {name} is for {' or '.join(anywhere[0].by)}.",
-        )
+        roles = " or ".join(anywhere[0].by)
+        return Reason.WRONG_ROLE, f"You are {role or 'no participant'}, and {name} is for {roles}."
     if here and event.by in position.eligible[name]:
         return Reason.OUT_OF_TURN, "You have made your move in this turn."
     return Reason.OUT_OF_TURN, f"It is not your turn to {name}."

@@ -44,6 +44,8 @@ class Outcome(TypedDict):
 
 @dataclass
 class Position:
+    """All that the referee knows of one conversation."""
+
     opener: str
     roles: dict[str, list[str]]
     goal: str
@@ -75,7 +77,7 @@ class Position:
     """The turn in which the oldest of those words were first said, and the turn of the latest repeat."""
     heard: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each gist, the turn in which each agent first said or heard it. * is everyone. This and the next two
-    belong to `first_progress`."""
+    are the first edition's."""
     stale: dict[str, int] = field(default_factory=dict)
     """How many of each agent's moves in a row have said nothing new."""
     looping: str | None = None
@@ -94,6 +96,10 @@ class Position:
     def copy(self) -> Position:
         """Its lists and maps can be changed, but not what they hold."""
         return Position(**{name: copy(value) for name, value in vars(self).items()})
+
+    @property
+    def is_first_edition(self) -> bool:
+        return self.edition == FIRST_EDITION
 
     @property
     def participants(self) -> list[str]:

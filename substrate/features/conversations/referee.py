@@ -13,12 +13,10 @@ from substrate.base.strictjson import JsonObject
 from substrate.features.conversations import progress
 from substrate.features.conversations.legality import check_move, check_opening, refusal
 from substrate.features.conversations.position import (
-    FIRST_EDITION,
     Cancelled,
     Elapsed,
     Event,
     Judged,
-    Made,
     Moved,
     Opened,
     Outcome,
@@ -64,7 +62,7 @@ def step(protocol: Protocol, position: Position, event: Event) -> Ruling:
         case Elapsed() if position.due_ms is not None and event.at_ms >= position.due_ms:
             return play.elapse(event)
         case Judged() if position.question:
-            return play.hear(event)
+            return play.take_verdict(event)
         case Cancelled():
             play.end("cancelled", note=f"{event.by} cancelled it.")
             return Ruling(play.position)
@@ -85,22 +83,22 @@ class _Play:
         return self._protocol.states[self.position.state]
 
     def move(self, move: Move, event: Moved) -> Ruling:
-        position, said = self.position, {"agent": event.by, "body": event.body}
+        position, names = self.position, {"agent": event.by, "body": event.body}
         try:
-            audience, values = self._audience(move, said), self._assigned(move.set, said)
+            audience, values = self._audience(move, names), self._assigned(move.set, names)
         except Undecided as why:
             fault = f"That {event.move} cannot be taken in, as {why}."
             raise refusal(self._protocol, position, event.by, Reason.BAD_MOVE, fault) from None
-        if position.edition == FIRST_EDITION:
+        if position.is_first_edition:
             progress.note_move_in_first_edition(self._protocol, position, move, event, audience)
         else:
             progress.note_move(position, move, event)
-        position.made.append(made := Made(by=event.by, move=event.move, body=event.body))
-        position.last[event.move], position.vars = made, values
+        position.made.append({"by": event.by, "move": event.move, "body": event.body})
+        position.last[event.move], position.vars = position.made[-1], values
         position.moves += 1
 
         before = position.copy()
-        self._after_move(move, event, said)
+        self._after_move(move, event, names)
         self._break_any_loop(before, event)
         return Ruling(self.position, audience, move.sealed)
 
@@ -115,7 +113,7 @@ class _Play:
         self._break_any_loop(before, event)
         return Ruling(self.position, awaited=tuple(self._awaited))
 
-    def hear(self, event: Judged) -> Ruling:
+    def take_verdict(self, event: Judged) -> Ruling:
         judge, escalation, deadline = self._state.judge, self._state.escalate, self._state.deadline
         assert deadline
         progress.note_verdict(self.position, event)
@@ -152,10 +150,10 @@ class _Play:
             result=result,
         )
 
-    def _after_move(self, move: Move, event: Moved, said: JsonObject) -> None:
+    def _after_move(self, move: Move, event: Moved, names: JsonObject) -> None:
         movers = {made["by"] for made in self.position.made if made["move"] == event.move}
         if move.to and len(movers) >= move.needs(len(self.position.eligible[event.move])):
-            self._follow(move.to, "move", said)
+            self._follow(move.to, "move", names)
         elif way := self._way_on():
             self._follow(*way)
         elif self._is_out_of_moves():
@@ -163,7 +161,7 @@ class _Play:
 
     def _break_any_loop(self, before: Position, event: Event) -> None:
         """Takes back the step from `before`, unless it reached an end: an old answer may still settle the matter."""
-        if before.edition == FIRST_EDITION:
+        if before.is_first_edition:
             note = progress.loop_in_first_edition(self._protocol, before, self.position, event)
         else:
             note = progress.loop_in(self._protocol, before, self.position)
@@ -242,11 +240,11 @@ class _Play:
     def _fail(self, why: Undecided) -> None:
         self.end("error", note=f"An expression of the state {self.position.state} failed, as {why}.")
 
-    def _audience(self, move: Move, said: JsonObject) -> list[str] | None:
+    def _audience(self, move: Move, names: JsonObject) -> list[str] | None:
         if move.seen_by is None and move.seen_among is None:
             return None
         roles = tuple(self._protocol.roles) if move.seen_by is None else move.seen_by
-        return [*dict.fromkeys([said["agent"], *self._narrowed(roles, move.seen_among, said)])]
+        return [*dict.fromkeys([names["agent"], *self._narrowed(roles, move.seen_among, names)])]
 
     def _narrowed(self, roles: tuple[str, ...], among: str | None, extra: JsonObject) -> list[str]:
         if among is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.features.conversations.position import Evidence, Position
+from substrate.features.conversations.position import Event, Evidence, Position
 from substrate.features.conversations.protocol import Move, expression
 from substrate.features.conversations.referee import Ruling
 from substrate.kernel.retention.schedule import BATCH
@@ -77,7 +77,7 @@ class Conversation:
     def admits(self, agent: str) -> bool:
         return agent == self.position.opener or self.position.role_of(agent) is not None
 
-    def sight_of(self, viewer: str | None) -> tuple[str, str, int]:
+    def visibility_for(self, viewer: str | None) -> tuple[str, str, int]:
         """The first parameters of a query for entries.
 
         A turn that was cut short stays sealed. Otherwise to cancel, or to repeat oneself, would open the others' bids.
@@ -97,16 +97,13 @@ async def load(db: Reader, id: str) -> Conversation | None:
     return _conversation(row) if row else None
 
 
-async def append(
-    tx: Transaction, now: Conversation, turn: int, ruling: Ruling, by: str, entry: bytes, at_ms: int
-) -> None:
+async def append(tx: Transaction, now: Conversation, turn: int, ruling: Ruling, event: Event, entry: bytes) -> None:
     audience = None if ruling.audience is None else _listed(ruling.audience)
-    row = now.id, now.entries, turn, audience, _listed([by]) if ruling.sealed else None, entry
+    row = now.id, now.entries, turn, audience, _listed([getattr(event, "by", "")]) if ruling.sealed else None, entry
     await tx.execute("INSERT INTO conversation_entries VALUES ($1, $2, $3, $4, $5, $6)", *row)
     sql = "UPDATE conversations SET position = $2, entries = $3, head = $4, ended_ms = $5 WHERE id = $1"
-    await tx.execute(
-        sql, now.id, now.position.to_bytes(), now.entries, now.head, at_ms if now.position.outcome else None
-    )
+    ended_ms = event.at_ms if now.position.outcome else None
+    await tx.execute(sql, now.id, now.position.to_bytes(), now.entries, now.head, ended_ms)
 
 
 async def set_awaited(tx: Transaction, id: str, agents: Iterable[str], due_ms: int | None) -> None:
@@ -147,18 +144,18 @@ async def listed(db: Reader, agent: str | None, before: str, ended: bool, most: 
 
 async def history(db: Reader, conversation: Conversation, viewer: str | None, since: int, most: int) -> list[bytes]:
     """Newest first."""
-    return [bytes(entry) for (entry,) in await db.fetch(_HISTORY, *conversation.sight_of(viewer), since, most)]
+    return [bytes(entry) for (entry,) in await db.fetch(_HISTORY, *conversation.visibility_for(viewer), since, most)]
 
 
 async def count_to_answer(db: Reader, conversation: Conversation, viewer: str | None) -> int:
     """How many entries the viewer sees of this turn, and of the latest before it in which it saw any."""
-    ((count,),) = await db.fetch(_TO_ANSWER, *conversation.sight_of(viewer))
+    ((count,),) = await db.fetch(_TO_ANSWER, *conversation.visibility_for(viewer))
     return int(count)
 
 
 async def page(db: Reader, conversation: Conversation, viewer: str | None, after: int, most: int) -> Sequence[Row]:
     """Each entry, and whether the viewer may see it."""
-    return await db.fetch(_PAGE, *conversation.sight_of(viewer), after, min(after + most, conversation.entries))
+    return await db.fetch(_PAGE, *conversation.visibility_for(viewer), after, min(after + most, conversation.entries))
 
 
 async def prune(tx: Transaction, before_ms: int) -> int:
@@ -190,11 +187,8 @@ async def find_evidence(
     receipt, used, body, result = row[5:]
     spent = used is not None or "cached_from" in strictjson.load(receipt)
     evidence = Evidence(id=row[0], agent=row[1], tool=row[2], state=row[3], started_ms=row[4], spent=spent)
-    read = (
-        {path[1] if path[1:] else "" for path in expression(move.when).paths if path[0] == "evidence"}
-        if move.when
-        else set()
-    )
+    paths = expression(move.when).paths if move.when else ()
+    read = {path[1] if path[1:] else "" for path in paths if path[0] == "evidence"}
     if row[2] != move.evidence or not (body and result):
         return evidence
     if read & {"", "args"} and len(body) <= largest:

@@ -113,7 +113,7 @@ class ConversationService:
         turn, seq = before.turn if before else 0, old.entries + 1
         entry = transcript.entry_of(seq, turn, event, ruling, proof)
         now = replace(old, position=after, entries=seq, head=transcript.chain(old.head, transcript.hash_of(entry)))
-        await rows.append(tx, now, turn, ruling, getattr(event, "by", ""), entry, event.at_ms)
+        await rows.append(tx, now, turn, ruling, event, entry)
         awaited, was_awaited = after.awaited(protocol), before.awaited(protocol) if before else []
         await rows.set_awaited(tx, now.id, sorted({*was_awaited} - {*awaited}), None)
         if before and (after.turn != turn or after.outcome):

@@ -75,20 +75,20 @@ def _cited(event: Event) -> JsonObject:
     return {"evidence": vars(event.evidence)} if event.kind == "moved" and event.evidence else {}
 
 
-class Unfounded(Exception):
+class _Unsound(Exception):
     """Its text completes the sentence "Entry 3 ..."."""
 
 
 @dataclass(frozen=True, slots=True)
-class Voice:
+class _Author:
     agent: str
     did: str
     signed: bool
     """False if the broker attested it, for an agent with a token or after a filter changed it."""
 
 
-class Testimony:
-    """Of one conversation, in which each envelope and each piece of evidence is good once."""
+class _Proofs:
+    """Holds each entry to its agent's envelope, and to the receipt of a call that it cites. Each is good once."""
 
     def __init__(self, conversation: str, protocol: Protocol, broker: Lineage) -> None:
         self._conversation = conversation
@@ -97,36 +97,36 @@ class Testimony:
         self._used: set[bytes | str] = set()
         self._edition = EDITION
 
-    def hear(self, event: Opened | Moved | Cancelled, entry: JsonObject) -> Voice:
+    def check(self, event: Opened | Moved | Cancelled, entry: JsonObject) -> _Author:
         call = entry["call"]
         signature, salt = (b64decode(call[name], validate=True) for name in ("signature", "salt"))
         envelope = Envelope(call["header"].encode(), signature, call["body"].encode(), salt)
         header = Header.parse(envelope.header)
-        voice = Voice(header.agent, header.did, self._is_signed(envelope, header))
+        author = _Author(header.agent, header.did, self._is_signed(envelope, header))
         if header.agent != event.by:
-            raise Unfounded(f"is put in the mouth of {event.by}, and its envelope is from {header.agent}")
+            raise _Unsound(f"is put in the mouth of {event.by}, and its envelope is from {header.agent}")
         if header.tool not in _TOOLS[event.kind]:
-            raise Unfounded(f"has an envelope for {header.tool}")
+            raise _Unsound(f"has an envelope for {header.tool}")
         self._use(envelope.header, "has the same envelope as an earlier one")
         if isinstance(event, Opened):
             self._edition = event.edition
-        for what, recorded, said in self._claims(event, strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST)):
-            if not self._is_record_of(said, recorded):
-                raise Unfounded(f"differs in its {what} from what {event.by} sent")
+        for what, recorded, given in self._claims(event, strictjson.parse(envelope.body, max_depth=strictjson.DEEPEST)):
+            if not self._is_record_of(given, recorded):
+                raise _Unsound(f"differs in its {what} from what {event.by} sent")
         if isinstance(event, Moved) and event.evidence:
             self._check_evidence(event.evidence, Receipt.from_json(entry["receipt"]))
-        return voice
+        return author
 
-    def _is_record_of(self, said: Any, recorded: Any) -> bool:
+    def _is_record_of(self, given: Any, recorded: Any) -> bool:
         """Release 0.1.0 recorded the nearest double of each number."""
-        forms = [said, longnumber.rounded(said)] if self._edition == FIRST_EDITION else [said]
+        forms = [given, longnumber.rounded(given)] if self._edition == FIRST_EDITION else [given]
         return strictjson.canonical(recorded) in map(strictjson.canonical, forms)
 
     def _is_signed(self, envelope: Envelope, header: Header) -> bool:
         if header.broker not in self._broker.dids:
-            raise Unfounded("has an envelope that was addressed to another broker")
+            raise _Unsound("has an envelope that was addressed to another broker")
         if not envelope.holds_body_of(header):
-            raise Unfounded("has other arguments than its envelope was signed for")
+            raise _Unsound("has other arguments than its envelope was signed for")
         try:
             envelope.verify_header(PublicKey.from_did(header.did))
         except IdentityError:
@@ -136,43 +136,43 @@ class Testimony:
         try:
             envelope.verify_header(PublicKey.from_did(header.broker), ATTESTED_TYPE)
         except IdentityError:
-            raise Unfounded(f"has an envelope that neither {header.agent} nor the broker signed") from None
+            raise _Unsound(f"has an envelope that neither {header.agent} nor the broker signed") from None
         return False
 
-    def _claims(self, event: Opened | Moved | Cancelled, said: JsonObject) -> list[tuple[str, Any, Any]]:
+    def _claims(self, event: Opened | Moved | Cancelled, given: JsonObject) -> list[tuple[str, Any, Any]]:
         """What each is about, what the entry has, and what the agent sent."""
         if isinstance(event, Opened):
-            deadlines = deadlines_by_state(self._protocol, _DEADLINES.validate_python(said.get("deadlines") or {}))
+            deadlines = deadlines_by_state(self._protocol, _DEADLINES.validate_python(given.get("deadlines") or {}))
             return [
-                ("protocol", self._protocol.name, said["protocol"]),
-                ("roles", event.roles, seats_of(said["roles"])),
-                ("goal", event.goal, said.get("goal", "")),
-                ("input", event.input, said.get("input") or {}),
+                ("protocol", self._protocol.name, given["protocol"]),
+                ("roles", event.roles, seats_of(given["roles"])),
+                ("goal", event.goal, given.get("goal", "")),
+                ("input", event.input, given.get("input") or {}),
                 ("deadlines", event.deadlines, {state: float(seconds) for state, seconds in deadlines.items()}),
             ]
-        claims: list[tuple[str, Any, Any]] = [("conversation", self._conversation, said["id"])]
+        claims: list[tuple[str, Any, Any]] = [("conversation", self._conversation, given["id"])]
         if isinstance(event, Moved):
             claims += [
-                ("move", event.move, said["move"]),
-                ("body", event.body, said.get("body")),
-                ("turn", event.turn, None if said.get("turn") is None else int(said["turn"])),
+                ("move", event.move, given["move"]),
+                ("body", event.body, given.get("body")),
+                ("turn", event.turn, None if given.get("turn") is None else int(given["turn"])),
             ]
-            if event.evidence and said.get("evidence"):
-                claims.append(("evidence", event.evidence.id, said["evidence"]))
+            if event.evidence and given.get("evidence"):
+                claims.append(("evidence", event.evidence.id, given["evidence"]))
         return claims
 
     def _check_evidence(self, call: Evidence, receipt: Receipt) -> None:
         claims = receipt.verify(self._broker.current, handovers=self._broker.to_json())
         cited = call.id, call.agent, call.tool, call.state, rfc3339(call.started_ms)
         if cited != tuple(claims[name] for name in ("id", "agent", "tool", "state", "started")):
-            raise Unfounded("cites another call than its receipt is for")
+            raise _Unsound("cites another call than its receipt is for")
         if "cached_from" in claims:
-            raise Unfounded("cites a call that only repeated an earlier result")
+            raise _Unsound("cites a call that only repeated an earlier result")
         self._use(call.id, "cites a call that an earlier one has cited")
 
     def _use(self, thing: bytes | str, fault: str) -> None:
         if thing in self._used:
-            raise Unfounded(fault)
+            raise _Unsound(fault)
         self._used.add(thing)
 
 
@@ -212,7 +212,7 @@ class Verified(Statement):
 class _Entry:
     seq: int
     event: Event
-    said: JsonObject
+    data: JsonObject
 
 
 def verify_transcript(transcript: Any, broker: str, *, signers: Mapping[str, str] | None = None) -> Verified:
@@ -228,58 +228,58 @@ def verify_transcript(transcript: Any, broker: str, *, signers: Mapping[str, str
         protocol = _protocol(transcript["protocol"].encode(), statement)
     with _checking("Its list of entries"):
         texts = _chained(transcript["entries"], statement)
-    testimony, entries, voices = Testimony(statement.conversation, protocol, lineage), [], Counter[Voice]()
+    proofs, entries, authors = _Proofs(statement.conversation, protocol, lineage), [], Counter[_Author]()
     for seq, text in texts.items():
         with _checking(f"Entry {seq}"):
             entries.append(entry := _entry(seq, text))
             if isinstance(entry.event, Opened | Moved | Cancelled):
-                voices[_pinned(testimony.hear(entry.event, entry.said), signers or {})] += 1
-    if unknown := (signers or {}).keys() - {voice.agent for voice in voices}.union(*statement.roles.values()):
+                authors[_pinned(proofs.check(entry.event, entry.data), signers or {})] += 1
+    if unknown := (signers or {}).keys() - {author.agent for author in authors}.union(*statement.roles.values()):
         raise _bad(f"{min(unknown)}, whose key was given, has no part in it.")
     if not (hidden := statement.entries - len(entries)):
         _replay(protocol, entries, statement)
-    return Verified(**vars(statement), hidden=hidden, replayed=not hidden, speakers=_speakers(voices))
+    return Verified(**vars(statement), hidden=hidden, replayed=not hidden, speakers=_speakers(authors))
 
 
 def _protocol(content: bytes, statement: Statement) -> Protocol:
     if hashlib.sha256(content).hexdigest() != statement.version:
-        raise Unfounded("is not the one that the broker signed for")
+        raise _Unsound("is not the one that the broker signed for")
     protocol = parse_protocol(content)
     if protocol.name != statement.protocol:
-        raise Unfounded(f"is {protocol.name}, and the statement names {statement.protocol}")
+        raise _Unsound(f"is {protocol.name}, and the statement names {statement.protocol}")
     if fault := next(iter(faults_in(protocol)), None):  # the replay of such a one might never end
-        raise Unfounded(f"fails the checker: {fault.problem.rstrip('.')}")
+        raise _Unsound(f"fails the checker: {fault.problem.rstrip('.')}")
     return protocol
 
 
 def _chained(entries: Sequence[JsonObject], statement: Statement) -> dict[int, str]:
     """The text of each that is shown, by its number."""
     if len(entries) != statement.entries or not entries:
-        raise Unfounded(f"has {len(entries)}, and the broker signed for {statement.entries}")
+        raise _Unsound(f"has {len(entries)}, and the broker signed for {statement.entries}")
     hashes = [hash_of(one["entry"].encode()) if "entry" in one else one["hash"] for one in entries]
     # With a hash of any other length, text could be moved between two links of the chain.
     if any(len(one) != 64 for one in hashes) or reduce(chain, hashes, "") != statement.head:
-        raise Unfounded("is not what the broker signed for: an entry was edited, replaced or moved")
+        raise _Unsound("is not what the broker signed for: an entry was edited, replaced or moved")
     return {seq: one["entry"] for seq, one in enumerate(entries, 1) if "entry" in one}
 
 
 def _entry(seq: int, text: str) -> _Entry:
-    said = strictjson.parse(text.encode(), max_depth=2 * strictjson.DEEPEST)
-    if said["seq"] != seq:
-        raise Unfounded(f"has the number {said['seq']}")
-    event = _EVENT.validate_python({"edition": FIRST_EDITION} | said["event"])
+    given = strictjson.parse(text.encode(), max_depth=2 * strictjson.DEEPEST)
+    if given["seq"] != seq:
+        raise _Unsound(f"has the number {given['seq']}")
+    event = _EVENT.validate_python({"edition": FIRST_EDITION} | given["event"])
     if isinstance(event, Opened) != (seq == 1):
-        raise Unfounded("must be the opening" if seq == 1 else "is a second opening")
+        raise _Unsound("must be the opening" if seq == 1 else "is a second opening")
     if isinstance(event, Opened) and not FIRST_EDITION <= event.edition <= EDITION:
-        raise Unfounded(f"follows edition {event.edition} of the referee's rules. Verify it with a newer Substrate")
-    return _Entry(seq, event, said)
+        raise _Unsound(f"follows edition {event.edition} of the referee's rules. Verify it with a newer Substrate")
+    return _Entry(seq, event, given)
 
 
-def _pinned(voice: Voice, signers: Mapping[str, str]) -> Voice:
-    if (did := signers.get(voice.agent)) and not (voice.signed and voice.did == did):
-        how = f"signed by {voice.did}" if voice.signed else "only attested by the broker"
-        raise Unfounded(f"is {how}, and not signed with the key that was given for {voice.agent}")
-    return voice
+def _pinned(author: _Author, signers: Mapping[str, str]) -> _Author:
+    if (did := signers.get(author.agent)) and not (author.signed and author.did == did):
+        how = f"signed by {author.did}" if author.signed else "only attested by the broker"
+        raise _Unsound(f"is {how}, and not signed with the key that was given for {author.agent}")
+    return author
 
 
 def _replay(protocol: Protocol, entries: Sequence[_Entry], statement: Statement) -> None:
@@ -297,7 +297,7 @@ def _replay(protocol: Protocol, entries: Sequence[_Entry], statement: Statement)
 
 
 def _played(protocol: Protocol, position: Position | None, entry: _Entry) -> Position:
-    _compare("turn", entry.said["turn"], position.turn if position else 0)
+    _compare("turn", entry.data["turn"], position.turn if position else 0)
     try:
         if isinstance(entry.event, Opened):
             ruling = referee.begin(protocol, entry.event)
@@ -305,23 +305,28 @@ def _played(protocol: Protocol, position: Position | None, entry: _Entry) -> Pos
             assert position
             ruling = referee.step(protocol, position, entry.event)
     except SubstrateError as refusal:
-        raise Unfounded(f"is refused in the replay: {refusal.message.rstrip('.')}") from None
-    _compare("next state", entry.said["then"], ruling.position.state)
-    _compare("agents awaited", entry.said.get("awaited", []), list(ruling.awaited))
+        raise _Unsound(f"is refused in the replay: {refusal.message.rstrip('.')}") from None
+    _compare("next state", entry.data["then"], ruling.position.state)
+    _compare("agents awaited", entry.data.get("awaited", []), list(ruling.awaited))
     return ruling.position
 
 
 def _compare(what: str, recorded: Any, replayed: Any) -> None:
     if strictjson.canonical(recorded) != strictjson.canonical(replayed):
-        raise Unfounded(
+        raise _Unsound(
             f"gives the {what} as {strictjson.dumps(recorded):.200}, and the replay {strictjson.dumps(replayed):.200}"
         )
 
 
-def _speakers(voices: Counter[Voice]) -> list[Speaker]:
+def _speakers(authors: Counter[_Author]) -> list[Speaker]:
     return [
-        Speaker(agent=agent, did=did, signed=voices[Voice(agent, did, True)], attested=voices[Voice(agent, did, False)])
-        for agent, did in dict.fromkeys((voice.agent, voice.did) for voice in voices)
+        Speaker(
+            agent=agent,
+            did=did,
+            signed=authors[_Author(agent, did, True)],
+            attested=authors[_Author(agent, did, False)],
+        )
+        for agent, did in dict.fromkeys((author.agent, author.did) for author in authors)
     ]
 
 
@@ -329,7 +334,7 @@ def _speakers(voices: Counter[Voice]) -> list[Speaker]:
 def _checking(subject: str) -> Iterator[None]:
     try:
         yield
-    except Unfounded as fault:
+    except _Unsound as fault:
         raise _bad(f"{subject} {fault}.") from None
     except (IdentityError, SubstrateError) as error:
         raise _bad(f"{subject} is unsound. {getattr(error, 'message', error)}") from None

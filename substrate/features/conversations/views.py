@@ -11,7 +11,7 @@ from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.features.conversations import rows
-from substrate.features.conversations.briefs import Brief, brief_of, outcome_for, retold
+from substrate.features.conversations.briefs import Brief, brief_of, history_line, outcome_for
 from substrate.features.conversations.legality import legal_moves
 from substrate.features.conversations.position import Position
 from substrate.features.conversations.protocol import Protocol
@@ -153,7 +153,7 @@ class ViewTools:
             if ((room := room - len(entry)) < 0 and brief["history"]) or len(brief["history"]) == most:
                 brief["earlier"] = True
                 break
-            brief["history"] += filter(None, [retold(strictjson.load(entry))])
+            brief["history"] += filter(None, [history_line(strictjson.load(entry))])
         brief["history"].reverse()
         return brief
 

@@ -97,10 +97,10 @@ def blind_moves(protocol: Protocol, edges: Sequence[Edge]) -> Iterator[Fault]:
     reach = {name: ways_from(name, edges).keys() for name in protocol.states}
     for name, state in protocol.states.items():
         earlier = [other for other in protocol.states if name in reach[other]]
-        sight, incoming = _Sight(protocol, name, earlier), _leading_to(protocol, name, edges)
+        visibility, incoming = _Visibility(protocol, name, earlier), _leading_to(protocol, name, edges)
         for label, move in state.moves.items():
             for role in move.by:
-                for key, problem in sight.lacks(role, move, incoming):
+                for key, problem in visibility.lacks(role, move, incoming):
                     yield Fault(("states", name, "moves", label, key), problem)
 
 
@@ -111,7 +111,7 @@ def _leading_to(protocol: Protocol, name: str, edges: Sequence[Edge]) -> list[Ed
     return [edge for edge in edges if edge.target == name or edge.target in between]
 
 
-class _Sight:
+class _Visibility:
     def __init__(self, protocol: Protocol, name: str, earlier: Sequence[str]) -> None:
         self._protocol = protocol
         self._state = protocol.states[name]

@@ -44,7 +44,7 @@ class Letter(TypedDict("_Origin", {"id": str, "from": str})):
 
 
 @dataclass(slots=True)
-class Stored:
+class SentCall:
     """The call that sent a message."""
 
     sender: str
@@ -53,17 +53,17 @@ class Stored:
     """None if the store has lost a part of it."""
 
 
-async def load(db: Reader, items: Sequence[Item]) -> dict[str | None, Stored]:
+async def load(db: Reader, items: Sequence[Item]) -> dict[str | None, SentCall]:
     if not items:
         return {}
     among, ids = one_of([item.call_id for item in items])
     rows = await db.fetch(
         f"SELECT id, agent, started_ms, header, signature, body, salt FROM calls WHERE id {among}", *ids
     )
-    return {row[0]: Stored(row[1], row[2], None if None in row else Envelope(*row[3:])) for row in rows}
+    return {row[0]: SentCall(row[1], row[2], None if None in row else Envelope(*row[3:])) for row in rows}
 
 
-def describe(item: Item, stored: Stored | None) -> dict[str, Any]:
+def describe(item: Item, stored: SentCall | None) -> dict[str, Any]:
     return {
         "id": item.call_id,
         "from": stored.sender if stored else "",

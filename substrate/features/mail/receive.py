@@ -21,7 +21,7 @@ from typing_extensions import TypedDict
 from substrate.base.errors import SubstrateError
 from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, live
-from substrate.features.mail.letters import Letter, Stored
+from substrate.features.mail.letters import Letter, SentCall
 from substrate.features.mail.subscriptions import CHANGED, MailTools, Subscriptions
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
@@ -76,7 +76,7 @@ class Received(TypedDict):
 @dataclass(slots=True)
 class _Taken:
     items: list[Item] = field(default_factory=list)
-    stored: dict[str | None, Stored] = field(default_factory=dict)
+    stored: dict[str | None, SentCall] = field(default_factory=dict)
     buried: int = 0
 
 
@@ -234,7 +234,7 @@ class ReceiveTools(MailTools):
         await self._queue.put_back(tx, await self._queue.held(tx, [item.id for item in items], items[0].lease))
 
 
-def _delivery(item: Item, stored: Stored, sealed: bool) -> Any:
+def _delivery(item: Item, stored: SentCall, sealed: bool) -> Any:
     assert stored.envelope
     content = (letters.sealed if sealed else letters.opened)(stored.envelope)
     return letters.describe(item, stored) | content | {"attempt": item.attempts, "delivery": token(item)}

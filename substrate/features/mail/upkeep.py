@@ -10,7 +10,7 @@ from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.features.mail import letters
 from substrate.features.mail.boxes import Depth, Fate, dead
-from substrate.features.mail.letters import Letter, Stored
+from substrate.features.mail.letters import Letter, SentCall
 from substrate.features.mail.receive import LONGEST_NOTE, MOST_AT_ONCE
 from substrate.features.mail.subscriptions import MailTools
 from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, Kind, builtin
@@ -152,7 +152,7 @@ class UpkeepTools(MailTools):
         return items
 
 
-def _dead_letter(item: Item, stored: Stored | None, largest_result: int) -> Any:
+def _dead_letter(item: Item, stored: SentCall | None, largest_result: int) -> Any:
     envelope = stored.envelope if stored and letters.fits(item.data["weight"] + _NOTE_WEIGHT, largest_result) else None
     fate = {name: item.data[name] for name in ("reason", "note", "attempts")} | {"died": rfc3339(item.data["died_ms"])}
     return letters.describe(item, stored) | (letters.opened(envelope) if envelope else {}) | fate

@@ -9,28 +9,10 @@ must wait raises `Pending`. So each construct reads as straight-line code, and y
 A run keeps the *edition* of the rules that it began under, so that its history always replays. A change to what the
 walk does, or to a text that it stores, must leave the earlier editions as they were.
 
-Pure, with no I/O:
+Begin with `definition` (the format), `state` and `reducer`: (workflow, state, event) -> effects. The reducer walks
+`flow` on a `machine`. The kinds of step are in `actions`, `evaluation`, `plans` and `agent_loop`. `side_effects`,
+`compensation` and `repeats` see that each effect happens once. All of that is pure, and so are the checkers.
 
-    definition, templates   The format, and its expressions.
-    checker, needs          What is wrong with a workflow, and the order of its steps.
-    aiming                  Whether rules or filters single out its tool.
-    drawing, builder        As a diagram, and from Python.
-    state, events           Where a run stands, and what can happen to it.
-    reducer                 (workflow, state, event) -> effects.
-    machine                 One walk: nodes, timers and expressions. `calling` makes calls on it.
-    flow                    Blocks, conditions, loops and waits.
-    evaluating              Success criteria, and what follows from a verdict.
-    planning, plans         Asking a planner, and reading its answer. `roles` lets any tool play a part.
-    looping, context        The agent loop, and what its model is shown.
-    standing, undoing       Which effects a run has left, and taking them back.
-    repeats, forking        Keeping a plan, a model or a fork from making a call again.
-    resolving               A person's word on an unknown call.
-    answers, ending         From a call's outcome to an event, and from an ended run to an outcome.
-
-At the edge:
-
-    loading, catalogue      From files, and as tools.
-    rows, engine, intake    Runs in the store, their effects, and their beginnings and ends as calls.
-    starters                Whether a run's agent may still have it.
-    tools, viewing          The built-in tools.
+Only these do I/O: `intake` begins and ends runs as calls, `engine` stores events and carries out effects, `rows` has
+the SQL, and `catalogue` and `tools` offer workflows to agents.
 """

@@ -15,12 +15,11 @@ from substrate.base.units import parse_duration
 from substrate.config.documents import Document, Fault, document_of, plain_data, refuse_faults
 from substrate.config.source import KeyPath, Source
 from substrate.config.validation import validate
+from substrate.features.workflows import needs
 from substrate.features.workflows.definition import ACTIONS, Step, Workflow
 from substrate.features.workflows.needs import (
     EVERYWHERE,
     Place,
-    children_of,
-    expression,
     in_order,
     inner_names,
     places_in,
@@ -109,7 +108,7 @@ def all_steps(workflow: Workflow) -> Iterator[tuple[KeyPath, Step]]:
     while waiting:
         at, step = waiting.pop(0)
         yield at, step
-        waiting += [((*at, *where), child) for where, child in children_of(step)]
+        waiting += [((*at, *where), child) for where, child in needs.children_of(step)]
 
 
 class _Checker:
@@ -134,19 +133,17 @@ class _Checker:
         for name in step.needs:
             yield from _reachable(name, (*around.at, "needs"), around)
         for place in places_in(step, planned=self._planned):
-            own = (
-                around.enclosing - {around.at[-1]} if place.where[0] == "undo" and _is_plain(step) else around.enclosing
-            )
+            reads_itself = place.where[0] == "undo" and step.for_each is None and not step.repeat
+            own = around.enclosing - {around.at[-1]} if reads_itself else around.enclosing
             yield from self._place(place, replace(around, enclosing=own))
         inside = replace(around, names=around.names + inner_names(step, planned=self._planned))
         if step.steps:
             yield from self.block(step.steps, step.output, inside)
         for index, case in enumerate(step.route or ()):
-            yield from self._step(case, replace(inside, at=(*around.at, "route", index)))
+            at = (*around.at, "route", index)
+            yield from self._step(case, replace(inside, at=at))
             if case.when is None and index < len(step.route or ()) - 1:
-                yield Fault(
-                    (*around.at, "route", index), "this has no `when`, so those after it never run. Put it last."
-                )
+                yield Fault(at, "this has no `when`, so those after it never run. Put it last.")
 
     def _place(self, place: Place, around: _Around) -> Iterator[Fault]:
         names: dict[str, Collection[str]] = dict.fromkeys((*around.names, *place.names), ())
@@ -166,10 +163,6 @@ class _Checker:
                     yield Fault(at, f"a step has value, state and error. You may mean steps.{path[1]}.value.{path[2]}.")
                 else:
                     yield from _reachable(path[1], at, around)
-
-
-def _is_plain(step: Step) -> bool:
-    return step.for_each is None and not step.repeat
 
 
 def _reachable(name: str, at: KeyPath, around: _Around) -> Iterator[Fault]:
@@ -216,17 +209,13 @@ def _beyond(workflow: Workflow, limits: Limits) -> Iterator[Fault]:
         (("steps",), len(steps), limits.steps, "steps"),
     ]
     for at, step in steps:
+        retries = max(step.retry.times, step.undo.retry.times if step.undo else 0)
         amounts += [
             (at, len(at) // 2, limits.depth, "levels of steps inside steps"),
             ((*at, "for_each"), len(step.for_each) if isinstance(step.for_each, list) else 0, limits.items, "items"),
             ((*at, "concurrency"), step.concurrency, limits.concurrency, "items at once"),
             ((*at, "repeat"), step.repeat.max if step.repeat else 0, limits.rounds, "rounds"),
-            (
-                (*at, "retry"),
-                max(step.retry.times, step.undo.retry.times if step.undo else 0),
-                limits.retries,
-                "retries",
-            ),
+            ((*at, "retry"), retries, limits.retries, "retries"),
         ]
     for where, amount, most, what in amounts:
         if amount > most:
@@ -241,4 +230,4 @@ def advice_for(workflow: Workflow) -> Iterator[tuple[KeyPath, str]]:
             holes += holes_in(place.template, (*at, *place.where))
         holes += holes_in(step.output, (*at, "output"))
     for at, source in [*holes, *holes_in(workflow.output, ("output",))]:
-        yield from ((at, f"{advice}.") for advice in expression(str(source), True).advice)
+        yield from ((at, f"{advice}.") for advice in needs.expression(str(source), True).advice)

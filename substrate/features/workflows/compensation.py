@@ -12,26 +12,25 @@ from substrate.features.workflows.actions import call
 from substrate.features.workflows.definition import Call
 from substrate.features.workflows.machine import Failed, Machine, Scope, as_arguments
 from substrate.features.workflows.side_effects import is_done, is_within, ran_unheard, standing, undo_node, undo_path
-from substrate.features.workflows.state import Keeper, Nested, Node, Run, Undo, is_first_edition
+from substrate.features.workflows.state import Nested, Node, Run, Undo, UndoOwner, is_first_edition
 
 
 def note(machine: Machine, terms: Call, scope: Scope, value: Any) -> None:
     """The step has succeeded. Its undo takes the place of those of the steps inside it."""
     undo = Undo(step=scope.path, call=terms.model_dump(by_alias=True, exclude_unset=True))
-    name = next(part for part in reversed(scope.path.split("/")) if part.isidentifier())
     value = machine.readable(value)
-    names = ChainMap({name: {"value": value, "state": "succeeded", "error": None}}, scope.names["steps"])
+    names = ChainMap({scope.step_name: {"value": value, "state": "succeeded", "error": None}}, scope.names["steps"])
     try:
         arguments = machine.fill(terms.arguments, scope.knowing(value=value, steps=names))
         undo["call"]["with"] = machine.hold(as_arguments(arguments), scope, None)
     except Failed as failure:
         undo["fault"] = failure.error["message"]
-    if scope.oversight:
-        undo["within"] = list(scope.oversight.plan.tools)
+    if scope.plan_rules:
+        undo["within"] = list(scope.plan_rules.plan.tools)
     if not ("fault" in undo or is_first_edition(machine.run)):
         _forget(machine.run, scope.path)
     machine.run["undos"].append(undo)
-    if "fault" in undo and scope.oversight:  # or a plan could pile up effects that nothing can take back
+    if "fault" in undo and scope.plan_rules:  # or a plan could pile up effects that nothing can take back
         raise Failed(Reason.BAD_WORKFLOW, f"It ran, but cannot be undone: {undo['fault']}")
 
 
@@ -48,14 +47,10 @@ def undo_within(machine: Machine, path: str, cause: str) -> None:
     undos = [undo for undo in machine.run["undos"] if is_within(undo["step"], path)]
     for undo in undos:
         undo["early"] = True
-    _call_each(machine, undos)
+    call_each(machine, undos)
     if left := [undo["step"] for undo in undos if not is_done(machine.run, undo)]:
         raise Failed(Reason.NOT_UNDONE, f"It cannot go on, since the undo of {left[-1]} failed. {cause}", path)
     node["cleared"] = True
-
-
-def undo_all(machine: Machine) -> None:
-    _call_each(machine, machine.run["undos"])
 
 
 def owed(run: Run) -> list[Undo]:
@@ -69,7 +64,7 @@ def owed(run: Run) -> list[Undo]:
     return [undo for undo in reversed(undos) if "fault" not in undo and is_owed(undo)]
 
 
-def kept_elsewhere(run: Run) -> dict[str, Keeper]:
+def kept_elsewhere(run: Run) -> dict[str, UndoOwner]:
     """The steps whose undos are owed by the runs that it called, each with that run, in the order of their calling."""
     return {undo["step"]: undo["keeper"] for undo in reversed(run["undos"]) if "keeper" in undo}
 
@@ -88,7 +83,7 @@ def handed_over(id: str, run: Run) -> Nested:
     """What a run that has ended leaves to the run that called it. One that failed keeps its undos, for an operator."""
     undos = [undo for undo in run["undos"] if not is_done(run, undo)]
     if run["phase"] != "succeeded":
-        keepers = {undo["step"]: Keeper(run=id, step=undo["step"]) for undo in owed(run)} | kept_elsewhere(run)
+        keepers = {undo["step"]: UndoOwner(run=id, step=undo["step"]) for undo in owed(run)} | kept_elsewhere(run)
         undos = [Undo(step=undo["step"], call={}, fault=f"The run {id} could not undo it.") for undo in undos]
         undos = [undo | {"keeper": keepers[undo["step"]]} if undo["step"] in keepers else undo for undo in undos]
     return Nested(made=standing(run), undos=undos)
@@ -112,7 +107,7 @@ def _forget(run: Run, path: str) -> None:
     run["undos"] = [undo for undo in run["undos"] if not is_within(undo["step"], path) or undo_node(run, undo)]
 
 
-def _call_each(machine: Machine, undos: list[Undo]) -> None:
+def call_each(machine: Machine, undos: list[Undo]) -> None:
     """One at a time, the last first. One that fails does not keep the others from running."""
     for undo in reversed(undos):
         scope = Scope(undo_path(undo["step"]), {}, trusted=True)

@@ -56,10 +56,9 @@ Arguments: TypeAlias = Annotated[JsonObject | str, BeforeValidator(_mapping)]
 Word: TypeAlias = Annotated[str, AfterValidator(_word)]
 ToolName: TypeAlias = Annotated[str, AfterValidator(_tool)]
 Condition: TypeAlias = Annotated[Text, AfterValidator(bare)]
-Names: TypeAlias = Annotated[tuple[Name, ...], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)]
-Patterns: TypeAlias = Annotated[
-    tuple[Pattern, ...], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)
-]
+_ONE_OR_MANY = BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)
+Names: TypeAlias = Annotated[tuple[Name, ...], _ONE_OR_MANY]
+Patterns: TypeAlias = Annotated[tuple[Pattern, ...], _ONE_OR_MANY]
 
 
 class Retry(Section):
@@ -163,7 +162,7 @@ class Plan(Section):
 
 class Step(Section):
     description: Text | None = None
-    needs: Annotated[tuple[str, ...], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)] = ()
+    needs: Annotated[tuple[str, ...], _ONE_OR_MANY] = ()
     """Steps that must end first, beside those that its expressions name."""
     when: Condition | None = None
     """Otherwise it is skipped, and its value is null."""

@@ -11,23 +11,16 @@ from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
 from substrate.features.conversations.position import Outcome
 from substrate.features.conversations.service import lock_conversation
-from substrate.features.workflows import compensation, outcomes, reducer, rows
+from substrate.features.workflows import compensation, outcomes, reducer, rows, state
 from substrate.features.workflows.catalogue import VERSION, WorkflowCatalogue
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.rows import Stored
+from substrate.features.workflows.rows import StoredRun
 from substrate.features.workflows.state import (
-    Alert,
-    Attend,
-    Barred,
-    Concluded,
     Effect,
     Ended,
-    Error,
     Event,
     Order,
-    Progress,
     Withdraw,
-    Woke,
     has_ended,
 )
 from substrate.kernel.calls import rows as calls
@@ -81,20 +74,20 @@ class Engine:
                     await retry(self._review_starters)
                     await watch.again()
 
-    async def lock(self, tx: Transaction, id: str) -> Stored | None:
+    async def lock(self, tx: Transaction, id: str) -> StoredRun | None:
         await tx.lock(f"run:{id}")
         return await rows.load(tx, id)
 
-    async def apply(self, tx: Transaction, stored: Stored, *happened: Event) -> None:
+    async def apply(self, tx: Transaction, stored: StoredRun, *happened: Event) -> None:
         """`tx` holds the run's lock. Raises for a signal, a resolution or a reopening that cannot be granted."""
         workflow, run = await self.documents.version(tx, stored.version), stored.run
         events, timer = deque(happened), None if happened[-1].kind == "woke" else run["wake_ms"]
-        reports: list[Progress] = []
+        reports: list[state.Progress] = []
         had_ended = has_ended(run)
         while events and (not has_ended(run) or events[0].kind in _REQUESTS):
             effects = self._advance(workflow, stored, event := events.popleft())
             await rows.append(tx, stored, reducer.entry_of(event, effects))
-            reports += [effect for effect in effects if isinstance(effect, Progress)]
+            reports += [effect for effect in effects if isinstance(effect, state.Progress)]
             for effect in effects:
                 events += filter(None, [await self._carry_out(tx, stored, effect)])
         if "undoer" not in stored.starter:  # or its call has ended
@@ -108,7 +101,7 @@ class Engine:
             await self.host.queue.put(tx, inbox_of(calls.STORED), {"do": "end"}, call_id=stored.id)
         await rows.save(tx, stored)
 
-    def _advance(self, workflow: Workflow, stored: Stored, event: Event) -> list[Effect]:
+    def _advance(self, workflow: Workflow, stored: StoredRun, event: Event) -> list[Effect]:
         """A bug here must cost this run alone, and not the record of the call whose outcome is being written."""
         try:
             return reducer.advance(workflow, stored.run, event)
@@ -116,11 +109,11 @@ class Engine:
             if isinstance(fault, SubstrateError) and event.kind in _REQUESTS:
                 raise
             log.exception("The run %s could not go on", stored.id)
-            error = Error(reason=Reason.INTERNAL.value, message=internal_error().message, step="")
+            error = state.Error(reason=Reason.INTERNAL.value, message=internal_error().message, step="")
             stored.run.update({"phase": "failed", "error": error, "wake_ms": None})
             return []
 
-    async def _carry_out(self, tx: Transaction, stored: Stored, effect: Effect) -> Event | None:
+    async def _carry_out(self, tx: Transaction, stored: StoredRun, effect: Effect) -> Event | None:
         """Returns what has happened at once, if anything."""
         match effect:
             case Order() if not self.catalogue.is_within(stored.run["agent"], effect):
@@ -132,18 +125,18 @@ class Engine:
                 await self._order(tx, stored, effect)
             case Withdraw() if await self._commissions.withdraw(tx, _key(stored.id, effect.number), running=False):
                 return self._not_made(effect, "cancelled", Reason.CANCELLED, "")
-            case Attend():
+            case state.Attend():
                 return await self._attend(tx, stored, effect)
-            case Alert():
+            case state.Alert():
                 facts = {"run": stored.id, "workflow": stored.workflow, "step": effect.step, "tool": effect.tool}
                 text = f"Did {effect.tool} run? Say so with: substrate workflow resolve {stored.id} {effect.step}"
                 await self._webhook.tell(tx, "step_unknown", text, facts)
         return None
 
-    def _not_made(self, call: Order | Withdraw, state: str, reason: Reason, message: str) -> Ended:
-        return Ended(at_ms=self.store.now_ms(), number=call.number, state=state, reason=reason.value, message=message)
+    def _not_made(self, call: Order | Withdraw, ending: str, reason: Reason, message: str) -> Ended:
+        return Ended(at_ms=self.store.now_ms(), number=call.number, state=ending, reason=reason.value, message=message)
 
-    def _may_have_been_made(self, stored: Stored, order: Order) -> bool:
+    def _may_have_been_made(self, stored: StoredRun, order: Order) -> bool:
         """In the time that a restore has forgotten. Once it has been put to a person, their `retry` holds."""
         restored_ms = self.host.registry.roster.restored_ms
         if stored.since_ms > restored_ms or order.tool == APPROVAL:
@@ -152,7 +145,7 @@ class Engine:
         was_asked = any(one.get("reason") == Reason.RESTORED and one["ended_ms"] >= restored_ms for one in attempts)
         return not (was_asked or self.catalogue.is_idempotent(stored.run["agent"], order.tool))
 
-    async def _order(self, tx: Transaction, stored: Stored, order: Order) -> None:
+    async def _order(self, tx: Transaction, stored: StoredRun, order: Order) -> None:
         longest = self.host.config().settings.timeouts.longest_call
         undoer = stored.starter.get("undoer")
         draft = Draft(
@@ -166,16 +159,16 @@ class Engine:
         caller = _lasting(undoer or stored.starter["caller"])
         await self._commissions.order(tx, _key(stored.id, order.number), caller, draft)
 
-    async def _attend(self, tx: Transaction, stored: Stored, effect: Attend) -> Event | None:
+    async def _attend(self, tx: Transaction, stored: StoredRun, effect: state.Attend) -> Event | None:
         conversation = await lock_conversation(tx, effect.conversation)
         if conversation is None:  # its id came in a result, which a filter or a person may have changed
-            return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=_NO_CONVERSATION)
+            return state.Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=_NO_CONVERSATION)
         if outcome := conversation.position.outcome:
-            return Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=dict(outcome))
+            return state.Concluded(at_ms=self.store.now_ms(), step=effect.step, outcome=dict(outcome))
         await tx.execute("INSERT INTO run_conversations VALUES ($1, $2, $3)", conversation.id, stored.id, effect.step)
         return None
 
-    async def _report(self, tx: Transaction, stored: Stored, reports: list[Progress]) -> None:
+    async def _report(self, tx: Transaction, stored: StoredRun, reports: list[state.Progress]) -> None:
         events = []
         for one in reports[: max(0, self.host.config().settings.caps.events - stored.reports)]:
             stored.reports += 1
@@ -184,7 +177,7 @@ class Engine:
         if events:
             await calls.add_events(tx, stored.id, events)
 
-    async def _set_timer(self, tx: Transaction, stored: Stored) -> None:
+    async def _set_timer(self, tx: Transaction, stored: StoredRun) -> None:
         await self.host.queue.drop(tx, _TIMERS, stored.id)
         if (due_ms := stored.run["wake_ms"]) is not None:
             await self.host.queue.put(tx, _TIMERS, {"due_ms": due_ms}, call_id=stored.id, due_ms=due_ms)
@@ -193,7 +186,7 @@ class Engine:
         async def write(tx: Transaction) -> None:
             stored, due_ms = await self.lock(tx, str(timer.call_id)), timer.data["due_ms"]
             if stored and stored.run["wake_ms"] == due_ms:
-                await self.apply(tx, stored, *self._barring(stored), Woke(at_ms=max(self.store.now_ms(), due_ms)))
+                await self.apply(tx, stored, *self._barring(stored), state.Woke(at_ms=max(self.store.now_ms(), due_ms)))
 
         await self.host.replicas.fresh()  # or a starter that another node has just enrolled would seem to be gone
         await self.store.write(write)
@@ -210,11 +203,11 @@ class Engine:
                 await self.store.write(partial(review, id))
             after = page[-1][0]
 
-    def _barring(self, stored: Stored) -> list[Event]:
+    def _barring(self, stored: StoredRun) -> list[Event]:
         """The event that stops the run, if its starter may no longer have it."""
         if "barred" in stored.run or (fault := self._fault_of(stored.starter)) is None:
             return []
-        return [Barred(at_ms=self.store.now_ms(), reason=fault.reason, message=fault.message)]
+        return [state.Barred(at_ms=self.store.now_ms(), reason=fault.reason, message=fault.message)]
 
     def _fault_of(self, starter: JsonObject) -> SubstrateError | None:
         """Why its run must stop: the agent or its token was revoked, or the grant has ended. A pause is no reason."""
@@ -239,9 +232,9 @@ class Engine:
     async def conversation_ended(self, tx: Transaction, id: str, outcome: Outcome) -> None:
         row = await tx.fetch_one("DELETE FROM run_conversations WHERE conversation = $1 RETURNING run, step", id)
         if row and (stored := await self.lock(tx, row[0])) and not has_ended(stored.run):
-            await self.apply(tx, stored, Concluded(at_ms=self.store.now_ms(), step=row[1], outcome=dict(outcome)))
+            await self.apply(tx, stored, state.Concluded(at_ms=self.store.now_ms(), step=row[1], outcome=dict(outcome)))
 
-    async def _ended(self, tx: Transaction, stored: Stored, number: int, call: Call) -> Ended:
+    async def _ended(self, tx: Transaction, stored: StoredRun, number: int, call: Call) -> Ended:
         claims, agent = call.receipt.claims if call.receipt else {}, stored.run["agent"]
         # What a called run left is read from its state and not its outcome, which a filter may have changed.
         inner = await rows.load(tx, call.id) if VERSION in claims else None

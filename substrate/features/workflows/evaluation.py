@@ -17,7 +17,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.features.workflows import compensation
 from substrate.features.workflows.actions import call, call_at, question
 from substrate.features.workflows.definition import Call, Plan, Step, Success
-from substrate.features.workflows.machine import ABSENT, CUT, STOPPED, Failed, Machine, Scope, as_arguments
+from substrate.features.workflows.machine import ABSENT, CUT, STOPPED, Failed, Machine, PlanRules, Scope, as_arguments
 from substrate.features.workflows.side_effects import DESCRIBE, lasting
 from substrate.features.workflows.state import Node, is_first_edition
 from substrate.features.workflows.templates import as_text
@@ -58,28 +58,11 @@ FINAL = (
     Reason.REVOKED,
     Reason.CREDENTIAL_EXPIRED,
 )
-"""A person's no, an empty purse, a broken judge or a failed undo is not for a model to find a way round."""
-
-
-@dataclass(frozen=True, slots=True)
-class Oversight:
-    """What the step that asked for a plan demands of each of the plan's steps."""
-
-    plan: Plan
-    goal: str
-    scope: Scope
-    """Of that step. Its expressions are its author's, and read what that step may."""
-    tools: Mapping[str, JsonObject]
-    memo: JsonObject
-    """Of the plan's node, where its steps are counted."""
-
-    @property
-    def within(self) -> tuple[str, ...]:
-        return (*self.plan.tools, *filter(None, [self.plan.executor]))
+"""A person's no, a spent budget, a broken judge or a failed undo is not for a model to find a way round."""
 
 
 def evaluated(machine: Machine, step: Step, scope: Scope, act: Callable[[Node, Scope], Any]) -> Any:
-    success, plan = step.success or Success(), scope.oversight.plan if scope.oversight else None
+    success, plan = step.success or Success(), scope.plan_rules.plan if scope.plan_rules else None
     retries = _retries(success, plan)
     tools = described(machine, scope, [success.judge.call]) if success.judge else {}
     feedback, obstacle = None, ""
@@ -124,7 +107,7 @@ def _obstacle_to_retry(machine: Machine, scope: Scope, number: int, success: Suc
     if not made:
         return ""
     said = f"{made[0]['tool']} {'may have' if made[0]['unknown'] else 'has'} had its effect, and has no undo"
-    if scope.oversight:
+    if scope.plan_rules:
         return f" It was not tried again, since {said}."
     if success.otherwise != "escalate":
         return f" It was not tried again, since {said}. Give it one, or mark the tool `idempotent` under `resilience`."
@@ -172,22 +155,18 @@ class _Evaluator:
         objection: JsonObject | None = self.machine.once(node, "objection", self._objection)
         if objection:
             return objection
-        if (over := self.scope.oversight) and over.plan.evaluator:
+        if (over := self.scope.plan_rules) and over.plan.evaluator:
             return self._by_judge(node, over.plan.evaluator, over.tools, self._outside(over))
         if self.success.judge:
             return self._by_judge(node, self.success.judge, self.tools, self.scope)
         return _verdict("accept", "Its criteria hold.")
 
-    @property
-    def _name(self) -> str:
-        return next(part for part in reversed(self.scope.path.split("/")) if part.isidentifier())
-
-    def _outside(self, over: Oversight) -> Scope:
+    def _outside(self, over: PlanRules) -> Scope:
         here = replace(over.scope, path=self.scope.path, halting=self.scope.halting)
-        return here.knowing(value=self.scope.names["value"], step=self._name)
+        return here.knowing(value=self.scope.names["value"], step=self.scope.step_name)
 
     def _objection(self) -> JsonObject | None:
-        over = self.scope.oversight
+        over = self.scope.plan_rules
         if over and over.plan.accept and (found := self._against(over.plan.accept, self._outside(over), "retry")):
             return found
         # A planner's own expression that cannot be worked out is the planner's to mend.
@@ -223,8 +202,8 @@ class _Evaluator:
             return _verdict(UNDECIDED, f"The judge failed: {failure.error['message']}")
 
     def _request(self, criteria: str) -> JsonObject:
-        over, value = self.scope.oversight, self.scope.names["value"]
-        step = self.step.description or self._name
+        over, value = self.scope.plan_rules, self.scope.names["value"]
+        step = self.step.description or self.scope.step_name
         request = {"goal": over.goal if over else step, "step": step, "criteria": criteria}
         result = shown(value) if is_first_edition(self.machine.run) else strictjson.dumps(value, ensure_ascii=False)
         prompt = _PROMPT.format(**request, result=result)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from cachetools import LRUCache, cached
+
 from substrate.base.errors import Reason
 from substrate.base.strictjson import JsonObject
 from substrate.features.workflows import actions, agent_loop, compensation, evaluation, plans, repeats
@@ -15,9 +17,6 @@ from substrate.features.workflows.machine import ABSENT, STOPPED, Failed, Machin
 from substrate.features.workflows.needs import in_order
 from substrate.features.workflows.side_effects import ran_unheard
 from substrate.features.workflows.state import Node, is_first_edition
-
-_MOST_ORDERS = 1024
-_orders: dict[int, tuple[Mapping[str, Step], dict[str, list[str]]]] = {}
 
 
 class _Results(Mapping[str, JsonObject]):
@@ -34,11 +33,8 @@ class _Results(Mapping[str, JsonObject]):
         if name not in self._own:
             return self._outer[name]
         node = self._nodes[self._prefix + name]
-        result = {
-            "value": self._machine.value_at(self._prefix + name),
-            "state": node["state"],
-            "error": node.get("error"),
-        }
+        value = self._machine.value_at(self._prefix + name)
+        result = {"value": value, "state": node["state"], "error": node.get("error")}
         if is_first_edition(self._machine.run) and node["state"] == "succeeded" and "value" not in node:
             del result["value"]
         return result
@@ -88,6 +84,8 @@ class _Group:
 
 
 class Flow:
+    """The constructs that hold other steps. Each method is walked again after every event, until its node ends."""
+
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
 
@@ -97,7 +95,7 @@ class Flow:
 
         def parts() -> None:
             ended: set[str] = set()
-            for name, needs in _order_of(steps).items():
+            for name, needs in _order_of(steps)[0].items():
                 if (known := nodes.get(prefix + name)) and known["state"] in ("succeeded", "skipped"):
                     ended.add(name)
                 elif ended.issuperset(needs):
@@ -177,7 +175,7 @@ class Flow:
     def _evaluated(self, node: Node, step: Step, scope: Scope) -> Any:
         if step.success:
             return evaluation.evaluated(self.machine, step, scope, partial(self._undoable, step=step))
-        return self._undoable(node, scope.knowing(feedback=None) if scope.oversight else scope, step=step)
+        return self._undoable(node, scope.knowing(feedback=None) if scope.plan_rules else scope, step=step)
 
     def _undoable(self, node: Node, scope: Scope, *, step: Step) -> Any:
         try:
@@ -189,9 +187,8 @@ class Flow:
                 compensation.note_fault(self.machine.run, scope.path, fault)
             raise
         if step.undo and node.get("kept"):
-            compensation.note_fault(
-                self.machine.run, scope.path, "The earlier run made this call, and its undo is that run's."
-            )
+            fault = "The earlier run made this call, and its undo is that run's."
+            compensation.note_fault(self.machine.run, scope.path, fault)
         elif step.undo and not self._took_no_case(step, scope):
             compensation.note(self.machine, step.undo, scope, value)
         return value
@@ -204,7 +201,7 @@ class Flow:
         return all(case and case["state"] == "skipped" for case in cases)
 
     def _call(self, node: Node, step: Step, tool: str, scope: Scope) -> Any:
-        machine, over = self.machine, scope.oversight
+        machine, over = self.machine, scope.plan_rules
         arguments = lambda: as_arguments(machine.fill(step.arguments, scope))  # noqa: E731
         if "attempts" not in node and not is_first_edition(machine.run):
             given = arguments_of(machine, node, scope, arguments)
@@ -243,13 +240,10 @@ class Flow:
         return None
 
 
-def _order_of(steps: Mapping[str, Step]) -> dict[str, list[str]]:
+@cached(LRUCache(1024), key=id)
+def _order_of(steps: Mapping[str, Step]) -> tuple[dict[str, list[str]], object]:
     """Worked out once for each block. The entry holds the block, so that its id cannot pass to another."""
-    if id(steps) not in _orders:
-        if len(_orders) >= _MOST_ORDERS:
-            _orders.clear()
-        _orders[id(steps)] = steps, in_order(steps)
-    return _orders[id(steps)][1]
+    return in_order(steps), steps
 
 
 def _as_items(value: Any, scope: Scope) -> list[Any]:

@@ -20,7 +20,7 @@ from substrate.features.workflows.definition import Workflow
 from substrate.features.workflows.engine import Engine
 from substrate.features.workflows.outcomes import outcome_of
 from substrate.features.workflows.repeats import Inheritance, check_not_overtaken, check_still_stands, inheritance
-from substrate.features.workflows.rows import Stored
+from substrate.features.workflows.rows import StoredRun
 from substrate.features.workflows.state import Cancelled, Caps, Started, has_ended
 from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.calls import rows as calls
@@ -62,6 +62,8 @@ class _Wanted:
 
 
 class Intake:
+    """Turns an admitted call into a run, a cancel into an event, and an ended run into its call's outcome."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._host = engine.host
@@ -123,7 +125,7 @@ class Intake:
         if wanted.since_ms is not None:
             starter["since_ms"] = wanted.since_ms
         reports = await calls.count_events(tx, call.id)
-        stored = Stored(
+        stored = StoredRun(
             call.id, workflow.name, wanted.document.version, starter, 0, reports, now, None, reducer.blank(event)
         )
         await self._documents.keep(tx, wanted.document)
@@ -204,7 +206,7 @@ class Intake:
             await self._host.runner.conclude(request, waiting[0], outcome)
 
 
-def owned(stored: Stored | None, id: str, owner: str | None) -> Stored:
+def owned(stored: StoredRun | None, id: str, owner: str | None) -> StoredRun:
     """`owner` is None for an operator. Another's run is refused in the same words as none."""
     if stored is None or owner not in (None, stored.run["agent"]):
         advice = "`substrate workflow list --ended` shows them."

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, internal_error
@@ -14,12 +14,10 @@ from substrate.base.expressions import Undecided, absent, weight
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
 from substrate.features.workflows.checker import UNTRUSTED
+from substrate.features.workflows.definition import Plan
 from substrate.features.workflows.needs import expression
 from substrate.features.workflows.state import UNFINISHED, Effect, Error, Node, Progress, Run, is_first_edition
 from substrate.features.workflows.templates import fill
-
-if TYPE_CHECKING:
-    from substrate.features.workflows.evaluation import Oversight
 
 log = logging.getLogger("substrate.workflows")
 
@@ -54,24 +52,52 @@ class Failed(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """Where in the run a node is."""
+
     path: str
     names: Mapping[str, Any]
     """What expressions may read."""
     trusted: bool
     halting: bool = False
     """Something has failed. Nothing new begins, waits are given up, and calls that are under way are seen out."""
-    oversight: Oversight | None = None
+    plan_rules: PlanRules | None = None
     """Inside a plan: how its steps are evaluated."""
 
     def at(self, part: object, **names: Any) -> Scope:
         path = f"{self.path}/{part}" if self.path else str(part)
-        return Scope(path, {**self.names, **names} if names else self.names, self.trusted, self.halting, self.oversight)
+        return Scope(
+            path, {**self.names, **names} if names else self.names, self.trusted, self.halting, self.plan_rules
+        )
+
+    @property
+    def step_name(self) -> str:
+        """Of the innermost step, without the parts of a path that the broker adds."""
+        return next(part for part in reversed(self.path.split("/")) if part.isidentifier())
 
     def knowing(self, **names: Any) -> Scope:
         return replace(self, names={**self.names, **names})
 
 
+@dataclass(frozen=True, slots=True)
+class PlanRules:
+    """What the step that asked for a plan demands of each of the plan's steps."""
+
+    plan: Plan
+    goal: str
+    scope: Scope
+    """Of that step. Its expressions are its author's, and read what that step may."""
+    tools: Mapping[str, JsonObject]
+    memo: JsonObject
+    """Of the plan's node, where its steps are counted."""
+
+    @property
+    def within(self) -> tuple[str, ...]:
+        return (*self.plan.tools, *filter(None, [self.plan.executor]))
+
+
 class Machine:
+    """One walk over a run after an event. It changes the run's nodes, and collects the effects and the next timer."""
+
     def __init__(self, run: Run, now_ms: int) -> None:
         self.run = run
         self.nodes = run["nodes"]
@@ -211,8 +237,8 @@ class Machine:
             self.wake_at(self.now_ms)
             raise Pending
         node = self.nodes[scope.path] = Node(kind=kind, state="running", started_ms=self.now_ms)
-        if scope.oversight:
-            scope.oversight.memo["nodes"] = scope.oversight.memo.get("nodes", 0) + 1
+        if scope.plan_rules:
+            scope.plan_rules.memo["nodes"] = scope.plan_rules.memo.get("nodes", 0) + 1
         if role:
             node["role"] = role
         return node
@@ -231,7 +257,7 @@ class Machine:
         most = self.run["caps"]["steps"] if self.run["trusted"] else min(self.run["caps"]["steps"], UNTRUSTED.nodes)
         if len(self.nodes) >= most:
             raise Failed(Reason.OUT_OF_BOUNDS, f"The run has taken {most} steps, which is the limit.", scope.path)
-        if scope.oversight and (taken := scope.oversight.memo.get("nodes", 0)) >= UNTRUSTED.nodes:
+        if scope.plan_rules and (taken := scope.plan_rules.memo.get("nodes", 0)) >= UNTRUSTED.nodes:
             raise Failed(Reason.OUT_OF_BOUNDS, f"The plan has taken {taken} steps, which is the limit.", scope.path)
 
     def _succeed(self, node: Node, value: Any, scope: Scope) -> None:

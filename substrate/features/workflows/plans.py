@@ -18,8 +18,7 @@ from substrate.features.workflows import evaluation, repeats
 from substrate.features.workflows.actions import call_at
 from substrate.features.workflows.checker import NO_FILE, UNTRUSTED, all_steps, checked
 from substrate.features.workflows.definition import Plan, Step, Workflow
-from substrate.features.workflows.evaluation import Oversight
-from substrate.features.workflows.machine import ABSENT, Failed, Machine, Scope
+from substrate.features.workflows.machine import ABSENT, Failed, Machine, PlanRules, Scope
 from substrate.features.workflows.side_effects import CHECK, is_within, undone
 from substrate.features.workflows.state import Error, Node, is_first_edition
 from substrate.features.workflows.templates import as_text
@@ -65,7 +64,7 @@ _TASKS = 'In place of "call" and "with", a step may give a "task" in words, for 
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class PlanLimits:
     """What a plan is held to, beside the limits on every workflow that no operator wrote."""
 
     most_steps: int
@@ -92,7 +91,7 @@ def document_in(answer: Any) -> bytes:
     return strictjson.dump(answer)
 
 
-def read(content: bytes, terms: Terms) -> tuple[JsonObject, Workflow]:
+def read(content: bytes, terms: PlanLimits) -> tuple[JsonObject, Workflow]:
     """As data and parsed, with each `task` made a call. Raises `Failed`, with words for the planner."""
     found = _TOO_LONG if len(content) > UNTRUSTED.bytes else _read(content, terms)
     if isinstance(found, str):
@@ -101,7 +100,7 @@ def read(content: bytes, terms: Terms) -> tuple[JsonObject, Workflow]:
 
 
 @lru_cache(maxsize=256)
-def _read(content: bytes, terms: Terms) -> tuple[JsonObject, Workflow] | str:
+def _read(content: bytes, terms: PlanLimits) -> tuple[JsonObject, Workflow] | str:
     """Every walk of a run comes by here."""
     try:
         answer = strictjson.parse(content, max_depth=_DEEPEST_PLAN)
@@ -136,7 +135,7 @@ def _raw_steps(block: JsonObject, at: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
             yield from _raw_steps(step, where)
 
 
-def _assign(step: JsonObject, terms: Terms) -> bool:
+def _assign(step: JsonObject, terms: PlanLimits) -> bool:
     """Makes a step that is a task a call of the executor. Any other `task` is left for the checker to refuse."""
     if not (terms.executor and isinstance(step.get("task"), str)) or step.get("call") or step.get("with"):
         return False
@@ -146,7 +145,7 @@ def _assign(step: JsonObject, terms: Terms) -> bool:
     return True
 
 
-def _faults(at: KeyPath, step: Step, terms: Terms, is_task: bool) -> Iterator[Fault]:
+def _faults(at: KeyPath, step: Step, terms: PlanLimits, is_task: bool) -> Iterator[Fault]:
     success, action = step.success, step.actions[0]
     if action not in _ACTIONS:
         yield Fault((*at, action), f"a plan may not use this. It may use: {', '.join(_ACTIONS)}.")
@@ -167,7 +166,7 @@ def planned(machine: Machine, node: Node, plan: Plan, scope: Scope, block: _Bloc
     goal = machine.once(node, "goal", lambda: as_text(machine.fill(plan.goal, scope)))
     staff = filter(None, [plan.planner.call, plan.executor, plan.evaluator.call if plan.evaluator else None])
     tools = evaluation.described(machine, scope, [*plan.tools, *staff])
-    planning = _Planning(machine, plan, goal, scope, tools, Terms.of(plan, tools), block)
+    planning = _Planning(machine, plan, goal, scope, tools, PlanLimits.of(plan, tools), block)
     for number in range(1, plan.replans + 2):
         try:
             answer = planning.ask(number)
@@ -196,7 +195,7 @@ class _Planning:
     goal: str
     scope: Scope
     tools: dict[str, JsonObject]
-    terms: Terms
+    terms: PlanLimits
     block: _Block
     feedback: list[str] = field(default_factory=list)
     """Why each plan so far did not work."""
@@ -214,10 +213,10 @@ class _Planning:
 
     def carry_out(self, answer: Any, scope: Scope, node: Node) -> Any:
         document, workflow = read(document_in(answer), self.terms)
-        oversight = Oversight(self.plan, self.goal, self.scope, self.tools, node.setdefault("memo", {}))
-        self._check(document, oversight.within, scope.at("broker-check"))
+        plan_rules = PlanRules(self.plan, self.goal, self.scope, self.tools, node.setdefault("memo", {}))
+        self._check(document, plan_rules.within, scope.at("broker-check"))
         names = {"input": {"goal": self.goal}, "run": scope.names["run"]}  # and nothing of the workflow around it
-        inside = Scope(scope.path, names, trusted=False, halting=scope.halting, oversight=oversight)
+        inside = Scope(scope.path, names, trusted=False, halting=scope.halting, plan_rules=plan_rules)
         return self.block(node, workflow.steps, workflow.output, inside)
 
     def _check(self, document: JsonObject, within: tuple[str, ...], scope: Scope) -> None:
@@ -240,24 +239,20 @@ class _Planning:
         machine, prefix = self.machine, f"{self.scope.path}/plan-"
         taken_back = [step for step, is_undone in undone(machine.run).items() if is_undone]
         before = {one["call"]: one for one in reversed(repeats.left_before_fork(machine.run, self.scope.path))}
-        calls = [
-            {"step": _step_at(path.removeprefix(prefix)), "tool": one["tool"], "value": one.get("value", "[not known]")}
-            for path, one in reversed(before.items())
-        ]
+        calls = [(path, one["tool"], one.get("value", "[not known]")) for path, one in reversed(before.items())]
         calls += [
-            {
-                "step": _step_at(path.removeprefix(prefix)),
-                "tool": node["tool"],
-                "value": machine.shown(machine.value_at(path)),
-            }
+            (path, node["tool"], machine.shown(machine.value_at(path)))
             for path, node in machine.nodes.items()
             if path.startswith(prefix) and "tool" in node and not any(is_within(path, step) for step in taken_back)
             if (node.get("role"), node["state"]) == ("executor", "succeeded")
         ]
-        return [one | {"value": _brief(one["value"])} for one in calls[-_MOST_DONE:]]
+        return [
+            {"step": _step_at(path.removeprefix(prefix)), "tool": tool, "value": _brief(value)}
+            for path, tool, value in calls[-_MOST_DONE:]
+        ]
 
 
-def _prompt(how: str, request: JsonObject, terms: Terms, previous: Any) -> str:
+def _prompt(how: str, request: JsonObject, terms: PlanLimits, previous: Any) -> str:
     rules = [how, _CRITERIA * terms.has_judge, _TASKS * bool(terms.executor), f"Use at most {terms.most_steps} steps."]
     parts = ["\n".join(filter(None, rules)), f"Goal: {request['goal']}", f"Tools: {as_text(request['tools'])}"]
     parts += [f"Your plan {number} did not work. {said}" for number, said in enumerate(request["feedback"], 1)]

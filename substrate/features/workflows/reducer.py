@@ -14,26 +14,18 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.schema import Schema
-from substrate.features.workflows import compensation
+from substrate.features.workflows import compensation, state
 from substrate.features.workflows.checker import all_steps
 from substrate.features.workflows.definition import Workflow
 from substrate.features.workflows.flow import Flow
 from substrate.features.workflows.machine import ABSENT, Failed, Machine, Pending, Scope
 from substrate.features.workflows.side_effects import standing
 from substrate.features.workflows.state import (
-    Barred,
-    Cancelled,
-    Concluded,
     Effect,
     Ended,
-    Error,
     Event,
-    Node,
-    Order,
-    Reopened,
     Resolved,
     Run,
-    Signalled,
     Started,
     has_ended,
     is_first_edition,
@@ -57,7 +49,7 @@ def blank(event: Started) -> Run:
         caps=event.caps,
         deadline_ms=event.deadline_ms,
         phase="running",
-        nodes={path: Node(**node) for path, node in event.kept.items()},  # type: ignore[typeddict-item]
+        nodes={path: state.Node(**node) for path, node in event.kept.items()},  # type: ignore[typeddict-item]
         calls=0,
         bytes=len(strictjson.dump(event.kept)),
         signals=[],
@@ -79,13 +71,13 @@ def advance(workflow: Workflow, run: Run, event: Event) -> list[Effect]:
     if has_ended(run) and isinstance(event, Resolved):
         resolve_afterwards(run, event)
         return []
-    if isinstance(event, Reopened):
+    if isinstance(event, state.Reopened):
         compensation.reopen(run, event.by)
     if has_ended(run):
         raise SubstrateError(Reason.CONFLICT, f"The run has {run['phase']} already.")
     _take(workflow, run, event)
     if event.at_ms >= run["deadline_ms"] and not run["stop"]:
-        run["stop"] = Error(reason=Reason.TIMEOUT.value, message="The run took longer than its timeout.", step="")
+        run["stop"] = state.Error(reason=Reason.TIMEOUT.value, message="The run took longer than its timeout.", step="")
     machine = Machine(run, event.at_ms)
     with suppress(Pending):
         if run["phase"] == "running":
@@ -102,7 +94,7 @@ def _forward(machine: Machine, workflow: Workflow) -> None:
     run = machine.run
     names = {"input": run["input"], "run": {"id": run["id"], "agent": run["agent"]}}
     scope = Scope(ROOT, names, run["trusted"], halting=run["stop"] is not None)
-    root = run["nodes"].setdefault(ROOT, Node(kind="workflow", state="running", started_ms=machine.now_ms))
+    root = run["nodes"].setdefault(ROOT, state.Node(kind="workflow", state="running", started_ms=machine.now_ms))
     try:
         output = Flow(machine).block(root, workflow.steps, workflow.output, scope)
         if output is ABSENT:
@@ -117,58 +109,50 @@ def _forward(machine: Machine, workflow: Workflow) -> None:
 
 def _backward(machine: Machine) -> None:
     run = machine.run
-    compensation.undo_all(machine)
+    compensation.call_each(machine, run["undos"])
     assert run["error"]
-    run["phase"] = (
-        "cancelled" if run["error"] == run["stop"] and run["error"]["reason"] == Reason.CANCELLED else "failed"
-    )
+    was_cancelled = run["error"] == run["stop"] and run["error"]["reason"] == Reason.CANCELLED
+    run["phase"] = "cancelled" if was_cancelled else "failed"
 
 
 def _take(workflow: Workflow, run: Run, event: Event) -> None:
     match event:
         case Ended():
             _note_answer(run, event)
-        case Concluded() if (node := run["nodes"][event.step])["state"] == "running":
+        case state.Concluded() if (node := run["nodes"][event.step])["state"] == "running":
             node.setdefault("memo", {})["outcome"] = event.outcome
-        case Signalled():
+        case state.Signalled():
             _check_signal(workflow, run, event)
             run["signals"].append({"name": event.name, "value": event.value, "by": event.by})
         case Resolved():
             resolve(run, event)
-        case Cancelled() if run["phase"] == "running" and not run["stop"]:
-            run["stop"] = Error(reason=Reason.CANCELLED.value, message=event.message, step="")
-        case Barred():
-            run["barred"] = Error(reason=event.reason, message=event.message, step="")
+        case state.Cancelled() if run["phase"] == "running" and not run["stop"]:
+            run["stop"] = state.Error(reason=Reason.CANCELLED.value, message=event.message, step="")
+        case state.Barred():
+            run["barred"] = state.Error(reason=event.reason, message=event.message, step="")
             run["stop"] = run["stop"] or (run["barred"] if run["phase"] == "running" else None)
 
 
 def _note_answer(run: Run, event: Ended) -> None:
     for path, node in reversed(run["nodes"].items()):
-        if (
-            node["state"] == "running"
-            and "attempts" in node
-            and (last := node["attempts"][-1])["number"] == event.number
-        ):
-            last["ended_ms"], last["state"] = event.at_ms, event.state
-            last.update({name: value for name in ("call", "reason", "cost", "ran") if (value := getattr(event, name))})  # type: ignore[typeddict-item]
-            answer = {name: value for name, value in vars(event).items() if name not in _NOT_REMEMBERED}
-            node.setdefault("memo", {})["answer"] = answer
-            if not is_first_edition(run):
-                _note_effect(run, path, event)
-            return
+        if node["state"] != "running" or "attempts" not in node or node["attempts"][-1]["number"] != event.number:
+            continue
+        last = node["attempts"][-1]
+        last["ended_ms"], last["state"] = event.at_ms, event.state
+        last.update({name: value for name in ("call", "reason", "cost", "ran") if (value := getattr(event, name))})  # type: ignore[typeddict-item]
+        answer = {name: value for name, value in vars(event).items() if name not in _NOT_REMEMBERED}
+        node.setdefault("memo", {})["answer"] = answer
+        if not is_first_edition(run):
+            if event.idempotent:
+                node["idempotent"] = True
+            if event.reads:
+                node["reads"] = True
+            if event.nested is not None:
+                compensation.take_over(run, path, event.nested)
+        return
 
 
-def _note_effect(run: Run, path: str, event: Ended) -> None:
-    node = run["nodes"][path]
-    if event.idempotent:
-        node["idempotent"] = True
-    if event.reads:
-        node["reads"] = True
-    if event.nested is not None:
-        compensation.take_over(run, path, event.nested)
-
-
-def _check_signal(workflow: Workflow, run: Run, event: Signalled) -> None:
+def _check_signal(workflow: Workflow, run: Run, event: state.Signalled) -> None:
     signals = [step.signal for _, step in all_steps(workflow) if step.signal]
     if not (named := [signal for signal in signals if signal.name == event.name]):
         known = sorted({signal.name for signal in signals})
@@ -179,10 +163,8 @@ def _check_signal(workflow: Workflow, run: Run, event: Signalled) -> None:
     for signal in named:
         if wrong := Schema(signal.shape).fault_in(event.value):
             raise SubstrateError(Reason.BAD_ARGUMENTS, f"The signal's value is wrong{wrong}.", {"field": "/value"})
-    if (
-        len(run["signals"]) >= _MOST_SIGNALS
-        or len(strictjson.dump([run["signals"], event.value])) > run["caps"]["value"]
-    ):
+    size = len(strictjson.dump([run["signals"], event.value]))
+    if len(run["signals"]) >= _MOST_SIGNALS or size > run["caps"]["value"]:
         raise SubstrateError(Reason.TOO_LARGE, "The run cannot hold this signal (runs.value). Send less, or wait.")
 
 
@@ -250,12 +232,12 @@ class Replay:
             return
         if ordered != expected:
             then, now = _spelled(expected), _spelled(ordered or [])
-            differing = (
-                f"{then} was called with other arguments"
-                if then == now
-                else f"the run called {then}, and the replay {now}"
+            how = (
+                f"the run called {then}, and the replay {now}"
+                if then != now
+                else f"{then} was called with other arguments"
             )
-            self.divergence = f"After event {self.events} ({event.kind}), {differing}."
+            self.divergence = f"After event {self.events} ({event.kind}), {how}."
 
     def compare(self, stored: Run) -> None:
         rebuilt = strictjson.load(strictjson.dump(self.run))
@@ -264,11 +246,8 @@ class Replay:
         if rebuilt is None:
             self.divergence = "The history is empty."
             return
-        paths = [
-            path
-            for path in stored["nodes"] | rebuilt["nodes"]
-            if not _same(stored["nodes"].get(path), rebuilt["nodes"].get(path))
-        ]
+        nodes, others = stored["nodes"], rebuilt["nodes"]
+        paths = [path for path in nodes | others if not _same(nodes.get(path), others.get(path))]
         fields = [name for name in {**stored, **rebuilt} if not _same(stored.get(name, ()), rebuilt.get(name, ()))]
         self.divergence = f"The stored state differs in {f'the step {paths[0]!r}' if paths else f'`{fields[0]}`'}."
 
@@ -282,7 +261,7 @@ def _ordered(effects: Iterable[Effect]) -> list[list[str]]:
     return [
         [order.step, order.tool, hashlib.sha256(strictjson.canonical(order.arguments)).hexdigest()[:16]]
         for order in effects
-        if isinstance(order, Order)
+        if isinstance(order, state.Order)
     ]
 
 

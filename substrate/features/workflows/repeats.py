@@ -13,11 +13,10 @@ from substrate.base.strictjson import JsonObject
 from substrate.features.workflows.actions import call_at, digest_of, question
 from substrate.features.workflows.compensation import owed
 from substrate.features.workflows.definition import Workflow
-from substrate.features.workflows.evaluation import Oversight
-from substrate.features.workflows.machine import ABSENT, Failed, Machine, Scope
+from substrate.features.workflows.machine import ABSENT, Failed, Machine, PlanRules, Scope
 from substrate.features.workflows.needs import in_order
 from substrate.features.workflows.side_effects import has_succeeded, is_done, is_within, standing, undo_node, unsettled
-from substrate.features.workflows.state import Made, Node, Run, has_ended
+from substrate.features.workflows.state import MadeCall, Node, Run, has_ended
 from substrate.model.provider import Tool
 from substrate.policy.approvals.tools import TOOL as APPROVAL
 from substrate.policy.rules.defaults import with_defaults
@@ -29,13 +28,13 @@ def digest_as_read(described: JsonObject, arguments: JsonObject) -> str:
     return digest_of(with_defaults(Tool(described), stated))
 
 
-def same_call(run: Run, within: str, tool: str, digest: str) -> Made | None:
+def same_call(run: Run, within: str, tool: str, digest: str) -> MadeCall | None:
     """Among those that one step has made, also in the run that this one was forked from."""
     wanted, made = (tool, digest), (*left_before_fork(run, within), *standing(run, within))
     return next((one for one in made if (one["tool"], one["digest"]) == wanted and not one["idempotent"]), None)
 
 
-def clear_in_plan(machine: Machine, node: Node, scope: Scope, over: Oversight, tool: str, given: JsonObject) -> None:
+def clear_in_plan(machine: Machine, node: Node, scope: Scope, over: PlanRules, tool: str, given: JsonObject) -> None:
     """Returns once the call may be made."""
 
     def earlier() -> str | None:
@@ -53,7 +52,7 @@ def clear_in_plan(machine: Machine, node: Node, scope: Scope, over: Oversight, t
     call_at(machine, scope.at("may-repeat"), APPROVAL, asking, "evaluator")
 
 
-def made_before_fork(run: Run, path: str, tool: str, arguments: JsonObject) -> list[Made]:
+def made_before_fork(run: Run, path: str, tool: str, arguments: JsonObject) -> list[MadeCall]:
     """What the earlier run left standing of this step's call. Fails if that cannot stand in for the call."""
     if not (free := [one for one in run.get("earlier", ()) if one["tool"] == tool and not one.get("used")]):
         return []
@@ -71,7 +70,7 @@ def made_before_fork(run: Run, path: str, tool: str, arguments: JsonObject) -> l
     return [one for one in found if (one["call"], one["digest"]) == (first["call"], first["digest"])]
 
 
-def stand_in(node: Node, path: str, made: list[Made]) -> Any:
+def stand_in(node: Node, path: str, made: list[MadeCall]) -> Any:
     """Makes the earlier run's call this node's own, and gives its value."""
     for one in made:
         one["step"], one["call"], one["used"] = path + one["step"].removeprefix(one["call"]), path, True
@@ -79,12 +78,12 @@ def stand_in(node: Node, path: str, made: list[Made]) -> Any:
     return made[0].get("value", ABSENT)
 
 
-def left_before_fork(run: Run, within: str) -> list[Made]:
+def left_before_fork(run: Run, within: str) -> list[MadeCall]:
     place = _place(within)
     return [one for one in run.get("earlier", ()) if not one.get("used") and is_within(_place(one["call"]), place)]
 
 
-def _misjudged(run: Run, over: Oversight, tool: str) -> Made | None:
+def _misjudged(run: Run, over: PlanRules, tool: str) -> MadeCall | None:
     """A planner that takes a call for failed often writes it again, under another name and with other arguments."""
     plans = over.scope.path
     # An error names the step where it arose. One that arose in a plan itself, as in its output, blames no call.
@@ -111,7 +110,7 @@ def _pattern(path: str) -> list[str]:
 class Inheritance:
     kept: dict[str, Node] = field(default_factory=dict)
     """The steps at the top that do not run again."""
-    made: list[Made] = field(default_factory=list)
+    made: list[MadeCall] = field(default_factory=list)
     """The calls that must not be repeated, should a step come to one."""
 
 
@@ -181,7 +180,7 @@ def _taken_over(fork: Run, steps: list[str]) -> list[str]:
     ]
 
 
-def _made(run: Run) -> list[Made]:
+def _made(run: Run) -> list[MadeCall]:
     """The first that belongs to a call says whether that can stand in for a repeat, and has its value."""
     made, seen = [one.copy() for one in run.get("earlier", ()) if not one.get("used")], set()
     done = [undo["step"] for undo in run["undos"] if is_done(run, undo)]

@@ -29,7 +29,9 @@ DELETE FROM run_events WHERE run = $1 AND seq IN (SELECT seq FROM run_events WHE
 
 
 @dataclass(slots=True)
-class Stored:
+class StoredRun:
+    """A row of `runs`."""
+
     id: str
     workflow: str
     version: str
@@ -52,7 +54,7 @@ class Stored:
         return "unknown" if is_stuck and not has_ended(self.run) else self.run["phase"]
 
 
-async def insert(tx: Transaction, new: Stored, family: str | None) -> None:
+async def insert(tx: Transaction, new: StoredRun, family: str | None) -> None:
     row = new.id, new.workflow, new.version, new.run["agent"], strictjson.dump(new.starter), new.started_ms, b""
     await tx.execute("INSERT INTO runs VALUES ($1, $2, $3, $4, $5, 'running', 0, 0, $6, NULL, $7, $8)", *row, family)
 
@@ -64,7 +66,7 @@ async def lock_family(tx: Transaction, id: str) -> str:
     return str(family)
 
 
-async def forks_since(db: Reader, family: str, one: Stored) -> AsyncIterator[Run]:
+async def forks_since(db: Reader, family: str, one: StoredRun) -> AsyncIterator[Run]:
     """Those of the family that began after `one`, newest first."""
     sql = "SELECT id FROM runs WHERE family = $1 AND started_ms >= $2 AND id <> $3 ORDER BY started_ms DESC"
     for (id,) in await db.fetch(sql, family, one.started_ms, one.id):
@@ -72,7 +74,7 @@ async def forks_since(db: Reader, family: str, one: Stored) -> AsyncIterator[Run
             yield later.run
 
 
-async def reopened_since(db: Reader, family: str, one: Stored) -> AsyncIterator[Run]:
+async def reopened_since(db: Reader, family: str, one: StoredRun) -> AsyncIterator[Run]:
     """Those of the family that began before `one`, and have not stayed ended since it began."""
     sql = "SELECT id FROM runs WHERE (family = $1 OR id = $1) AND started_ms < $2 AND COALESCE(ended_ms, $2) >= $2"
     for (id,) in await db.fetch(sql, family, one.started_ms):
@@ -80,19 +82,19 @@ async def reopened_since(db: Reader, family: str, one: Stored) -> AsyncIterator[
             yield earlier.run
 
 
-async def load(db: Reader, id: str) -> Stored | None:
+async def load(db: Reader, id: str) -> StoredRun | None:
     sql = "SELECT id, workflow, version, starter, events, reports, started_ms, ended_ms, state FROM runs WHERE id = $1"
     row = await db.fetch_one(sql, id)
     if row is None:
         return None
-    return Stored(row[0], row[1], row[2], _parse(row[3]), row[4], row[5], row[6], row[7], _parse(row[8]))
+    return StoredRun(row[0], row[1], row[2], _parse(row[3]), row[4], row[5], row[6], row[7], _parse(row[8]))
 
 
-async def save(tx: Transaction, one: Stored) -> None:
+async def save(tx: Transaction, one: StoredRun) -> None:
     await tx.execute(_SAVE, one.id, one.status, one.events, one.reports, one.ended_ms, _dump(one.run))
 
 
-async def save_starter(tx: Transaction, one: Stored) -> None:
+async def save_starter(tx: Transaction, one: StoredRun) -> None:
     await tx.execute("UPDATE runs SET starter = $2 WHERE id = $1", one.id, strictjson.dump(one.starter))
 
 
@@ -107,7 +109,7 @@ async def open_of(db: Reader, agent: str) -> list[str]:
     ]
 
 
-async def append(tx: Transaction, one: Stored, entry: bytes) -> None:
+async def append(tx: Transaction, one: StoredRun, entry: bytes) -> None:
     one.events += 1
     await tx.execute("INSERT INTO run_events VALUES ($1, $2, $3)", one.id, one.events, entry)
 

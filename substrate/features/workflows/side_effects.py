@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from substrate.base.errors import Reason
-from substrate.features.workflows.state import UNFINISHED, Made, Node, Run, Undo
+from substrate.features.workflows.state import UNFINISHED, MadeCall, Node, Run, Undo
 from substrate.policy.approvals.tools import TOOL as APPROVAL
 
 DESCRIBE = "substrate.workflow_tools"
@@ -16,7 +16,7 @@ _ASKING = (APPROVAL, DESCRIBE, CHECK)
 _WITHHELD = (Reason.BLOCKED, Reason.TOO_LARGE)
 
 
-def standing(run: Run, within: str = "") -> list[Made]:
+def standing(run: Run, within: str = "") -> list[MadeCall]:
     """In the order of their steps. Those that an undo has yet to take back are among them."""
     undos = _by_step(run)
     taken_over = [one for one in run.get("earlier", ()) if one.get("used") and is_within(one["call"], within)]
@@ -24,7 +24,7 @@ def standing(run: Run, within: str = "") -> list[Made]:
     return [one for one in (*taken_over, *own) if not ((undo := _undo_of(one, undos)) and is_done(run, undo))]
 
 
-def lasting(run: Run, within: str) -> list[Made]:
+def lasting(run: Run, within: str) -> list[MadeCall]:
     """Those that have no undo, and that it would do harm to repeat."""
     undos = _by_step(run)
     return [one for one in standing(run, within) if not (one["idempotent"] or _undo_of(one, undos))]
@@ -96,13 +96,13 @@ def has_succeeded(node: Node) -> bool:
     return bool(last.get("resolved", {}).get("outcome", last.get("state")) == "succeeded")
 
 
-def _made_at(run: Run, path: str) -> Iterator[Made]:
+def _made_at(run: Run, path: str) -> Iterator[MadeCall]:
     node = run["nodes"][path]
     if "attempts" not in node or node.get("role") in (*_CONSULTED, "undo") or node["tool"] in _ASKING:
         return
     if run["nodes"].get(path.rpartition("/")[0], node)["kind"] == "conversation":
         return
-    made = Made(
+    made = MadeCall(
         step=path,
         call=path,
         tool=node["tool"],
@@ -126,7 +126,7 @@ def _by_step(run: Run) -> dict[str, Undo]:
     return {undo["step"]: undo for undo in run["undos"]}
 
 
-def _undo_of(made: Made, undos: Mapping[str, Undo]) -> Undo | None:
+def _undo_of(made: MadeCall, undos: Mapping[str, Undo]) -> Undo | None:
     """Its step's, or that of the nearest step around it. None vouches for a call whose outcome is unknown."""
     path = "" if made["unknown"] else made["step"]
     while path and path not in undos:

@@ -39,7 +39,7 @@ class Attempt(TypedDict):
     """The `outcome` that a person gave it, and `by` whom."""
 
 
-class Made(TypedDict):
+class MadeCall(TypedDict):
     """A call that has had its effect, or may have."""
 
     step: str
@@ -71,7 +71,7 @@ class Node(TypedDict):
     reads: NotRequired[bool]
     """Its tool says that it changes nothing."""
     attempts: NotRequired[list[Attempt]]
-    inner: NotRequired[list[Made]]
+    inner: NotRequired[list[MadeCall]]
     """What the workflow that it called has left standing."""
     repeats: NotRequired[str]
     """The step that had made the same call, so that this one did not."""
@@ -87,7 +87,7 @@ class Node(TypedDict):
     """What it must remember until it ends."""
 
 
-class Keeper(TypedDict):
+class UndoOwner(TypedDict):
     """The called run that has kept an undo for an operator to call, and the step's path in that run."""
 
     run: str
@@ -100,7 +100,7 @@ class Undo(TypedDict):
     """As the file gives it, with its arguments worked out."""
     fault: NotRequired[str]
     """Why they could not be."""
-    keeper: NotRequired[Keeper]
+    keeper: NotRequired[UndoOwner]
     within: NotRequired[list[str]]
     """The patterns that it is held to, if a planner wrote it."""
     early: NotRequired[bool]
@@ -110,7 +110,7 @@ class Undo(TypedDict):
 class Nested(TypedDict):
     """What a run leaves to the run that called it."""
 
-    made: list[Made]
+    made: list[MadeCall]
     undos: list[Undo]
 
 
@@ -135,7 +135,7 @@ class Run(TypedDict):
     """How large the nodes' values are, all told."""
     held: NotRequired[int]
     """How large the arguments and items are that it holds for steps that no operator wrote, and other runs' undos."""
-    earlier: NotRequired[list[Made]]
+    earlier: NotRequired[list[MadeCall]]
     """What the run that this one was forked from has left standing."""
     signals: list[JsonObject]
     """Those that no step has taken yet."""
@@ -174,7 +174,7 @@ class Started(_Event):
     deadline_ms: int
     kept: JsonObject = Field(default_factory=dict)
     """The nodes that a fork takes over."""
-    earlier: list[Made] = Field(default_factory=list)
+    earlier: list[MadeCall] = Field(default_factory=list)
     """The calls that a fork must not repeat."""
     edition: int = 1
     """Of the rules that it follows, and of its expressions. Release 0.1.0 wrote none."""

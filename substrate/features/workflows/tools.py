@@ -24,7 +24,7 @@ from substrate.features.workflows.intake import owned
 from substrate.features.workflows.needs import direct_needs
 from substrate.features.workflows.reducer import ROOT, Replay
 from substrate.features.workflows.repeats import check_not_built_on
-from substrate.features.workflows.rows import Stored
+from substrate.features.workflows.rows import StoredRun
 from substrate.features.workflows.state import Barred, Event, Node, Reopened, Resolved, Run, Signalled
 from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.agents.rights import Rights
@@ -240,7 +240,7 @@ class RunTools:
         """Rebuild anyone's run from its history, with no calls, and say where that differs from what is stored."""
         return await self._replay(await self._find(id, None))
 
-    async def _find(self, id: str, owner: str | None) -> Stored:
+    async def _find(self, id: str, owner: str | None) -> StoredRun:
         return owned(await rows.load(self._store, id), id, owner)
 
     async def _list(self, agent: str | None, ended: bool, cursor: str | None, limit: int) -> RunList:
@@ -248,7 +248,7 @@ class RunTools:
         page, following = page_of([_view(*row) for row in found], limit, lambda run: run.id)
         return RunList(runs=page, next=following)
 
-    async def _trace(self, stored: Stored, values: bool) -> Trace:
+    async def _trace(self, stored: StoredRun, values: bool) -> Trace:
         run = stored.run
         has_failed = bool(stored.ended_ms and run["error"])
         owing, made_good = await self._called(run) if has_failed else ([], set())
@@ -281,7 +281,7 @@ class RunTools:
         made_good = {step for step, keeper in keepers.items() if undone.get(keeper["run"], {}).get(keeper["step"])}
         return [id for id, inner in found.items() if compensation.owed(inner)], made_good
 
-    async def _replay(self, stored: Stored) -> Replayed:
+    async def _replay(self, stored: StoredRun) -> Replayed:
         replay = Replay(await self._engine.documents.version(self._store, stored.version))
         for after in range(0, stored.events, _EVENTS_AT_ONCE):
             for entry in await rows.history(self._store, stored.id, after, min(after + _EVENTS_AT_ONCE, stored.events)):
@@ -290,7 +290,7 @@ class RunTools:
         replay.compare(stored.run)
         return Replayed(events=replay.events, divergence=replay.divergence)
 
-    async def _lock(self, call: BuiltinCall, id: str) -> rows.Stored:
+    async def _lock(self, call: BuiltinCall, id: str) -> rows.StoredRun:
         return owned(await self._engine.lock(call.tx, id), id, None)
 
     async def _steer(self, call: BuiltinCall, id: str, event: Event) -> Steered:
