@@ -46,17 +46,13 @@ def show(billionths: int) -> str:
 
 def claimed(claims: JsonObject, name: str) -> int:
     """The reverse of `show`, for an amount that a call may have among its claims."""
-    whole, _, fraction = claims.get(name, "0").partition(".")
+    return parse_shown(claims.get(name, "0"))
+
+
+def parse_shown(shown: str) -> int:
+    """The reverse of `show`."""
+    whole, _, fraction = shown.partition(".")
     return int(whole + fraction.ljust(_PLACES, "0"))
-
-
-def final_cost(claims: JsonObject, state: str) -> str:
-    """`cost` is among the claims already if the provider reported one, or is known to have seen the call."""
-    reserved, reported = claimed(claims, "reserved"), claimed(claims, "cost")
-    # A tool that states its own bound counts what a broken call used, and the bound is far more than any price.
-    if state == "unknown" and not (claims.get(METERED) == "bounded" and "cost" in claims):
-        return show(max(reserved, reported))
-    return show(reported if "cost" in claims or state in ("refused", "cancelled") else reserved)
 
 
 def _decimal(written: Any) -> Decimal:

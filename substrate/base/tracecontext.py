@@ -2,8 +2,6 @@
 
 import re
 
-from substrate.base.strictjson import JsonObject
-
 SPAN = "span"
 """The claim that holds a call's own span, written as a traceparent. It is there only if the call was traced."""
 
@@ -17,8 +15,3 @@ def traceparent_or_none(given: object) -> str | None:
 
 def as_traceparent(trace_id: int, span_id: int, flags: int) -> str:
     return f"00-{trace_id:032x}-{span_id:016x}-{flags:02x}"
-
-
-def onward(claims: JsonObject) -> str | None:
-    """The parent of whatever a recorded call leads to."""
-    return claims.get(SPAN) or claims.get("traceparent")

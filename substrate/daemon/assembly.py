@@ -18,14 +18,21 @@ from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.features import BUILT_IN, TABLES
 from substrate.daemon.governance import Governance
 from substrate.daemon.keys import broker_key
+from substrate.daemon.order import ORDER
 from substrate.daemon.status import Addresses, NodeStatus
 from substrate.features.restore.evidence import mark_if_replaced
 from substrate.features.restore.service import Restores
 from substrate.kernel.agents.enrolment import Enrolment
 from substrate.kernel.agents.registry import Registry
+from substrate.kernel.calls.checks import KernelChecks
+from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.calls.hooks import AllHooks
+from substrate.kernel.calls.inbox import Inbox
 from substrate.kernel.calls.placement import Placement, inbox_of
+from substrate.kernel.calls.recall import Recall
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.recovery import adopt, recover
+from substrate.kernel.calls.route import Routes
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.calls.tools import CallTools
 from substrate.kernel.commissions.agency import Commissions
@@ -81,7 +88,7 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         features, addresses = Features(), Addresses(config)
         host = await _open_kernel(home, config, store_url, addresses, features, stack)
 
-        governance = Governance(host, stack)
+        features.append(governance := Governance(host, stack))
         commissions = Commissions(host.queue, host.registry, host.recorder, host.runner, host.gateway)
         restores = Restores(home, host, commissions)
 
@@ -97,7 +104,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         toolsets = [
             *(toolset for feature in features for toolset in (feature, *feature.toolsets())),
             CallTools(host.gateway, host.recorder, host.runner),
-            *governance.toolsets(),
             restores,
         ]
         for builtins in host.catalogue.builtins.values():
@@ -113,10 +119,11 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
 
         unconverted = Tasks()
         stack.push_async_callback(unconverted.close)
-        unconverted.spawn(host.queue.serve(inbox_of(host.membership.id), governance.inbox.handle))
+        inbox = Inbox(host.replicas, host.catalogue, host.recorder, host.runner, host.placement, host.recall)
+        unconverted.spawn(host.queue.serve(inbox_of(host.membership.id), inbox.handle))
         for work in (commissions.run, restores.run):
             unconverted.spawn(work())
-        governance.start(unconverted)
+        governance.spawn(unconverted)
         yield Assembly(host, features, addresses, await stack.enter_async_context(background()))
 
 
@@ -149,12 +156,18 @@ async def _open_kernel(
     registry, catalogue = Registry(key.did, replicas), Catalogue(tasks)
     registry.on_change.append(features.roster_changed)
 
-    recorder, placement = Recorder(store, ledger, key.did, membership.id), Placement(store, queue, membership)
+    hooks = AllHooks(features)
+    recorder, placement = Recorder(store, ledger, hooks, membership.id), Placement(store, queue, membership)
     runner = Runner(recorder, placement)
     membership.sweepers += [partial(recover, recorder), partial(adopt, store, runner, placement), features.sweep]
     membership.on_return += [runner.disown, features.rejoined]
     stack.push_async_callback(runner.close)
 
+    routes = Routes(
+        ORDER, catalogue, hooks, lambda routes: KernelChecks(routes, key, store, registry, catalogue, runner)
+    )
+    gateway = Gateway(key, config, registry, catalogue, replicas, routes, recorder, runner)
+    registry.on_change.append(lambda *_: gateway.review_subscriptions())
     return Host(
         home=home,
         config=config,
@@ -176,4 +189,6 @@ async def _open_kernel(
         recorder=recorder,
         placement=placement,
         runner=runner,
+        recall=Recall(config, registry, routes),
+        gateway=gateway,
     )

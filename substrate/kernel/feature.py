@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+
+from substrate.kernel.calls.hooks import CallHooks
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from substrate.kernel.agents.roster import Roster
     from substrate.kernel.calls.gateway import Gateway
     from substrate.kernel.calls.placement import Placement
+    from substrate.kernel.calls.recall import Recall
     from substrate.kernel.calls.recorder import Recorder
     from substrate.kernel.calls.runner import Runner
     from substrate.kernel.ledger.ledger import Ledger
@@ -75,7 +78,8 @@ class Host:
     recorder: Recorder
     placement: Placement
     runner: Runner
-    gateway: Gateway = field(init=False)
+    recall: Recall
+    gateway: Gateway
     """Where a door hands in its requests."""
 
     def notify(self, notice: Notice) -> None:
@@ -89,7 +93,7 @@ class Host:
         return self.catalogue.providers(name)
 
 
-class Feature:
+class Feature(CallHooks):
     """One part of the broker, which declares here all that it adds. Every member is optional.
 
     The constructor builds objects, and starts nothing. The daemon then calls `start`, `publish`, `listening`, `run`,

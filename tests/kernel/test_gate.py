@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from substrate import SubstrateError
-from substrate.kernel.gate import Gate
-from substrate.kernel.gate.schema import fits_exactly
+from substrate.kernel.calls.checks.schema import fits_exactly
+from substrate.kernel.calls.gate import run_checks
+from substrate.kernel.calls.route import Check
 from substrate.model.provider import Tool
 
 pytestmark = pytest.mark.anyio
@@ -20,10 +21,10 @@ async def hangs(request):
     await asyncio.Future()
 
 
-@pytest.mark.parametrize("check", [crashes, hangs])
+@pytest.mark.parametrize("check", [crashes, hangs, lambda request: False])
 async def test_a_check_that_gives_no_verdict_refuses(check):
     with pytest.raises(SubstrateError) as caught:
-        await Gate([check], patience=0.01).admit(None)
+        await run_checks(None, [Check("broken", check)], timeout=0.01)
     assert caught.value.reason == "INTERNAL"
     assert "hunter2" not in caught.value.message
 
@@ -36,7 +37,7 @@ async def verdict(schema, arguments, unchecked=()):
         arguments=arguments,
     )
     try:
-        await fits_exactly(request)
+        fits_exactly(request)
     except SubstrateError as error:
         return error.details.get("field", error.reason)
     return "fits"

@@ -9,7 +9,8 @@ import pytest
 
 from substrate import SubstrateError
 from substrate.daemon.config import parse_config
-from substrate.kernel.gate.request import Purse, Request
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.request import Budget, Request
 from substrate.model.provider import Tool
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds
@@ -38,8 +39,9 @@ def agent(name, *groups):
 async def attempt(store, config, who, **more):
     """The refusal's reason and limit, or the number of statements that admitting it took."""
     config, statements = parse_config(config.encode(), Path("substrate.yaml")), []
-    request = Request(None, who, SimpleNamespace(header=b""), "signed", config, store.now_ms())
-    vars(request).update(header=SimpleNamespace(tool="p.t"), tool=Tool({}), handle=SimpleNamespace(kind="mcp"), **more)
+    route = SimpleNamespace(agent=who, config=config, tool=Tool({}), handle=SimpleNamespace(kind="mcp"))
+    request = Request(None, route, CallRecord(*"abcdefgh"), None, SimpleNamespace(tool="p.t"), {}, store.now_ms())
+    vars(request).update(more)
 
     async def record(tx):
         counting = SimpleNamespace(fetch=lambda *args: statements.append(args) or tx.fetch(*args))
@@ -60,8 +62,8 @@ async def test_a_rate_takes_one_statement_and_a_limit_for_others_none(store):
 
 
 async def test_a_call_must_fit_every_purse_and_takes_from_none_if_it_does_not(store):
-    wide, narrow = Purse("wide", Decimal(2), "the wide one"), Purse("narrow", Decimal("1.5"), "the narrow one")
-    ends = [await attempt(store, PRICED, agent("a"), purses=of) for of in ([wide, narrow],) * 2 + ([wide],) * 2]
+    wide, narrow = Budget("wide", Decimal(2), "the wide one"), Budget("narrow", Decimal("1.5"), "the narrow one")
+    ends = [await attempt(store, PRICED, agent("a"), budgets=of) for of in ([wide, narrow],) * 2 + ([wide],) * 2]
     assert ends == [2, ("BUDGET_SPENT", "the narrow one"), 1, ("BUDGET_SPENT", "the wide one")]
 
 

@@ -101,7 +101,7 @@ def _check_may_link(call: BuiltinCall) -> None:
     caller = call.caller
     if caller.door not in _SDK_DOORS:
         why = "Only the CLI and the SDK can ask for a link. Run `substrate console`."
-    elif caller.did and call.claims["assurance"] != "signed":
+    elif caller.did and call.record.assurance != "signed":
         why = "A session would outlast this JWT. Sign the request with your key, as `substrate console` does."
     elif caller.vouched and call.claims.get("approvals"):
         why = "Your JWT may have expired while this was held. Log in with it at /console."

@@ -106,9 +106,9 @@ class Assignment:
                 self.call.answered_late(ending)
 
     def _checked(self, result: pb.ToolResult, did: str) -> JsonObject | SubstrateError:
-        opening = self.call.opening
+        opening = self.call.record
         try:
-            return reports.result_of(result, did, opening.claims["broker"], opening.id, opening.salt)
+            return reports.result_of(result, did, opening.broker, opening.id, opening.salt)
         except ValueError as fault:
             message = f"{opening.tool} ran, but its result is rejected: {fault}."
             error = SubstrateError(Reason.PROVIDER_ERROR, message, {"ran": True})
@@ -120,7 +120,7 @@ class Assignment:
         try:
             event = reports.event_of(reported)
         except ValueError as fault:
-            log.warning("An event of %s is dropped: %s", self.call.opening.tool, fault)
+            log.warning("An event of %s is dropped: %s", self.call.record.tool, fault)
         else:
             self.call.emit(event.kind, event.data)
 
@@ -164,5 +164,5 @@ def _invocation(call: LiveCall) -> pb.Invocation:
         meta=strictjson.dump(meta) if meta else None,
         traceparent=call.traceparent,
         timeout_ms=round(min(call.time_left * 1000, 2**32 - 1)),
-        salt=call.opening.salt,
+        salt=call.record.salt,
     )

@@ -15,8 +15,8 @@ from substrate.features.connected.offers import Offer, Offers, Standing, end_off
 from substrate.features.connected.presence import DirectoryTools, Presence
 from substrate.features.connected.provider import AgentProvider, Instance, OnStream, Pool, Terms
 from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls.checks.rights import no_longer_allowed
 from substrate.kernel.feature import Feature, Host
-from substrate.kernel.gate.rights import no_longer_allowed
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import definitions, wire
 from substrate.model.provider import Notice, Tool

@@ -13,8 +13,8 @@ from substrate.features.workflows.state import Order
 from substrate.features.workflows.toolcheck import CallerTools, covers
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
+from substrate.kernel.calls.checks.rights import permits
 from substrate.kernel.feature import Host
-from substrate.kernel.gate.rights import permits
 from substrate.kernel.providers.view import View
 from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
 from substrate.policy.filters.settings import FILTERS

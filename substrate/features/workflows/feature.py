@@ -71,10 +71,10 @@ class Workflows(Feature):
 
     def _with_session(self, live: LiveCall, dispatch: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
         """A run is a client too: what a server keeps for it must last while it waits between two steps."""
-        if live.caller.lasting and live.request.handle.kind != "builtin" and (run := live.claims.get("cause")):
+        if live.caller.lasting and live.request.handle.kind != "builtin" and (run := live.record.cause):
             if run not in self._sessions:
                 self._sessions[run] = ClientSession()
-                self._new_sessions.put_nowait((run, live.claims["root"]))
+                self._new_sessions.put_nowait((run, live.record.root or run))
             live.session = self._sessions[run]
         return dispatch()
 

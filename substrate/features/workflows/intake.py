@@ -10,7 +10,6 @@ from substrate.base.expressions import EDITION
 from substrate.base.names import suggestion
 from substrate.base.schema import Schema
 from substrate.base.strictjson import JsonObject
-from substrate.base.tracecontext import onward
 from substrate.config.documents import Document, document_of, refuse_faults
 from substrate.config.types import Duration, Section, Setting, Size
 from substrate.features.workflows import reducer, rows
@@ -25,8 +24,8 @@ from substrate.features.workflows.state import Cancelled, Caps, Started, has_end
 from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.rows import STORED, Opening
-from substrate.kernel.calls.stored import ended_request
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.rows import STORED
 from substrate.model.envelope import Envelope, Header
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
@@ -95,7 +94,7 @@ class Intake:
             await self._host.recorder.closing(waiting[0], outcome, STORED)(tx)
 
     async def _begin(
-        self, tx: Transaction, call: Opening, envelope: Envelope, caller: JsonObject
+        self, tx: Transaction, call: CallRecord, envelope: Envelope, caller: JsonObject
     ) -> SubstrateError | None:
         header, settings, now = Header.parse(envelope.header), self._host.config()[RUNS], self._store.now_ms()
         try:
@@ -108,7 +107,7 @@ class Intake:
             return SubstrateError(Reason.BAD_WORKFLOW, error.message) if error.reason == Reason.BAD_CONFIG else error
         seconds = workflow.timeout or settings.timeout
         limits = [seconds, seconds if wanted.trusted else settings.timeout, (header.timeout_ms or 0) / 1000 or seconds]
-        chain = call.claims.get("grants")
+        chain = call.notes.get("grants")
         event = Started(
             at_ms=now,
             id=call.id,
@@ -121,7 +120,7 @@ class Intake:
             earlier=wanted.inherited.made,
             edition=EDITION,
         )
-        starter = {"caller": caller, "grants": header.grants, "chain": chain, "traceparent": onward(call.claims)}
+        starter = {"caller": caller, "grants": header.grants, "chain": chain, "traceparent": call.onward_trace}
         if wanted.since_ms is not None:
             starter["since_ms"] = wanted.since_ms
         reports = await calls.count_events(tx, call.id)
@@ -133,8 +132,8 @@ class Intake:
         await self._engine.apply(tx, stored, event)
         return None
 
-    async def _wanted(self, tx: Transaction, call: Opening, arguments: JsonObject) -> _Wanted:
-        if version := call.claims.get(VERSION):
+    async def _wanted(self, tx: Transaction, call: CallRecord, arguments: JsonObject) -> _Wanted:
+        if version := call.notes.get(VERSION):
             return _Wanted(Document("", await self._documents.content(tx, version)), arguments, trusted=True)
         by_operator = call.tool.startswith("admin.")
         if call.tool.endswith("_fork"):
@@ -178,14 +177,12 @@ class Intake:
         return _Wanted(document, earlier.run["input"], trusted, inherited, tool, since_ms, family)
 
     async def _check(
-        self, tx: Transaction, call: Opening, workflow: Workflow, wanted: _Wanted, caller: JsonObject, header: Header
+        self, tx: Transaction, call: CallRecord, workflow: Workflow, wanted: _Wanted, caller: JsonObject, header: Header
     ) -> None:
         if wrong := Schema(workflow.input).fault_in(wanted.input):
             raise SubstrateError(Reason.BAD_ARGUMENTS, f"The input of {workflow.name} is wrong{wrong}.")
         who = self._host.registry.recall(caller)
-        agent = (
-            self._engine.grants.maker_of(who, call.claims) if header.grants else self._engine.grants.listing_for(who)
-        )
+        agent = self._engine.grants.maker_of(who, call.notes) if header.grants else self._engine.grants.listing_for(who)
         if wanted.instead_of and not agent.rights.allows(wanted.instead_of):
             raise SubstrateError(Reason.NOT_ALLOWED, f"This fork needs the right {wanted.instead_of}. Ask an operator.")
         refuse_faults(NO_FILE, misfits(workflow, self._engine.catalogue.tools_of(agent)))
@@ -199,11 +196,11 @@ class Intake:
         if stored and waiting:
             config, workflow = self._host.config(), await self._documents.version(self._store, stored.version)
             tool = tool_of(workflow, stored.version)
-            request = ended_request(*waiting, stored.starter["caller"], tool, self._host.registry.roster, config)
-            waiting[0].claims[VERSION] = stored.version
+            request = self._host.recall.to_finish(*waiting, stored.starter["caller"], tool)
+            request.notes[VERSION] = stored.version
             was_restored = stored.started_ms <= self._host.registry.roster.restored_ms
             outcome = outcome_of(stored.run, config.settings.caps.result, was_restored=was_restored)
-            await self._host.runner.conclude(request, waiting[0], outcome)
+            await self._host.runner.conclude(request, outcome)
 
 
 def owned(stored: StoredRun | None, id: str, owner: str | None) -> StoredRun:

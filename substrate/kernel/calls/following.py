@@ -38,8 +38,6 @@ class Follow:
 
 class Follower:
     def __init__(self, config: Callable[[], Config], recorder: Recorder, runner: Runner) -> None:
-        self.on_fetched: Callable[[Call], Awaitable[Call]] | None = None
-        """Each outcome passes through it to anyone who joined the call, or waited for it in the store."""
         self._config = config
         self._recorder = recorder
         self._runner = runner
@@ -121,9 +119,9 @@ class Follower:
                     return call
 
     async def _fetched(self, call: Call) -> Call:
-        if self.on_fetched and call.state.final:
+        for feature in self._recorder.hooks.features if call.state.final else ():
             with suppress(SubstrateError):  # the outcome matters more
-                return await self.on_fetched(call)
+                call = await feature.fetched(call)
         return call
 
 

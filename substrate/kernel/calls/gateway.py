@@ -1,34 +1,37 @@
 """The narrow waist: all that any door can ask of the broker."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import hashlib
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
 
 from substrate.base import strictjson
-from substrate.base.clock import now_ms, rfc3339
+from substrate.base.clock import new_id, now_ms, rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
+from substrate.base.tracecontext import traceparent_or_none
 from substrate.config.model import Config
-from substrate.kernel.agents.agent import WITHIN, Caller
+from substrate.kernel.agents.agent import WITHIN, Agent, Caller
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows
+from substrate.kernel.calls.checks.envelope import authentic_header, header_too_large
+from substrate.kernel.calls.checks.rights import no_longer_allowed, permits
 from substrate.kernel.calls.following import Follow, Follower, no_such_call
+from substrate.kernel.calls.gate import run_checks
 from substrate.kernel.calls.live import MOST_ROUNDS, LiveCall
+from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.refusals import Refusals
-from substrate.kernel.calls.retries import Retry, with_notice
+from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Routes
 from substrate.kernel.calls.runner import LostRace, NotRecorded, Runner
-from substrate.kernel.gate import Gate
-from substrate.kernel.gate.request import Duplicate, Request
-from substrate.kernel.gate.rights import no_longer_allowed, permits
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
 from substrate.model.call import Call, Event
-from substrate.model.envelope import Draft, Envelope
-from substrate.policy.grants.registry import Grants
+from substrate.model.envelope import MAX_HEADER_BYTES, Draft, Envelope, Header
 from substrate.store import Reader
 from substrate.store.cluster.replicas import Replicas
 from substrate_identity import Key
@@ -44,30 +47,25 @@ class Gateway:
         config: Callable[[], Config],
         registry: Registry,
         catalogue: Catalogue,
-        gate: Gate,
+        replicas: Replicas,
+        routes: Routes,
         recorder: Recorder,
         runner: Runner,
-        follower: Follower,
-        replicas: Replicas,
-        grants: Grants,
-        identify: Callable[[str | None, str], Awaitable[Caller]],
     ) -> None:
         self.did = key.did
         self.strangers = 0
         """How many credentials were turned away. Strangers are counted, not recorded."""
+        self.routes = routes
         self._key = key
         self._config = config
         self._registry = registry
         self._catalogue = catalogue
-        self._gate = gate
+        self._replicas = replicas
         self._recorder = recorder
         self._runner = runner
-        self._identify = identify
-        self._replicas = replicas
-        self._grants = grants
-        self._follower = follower
+        self._hooks = routes.hooks
+        self._follower = Follower(config, recorder, runner)
         self._refusals = Refusals(recorder)
-        registry.on_change.append(self._review_subscriptions)
 
     @property
     def restored(self) -> str | None:
@@ -80,7 +78,11 @@ class Gateway:
         scheme, _, bearer = (authorization or "").partition(" ")
         await self._replicas.fresh()
         try:
-            return await self._identify(bearer.strip() if scheme.lower() == "bearer" else None, door)
+            bearer = bearer.strip() if scheme.lower() == "bearer" else ""
+            for authenticator in self._hooks.authenticators:
+                if identified := authenticator(bearer, door):
+                    return await identified
+            return self._registry.authenticate(bearer, door)
         except SubstrateError:
             self.strangers += 1
             raise
@@ -100,7 +102,7 @@ class Gateway:
 
     def view(self, caller: Caller, grants: str | None = None) -> View:
         """What the caller can see of the catalogue. With `grants` it serves to make a call, and is not to be shown."""
-        return View(self._catalogue, partial(self._grants.listing_for, caller, grants), caller)
+        return View(self._catalogue, partial(self._hooks.delegation.listing_for, caller, grants), caller)
 
     async def tools(self, caller: Caller) -> list[JsonObject]:
         """MCP Tools named `provider.tool`, in order."""
@@ -110,18 +112,24 @@ class Gateway:
     async def call(self, caller: Caller, said: Envelope | Draft, follow: Follow = _PLAINLY) -> Call:
         """A refusal is a call too. Cancelling this cancels the call, unless its header says `detach`."""
         while True:
-            request = self._request(caller, said)
+            agent, record, request = self._registry.current(caller), None, None
             try:
-                await self._replicas.fresh()
-                request.agent, request.config = self._registry.current(caller), self._config()
-                await self._gate.admit(request)
-                self._registry.current(caller)  # a check may have waited, and the caller been revoked meanwhile
-            except Retry as retry:
-                return with_notice(await self._follower.join(retry.id, follow))
-            except Duplicate as duplicate:
-                return await self._follower.join(duplicate.id, follow)
+                if self._recorder.store.shared:
+                    await self._replicas.fresh()
+                    agent = self._registry.current(caller)
+                record = self._new_record(caller, agent, now_ms())
+                request = self._read(caller, agent, said, record)
+                # The last of the first checks puts it on the route to its tool, which has the rest.
+                join = await run_checks(request, request.route.checks) or await run_checks(
+                    request, request.route.checks
+                )
+                if not join:
+                    self._registry.current(caller)  # a check may have waited, and the caller been revoked meanwhile
             except SubstrateError as error:
-                return await self._refusals.record(request, error)
+                return await self._refusals.record(record or self._new_record(caller, agent, now_ms()), request, error)
+            if join:
+                call = await self._follower.join(join.call_id, follow)
+                return join.amend(call) if join.amend else call
             if not request.tool.recorded:
                 return await self._runner.query(request, follow.on_event and partial(self._tell, follow.on_event))
             live = self._runner.start(request)
@@ -130,7 +138,7 @@ class Gateway:
             except LostRace:
                 continue  # the gate will now find the call that won
             except NotRecorded as turned_down:
-                return await self._refusals.record(request, turned_down.error)
+                return await self._refusals.record(request.record, request, turned_down.error)
             except asyncio.CancelledError:
                 if follow.wait and not (request.header.detach or request.holds or request.tool.stored):
                     self._runner.cancel_soon(live.id, _LEFT)
@@ -170,12 +178,12 @@ class Gateway:
             await self._replicas.fresh()
         agent, db = self._registry.current(caller), db or self._recorder.store
         live = self._runner.live(call_id)
-        call = live.opening if live else await rows.outline(db, call_id)
+        call = live.record if live else await rows.outline(db, call_id)
         if call is None or call.agent != agent.name:
             raise no_such_call(call_id)
         if (
             caller.behind
-            and (live.claims if live else await self._claims_of(call_id, db)).get("behind") != caller.behind
+            and (live.record.behind if live else (await self._claims_of(call_id, db)).get("behind")) != caller.behind
         ):
             raise no_such_call(call_id)
         refused = isinstance(call, Call) and call.state == "refused"
@@ -188,33 +196,33 @@ class Gateway:
         arguments = strictjson.parse(body or b"{}", max_depth=strictjson.DEEPEST)
         if permits(agent, call.tool, self.view(caller).tool(call.tool), arguments):
             return
-        maker = self._grants.follower_of(caller, await self._claims_of(call_id, db), is_running=False)
+        maker = self._hooks.delegation.follower_of(caller, await self._claims_of(call_id, db), is_running=False)
         if not permits(maker, call.tool, View(self._catalogue, lambda: maker).tool(call.tool), arguments):
             raise no_longer_allowed(call.tool)
 
     async def _claims_of(self, call_id: str, db: Reader) -> JsonObject:
         if waiting := await rows.unfinished(db, call_id):
-            return waiting[0].claims
+            return waiting[0].to_claims()
         call = await self._recorder.load(call_id)
         return call.receipt.claims if call and call.receipt else {}
 
     def _check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
         if live.request.tool.recorded:
-            maker = self._grants.follower_of(caller, live.claims, is_running=True)
+            maker = self._hooks.delegation.follower_of(caller, live.claims, is_running=True)
         else:
-            maker = self._grants.maker_of(caller, live.claims)
-        if not permits(maker, live.opening.tool, live.request.tool, live.arguments):
-            raise no_longer_allowed(live.opening.tool)
+            maker = self._hooks.delegation.maker_of(caller, live.claims)
+        if not permits(maker, live.record.tool, live.request.tool, live.arguments):
+            raise no_longer_allowed(live.record.tool)
 
     def _tell(self, on_event: Callable[[Event], None], live: LiveCall, event: Event) -> None:
         if not self._keeps_right(live):
             return
         if event.kind == "resource_updated":
-            rights = self._grants.maker_of(live.caller, live.claims).rights
-            event = replace(event, data=methods.screened_update(rights, live.opening.tool, live.arguments, event.data))
+            rights = self._hooks.delegation.maker_of(live.caller, live.claims).rights
+            event = replace(event, data=methods.screened_update(rights, live.record.tool, live.arguments, event.data))
         on_event(event)
 
-    def _review_subscriptions(self, *rosters: object) -> None:
+    def review_subscriptions(self) -> None:
         for live in self._runner.waiting():
             if not live.request.tool.personal:
                 self._keeps_right(live)
@@ -227,9 +235,33 @@ class Gateway:
             live.interrupt(error)
         return not live.cancelled
 
-    def _request(self, caller: Caller, said: Envelope | Draft) -> Request:
-        agent, now = self._registry.current(caller), now_ms()
-        if isinstance(said, Envelope):
-            return Request(caller, agent, said, "signed", self._config(), now)
-        envelope = Envelope.seal(said, self._key, agent=agent.name, broker=self.did, now_ms=now, on_behalf_of=agent.did)
-        return Request(caller, agent, envelope, "attested", self._config(), now)
+    def dry_request(self, caller: Caller, agent: Agent, draft: Draft, at_ms: int) -> Request:
+        """For explaining what the checks would say of it."""
+        request = self._read(caller, agent, draft, self._new_record(caller, agent, at_ms))
+        request.dry = True
+        return request
+
+    def _new_record(self, caller: Caller, agent: Agent, at_ms: int) -> CallRecord:
+        config = self._config()
+        return CallRecord(
+            *(new_id(), self.did, agent.name, agent.did, caller.credential, caller.door, config.hash, at_ms),
+            behind=caller.behind,
+            policy_from=config.policy_from,
+        )
+
+    def _read(self, caller: Caller, agent: Agent, said: Envelope | Draft, record: CallRecord) -> Request:
+        now = record.started_ms
+        if signed := isinstance(said, Envelope):
+            envelope, header = said, authentic_header(said, agent, self._registry.roster)
+        else:
+            envelope = Envelope.seal(
+                said, self._key, agent=agent.name, broker=self.did, now_ms=now, on_behalf_of=agent.did
+            )
+            if len(envelope.header) > MAX_HEADER_BYTES:
+                raise header_too_large()
+            header = Header.parse(envelope.header)
+        record.tool, record.cause, record.assurance = header.tool, header.cause, "signed" if signed else "attested"
+        record.request_hash, record.body_hash = hashlib.sha256(envelope.header).hexdigest(), header.body_hash
+        record.traceparent = header.traceparent and traceparent_or_none(header.traceparent)
+        route = self.routes.start(self._config(), caller, agent, header, signed=signed)
+        return Request(caller, route, record, envelope, header, {}, now)

@@ -16,24 +16,22 @@ from substrate.base import money
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
 from substrate.base.tasks import Tasks
-from substrate.base.tracecontext import onward
 from substrate.base.units import format_duration
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.countdown import Countdown
 from substrate.kernel.calls.events import LARGEST_EVENT, Events
 from substrate.kernel.calls.insisting import insist
 from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
+from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.resumption import Resumed, Resumption, facts_of
-from substrate.kernel.calls.rows import Opening
-from substrate.kernel.gate.request import Request
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.builtin import BuiltinCall
 from substrate.model.call import Call, State
 from substrate.model.pending import despite_outages
 from substrate.model.provider import NoAnswer, NotDelivered, Suspended
 from substrate.model.questions import Questions, Unanswered, check_answerable
-from substrate.policy.limits import accounts
 from substrate.store import Transaction
 
 log = logging.getLogger("substrate.calls")
@@ -58,11 +56,11 @@ class Screen(Protocol):
 
 
 class LiveCall(BuiltinCall):
-    def __init__(self, request: Request, recorder: Recorder, tasks: Tasks, opening: Opening | None = None) -> None:
+    def __init__(self, request: Request, recorder: Recorder, tasks: Tasks) -> None:
         self.request = request
-        self.opening = opening or recorder.opening(request)
+        self.record = self.opening = request.record
         self.id = self.opening.id
-        self.claims = self.opening.claims
+        self.notes = self.claims = request.notes
         self.caller = request.caller
         self.agent = request.caller.name
         self.behind = request.caller.behind
@@ -71,7 +69,7 @@ class LiveCall(BuiltinCall):
         self.arguments = request.arguments
         self.meta = request.header.meta or {}
         # What leaves no record has no span for its provider's to hang from.
-        self.traceparent = onward(self.claims) if request.tool.recorded else self.claims.get("traceparent")
+        self.traceparent = self.record.onward_trace if request.tool.recorded else self.record.traceparent
         self.secrets = None
         self.screen: Screen | None = None
         self.reserver: Callable[[Decimal | None], Awaitable[None]] | None = None
@@ -172,7 +170,7 @@ class LiveCall(BuiltinCall):
     def take_up(self, resumed: Resumed) -> None:
         stored, now_ms = resumed.resumption, self._recorder.store.now_ms()
         self.resumed = self._dispatched = True
-        self.claims["resumed"] = self.claims.get("resumed", 0) + 1
+        self.record.resumed += 1
         self.events.count = resumed.events
         self._handle, age = stored.handle, (now_ms - self.opening.started_ms) / 1000
         self._countdown.restore(stored.timeout, stored.time_left(now_ms), age, firm=stored.firm)
@@ -192,7 +190,7 @@ class LiveCall(BuiltinCall):
         countdown = self._countdown
         clock = countdown.timeout, countdown.firm, countdown.left, since, facts_of(self.request.tool, self.arguments)
         stored = None if self._handle is None else Resumption(self._handle, self.caller.to_json(), *clock)
-        await rows.keep_resumption(tx, self.id, self._recorder.node, stored, self.claims)
+        await rows.keep_resumption(tx, self.id, self._recorder.node, stored, self.record)
 
     def end(self, ending: Call | Exception) -> None:
         self._ending = ending
@@ -294,7 +292,7 @@ class LiveCall(BuiltinCall):
 
     @property
     def depth(self) -> int:
-        return int(self.claims.get("depth", 0))
+        return self.record.depth
 
     @property
     def filtered(self) -> bool:
@@ -413,12 +411,12 @@ class LiveCall(BuiltinCall):
 
     def _add_charge(self, billionths: int) -> None:
         self.charged = min((self.charged or 0) + billionths, money.MOST)
-        self.claims["cost"] = money.show(self.charged)
+        self.record.cost = self.charged
 
     def _keep_reserved(self) -> None:
         """The tool has seen the call, so there is no refund whatever state it is recorded in."""
-        if "reserved" in self.claims:
-            self.claims.setdefault("cost", self.claims["reserved"])
+        if self.record.cost is None:
+            self.record.cost = self.record.reserved
 
     async def _publish(self, questions: Questions) -> None:
         asked = {"round": questions.round, "requests": questions.requests}
@@ -490,8 +488,12 @@ class LiveCall(BuiltinCall):
     async def _settle_late(self) -> None:
         """What a tool reports after its call has ended is in no receipt, but the budgets still pay for it."""
         if isinstance(self._ending, Call) and self._ending.receipt and (cost := self.charged):
-            claims = self._ending.receipt.claims
-            if cost > (settled := max(money.claimed(claims, "cost"), self._settled_late)):
+            record = CallRecord.from_claims(self._ending.receipt.claims)
+            if cost > (settled := max(record.cost or 0, self._settled_late)):
                 self._settled_late = cost
-                settle = partial(accounts.settle_late, claims=claims, settled=settled, cost=cost)
+
+                async def settle(tx: Transaction) -> None:
+                    for feature in self._recorder.hooks.features:
+                        await feature.charged_late(tx, record, settled, cost)
+
                 await insist(partial(self._recorder.store.write, settle))

@@ -3,8 +3,8 @@
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls import rows
+from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.rows import STORED, SUSPENDED
-from substrate.kernel.gate.request import Request
 from substrate.model.provider import PINNED
 from substrate.store import Store, Transaction
 from substrate.store.cluster.membership import IS_GONE, Membership

@@ -8,8 +8,8 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import Placement, inbox_of
+from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.calls.rows import Opening
 from substrate.kernel.calls.runner import Runner
 from substrate.model.provider import NotDelivered
 from substrate.store import Store, Transaction
@@ -35,9 +35,9 @@ async def recover(recorder: Recorder) -> None:
 async def adopt(store: Store, runner: Runner, placement: Placement) -> None:
     """A node that is stopping leaves them to the others, or to the next start."""
 
-    async def write(orphans: list[tuple[str, Opening]], tx: Transaction) -> int:
+    async def write(orphans: list[tuple[str, CallRecord]], tx: Transaction) -> int:
         await tx.lock("recovery")
-        return sum([await placement.move(tx, opening.id, node, placement.here) for node, opening in orphans])
+        return sum([await placement.move(tx, record.id, node, placement.here) for node, record in orphans])
 
     while not runner.draining and await store.fetch_one("SELECT 1 FROM nodes WHERE id = $1", placement.here):
         if not (orphans := await rows.orphans(store, _BATCH, resumable=True)):
@@ -46,14 +46,14 @@ async def adopt(store: Store, runner: Runner, placement: Placement) -> None:
             log.info("%d calls were running on a broker that ended, and are taken up again", adopted)
 
 
-async def _close(recorder: Recorder, orphans: list[tuple[str, Opening]], tx: Transaction) -> int:
+async def _close(recorder: Recorder, orphans: list[tuple[str, CallRecord]], tx: Transaction) -> int:
     await tx.lock("recovery")
     closed = 0
-    for node, opening in orphans:
-        if any(json.loads(data)["do"] == "run" for (data,) in await tx.fetch(_UNREAD, inbox_of(node), opening.id)):
+    for node, record in orphans:
+        if any(json.loads(data)["do"] == "run" for (data,) in await tx.fetch(_UNREAD, inbox_of(node), record.id)):
             outcome = Outcome.raised(NotDelivered("The node that was to run this call ended first. Try again."))
         else:
             why = SubstrateError(Reason.INTERRUPTED, "The broker ended while this call was running.")
             outcome = Outcome.interrupted(why, dispatched=True)
-        closed += await recorder.closing(opening, outcome, node)(tx) is not None
+        closed += await recorder.closing(record, outcome, node)(tx) is not None
     return closed

@@ -5,12 +5,14 @@ import time
 from dataclasses import dataclass
 
 from substrate.base.errors import SubstrateError
-from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.calls.record import CallRecord, Note
 from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request
 from substrate.model.call import Call, State
 
 log = logging.getLogger("substrate.calls")
+
+SKIPPED = Note[int]("refusals_skipped")
 
 BURST = 100
 PER_SECOND = 10
@@ -36,21 +38,20 @@ class Refusals:
         self._recorder = recorder
         self._allowances: dict[str, _Allowance] = {}
 
-    async def record(self, request: Request, error: SubstrateError) -> Call:
+    async def record(self, record: CallRecord, request: Request | None, error: SubstrateError) -> Call:
         """The refusal stands whether or not it could be recorded. The next one that is says how many were not."""
-        opening = self._recorder.opening(request)
-        allowance = self._allowances.setdefault(opening.agent, _Allowance())
+        self._recorder.trace(record, request.cause_span if request else None)
+        allowance = self._allowances.setdefault(record.agent, _Allowance())
         if allowance.take(time.monotonic()):
-            log.info("Refused %s to %s: %s", opening.tool or "a request", opening.agent, error.reason)
+            log.info("Refused %s to %s: %s", record.tool or "a request", record.agent, error.reason)
             skipped, allowance.skipped = allowance.skipped, 0
             if skipped:
-                opening.claims["refusals_skipped"] = skipped
-            outcome = Outcome.refused(error)
+                SKIPPED.set(record, skipped)
             try:
                 if call := await self._recorder.store.write(
-                    lambda tx: self._recorder.refuse(tx, opening, request, outcome)
+                    lambda tx: self._recorder.refuse(tx, record, request, error)
                 ):
                     return call
             except SubstrateError:
                 allowance.skipped += skipped + 1
-        return Call("", opening.agent, opening.tool, State.REFUSED, error=error)
+        return Call("", record.agent, record.tool, State.REFUSED, error=error)

@@ -3,19 +3,14 @@
 from dataclasses import replace
 
 from substrate.base.clock import milliseconds, rfc3339
-from substrate.kernel.gate.request import Duplicate
 from substrate.model.call import Call, State
 
 JOINABLE_MS = 5 * 60 * 1000
 """For so long after its end, a call that was held still answers such requests."""
 
 
-class Retry(Duplicate):
-    """Only its likeness to the call `id` says that it is a retry. Its sender may have meant another call."""
-
-
 def with_notice(call: Call) -> Call:
-    """The answer to a `Retry`, which must not pass for that of a call that was made just now."""
+    """The answer to such a request, which must not pass for that of a call that was made just now."""
     if call.receipt is None or call.state in (State.REFUSED, State.CANCELLED):
         return call
     ended = call.receipt.claims["time"]

@@ -1,11 +1,11 @@
 """The calls' SQL."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
-from substrate.base.strictjson import JsonObject
+from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.resumption import Resumed, Resumption
 from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Envelope
@@ -20,19 +20,7 @@ STORED = "store"
 SUSPENDED = "paused"
 """The node of a resumable call that was let go. It counts as a node that has ended, so any other adopts the call."""
 
-_OPENING = "id, agent, tool, started_ms, claims, salt"
-
-
-@dataclass(slots=True)
-class Opening:
-    """What is known of a call before its outcome."""
-
-    id: str
-    agent: str
-    tool: str
-    started_ms: int
-    claims: JsonObject
-    salt: bytes
+_RECORD = "claims, salt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,35 +43,35 @@ class Kept:
 
 
 async def insert(
-    tx: Transaction, opening: Opening, node: str, envelope: Envelope | None, key: str | None, fingerprint: str | None
+    tx: Transaction, record: CallRecord, node: str, envelope: Envelope | None, key: str | None, fingerprint: str | None
 ) -> bool:
     """False if the key or the envelope is taken. With no fingerprint it was never admitted, and no body is kept."""
     inserted = await tx.execute(
         """INSERT INTO calls (id, agent, tool, state, node, idempotency_key, fingerprint, started_ms, claims, salt,
                               header, signature, body, root)
            VALUES ($1, $2, $3, $13, $4, $5, $6, $7, $8, $9, $10, $11, $12, $14) ON CONFLICT DO NOTHING""",
-        opening.id,
-        opening.agent,
-        opening.tool,
+        record.id,
+        record.agent,
+        record.tool,
         node,
         key,
         fingerprint,
-        opening.started_ms,
-        strictjson.dump(opening.claims),
-        opening.salt,
+        record.started_ms,
+        strictjson.dump(record.to_claims()),
+        record.salt,
         envelope and envelope.header,
         envelope and envelope.signature,
         envelope.body if envelope and fingerprint else None,
         "held" if node == NOWHERE else "running",
-        opening.claims.get("root"),
+        record.root,
     )
     return inserted == 1
 
 
-async def was_kept(tx: Transaction, opening: Opening) -> bool:
+async def was_kept(tx: Transaction, record: CallRecord) -> bool:
     """Whether the call's record committed. A read would miss a commit that is under way, but an insert waits for it."""
-    if absent := await insert(tx, opening, NOWHERE, None, None, None):
-        await tx.execute("DELETE FROM calls WHERE id = $1", opening.id)
+    if absent := await insert(tx, record, NOWHERE, None, None, None):
+        await tx.execute("DELETE FROM calls WHERE id = $1", record.id)
     return not absent
 
 
@@ -105,21 +93,21 @@ async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
     return written == 1
 
 
-async def release(tx: Transaction, opening: Opening, node: str) -> bool:
+async def release(tx: Transaction, record: CallRecord, node: str) -> bool:
     """Give a held call to a node. False if it is no longer held."""
     sql = "UPDATE calls SET state = 'running', node = $1, claims = $2 WHERE id = $3 AND state = 'held'"
-    tx.signal(topic_of(opening.id))
-    return bool(await tx.execute(sql, node, strictjson.dump(opening.claims), opening.id))
+    tx.signal(topic_of(record.id))
+    return bool(await tx.execute(sql, node, strictjson.dump(record.to_claims()), record.id))
 
 
 async def keep_resumption(
-    tx: Transaction, call_id: str, node: str, resumption: Resumption | None, claims: JsonObject
+    tx: Transaction, call_id: str, node: str, resumption: Resumption | None, record: CallRecord
 ) -> None:
     """What the call has cost so far is left out, since whoever closes it after a crash cannot know the rest."""
     await tx.execute(
         "UPDATE calls SET resumption = $1, claims = $2 WHERE id = $3 AND node = $4 AND ended_ms IS NULL",
         resumption and resumption.to_bytes(),
-        strictjson.dump({name: value for name, value in claims.items() if name != "cost"}),
+        strictjson.dump(replace(record, cost=None).to_claims()),
         call_id,
         node,
     )
@@ -200,18 +188,36 @@ async def load_kept(db: Reader, call_id: str) -> Kept:
     return Kept(*row or ())
 
 
-async def orphans(db: Reader, most: int, *, resumable: bool) -> list[tuple[str, Opening]]:
+async def orphans(db: Reader, most: int, *, resumable: bool) -> list[tuple[str, CallRecord]]:
     """Unfinished calls of nodes that have ended, each with its node: those that can be resumed, or the others."""
     # A node's id is hexadecimal. As a range, this keeps the index from leading through the runs that are waiting.
     held = f"node > '' AND node < '{STORED}' AND resumption IS {'NOT ' if resumable else ''}NULL"
-    sql = f"SELECT node, {_OPENING} FROM calls WHERE ended_ms IS NULL AND {held} AND node {IS_GONE} LIMIT $1"
-    return [(row[0], _opening(row[1:])) for row in await db.fetch(sql, most)]
+    sql = f"SELECT node, {_RECORD} FROM calls WHERE ended_ms IS NULL AND {held} AND node {IS_GONE} LIMIT $1"
+    return [(row[0], _record(row[1:])) for row in await db.fetch(sql, most)]
 
 
-async def unfinished(db: Reader, call_id: str) -> tuple[Opening, Envelope] | None:
-    sql = f"SELECT header, signature, body, {_OPENING} FROM calls WHERE id = $1 AND ended_ms IS NULL"
+async def unfinished(db: Reader, call_id: str) -> tuple[CallRecord, Envelope] | None:
+    sql = f"SELECT header, signature, body, {_RECORD} FROM calls WHERE id = $1 AND ended_ms IS NULL"
     row = await db.fetch_one(sql, call_id)
-    return (opening := _opening(row[3:]), Envelope(row[0], row[1], row[2], opening.salt)) if row else None
+    return (record := _record(row[3:]), Envelope(row[0], row[1], row[2], record.salt)) if row else None
+
+
+async def record_of(db: Reader, call_id: str) -> tuple[CallRecord, bool] | None:
+    """Of an unfinished call, with whether it is held."""
+    row = await db.fetch_one(f"SELECT {_RECORD}, state FROM calls WHERE id = $1 AND ended_ms IS NULL", call_id)
+    return (_record(row), row[2] == State.HELD) if row else None
+
+
+async def served_by(db: Reader, provider: str, most: int) -> list[CallRecord]:
+    """The calls that a provider is working on."""
+    sql = f"SELECT {_RECORD} FROM calls WHERE ended_ms IS NULL AND node > '' AND tool > $1 AND tool < $2 LIMIT $3"
+    return [_record(row) for row in await db.fetch(sql, f"{provider}.", f"{provider}/", most)]
+
+
+async def keep_record(tx: Transaction, record: CallRecord) -> bool:
+    """Store the record of an unfinished call anew. False if it has ended."""
+    sql = "UPDATE calls SET claims = $2 WHERE id = $1 AND ended_ms IS NULL"
+    return bool(await tx.execute(sql, record.id, strictjson.dump(record.to_claims())))
 
 
 async def running(db: Reader, agent: str | None, behind: str | None = None) -> list[Row]:
@@ -233,8 +239,8 @@ def topic_of(call_id: str) -> str:
     return f"call:{call_id}"
 
 
-def _opening(row: Row) -> Opening:
-    return Opening(row[0], row[1], row[2], row[3], strictjson.load(row[4]), row[5])
+def _record(row: Row) -> CallRecord:
+    return CallRecord.from_claims(strictjson.load(row[0]), row[1])
 
 
 async def add_events(tx: Transaction, call_id: str, events: Sequence[tuple[Event, bytes]]) -> None:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TypeAlias
 
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
@@ -20,9 +19,10 @@ from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import Placement
 from substrate.kernel.calls.recorder import Recorder
+from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.resumption import Resumed
-from substrate.kernel.calls.rows import NOWHERE, STORED, SUSPENDED, Opening
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.route import Dispatch
+from substrate.kernel.calls.rows import NOWHERE, STORED, SUSPENDED
 from substrate.kernel.providers.builtin import Builtins
 from substrate.model.call import Call, Event, State
 from substrate.model.provider import Suspended
@@ -31,9 +31,6 @@ from substrate.store import InDoubt, Transaction
 from substrate.store.signals import EVERYTHING
 
 log = logging.getLogger("substrate.calls")
-
-Stage: TypeAlias = Callable[[LiveCall, Callable[[], Awaitable[Outcome]]], Awaitable[Outcome]]
-"""Stands around a call's dispatch, which it is given as a function. What it returns is what is recorded."""
 
 
 class LostRace(Exception):
@@ -54,7 +51,7 @@ class NotRecorded(Exception):
 class Runner:
     def __init__(self, recorder: Recorder, placement: Placement) -> None:
         self.draining = False
-        self.stages: list[Stage] = []
+        self.stages: list[Callable[[LiveCall, Dispatch], Awaitable[Outcome]]] = []
         """The outermost first."""
         self._recorder = recorder
         self._placement = placement
@@ -94,14 +91,13 @@ class Runner:
     def waiting(self) -> list[LiveCall]:
         return list(chain(*self._waits.values()))
 
-    def start(self, request: Request, opening: Opening | None = None, resumed: Resumed | None = None) -> LiveCall:
-        """`opening` is that of a call which another node has recorded.
-
-        Whoever follows any other may be handed `LostRace`, `NotRecorded` or `HandedOver`.
-        """
-        live = LiveCall(request, self._recorder, self._tasks, opening)
-        if opening:
+    def start(self, request: Request, resumed: Resumed | None = None) -> LiveCall:
+        """Whoever follows a call that is not `recalled` may be handed `LostRace`, `NotRecorded` or `HandedOver`."""
+        live = LiveCall(request, self._recorder, self._tasks)
+        if request.route.recalled:
             live.recorded.set()
+        else:
+            self._recorder.trace(request.record, request.cause_span)
         if resumed:
             live.take_up(resumed)
         self._live[live.id] = live
@@ -123,14 +119,14 @@ class Runner:
             self._waits[live.agent].discard(live)
         return Call("", request.agent.name, request.header.tool, outcome.state, outcome.result, outcome.error)
 
-    async def conclude(self, request: Request, opening: Opening, outcome: Outcome) -> None:
+    async def conclude(self, request: Request, outcome: Outcome) -> None:
         """Record the outcome of a call that no node held. It passes the same stages as any other."""
 
         async def ready() -> Outcome:
             return outcome
 
-        live = LiveCall(request, self._recorder, self._tasks, opening)
-        await self._recorder.store.write(self._recorder.closing(opening, await self._dispatch(live, ready), STORED))
+        live = LiveCall(request, self._recorder, self._tasks)
+        await self._recorder.store.write(self._recorder.closing(live.record, await self._dispatch(live, ready), STORED))
 
     async def instruct(self, tx: Transaction, node: str, call_id: str, instruction: JsonObject) -> None:
         """Have the node that runs a call `obey`, once this transaction commits."""
@@ -270,14 +266,14 @@ class Runner:
 
     def _dispatch(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]] | None = None) -> Awaitable[Outcome]:
         proceed = proceed or live.dispatch
-        for stage in reversed(self.stages):
+        for stage in reversed([*(stage.run for stage in live.request.route.stages), *self.stages]):
             proceed = partial(stage, live, proceed)
         return proceed()
 
     async def _record(self, live: LiveCall) -> None:
         async def write(tx: Transaction) -> str:
             node = NOWHERE if live.request.holds else await self._placement.node_for(tx, live.request)
-            if not await self._recorder.admit(tx, live.opening, live.request, node):
+            if not await self._recorder.admit(tx, live.record, live.request, node):
                 raise LostRace
             if node not in (NOWHERE, self._placement.here):
                 await self._placement.run_on(tx, node, live.id, live.caller)
@@ -298,10 +294,10 @@ class Runner:
 
     def _resolve(self, live: LiveCall, doubt: InDoubt) -> None:
         """The database may still be busy with the commit, so this waits to see what comes of it."""
-        close = self._recorder.closing(live.opening, Outcome.refused(doubt))
+        close = self._recorder.closing(live.record, Outcome.refused(doubt))
 
         async def write(tx: Transaction) -> None:
-            if await rows.was_kept(tx, live.opening):
+            if await rows.was_kept(tx, live.record):
                 await close(tx)  # if it was recorded for this node, nobody else would ever close it
                 tx.signal(EVERYTHING)  # in place of those that the commit owes
 
@@ -309,7 +305,7 @@ class Runner:
 
     async def _finish(self, live: LiveCall, outcome: Outcome) -> Call:
         """The tool has run, so its outcome is held in memory for as long as the store refuses it."""
-        close = self._recorder.closing(live.opening, outcome)
+        close = self._recorder.closing(live.record, outcome)
 
         def delayed(error: SubstrateError) -> None:
             advice = f" The call {live.id} did run: ask for it by that id, or by its idempotency key."
@@ -324,7 +320,7 @@ class Runner:
             if not stored.state.final:  # or it was adopted
                 raise HandedOver
             if outcome.result is not None and stored.result_bytes is None:
-                await self._recorder.note_late_answer(live.opening, outcome)
+                await self._recorder.note_late_answer(live.record, outcome)
             return stored
 
         return await insist(settle, delayed)
@@ -347,13 +343,13 @@ class Runner:
         """A built-in's change, its record and its receipt are one transaction."""
 
         async def write(tx: Transaction) -> Call:
-            if not (live.recorded.is_set() or await self._recorder.admit(tx, live.opening, live.request)):
+            if not (live.recorded.is_set() or await self._recorder.admit(tx, live.record, live.request)):
                 raise LostRace
             live.tx = tx
             outcome = Outcome.answered(await provider.call(live), live.request.config.settings.caps.result)
             if outcome.state is not State.SUCCEEDED:
                 raise outcome.error or internal_error()
-            call = await self._recorder.closing(live.opening, outcome)(tx)
+            call = await self._recorder.closing(live.record, outcome)(tx)
             if call is None:
                 raise SubstrateError(Reason.INTERRUPTED, "This node was given up for dead.")
             return call

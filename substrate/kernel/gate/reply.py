@@ -4,8 +4,8 @@ import json
 import re
 
 from substrate.base.names import is_name
-from substrate.base.strictjson import JsonObject
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.request import Request
 from substrate.kernel.ledger.ledger import Ledger
 from substrate.model.mailboxes import owner_of
 from substrate.store import Store
@@ -17,15 +17,15 @@ AND state = 'succeeded' AND result IS NOT NULL
 """
 
 
-async def answered_message(store: Store, ledger: Ledger, request: Request) -> JsonObject | None:
-    """A clue for `FindCause`. Whether the agent may answer that message is for `substrate.send` to decide."""
-    if request.header.tool != "substrate.send":
-        return None
+async def answered_message(store: Store, ledger: Ledger, request: Request) -> None:
+    """Whether the agent may answer that message is for `substrate.send` to decide."""
+    if request.header.cause is not None:
+        return
     parent, to = request.arguments.get("reply_to"), request.arguments.get("to")
     if not (isinstance(parent, str) and _ID.fullmatch(parent) and isinstance(to, str) and is_name(to := owner_of(to))):
-        return None
+        return
     row = await store.fetch_one(_MESSAGE, parent, to)
     if row is None or json.loads(row[0])["structuredContent"].get("to") not in (None, request.agent.name):
-        return None
+        return
     receipt = await ledger.receipt(parent)
-    return receipt.claims if receipt else None
+    request.likely_cause = CallRecord.from_claims(receipt.claims) if receipt else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, cached_property
 from types import MethodType
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import Field
 
@@ -29,6 +29,9 @@ def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], C]) -> tupl
     """A page and its `next`. `found` was fetched with room for one more than `limit`, to tell if it is the last."""
     return list(found[:limit]), cursor_of(found[limit - 1]) if len(found) > limit else None
 
+
+if TYPE_CHECKING:
+    from substrate.kernel.calls.record import CallRecord
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 _Finder: TypeAlias = Callable[[JsonObject], str | None]
@@ -56,8 +59,10 @@ class BuiltinCall(Invocation):
     tx: Transaction
     """Set for a CHANGE alone."""
     secrets: JsonObject | None
+    record: CallRecord
+    notes: JsonObject
+    """Those of its record, which the receipt will say. A built-in may add to them."""
     claims: JsonObject
-    """What the receipt will say. A built-in may add to it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,8 @@ class Catalogue:
         Each is nearly named by a guard that matches nothing, whose name is the value.
         """
         self.closed = False
+        self.revision = 0
+        """Routes are compiled anew once this has changed."""
         self._handles: dict[str, ProviderHandle] = {}
         self._disabled: set[str] = set()
         self._registered: set[str] = set()
@@ -235,11 +237,16 @@ class Catalogue:
         if stopping := [task for handle, task in self._retiring.items() if handle.name == name]:
             await stopping[-1].wait()
 
+    def revise(self) -> None:
+        self.revision += 1
+
     def changed(self, provider: str) -> None:
         for kind in LIST_CHANGES:
             self.notify(Notice(provider, kind))
 
     def notify(self, notice: Notice) -> None:
+        if notice.kind == "tools_changed":
+            self.revise()
         if notice.kind == "tools_changed" and (handle := self.handle(notice.provider or "", notice.session)):
             for one in (handle, *handle.sessions.values()):
                 one.listings.clear()

@@ -5,14 +5,14 @@ from functools import partial
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import WITHIN
-from substrate.kernel.calls.retries import JOINABLE_MS, Retry
-from substrate.kernel.calls.rows import Opening
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.request import Hold, Request
+from substrate.kernel.calls.retries import JOINABLE_MS, with_notice
+from substrate.kernel.calls.route import Join, Verdict
 from substrate.kernel.calls.runner import LostRace
-from substrate.kernel.gate.request import Request
 from substrate.kernel.ledger.ledger import Ledger
 from substrate.model.call import State
 from substrate.policy.approvals import rows
-from substrate.policy.approvals.quorum import Hold
 from substrate.policy.approvals.settings import APPROVALS
 from substrate.policy.approvals.tools import TOOL
 from substrate.policy.approvals.webhook import Webhook
@@ -30,22 +30,21 @@ async def asks_for_approval(request: Request) -> None:
     if request.caller.door != WITHIN and not request.agent.rights.allows(TOOL):
         raise SubstrateError(Reason.NOT_ALLOWED, f"You may not call {TOOL}. Ask an operator for the right.")
     terms = request.arguments
-    request.holds.append(
-        Hold("asked", terms.get("approvers", ()), int(terms.get("approvals", 1)), terms.get("expires"))
-    )
-    request.involve(*terms.get("excluded", ()))
+    request.holds += (Hold("asked", terms.get("approvers", ()), int(terms.get("approvals", 1)), terms.get("expires")),)
+    request.record.involve(*terms.get("excluded", ()))
 
 
 class NotRetryOfHeld:
     def __init__(self, store: Reader) -> None:
         self._store = store
 
-    async def __call__(self, request: Request) -> None:
+    async def __call__(self, request: Request) -> Verdict:
         if request.header.idempotency_key or not _may_have_been_held(request):
-            return
+            return None
         earlier = await rows.asked_before(self._store, likeness(request))
         if earlier and (earlier.ended_ms is None or earlier.ended_ms > request.now_ms - JOINABLE_MS):
-            raise Retry(earlier.id)
+            return Join(earlier.id, with_notice)
+        return None
 
 
 def likeness(request: Request) -> str:
@@ -89,9 +88,9 @@ class HoldForApproval:
         earlier = await rows.asked_before(self._store, asked)
         if earlier and earlier.ended_ms and earlier.state not in (State.REFUSED, State.CANCELLED):
             request.claims["repeats"] = {"call": earlier.id, "state": earlier.state, "time": rfc3339(earlier.ended_ms)}
-        request.on_record.append(partial(self._record, request, asked))
+        request.on_record += (partial(self._record, request, asked),)
 
-    async def _record(self, request: Request, asked: str, tx: Transaction, call: Opening) -> None:
+    async def _record(self, request: Request, asked: str, tx: Transaction, call: CallRecord) -> None:
         config = request.config
         await tx.lock(f"held:{call.agent}")
         lasts = min(hold.expires or config[APPROVALS].expires for hold in request.holds)
@@ -104,7 +103,7 @@ class HoldForApproval:
                 f"You have {most} calls waiting for approval, which is the limit (caps.held). Cancel one, or wait."
             )
             raise SubstrateError(Reason.TOO_MANY_CALLS, message, {"limit": "caps.held", "maximum": most})
-        held = {"rules": call.claims["held_by"], "expires": rfc3339(expires_ms)}
+        held = {"rules": call.notes["held_by"], "expires": rfc3339(expires_ms)}
         facts = {"call": call.id, "agent": call.agent, "tool": call.tool} | held
         await rows.announce(tx, call.id, held | ({"message": told} if (told := _message_for(request)) else {}))
         await self._queue.put(tx, rows.QUEUE, {"do": "expire"}, call_id=call.id, due_ms=expires_ms)

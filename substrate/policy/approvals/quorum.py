@@ -6,24 +6,9 @@ from dataclasses import dataclass
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
+from substrate.kernel.calls.request import Hold
 
 RIGHT = "admin.approve"
-
-
-@dataclass(frozen=True, slots=True)
-class Hold:
-    """One rule's demand. A call that several rules hold must satisfy each."""
-
-    rule: str
-    approvers: Sequence[str] = ()
-    """Groups or agents. With none, the right to approve the tool is enough."""
-    needed: int = 1
-    expires: float | None = None
-    message: str | None = None
-    """For the caller."""
-
-    def counts(self, agent: Agent) -> bool:
-        return not self.approvers or any(name in self.approvers for name in (agent.name, *agent.groups))
 
 
 @dataclass(frozen=True, slots=True)

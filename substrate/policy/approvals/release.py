@@ -11,26 +11,22 @@ from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.inbox import Inbox, restore
+from substrate.kernel.calls.gate import check_again
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import Placement
+from substrate.kernel.calls.recall import Recall
+from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.calls.rows import NOWHERE, Opening
+from substrate.kernel.calls.request import Hold, Request
+from substrate.kernel.calls.rows import NOWHERE
 from substrate.kernel.calls.runner import Runner
-from substrate.kernel.gate import Gate
-from substrate.kernel.gate.capacity import HasCapacity
 from substrate.kernel.gate.commission import CLAIM
-from substrate.kernel.gate.request import Request
-from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import Call, State
-from substrate.model.envelope import Envelope
-from substrate.model.provider import NotDelivered
 from substrate.policy.approvals import rows
-from substrate.policy.approvals.quorum import Hold, missing
+from substrate.policy.approvals.quorum import missing
 from substrate.policy.approvals.rows import Held
 from substrate.policy.approvals.standing import Approvers, Lapse
 from substrate.policy.approvals.webhook import Webhook
-from substrate.policy.grants.registry import Grants
 from substrate.store import Store, Transaction
 from substrate.store.cluster.queue import Item, Queue
 from substrate.store.cluster.replicas import Replicas
@@ -85,7 +81,7 @@ class Releaser:
         config: Callable[[], Config],
         replicas: Replicas,
         registry: Registry,
-        gate: Gate,
+        recall: Recall,
         recorder: Recorder,
         placement: Placement,
         queue: Queue,
@@ -93,11 +89,10 @@ class Releaser:
         webhook: Webhook,
         secrets: HeldSecrets,
     ) -> None:
-        """`gate` has the checks that must hold again."""
         self._config = config
         self._replicas = replicas
         self._registry = registry
-        self._gate = gate
+        self._recall = recall
         self._recorder = recorder
         self._placement = placement
         self._queue = queue
@@ -128,8 +123,8 @@ class Releaser:
             return
         try:
             await self._replicas.fresh()
-            request = restore(opening, envelope, held.caller, self._registry, self._config())
-            await self._gate.admit(request)
+            request = self._recall.to_run(opening.copy(), envelope, held.caller)
+            await check_again(request)
             _check_same(request, held)
         except SubstrateError as error:
             await (self._try_later(call_id) if error.retryable else self._refuse(opening, error))
@@ -152,7 +147,20 @@ class Releaser:
             await self._store.write(lambda tx: rows.forget(tx, call.id))
         return await self._secrets.put_back(call)
 
-    async def _let_go(self, opening: Opening, request: Request, tx: Transaction) -> None:
+    async def hold_again(self, record: CallRecord, error: SubstrateError) -> bool:
+        """A call that cannot start just now is held again if it was approved, as a refusal would waste the approval."""
+
+        async def write(tx: Transaction) -> None:
+            await tx.lock(f"approval:{record.id}")
+            if await rows.hold_again(tx, record.id, self._placement.here):
+                await try_later(self._queue, record.id, self._store.now_ms(), tx)
+
+        if "held_by" not in record.notes or not error.retryable:
+            return False
+        await self._store.write(write)
+        return True
+
+    async def _let_go(self, opening: CallRecord, request: Request, tx: Transaction) -> None:
         await tx.lock(f"approval:{opening.id}")
         if (stored := await rows.held(tx, opening.id)) is None:
             return
@@ -176,7 +184,7 @@ class Releaser:
             tx, "call_held", text, {"call": held.id, "agent": held.agent, "tool": held.tool} | waits
         )
 
-    async def _refuse(self, opening: Opening, error: SubstrateError) -> None:
+    async def _refuse(self, opening: CallRecord, error: SubstrateError) -> None:
         await self._store.write(self._recorder.closing(opening, Outcome.refused(error), NOWHERE))
 
     async def _try_later(self, call_id: str) -> None:
@@ -193,10 +201,10 @@ def decisions(held: Held) -> JsonObject:
     return {"approvals": given} if given else {}
 
 
-def _decided(opening: Opening, held: Held) -> Opening:
+def _decided(opening: CallRecord, held: Held) -> CallRecord:
     """One that was released and then held again still claims the approvals that it had then."""
-    claims = {name: value for name, value in opening.claims.items() if name != "approvals"}
-    return replace(opening, claims=claims | decisions(held))
+    claims = {name: value for name, value in opening.notes.items() if name != "approvals"}
+    return replace(opening, notes=claims | decisions(held))
 
 
 def check_same_tool(request: Request, claims: JsonObject) -> None:
@@ -212,62 +220,3 @@ def _check_same(request: Request, held: Held) -> None:
 
 def _demand(hold: Hold) -> tuple[str, int, tuple[str, ...]]:
     return hold.rule, hold.needed, tuple(sorted(hold.approvers))
-
-
-class PatientInbox(Inbox):
-    """A call that cannot start just now is held again if it was approved, as a refusal would waste the approval."""
-
-    def __init__(
-        self,
-        config: Callable[[], Config],
-        replicas: Replicas,
-        registry: Registry,
-        catalogue: Catalogue,
-        recorder: Recorder,
-        runner: Runner,
-        placement: Placement,
-        grants: Grants,
-        queue: Queue,
-    ) -> None:
-        super().__init__(config, replicas, registry, catalogue, recorder, runner, placement)
-        self._grants = grants
-        self._queue = queue
-        self._store = recorder.store
-
-    async def handle(self, item: Item) -> None:
-        call_id = item.call_id or ""
-        if item.data["do"] == "cancel" and not self._runner.live(call_id):
-            waiting = await calls.unfinished(self._store, call_id)
-            if waiting and "held_by" in waiting[0].claims:  # it was held again while the cancel was on its way
-                await self._runner.cancel(call_id, SubstrateError.from_json(item.data["why"]))
-                return
-        await super().handle(item)
-
-    async def _run(self, opening: Opening, envelope: Envelope, caller: JsonObject) -> None:
-        if "held_by" not in opening.claims:
-            await super()._run(opening, envelope, caller)
-        elif await calls.node_of(self._store, opening.id) == self._placement.here:  # the item may have come before
-            await self._run_approved(opening, envelope, caller)
-
-    async def _run_approved(self, opening: Opening, envelope: Envelope, caller: JsonObject) -> None:
-        events = await calls.count_events(self._store, opening.id)
-        try:
-            request = restore(opening, envelope, caller, self._registry, self._config())
-            self._grants.maker_of(request.caller, opening.claims)
-            self._find_tool(request)
-            check_same_tool(request, opening.claims)
-            await HasCapacity(self._runner)(request)
-        except SubstrateError as error:
-            if isinstance(error, NotDelivered):
-                await self._placement.unpin(opening.tool.partition(".")[0], opening.agent)
-            if error.retryable:
-                await self._store.write(partial(self._hold_again, opening.id))
-            else:
-                await self._store.write(self._recorder.closing(opening, Outcome.refused(error)))
-        else:
-            self._runner.start(request, opening).events.count = events
-
-    async def _hold_again(self, call_id: str, tx: Transaction) -> None:
-        await tx.lock(f"approval:{call_id}")
-        if await rows.hold_again(tx, call_id, self._placement.here):
-            await try_later(self._queue, call_id, self._store.now_ms(), tx)

@@ -1,6 +1,5 @@
 """The approvers' tools. The one right `admin.approve:TOOL` covers all three."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -12,6 +11,7 @@ from substrate.config.types import Name
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
@@ -114,7 +114,7 @@ class ApprovalTools:
         """Approve a held call. Once it has enough approvals it runs, with exactly the arguments that were listed."""
         held, agent = await self._claim(call, id), self._registry.current(call.caller)
         rules = [hold.rule for hold in held.holds if hold.counts(agent)]
-        approval = Approval(agent.name, call.id, rules, call.claims.get("involved", []), call.caller.to_json())
+        approval = Approval(agent.name, call.id, rules, list(call.record.involved), call.caller.to_json())
         check_independent(approval, {held.agent, *held.claims.get("involved", ())}, held.given)
         given = [*held.given, approval]
         await rows.set_given(call.tx, id, given)
@@ -129,7 +129,9 @@ class ApprovalTools:
         said = f"{call.agent} denied this call" + (f": {reason.rstrip('.')}." if reason else ".")
         outcome = Outcome.refused(SubstrateError(Reason.APPROVAL_DENIED, f"{said} Do not ask for the same again."))
         claims = held.claims | decisions(held) | {"denial": {"agent": call.agent, "call": call.id}}
-        close = waiting and self._recorder.closing(replace(waiting[0], claims=claims), outcome, calls.NOWHERE)
+        close = waiting and self._recorder.closing(
+            CallRecord.from_claims(claims, waiting[0].salt), outcome, calls.NOWHERE
+        )
         if not (close and await close(call.tx)):
             raise _not_held(id)
         return Decided(id=id, missing={})

@@ -1,30 +1,26 @@
 """No filter blocks the arguments. If one changes them, they travel on in an envelope that the broker signs."""
 
-from collections.abc import Sequence
-
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows
-from substrate.kernel.gate import Check
-from substrate.kernel.gate.request import Request
-from substrate.kernel.gate.rewriting import rewrite
+from substrate.kernel.calls.checks.schema import rewrite
+from substrate.kernel.calls.gate import check_changed
+from substrate.kernel.calls.request import Request, StandingIn
 from substrate.policy.filters.judge import Judges, Judging
 from substrate.policy.filters.pipeline import Blocked, Pipeline, changers
 from substrate.policy.filters.reach import content_of, filters_for, with_content
 from substrate.policy.filters.settings import FILTERS, Filter
 from substrate.policy.filters.traces import discreet_citation
-from substrate.policy.resilience.fallback import FALLBACK_FOR, StandingIn
+from substrate.policy.resilience.fallback import FALLBACK_FOR
 from substrate.store import Reader
 from substrate_identity import Key
 
 
 class PassesFilters:
-    def __init__(self, key: Key, store: Reader, judges: Judges, earlier: Sequence[Check]) -> None:
-        """`earlier` are the checks that have seen the arguments, and must see them again if they change."""
+    def __init__(self, key: Key, store: Reader, judges: Judges) -> None:
         self._key = key
         self._store = store
         self._judges = judges
-        self._earlier = earlier
 
     async def __call__(self, request: Request) -> None:
         if isinstance(request.caller, StandingIn):
@@ -70,8 +66,7 @@ class PassesFilters:
         filters = changers(request.claims)
         try:
             await rewrite(request, arguments, meta, cited, filters, self._key)
-            for check in self._earlier:
-                await check(request)
+            await check_changed(request, "filters")
         except SubstrateError as error:
             cause = f"The filter {' and '.join(filters)} changed the arguments, and they no longer pass."
             raise SubstrateError(error.reason, f"{cause} {error.message}", error.details) from None

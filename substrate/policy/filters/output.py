@@ -28,7 +28,7 @@ class FitsOutputSchema:
 
     def _held_to(self, live: LiveCall) -> list[Tool]:
         """The tools whose schemas its result must fit. A fallback also answers for the one that it stands in for."""
-        checked, name = Rights(live.request.config[CHECKED_RESULTS]), live.opening.tool
+        checked, name = Rights(live.request.config[CHECKED_RESULTS]), live.record.tool
         tools: list[Tool | None] = []
         if (first := live.claims.get(FALLBACK_FOR)) and checked.names(first):
             tools = [live.request.tool, self._catalogue.known(first, live.agent)]
@@ -46,7 +46,7 @@ class FitsOutputSchema:
         if misfit is None:
             return outcome
         field, fault = misfit
-        message = f"{live.opening.tool} did run, but its result is rejected{field and ' at ' + field}: {fault}."
+        message = f"{live.record.tool} did run, but its result is rejected{field and ' at ' + field}: {fault}."
         error = SubstrateError(Reason.PROVIDER_ERROR, f"{message} Tell an operator.", {"field": field, "ran": True})
         return Outcome(State.FAILED, error=error)
 

@@ -6,7 +6,7 @@ from typing import Any
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.threads import off_the_loop
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request
 from substrate.policy.filters.judge import Judges, NoVerdict, without_quotes
 from substrate.policy.filters.scan import Scan, TooSlow
 from substrate.policy.filters.settings import Filter, Judge

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request
 from substrate.kernel.providers import methods
 from substrate.policy.filters.settings import CONTENT, FILTERS, Filter, Side, is_builtin
 from substrate.policy.resilience.fallback import FALLBACK_FOR
@@ -39,7 +39,7 @@ def _reaches_first(one: Filter, name: str, arguments: JsonObject) -> bool:
 def _reaches(one: Filter, request: Request) -> bool:
     """Where the object is not known, a filter on any object holds."""
     name = request.header.tool
-    if not hasattr(request, "tool"):
+    if not request.route.found:
         return one.covers.names(name)
     target = replace(Target.of(name, request.tool, request.arguments), personal=False, housekeeping=False)
     if name in _OTHER_READS:

@@ -11,7 +11,7 @@ from substrate.base.threads import off_the_loop
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls.live import LiveCall, Screen
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request
 from substrate.model.call import State
 from substrate.model.questions import Unanswered
 from substrate.policy.filters.judge import Judges, Judging
@@ -35,7 +35,7 @@ class FilterResults:
         self._judges = judges
 
     def __call__(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
-        request, tool = live.request, live.opening.tool
+        request, tool = live.request, live.record.tool
         if not request.config[FILTERS] or isinstance(live.caller, Judging):
             return proceed()
         if tool in REPORTING:

@@ -9,9 +9,9 @@ from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
+from substrate.kernel.calls.hooks import Refusal
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.recorder import Refusal
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request
 from substrate.model.call import State
 from substrate.model.typed import result_of
 from substrate.policy.filters.judge import Judging
@@ -24,12 +24,12 @@ REPORTING = ("admin.status", "admin.provider_restart", "admin.provider_enable")
 
 def discreetly(request: Request, refusal: Refusal) -> Refusal:
     """No refusal keeps its body. But its error may quote that, and with the salt a card number can be guessed."""
-    if not (request.config[FILTERS] and hasattr(request, "header")):
+    if not (request.config[FILTERS]):
         return refusal
-    opening, error = replace(refusal.opening, salt=b""), refusal.error
+    opening, error = replace(refusal.record, salt=b""), refusal.error
     if isinstance(request.caller, Judging):
         brief = SubstrateError(error.reason, "A filter's call to its judge was refused.")
-        return replace(refusal, opening=opening, error=brief)
+        return replace(refusal, record=opening, error=brief)
     filters = filters_for(request, "arguments", request.issuers)
     if request.header.tool == "substrate.call_answer":  # it falls under the filters of whichever tool asked
         filters = list(request.config[FILTERS])
@@ -37,10 +37,11 @@ def discreetly(request: Request, refusal: Refusal) -> Refusal:
         return refusal
     error = SubstrateError(error.reason, masked(filters, error.message), masked(filters, dict(error.details)))
     if masked(filters, request.header.meta) == request.header.meta:
-        return replace(refusal, opening=opening, error=error)
-    claims = opening.claims | {"original": discreet_citation(request)}
-    del claims["request_hash"], claims["body_hash"]  # or an audit would look for the header
-    return Refusal(replace(opening, claims=claims), None, error)
+        return replace(refusal, record=opening, error=error)
+    # With its hashes, an audit would look for the header.
+    return Refusal(
+        replace(opening, original=discreet_citation(request), request_hash=None, body_hash=None), None, error
+    )
 
 
 def discreet_citation(request: Request) -> JsonObject:

@@ -4,7 +4,6 @@ The request then has the chain's rights in place of its agent's own, for the che
 """
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -13,9 +12,9 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.expressions import Undecided
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.calls.rows import Opening
-from substrate.kernel.gate.request import Purse, Request
-from substrate.kernel.gate.rights import permits
+from substrate.kernel.calls.checks.rights import permits
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.request import Budget, Request
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
@@ -63,11 +62,11 @@ class UnderGrant:
     async def answering(self, request: Request) -> None:
         """An answer takes no right, but whoever delegated the call that asked has delegated its answers too."""
         answer = await answer_in(request, self._store, self._catalogue)
-        if not (answer and (claim := answer.asked.claims.get("grants"))):
+        if not (answer and (claim := answer.asked.notes.get("grants"))):
             return
         chain = Chain.from_claim(claim)
-        request.involve(*chain.issuers)
-        request.issuers = [self._grants.roster.agents[name] for name in chain.issuers]
+        request.record.involve(*chain.issuers)
+        request.issuers = tuple(self._grants.roster.agents[name] for name in chain.issuers)
         steps = [step for step in chain.steps if step.when and answer.is_read_by(condition(step.when))]
         if answer.as_call and (refusal := _unmet_condition(chain, steps, answer.as_call, answer.as_call.tool)):
             raise refusal
@@ -98,13 +97,13 @@ class UnderGrant:
     def _lend(self, chain: Chain, request: Request) -> None:
         roster = self._grants.roster
         request.claims["grants"] = chain.claim
-        request.involve(*chain.issuers)
-        request.issuers = [roster.agents[name] for name in chain.issuers]
+        request.record.involve(*chain.issuers)
+        request.issuers = tuple(roster.agents[name] for name in chain.issuers)
         request.agent = replace(request.agent, rights=chain.rights(roster, request.caller))
-        request.purses += _purses(chain)
-        request.on_record.append(partial(self._record, chain))
+        request.budgets += tuple(_purses(chain))
+        request.on_record += (partial(self._record, chain),)
 
-    async def _record(self, chain: Chain, tx: Transaction, call: Opening) -> None:
+    async def _record(self, chain: Chain, tx: Transaction, call: CallRecord) -> None:
         self._grants.check(chain)  # a later check may have waited
         await self._grants.remember(tx, chain)
 
@@ -125,9 +124,9 @@ class UnderGrant:
         return (await self._catalogue.find(request.header.tool, request.agent.name, request.timeout, request.caller))[1]
 
 
-def _purses(chain: Chain) -> list[Purse]:
+def _purses(chain: Chain) -> list[Budget]:
     return [
-        Purse(f"grant:{step.id}", Decimal(step.budget), f"the grant from {step.issuer}", step.expires_ms)
+        Budget(f"grant:{step.id}", Decimal(step.budget), f"the grant from {step.issuer}", step.expires_ms)
         for step in chain.steps
         if step.budget
     ]
@@ -155,9 +154,8 @@ def _reads_arguments(chain: Chain) -> bool:
 
 
 def _unmet_condition(chain: Chain, steps: Sequence[Step], request: Request, tool: Tool | None) -> SubstrateError | None:
-    asked = copy(request)  # the chain may yet be passed over for another
-    asked.claims = dict(request.claims)
-    asked.involve(*chain.issuers)
+    asked = request.copy()  # the chain may yet be passed over for another
+    asked.record.involve(*chain.issuers)
     for step in steps:
         try:
             if step.when and not all(map(condition(step.when).holds, facts_of(asked, tool))):

@@ -10,7 +10,7 @@ from substrate.base import money, strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import Agent
-from substrate.kernel.gate.request import Purse, Request
+from substrate.kernel.calls.request import Budget, Request
 from substrate.policy.limits.settings import DAY_MS, LIMITS, Allowance, Limit
 
 PURSES = "purse"
@@ -92,8 +92,8 @@ def name_of(limit: Limit, index: int) -> str:
 def charges_of(request: Request, parties: Sequence[Agent], price: int | None, now_ms: int) -> list[Charge]:
     """In the order of their keys, in which every transaction locks them. `parties` all answer for the call."""
     # A tool with no price may still report a cost, so an overdrawn budget stops it. A built-in reports none.
-    costs = not request.is_errand and (price is not None or request.handle.kind != "builtin")
-    counters = [purse_counter(purse) for purse in request.purses]
+    costs = not request.is_exempt and (price is not None or request.handle.kind != "builtin")
+    counters = [purse_counter(purse) for purse in request.budgets]
     for index, limit in enumerate(request.config[LIMITS]):
         counters += _counters(limit, name_of(limit, index), request, parties, now_ms)
     if len(counters) > 1:  # of those with one key, the strictest
@@ -134,7 +134,7 @@ def stored_budget(key: str, name: str, most: int, ends_ms: int) -> Counter:
 
 def _counters(limit: Limit, name: str, request: Request, parties: Sequence[Agent], now_ms: int) -> Iterator[Counter]:
     if limit.per == "chain":
-        begun = None if request.is_errand else request.claims.get("chains", {}).get(limit.id)
+        begun = None if request.is_exempt else request.claims.get("chains", {}).get(limit.id)
         owners = {begun} if begun else set()
     else:
         owners = _owners(limit, request, parties)
@@ -153,7 +153,7 @@ def _counters(limit: Limit, name: str, request: Request, parties: Sequence[Agent
 
 def _owners(limit: Limit, request: Request, parties: Sequence[Agent]) -> set[str]:
     tool = request.header.tool
-    covered = tool in limit.tools if request.is_errand else limit.covers.names(tool)
+    covered = tool in limit.tools if request.is_exempt else limit.covers.names(tool)
     return {owner for party in parties for owner in limit.owners(party)} if covered else set()
 
 
@@ -165,7 +165,7 @@ def _window(
     return Counter(key, kind, name, rate.most, f"{rate.text} {whose}", period_ms=max(rate.period.ms, 1))
 
 
-def purse_counter(purse: Purse) -> Counter:
+def purse_counter(purse: Budget) -> Counter:
     most = money.allowed(purse.amount)
     keep_ms = NEVER if purse.expires_ms is None else min(purse.expires_ms + DAY_MS, NEVER)
     return Counter(f"{PURSES}/{purse.key}", "budget", purse.label, most, money.show(most), keep_ms=keep_ms)

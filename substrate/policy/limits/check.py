@@ -1,7 +1,7 @@
 """The call fits every rate and budget that holds for its agent, for those who delegated it, and for its chain."""
 
 from substrate.base import money
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request
 from substrate.policy.limits import accounts
 from substrate.policy.limits.bounds import Bounds, stated_bound
 from substrate.policy.limits.charges import Charge, chains_begun, charges_of
@@ -21,28 +21,28 @@ class WithinLimits:
 
     async def __call__(self, request: Request) -> None:
         config, claims = request.config, request.claims
-        if not (config[LIMITS] or config[COSTS] or request.purses):
+        if not (config[LIMITS] or config[COSTS] or request.budgets):
             return
         parties, now = [request.agent, *request.issuers], request.now_ms if request.dry else self._store.now_ms()
         if begun := chains_begun(request, parties):
             claims["chains"] = begun | claims.get("chains", {})  # within a chain, the first call's count is the higher
-        price = None if request.is_errand or not config[COSTS] else price_of(request.header.tool, config[COSTS])
+        price = None if request.is_exempt or not config[COSTS] else price_of(request.header.tool, config[COSTS])
         charges = charges_of(request, parties, price, now)
         if budgets := [charge.counter.key for charge in charges if charge.counter.kind == "budget"]:
             claims["budgets"] = budgets
         if budgets and request.tool.recorded and (metering := self._bounds.metering(request)):
-            claims[money.METERED] = metering
+            request.record.metered = metering
             charges = [
                 _metered(charge, request, metering) if charge.counter.kind == "budget" else charge for charge in charges
             ]
         elif price:
-            claims["reserved"] = money.show(price)
+            request.record.reserved = price
         if not charges:
             return
         if request.dry:
             await accounts.foresee(self._store, charges, now)
         elif request.tool.recorded:
-            request.on_record.append(lambda tx, _: self._reserve(charges, tx))
+            request.on_record += (lambda tx, _: self._reserve(charges, tx),)
         else:
             await self._store.write(lambda tx: self._reserve(charges, tx))
 

@@ -17,6 +17,7 @@ from substrate.client.context import TICKET, TICKET_KEY
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.calls.record import CallRecord
 from substrate.model.call import State
 from substrate.model.envelope import Envelope, Header
 from substrate.policy.limits import accounts, reservations
@@ -43,7 +44,7 @@ class UnderBudgets:
             return proceed()
         if not live.request.tool.recorded:
             return self._unrecorded(live, proceed)
-        waits = money.METERED in live.claims and not live.resumed  # one that is resumed still has its share
+        waits = live.record.metered and not live.resumed  # one that is resumed still has its share
         return (self._metered if waits else self._at_its_price)(live, proceed)
 
     async def _at_its_price(self, live: LiveCall, proceed: _Dispatch) -> Outcome:
@@ -53,7 +54,7 @@ class UnderBudgets:
 
     async def _unrecorded(self, live: LiveCall, proceed: _Dispatch) -> Outcome:
         """A judge has no record to keep a reservation under, and no outcome to settle it. So it takes turns here."""
-        store, claims, metered = self._store, live.claims, self._bounds.metering(live.request)
+        store, claims, metered = self._store, live.record.to_claims(), self._bounds.metering(live.request)
         async with self._lines.setdefault(("judge", *claims["budgets"]), asyncio.Lock()) if metered else nullcontext():
             if metered and (fault := await store.write(lambda tx: reservations.recheck(tx, claims, store.now_ms()))):
                 return Outcome.refused(fault)
@@ -80,7 +81,7 @@ class UnderBudgets:
         return outcome
 
     async def _note_overrun(self, live: LiveCall) -> None:
-        if (live.charged or 0) > money.claimed(live.claims, "reserved"):
+        if (live.charged or 0) > (live.record.reserved or 0):
             with suppress(SubstrateError):  # its next call will show the same
                 await self._store.write(partial(self._bounds.note_overrun, live.request))
 
@@ -90,7 +91,7 @@ class _Meter:
 
     def __init__(self, live: LiveCall, store: Store, lines: _Lines) -> None:
         self.ticket = secrets.token_hex(16)
-        self.alone = live.claims[money.METERED] == "unbounded"
+        self.alone = live.record.metered == "unbounded"
         self._live = live
         self._store = store
         self._lines = lines
@@ -122,8 +123,8 @@ class _Meter:
             await self._take(need)
 
     async def release(self, outcome: Outcome) -> None:
-        claims = dict(self._live.claims)
-        cost = money.parse_amount(money.final_cost(claims, outcome.state))
+        claims = self._live.record.to_claims()
+        cost = self._live.record.settled(outcome.state).cost or 0
         with suppress(SubstrateError):
             await self._store.write(lambda tx: reservations.release(tx, claims, cost, self.ticket))
 
@@ -133,7 +134,7 @@ class _Meter:
         return Need(live.id, spent, more, alone=bound is None, nested=self._nested)
 
     async def _take(self, need: Need) -> None:
-        store, claims = self._store, self._live.claims
+        store, claims = self._store, self._live.record.to_claims()
         self.alone = need.alone
         with store.signals.watch(*map(reservations.topic_of, claims["budgets"])) as changed:
             while not await store.write(lambda tx: reservations.take(tx, need, claims, self.ticket, store.now_ms())):
@@ -141,26 +142,26 @@ class _Meter:
                 changed.clear()
         self._need = need
         if reserved := need.spent + need.more:
-            claims["reserved"] = money.show(min(reserved, money.MOST))
+            self._live.record.reserved = min(reserved, money.MOST)
 
     async def _borrow(self) -> bool:
         """Whether a call above this one has a reservation. Each that has is marked as having lent it."""
         # A client of an embedded broker sends no ticket, but its calls run in the context of whoever makes them.
-        marks = _marks(self._live.claims, self._live.meta) | {TICKET.get() or ""}
+        marks = _marks(self._live.record, self._live.meta) | {TICKET.get() or ""}
         seen, nested = {""}, False
         while marks := marks - seen:
             seen |= marks
             lenders = await self._store.write(partial(reservations.lend, ids_or_tickets=marks))
             nested |= bool(lenders)
             above = [await calls.unfinished(self._store, call_id) for call_id in marks | lenders]
-            marks = {mark for call, sent in filter(None, above) for mark in _marks(call.claims, _meta_of(sent))}
+            marks = {mark for call, sent in filter(None, above) for mark in _marks(call, _meta_of(sent))}
         return nested
 
 
-def _marks(claims: JsonObject, meta: JsonObject) -> set[str]:
+def _marks(record: CallRecord, meta: JsonObject) -> set[str]:
     """What names the calls right above a call: the id of its cause, and the ticket of the function that made it."""
     ticket = meta.get(TICKET_KEY)
-    return {claims.get("cause", ""), ticket if isinstance(ticket, str) and ticket.isalnum() else ""}
+    return {record.cause or "", ticket if isinstance(ticket, str) and ticket.isalnum() else ""}
 
 
 def _meta_of(envelope: Envelope) -> JsonObject:

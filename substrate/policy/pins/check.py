@@ -1,7 +1,7 @@
 """The tool's schemas and annotations are those that were first seen, or that an operator has accepted since."""
 
-from substrate.base.errors import Reason, SubstrateError
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.checks.lookup import tool_changed
+from substrate.kernel.calls.request import Request
 from substrate.policy.pins.registry import PinRegistry
 
 
@@ -17,11 +17,3 @@ class IsAsPinned:
             await self._pins.see(handle, agent, {tool.name: tool})
         if self._pins.shows(handle, agent, name, tool) is None:
             raise tool_changed(name, " and ".join(self._pins.known(handle, agent, name).changed_terms(tool)))
-
-
-def tool_changed(name: str, what: str = "definition") -> SubstrateError:
-    return SubstrateError(
-        Reason.TOOL_CHANGED,
-        f"The provider of {name} has changed its {what} since the tool was pinned, so the call was not made. "
-        f"An operator can see how with `substrate pins`, and offer it again with `substrate pins accept {name}`.",
-    )

@@ -1,11 +1,10 @@
 """A call that stands in for another."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from substrate.base.strictjson import JsonObject
-from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request, StandingIn
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.adapters import UnusableProvider
 from substrate.kernel.providers.catalogue import Catalogue
@@ -15,18 +14,6 @@ from substrate.policy.resilience.settings import RESILIENCE, settings_for
 
 FALLBACK_FOR = "fallback_for"
 """The claim that names the tool which a call stands in for."""
-
-
-@dataclass(frozen=True, slots=True)
-class StandingIn(Caller):
-    """The caller of a fallback. Only the broker can make one, which is not so of a mark in `meta`."""
-
-    tool: str = ""
-    """The one that did not answer."""
-
-    @classmethod
-    def of(cls, caller: Caller, tool: str) -> "StandingIn":
-        return cls(**{field.name: getattr(caller, field.name) for field in fields(Caller)}, tool=tool)
 
 
 @dataclass(slots=True)

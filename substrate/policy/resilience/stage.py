@@ -17,12 +17,13 @@ from substrate.client.context import TICKET_KEY
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
+from substrate.kernel.calls.request import StandingIn
 from substrate.model.call import Call, State
 from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate.model.provider import PINNED, NotDelivered, Tool
 from substrate.model.questions import CAPABILITIES
-from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, StandingIn, arguments_for, is_absent
+from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, arguments_for, is_absent
 from substrate.policy.resilience.settings import IS_FALLBACK, RESILIENCE, BreakerSettings, Resilience, settings_for
 
 _Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
@@ -110,7 +111,7 @@ class Resilient:
         if settings.breaker is None:
             return await _retried(live, settings, dispatch)
         # An agent that crashes a process of its own says nothing of anybody else's.
-        provider, tool = live.request.handle.provider, live.opening.tool
+        provider, tool = live.request.handle.provider, live.record.tool
         own = live.request.handle.session or (provider and provider.node_for(live.agent) == PINNED)
         key = tool, (live.request.handle.project or live.caller.principal) if own else None
         if (breaker := self._breakers.get(key)) and (wait := breaker.wait(settings.breaker, time.monotonic())):
@@ -204,7 +205,7 @@ def _key(live: LiveCall) -> bytes:
     own_meta = {key: value for key, value in live.meta.items() if not key.startswith("io.modelcontextprotocol/")}
     own_meta.pop(TICKET_KEY, None)
     # An answer names the call that it is from, which must not be one that other filters let through.
-    tool = [live.opening.tool, live.request.tool.hash, live.claims.get(FALLBACK_FOR)]
+    tool = [live.record.tool, live.request.tool.hash, live.claims.get(FALLBACK_FOR)]
     session = live.request.handle.session
     asked = [session.id if session else live.caller.principal, tool, live.request.config.hash, live.arguments, own_meta]
     return hashlib.sha256(strictjson.canonical(asked)).digest()

@@ -7,15 +7,15 @@ from substrate.base import strictjson
 from substrate.base.expressions import Expression
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.rows import Opening
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.request import Request
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.store import Reader
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    asked: Opening
+    asked: CallRecord
     """The call whose question it answers."""
     as_call: Request | None = None
     """That call with the answer among its arguments, if its tool takes answers so."""

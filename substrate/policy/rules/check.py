@@ -1,6 +1,6 @@
 """No rule denies the call, nor does the OPA server. Those that hold it are noted for a later check."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -8,8 +8,7 @@ from functools import partial
 from substrate.base.clock import rfc3339
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows
-from substrate.kernel.gate import Check
-from substrate.kernel.gate.request import Request
+from substrate.kernel.calls.request import Request
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
 from substrate.policy.rules.answers import answer_in
@@ -22,19 +21,19 @@ from substrate.store import Reader
 
 
 class AsEachIssuer:
-    def __init__(self, obey_rules: Check) -> None:
+    def __init__(self, obey_rules: Callable[[Request], Awaitable[None]]) -> None:
         self._obey_rules = obey_rules
 
     async def __call__(self, request: Request) -> None:
         for issuer in request.issuers:
             theirs = copy(request)
-            theirs.agent, theirs.holds = issuer, []
+            theirs.agent, theirs.holds = issuer, ()
             await self._obey_rules(theirs)
             for hold in theirs.holds:
                 if hold not in request.holds:
                     # Approvals are counted by the rule's name, and OPA can ask for others of each agent.
                     taken = any(other.rule == hold.rule for other in request.holds)
-                    request.holds.append(replace(hold, rule=f"{hold.rule} (as {issuer.name})") if taken else hold)
+                    request.holds += (replace(hold, rule=f"{hold.rule} (as {issuer.name})") if taken else hold,)
 
 
 FINDINGS = "rules"
@@ -84,7 +83,7 @@ def facts_of(request: Request, tool: Tool | None) -> list[JsonObject]:
         request.arguments,
         signed=request.assurance == "signed",
         door=request.caller.door,
-        involved=request.claims.get("involved", ()),
+        involved=list(request.record.involved),
         now_ms=request.now_ms,
     )
     return [known | {"args": reading} for reading in readings_of(tool, request.arguments)]
@@ -109,7 +108,7 @@ def _obey(request: Request, findings: list[Finding]) -> None:
             # Approvals are counted by the rule's name, and OPA can ask for others for each reading.
             taken = any(other.rule == finding.hold.rule for other in request.holds)
             name = f"{finding.hold.rule} ({len(request.holds) + 1})" if taken else finding.hold.rule
-            request.holds.append(replace(finding.hold, rule=name))
+            request.holds += (replace(finding.hold, rule=name),)
 
 
 def _question(request: Request, target: Target, known: JsonObject) -> JsonObject:

@@ -1,8 +1,7 @@
 """Why a call would pass or not: the gate's own checks, run one at a time on a dry request."""
 
 import copy
-import sys
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel
@@ -11,14 +10,16 @@ from substrate.base import strictjson
 from substrate.base.clock import now_ms
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.config.model import Config
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.registry import Registry
-from substrate.kernel.gate import Check, Gate
-from substrate.kernel.gate.request import Duplicate, Request
+from substrate.kernel.calls.gate import LOOKUP, run_checks
+from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.calls.request import Hold, Request
+from substrate.kernel.calls.route import OTHERS, Check
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.model.envelope import Draft, Envelope
-from substrate_identity import Key
+from substrate.model.envelope import Draft
+
+_ENVELOPE = ("assurance", "request_hash", "body_hash")
 
 
 class Step(BaseModel):
@@ -39,11 +40,9 @@ class Explanation(BaseModel):
 
 
 class ExplainTools:
-    def __init__(self, config: Callable[[], Config], registry: Registry, gate: Gate, key: Key) -> None:
-        self._config = config
+    def __init__(self, registry: Registry, gateway: Gateway) -> None:
         self._registry = registry
-        self._gate = gate
-        self._key = key
+        self._gateway = gateway
 
     @builtin("admin.policy_explain", Kind.QUERY, object="agent")
     async def explain(
@@ -63,39 +62,55 @@ class ExplainTools:
         """
         who, when = self._registry.roster.active(agent), round(at.timestamp() * 1000) if at else now_ms()
         draft = Draft(tool, strictjson.dump(arguments or {}), grants=grant)
-        envelope = Envelope.seal(draft, self._key, agent=agent, broker=self._key.did, now_ms=when, on_behalf_of=who.did)
-        request = Request(Caller(agent, door, did=who.did), who, envelope, "attested", self._config(), when)
-        request.dry = True
-        if involved:
-            request.involve(*involved)
-        return await _walk([self._is_admitted, *self._gate.checks], request, signed)
-
-    async def _is_admitted(self, request: Request) -> None:
-        """What the gateway asks before the gate."""
-        self._registry.current(request.caller)
-
-
-async def _walk(checks: list[Check], request: Request, signed: bool) -> Explanation:
-    steps = [_step(check) for check in checks]
-    error = joins = None
-    for check, step in zip(checks, steps, strict=True):
-        before = copy.deepcopy(request.claims)
+        about = {"agent": "The agent is not paused.", **self._gateway.routes.order.checks}
+        steps = {
+            name: Step(check=name.partition(".")[0], about=text, outcome="not reached") for name, text in about.items()
+        }
+        holds: Sequence[Hold] = ()
+        error = join = None
+        at_check = "agent"
         try:
-            await Gate([check]).admit(request)
-            step.outcome = "passed"
+            self._registry.current(caller := Caller(agent, door, did=who.did))
+            at_check = "signature"
+            request = self._gateway.dry_request(caller, who, draft, when)
+            request.record.involve(*involved)
+            for check in _checks_of(request):
+                at_check = check.name if check.name in steps else OTHERS
+                before = copy.deepcopy(request.record.to_claims())
+                try:
+                    join = await run_checks(request, [check])
+                finally:
+                    found = _added(before, request.record.to_claims()) if check.name != LOOKUP else {}
+                    steps[at_check].found = steps[at_check].found | {
+                        k: v for k, v in found.items() if k not in _ENVELOPE
+                    }
+                    holds = request.holds
+                if join:
+                    break
+                # We cannot sign for the agent, so the signature is ours until it has been checked.
+                if signed and check.name == "body":
+                    request.record.assurance = "signed"
         except SubstrateError as refusal:
-            step.outcome, error = "refused", refusal.to_json()
-        except Duplicate as duplicate:
-            step.outcome, joins = "joined", duplicate.id
-        step.found = _added(before, request.claims)
-        if error or joins:
-            break
-        # We cannot sign for the agent, so the signature is ours until it has been checked.
-        if signed and hasattr(request, "header"):
-            request.assurance = "signed"
-    holds = [{"rule": hold.rule, "approvers": hold.approvers, "approvals": hold.needed} for hold in request.holds]
-    verdict: Literal["allow", "hold", "refuse"] = "refuse" if error else "hold" if holds else "allow"
-    return Explanation(verdict=verdict, error=error, holds=holds, joins=joins, checks=steps)
+            error = refusal.to_json()
+        for name, step in steps.items():
+            step.outcome = "passed"
+            if name == at_check and (error or join):
+                step.outcome = "refused" if error else "joined"
+                break
+        if not (steps[OTHERS].outcome in ("refused", "joined") or steps[OTHERS].found):
+            del steps[OTHERS]
+        return Explanation(
+            verdict="refuse" if error else "hold" if holds else "allow",
+            error=error,
+            holds=[{"rule": hold.rule, "approvers": hold.approvers, "approvals": hold.needed} for hold in holds],
+            joins=join and join.call_id,
+            checks=list(steps.values()),
+        )
+
+
+def _checks_of(request: Request) -> Iterator[Check]:
+    yield from request.route.checks
+    yield from request.route.checks  # the last of those has put it on the route to its tool
 
 
 def _added(before: JsonObject, after: JsonObject) -> JsonObject:
@@ -104,16 +119,3 @@ def _added(before: JsonObject, after: JsonObject) -> JsonObject:
         name: _added(before[name], value) if isinstance(before.get(name), dict) else value
         for name, value in changed.items()
     }
-
-
-def _step(check: Check) -> Step:
-    """A check is one file, whose name and first line say what it asks."""
-    if check.__module__ == __name__:
-        return Step(check="agent", about="The agent is not paused.", outcome="not reached")
-    module = sys.modules[check.__module__]
-    about = (module.__doc__ or "").partition("\n")[0]
-    return Step(
-        check=module.__name__.split(".")[-2 if ".policy." in module.__name__ else -1],
-        about=about,
-        outcome="not reached",
-    )

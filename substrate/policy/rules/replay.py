@@ -21,7 +21,7 @@ from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import rows
-from substrate.kernel.gate.rights import permits
+from substrate.kernel.calls.checks.rights import permits
 from substrate.kernel.ledger.search import Filter, search
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue

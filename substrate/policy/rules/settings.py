@@ -17,7 +17,7 @@ from pydantic_core import InitErrorDetails
 
 from substrate.base.expressions import Expression
 from substrate.config.types import Duration, Name, Pattern, Section, Setting, Text, one_or_many
-from substrate.policy.approvals.quorum import Hold
+from substrate.kernel.calls.request import Hold
 from substrate.policy.rules.scope import DECISIONS, RELOAD, Scope
 
 NAMES: dict[str, tuple[str, ...]] = {

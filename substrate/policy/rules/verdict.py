@@ -9,7 +9,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.expressions import Undecided
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
-from substrate.policy.approvals.quorum import Hold
+from substrate.kernel.calls.request import Hold
 from substrate.policy.rules.scope import Target
 from substrate.policy.rules.settings import Rule, Verdict
 

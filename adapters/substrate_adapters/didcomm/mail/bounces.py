@@ -10,8 +10,8 @@ from substrate.adapter import Draft, Host, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.features.mail.peers import UNDELIVERABLE
 from substrate.kernel.calls import lookup as call_lookup
+from substrate.kernel.calls.checks.rights import Bouncing
 from substrate.kernel.calls.following import Follow
-from substrate.kernel.gate.rights import Bouncing
 from substrate.model.principal import principal_of
 from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.inbound import DOOR

@@ -4,7 +4,8 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.toolschema import as_read
 from substrate.kernel.calls import rows
-from substrate.kernel.gate.request import Duplicate, Request
+from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Join, Verdict
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.retention.calls import arguments_digest
 from substrate.kernel.retention.schedule import KEY_MEMORY
@@ -19,25 +20,23 @@ class NotDuplicate:
         self._store = store
         self._broker_key = broker_key
 
-    async def __call__(self, request: Request) -> None:
+    async def __call__(self, request: Request) -> Verdict:
         key = request.header.idempotency_key
-        if key is None and request.assurance == "attested":
-            return  # the broker has just made this envelope, with a new salt
         earlier = await rows.earlier(self._store, request.agent.name, key, request.fingerprint)
         if earlier is None:
-            return
+            return None
         if earlier.same_envelope:
-            raise Duplicate(earlier.id)
+            return Join(earlier.id)
         if earlier.ended_ms is not None and earlier.ended_ms + KEY_MEMORY * 1000 <= request.now_ms:
             await self._store.write(lambda tx: rows.free_key(tx, earlier.id))
-        elif earlier.tool == request.header.tool and await self._same_arguments(earlier, request):
-            raise Duplicate(earlier.id)
-        else:
-            raise SubstrateError(
-                Reason.IDEMPOTENCY_CONFLICT,
-                f"You used this idempotency key for the call {earlier.id}, with another tool or other arguments. "
-                "Use a new key.",
-            )
+            return None
+        if earlier.tool == request.header.tool and await self._same_arguments(earlier, request):
+            return Join(earlier.id)
+        raise SubstrateError(
+            Reason.IDEMPOTENCY_CONFLICT,
+            f"You used this idempotency key for the call {earlier.id}, with another tool or other arguments. "
+            "Use a new key.",
+        )
 
     async def _same_arguments(self, earlier: rows.Earlier, request: Request) -> bool:
         if earlier.body == request.envelope.body:

@@ -1,0 +1,120 @@
+"""The agent's rights name this tool and, where they are that narrow, this object."""
+
+from collections.abc import Awaitable
+
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.names import suggestion
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.agents.agent import WITHIN, Agent, Caller
+from substrate.kernel.calls.request import Request
+from substrate.kernel.providers import methods
+from substrate.kernel.providers.catalogue import Catalogue
+from substrate.model.clientsession import ClientSession
+from substrate.model.provider import Tool
+
+
+class Bouncing(Caller):
+    """A peer, in whose name the broker tells a sender that its mail was undeliverable. Only the broker can make one."""
+
+
+def has_right(catalogue: Catalogue, request: Request) -> Awaitable[None] | None:
+    agent, name = request.agent, request.header.tool
+    if agent.rights.allows(name) or (isinstance(request.caller, Bouncing) and name == "substrate.send"):
+        return None
+    known = catalogue.known(name, agent.name, request.caller.session)
+    if known and known.within and agent.rights.names(known.within):
+        if not permits(agent, name, known, request.arguments):
+            raise _not_allowed(known.within, known.object_of and known.object_of(request.arguments))
+    elif methods.is_method(name):
+        if not methods.permits(agent.rights, name, request.arguments):
+            raise _not_allowed(*methods.needed(name, request.arguments))
+    elif agent.rights.names(name) or catalogue.is_personal(name):
+        return _has_right_to_object(catalogue, request)
+    else:
+        raise no_such_tool(name, agent, catalogue, request.caller.session)
+    return None
+
+
+async def _has_right_to_object(catalogue: Catalogue, request: Request) -> None:
+    agent, name = request.agent, request.header.tool
+    _, tool = await catalogue.find(name, agent.name, request.timeout, request.caller)
+    if tool is None:
+        raise no_such_tool(name, agent, catalogue, request.caller.session)
+    if not permits(agent, name, tool, request.arguments):
+        raise _not_allowed(name, tool.object_of and tool.object_of(request.arguments))
+
+
+def permits(agent: Agent, name: str, tool: Tool | None, arguments: JsonObject) -> bool:
+    """The same decision for a call whose tool has been looked up, such as one that is running."""
+    if agent.rights.allows(name) or _is_own_affair(tool, arguments) or _is_within(agent, tool, arguments):
+        return True
+    if methods.is_method(name):
+        return methods.permits(agent.rights, name, arguments)
+    return bool(tool and tool.object_of and agent.rights.allows(name, tool.object_of(arguments)))
+
+
+def _is_own_affair(tool: Tool | None, arguments: JsonObject) -> bool:
+    return bool(tool and tool.personal and (tool.object_of is None or tool.object_of(arguments) is None))
+
+
+def _is_within(agent: Agent, tool: Tool | None, arguments: JsonObject) -> bool:
+    if not (tool and tool.within):
+        return False
+    if tool.object_of:
+        return agent.rights.allows(tool.within, tool.object_of(arguments))
+    return agent.rights.names(tool.within)
+
+
+def no_longer_allowed(name: str) -> SubstrateError:
+    return SubstrateError(Reason.NOT_ALLOWED, f"You no longer have the right to {name}. Ask an operator.")
+
+
+def _not_allowed(name: str, thing: str | None) -> SubstrateError:
+    what = f"on {thing[:200]!r}" if thing else "like this"
+    return SubstrateError(Reason.NOT_ALLOWED, f"You may not call {name} {what}. Ask an operator for the right.")
+
+
+def no_such_tool(name: str, agent: Agent, catalogue: Catalogue, session: ClientSession | None = None) -> SubstrateError:
+    """The same for a hidden tool as for a missing one, so that a refusal tells nothing of what exists."""
+    provider = name.partition(".")[0]
+    hint = suggestion(name, (known for known, _ in catalogue.visible(agent, provider, session)))
+    return SubstrateError(
+        Reason.NOT_ALLOWED,
+        f"There is no tool {name} that {agent.name} may call.{hint or ' List your tools, or ask an operator.'}",
+        {"tool": name},
+    )
+
+
+def _builtins(names: str) -> frozenset[str]:
+    return frozenset(f"substrate.{name}" for name in names.split())
+
+
+# A personal tool that is not named here is refused, so that a new one cannot mix callers up by being forgotten.
+KEPT_APART = _builtins(
+    "approval call_get call_cancel call_answer call_list memory_get memory_put memory_delete memory_list "
+    "memory_history memory_watch memory_acquire memory_renew memory_release"
+)
+SAME_FOR_ALL = _builtins(
+    "usage directory find_tools doors handovers didcomm_address protocol_list protocol_get workflow_check "
+    "workflow_tools"
+)
+# These take a right, but what they make or reuse is the calling agent's own.
+ALSO_PERSONAL = _builtins("conversation_open subscribe workflow_fork")
+# A run's conversation is the run's own, and it alone is told the outcome.
+OF_RUNS = _builtins("conversation_open conversation_cancel")
+
+
+def keeps_to_its_own(request: Request) -> None:
+    """An agent behind a peer does not reach what belongs to the peer as a whole, and so to all its agents."""
+    caller, tool = request.caller, request.header.tool
+    if caller.door == WITHIN and tool in OF_RUNS:
+        return
+    if tool in ALSO_PERSONAL or (request.tool.personal and tool not in KEPT_APART and tool not in SAME_FOR_ALL):
+        raise SubstrateError(
+            Reason.NOT_ALLOWED,
+            f"{tool} acts on what belongs to {caller.name} as a whole, so {caller.principal} may not call it. "
+            "Use your own broker's, or ask to be enrolled at this one.",
+        )
+    if tool == "substrate.send" and request.arguments.get("speaker") not in (None, caller.behind):
+        message = f"{caller.principal} may not write as another agent of {caller.name}. Leave `speaker` out."
+        raise SubstrateError(Reason.NOT_ALLOWED, message)
