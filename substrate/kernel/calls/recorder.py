@@ -43,6 +43,10 @@ class Recorder:
         node = self.node if node is None else node
         if not await rows.insert(tx, record, node, request.envelope, key, request.fingerprint):
             return False
+        if request.charge:
+            (refusal,) = await request.charge.take(tx, [request.charge.amounts])
+            if refusal:
+                raise refusal
         for work in request.on_record:
             await work(tx, record)
         return True
