@@ -9,10 +9,11 @@ from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.config.secrets import Secrets
 from substrate.config.types import Duration, FilePath, Name, Section, Size, Text
+from substrate.kernel.adapter import Adapter, Lack
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.feature import AsgiApp, Host
-from substrate.kernel.providers.adapters import Adapter, Lack, ProviderPlan, UnusableProvider
+from substrate.kernel.providers.plan import ProviderPlan, UnusableProvider
 from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Draft
 from substrate.model.marker import ToolError

@@ -17,7 +17,7 @@ from benchmarks.report import Target
 from benchmarks.scale.comparing import CALLERS, FACTOR, Subject, compare
 from benchmarks.scale.filling import fill
 from substrate.base.home import Home
-from substrate.kernel.ledger.remote import check_inclusion
+from substrate.features.audit.remote import check_inclusion
 from substrate.model.lineage import Lineage
 
 ENTRIES = 100_000

@@ -32,7 +32,7 @@ def check(
     """Check a config, or an MCP client's file, without starting anything."""
     from substrate.cli.doctor.names import foreseen
     from substrate.daemon.config import parse_config, review_included
-    from substrate.kernel.providers.adapters import installed_adapters
+    from substrate.kernel.adapter import installed_adapters
 
     path = (file or Home.find(home).config).absolute()
     config = parse_config(textfile.read_bytes(path), path, client)

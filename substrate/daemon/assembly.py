@@ -22,6 +22,7 @@ from substrate.daemon.order import ORDER
 from substrate.daemon.status import Addresses, NodeStatus
 from substrate.features.restore.evidence import mark_if_replaced
 from substrate.features.restore.service import Restores
+from substrate.kernel.adapter import installed_adapters
 from substrate.kernel.agents.enrolment import Enrolment
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls.checks import KernelChecks
@@ -38,7 +39,6 @@ from substrate.kernel.calls.tools import CallTools
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Features, Host
 from substrate.kernel.ledger.ledger import Ledger
-from substrate.kernel.providers.adapters import installed_adapters
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.retention.schedule import Retention
 from substrate.store import migrate, open_store

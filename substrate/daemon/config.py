@@ -16,7 +16,7 @@ from substrate.config.load import ConfigFormat
 from substrate.config.model import Config
 from substrate.config.validation import published_schema
 from substrate.daemon.features import BUILT_IN, SETTINGS
-from substrate.kernel.providers.adapters import installed_adapters
+from substrate.kernel.adapter import installed_adapters
 
 
 @cache

@@ -15,11 +15,11 @@ from substrate.daemon.policy import InForce, SharedPolicy
 from substrate.doors.http.listener import names_of
 from substrate.features.conversations.checker import library_names
 from substrate.features.history.versions import History, Loader
+from substrate.kernel.adapter import Adapter
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.declared import apply_declared
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.feature import Feature, Features, Host
-from substrate.kernel.providers.adapters import Adapter
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.catalogue import Planned
 from substrate.policy.naming.watch import UnmatchedName, Watch

@@ -12,9 +12,9 @@ from substrate.base.clock import now_ms, rfc3339
 from substrate.base.network.addresses import Address
 from substrate.config.model import Config
 from substrate.daemon.keys import is_replaced
+from substrate.features.providers.feature import SETTLE_SECONDS, ProviderView
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.kernel.providers.tools import SETTLE_SECONDS, ProviderView
 from substrate.policy.naming.watch import UnmatchedName, Watch
 from substrate.store.cluster.membership import NodeView
 from substrate.version import __version__

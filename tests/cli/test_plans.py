@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from substrate.features.activity import checking, trace
+from substrate.features.activity import trace
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.ledger import search
+from substrate.kernel.ledger import kept as checking
+from substrate.kernel.ledger import queries as search
 from substrate.policy.approvals import rows as approvals
 
 pytestmark = pytest.mark.anyio

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from substrate import Client, Grant, Key, Receipt, SubstrateError, load_key
-from substrate.kernel.ledger import exportfile, remote
+from substrate.features.audit import exportfile, remote
 from substrate.kernel.ledger.checkpoint import Checkpoint
 from substrate.kernel.ledger.records import Record
 from substrate.kernel.ledger.verifier import Verifier

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import CallError
+from substrate.features.providers.ranking import Entry, Index, Ranking
+from substrate.features.providers.search import FindingTools
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.providers.handle import Listing, Listings
-from substrate.kernel.providers.ranking import Entry, Index, Ranking
-from substrate.kernel.providers.search import FindingTools
 from substrate.model.provider import Tool
 from substrate.policy.grants.chain import AnyOf
 from tests.harness import PATIENCE, eventually

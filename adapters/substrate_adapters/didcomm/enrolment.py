@@ -14,7 +14,7 @@ from substrate.adapter import Caller, Draft, Duration, Host, Name, Reason, State
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.config.types import Did, Pattern
-from substrate.kernel.agents.enrolment import check_grant
+from substrate.features.agents.tools import check_grant
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction

@@ -3,7 +3,7 @@
 import asyncio
 
 from substrate.adapter import Host
-from substrate.kernel.providers.adapters import SocketDoor
+from substrate.kernel.adapter import SocketDoor
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.discovery import basics
 from substrate_adapters.didcomm.dispatch import Dispatcher

@@ -28,7 +28,7 @@ from substrate.adapter import (
     UnusableProvider,
 )
 from substrate.config.source import KeyPath
-from substrate.kernel.providers.adapters import Exposure
+from substrate.kernel.adapter import Exposure
 from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
 from substrate_adapters.mcp.door import local
 from substrate_adapters.mcp.door.app import PATH, Door

@@ -21,7 +21,7 @@ from typing import Any, ClassVar
 
 from substrate.adapter import Config, Provider, ProviderPlan
 from substrate.base.names import fit_name
-from substrate.kernel.providers.adapters import EntriesAdapter
+from substrate.kernel.adapter import EntriesAdapter
 from substrate_adapters.models.entry import SECTION, Endpoint, ModelEntry, Models, resolve
 
 

@@ -16,7 +16,7 @@ from substrate.cli.audit.verification import counted, verify
 from substrate.cli.options import Commands, OutputOption
 from substrate.cli.output import Answer, Exact, Remark
 from substrate.cli.session import Session
-from substrate.kernel.ledger import exportfile, remote, saved
+from substrate.features.audit import exportfile, remote, saved
 from substrate.model.lineage import Lineage
 
 app = Commands(help="Read, export and verify the ledger.")

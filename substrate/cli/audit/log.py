@@ -16,7 +16,7 @@ from substrate.cli.arguments import WHEN_HELP, misuse, parse_moment
 from substrate.cli.audit import spreadsheet
 from substrate.cli.output import Answer, Remark, Table, View, console
 from substrate.cli.session import Session
-from substrate.kernel.ledger import remote
+from substrate.features.audit import remote
 from substrate.model.call import State
 
 _TABLE_ROWS = 50

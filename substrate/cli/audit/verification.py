@@ -18,7 +18,7 @@ from substrate.cli.options import StoreOption
 from substrate.cli.output import Answer, Remark, View
 from substrate.cli.session import Session
 from substrate.cli.store import store_of
-from substrate.kernel.ledger import exportfile, remote, saved
+from substrate.features.audit import exportfile, remote, saved
 from substrate.kernel.ledger.records import to_base64
 from substrate.kernel.ledger.verifier import Report, Verifier
 from substrate.model.lineage import Lineage

@@ -10,7 +10,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.cli.doctor.machine import clock_against
 from substrate.cli.doctor.names import name_findings
 from substrate.config.model import Config
-from substrate.kernel.ledger.remote import Ask
+from substrate.features.audit.remote import Ask
 from substrate.version import __version__
 
 _MOST_SLIPS = 10

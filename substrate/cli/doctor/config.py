@@ -11,7 +11,7 @@ from substrate.config.include import IncludeReader
 from substrate.config.model import Config
 from substrate.daemon.config import review_included
 from substrate.doors.http.sockets import tls_context
-from substrate.kernel.providers.adapters import Lack, installed_adapters
+from substrate.kernel.adapter import Lack, installed_adapters
 
 _NOTHING_LACKING = {
     "commands": "Every server's command is found.",

@@ -12,7 +12,7 @@ from substrate.cli.doctor.names import findings_without_a_broker
 from substrate.cli.doctor.store import store_findings
 from substrate.client import autostart
 from substrate.daemon.config import load_config
-from substrate.kernel.ledger.remote import Ask
+from substrate.features.audit.remote import Ask
 
 
 def examine(home: Home, ask: Ask, file: Path | None, store: str | None) -> Iterator[Finding]:

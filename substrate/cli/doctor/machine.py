@@ -12,7 +12,7 @@ from substrate.base.finding import Finding, Level
 from substrate.base.home import Announcement, Home, read_key
 from substrate.base.network.addresses import Address
 from substrate.config.model import Config, Settings
-from substrate.kernel.providers.adapters import installed_adapters
+from substrate.kernel.adapter import installed_adapters
 from substrate_identity.tokens import CLOCK_SKEW_SECONDS
 
 _NOTICEABLE_SECONDS = 5

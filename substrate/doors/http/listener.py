@@ -16,8 +16,8 @@ from substrate.doors.http.connection import Connection, Server
 from substrate.doors.http.health import LIVE, READY
 from substrate.doors.http.origins import host_allowed, origin_allowed
 from substrate.doors.http.sockets import BACKLOG, tls_context
+from substrate.kernel.adapter import SocketDoor
 from substrate.kernel.feature import AsgiApp
-from substrate.kernel.providers.adapters import SocketDoor
 
 _EVERYWHERE = "/.well-known/"
 _PARTING_SECONDS = 1.0

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
-from substrate.features.activity.checking import Checker, Finding
 from substrate.kernel.feature import Feature
+from substrate.kernel.ledger.kept import CallChecker, CallFinding
 from substrate.kernel.ledger.records import RECEIPT, Record
 from substrate.kernel.providers.builtin import Kind, builtin
 
@@ -84,12 +84,12 @@ class Traces(Feature):
         caused = await self.host.store.fetch(_CAUSED, root)
         ends = [row for one in {root, id} for row in await self.host.store.fetch(_ONE, one)]
         calls = {row[0]: _Stored(*row) for row in (*caused[:_MOST_SPANS], *ends)}
-        checker = Checker(self.host.store, self.host.ledger.lineage)
+        checker = CallChecker(self.host.store, self.host.ledger.lineage)
         spans = [self._span(call, await _checked(call, checker)) for call in calls.values()]
         spans.sort(key=lambda span: (span.started_ms, span.id))
         return Trace(root=root, spans=spans, more=len(caused) > _MOST_SPANS)
 
-    def _span(self, call: _Stored, finding: Finding | None) -> Span:
+    def _span(self, call: _Stored, finding: CallFinding | None) -> Span:
         claims, error = _object(call.payload or call.opening), _sentence(call)
         handle = self.host.catalogue.handle(call.tool.partition(".")[0])
         return Span(
@@ -106,10 +106,10 @@ class Traces(Feature):
         )
 
 
-async def _checked(call: _Stored, checker: Checker) -> Finding | None:
+async def _checked(call: _Stored, checker: CallChecker) -> CallFinding | None:
     """None for a call that has not ended."""
     if call.payload is None:
-        return None if call.ended_ms is None else Finding("its receipt was removed")
+        return None if call.ended_ms is None else CallFinding("its receipt was removed")
     await asyncio.sleep(0)  # a body may be large, and there may be hundreds
     return await checker.check(call.id, Record.stored(RECEIPT, call.payload, call.signature, call.position))
 

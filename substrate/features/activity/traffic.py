@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 
 from substrate.base.clock import milliseconds, now_ms, rfc3339
 from substrate.kernel.feature import Feature
+from substrate.kernel.ledger.queries import latest
 from substrate.kernel.providers.builtin import Kind, builtin
 
 _MOST_ENTRIES = 3000
 _BUCKETS = 30
-_LATEST = f"SELECT kind, time, payload FROM ledger ORDER BY arrival DESC LIMIT {_MOST_ENTRIES}"
 
 
 class Figures(BaseModel):
@@ -47,7 +47,7 @@ class RecentTraffic(Feature):
     @builtin("admin.traffic", Kind.QUERY)
     async def traffic(self, seconds: Annotated[float, Field(ge=1, le=86400)] = 900) -> Traffic:
         """Count the calls that have lately ended, with their errors and latency, by agent, door and provider."""
-        rows, now = await self.host.store.fetch(_LATEST), now_ms()
+        rows, now = await latest(self.host.store, _MOST_ENTRIES), now_ms()
         since = now - round(seconds * 1000)
         if len(rows) == _MOST_ENTRIES:
             since = min(max(since, milliseconds(rows[-1][1])), now - _BUCKETS)

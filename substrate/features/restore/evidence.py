@@ -8,11 +8,11 @@ import apsw
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
 from substrate.base.textfile import replace_file
+from substrate.kernel.ledger.queries import ends, entry_by_id
 from substrate.store import Reader, Store
 from substrate.store.mark import is_unserved, mark_file
 from substrate.store.url import is_postgres, sqlite_path, without_secrets
 
-_ENDS = "SELECT (SELECT id FROM ledger ORDER BY arrival LIMIT 1), (SELECT id FROM ledger ORDER BY arrival DESC LIMIT 1)"
 _TABLES = "SELECT concat_ws(' ', 'broker'::regclass::oid, 'calls'::regclass::oid, 'ledger'::regclass::oid)"
 
 
@@ -27,8 +27,8 @@ class Reached:
 
     @classmethod
     async def by(cls, store: Store) -> "Reached | None":
-        ((first, last),) = await store.fetch(_ENDS)
-        return cls(first, last, store.now_ms()) if first else None
+        first, last = await ends(store)
+        return cls(first, last, store.now_ms()) if first and last else None
 
     @classmethod
     def kept_in(cls, home: Home) -> "Reached | None":
@@ -44,8 +44,8 @@ class Reached:
         replace_file(home.reached, json.dumps(asdict(self)).encode())
 
     async def is_lost_from(self, db: Reader) -> bool:
-        ((first, _),) = await db.fetch(_ENDS)
-        return first == self.first and not await db.fetch_one("SELECT 1 FROM ledger WHERE id = $1", self.last)
+        first, _ = await ends(db)
+        return first == self.first and not await entry_by_id(db, self.last)
 
 
 async def table_numbers(store: Store, db: Reader) -> str:

@@ -1,1 +1,4 @@
-"""Who the agents are, how they prove it, and what they may do."""
+"""Who may call: agents, their credentials and their rights.
+
+Begin with `agent` for the values, `roster` for all of them at one moment, and `registry` for the roster in force.
+"""

@@ -12,9 +12,9 @@ from substrate.config.model import Config
 from substrate.kernel.agents.agent import WITHIN, Agent, Caller
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.request import Request
-from substrate.kernel.providers.adapters import ProviderPlan, UnusableProvider
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.handle import ProviderHandle
+from substrate.kernel.providers.plan import ProviderPlan, UnusableProvider
 from substrate.model.call import Call
 from substrate.model.envelope import Header
 from substrate.model.provider import Tool

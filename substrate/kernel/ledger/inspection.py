@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.ledger.kept import CONTENT, PRUNED, RECORDS, differing, load_call
-from substrate.kernel.ledger.pages import ENTRY_COLUMNS, Stored, read_page, stored_entry
+from substrate.kernel.ledger.queries import ENTRY_COLUMNS, Stored, read_page, stored_entry
 from substrate.kernel.ledger.records import NOTE, RECEIPT, Record
 from substrate.kernel.ledger.sealer import stored_lineage
 from substrate.kernel.ledger.verifier import Reading, Report, Verifier, broken

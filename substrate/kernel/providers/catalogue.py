@@ -13,9 +13,9 @@ from anyio.abc import TaskGroup
 from substrate.base.background import logged
 from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent, Caller
-from substrate.kernel.providers.adapters import ProviderPlan, UnusableProvider
 from substrate.kernel.providers.builtin import Builtins
 from substrate.kernel.providers.handle import Listing, ProviderHandle
+from substrate.kernel.providers.plan import ProviderPlan, UnusableProvider
 from substrate.model.clientsession import ClientSession
 from substrate.model.provider import LIST_CHANGES, NotDelivered, Notice, Provider, ProviderState, Tool
 

@@ -11,7 +11,7 @@ from anyio import TaskHandle
 
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.rights import Rights
-from substrate.kernel.providers.adapters import ProviderPlan
+from substrate.kernel.providers.plan import ProviderPlan
 from substrate.model.clientsession import ClientSession
 from substrate.model.provider import Provider, ProviderState, ProviderStatus, Tool
 

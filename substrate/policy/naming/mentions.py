@@ -11,7 +11,7 @@ from substrate.base.expressions import PRESENCE
 from substrate.config.model import Config
 from substrate.config.source import KeyPath
 from substrate.config.types import Section
-from substrate.kernel.providers.adapters import ProviderPlan
+from substrate.kernel.providers.plan import ProviderPlan
 from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
 from substrate.policy.limits.settings import COSTS, LIMITS
 from substrate.policy.oidc.settings import OIDC

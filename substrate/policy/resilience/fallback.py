@@ -6,9 +6,9 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.request import Request, StandingIn
 from substrate.kernel.providers import methods
-from substrate.kernel.providers.adapters import UnusableProvider
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.handle import ProviderHandle
+from substrate.kernel.providers.plan import UnusableProvider
 from substrate.model.provider import Invocation, NotDelivered, Tool
 from substrate.policy.resilience.settings import RESILIENCE, settings_for
 

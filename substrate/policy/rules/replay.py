@@ -22,7 +22,7 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.checks.rights import permits
-from substrate.kernel.ledger.search import Filter, search
+from substrate.kernel.ledger.queries import Filter, search
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool

@@ -118,7 +118,7 @@ def test_no_name_that_a_caller_chooses_becomes_a_label(broker):
 
 
 def test_providers_beyond_the_most_share_a_label():
-    tally = Tally(SimpleNamespace(slot=lambda name: SimpleNamespace(kind="mcp"), is_seated=lambda kind: False))
+    tally = Tally(SimpleNamespace(handle=lambda name: SimpleNamespace(kind="mcp"), is_registered=lambda kind: False))
     labels = {tally.label_of(f"server{number}") for number in range(2 * MOST_PROVIDERS)}
     assert (len(labels), "(other)" in labels, tally.label_of("server0")) == (MOST_PROVIDERS + 1, True, "server0")
 

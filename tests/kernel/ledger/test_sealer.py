@@ -9,10 +9,10 @@ import pytest
 
 from substrate.base.errors import SubstrateError
 from substrate.config.model import Settings
-from substrate.kernel.ledger import exportfile, remote
+from substrate.features.audit import exportfile, remote
+from substrate.features.audit.feature import Audit
 from substrate.kernel.ledger.inspection import verify_store
 from substrate.kernel.ledger.ledger import Ledger
-from substrate.kernel.ledger.tools import Audit
 from substrate.kernel.ledger.verifier import Verifier
 from substrate.model.envelope import salted_hash
 from substrate.model.lineage import Lineage

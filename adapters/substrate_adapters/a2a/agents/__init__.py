@@ -22,7 +22,7 @@ from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from substrate.adapter import Config, Provider, Reason, SubstrateError, Text, UnusableProvider
-from substrate.kernel.providers.adapters import EntriesAdapter
+from substrate.kernel.adapter import EntriesAdapter
 from substrate_adapters.a2a.agents.entry import SECTION, AgentEntry, Remote, resolve
 
 _NO_EXTRA = f"`{SECTION}` needs the extra `a2a`. Install it with: pip install 'substrate-broker[a2a]'"

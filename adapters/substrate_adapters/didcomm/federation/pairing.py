@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from substrate.adapter import Caller, Draft, Host, JsonObject, Name, Reason, State, SubstrateError
 from substrate.base import strictjson
 from substrate.config.types import Did, Pattern
-from substrate.kernel.agents.enrolment import check_grant
+from substrate.features.agents.tools import check_grant
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction

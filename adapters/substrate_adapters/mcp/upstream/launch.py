@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from substrate.config.source import KeyPath
-from substrate.kernel.providers.adapters import Exposure
+from substrate.kernel.adapter import Exposure
 from substrate_adapters.mcp.servers.exposure import (
     Given,
     config_warnings,

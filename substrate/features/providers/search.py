@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel, Field
 
 from substrate.base.strictjson import JsonObject
+from substrate.features.providers.ranking import Entry, Index, Ranking
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.handle import Listing
-from substrate.kernel.providers.ranking import Entry, Index, Ranking
 from substrate.kernel.providers.view import View
 from substrate.model.provider import Tool
 

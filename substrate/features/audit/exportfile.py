@@ -19,7 +19,6 @@ from substrate.kernel.ledger.records import OPENING, TYPES, Record
 from substrate.kernel.ledger.verifier import Reading, broken
 
 _LONGEST_LINE = 16 * 2**20
-# Pieces that were saved one by one and then joined have a byte-order mark each.
 _ABSENT = object()
 
 

@@ -2,48 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from substrate.base.home import Home
 from substrate.base.installed import installed
-from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.config.source import KeyPath
 from substrate.kernel.feature import AsgiApp, Feature
-from substrate.model.provider import Invocation, NotDelivered, Provider, ProviderState, ProviderStatus, Tool
-
-log = logging.getLogger("substrate.providers")
-
-
-class UnusableProvider(Provider):
-    def __init__(self, name: str, cause: str) -> None:
-        self._name = name
-        self._cause = cause
-
-    async def run(self) -> None:
-        log.warning("%s: %s", self._name, self._cause)
-        await asyncio.Event().wait()
-
-    async def settled(self) -> None:
-        return
-
-    def status(self) -> ProviderStatus:
-        return ProviderStatus(ProviderState.FAILED, self._cause)
-
-    def tools(self, agent: str) -> Mapping[str, Tool]:
-        return {}
-
-    async def call(self, invocation: Invocation) -> JsonObject:
-        raise NotDelivered(f"{self._name} cannot start. An operator can see why with `substrate status`.")
-
-
-if TYPE_CHECKING:
-    from substrate.kernel.agents.agent import Caller
+from substrate.kernel.providers.plan import ProviderPlan, UnusableProvider
+from substrate.model.provider import Provider
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,37 +28,6 @@ class SocketDoor:
 
     def __call__(self, *arguments: Any) -> Awaitable[None]:
         return self.app(*arguments)
-
-
-@dataclass(frozen=True, slots=True)
-class ProviderPlan:
-    """A provider that the config asks for."""
-
-    name: str
-    """As the config spells it. The broker maps one that does not fit, and passes the result to `build`."""
-    where: KeyPath
-    fingerprint: object
-    """A reload leaves a running provider alone while this compares equal."""
-    build: Callable[[str], Provider] = field(compare=False)
-    disabled: bool = False
-    warnings: tuple[str, ...] = ()
-    pinned: bool = True
-    """Whether a tool is withheld when its definition changes."""
-    local: bool = False
-    """It finds its tools without leaving this process, so it may be started early to check a config's names by them."""
-    excluded: tuple[str, ...] = ()
-    """The tools that the config keeps it from offering. Its status says which of them it really has."""
-    included: tuple[str, ...] = ()
-    """The only tools that the config lets it offer, if it names any."""
-    fallback: str | None = None
-    """Another provider, whose tools of the same names stand in for this one's while it cannot list them."""
-    for_session: Callable[[Caller], ProviderPlan] | None = field(default=None, compare=False)
-    """Plans a provider for the caller's session alone, which ends with that session.
-
-    What `build` makes then serves only callers that have no session, and is not run until one needs it.
-    """
-    project: str | None = None
-    """In a plan for one session: the folder of the client that it works in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +85,10 @@ Resolved = TypeVar("Resolved")
 
 
 class EntriesAdapter(Adapter, Generic[Resolved]):
-    """Each entry has `disabled`. One that cannot be resolved fails alone, and `substrate doctor` says why."""
+    """For a section of the config that names one provider for each entry.
+
+    Each entry has `disabled`. One that cannot be resolved fails alone, and `substrate doctor` says why.
+    """
 
     section: ClassVar[str]
     local: ClassVar[bool] = False

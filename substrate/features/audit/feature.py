@@ -9,10 +9,19 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.ledger import merkle
-from substrate.kernel.ledger.pages import Page, read_page, seal_across
+from substrate.kernel.ledger.queries import (
+    Filter,
+    Page,
+    count_unsealed,
+    entry_by_id,
+    read_page,
+    seal_across,
+    sealed_from,
+    sealed_size,
+    search,
+)
 from substrate.kernel.ledger.records import RECEIPT, TYPES, Opening, Record, to_base64
 from substrate.kernel.ledger.sealer import SEALED
-from substrate.kernel.ledger.search import Filter, sealed_from, sealed_size, search
 from substrate.kernel.ledger.tree import span_hashes, tree_at
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model.call import State
@@ -21,8 +30,6 @@ from substrate_identity import Signed
 
 _PAGE_BYTES = 512 * 1024
 _FOLLOWED_AT_ONCE = 500
-_ENTRY = "SELECT kind, payload, signature, position FROM ledger WHERE id = $1"
-_UNSEALED = "SELECT COUNT(*) FROM ledger WHERE position IS NULL"
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _Text = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
@@ -141,7 +148,7 @@ class Audit(Feature):
             opening.append(Opening(await tree_at(self._store, cursor), size, head.root).sign(self._key, self._lineage))
             opening.extend(filter(None, [await seal_across(self._store, cursor)]))
         lines, following = _bounded_lines(await read_page(self._store, cursor, size))
-        ((unsealed,),) = await self._store.fetch(_UNSEALED)
+        unsealed = await count_unsealed(self._store)
         lines = [record.to_line() for record in opening] + lines
         return ExportPage(lines=lines, size=size, unsealed=unsealed, next=following)
 
@@ -190,8 +197,7 @@ class Audit(Feature):
         )
 
     async def _entry(self, entry_id: str, owner: str | None) -> Record:
-        row = await self._store.fetch_one(_ENTRY, entry_id)
-        entry = Record.stored(*row) if row else None
+        entry = await entry_by_id(self._store, entry_id)
         if entry and (owner is None or (entry.kind, entry.claims.get("agent")) == (RECEIPT, owner)):
             return entry
         what = "call of yours" if owner else "entry"

@@ -4,8 +4,8 @@ import anyio
 
 from substrate.base.background import logged
 from substrate.base.errors import Reason, SubstrateError
+from substrate.features.agents.tools import AgentTools, TokenTools
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.agents.tools import AgentTools, TokenTools
 from substrate.kernel.feature import Feature
 
 _FORGETTING_SECONDS = 30
