@@ -1,6 +1,7 @@
 """From a file to a checked `Config`."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,14 +12,39 @@ from pydantic import Field, create_model
 
 from substrate.base import textfile
 from substrate.base.errors import Reason, SubstrateError
+from substrate.base.finding import Finding
+from substrate.base.home import Home
 from substrate.config.documents import read_all
-from substrate.config.include import Include, Included, IncludeReader
-from substrate.config.model import Config, Settings, SharedSettings
+from substrate.config.model import Config, Include, Included, Settings, SharedSettings
 from substrate.config.source import Source
 from substrate.config.types import Section, Setting
 from substrate.config.validation import validate
 
 S = TypeVar("S", bound=Section)
+
+
+class IncludeReader(ABC):
+    """A second base class for an adapter that reads other programs' files."""
+
+    @classmethod
+    @abstractmethod
+    def claims(cls, include: Include, text: str, own_keys: set[str]) -> bool:
+        """Whether a file given in place of a config, whose top-level keys would be `own_keys`, is another program's."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, include: Include, text: str) -> Included | None:
+        """None leaves the file to other readers. Raise only for a fault that spoils all of it, and run nothing."""
+
+    @classmethod
+    @abstractmethod
+    def review(cls, config: Config, home: Home) -> list[str]:
+        """What `substrate config check` should say about the files that it read."""
+
+    @classmethod
+    def findings(cls, config: Config, home: Home) -> Iterable[Finding]:
+        """What `substrate doctor` should say about other programs' files that lead to the broker."""
+        return ()
 
 
 @dataclass(frozen=True)

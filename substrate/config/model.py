@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from substrate.base.network.addresses import Address
 from substrate.base.strictjson import DEEPEST, MAX_DEPTH
 from substrate.config.documents import Document
-from substrate.config.include import Include, Included
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Patterns, Section, Setting, Size, Text, one_or_many
 from substrate.config.url import expand_url, is_path
@@ -77,6 +76,30 @@ class Checkpoints(Section):
     path: FilePath
     """A folder for signed checkpoints of the ledger, best one that the broker's host cannot rewrite."""
     every: Duration = 3600.0
+
+
+class Include(Section):
+    path: FilePath
+    client: str | None = None
+    """Whose file it is, such as cursor. The default is told from its path and content."""
+    workspace: FilePath | None = None
+    """The project that its servers work in. The default is the one that holds the file."""
+    optional: bool = False
+    """Whether the file may be missing."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_path(cls, data: Any) -> Any:
+        return {"path": data} if isinstance(data, str) else data
+
+
+@dataclass(frozen=True, slots=True)
+class Included:
+    source: Source
+    owner: str
+    """The program whose file it is, as people call it."""
+    content: Any
+    """What its reader made of it."""
 
 
 class DeclaredAgent(Section):

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 
 from anyio.abc import TaskGroup
 
@@ -28,14 +27,11 @@ from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls.checks import KernelChecks
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.hooks import AllHooks
-from substrate.kernel.calls.inbox import Inbox
-from substrate.kernel.calls.placement import Placement, inbox_of
+from substrate.kernel.calls.placement import Placement
 from substrate.kernel.calls.recall import Recall
 from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.calls.recovery import adopt, recover
 from substrate.kernel.calls.route import Routes
 from substrate.kernel.calls.runner import Runner
-from substrate.kernel.calls.tools import CallTools
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Features, Host
 from substrate.kernel.ledger.ledger import Ledger
@@ -103,7 +99,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
 
         toolsets = [
             *(toolset for feature in features for toolset in (feature, *feature.toolsets())),
-            CallTools(host.gateway, host.recorder, host.runner),
             restores,
         ]
         for builtins in host.catalogue.builtins.values():
@@ -119,8 +114,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
 
         unconverted = Tasks()
         stack.push_async_callback(unconverted.close)
-        inbox = Inbox(host.replicas, host.catalogue, host.recorder, host.runner, host.placement, host.recall)
-        unconverted.spawn(host.queue.serve(inbox_of(host.membership.id), inbox.handle))
         for work in (commissions.run, restores.run):
             unconverted.spawn(work())
         governance.spawn(unconverted)
@@ -150,7 +143,9 @@ async def _open_kernel(
     await stack.enter_async_context(ledger.running())
 
     tasks = await stack.enter_async_context(background())
-    membership = Membership(store, home.lock, lambda: config().settings.timeouts.node, tasks)
+    membership = Membership(
+        store, home.lock, lambda: config().settings.timeouts.node, tasks, features.sweep, features.rejoined
+    )
     stack.push_async_callback(membership.leave)
     queue, replicas = Queue(store), Replicas(store, tasks)
     registry, catalogue = Registry(key.did, replicas), Catalogue(tasks)
@@ -159,15 +154,12 @@ async def _open_kernel(
     hooks = AllHooks(features)
     recorder, placement = Recorder(store, ledger, hooks, membership.id), Placement(store, queue, membership)
     runner = Runner(recorder, placement)
-    membership.sweepers += [partial(recover, recorder), partial(adopt, store, runner, placement), features.sweep]
-    membership.on_return += [runner.disown, features.rejoined]
     stack.push_async_callback(runner.close)
 
     routes = Routes(
         ORDER, catalogue, hooks, lambda routes: KernelChecks(routes, key, store, registry, catalogue, runner)
     )
     gateway = Gateway(key, config, registry, catalogue, replicas, routes, recorder, runner)
-    registry.on_change.append(lambda *_: gateway.review_subscriptions())
     return Host(
         home=home,
         config=config,

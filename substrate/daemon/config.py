@@ -11,8 +11,7 @@ from substrate.base.errors import SubstrateError
 from substrate.base.home import Home
 from substrate.base.strictjson import JsonObject
 from substrate.config.edit import editing
-from substrate.config.include import IncludeReader
-from substrate.config.load import ConfigFormat
+from substrate.config.load import ConfigFormat, IncludeReader
 from substrate.config.model import Config
 from substrate.config.validation import published_schema
 from substrate.daemon.features import BUILT_IN, SETTINGS

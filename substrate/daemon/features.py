@@ -11,6 +11,7 @@ from substrate.features.activity.trace import Traces
 from substrate.features.activity.traffic import RecentTraffic
 from substrate.features.agents.feature import Agents
 from substrate.features.audit.feature import Audit
+from substrate.features.calls import Calls
 from substrate.features.connected.feature import Connected
 from substrate.features.conversations.feature import Conversations
 from substrate.features.history.versions import History
@@ -20,7 +21,6 @@ from substrate.features.providers.feature import Providers
 from substrate.features.workflows.feature import Workflows
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature
-from substrate.kernel.retention.calls import Pruning
 from substrate.policy.approvals.settings import APPROVALS
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
@@ -34,10 +34,10 @@ from substrate.store.outgoing.policy import OUTGOING
 
 BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
     # The kernel's own
+    Calls: (),
     Agents: (),
     Providers: (),
     Audit: (),
-    Pruning: (),
     TraceExport: (),
     # Policy
     # What agents do together
@@ -72,7 +72,10 @@ SETTINGS: tuple[Setting[Any], ...] = (
 """The config keys that belong to no feature."""
 
 TABLES = [
-    *(f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "commissions", "documents")),
+    *(
+        f"substrate.{name}"
+        for name in ("daemon", "cluster", "vault", "agents", "calls", "retention", "commissions", "documents")
+    ),
     *(f"substrate.{name}" for name in ("approvals", "pins", "grants", "limits", "restore")),
 ]
 """The tables that belong to no feature."""

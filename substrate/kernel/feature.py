@@ -138,7 +138,7 @@ class Feature(CallHooks):
         """Agents or their rights have changed, on this node or another."""
 
     async def sweep(self) -> None:
-        """Clear up after nodes that have died. Each living node calls this after each of its heartbeats."""
+        """Clear up after nodes that have died. Each node calls this as it starts, and at each heartbeat."""
 
     async def rejoined(self) -> None:
         """The others had given this node up, and may have cleared away what it held."""

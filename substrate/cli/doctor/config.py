@@ -7,7 +7,7 @@ from substrate.base.errors import SubstrateError
 from substrate.base.finding import Finding, Level
 from substrate.base.home import Home
 from substrate.client.autostart import minimal_environment
-from substrate.config.include import IncludeReader
+from substrate.config.load import IncludeReader
 from substrate.config.model import Config
 from substrate.daemon.config import review_included
 from substrate.doors.http.sockets import tls_context

@@ -23,8 +23,6 @@ class Placement:
         self._store = store
         self._queue = queue
         self._pinned_here: set[tuple[str, str]] = set()
-        membership.sweepers.append(self._sweep)
-        membership.on_return.append(self.unpin_all)
 
     async def node_for(self, tx: Transaction, request: Request) -> str:
         if request.tool.stored:
@@ -70,7 +68,7 @@ class Placement:
         self._pinned_here.clear()
         await self._store.write(lambda tx: tx.execute("DELETE FROM pinned_agents WHERE node = $1", self.here))
 
-    async def _sweep(self) -> None:
+    async def sweep(self) -> None:
         if await self._store.fetch_one(f"SELECT 1 FROM pinned_agents WHERE node {IS_GONE} LIMIT 1"):
             await self._store.write(lambda tx: tx.execute(f"DELETE FROM pinned_agents WHERE node {IS_GONE}"))
 

@@ -23,6 +23,7 @@ log = logging.getLogger("substrate.cluster")
 
 _BEATS_PER_LEASE = 4
 _BOOT = Path("/proc/sys/kernel/random/boot_id")
+_Work = Callable[[], Awaitable[object]]
 
 IS_GONE = "NOT IN (SELECT id FROM nodes)"
 """SQL that follows a column which names a node."""
@@ -40,13 +41,16 @@ class NodeView(BaseModel):
 class Membership:
     """This node's row in `nodes`. It renews its own lease, and deletes the rows of nodes whose leases have run out."""
 
-    def __init__(self, store: Store, lock: Path, lease: Callable[[], float], tasks: TaskGroup) -> None:
-        """`lock` is the file by which this process holds its home."""
+    def __init__(
+        self, store: Store, lock: Path, lease: Callable[[], float], tasks: TaskGroup, sweep: _Work, rejoined: _Work
+    ) -> None:
+        """
+        lock: the file by which this process holds its home.
+        sweep: clears up what names a node that `IS_GONE`. It runs at the start and at each beat, so must be cheap.
+        rejoined: is called when this node finds that it was given up for dead, and all that was its is gone.
+        """
         self.id = new_id()
-        self.sweepers: list[Callable[[], Awaitable[object]]] = []
-        """Each clears up what names a node that `IS_GONE`. They run at the start and at each beat, so must be cheap."""
-        self.on_return: list[Callable[[], Awaitable[object]]] = []
-        """Each is called when this node finds that it was given up for dead, and all that was its is gone."""
+        self._sweep, self._rejoined = sweep, rejoined
         self._store = store
         self._place = place_of(lock)
         self._lease = lease
@@ -115,8 +119,8 @@ class Membership:
             self._beaten.clear()
             with _surviving("Clearing up after other nodes failed"):
                 returns = self._returns_kept
-                for callback in self.on_return if returns > handled else ():
-                    await callback()
+                if returns > handled:
+                    await self._rejoined()
                 handled = returns
                 await self._sweep()
 
@@ -134,10 +138,6 @@ class Membership:
     async def _enter(self, tx: Transaction) -> None:
         facts = self.id, socket.gethostname(), self._place, __version__, self._started_ms, self._expiry()
         await tx.execute("INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING", *facts)
-
-    async def _sweep(self) -> None:
-        for sweeper in self.sweepers:
-            await sweeper()
 
     def _expiry(self) -> int:
         return self._store.now_ms() + round(self._lease() * 1000)

@@ -43,12 +43,14 @@ async def test_a_node_whose_sweep_ends_while_it_returns_waits_for_that_to_commit
         stack.push_async_callback((store := await open_store(url)).close)
         stack.push_async_callback((other := await asyncpg.connect(url)).close)
         await migrate(store, ["substrate.daemon", "substrate.cluster"])
-        membership = Membership(store, tmp_path, lambda: 2, await stack.enter_async_context(background()))
+        tasks, stalls = await stack.enter_async_context(background()), []
+        membership = Membership(
+            store, tmp_path, lambda: 2, tasks, lambda: sweep() if stalls else asyncio.sleep(0), restore
+        )
         await membership.join()
         stack.push_async_callback(membership.leave)
-        stack.callback(membership.sweepers.clear)
-        membership.sweepers.append(sweep)
-        membership.on_return.append(restore)
+        stack.callback(stalls.clear)
+        stalls.append(True)
 
         long_sweep = await sweeps.get()
         await beat()  # which calls for another

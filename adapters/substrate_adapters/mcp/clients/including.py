@@ -9,7 +9,8 @@ from pathlib import Path
 from substrate.adapter import Config, Home, ProviderPlan, SubstrateError
 from substrate.base.finding import Finding
 from substrate.base.names import fit_name, suggestion
-from substrate.config.include import Include, Included, IncludeReader
+from substrate.config.load import IncludeReader
+from substrate.config.model import Include, Included
 from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients import places
 from substrate_adapters.mcp.clients.pointers import ThisBroker

@@ -9,7 +9,7 @@ from typing import Any
 
 from substrate.adapter import JsonObject
 from substrate.base.names import suggestion
-from substrate.config.include import Include
+from substrate.config.model import Include
 from substrate.config.source import KeyPath, Source
 from substrate.config.variables import escape
 from substrate_adapters.mcp.clients import dialects, places

@@ -4,10 +4,10 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.toolschema import as_read
 from substrate.kernel.calls import rows
+from substrate.kernel.calls.pruning import arguments_digest
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Join, Verdict
 from substrate.kernel.providers.catalogue import Catalogue
-from substrate.kernel.retention.calls import arguments_digest
 from substrate.kernel.retention.schedule import KEY_MEMORY
 from substrate.model.envelope import Header
 from substrate.store import Store

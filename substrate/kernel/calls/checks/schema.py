@@ -15,9 +15,9 @@ from substrate.base.toolschema import ToolSchema, input_schema
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.gate import check_changed
 from substrate.kernel.calls.hooks import AllHooks
+from substrate.kernel.calls.pruning import arguments_digest
 from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Request, StandingIn
-from substrate.kernel.retention.calls import arguments_digest
 from substrate.model.envelope import body_too_large
 from substrate_identity import Key
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 
 from substrate.base.textfile import read_text
-from substrate.config.include import Include
+from substrate.config.model import Include
 from substrate_adapters.mcp.clients.pointers import words_of
 from substrate_adapters.mcp.clients.reading import parse, read_client_file
 from tests.harness import PATH, PATIENCE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from substrate.config.include import Include
+from substrate.config.model import Include
 from substrate_adapters.mcp.clients.dialects import DIALECTS
 from substrate_adapters.mcp.clients.reading import read_client_file
 from substrate_adapters.mcp.servers.entry import Entry

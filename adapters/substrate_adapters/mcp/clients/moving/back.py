@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import textfile
 from substrate.client.autostart import ensure_running
-from substrate.config.include import Include
+from substrate.config.model import Include
 from substrate.config.source import KeyPath
 from substrate.daemon.config import load_config
 from substrate_adapters.mcp.clients.moving import copies, patience

@@ -9,7 +9,7 @@ from pathlib import Path
 from substrate.adapter import Config, Home, SubstrateError
 from substrate.base.finding import Finding, Level
 from substrate.base.textfile import read_text
-from substrate.config.include import Include
+from substrate.config.model import Include
 from substrate_adapters.mcp.clients.moving import patience
 from substrate_adapters.mcp.clients.moving.launching import original
 from substrate_adapters.mcp.clients.moving.plan import move_behind

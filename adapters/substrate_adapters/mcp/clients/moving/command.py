@@ -16,7 +16,7 @@ from substrate.cli.options import ClientOption
 from substrate.cli.output import Answer, show
 from substrate.cli.session import Session
 from substrate.client.autostart import ensure_running
-from substrate.config.include import Include
+from substrate.config.model import Include
 from substrate_adapters.mcp.clients.moving.back import plan_undo, settings_to_revert, undo
 from substrate_adapters.mcp.clients.moving.forth import Outcome, carry_out
 from substrate_adapters.mcp.clients.moving.preview import describe, masked

@@ -6,7 +6,7 @@ from pathlib import Path
 from substrate.adapter import Config, JsonObject, Reason, SubstrateError
 from substrate.base.names import fit_name
 from substrate.base.textfile import read_text
-from substrate.config.include import Include
+from substrate.config.model import Include
 from substrate.daemon.config import config_path, load_config
 from substrate_adapters.mcp.clients.dialects import OTHER
 from substrate_adapters.mcp.clients.including import borrow

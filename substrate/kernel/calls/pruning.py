@@ -16,11 +16,11 @@ from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.kernel.feature import Feature, Host
 from substrate.kernel.ledger.kept import CALL_COLUMNS, CONTENT, PRUNED, RECORDS, KeptCall, fault_in
+from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.ledger.records import RECEIPT, Record
-from substrate.kernel.retention.schedule import BATCH, DAY, KEY_MEMORY, RETENTION, Pruner
-from substrate.store import Row, Transaction
+from substrate.kernel.retention.schedule import BATCH, DAY, KEY_MEMORY, Retention
+from substrate.store import Row, Store, Transaction
 from substrate_identity import Key
 
 
@@ -55,31 +55,16 @@ WHERE id = $1 AND NOT pruned AND {_UNREFERENCED}
 _DROP_RECORDS = f"DELETE FROM calls WHERE id IN ({{}}) AND {_UNREFERENCED}"
 
 
-class Pruning(Feature):
-    """Runs the schedule of pruning, and brings the pruners of calls."""
+class CallPruners:
+    def __init__(self, retention: Retention, store: Store, ledger: Ledger, key: Key) -> None:
+        self._retention, self._store, self._ledger, self._key = retention, store, ledger, key
 
-    settings = (RETENTION,)
-    tables = "substrate.retention"
-
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
-        self._retention, self._store, self._ledger = host.retention, host.store, host.ledger
-
-    def toolsets(self) -> list[object]:
-        return [self._retention]
-
-    def pruners(self) -> dict[str, Pruner]:
-        return {"call_contents": self._contents(), "call_records": self._records()}
-
-    async def run(self) -> None:
-        await self._retention.run()
-
-    async def _contents(self) -> AsyncIterator[int]:
+    async def contents(self) -> AsyncIterator[int]:
         async for calls in self._due(self._retention.settings.content, pruned=False):
             await self._drop_events([call.id for call in calls])
             yield await self._noted(CONTENT, calls, partial(_drop_content, [self._remains(call) for call in calls]))
 
-    async def _records(self) -> AsyncIterator[int]:
+    async def records(self) -> AsyncIterator[int]:
         async for calls in self._due(self._retention.settings.calls, pruned=True):
             yield await self._noted(RECORDS, calls, partial(_execute, _DROP_RECORDS, [call.id for call in calls]))
 
@@ -127,7 +112,7 @@ class Pruning(Feature):
         # With time to spare, since each node goes by its own clock in letting a key go.
         if call.idempotency_key and call.body and call.ended_ms > self._retention.before(KEY_MEMORY + DAY):
             arguments = strictjson.parse(call.body, max_depth=strictjson.DEEPEST)
-            key, digest = call.idempotency_key, arguments_digest(self.host.key, call.id, arguments)
+            key, digest = call.idempotency_key, arguments_digest(self._key, call.id, arguments)
         return call.id, b"", strictjson.dump(_notice(call).to_json()), key, digest
 
 
