@@ -29,7 +29,7 @@ class Misfit:
 
 
 class Schema:
-    """It is taken at its word. For a tool's schema, which is not, see `substrate.toolschema`."""
+    """It is taken at its word. For a tool's schema, which is not, see `model.toolschema`."""
 
     def __init__(self, schema: Any) -> None:
         self._schema = schema

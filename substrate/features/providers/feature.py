@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
-from substrate.base.toolschema import input_schema, output_schema
 from substrate.features.providers.search import FindingTools
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster
@@ -18,6 +17,7 @@ from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import LIST_CHANGES, Notice, ProviderState
+from substrate.model.toolschema import input_schema, output_schema
 from substrate.store import Reader, Transaction
 
 _RIGHTS = {"resources_changed": methods.READ, "prompts_changed": methods.GET}

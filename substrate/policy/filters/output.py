@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.threads import off_the_loop
-from substrate.base.toolschema import output_schema
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import State
 from substrate.model.provider import Tool
+from substrate.model.toolschema import output_schema
 from substrate.policy.filters.settings import CHECKED_RESULTS, is_builtin
 from substrate.policy.resilience.fallback import FALLBACK_FOR
 

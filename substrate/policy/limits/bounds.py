@@ -3,9 +3,9 @@
 import logging
 
 from substrate.base import money
-from substrate.base.toolschema import input_schema
 from substrate.kernel.calls.request import Request
 from substrate.model.provider import Tool
+from substrate.model.toolschema import input_schema
 from substrate.policy.limits.charges import Charge, Counter
 from substrate.policy.limits.settings import COSTS, price_of
 from substrate.store import Reader, Transaction

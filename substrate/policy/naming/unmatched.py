@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from substrate.base.names import suggestion
 from substrate.base.strictjson import JsonObject
-from substrate.base.toolschema.parts import referred_to
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.providers import methods
 from substrate.model.provider import ProviderState
+from substrate.model.toolschema.parts import referred_to
 from substrate.policy.naming import spelling
 from substrate.policy.naming.known import BUILT_IN, Known
 from substrate.policy.naming.mentions import Kind, Mention, Unmatched

@@ -10,9 +10,9 @@ from operator import attrgetter
 from typing import Any
 
 from substrate.base.strictjson import JsonObject
-from substrate.base.toolschema import input_schema
-from substrate.base.toolschema.parts import Part, applying
 from substrate.model.provider import Tool
+from substrate.model.toolschema import input_schema
+from substrate.model.toolschema.parts import Part, applying
 
 _NESTED = (dict, list)
 _MAY_HAVE_DEFAULTS = attrgetter("may_have_defaults")

@@ -5,9 +5,9 @@ from typing import Any
 
 from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool
 from substrate.base import strictjson
-from substrate.base.toolschema import output_schema
 from substrate.kernel.providers import methods
 from substrate.model import questions
+from substrate.model.toolschema import output_schema
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.jsonrpc import Fault, notification
 from substrate_adapters.mcp.protocol import (

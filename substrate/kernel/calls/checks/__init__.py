@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from substrate.base.toolschema import input_schema
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls.checks.capacity import has_capacity
 from substrate.kernel.calls.checks.cause import find_cause
@@ -17,6 +16,7 @@ from substrate.kernel.calls.hooks import CallHooks
 from substrate.kernel.calls.route import Check, Route, Routes
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.providers.catalogue import Catalogue
+from substrate.model.toolschema import input_schema
 from substrate.store import Store
 from substrate_identity import Key
 

@@ -2,7 +2,6 @@
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.toolschema import as_read
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.pruning import arguments_digest
 from substrate.kernel.calls.request import Request
@@ -10,6 +9,7 @@ from substrate.kernel.calls.route import Join, Verdict
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.retention.schedule import KEY_MEMORY
 from substrate.model.envelope import Header
+from substrate.model.toolschema import as_read
 from substrate.store import Store
 from substrate_identity import Key
 

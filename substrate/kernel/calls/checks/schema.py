@@ -11,7 +11,6 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.threads import off_the_loop
-from substrate.base.toolschema import ToolSchema, input_schema
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.gate import check_changed
 from substrate.kernel.calls.hooks import AllHooks
@@ -19,6 +18,7 @@ from substrate.kernel.calls.pruning import arguments_digest
 from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Request, StandingIn
 from substrate.model.envelope import body_too_large
+from substrate.model.toolschema import ToolSchema, input_schema
 from substrate_identity import Key
 
 NEAR_MISS = Note[bool]("near_miss")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from substrate.base import strictjson
-from substrate.base.toolschema import ToolSchema
+from substrate.model.toolschema import ToolSchema
 
 INTEGER, NUMBER, BOOLEAN, TEXT, NULL = ({"type": kind} for kind in ("integer", "number", "boolean", "string", "null"))
 TEXTS, INTEGERS = ({"type": "array", "items": item} for item in (TEXT, INTEGER))

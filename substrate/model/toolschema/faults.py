@@ -7,7 +7,7 @@ from typing import Any
 
 from substrate.base import strictjson
 from substrate.base.schema import LONGEST_FAULT, Misfit, pointer
-from substrate.base.toolschema.parts import Effort, Part, TooMuchWork, Whole, applying
+from substrate.model.toolschema.parts import Effort, Part, TooMuchWork, Whole, applying
 
 _COMPARED = 8
 """Of each branch's faults."""

@@ -17,12 +17,12 @@ from weakref import WeakKeyDictionary
 
 from substrate.base.schema import mentions
 from substrate.base.strictjson import JsonObject
-from substrate.base.toolschema import patterns
-from substrate.base.toolschema.faults import first_fault
-from substrate.base.toolschema.parts import Whole
-from substrate.base.toolschema.reading import nearest_reading
-from substrate.base.toolschema.slips import mended
 from substrate.model.provider import Tool
+from substrate.model.toolschema import patterns
+from substrate.model.toolschema.faults import first_fault
+from substrate.model.toolschema.parts import Whole
+from substrate.model.toolschema.reading import nearest_reading
+from substrate.model.toolschema.slips import mended
 
 
 class ToolSchema:

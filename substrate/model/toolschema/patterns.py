@@ -9,7 +9,7 @@ from functools import partial
 
 from substrate.base.schema import Schema, rewritten
 from substrate.base.strictjson import JsonObject
-from substrate.base.toolschema.parts import Whole
+from substrate.model.toolschema.parts import Whole
 
 _WORD = r"\p{L}\p{M}\p{N}\p{Pc}"
 _NO_WORD = r"\p{Z}\p{S}\p{C}\p{Pd}\p{Ps}\p{Pe}\p{Pi}\p{Pf}\p{Po}"

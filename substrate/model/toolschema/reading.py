@@ -8,7 +8,7 @@ from typing import Any
 from substrate.base import longnumber, strictjson
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.toolschema.parts import Effort, Part, TooMuchWork, Whole, type_of
+from substrate.model.toolschema.parts import Effort, Part, TooMuchWork, Whole, type_of
 
 CLIENTS_KEYS = frozenset(
     {

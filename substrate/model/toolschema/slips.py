@@ -9,8 +9,8 @@ from typing import Any
 from substrate.base import strictjson
 from substrate.base.schema import Schema, objects_in, pointer
 from substrate.base.strictjson import JsonObject
-from substrate.base.toolschema import patterns
-from substrate.base.toolschema.parts import Whole, referred_to
+from substrate.model.toolschema import patterns
+from substrate.model.toolschema.parts import Whole, referred_to
 
 _ASSERTIONS = {
     *("type", "enum", "const", "required", "dependentRequired", "multipleOf", "uniqueItems"),
