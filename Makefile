@@ -47,6 +47,7 @@ generated: proto
 	$(BIN)/substrate config schema > $(OUT)/docs/schemas/config.json
 	$(BIN)/substrate protocol schema > $(OUT)/docs/schemas/protocol.json
 	$(BIN)/substrate workflow schema > $(OUT)/docs/schemas/workflow.json
+	$(BIN)/python docs/generate.py $(OUT)/docs/reference
 
 proto: .venv/.lint
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(OUT) --pyi_out=$(OUT) --grpc_python_out=$(OUT) \

@@ -9,14 +9,14 @@ from substrate.features.conversations.checker import read_protocol
 from substrate.features.workflows.checker import read_workflow
 from tests.harness import ROOT
 
-PAGES = sorted([ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")])
+PAGES = sorted([ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")])
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere_and_configs_are_valid(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
@@ -26,7 +26,8 @@ def test_links_lead_somewhere_and_configs_are_valid(page):
 
 
 def test_every_reason_is_explained():
-    assert set(re.findall(r"`([A-Z_]+)`", (ROOT / "docs" / "errors.md").read_text())) == set(Reason)
+    page = (ROOT / "docs" / "reference" / "errors.md").read_text()
+    assert set(re.findall(r"^\| `([A-Z_]+)`", page, re.MULTILINE)) == set(Reason), "run `make generated`"
 
 
 def test_the_adapter_in_the_manual_works_as_a_third_partys(serve, tmp_path):

@@ -38,7 +38,9 @@ def serve(
     ] = None,
     insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback without TLS.")] = False,
     log_format: Annotated[Literal["text", "json"], typer.Option(help="For people, or for programs.")] = "text",
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option()] = "info",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="The least that is logged.")
+    ] = "info",
     json: Annotated[bool, typer.Option("--json", help="The same as --log-format json.")] = False,
     home: HomeOption = None,
     started_by: Annotated[Literal["client", "service"] | None, typer.Option(hidden=True)] = None,

@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -31,7 +32,37 @@ _COMMANDS = {
 }
 
 
+class _PlainValues:
+    """Stands in for typer's converter, which loads pydantic and so would make `substrate call` a third slower.
+
+    It answers for a value that needs no converting or checking, and leaves any other to typer.
+    """
+
+    @classmethod
+    def serve(cls, parameters: list[Any]) -> None:
+        for parameter in parameters:
+            parameter.get_runtime_param = cls
+
+    def coerce(self, value: Any, param: Any, ctx: Any) -> Any:
+        kind = param.type_descriptor.annotation
+        if param.nargs == 1 and not param.multiple:
+            if value is None or (kind in (str, bool) and type(value) is kind):
+                return value
+            if kind is Path and os.access(value, os.R_OK):
+                return Path(value)
+        return type(param).get_runtime_param(param).coerce(value, param=param, ctx=ctx)
+
+
 class _LazyGroup(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _PlainValues.serve(self.get_params(ctx))
+        return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        _PlainValues.serve(command.get_params(ctx) if command else [])
+        return name, command, rest
+
     def list_commands(self, ctx: Any) -> list[str]:
         return [*_COMMANDS, *_adapters_commands()]
 

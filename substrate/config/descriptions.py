@@ -22,6 +22,9 @@ def descriptions_of(model: type) -> dict[str, str]:
         return found
     for statements in pairwise(getattr(definition, "body", ())):
         match statements:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+            case (
+                ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]),
+                ast.Expr(value=ast.Constant(value=str(text))),
+            ):
                 found[name] = inspect.cleandoc(text)
     return found

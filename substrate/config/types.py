@@ -116,13 +116,14 @@ def one_or_many(value: Any) -> Any:
 
 
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
-_AMOUNT = WithJsonSchema({"type": ["string", "number"]})
+_DURATION = WithJsonSchema({"type": ["string", "number"], "examples": ["30s"]})
+_SIZE = WithJsonSchema({"type": ["string", "number"], "examples": ["16MiB"]})
 
 Text = Annotated[str, BeforeValidator(_as_written), _SCALAR]
 """A string, also where YAML sees a number: `1.10` and `007` keep their spelling."""
-Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value))), _AMOUNT]
+Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value))), _DURATION]
 """Seconds, written like `30s` or `5m`."""
-Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value))), _AMOUNT]
+Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value))), _SIZE]
 """Bytes, written like `16MiB`."""
 FilePath = Annotated[Path, BeforeValidator(_as_written), AfterValidator(_from_config_folder)]
 """An absolute path. A relative one starts at the config's folder."""

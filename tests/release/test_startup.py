@@ -15,7 +15,7 @@ from tests.harness import BIN, PATIENCE, program
 IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 UNUSED_BY_A_START = {"a2a", "asyncpg", "httpx2", "jwt", "mcp", "opentelemetry", "prometheus_client", "rich"}
 UNUSED_BY_A_CALL = UNUSED_BY_A_START | {
-    *("anyio", "apsw", "jsonschema_rs", "ruamel", "starlette", "uvicorn"),
+    *("anyio", "apsw", "jsonschema_rs", "pydantic", "ruamel", "starlette", "uvicorn", "importlib.metadata"),
     *("substrate.cli.forms", "substrate.config", "substrate.daemon", "substrate.store", "substrate_adapters"),
 }
 
@@ -24,10 +24,13 @@ def loaded(report):
     return set(re.findall(r"^import time:.*\| +(\S+)$", report, re.MULTILINE))
 
 
-@pytest.mark.parametrize("options", [[], ["--json", "--as", "operator", "--timeout=5s"]])
+@pytest.mark.parametrize("options", [[], ["--json", "--timeout=5s", "--key", "keys/operator.pem"]])
 def test_a_call_loads_the_client_and_little_else(serve, options):
     command = [BIN / "substrate", "call", "substrate.call_list", "{}", *options]
-    done = subprocess.run(command, env=serve().env | IMPORTS, capture_output=True, text=True, timeout=PATIENCE)
+    broker = serve()
+    done = subprocess.run(
+        command, cwd=broker.home, env=broker.env | IMPORTS, capture_output=True, text=True, timeout=PATIENCE
+    )
 
     assert (done.returncode, "calls" in done.stdout, "grpc" in loaded(done.stderr)) == (0, True, True)
     assert loaded(done.stderr) & UNUSED_BY_A_CALL == set()
