@@ -2,9 +2,6 @@
 
 import re
 
-SPAN = "span"
-"""The claim that holds a call's own span, written as a traceparent. It is there only if the call was traced."""
-
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 

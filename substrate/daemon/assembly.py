@@ -20,7 +20,6 @@ from substrate.daemon.keys import broker_key
 from substrate.daemon.order import ORDER
 from substrate.daemon.status import Addresses, NodeStatus
 from substrate.features.restore.evidence import mark_if_replaced
-from substrate.features.restore.service import Restores
 from substrate.kernel.adapter import installed_adapters
 from substrate.kernel.agents.enrolment import Enrolment
 from substrate.kernel.agents.registry import Registry
@@ -86,7 +85,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
 
         features.append(governance := Governance(host, stack))
         commissions = Commissions(host.queue, host.registry, host.recorder, host.runner, host.gateway)
-        restores = Restores(home, host, commissions)
 
         services = {type(one): one for one in (commissions, governance.grants, governance.webhook)}
         for kind in (*BUILT_IN, *installed_adapters()):
@@ -99,7 +97,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
 
         toolsets = [
             *(toolset for feature in features for toolset in (feature, *feature.toolsets())),
-            restores,
         ]
         for builtins in host.catalogue.builtins.values():
             builtins.add(toolsets)
@@ -107,15 +104,12 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         await host.replicas.start()
         for feature in features:
             await feature.start()
-        await restores.settle()
-        stack.push_async_callback(restores.note_progress)
         await host.membership.join()
         await configurator.apply(config.at_start)
 
         unconverted = Tasks()
         stack.push_async_callback(unconverted.close)
-        for work in (commissions.run, restores.run):
-            unconverted.spawn(work())
+        unconverted.spawn(commissions.run())
         governance.spawn(unconverted)
         yield Assembly(host, features, addresses, await stack.enter_async_context(background()))
 
@@ -173,6 +167,7 @@ async def _open_kernel(
         membership=membership,
         vault=Vault(store, key),
         guard=Guard(lambda: config()[OUTGOING].allow),
+        features=features,
         ledger=ledger,
         retention=Retention(store, config, features.pruners),
         registry=registry,

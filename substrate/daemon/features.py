@@ -5,8 +5,8 @@ from typing import Any
 from substrate.config.types import Setting
 from substrate.doors.console.door import Console
 from substrate.doors.http.health import Health
-from substrate.doors.telemetry.environment import TraceExport
-from substrate.doors.telemetry.metrics import Metrics
+from substrate.doors.telemetry.export import TraceExport
+from substrate.doors.telemetry.metrics import Metrics, Tally
 from substrate.features.activity.trace import Traces
 from substrate.features.activity.traffic import RecentTraffic
 from substrate.features.agents.feature import Agents
@@ -18,6 +18,7 @@ from substrate.features.history.versions import History
 from substrate.features.mail.feature import Mail
 from substrate.features.memory.feature import Memory
 from substrate.features.providers.feature import Providers
+from substrate.features.restore.feature import Restores
 from substrate.features.workflows.feature import Workflows
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature
@@ -46,12 +47,14 @@ BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
     Mail: (),
     Workflows: (Commissions, Grants, Webhook),
     Conversations: (Commissions, Workflows),
+    Restores: (Commissions, Mail),
     # What operators see
     History: (),
     Traces: (),
     RecentTraffic: (),
     Console: (),
-    Metrics: (),
+    Tally: (),
+    Metrics: (Tally,),
     Health: (),
 }
 """Each feature, with the earlier ones that its constructor takes after the host. They close in reverse order."""
@@ -76,6 +79,6 @@ TABLES = [
         f"substrate.{name}"
         for name in ("daemon", "cluster", "vault", "agents", "calls", "retention", "commissions", "documents")
     ),
-    *(f"substrate.{name}" for name in ("approvals", "pins", "grants", "limits", "restore")),
+    *(f"substrate.{name}" for name in ("approvals", "pins", "grants", "limits")),
 ]
 """The tables that belong to no feature."""

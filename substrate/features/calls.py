@@ -2,13 +2,15 @@
 
 from substrate.base.background import background, logged
 from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls import lookup
 from substrate.kernel.calls.inbox import Inbox
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.pruning import CallPruners
 from substrate.kernel.calls.recovery import adopt, recover
 from substrate.kernel.calls.tools import CallTools
-from substrate.kernel.feature import Feature
+from substrate.kernel.feature import Feature, Gauge
 from substrate.kernel.retention.schedule import RETENTION, Pruner
+from substrate.store import Reader, Transaction
 
 
 class Calls(Feature):
@@ -37,6 +39,13 @@ class Calls(Feature):
     async def rejoined(self) -> None:
         await self.host.placement.unpin_all()
         await self.host.runner.disown()
+
+    async def gauges(self, db: Reader) -> list[Gauge]:
+        return [Gauge("calls_held", "Calls that wait for approval", await lookup.count_held(db))]
+
+    async def restored(self, tx: Transaction) -> None:
+        await self.host.membership.forget_all(tx)
+        await self.host.placement.drop_orders(tx)
 
     async def run(self) -> None:
         host = self.host

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from substrate.kernel.calls.hooks import CallHooks
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from substrate.kernel.providers.catalogue import Catalogue
     from substrate.kernel.retention.schedule import Pruner, Retention
     from substrate.model.provider import Notice, Provider
-    from substrate.store import Store, Transaction
+    from substrate.store import Reader, Store, Transaction
     from substrate.store.cluster.membership import Membership
     from substrate.store.cluster.queue import Queue
     from substrate.store.cluster.replicas import Replicas
@@ -41,6 +41,12 @@ AsgiApp: TypeAlias = Callable[
 ]
 GrpcService: TypeAlias = Callable[[str, bytes, Any], Awaitable[None]]
 """Given a method's name, its one request and a `grpc.aio.ServicerContext`, it writes each reply's bytes to that."""
+
+
+class Gauge(NamedTuple):
+    name: str
+    meaning: str
+    value: int
 
 
 @dataclass(slots=True)
@@ -69,6 +75,8 @@ class Host:
     guard: Guard
     """Makes every request to an address that the config did not give."""
 
+    features: Features
+    """Only for putting a question to them all. Those that a feature needs are passed to its constructor."""
     ledger: Ledger
     retention: Retention
     registry: Registry
@@ -129,6 +137,10 @@ class Feature(CallHooks):
         """What clears away its old rows, by the name of what each prunes. It is asked anew for each round."""
         return {}
 
+    async def gauges(self, db: Reader) -> Iterable[Gauge]:
+        """What of its own is waiting in the store, for /metrics. Read only counters, or indexes of unfinished rows."""
+        return ()
+
     # What it is told
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
@@ -142,6 +154,9 @@ class Feature(CallHooks):
 
     async def rejoined(self) -> None:
         """The others had given this node up, and may have cleared away what it held."""
+
+    async def restored(self, tx: Transaction) -> None:
+        """The store turns out to have been restored from a backup. Drop what must not have an effect twice."""
 
     # Its life
 

@@ -23,6 +23,7 @@ from substrate.kernel.calls.following import Follow
 from substrate.kernel.feature import AsgiApp, Feature, Host
 from substrate.kernel.retention.schedule import Pruner
 from substrate.model.envelope import Draft, body_too_large
+from substrate.store import Transaction
 
 log = logging.getLogger("substrate.console")
 
@@ -66,6 +67,9 @@ class Console(Feature):
 
     def pruners(self) -> dict[str, Pruner]:
         return {"console_sessions": self._sessions.prune}
+
+    async def restored(self, tx: Transaction) -> None:
+        await self._sessions.end_all(tx)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path = Request(scope, receive), scope["path"].removeprefix(PATH)

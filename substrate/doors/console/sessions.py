@@ -65,6 +65,9 @@ class Sessions:
     async def end(self, session: str) -> None:
         await self._store.write(lambda tx: tx.execute("DELETE FROM console_secrets WHERE hash = $1", _hash(session)))
 
+    async def end_all(self, tx: Transaction) -> None:
+        await tx.execute("DELETE FROM console_secrets")
+
     async def _issue(self, tx: Transaction, kind: str, caller: Caller) -> str:
         secret, expires_ms = secrets.token_urlsafe(32), self._store.now_ms() + _LASTS_MS[kind]
         vouched = caller.vouched and {"expires_ms": caller.vouched.expires_ms, "terms": _terms(caller.vouched)}

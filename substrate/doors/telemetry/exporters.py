@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter
 
 from substrate.base.network.addresses import Address
 from substrate.base.network.proxies import Network
-from substrate.doors.telemetry.environment import GRPC, HTTP, collector_in
+from substrate.doors.telemetry.export import GRPC, HTTP, collector_in
 
 
 async def open_exporter(name: str, environment: Mapping[str, str], stack: AsyncExitStack) -> SpanExporter:

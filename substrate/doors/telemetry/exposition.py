@@ -8,20 +8,9 @@ from typing import Any
 from prometheus_client import CollectorRegistry, GCCollector, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from substrate.doors.telemetry.backlog import Backlog
-from substrate.doors.telemetry.tally import BOUNDS, Tally
+from substrate.doors.telemetry.metrics import BOUNDS, Tally
+from substrate.kernel.feature import Gauge
 from substrate.version import __version__
-
-_BACKLOG = {
-    "held": ("calls_held", "Calls that wait for approval"),
-    "runs": ("runs_open", "Runs of workflows that have not ended"),
-    "conversations": ("conversations_open", "Conversations that have not ended"),
-    "unsealed": ("ledger_unsealed_entries", "Entries of the ledger that no seal covers yet"),
-    "messages": ("mail_messages", "Messages that wait in all mailboxes"),
-    "deepest_mailbox": ("mail_deepest_mailbox_messages", "Messages that wait in the fullest mailbox"),
-    "dead_letters": ("mail_dead_letters", "Dead letters in all mailboxes"),
-    "mail_bytes": ("mail_bytes", "The size of all messages and dead letters"),
-}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,7 +20,7 @@ class Figures:
     strangers: int
     providers: Mapping[tuple[str, str], int]
     """By label and state."""
-    backlog: Backlog | None
+    backlog: list[Gauge] | None
     """None if the store gave no answer."""
 
     def text(self) -> str:
@@ -52,9 +41,8 @@ class Figures:
         yield _gauge("calls_in_flight", "Calls that this node is running", [], {(): self.in_flight})
         yield _gauge("providers", "Providers in each state", ["provider", "state"], self.providers)
         yield _gauge("store_up", "Whether the store answered this scrape", [], {(): self.backlog is not None})
-        if self.backlog:
-            for field, (name, meaning) in _BACKLOG.items():
-                yield _gauge(name, meaning, [], {(): getattr(self.backlog, field)})
+        for name, meaning, value in self.backlog or ():
+            yield _gauge(name, meaning, [], {(): value})
 
     def _durations(self) -> Metric:
         meaning = "From admission to outcome, of calls that were not refused"

@@ -15,11 +15,12 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags, set_span_in_context
 
 from substrate.base.strictjson import JsonObject
-from substrate.base.tracecontext import SPAN, as_traceparent
+from substrate.base.tracecontext import as_traceparent
 from substrate.doors.telemetry import spans
-from substrate.doors.telemetry.environment import Wanted
+from substrate.doors.telemetry.export import Wanted
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.calls import rows
+from substrate.kernel.calls.record import CallRecord, Note
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import Call
 from substrate.store import Transaction
@@ -27,7 +28,7 @@ from substrate.version import __version__
 
 log = logging.getLogger("substrate.telemetry")
 
-_PARENT = "parent_span"
+_PARENT = Note[str]("parent_span")
 _PARTING_SECONDS = 2
 _RANDOM_TRACE_ID = 0x02
 
@@ -56,18 +57,20 @@ class Tracing:
             self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("substrate", __version__)
 
-    def open_span(self, parent: str | None) -> JsonObject:
-        """The claims that fix a call's place in its trace. `parent` is a traceparent."""
+    def open_span(self, record: CallRecord, parent: str | None) -> None:
+        """Fix a call's place in its trace. `parent` is a traceparent."""
         above = _span_context(parent) if parent else None
         trace_id = above.trace_id if above else self._random.generate_trace_id()
         sampled = self._sampler.should_sample(_under(above), trace_id, "call").decision is Decision.RECORD_AND_SAMPLE
         flags = int(sampled) | (above.trace_flags & _RANDOM_TRACE_ID if above else 0)
-        own = {SPAN: as_traceparent(trace_id, self._random.generate_span_id(), flags)}
-        return own | ({_PARENT: f"{above.span_id:016x}"} if above else {})
+        record.span = as_traceparent(trace_id, self._random.generate_span_id(), flags)
+        if above:
+            _PARENT.set(record, f"{above.span_id:016x}")
 
-    async def closed(self, tx: Transaction, call: Call, claims: JsonObject) -> None:
-        if SPAN not in claims or not (own := _span_context(claims[SPAN])).trace_flags.sampled:
+    async def closed(self, tx: Transaction, call: Call, record: CallRecord) -> None:
+        if not (record.span and call.receipt and (own := _span_context(record.span)).trace_flags.sampled):
             return
+        claims = call.receipt.claims
         handle = self._catalogue.handle(spans.provider_of(claims))
         kind = (handle.kind if handle else "removed") if "tool_hash" in claims else None
         shown: spans.Attributes = {}
@@ -87,8 +90,8 @@ class Tracing:
         description, (start_ms, end_ms) = spans.describe(claims, kind), spans.times_ms(claims)
         within = claims["door"] == WITHIN
         above = None
-        if _PARENT in claims:
-            above = SpanContext(own.trace_id, int(claims[_PARENT], 16), not within, own.trace_flags)
+        if parent := claims.get(_PARENT.name):
+            above = SpanContext(own.trace_id, int(parent, 16), not within, own.trace_flags)
         self._chosen.trace_id, self._chosen.span_id = own.trace_id, own.span_id
         span = self._tracer.start_span(
             description.name,

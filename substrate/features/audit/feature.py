@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.kernel.feature import Feature, Host
+from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.kernel.ledger import merkle
 from substrate.kernel.ledger.queries import (
     Filter,
@@ -25,6 +25,7 @@ from substrate.kernel.ledger.sealer import SEALED
 from substrate.kernel.ledger.tree import span_hashes, tree_at
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model.call import State
+from substrate.store import Reader
 from substrate.store.waiting import Patience
 from substrate_identity import Signed
 
@@ -78,6 +79,11 @@ class Audit(Feature):
         super().__init__(host)
         self._store, self._key = host.store, host.key
         self._lineage, self._sealer = host.ledger.lineage, host.ledger.sealer
+
+    async def gauges(self, db: Reader) -> list[Gauge]:
+        return [
+            Gauge("ledger_unsealed_entries", "Entries of the ledger that no seal covers yet", await count_unsealed(db))
+        ]
 
     async def sweep(self) -> None:
         """Another node may have ended before it had sealed its entries."""

@@ -10,9 +10,9 @@ from substrate.features.conversations.service import CONVERSATIONS, Conversation
 from substrate.features.conversations.tools import PlayTools
 from substrate.features.conversations.views import ViewTools
 from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.feature import Feature, Host
+from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
-from substrate.store import Transaction
+from substrate.store import Reader, Transaction
 
 _FILES = "Files that define protocols for conversations, or folders of them."
 
@@ -34,6 +34,10 @@ class Conversations(Feature):
             "conversations": lambda tx: rows.prune(tx, retention.before(retention.settings.content)),
             "evidence": lambda tx: rows.prune_evidence(tx, retention.before(retention.settings.calls)),
         }
+
+    async def gauges(self, db: Reader) -> list[Gauge]:
+        ((count,),) = await db.fetch("SELECT COUNT(*) FROM conversations WHERE ended_ms IS NULL")
+        return [Gauge("conversations_open", "Conversations that have not ended", count)]
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
         await self._service.protocols.publish(tx, config.documents["protocols"])

@@ -13,9 +13,10 @@ from substrate.features.mail.subscriptions import CHANGED, Subscriptions
 from substrate.features.mail.upkeep import UpkeepTools
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.feature import Feature, Host
-from substrate.store import Transaction
+from substrate.kernel.feature import Feature, Gauge, Host
+from substrate.store import Reader, Transaction
 
+_DEPTHS = "SELECT SUM(messages - dead), MAX(messages - dead), SUM(dead), SUM(bytes) FROM mailboxes"
 _OLDEST = "SELECT call_id FROM queue WHERE name = $1 ORDER BY due_ms, id LIMIT 200"
 
 
@@ -36,6 +37,15 @@ class Mail(Feature):
 
     def roster_changed(self, before: Roster, after: Roster) -> None:
         self.host.store.signals.hear(CHANGED)
+
+    async def gauges(self, db: Reader) -> list[Gauge]:
+        waiting, deepest, dead, size = (int(figure or 0) for figure in (await db.fetch(_DEPTHS))[0])
+        return [
+            Gauge("mail_messages", "Messages that wait in all mailboxes", waiting),
+            Gauge("mail_deepest_mailbox_messages", "Messages that wait in the fullest mailbox", deepest),
+            Gauge("mail_dead_letters", "Dead letters in all mailboxes", dead),
+            Gauge("mail_bytes", "The size of all messages and dead letters", size),
+        ]
 
     async def run(self) -> None:
         async with background() as tasks:

@@ -71,6 +71,9 @@ class Memory(Feature):
             while await self._store.fetch_one("SELECT 1 FROM memory_changes WHERE space = $1 LIMIT 1", space):
                 yield await self._store.write(partial(_clear, space))
 
+    async def restored(self, tx: Transaction) -> None:
+        await changes.skip_ahead(tx, self.host.store.now_ms())
+
 
 async def _clear(space: str, tx: Transaction) -> int:
     return await tx.execute(_CLEAR, space, BATCH)

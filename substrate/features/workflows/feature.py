@@ -20,12 +20,12 @@ from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.feature import Feature, Host
+from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
 from substrate.model.clientsession import ClientSession
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.grants.registry import Grants
-from substrate.store import Transaction
+from substrate.store import Reader, Transaction
 
 _FILES = "Files that define workflows, or folders of them."
 
@@ -51,6 +51,10 @@ class Workflows(Feature):
 
     def roster_changed(self, before: Roster, after: Roster) -> None:
         self.host.store.signals.hear(RIGHTS_CHANGED)
+
+    async def gauges(self, db: Reader) -> list[Gauge]:
+        ((count,),) = await db.fetch("SELECT COUNT(*) FROM runs WHERE ended_ms IS NULL")
+        return [Gauge("runs_open", "Runs of workflows that have not ended", count)]
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
         """Agents, providers and workflows share one namespace."""

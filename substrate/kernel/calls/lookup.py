@@ -1,11 +1,12 @@
 """What an adapter that indexes calls may read of them. Nothing here checks a right."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.model.call import Event
-from substrate.store import Reader
+from substrate.store import Reader, Row
 
 CALLS = "(SELECT id, state, COALESCE(ended_ms, started_ms) AS changed_ms FROM calls)"
 """A subquery to join, with a row for each call that is kept. `changed_ms` is its end, or until then its start."""
@@ -48,3 +49,13 @@ async def id_for_key(db: Reader, agent: str, key: str) -> str | None:
 
 async def key_is_taken(db: Reader, agent: str, key: str) -> bool:
     return await id_for_key(db, agent, key) is not None
+
+
+async def count_held(db: Reader) -> int:
+    return int((await db.fetch("SELECT COUNT(*) FROM calls WHERE ended_ms IS NULL AND node = ''"))[0][0])
+
+
+async def not_ended(db: Reader, but: str, limit: int) -> Sequence[Row]:
+    """The id and the node of calls that have no outcome. `but` is a table with the `id` of those to leave out."""
+    others = f"NOT EXISTS (SELECT 1 FROM {but} AS other WHERE other.id = calls.id)"
+    return await db.fetch(f"SELECT id, node FROM calls WHERE ended_ms IS NULL AND {others} LIMIT $1", limit)

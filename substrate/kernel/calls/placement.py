@@ -68,6 +68,10 @@ class Placement:
         self._pinned_here.clear()
         await self._store.write(lambda tx: tx.execute("DELETE FROM pinned_agents WHERE node = $1", self.here))
 
+    async def drop_orders(self, tx: Transaction) -> None:
+        """Those that were sent to any node."""
+        await tx.execute("DELETE FROM queue WHERE name LIKE 'node:%' AND name <> $1", inbox_of(STORED))
+
     async def sweep(self) -> None:
         if await self._store.fetch_one(f"SELECT 1 FROM pinned_agents WHERE node {IS_GONE} LIMIT 1"):
             await self._store.write(lambda tx: tx.execute(f"DELETE FROM pinned_agents WHERE node {IS_GONE}"))

@@ -82,6 +82,9 @@ class Membership:
             await self._store.write(lambda tx: tx.execute("DELETE FROM nodes WHERE id = $1", self.id))
             await self._sweep()
 
+    async def forget_all(self, tx: Transaction) -> None:
+        await tx.execute("DELETE FROM nodes")
+
     async def nodes(self) -> list[NodeView]:
         rows = await self._store.fetch("SELECT id, host, version, started_ms, expires_ms FROM nodes ORDER BY id")
         now = self._store.now_ms()

@@ -8,8 +8,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from substrate.doors.telemetry import backlog
-from substrate.doors.telemetry.tally import MOST_PROVIDERS, Tally
+from substrate import AsyncBroker
+from substrate.doors.telemetry.metrics import MOST_PROVIDERS, Tally
 from tests.adapters.models.server import ModelServer
 from tests.features.connected.support import providing
 from tests.harness import PATIENCE, eventually
@@ -118,13 +118,24 @@ def test_no_name_that_a_caller_chooses_becomes_a_label(broker):
 
 
 def test_providers_beyond_the_most_share_a_label():
-    tally = Tally(SimpleNamespace(handle=lambda name: SimpleNamespace(kind="mcp"), is_registered=lambda kind: False))
+    catalogue = SimpleNamespace(handle=lambda name: SimpleNamespace(kind="mcp"), is_registered=lambda kind: False)
+    tally = Tally(SimpleNamespace(catalogue=catalogue))
     labels = {tally.label_of(f"server{number}") for number in range(2 * MOST_PROVIDERS)}
     assert (len(labels), "(other)" in labels, tally.label_of("server0")) == (MOST_PROVIDERS + 1, True, "server0")
 
 
-def test_a_scrape_reads_no_table_that_grows_with_history(broker):
-    steps = [row[-1] for row in broker.sql(f"EXPLAIN QUERY PLAN {backlog.QUERY}")]
+@pytest.mark.anyio
+async def test_a_scrape_reads_no_table_that_grows_with_history(tmp_path):
+    steps = []
+
+    async def explained(sql, *arguments):
+        steps.extend(row[-1] for row in await host.store.fetch(f"EXPLAIN QUERY PLAN {sql}", *arguments))
+        return await host.store.fetch(sql, *arguments)
+
+    async with AsyncBroker({}, home=tmp_path) as embedded:
+        host = embedded._assembly.host
+        for feature in host.features:
+            await feature.gauges(SimpleNamespace(fetch=explained))
     scanned = [step for step in steps if step.startswith("SCAN") and "_unfinished" not in step]
     assert scanned == ["SCAN mailboxes"]
 

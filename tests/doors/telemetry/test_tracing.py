@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 import substrate
-from substrate.doors.telemetry.environment import Wanted, wanted_by
+from substrate.doors.telemetry.export import Wanted, wanted_by
 from tests.adapters.mcp.door.callers import Legacy, Modern, Response
 from tests.adapters.models.server import ModelServer
 from tests.features.connected.support import providing

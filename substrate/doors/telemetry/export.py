@@ -9,11 +9,16 @@ import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.proxies import NoRoute
 from substrate.base.network.url import Origin, Url
+from substrate.kernel.calls.hooks import OutcomeHook, Tracer
 from substrate.kernel.feature import Feature, Host
+
+if TYPE_CHECKING:
+    from substrate.doors.telemetry.tracing import Tracing
 
 log = logging.getLogger("substrate.telemetry")
 
@@ -39,6 +44,13 @@ class TraceExport(Feature):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._stack = AsyncExitStack()
+        self._tracing: Tracing | None = None
+
+    def tracer(self) -> Tracer | None:
+        return self._tracing.open_span if self._tracing else None
+
+    def outcome_hooks(self) -> list[OutcomeHook]:
+        return [OutcomeHook(self._tracing.closed)] if self._tracing else []
 
     async def start(self) -> None:
         if (wanted := wanted_by(os.environ)) is None:
@@ -62,8 +74,7 @@ class TraceExport(Feature):
                 Reason.CANNOT_START, f"Cannot export traces: {error} Check the OTEL_* variables."
             ) from None
         self._stack.push_async_callback(tracing.close)
-        self.host.recorder.open_span = tracing.open_span
-        self.host.recorder.on_close.append(tracing.closed)
+        self._tracing = tracing
         log.info("Exporting traces by %s", " and ".join(sorted(wanted.exporters)))
 
     async def close(self) -> None:

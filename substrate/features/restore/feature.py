@@ -8,16 +8,17 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from substrate.base.errors import SubstrateError
-from substrate.base.home import Home
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import OPERATOR
-from substrate.features.memory import changes
+from substrate.features.mail.feature import Mail
 from substrate.features.restore.evidence import Reached, table_numbers
-from substrate.features.restore.leftovers import Leftovers
 from substrate.kernel.agents import rows as agents
 from substrate.kernel.agents.roster import REOPEN, Roster
+from substrate.kernel.calls import lookup
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.feature import Host
+from substrate.kernel.feature import Feature, Host
 from substrate.kernel.ledger.sealer import SEALED
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
@@ -26,6 +27,11 @@ from substrate.store.mark import take_mark
 log = logging.getLogger("substrate.store")
 
 _PAUSE_SECONDS = 0.5
+_BATCH = 64
+_WHY = SubstrateError(Reason.RESTORED, "The broker was restored from a backup in which this call had not ended.")
+_UNKNOWN = Outcome.interrupted(_WHY, dispatched=True)
+
+_Step = Callable[[Transaction], Awaitable[bool]]
 
 
 class Reopened(BaseModel):
@@ -33,23 +39,31 @@ class Reopened(BaseModel):
     """False if it was open already."""
 
 
-class Restores:
-    def __init__(self, home: Home, host: Host, commissions: Commissions) -> None:
-        self._home = home
-        self._store = host.store
-        self._registry = host.registry
-        self._ledger = host.ledger
-        self._runner = host.runner
-        self._leftovers = Leftovers(host, commissions)
+class Restores(Feature):
+    """Looks for signs of a restore at each start, and ends whatever was waiting in the backup to have an effect."""
+
+    tables = "substrate.restore"
+
+    def __init__(self, host: Host, commissions: Commissions, mail: Mail) -> None:
+        super().__init__(host)
+        self._home, self._store, self._registry = host.home, host.store, host.registry
+        # Each takes a batch, and says whether there was any.
+        self._steps: list[_Step] = [
+            lambda tx: commissions.give_up(tx, _UNKNOWN.error or _WHY, _BATCH),
+            self._close_calls,
+            mail.boxes.set_aside,
+        ]
+        self._settled = False
         self._reached: Reached | None = None
 
-    async def settle(self) -> None:
+    async def start(self) -> None:
         """At each start, before any work is taken up. If it is cut short, the next node to start goes on."""
         if not await self._store.write(partial(self._examine, Reached.kept_in(self._home))):
-            for step in self._leftovers.steps():
+            for step in self._steps:
                 while await self._store.write(partial(_unless_settled, step)):
                     pass
             await self._store.write(lambda tx: tx.execute("UPDATE store_state SET settled = TRUE"))
+        self._settled = True
         if self._registry.roster.operator_only:
             log.warning(
                 "The store was restored from a backup, so only the operator is served. Revoke again whatever was "
@@ -60,18 +74,22 @@ class Restores:
         with self._store.signals.watch(SEALED) as grown:
             while True:
                 grown.clear()
-                await self.note_progress()
+                await self._note_progress()
                 await asyncio.sleep(_PAUSE_SECONDS)
                 await grown.wait()
 
-    async def note_progress(self) -> None:
+    async def close(self) -> None:
+        if self._settled:  # or it would overwrite the evidence
+            await self._note_progress()
+
+    async def _note_progress(self) -> None:
         """Tell the home how far the ledger has got."""
         with suppress(SubstrateError):  # the store or the disk is away, and the next entry brings another try
             if self._reached and await self._reached.is_lost_from(self._store):
                 log.error(
                     "The store has lost entries that it had, and this node takes no more calls. Restart every node"
                 )
-                self._runner.draining = True
+                self.host.runner.draining = True
             elif (now := await Reached.by(self._store)) and not (self._reached and self._reached.last == now.last):
                 await asyncio.to_thread(now.keep_in, self._home)
                 self._reached = now
@@ -100,11 +118,20 @@ class Restores:
             async with self._registry.changing(tx) as roster:
                 await agents.close_after_restore(tx, self._store.now_ms())
                 await self._keep_operators_key(tx, roster)
-            await self._leftovers.discard(tx)
-            await changes.skip_ahead(tx, self._store.now_ms())
-            await self._ledger.add_note(tx, "store_restored", {"signs": found})
+            await tx.execute("DELETE FROM queue WHERE name = 'webhook'")
+            for feature in self.host.features:
+                await feature.restored(tx)
+            await self.host.ledger.add_note(tx, "store_restored", {"signs": found})
         await tx.execute("UPDATE store_state SET tables = $1, settled = $2", tables, bool(settled and not found))
         return bool(settled and not found)
+
+    async def _close_calls(self, tx: Transaction) -> bool:
+        """A run that has begun goes on, and asks a person about each step. One that has not is a plain call."""
+        found = await lookup.not_ended(tx, but="runs", limit=_BATCH)
+        for call_id, node in found:
+            if waiting := await calls.unfinished(tx, call_id):
+                await self.host.recorder.closing(waiting[0], _UNKNOWN, node)(tx)
+        return bool(found)
 
     async def _keep_operators_key(self, tx: Transaction, roster: Roster) -> None:
         """If it was rotated after the backup, the home has the new key, and the old one may be a thief's."""
@@ -114,7 +141,7 @@ class Restores:
                 await agents.set_key(tx, OPERATOR, did)
 
 
-async def _unless_settled(step: Callable[[Transaction], Awaitable[bool]], tx: Transaction) -> bool:
+async def _unless_settled(step: _Step, tx: Transaction) -> bool:
     """Once another node has finished, what is waiting is new."""
     await tx.lock("restore")
     return not (await tx.fetch("SELECT settled FROM store_state"))[0][0] and await step(tx)
