@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from substrate.client.asynchronous import AsyncClient
 from substrate.client.context import continue_trace
-from substrate.client.conversations import AsyncConversation, AsyncConversations, AsyncTurn, TurnFacts
+from substrate.client.conversations import AsyncConversation, AsyncConversations, AsyncTurn, TurnFacts, turn_fields
 from substrate.client.inbox import AsyncInbox
 from substrate.client.loop import Waiter, entered, iterate, run
 from substrate.client.memory import AsyncMemory, Change, Lease
@@ -146,11 +146,11 @@ class Turn(TurnFacts):
 
     @classmethod
     def _of(cls, turn: AsyncTurn) -> Self:
-        return cls(**vars(turn) | {"conversation": Conversation._of(turn.conversation)})
+        return cls(**turn_fields(turn.brief), conversation=Conversation._of(turn.conversation))
 
     @property
     def _async(self) -> AsyncTurn:
-        return AsyncTurn(**vars(self) | {"conversation": self.conversation._async})
+        return AsyncTurn(**turn_fields(self.brief), conversation=self.conversation._async)
 
 
 class Conversation(Blocking[AsyncConversation]):

@@ -7,15 +7,22 @@ import itertools
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from substrate.base import strictjson
+from substrate.base.clock import now_ms
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.proxies import Network, NoRoute
+from substrate.base.strictjson import JsonObject
+from substrate.client.context import TICKET, TICKET_KEY, cause_for
 from substrate.client.target import Credential, Endpoint
+from substrate.client.transport import Info
 from substrate.model import wire
-from substrate.model.call import Call, Event
+from substrate.model.call import Call, CallError, Event
+from substrate.model.envelope import MAX_HEADER_BYTES, Draft, Envelope, body_too_large
 from substrate.model.outbox import Outbox
 from substrate.v1 import broker_pb2 as pb
 from substrate.v1.broker_pb2_grpc import BrokerServiceStub
@@ -78,17 +85,41 @@ class Connection:
             await asyncio.wait([self._task])
         await self._hang_up()
 
-    async def list_tools(self) -> list[bytes]:
+    async def describe(self) -> Info:
+        return Info(self.info.did, self.info.version, self.info.agent)
+
+    async def list_tools(self) -> list[JsonObject]:
         try:
             listed = await self._stub.ListTools(pb.ListToolsRequest(), metadata=self._metadata(self.info.did))
         except grpc.aio.AioRpcError as error:
             raise self._explain(error) from None
-        return list(listed.tools)
+        return [strictjson.load(tool) for tool in listed.tools]
+
+    def call_message(self, draft: Draft, wait: bool) -> pb.AgentMessage:
+        """Signed, if the credential is a key."""
+        info, key = self.info, self.credential.key
+        if len(draft.body) + 2 * MAX_HEADER_BYTES > info.max_message_bytes:
+            raise body_too_large(len(draft.body), info.max_body_bytes)
+        broker, agent = info.did, info.agent
+        if cause := cause_for(broker, agent):
+            draft = replace(draft, cause=cause)
+        if ticket := TICKET.get():
+            draft = replace(draft, meta={**(draft.meta or {}), TICKET_KEY: ticket})
+        request = Envelope.seal(draft, key, agent=agent, broker=broker, now_ms=now_ms()) if key else draft
+        return pb.AgentMessage(call=wire.request_to_wire(request, wait))
+
+    async def ask(self, tool: str, arguments: JsonObject) -> Call:
+        """Call a built-in on this connection alone, with no idempotency key."""
+        draft = Draft(tool, strictjson.dump(arguments))
+        call = await self.request(self.call_message(draft, True), size=len(draft.body))
+        if call.error:
+            raise CallError(call)
+        return call
 
     async def request(
         self,
         message: pb.AgentMessage,
-        on_event: Callable[[Event], None] | None,
+        on_event: Callable[[Event], None] | None = None,
         size: int = 0,
         on_stopped: Callable[[], None] = lambda: None,
     ) -> Call:

@@ -58,7 +58,7 @@ class TurnFacts:
         return next((line["body"] for line in reversed(self.history) if line.get("move") == move), None)
 
 
-def _turn_fields(brief: JsonObject) -> JsonObject:
+def turn_fields(brief: JsonObject) -> JsonObject:
     same = {name: brief[name] for name in ("state", "role", "goal", "facts", "history", "seconds_left")}
     return same | {"brief": brief, "number": brief["turn"], "moves": {one["move"]: one for one in brief["moves"]}}
 
@@ -98,7 +98,7 @@ class AsyncConversations:
     async def next_turn(self, wait: float | None = None) -> AsyncTurn | None:
         """In whichever conversation needs this agent soonest."""
         brief = await _waited(self._call, wait, lambda brief: True)
-        return AsyncTurn(**_turn_fields(brief), conversation=self.join(brief["id"])) if brief else None
+        return AsyncTurn(**turn_fields(brief), conversation=self.join(brief["id"])) if brief else None
 
     async def list(self, *, ended: bool = False) -> builtins.list[JsonObject]:
         """This agent's, newest first. `ended` adds those that are over."""
@@ -130,7 +130,7 @@ class AsyncConversation:
         earliest = 0
         while "outcome" not in (brief := await self.wait(until, from_turn=earliest, history=history)):
             earliest = brief["turn"] + 1
-            yield AsyncTurn(**_turn_fields(brief), conversation=self)
+            yield AsyncTurn(**turn_fields(brief), conversation=self)
 
     async def wait(
         self, until: Until = "your_turn", *, wait: float | None = None, from_turn: int = 0, history: int = 50

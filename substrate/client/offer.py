@@ -1,104 +1,31 @@
 """Keeps a provider on offer: through changes of its tools, broken connections and restarts of the broker."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from substrate.base import strictjson
+from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.logrecords import withhold_exception_text
 from substrate.base.strictjson import JsonObject
 from substrate.client.connection import STOP_SECONDS, Connection
 from substrate.client.invocation import ServedCall
 from substrate.client.loop import finish, spawn
-from substrate.client.remote import GrpcTransport, call_message
+from substrate.client.remote import GrpcTransport
 from substrate.client.transport import OnReady, Transport, log
 from substrate.model import wire
-from substrate.model.call import CallError
 from substrate.model.definitions import fault_of, tidied
-from substrate.model.envelope import Draft
 from substrate.model.functions import FunctionsProvider
 from substrate.model.provider import Notice, Provider, ProviderState
 from substrate.model.typed import LoadError, describe
 from substrate.v1 import broker_pb2 as pb
 
 PROVIDE = "substrate.provide"
-
-
-class _Session:
-    """Serving on one connection, from the first offer until the stream breaks or the agent stops."""
-
-    def __init__(self, connection: Connection, provider: Provider, wake: Callable[[], None]) -> None:
-        """`wake` is called when `check` has something to raise."""
-        self._connection = connection
-        self._provider = provider
-        self._wake = wake
-        self._withdrawn: SubstrateError | None = None
-        self._served: dict[str, ServedCall] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        connection.on_served, connection.on_fault = self._receive, wake
-
-    def check(self) -> None:
-        if fault := self._withdrawn or self._connection.fault:
-            raise SubstrateError(fault.reason, fault.message, fault.details)
-
-    async def offer(self, tools: list[JsonObject], concurrency: int) -> JsonObject:
-        return await self._ask(PROVIDE, {"tools": tools, "concurrency": concurrency})
-
-    async def wind_down(self, timeout: float) -> None:
-        """Take no new calls, and give the running ones so long to finish."""
-        with suppress(SubstrateError, TimeoutError):
-            await asyncio.wait_for(self._ask(PROVIDE, {"tools": []}), STOP_SECONDS)
-        if self._tasks and not self._connection.fault:
-            log.info("Waiting up to %g seconds for %d running calls", timeout, len(self._served))
-            self._connection.on_fault = lambda: [task.cancel() for task in self._tasks]
-            await asyncio.wait(self._tasks, timeout=timeout)
-
-    async def close(self) -> None:
-        self._connection.on_served = self._connection.on_fault = None
-        for served in self._served.values():
-            served.abort()
-        await finish(self._tasks, STOP_SECONDS / 2, cleanup=STOP_SECONDS / 2)
-        # The broker reads in order, so once this is answered it has every report, and the client may be closed.
-        with suppress(SubstrateError, TimeoutError):
-            await asyncio.wait_for(
-                self._ask("substrate.directory", {"name": self._connection.info.agent}), STOP_SECONDS
-            )
-
-    async def _ask(self, tool: str, arguments: JsonObject) -> JsonObject:
-        """With no idempotency key, which would be answered with the offer of an earlier stream."""
-        draft = Draft(tool, strictjson.dump(arguments))
-        call = await self._connection.request(call_message(draft, True, self._connection), None, len(draft.body))
-        if call.error:
-            raise CallError(call)
-        if not call.state.final:
-            raise SubstrateError(Reason.NOT_ALLOWED, f"A rule holds {tool}, which cannot wait. Ask an operator.")
-        value: JsonObject = call.value
-        return value
-
-    def _receive(self, message: pb.BrokerMessage) -> None:
-        match message.WhichOneof("kind"):
-            case "invocation":
-                served = self._served[message.invocation.id] = ServedCall(message.invocation, self._connection)
-                running = spawn(self._tasks, served.run(self._provider))
-                running.add_done_callback(lambda _: self._served.pop(served.id, None))
-            case "abort":
-                if message.abort.why.reason == Reason.PROVIDER_ERROR:
-                    log.error("%s", message.abort.why.message)
-                if message.abort.id in self._served:
-                    self._served[message.abort.id].abort()
-            case "answers" if message.answers.id in self._served:
-                self._served[message.answers.id].answered(message.answers)
-            case "withdrawn":
-                self._withdrawn = wire.error_from_wire(message.withdrawn)
-                self._wake()
-
-
 Build: TypeAlias = Callable[[str, Callable[[Notice], None]], Provider]
 """Is given the agent's name, and what to call when the tools change."""
 
-_RETRY_SECONDS = 1.0
 _STDERR_LINES = 8
 
 
@@ -113,26 +40,19 @@ def of_functions(members: Iterable[Callable[..., Any]]) -> Build:
 
 
 async def serve(transport: Transport, build: Build, concurrency: int, drain: float, on_ready: OnReady | None) -> None:
+    """Until cancelled, or until something happens that trying again would not mend."""
     if not isinstance(transport, GrpcTransport):
         raise SubstrateError(Reason.BAD_USAGE, "An embedded broker takes its functions as Broker(functions=...).")
     withhold_exception_text()
-    await transport.serve(lambda: _Service(transport, concurrency, drain, on_ready).run(build))
+    changed = asyncio.Event()
 
+    async def run() -> None:
+        agent = (await transport.info()).agent
+        provider = build(agent, lambda _: changed.set())
 
-class _Service:
-    """Owns the provider, and offers its tools anew on each connection and whenever they change."""
+        def session(connection: Connection) -> Awaitable[None]:
+            return _Session(connection, provider, changed, concurrency, on_ready).run(drain)
 
-    def __init__(self, transport: GrpcTransport, concurrency: int, drain: float, on_ready: OnReady | None) -> None:
-        self._transport = transport
-        self._concurrency = concurrency
-        self._drain = drain
-        self._on_ready = on_ready
-        self._changed = asyncio.Event()
-
-    async def run(self, build: Build) -> None:
-        """Until cancelled, or until something happens that trying again would not mend."""
-        agent = (await self._transport.info()).agent
-        provider = build(agent, lambda _: self._changed.set())
         running = asyncio.create_task(provider.run())
         try:
             await provider.settled()
@@ -140,57 +60,107 @@ class _Service:
             if status.state is ProviderState.FAILED:
                 stderr = "".join(f"\n  | {line}" for line in status.stderr[-_STDERR_LINES:])
                 raise SubstrateError(Reason.CANNOT_START, f"The provider {agent} did not start. {status.cause}{stderr}")
-            await self._persist(provider)
+            await retry(lambda: transport.retrying(session), lambda error: error.retryable, first=1, longest=1)
         finally:
             running.cancel()
             await asyncio.wait([running])
 
-    async def _persist(self, provider: Provider) -> None:
-        while True:
-            try:
-                await self._transport.retrying(lambda connection: self._work(connection, provider))
-            except SubstrateError as error:
-                if not error.retryable:
-                    raise
-            await asyncio.sleep(_RETRY_SECONDS)
+    await transport.serve(run)
 
-    async def _work(self, connection: Connection, provider: Provider) -> None:
-        session, offered = _Session(connection, provider, self._changed.set), None
+
+@dataclass
+class _Session:
+    """Serving on one connection, from the first offer until the stream breaks or the agent stops."""
+
+    connection: Connection
+    provider: Provider
+    changed: asyncio.Event
+    """Set when the tools may have changed, or the offer has ended."""
+    concurrency: int
+    on_ready: OnReady | None
+    _withdrawn: SubstrateError | None = None
+    _served: dict[str, ServedCall] = field(default_factory=dict)
+    _tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+    async def run(self, drain: float) -> None:
+        self.connection.on_served, self.connection.on_fault = self._receive, self.changed.set
+        offered = None
         try:
             while True:
-                self._changed.clear()
-                session.check()
-                tools = [tidied(tool.definition) for tool in provider.tools("").values() if tool.listed]
+                self.changed.clear()
+                if fault := self._withdrawn or self.connection.fault:
+                    raise SubstrateError(fault.reason, fault.message, fault.details)
+                tools = [tidied(tool.definition) for tool in self.provider.tools("").values() if tool.listed]
                 if tools != offered:
-                    await self._offer(session, tools, connection.info.agent)
+                    await self._offer(tools)
                     offered = tools
-                await self._changed.wait()
+                await self.changed.wait()
         except asyncio.CancelledError:
-            await session.wind_down(self._drain)
+            await self._wind_down(drain)
             raise
         except SubstrateError as error:
             if error.retryable and offered is not None:
                 log.warning("The offer is interrupted, and will be made again. %s", error.message)
             raise
         finally:
-            await session.close()
+            await self._close()
 
-    async def _offer(self, session: _Session, tools: list[JsonObject], agent: str) -> None:
-        faults = [fault_of(tool) for tool in tools]
-        for tool, fault in zip(tools, faults, strict=True):
-            if fault:
+    async def _offer(self, tools: list[JsonObject]) -> None:
+        agent, sound = self.connection.info.agent, []
+        for tool in tools:
+            if fault := fault_of(tool):
                 log.warning("The tool %r is left out: %s", tool.get("name"), fault)
-        sound = [tool for tool, fault in zip(tools, faults, strict=True) if not fault]
-        try:
-            accepted = await session.offer(sound, self._concurrency)
+            else:
+                sound.append(tool)
+        try:  # an idempotency key would be answered with the offer of an earlier stream
+            call = await self.connection.ask(PROVIDE, {"tools": sound, "concurrency": self.concurrency})
         except SubstrateError as error:
             if error.reason == Reason.NOT_ALLOWED and error.details.get("tool") == PROVIDE:
                 remedy = f"An operator runs `substrate agent allow {agent} {PROVIDE}`."
                 raise SubstrateError(error.reason, f"{agent} has no right to provide tools. {remedy}") from None
             raise
+        if not call.state.final:
+            raise SubstrateError(Reason.NOT_ALLOWED, f"A rule holds {PROVIDE}, which cannot wait. Ask an operator.")
+        accepted = call.value
         for name in accepted["withheld"]:
             log.warning("%s has changed, and is withheld until an operator runs `substrate pins accept %s`", name, name)
         if accepted["differing"]:
             log.warning("Other instances of %s offer other tools. Only the newest offer is listed", agent)
-        if self._on_ready:
-            self._on_ready(accepted["tools"])
+        if self.on_ready:
+            self.on_ready(accepted["tools"])
+
+    async def _wind_down(self, timeout: float) -> None:
+        """Take no new calls, and give the running ones so long to finish."""
+        with suppress(SubstrateError, TimeoutError):
+            await asyncio.wait_for(self.connection.ask(PROVIDE, {"tools": []}), STOP_SECONDS)
+        if self._tasks and not self.connection.fault:
+            log.info("Waiting up to %g seconds for %d running calls", timeout, len(self._served))
+            self.connection.on_fault = lambda: [task.cancel() for task in self._tasks]
+            await asyncio.wait(self._tasks, timeout=timeout)
+
+    async def _close(self) -> None:
+        self.connection.on_served = self.connection.on_fault = None
+        for served in self._served.values():
+            served.abort()
+        await finish(self._tasks, STOP_SECONDS / 2, cleanup=STOP_SECONDS / 2)
+        # The broker reads in order, so once this is answered it has every report, and the client may be closed.
+        with suppress(SubstrateError, TimeoutError):
+            async with asyncio.timeout(STOP_SECONDS):
+                await self.connection.ask("substrate.directory", {"name": self.connection.info.agent})
+
+    def _receive(self, message: pb.BrokerMessage) -> None:
+        match message.WhichOneof("kind"):
+            case "invocation":
+                served = self._served[message.invocation.id] = ServedCall(message.invocation, self.connection)
+                running = spawn(self._tasks, served.run(self.provider))
+                running.add_done_callback(lambda _: self._served.pop(served.id, None))
+            case "abort":
+                if message.abort.why.reason == Reason.PROVIDER_ERROR:
+                    log.error("%s", message.abort.why.message)
+                if message.abort.id in self._served:
+                    self._served[message.abort.id].abort()
+            case "answers" if message.answers.id in self._served:
+                self._served[message.answers.id].answered(message.answers)
+            case "withdrawn":
+                self._withdrawn = wire.error_from_wire(message.withdrawn)
+                self.changed.set()

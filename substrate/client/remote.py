@@ -6,23 +6,19 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
 
 from substrate.base import strictjson
 from substrate.base.backoff import pause
-from substrate.base.clock import now_ms
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.client.connection import STOP_SECONDS, Connection
-from substrate.client.context import TICKET, TICKET_KEY, cause_for
 from substrate.client.loop import finish, spawn
 from substrate.client.target import Credential, Target
 from substrate.client.transport import Info, OnEvent, Progress, log
-from substrate.model import wire
 from substrate.model.call import Call, CallError
-from substrate.model.envelope import MAX_HEADER_BYTES, Draft, Envelope, body_too_large
+from substrate.model.envelope import Draft
 from substrate.v1 import broker_pb2 as pb
 
 T = TypeVar("T")
@@ -51,13 +47,10 @@ class GrpcTransport:
         self._closed = False
 
     async def info(self) -> Info:
-        async def attempt(connection: Connection) -> Info:
-            return Info(connection.info.did, connection.info.version, connection.info.agent)
-
-        return await self.retrying(attempt)
+        return await self.retrying(Connection.describe)
 
     async def tools(self) -> list[JsonObject]:
-        return [strictjson.load(tool) for tool in await self.retrying(Connection.list_tools)]
+        return await self.retrying(Connection.list_tools)
 
     async def call(self, draft: Draft, wait: bool, on_event: OnEvent | None) -> Call:
         progress = Progress(on_event) if on_event else None
@@ -69,7 +62,7 @@ class GrpcTransport:
 
         async def attempt(connection: Connection) -> Call:
             nonlocal unanswered
-            message = call_message(draft, wait, connection)
+            message = connection.call_message(draft, wait)
             if progress:
                 message.events_after = progress.after
             unanswered += 1
@@ -97,14 +90,12 @@ class GrpcTransport:
         progress = Progress(on_event, after)
         return await self.retrying(
             lambda connection: connection.request(
-                pb.AgentMessage(watch=pb.WatchCallRequest(id=call_id, after=progress.after)), progress
+                pb.AgentMessage(watch={"id": call_id, "after": progress.after}), progress
             )
         )
 
     async def cancel(self, call_id: str) -> Call:
-        return await self.retrying(
-            lambda connection: connection.request(pb.AgentMessage(cancel=pb.CancelCallRequest(id=call_id)), None)
-        )
+        return await self.retrying(lambda connection: connection.request(pb.AgentMessage(cancel={"id": call_id})))
 
     async def serve(self, service: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Run what serves this agent's tools. Closing the client stops it as a cancel would, and makes this return."""
@@ -162,11 +153,7 @@ class GrpcTransport:
 
     async def _ask(self, tool: str, arguments: JsonObject) -> Any:
         """For built-ins that do no harm if they run twice."""
-        draft = Draft(tool, strictjson.dump(arguments))
-        call = await self.retrying(lambda over: over.request(call_message(draft, True, over), None))
-        if call.error:
-            raise CallError(call)
-        return call.value
+        return (await self.retrying(lambda connection: connection.ask(tool, arguments))).value
 
     async def retrying(self, attempt: Callable[[Connection], Awaitable[T]]) -> T:
         """A broker that was never reached fails at once. One that goes away is waited for."""
@@ -225,21 +212,6 @@ class GrpcTransport:
         if broken:
             await broken.close()
         return connection
-
-
-def call_message(draft: Draft, wait: bool, connection: Connection) -> pb.AgentMessage:
-    info, key = connection.info, connection.credential.key
-    if len(draft.body) + 2 * MAX_HEADER_BYTES > info.max_message_bytes:
-        raise body_too_large(len(draft.body), info.max_body_bytes)
-    if cause := cause_for(info.did, info.agent):
-        draft = replace(draft, cause=cause)
-    if ticket := TICKET.get():
-        draft = replace(draft, meta={**(draft.meta or {}), TICKET_KEY: ticket})
-    request = Envelope.seal(draft, key, agent=info.agent, broker=info.did, now_ms=now_ms()) if key else draft
-    message = pb.AgentMessage()
-    message.call.no_wait = not wait
-    wire.request_to_wire(request, message.call)
-    return message
 
 
 def _in_doubt(error: SubstrateError, draft: Draft) -> SubstrateError:

@@ -120,8 +120,8 @@ class CallError(SubstrateError):
 
     def __init__(self, call: Call) -> None:
         cause = call.error or SubstrateError(Reason.INTERNAL, f"The call is {call.state}.")
-        said = call.text if cause.reason == Reason.TOOL_ERROR else ""
-        super().__init__(cause.reason, said or cause.message, cause.details)
+        text = call.text if cause.reason == Reason.TOOL_ERROR else ""
+        super().__init__(cause.reason, text or cause.message, cause.details)
         self.args = (call,)
         self.call = call
 

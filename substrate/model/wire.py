@@ -19,25 +19,13 @@ _WIRE_STATES = {state: getattr(pb, f"CALL_STATE_{state.name}") for state in Stat
 _STATES = {number: state for state, number in _WIRE_STATES.items()}
 
 
-def request_to_wire(request: Envelope | Draft, target: pb.CallRequest) -> None:
+def request_to_wire(request: Envelope | Draft, wait: bool) -> pb.CallRequest:
     if isinstance(request, Envelope):
-        envelope = target.envelope
-        envelope.header, envelope.signature = request.header, request.signature
-        envelope.body, envelope.salt = request.body, request.salt
-    else:
-        target.draft.CopyFrom(
-            pb.Draft(
-                tool=request.tool,
-                body=request.body,
-                idempotency_key=request.idempotency_key,
-                timeout_ms=request.timeout_ms,
-                detach=request.detach,
-                cause=request.cause,
-                traceparent=request.traceparent,
-                meta=strictjson.dump(request.meta) if request.meta else None,
-                grants=request.grants,
-            )
-        )
+        envelope = pb.Envelope(header=request.header, signature=request.signature, body=request.body, salt=request.salt)
+        return pb.CallRequest(envelope=envelope, no_wait=not wait)
+    members = {name: getattr(request, name) for name in pb.Draft.DESCRIPTOR.fields_by_name}
+    members["meta"] = strictjson.dump(request.meta) if request.meta else None
+    return pb.CallRequest(draft=members, no_wait=not wait)
 
 
 def request_from_wire(request: pb.CallRequest) -> Envelope | Draft:

@@ -106,11 +106,11 @@ class Assignment:
                 self.call.answered_late(ending)
 
     def _checked(self, result: pb.ToolResult, did: str) -> JsonObject | SubstrateError:
-        opening = self.call.record
+        record = self.call.record
         try:
-            return reports.result_of(result, did, opening.broker, opening.id, opening.salt)
+            return reports.result_of(result, did, record.broker, record.id, record.salt)
         except ValueError as fault:
-            message = f"{opening.tool} ran, but its result is rejected: {fault}."
+            message = f"{record.tool} ran, but its result is rejected: {fault}."
             error = SubstrateError(Reason.PROVIDER_ERROR, message, {"ran": True})
         log.warning("%s", error.message)
         self._send_abort(error)
