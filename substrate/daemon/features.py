@@ -14,6 +14,7 @@ from substrate.features.audit.feature import Audit
 from substrate.features.calls import Calls
 from substrate.features.connected.feature import Connected
 from substrate.features.conversations.feature import Conversations
+from substrate.features.documents.store import Documents
 from substrate.features.history.versions import History
 from substrate.features.mail.feature import Mail
 from substrate.features.memory.feature import Memory
@@ -45,6 +46,7 @@ BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
     Connected: (),
     Memory: (),
     Mail: (),
+    Documents: (),
     Workflows: (Commissions, Grants, Webhook),
     Conversations: (Commissions, Workflows),
     Restores: (Commissions, Mail),
@@ -75,10 +77,7 @@ SETTINGS: tuple[Setting[Any], ...] = (
 """The config keys that belong to no feature."""
 
 TABLES = [
-    *(
-        f"substrate.{name}"
-        for name in ("daemon", "cluster", "vault", "agents", "calls", "retention", "commissions", "documents")
-    ),
+    *(f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "retention", "commissions")),
     *(f"substrate.{name}" for name in ("approvals", "pins", "grants", "limits")),
 ]
 """The tables that belong to no feature."""

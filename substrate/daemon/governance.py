@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
-from functools import partial
 
 from substrate.base.errors import SubstrateError
 from substrate.base.tasks import Tasks
@@ -12,7 +11,6 @@ from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Check, Route, Stage
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.gate.commission import is_commissioned, note_idempotent
-from substrate.kernel.gate.reply import answered_message
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.call import Call
 from substrate.model.provider import NotDelivered, Tool
@@ -121,8 +119,6 @@ class Governance(Feature):
             yield Check("tool", note_idempotent)
         pin = IsAsPinned(self._pins)
         yield Check("pin", pin, again=pin)
-        if route.name == "substrate.send":
-            yield Check("cause", partial(answered_message, store, host.ledger))
         if route.name == "substrate.call_answer":
             yield Check("grants.answers", self._under_grant.answering, again=self._under_grant.answering)
         filters = PassesFilters(host.key, store, self._judges)

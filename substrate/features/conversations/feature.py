@@ -9,6 +9,7 @@ from substrate.features.conversations.checker import read_configured_protocol
 from substrate.features.conversations.service import CONVERSATIONS, ConversationService, EndListener
 from substrate.features.conversations.tools import PlayTools
 from substrate.features.conversations.views import ViewTools
+from substrate.kernel.calls.route import Route
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
@@ -27,6 +28,11 @@ class Conversations(Feature):
 
     def toolsets(self) -> list[object]:
         return [PlayTools(self._service), ViewTools(self._service)]
+
+    def serves_behind_peer(self, route: Route) -> bool | None:
+        if route.name in ("substrate.conversation_open", "substrate.conversation_cancel"):
+            return route.within  # a run's conversation is the run's own, and it alone is told the outcome
+        return True if route.name in ("substrate.protocol_list", "substrate.protocol_get") else None
 
     def pruners(self) -> dict[str, Pruner]:
         retention = self.host.retention

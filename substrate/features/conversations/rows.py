@@ -3,15 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.strictjson import JsonObject
 from substrate.features.conversations.position import Event, Evidence, Position
-from substrate.features.conversations.protocol import Move, expression
 from substrate.features.conversations.referee import Ruling
+from substrate.kernel.calls import lookup
 from substrate.kernel.retention.schedule import BATCH
-from substrate.model.call import Call, State
-from substrate.model.receipt import Receipt
 from substrate.store import Reader, Row, Transaction
 
 _COLUMNS = "id, protocol, version, position, entries, head, opened_ms"
@@ -46,20 +42,15 @@ DELETE FROM conversation_entries WHERE conversation = $1
 AND seq IN (SELECT seq FROM conversation_entries WHERE conversation = $1 ORDER BY seq LIMIT {BATCH})
 """
 
-_CALL = """
-SELECT calls.id, calls.agent, calls.tool, calls.state, started_ms, payload, conversation, body, result FROM calls
-JOIN ledger ON ledger.id = calls.id LEFT JOIN conversation_evidence ON call_id = calls.id WHERE calls.id = $1
-"""
 # An MCP client is not always shown a call's id, so a move need not give one.
-_LATEST = """
-SELECT id FROM calls WHERE pruned = FALSE AND ended_ms IS NOT NULL AND ended_ms >= $3 AND started_ms >= $3
-AND agent = $1 AND tool = $2 AND state = 'succeeded'
+_LATEST = f"""
+SELECT id FROM {lookup.SUCCEEDED} AS made WHERE ended_ms >= $3 AND started_ms >= $3 AND agent = $1 AND tool = $2
 AND NOT EXISTS (SELECT 1 FROM conversation_evidence WHERE call_id = id) ORDER BY ended_ms DESC, id DESC LIMIT 1
 """
 _PRUNE_EVIDENCE = f"""
 DELETE FROM conversation_evidence WHERE call_id IN (
     SELECT call_id FROM conversation_evidence
-    WHERE used_ms <= $1 AND NOT EXISTS (SELECT 1 FROM calls WHERE id = call_id) LIMIT {BATCH}
+    WHERE used_ms <= $1 AND NOT EXISTS (SELECT 1 FROM {lookup.CALLS} AS kept WHERE id = call_id) LIMIT {BATCH}
 )
 """
 
@@ -176,31 +167,13 @@ def _conversation(row: Row) -> Conversation:
     return Conversation(row[0], row[1], row[2], Position.parse(row[3]), *row[4:])
 
 
-async def find_evidence(
-    tx: Transaction, move: Move, agent: str, id: str | None, since_ms: int, largest: int
-) -> Evidence | None:
-    if id is None:
-        (id,) = await tx.fetch_one(_LATEST, agent, move.evidence, since_ms) or ("",)
-    row = await tx.fetch_one(_CALL, id)
-    if row is None or row[1] != agent:
-        return None
-    receipt, used, body, result = row[5:]
-    spent = used is not None or "cached_from" in strictjson.load(receipt)
-    evidence = Evidence(id=row[0], agent=row[1], tool=row[2], state=row[3], started_ms=row[4], spent=spent)
-    paths = expression(move.when).paths if move.when else ()
-    read = {path[1] if path[1:] else "" for path in paths if path[0] == "evidence"}
-    if row[2] != move.evidence or not (body and result):
-        return evidence
-    if read & {"", "args"} and len(body) <= largest:
-        evidence.args = strictjson.load(body)
-    if read & {"", "value"} and len(result) <= 2 * largest:  # a result often says everything twice
-        evidence.value = Call(evidence.id, agent, evidence.tool, State.SUCCEEDED, bytes(result)).value
-    return evidence
+async def latest_unspent(db: Reader, agent: str, tool: str, since_ms: int) -> str | None:
+    row = await db.fetch_one(_LATEST, agent, tool, since_ms)
+    return row[0] if row else None
 
 
-async def receipt_of(tx: Transaction, evidence: Evidence) -> JsonObject:
-    ((payload, signature),) = await tx.fetch("SELECT payload, signature FROM ledger WHERE id = $1", evidence.id)
-    return Receipt(bytes(payload), bytes(signature)).to_json()
+async def is_spent(db: Reader, call_id: str) -> bool:
+    return bool(await db.fetch_one("SELECT 1 FROM conversation_evidence WHERE call_id = $1", call_id))
 
 
 async def spend_evidence(tx: Transaction, evidence: Evidence, conversation: str, now_ms: int) -> None:

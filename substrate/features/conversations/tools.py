@@ -18,12 +18,19 @@ from substrate.features.conversations.briefs import outcome_for
 from substrate.features.conversations.checker import from_library, library_names
 from substrate.features.conversations.graph import bounds_of
 from substrate.features.conversations.legality import check_informed
-from substrate.features.conversations.position import Cancelled, Moved, Opened, Outcome
-from substrate.features.conversations.protocol import Protocol, deadlines_by_state, seats_of
+from substrate.features.conversations.position import Cancelled, Evidence, Moved, Opened, Outcome
+from substrate.features.conversations.protocol import Move, Protocol, deadlines_by_state, expression, seats_of
 from substrate.features.conversations.rows import Conversation
 from substrate.features.conversations.service import CONVERSATIONS, ConversationService
 from substrate.features.conversations.visibility import leaks_in
+from substrate.kernel.calls import lookup
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.record import Note
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model.call import Call, State
+from substrate.model.receipt import Receipt
+
+_CONVERSATION = Note[str]("conversation")
 
 Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The conversation's id.")]
 
@@ -114,7 +121,7 @@ class PlayTools:
         event = Opened(
             at_ms=self._now_ms(), by=call.agent, roles=seats, goal=goal, input=input or {}, deadlines=shortened
         )
-        conversation = await self._service.open(call.tx, call.id, document, event, await _proof(call))
+        conversation = await self._service.open(call.tx, call.id, document, event, _proof(call))
         return await _tell_standing(call, conversation, parsed, None)
 
     @builtin("substrate.conversation_move", Kind.CHANGE, personal=True)
@@ -135,18 +142,19 @@ class PlayTools:
         """Make a move in a conversation. If it is refused, the refusal says what you may do instead."""
         self._check_size(body)
         conversation, protocol = await self._service.lock(call.tx, id, call.agent)
-        position, largest = conversation.position, self._host.config()[CONVERSATIONS].body
-        rule, found = protocol.states[position.state].moves.get(move), None
+        position = conversation.position
+        rule, found, proof = protocol.states[position.state].moves.get(move), None, _proof(call)
         if rule and rule.evidence:
-            found = await rows.find_evidence(call.tx, rule, call.agent, evidence, position.entered_ms, largest)
+            evidence = evidence or await rows.latest_unspent(call.tx, call.agent, rule.evidence, position.entered_ms)
+            if evidence and (receipt := await self._host.ledger.receipt(evidence, call.tx)):
+                found, proof["receipt"] = await self._evidence(call, rule, evidence, receipt), receipt.to_json()
         event = Moved(at_ms=self._now_ms(), by=call.agent, move=move, body=body, turn=turn, evidence=found)
         told_turn = await rows.told_turn(call.tx, id, call.agent)
         check_informed(protocol, position, event, told_turn)
-        proof = await _proof(call) | ({"receipt": await rows.receipt_of(call.tx, found)} if found else {})
         conversation = await self._service.apply(call.tx, conversation, protocol, event, proof)
         if found:
             await rows.spend_evidence(call.tx, found, id, event.at_ms)
-        call.claims["conversation"] = id
+        _CONVERSATION.set(call, id)
         return await _tell_standing(call, conversation, protocol, told_turn)
 
     @builtin("substrate.conversation_cancel", Kind.CHANGE, personal=True)
@@ -164,7 +172,7 @@ class PlayTools:
         if viewer not in (None, opener := conversation.position.opener):
             raise SubstrateError(Reason.NOT_ALLOWED, f"Only {opener}, who opened it, or an operator can cancel it.")
         event = Cancelled(at_ms=self._now_ms(), by=call.agent)
-        conversation = await self._service.apply(call.tx, conversation, protocol, event, await _proof(call))
+        conversation = await self._service.apply(call.tx, conversation, protocol, event, _proof(call))
         return _standing(conversation, protocol, call.agent)
 
     def _named(self, name: str) -> tuple[Document, Protocol]:
@@ -189,6 +197,24 @@ class PlayTools:
 
     def _names(self) -> list[str]:
         return sorted({*self._service.protocols.in_force, *library_names()})
+
+    async def _evidence(self, call: BuiltinCall, move: Move, id: str, receipt: Receipt) -> Evidence | None:
+        """None for another's call. Its arguments and value are there only if the move's guard reads them."""
+        cited, sent = await calls.load(call.tx, id), (await lookup.sent(call.tx, [id])).get(id)
+        if cited is None or sent is None or cited.agent != call.agent:
+            return None
+        spent = "cached_from" in receipt.claims or await rows.is_spent(call.tx, id)
+        evidence = Evidence(
+            id=id, agent=cited.agent, tool=cited.tool, state=cited.state.value, started_ms=sent.started_ms, spent=spent
+        )
+        if move.when and cited.tool == move.evidence and sent.envelope and cited.result_bytes:
+            read = {path[1] if path[1:] else "" for path in expression(move.when).paths if path[0] == "evidence"}
+            largest = self._host.config()[CONVERSATIONS].body
+            if read & {"", "args"} and len(sent.envelope.body) <= largest:
+                evidence.args = strictjson.load(sent.envelope.body)
+            if read & {"", "value"} and len(cited.result_bytes) <= 2 * largest:  # a result often says everything twice
+                evidence.value = Call(id, cited.agent, cited.tool, State.SUCCEEDED, cited.result_bytes).value
+        return evidence
 
     def _check_size(self, value: Any) -> None:
         if len(strictjson.dump(value)) > (most := self._host.config()[CONVERSATIONS].body):
@@ -223,12 +249,11 @@ class PlayTools:
             raise SubstrateError(Reason.TOO_MANY_CALLS, advice, {"limit": "conversations.open", "maximum": most})
 
 
-async def _proof(call: BuiltinCall) -> JsonObject:
+def _proof(call: BuiltinCall) -> JsonObject:
     """The envelope goes into the transcript, so that a reader need not take the broker's word for who said what."""
-    row = await call.tx.fetch_one("SELECT header, signature, salt, body FROM calls WHERE id = $1", call.id) or ()
-    header, signature, salt, body = map(bytes, row)
-    encoded = {"signature": b64encode(signature).decode(), "salt": b64encode(salt).decode()}
-    return {"call": {"id": call.id, "header": header.decode(), "body": body.decode()} | encoded}
+    envelope = call.envelope
+    encoded = {"signature": b64encode(envelope.signature).decode(), "salt": b64encode(envelope.salt).decode()}
+    return {"call": {"id": call.id, "header": envelope.header.decode(), "body": envelope.body.decode()} | encoded}
 
 
 async def _tell_standing(

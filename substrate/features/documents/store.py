@@ -7,6 +7,7 @@ from cachetools import LRUCache
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.documents import Document
+from substrate.kernel.feature import Feature
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.replicas import Replicas
 
@@ -14,6 +15,12 @@ T = TypeVar("T")
 
 _DROP = "DELETE FROM documents WHERE version = $1 AND NOT EXISTS (SELECT 1 FROM documents_in_force WHERE version = $1)"
 _IN_FORCE = "SELECT name, content FROM documents_in_force JOIN documents USING (version) WHERE kind = $1 ORDER BY name"
+
+
+class Documents(Feature):
+    """Owns the tables that each kind's `DocumentStore` uses."""
+
+    tables = "substrate.documents"
 
 
 class DocumentStore(Generic[T]):

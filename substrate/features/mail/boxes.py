@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
@@ -32,11 +31,6 @@ _ADD_TO_SUBSCRIPTION = """
 UPDATE mailboxes SET messages = messages + 1, bytes = bytes + $2 WHERE name = $1 RETURNING messages, bytes, dead
 """
 _COUNT = "UPDATE mailboxes SET messages = messages + $2, bytes = bytes + $3, dead = dead + $4 WHERE name = $1"
-# Mail whose delay has not run out cannot have been delivered.
-_MAYBE_DELIVERED = """
-SELECT id, name, call_id, data, attempts, lease FROM queue WHERE name LIKE 'mail:%' AND (attempts > 0 OR due_ms <= $1)
-ORDER BY id LIMIT 64
-"""
 _KEPT = ("bytes", "weight", "thread", "label", "traceparent")
 
 
@@ -159,8 +153,8 @@ class Boxes:
 
     async def set_aside(self, tx: Transaction) -> bool:
         """After a restore, make dead letters of a batch of what may have been delivered. False if there is none."""
-        found = await tx.fetch(_MAYBE_DELIVERED, self.store.now_ms())
-        for item in map(Item.of, found):
+        found = await self.queue.maybe_taken(tx, live(""), 64)
+        for item in found:
             await self.bury(tx, item, "restored", "It may have been delivered after the backup was taken.")
         return bool(found)
 
@@ -191,10 +185,8 @@ class Boxes:
 
     async def _stop_timers(self, tx: Transaction, items: Sequence[Item]) -> None:
         """Left running, one would keep its call from being pruned."""
-        timed = [item for item in items if "expires_ms" in item.data]
-        if timed:
-            timers = [(item.call_id, strictjson.dump({"mailbox": mailbox_of(item)})) for item in timed]
-            await tx.execute_many("DELETE FROM queue WHERE call_id = $1 AND data = $2", timers)
+        timers = [(item.call_id, {"mailbox": mailbox_of(item)}) for item in items if "expires_ms" in item.data]
+        await self.queue.drop_each(tx, timers)
 
 
 def _kept(item: Item) -> JsonObject:

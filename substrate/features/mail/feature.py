@@ -1,5 +1,6 @@
 """Mail as a feature of the broker."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from substrate.base.background import background
@@ -7,17 +8,18 @@ from substrate.base.backoff import retry
 from substrate.features.mail.boxes import EXPIRIES, Boxes, live
 from substrate.features.mail.peek import PeekTools
 from substrate.features.mail.receive import ReceiveTools
-from substrate.features.mail.send import SendTools
+from substrate.features.mail.send import SendTools, find_answered, speaks_as_itself
 from substrate.features.mail.settings import MAIL
 from substrate.features.mail.subscriptions import CHANGED, Subscriptions
 from substrate.features.mail.upkeep import UpkeepTools
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls.route import Check, Route
 from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.store import Reader, Transaction
 
+_AT_ONCE = 200
 _DEPTHS = "SELECT SUM(messages - dead), MAX(messages - dead), SUM(dead), SUM(bytes) FROM mailboxes"
-_OLDEST = "SELECT call_id FROM queue WHERE name = $1 ORDER BY due_ms, id LIMIT 200"
 
 
 class Mail(Feature):
@@ -34,6 +36,15 @@ class Mail(Feature):
     def toolsets(self) -> list[object]:
         kinds = (SendTools, ReceiveTools, PeekTools, UpkeepTools)
         return [self._subscriptions, *(kind(self.host, self.boxes, self._subscriptions) for kind in kinds)]
+
+    def checks(self, route: Route) -> Iterator[Check]:
+        if route.name == "substrate.send":
+            if route.behind:
+                yield Check("principal", speaks_as_itself)
+            yield Check("cause", partial(find_answered, self.host))
+
+    def serves_behind_peer(self, route: Route) -> bool | None:
+        return False if route.name == "substrate.subscribe" else None
 
     def roster_changed(self, before: Roster, after: Roster) -> None:
         self.host.store.signals.hear(CHANGED)
@@ -59,14 +70,14 @@ class Mail(Feature):
         """So that the senders are told."""
         store = self.host.store
         for name in [agent.name for agent in self.host.registry.roster.agents.values() if _is_gone(agent)]:
-            more = bool(await store.fetch_one(_OLDEST, live(name)))
+            more = bool(await self.host.queue.first(store, live(name), 1))
             while more:
                 more = await store.write(partial(self._reject, name))
 
     async def _reject(self, name: str, tx: Transaction) -> bool:
         if not _is_gone(peer := self.host.registry.roster.agents[name]):  # it has been paired again
             return False
-        ids = [row[0] for row in await tx.fetch(_OLDEST, live(name))]
+        ids = [str(item.call_id) for item in await self.host.queue.first(tx, live(name), _AT_ONCE)]
         items = await self.host.queue.about(tx, live(name), ids) if ids else []
         note = f"The peer was {'unpaired' if peer.dismissed else 'revoked'} before it was known to have taken it."
         for item in items:

@@ -1,8 +1,7 @@
 """Messages as their recipient is shown them, read from the calls that sent them."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
@@ -10,10 +9,10 @@ from typing_extensions import TypedDict
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.features.mail.boxes import mailbox_of
+from substrate.kernel.calls.lookup import SentCall
 from substrate.model.envelope import Envelope
 from substrate.model.mailboxes import spoken_by
-from substrate.store import Reader
-from substrate.store.cluster.queue import Item, one_of
+from substrate.store.cluster.queue import Item
 
 # For what surrounds a body: ids, names, times, a topic and a signature, all twice over.
 _TRIMMINGS = 2560
@@ -43,32 +42,12 @@ class Letter(TypedDict("_Origin", {"id": str, "from": str})):
     envelope: NotRequired[Sealed]
 
 
-@dataclass(slots=True)
-class SentCall:
-    """The call that sent a message."""
-
-    sender: str
-    sent_ms: int
-    envelope: Envelope | None
-    """None if the store has lost a part of it."""
-
-
-async def load(db: Reader, items: Sequence[Item]) -> dict[str | None, SentCall]:
-    if not items:
-        return {}
-    among, ids = one_of([item.call_id for item in items])
-    rows = await db.fetch(
-        f"SELECT id, agent, started_ms, header, signature, body, salt FROM calls WHERE id {among}", *ids
-    )
-    return {row[0]: SentCall(row[1], row[2], None if None in row else Envelope(*row[3:])) for row in rows}
-
-
 def describe(item: Item, stored: SentCall | None) -> dict[str, Any]:
     return {
         "id": item.call_id,
-        "from": stored.sender if stored else "",
+        "from": stored.agent if stored else "",
         "thread": item.data["thread"],
-        "sent": rfc3339(stored.sent_ms) if stored else "",
+        "sent": rfc3339(stored.started_ms) if stored else "",
         "mailbox": mailbox_of(item),
     } | ({"traceparent": item.data["traceparent"]} if "traceparent" in item.data else {})
 

@@ -14,6 +14,7 @@ from substrate.features.mail.letters import Letter
 from substrate.features.mail.receive import DAY, MOST_AT_ONCE
 from substrate.features.mail.subscriptions import CHANGED, MailTools
 from substrate.features.mail.upkeep import Handled
+from substrate.kernel.calls import lookup
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
 from substrate.store import Transaction
@@ -60,7 +61,7 @@ class PeekTools(MailTools):
             and not self._boxes.has_expired(item)
         ]
         chosen = letters.batch(found[:max], largest)
-        stored = await letters.load(self._store, chosen)
+        stored = await lookup.sent(self._store, [item.call_id for item in chosen])
         messages: list[Any] = []
         for item in chosen:
             if (kept := stored.get(item.call_id)) and kept.envelope:

@@ -3,7 +3,6 @@
 A `letter` is as `substrate.receive` gave it, and is still held. The queue `UNDELIVERABLE` has the peers' dead letters.
 """
 
-from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.features.mail.boxes import UNDELIVERABLE, live, stall_of
 from substrate.features.mail.receive import DAY, token
@@ -12,13 +11,6 @@ from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 
 __all__ = ["UNDELIVERABLE", "PeerMail", "position_of"]
-
-_OVERTAKEN = """
-SELECT 1 WHERE EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms = 0 AND id < $2)
-OR EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms BETWEEN 1 AND $3 AND lease IS NOT NULL AND id + 0 < $2)
-"""
-# The name is compared as an expression so that its index, which holds the whole backlog, is not chosen.
-_WAITING = "SELECT data FROM queue WHERE call_id = $1 AND name || '' = $2"
 
 
 def position_of(letter: JsonObject) -> int:
@@ -35,12 +27,11 @@ class PeerMail:
 
     async def would_overtake(self, letter: JsonObject) -> bool:
         """Whether an earlier letter is with another node, or was with one that has crashed."""
-        horizon = self._store.now_ms() + 1000 * DAY
-        return bool(await self._store.fetch_one(_OVERTAKEN, live(letter["mailbox"]), position_of(letter), horizon))
+        return await self._queue.has_earlier(self._store, live(letter["mailbox"]), position_of(letter), 1000 * DAY)
 
     async def expires_ms(self, letter: JsonObject) -> int | None:
-        row = await self._store.fetch_one(_WAITING, letter["id"], live(letter["mailbox"]))
-        return strictjson.load(row[0]).get("expires_ms") if row else None
+        item = await self._queue.find(self._store, live(letter["mailbox"]), letter["id"])
+        return item.data.get("expires_ms") if item else None
 
     async def held(self, tx: Transaction, letter: JsonObject) -> Item | None:
         """For `put_off`. None once its lease has passed to another."""

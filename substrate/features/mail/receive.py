@@ -21,8 +21,10 @@ from typing_extensions import TypedDict
 from substrate.base.errors import SubstrateError
 from substrate.features.mail import letters
 from substrate.features.mail.boxes import Boxes, live
-from substrate.features.mail.letters import Letter, SentCall
+from substrate.features.mail.letters import Letter
 from substrate.features.mail.subscriptions import CHANGED, MailTools, Subscriptions
+from substrate.kernel.calls import lookup
+from substrate.kernel.calls.lookup import SentCall
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
@@ -220,7 +222,7 @@ class ReceiveTools(MailTools):
                 else:
                     sound.append(item)
         chosen = letters.batch(sound, largest)
-        taken.stored = await letters.load(tx, chosen)
+        taken.stored = await lookup.sent(tx, [item.call_id for item in chosen])
         for item in chosen:
             if (stored := taken.stored.get(item.call_id)) and stored.envelope:
                 taken.items.append(item)

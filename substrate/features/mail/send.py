@@ -1,11 +1,11 @@
 """`substrate.send` and `substrate.publish`. Each commits its message together with its own record."""
 
+import re
 from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.strictjson import JsonObject
@@ -14,8 +14,14 @@ from substrate.features.mail import letters
 from substrate.features.mail.boxes import Posting
 from substrate.features.mail.settings import MAIL
 from substrate.features.mail.subscriptions import MailTools
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.request import Request
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
+from substrate.model.call import State
+from substrate.store import Reader
 
 YEAR = 365 * 86400
 
@@ -25,10 +31,7 @@ _Ttl = Annotated[
     float | None,
     Field(gt=0, le=YEAR, description="Seconds from now after which it is no longer delivered. Default: no limit."),
 ]
-_PARENT = """
-SELECT agent, result FROM calls
-WHERE id = $1 AND tool IN ('substrate.send', 'substrate.publish') AND state = 'succeeded' AND result IS NOT NULL
-"""
+_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Sent(BaseModel):
@@ -84,7 +87,7 @@ class SendTools(MailTools):
         if label and to != call.agent:
             raise SubstrateError(Reason.BAD_ARGUMENTS, "Only mail to yourself takes a label.", {"field": "/label"})
         thread = call.id if reply_to is None else await self._thread_of(call, reply_to, to)
-        posting = await self._posting(call, body, thread, delay, ttl)
+        posting = self._posting(call, body, thread, delay, ttl)
         if address != to:
             await self._boxes.check_share(call.tx, address)
         await self._boxes.add(call.tx, to, replace(posting, label=label) if label else posting)
@@ -103,7 +106,7 @@ class SendTools(MailTools):
 
         `subscriptions` says how many got it. If that is 0, nobody will ever see it.
         """
-        posting = await self._posting(call, body, call.id, delay, ttl)
+        posting = self._posting(call, body, call.id, delay, ttl)
         copies = [await self._boxes.add(call.tx, box, posting) for box in self._subscriptions.collecting(topic)]
         return Published(id=call.id, topic=topic, thread=call.id, subscriptions=sum(copies))
 
@@ -127,8 +130,7 @@ class SendTools(MailTools):
 
     async def _thread_of(self, call: BuiltinCall, parent: str, to: str) -> str:
         """Nobody names a thread. One joins it only by answering a message that passed between the same two agents."""
-        sender, result = await call.tx.fetch_one(_PARENT, parent) or (None, None)
-        facts = strictjson.load(result)["structuredContent"] if result else {}
+        sender, facts = await _message(call.tx, parent)
         if "topic" in facts:
             readable = self._subscriptions.readable(call.caller)
             other = sender if any(names.collects(mailbox, facts["topic"]) for mailbox in readable) else None
@@ -145,13 +147,11 @@ class SendTools(MailTools):
             raise SubstrateError(Reason.BAD_ARGUMENTS, f"That thread is with {other}. {advice}", {"field": "/to"})
         return str(facts["thread"])
 
-    async def _posting(self, call: BuiltinCall, body: Any, thread: str, delay: float, ttl: float | None) -> Posting:
+    def _posting(self, call: BuiltinCall, body: Any, thread: str, delay: float, ttl: float | None) -> Posting:
         if ttl is not None and ttl <= delay:
             advice = "It would expire before its delay ends. Make ttl longer than delay."
             raise SubstrateError(Reason.BAD_ARGUMENTS, advice, {"field": "/ttl"})
-        (size,) = (
-            await call.tx.fetch_one("SELECT length(header) + length(body) FROM calls WHERE id = $1", call.id) or ()
-        )
+        size = len(call.envelope.header) + len(call.envelope.body)
         weight, config, now = letters.weigh(body, size), self._host.config(), self._store.now_ms()
         if size > config[MAIL].bytes:
             raise _too_large("any mailbox", "mail.bytes", config[MAIL].bytes)
@@ -160,6 +160,32 @@ class SendTools(MailTools):
         expires_ms = None if ttl is None else now + round(ttl * 1000)
         due_ms = now + round(delay * 1000) if delay else 0
         return Posting(call.id, size, weight, thread, due_ms, expires_ms, traceparent=call.traceparent)
+
+
+async def find_answered(host: Host, request: Request) -> None:
+    """A reply is caused by the message that it answers. Whether the agent may answer that is for `send` to decide."""
+    parent, to = request.arguments.get("reply_to"), request.arguments.get("to")
+    if request.header.cause is None and isinstance(parent, str) and _ID.fullmatch(parent) and isinstance(to, str):
+        sender, facts = await _message(host.store, parent)
+        if sender == names.owner_of(to) and facts.get("to") in (None, request.agent.name):
+            receipt = await host.ledger.receipt(parent)
+            request.likely_cause = CallRecord.from_claims(receipt.claims) if receipt else None
+
+
+def speaks_as_itself(request: Request) -> None:
+    """For an agent behind a peer."""
+    caller = request.caller
+    if request.arguments.get("speaker") not in (None, caller.behind):
+        message = f"{caller.principal} may not write as another agent of {caller.name}. Leave `speaker` out."
+        raise SubstrateError(Reason.NOT_ALLOWED, message)
+
+
+async def _message(db: Reader, id: str) -> tuple[str | None, JsonObject]:
+    """Its sender and the result of its sending, if it is still kept."""
+    call = await calls.load(db, id)
+    if call and call.tool in ("substrate.send", "substrate.publish") and call.state is State.SUCCEEDED and call.result:
+        return call.agent, call.result["structuredContent"]
+    return None, {}
 
 
 def _too_large(place: str, limit: str, most: int) -> SubstrateError:

@@ -10,9 +10,11 @@ from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.features.mail import letters
 from substrate.features.mail.boxes import Depth, Fate, dead
-from substrate.features.mail.letters import Letter, SentCall
+from substrate.features.mail.letters import Letter
 from substrate.features.mail.receive import LONGEST_NOTE, MOST_AT_ONCE
 from substrate.features.mail.subscriptions import MailTools
+from substrate.kernel.calls import lookup
+from substrate.kernel.calls.lookup import SentCall
 from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, Kind, builtin
 from substrate.model import mailboxes as names
 from substrate.store import Reader, Transaction
@@ -129,7 +131,7 @@ class UpkeepTools(MailTools):
         queue, largest = self._queue, self._largest_result
         found = [item for name in mailboxes for item in await queue.waiting(self._store, dead(name), after, most + 1)]
         page = letters.batch(sorted(found, key=lambda item: item.id)[:most], largest, _NOTE_WEIGHT)
-        stored = await letters.load(self._store, page)
+        stored = await lookup.sent(self._store, [item.call_id for item in page])
         return DeadLetters(
             letters=[_dead_letter(item, stored.get(item.call_id), largest) for item in page],
             next=page[-1].id if len(page) < len(found) else None,

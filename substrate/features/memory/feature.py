@@ -8,6 +8,7 @@ from substrate.features.memory.keys import PRIVATE_MARK
 from substrate.features.memory.leases import Leases
 from substrate.features.memory.settings import MEMORY, MemorySettings
 from substrate.features.memory.values import Values
+from substrate.kernel.calls.route import Route
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.retention.schedule import BATCH, Pruner
 from substrate.store import Transaction
@@ -44,6 +45,10 @@ class Memory(Feature):
 
     def toolsets(self) -> list[object]:
         return [self._values, Leases(self.host, self._settings)]
+
+    def serves_behind_peer(self, route: Route) -> bool | None:
+        """Each of its tools goes by the caller's principal."""
+        return True if route.name.startswith("substrate.memory_") else None
 
     def _settings(self) -> MemorySettings:
         return self.host.config()[MEMORY]

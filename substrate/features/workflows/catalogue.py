@@ -14,6 +14,7 @@ from substrate.features.workflows.toolcheck import CallerTools, covers
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.checks.rights import permits
+from substrate.kernel.calls.record import Note
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.view import View
 from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
@@ -23,8 +24,8 @@ from substrate.policy.resilience.settings import RESILIENCE, settings_for
 from substrate.policy.rules.settings import OPA_SERVER, RULES
 
 KIND = "workflow"
-VERSION = "workflow_version"
-"""The claim that says which version of a workflow a call was admitted for."""
+VERSION = Note[str]("workflow_version")
+"""Which version of a workflow a call was admitted for."""
 
 
 class WorkflowCatalogue:
@@ -95,7 +96,7 @@ def tool_of(workflow: Workflow, version: str) -> Tool:
         "inputSchema": {"type": "object"} | workflow.input,
         "_meta": {"substrate/version": version},
     }
-    return Tool(definition, stored=True, claims={VERSION: version})
+    return Tool(definition, stored=True, claims={VERSION.name: version})
 
 
 class _Provider(Provider):
@@ -120,7 +121,8 @@ class _Provider(Provider):
 
 def is_governed(config: Config, workflow: str) -> bool:
     """Whether the config singles out a workflow's own tool. A fork or a trace must be no way around that."""
-    entries = (config[RULES], config[FILTERS], config[LIMITS], [config[OPA_SERVER]] if config[OPA_SERVER] else ())
+    opa = config[OPA_SERVER]
+    entries = (config[RULES], config[FILTERS], config[LIMITS], [opa] if opa else ())
     return _singled_out(workflow, (one.tools for some in entries for one in some))
 
 

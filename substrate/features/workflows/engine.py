@@ -237,7 +237,7 @@ class Engine:
     async def _ended(self, tx: Transaction, stored: StoredRun, number: int, call: Call) -> Ended:
         claims, agent = call.receipt.claims if call.receipt else {}, stored.run["agent"]
         # What a called run left is read from its state and not its outcome, which a filter may have changed.
-        inner = await rows.load(tx, call.id) if VERSION in claims else None
+        inner = await rows.load(tx, call.id) if VERSION.name in claims else None
         return Ended(
             at_ms=self.store.now_ms(),
             number=number,

@@ -1,7 +1,7 @@
 """Workflows as a feature of the broker."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Collection, Iterator
 from functools import partial
 
 from substrate.base.background import background, logged
@@ -12,6 +12,7 @@ from substrate.features.workflows import rows
 from substrate.features.workflows.checker import read_workflow
 from substrate.features.workflows.engine import RIGHTS_CHANGED, Engine
 from substrate.features.workflows.intake import RUNS, Intake
+from substrate.features.workflows.side_effects import CHECK, DESCRIBE
 from substrate.features.workflows.tools import RunTools
 from substrate.kernel.agents import rows as agents
 from substrate.kernel.agents.roster import Roster
@@ -19,6 +20,7 @@ from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import inbox_of
+from substrate.kernel.calls.route import Dispatch, Route, Stage
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
@@ -40,10 +42,17 @@ class Workflows(Feature):
         self.conversation_ended = self._engine.conversation_ended
         self._sessions: dict[str, ClientSession] = {}
         self._new_sessions: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
-        host.runner.stages.append(self._with_session)
 
     def toolsets(self) -> list[object]:
         return [RunTools(self._engine)]
+
+    def stages(self, route: Route) -> Iterator[Stage]:
+        if (route.within or route.recalled) and route.handle.kind != "builtin":
+            yield Stage("session", self._with_session)
+
+    def serves_behind_peer(self, route: Route) -> bool | None:
+        """A fork takes a right, but what it reuses is the calling agent's own."""
+        return {CHECK: True, DESCRIBE: True, "substrate.workflow_fork": False}.get(route.name)
 
     def pruners(self) -> dict[str, Pruner]:
         retention, documents = self.host.retention, self._engine.documents
@@ -73,9 +82,9 @@ class Workflows(Feature):
             while True:
                 tasks.start_soon(logged, self._keep_session(*await self._new_sessions.get()))
 
-    def _with_session(self, live: LiveCall, dispatch: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+    def _with_session(self, live: LiveCall, dispatch: Dispatch) -> Awaitable[Outcome]:
         """A run is a client too: what a server keeps for it must last while it waits between two steps."""
-        if live.caller.lasting and live.request.handle.kind != "builtin" and (run := live.record.cause):
+        if live.caller.lasting and (run := live.record.cause):
             if run not in self._sessions:
                 self._sessions[run] = ClientSession()
                 self._new_sessions.put_nowait((run, live.record.root or run))

@@ -133,7 +133,7 @@ class Intake:
         return None
 
     async def _wanted(self, tx: Transaction, call: CallRecord, arguments: JsonObject) -> _Wanted:
-        if version := call.notes.get(VERSION):
+        if version := VERSION.get(call):
             return _Wanted(Document("", await self._documents.content(tx, version)), arguments, trusted=True)
         by_operator = call.tool.startswith("admin.")
         if call.tool.endswith("_fork"):
@@ -197,7 +197,7 @@ class Intake:
             config, workflow = self._host.config(), await self._documents.version(self._store, stored.version)
             tool = tool_of(workflow, stored.version)
             request = self._host.recall.to_finish(*waiting, stored.starter["caller"], tool)
-            request.notes[VERSION] = stored.version
+            VERSION.set(request, stored.version)
             was_restored = stored.started_ms <= self._host.registry.roster.restored_ms
             outcome = outcome_of(stored.run, config.settings.caps.result, was_restored=was_restored)
             await self._host.runner.conclude(request, outcome)

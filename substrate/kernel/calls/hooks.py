@@ -92,6 +92,13 @@ class CallHooks:
         """Asked once."""
         return None
 
+    def serves_behind_peer(self, route: Route) -> bool | None:
+        """For a tool of its own: whether an agent behind a peer may call it. Unless one says so, no personal tool may.
+
+        Such a tool must keep the peer's agents apart, or be the same for all.
+        """
+        return None
+
     def goes_by_arguments(self, request: Request, name: str, tool: Tool | None) -> bool:
         """Whether it may decide by these arguments to this tool. The tool then gets a near miss as it is read here."""
         return False

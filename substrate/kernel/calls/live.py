@@ -67,6 +67,7 @@ class LiveCall(BuiltinCall):
         self.session = request.caller.session
         self.tool = request.tool.name
         self.arguments = request.arguments
+        self.envelope = request.envelope
         self.meta = request.header.meta or {}
         # What leaves no record has no span for its provider's to hang from.
         self.traceparent = self.record.onward_trace if request.tool.recorded else self.record.traceparent

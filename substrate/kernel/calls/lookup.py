@@ -6,10 +6,18 @@ from dataclasses import dataclass
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.model.call import Event
+from substrate.model.envelope import Envelope
 from substrate.store import Reader, Row
+from substrate.store.cluster.queue import one_of
 
 CALLS = "(SELECT id, state, COALESCE(ended_ms, started_ms) AS changed_ms FROM calls)"
 """A subquery to join, with a row for each call that is kept. `changed_ms` is its end, or until then its start."""
+
+SUCCEEDED = """(
+    SELECT id, agent, tool, started_ms, ended_ms FROM calls
+    WHERE pruned = FALSE AND ended_ms IS NOT NULL AND state = 'succeeded'
+)"""
+"""Another, for the calls that have succeeded and whose content is kept."""
 
 _STANDING = """
 SELECT COALESCE(ended_ms, started_ms), seq, kind, data
@@ -26,6 +34,23 @@ class Asked:
     agent: str
     started_ms: int
     arguments: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class SentCall:
+    agent: str
+    started_ms: int
+    envelope: Envelope | None
+    """None if a part of it is no longer kept."""
+
+
+async def sent(db: Reader, call_ids: Sequence[str | None]) -> dict[str | None, SentCall]:
+    if not call_ids:
+        return {}
+    among, ids = one_of(call_ids)
+    sql = f"SELECT id, agent, started_ms, header, signature, body, salt FROM calls WHERE id {among}"
+    rows = await db.fetch(sql, *ids)
+    return {row[0]: SentCall(row[1], row[2], None if None in row else Envelope(*row[3:])) for row in rows}
 
 
 async def asked(db: Reader, call_id: str) -> Asked | None:

@@ -21,7 +21,6 @@ from substrate.kernel.calls.placement import Placement
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.resumption import Resumed
-from substrate.kernel.calls.route import Dispatch
 from substrate.kernel.calls.rows import NOWHERE, STORED, SUSPENDED
 from substrate.kernel.providers.builtin import Builtins
 from substrate.model.call import Call, Event, State
@@ -51,8 +50,6 @@ class NotRecorded(Exception):
 class Runner:
     def __init__(self, recorder: Recorder, placement: Placement) -> None:
         self.draining = False
-        self.stages: list[Callable[[LiveCall, Dispatch], Awaitable[Outcome]]] = []
-        """The outermost first."""
         self._recorder = recorder
         self._placement = placement
         self._live: dict[str, LiveCall] = {}
@@ -266,8 +263,8 @@ class Runner:
 
     def _dispatch(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]] | None = None) -> Awaitable[Outcome]:
         proceed = proceed or live.dispatch
-        for stage in reversed([*(stage.run for stage in live.request.route.stages), *self.stages]):
-            proceed = partial(stage, live, proceed)
+        for stage in reversed(live.request.route.stages):
+            proceed = partial(stage.run, live, proceed)
         return proceed()
 
     async def _record(self, live: LiveCall) -> None:

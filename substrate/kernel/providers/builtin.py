@@ -14,6 +14,7 @@ from pydantic import Field
 
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
+from substrate.model.envelope import Envelope
 from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
 from substrate.model.typed import TypedFunction
 from substrate.store import Transaction
@@ -59,6 +60,8 @@ class BuiltinCall(Invocation):
     tx: Transaction
     """Set for a CHANGE alone."""
     secrets: JsonObject | None
+    envelope: Envelope
+    """As it is stored."""
     record: CallRecord
     notes: JsonObject
     """Those of its record, which the receipt will say. A built-in may add to them."""

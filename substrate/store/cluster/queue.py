@@ -31,6 +31,10 @@ SOONEST_SECONDS = 0.005
 
 _ITEMS = "SELECT id, name, call_id, data, attempts, lease FROM queue"
 _DUE = f"{_ITEMS} WHERE name = $1 AND due_ms BETWEEN $2 AND $3 ORDER BY due_ms, id LIMIT $4 FOR UPDATE SKIP LOCKED"
+_EARLIER = """
+SELECT 1 WHERE EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms = 0 AND id < $2)
+OR EXISTS (SELECT 1 FROM queue WHERE name = $1 AND due_ms BETWEEN 1 AND $3 AND lease IS NOT NULL AND id + 0 < $2)
+"""
 _HELD = "id = $1 AND lease = $2"
 
 
@@ -116,6 +120,24 @@ class Queue:
         sql = f"{_ITEMS} WHERE name = $1 AND (due_ms <= $2 OR lease IS NOT NULL) ORDER BY id LIMIT $3"
         return list(map(Item.of, await db.fetch(sql, name, self._store.now_ms(), most)))
 
+    async def first(self, db: Reader, name: str, most: int) -> list[Item]:
+        """The next to come, whether or not they are due or held. It takes nothing."""
+        return list(map(Item.of, await db.fetch(f"{_ITEMS} WHERE name = $1 ORDER BY due_ms, id LIMIT $2", name, most)))
+
+    async def find(self, db: Reader, name: str, call_id: str) -> Item | None:
+        """Like `about`, but it locks nothing."""
+        row = await db.fetch_one(f"{_ITEMS} WHERE call_id = $1 AND name || '' = $2", call_id, name)
+        return Item.of(row) if row else None
+
+    async def has_earlier(self, db: Reader, name: str, id: int, longest_lease_ms: int) -> bool:
+        """Whether one that was put before this is waiting its turn, or is held."""
+        return bool(await db.fetch_one(_EARLIER, name, id, self._store.now_ms() + longest_lease_ms))
+
+    async def maybe_taken(self, db: Reader, prefix: str, most: int) -> list[Item]:
+        """Of all the queues whose names begin so: those that have been taken, or are due and so could have been."""
+        sql = f"{_ITEMS} WHERE name LIKE $1 AND (attempts > 0 OR due_ms <= $2) ORDER BY id LIMIT $3"
+        return list(map(Item.of, await db.fetch(sql, f"{prefix}%", self._store.now_ms(), most)))
+
     async def next_arrival_ms(self, db: Reader, name: str) -> int | None:
         """When the first of those that are held back will be due."""
         sql = "SELECT due_ms FROM queue WHERE name = $1 AND due_ms > $2 AND lease IS NULL ORDER BY due_ms LIMIT 1"
@@ -154,6 +176,11 @@ class Queue:
     async def drop(self, tx: Transaction, name: str, call_id: str) -> None:
         """All that concern one call, taken or not. The name is an expression for the reason that `idle` gives."""
         await tx.execute("DELETE FROM queue WHERE call_id = $1 AND name || '' = $2", call_id, name)
+
+    async def drop_each(self, tx: Transaction, items: Sequence[tuple[str | None, JsonObject]]) -> None:
+        """By the call that each concerns, and its data."""
+        if rows := [(call_id, strictjson.dump(data)) for call_id, data in items]:
+            await tx.execute_many("DELETE FROM queue WHERE call_id = $1 AND data = $2", rows)
 
     async def finish(self, tx: Transaction, id: int, lease: str) -> bool:
         return bool(await tx.execute(f"DELETE FROM queue WHERE {_HELD}", id, lease))

@@ -10,7 +10,7 @@ from substrate.adapter import Draft, Host, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.features.mail.peers import UNDELIVERABLE
 from substrate.kernel.calls import lookup as call_lookup
-from substrate.kernel.calls.checks.rights import Bouncing
+from substrate.kernel.calls.checks.rights import Entitled
 from substrate.kernel.calls.following import Follow
 from substrate.model.principal import principal_of
 from substrate.store.cluster.queue import Item
@@ -97,7 +97,7 @@ class Bounces:
         return is_notice(arguments["body"]) or bool(answered and is_notice(answered.arguments.get("body")))
 
     async def _send(self, author: str, letter_id: str, arguments: JsonObject) -> None:
-        caller = Bouncing(author, DOOR, did=self._host.agents.roster.active(author).did)
+        caller = Entitled(author, DOOR, did=self._host.agents.roster.active(author).did, tool="substrate.send")
         draft = Draft("substrate.send", strictjson.dump(arguments), f"didcomm-notice:{letter_id}")
         error = (await self._host.gateway.call_within(caller, draft, Follow(wait=False))).error
         if error and error.reason != Reason.IDEMPOTENCY_CONFLICT:  # which is an earlier notice of the same letter

@@ -9,7 +9,7 @@ from substrate.kernel.calls.checks.cause import find_cause
 from substrate.kernel.calls.checks.duplicate import NotDuplicate
 from substrate.kernel.calls.checks.envelope import check_header, read_body
 from substrate.kernel.calls.checks.lookup import find_tool
-from substrate.kernel.calls.checks.rights import has_right, keeps_to_its_own
+from substrate.kernel.calls.checks.rights import has_right, is_served_behind_peer, refuse_behind_peer
 from substrate.kernel.calls.checks.schema import fits_exactly, fits_schema
 from substrate.kernel.calls.gate import LOOKUP
 from substrate.kernel.calls.hooks import CallHooks
@@ -43,8 +43,8 @@ class KernelChecks(CallHooks):
         yield Check(LOOKUP, partial(find_tool, self._catalogue, self._routes))
 
     def checks(self, route: Route) -> Iterator[Check]:
-        if route.behind:
-            yield Check("principal", keeps_to_its_own)
+        if route.behind and not is_served_behind_peer(route, self._routes.hooks.features):
+            yield Check("principal", refuse_behind_peer)
         provides = self._catalogue.handle(route.agent.name) is not None
         yield Check("cause", partial(find_cause, self._store, provides))
         schema = partial(fits_schema, input_schema(route.tool), self._key, self._routes.hooks)

@@ -1,25 +1,31 @@
 """The agent's rights name this tool and, where they are that narrow, this object."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.strictjson import JsonObject
-from substrate.kernel.agents.agent import WITHIN, Agent, Caller
+from substrate.kernel.agents.agent import Agent, Caller
+from substrate.kernel.calls.hooks import CallHooks
 from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Route
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.clientsession import ClientSession
 from substrate.model.provider import Tool
 
 
-class Bouncing(Caller):
-    """A peer, in whose name the broker tells a sender that its mail was undeliverable. Only the broker can make one."""
+@dataclass(frozen=True, slots=True)
+class Entitled(Caller):
+    """A caller in whose name the broker calls one tool, which needs no right. Only the broker can make one."""
+
+    tool: str = ""
 
 
 def has_right(catalogue: Catalogue, request: Request) -> Awaitable[None] | None:
     agent, name = request.agent, request.header.tool
-    if agent.rights.allows(name) or (isinstance(request.caller, Bouncing) and name == "substrate.send"):
+    if agent.rights.allows(name) or (isinstance(request.caller, Entitled) and name == request.caller.tool):
         return None
     known = catalogue.known(name, agent.name, request.caller.session)
     if known and known.within and agent.rights.names(known.within):
@@ -85,36 +91,27 @@ def no_such_tool(name: str, agent: Agent, catalogue: Catalogue, session: ClientS
     )
 
 
-def _builtins(names: str) -> frozenset[str]:
-    return frozenset(f"substrate.{name}" for name in names.split())
-
-
-# A personal tool that is not named here is refused, so that a new one cannot mix callers up by being forgotten.
-KEPT_APART = _builtins(
-    "approval call_get call_cancel call_answer call_list memory_get memory_put memory_delete memory_list "
-    "memory_history memory_watch memory_acquire memory_renew memory_release"
+# Each keeps a peer's agents apart, or is the same for all. A personal tool that nobody vouches for is refused, so that
+# a new one cannot mix callers up by being forgotten.
+_BEHIND_PEERS = frozenset(
+    [f"substrate.call_{name}" for name in ("get", "cancel", "answer", "list")]
+    + [f"substrate.{name}" for name in ("approval", "usage", "directory", "find_tools", "doors", "handovers")]
+    + ["substrate.didcomm_address"]
 )
-SAME_FOR_ALL = _builtins(
-    "usage directory find_tools doors handovers didcomm_address protocol_list protocol_get workflow_check "
-    "workflow_tools"
-)
-# These take a right, but what they make or reuse is the calling agent's own.
-ALSO_PERSONAL = _builtins("conversation_open subscribe workflow_fork")
-# A run's conversation is the run's own, and it alone is told the outcome.
-OF_RUNS = _builtins("conversation_open conversation_cancel")
 
 
-def keeps_to_its_own(request: Request) -> None:
+def is_served_behind_peer(route: Route, features: Iterable[CallHooks]) -> bool:
+    for feature in features:
+        if (is_served := feature.serves_behind_peer(route)) is not None:
+            return is_served
+    return not route.tool.personal or route.name in _BEHIND_PEERS
+
+
+def refuse_behind_peer(request: Request) -> None:
     """An agent behind a peer does not reach what belongs to the peer as a whole, and so to all its agents."""
     caller, tool = request.caller, request.header.tool
-    if caller.door == WITHIN and tool in OF_RUNS:
-        return
-    if tool in ALSO_PERSONAL or (request.tool.personal and tool not in KEPT_APART and tool not in SAME_FOR_ALL):
-        raise SubstrateError(
-            Reason.NOT_ALLOWED,
-            f"{tool} acts on what belongs to {caller.name} as a whole, so {caller.principal} may not call it. "
-            "Use your own broker's, or ask to be enrolled at this one.",
-        )
-    if tool == "substrate.send" and request.arguments.get("speaker") not in (None, caller.behind):
-        message = f"{caller.principal} may not write as another agent of {caller.name}. Leave `speaker` out."
-        raise SubstrateError(Reason.NOT_ALLOWED, message)
+    raise SubstrateError(
+        Reason.NOT_ALLOWED,
+        f"{tool} acts on what belongs to {caller.name} as a whole, so {caller.principal} may not call it. "
+        "Use your own broker's, or ask to be enrolled at this one.",
+    )
