@@ -36,6 +36,7 @@ DEEPEST = 250
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SHORT_EXPONENT = re.compile(rb"e-\d(?![\w-])")
 _WORTH_A_TRY = 2**16
+_SPACE = b" \t\r\n"
 # It is never sent anywhere, so no string of another party's is taken for a number.
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(f'"{_MARK}([^"]*)"')
@@ -126,11 +127,13 @@ def _unmarked(text: str) -> str:
 
 
 def _quickly(data: bytes) -> Any:
-    """None unless the value is written back as the same bytes, which shows that nothing was dropped or rounded."""
-    if len(data) > _WORTH_A_TRY or b'": ' in data:
+    """None unless the value is written back the same but for white space: then nothing was dropped or rounded."""
+    if len(data) > _WORTH_A_TRY:
         return None
     try:
-        return value if orjson.dumps(value := orjson.loads(data)) == data else None
+        value = orjson.loads(data)
+        written = orjson.dumps(value)
+        return value if written == data or written.translate(None, _SPACE) == data.translate(None, _SPACE) else None
     except (ValueError, TypeError):
         return None
 

@@ -25,6 +25,8 @@ class Secrets:
     def __init__(self, values: Iterable[str], given: Iterable[tuple[str, str]] = (), args: Iterable[str] = ()) -> None:
         """`values` may be secret. `given` are a server's variables and headers by name, and `args` its arguments."""
         self._credentials = Credentials((*given, *_named(args)), HIDDEN)
+        self.screens = bool(self._credentials)
+        """Whether `screen` has anything to hide."""
         self._forms = {form for value in values for form in _forms(value) if len(form) >= _SHORTEST}
 
     @cached_property
@@ -40,7 +42,7 @@ class Secrets:
 
     def screen(self, value: Any) -> Any:
         """For a JSON value that must otherwise arrive as it was. Only what is surely a credential is hidden."""
-        return self._credentials.hide_within(value) if self._credentials else value
+        return self._credentials.hide_within(value) if self.screens else value
 
     def may_go_on(self, text: str) -> bool:
         """For text that comes in pieces: whether it ends with the beginning of a credential."""

@@ -54,24 +54,25 @@ class ClientSession:
         """The providers that the client called before this node knew it: before a restart, or on another node."""
         self.ended = False
         self.on_end: list[Callable[[], None]] = []
-        self._connections = 0
-        self._last_connected = time.monotonic()
+        self.connections = 0
+        """How many connections, streams and requests it has open."""
+        self.last_seen = time.monotonic()
         _open[self.id] = self
 
     @property
     def silent_for(self) -> float:
         """Seconds for which the client has had no connection, stream or request open."""
-        return 0 if self._connections else time.monotonic() - self._last_connected
+        return 0 if self.connections else time.monotonic() - self.last_seen
 
     @contextmanager
     def connected(self) -> Iterator[None]:
         """A door wraps in this whatever shows that the client is still there."""
-        self._connections += 1
+        self.connections += 1
         try:
             yield
         finally:
-            self._connections -= 1
-            self._last_connected = time.monotonic()
+            self.connections -= 1
+            self.last_seen = time.monotonic()
 
     def end(self) -> None:
         self.ended = True

@@ -75,7 +75,7 @@ class McpAdapter(Adapter, ClientFileReader):
             counts_local=lambda: "children" in host.config().settings.caps.model_fields_set,
         )
         self._reaper = Reaper()
-        self._door = Door(host, self._limit.attendance.stand_in)
+        self._door = Door(host, self._limit.clients.stand_in)
         self._oauth = OAuthClient(host)
 
     @classmethod

@@ -1,14 +1,19 @@
-"""Reads JSON-RPC from servers that are not always careful."""
-
-from __future__ import annotations
+"""JSON-RPC messages. A client's are read strictly, since checks judge them, and a server's leniently."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
-from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, NOT_FINITE, PARSE_ERROR
+
+_VERSION = rb'\s*"jsonrpc"\s*:\s*"2\.0"\s*'
+_ID = rb'\s*"id"\s*:\s*([0-9]{1,18})\s*'
+_ANSWER = rb'\s*"(?:result|error)"'
+_ID_FIRST = re.compile(rb"\s*\{(?:%b,)?%b,(?:%b,)?%b" % (_VERSION, _ID, _VERSION, _ANSWER))
+_ANSWER_FIRST = re.compile(rb"\s*\{(?:%b,)?%b" % (_VERSION, _ANSWER))
+_ID_LAST = re.compile(rb",%b(?:,%b)?\}\s*\Z" % (_ID, _VERSION))
 
 
 class Fault(Exception):
@@ -22,30 +27,30 @@ class Fault(Exception):
         return {"jsonrpc": "2.0", "id": request_id, "error": self.error}
 
 
-@dataclass(frozen=True, slots=True)
 class Message:
-    """A request, or with no id a notification, or with no method a response."""
+    """A request, or with no id a notification, or with no method a response. A malformed part counts as absent."""
 
-    id: str | int | None
-    method: str | None
-    params: JsonObject
-    meta: JsonObject
-    whole: JsonObject
+    __slots__ = ("id", "meta", "method", "params", "whole")
 
-    @classmethod
-    def of(cls, value: Any) -> Message:
-        if not isinstance(value, dict) or value.get("jsonrpc") != "2.0":
+    def __init__(self, whole: Any, *, strict: bool = False) -> None:
+        """With `strict`, a malformed part raises a `Fault`."""
+        if strict and not (isinstance(whole, dict) and whole.get("jsonrpc") == "2.0"):
             raise _invalid('A message must be a JSON object with "jsonrpc": "2.0".')
-        request_id, method, params = value.get("id"), value.get("method"), value.get("params")
-        if not (isinstance(method, str) or (method is None and ("result" in value or "error" in value))):
+        request_id, method, params = whole.get("id"), whole.get("method"), whole.get("params")
+        self.whole: JsonObject = whole
+        self.id: str | int | None = request_id if type(request_id) in (str, int) else None
+        self.method: str | None = method if isinstance(method, str) else None
+        self.params: JsonObject = params if isinstance(params, dict) else {}
+        meta = self.params.get("_meta")
+        self.meta: JsonObject = meta if isinstance(meta, dict) else {}
+        if not strict:
+            return
+        if self.method is None and (method is not None or not ("result" in whole or "error" in whole)):
             raise _invalid("A message needs a method, a result or an error.")
-        if method and "id" in value and type(request_id) not in (str, int):
+        if method and self.id is None and "id" in whole:
             raise _invalid("A request's id must be a string or an integer.")
-        params = {} if params is None else params
-        meta = params.get("_meta") if isinstance(params, dict) else None
-        if not isinstance(params, dict) or not isinstance(meta, dict | None):
+        if (params is not None and params is not self.params) or (meta is not None and meta is not self.meta):
             raise _invalid("params and its _meta must be objects.")
-        return cls(request_id if type(request_id) in (str, int) else None, method, params, meta or {}, value)
 
     def text(self, name: str) -> str:
         value = self.params.get(name)
@@ -64,6 +69,7 @@ class Message:
 
 
 def parse(body: bytes) -> Any:
+    """What a client sent: a message, or a batch."""
     try:
         # The gate has the real limit, and its refusal reaches the model.
         return strictjson.parse(body, max_depth=strictjson.DEEPEST + 3)
@@ -71,6 +77,31 @@ def parse(body: bytes) -> Any:
         raise Fault(PARSE_ERROR, f"The request is not valid JSON: {error}.", status=400) from None
     except SubstrateError:
         raise _invalid("The request is nested deeper than caps.json_depth allows. Flatten it.") from None
+
+
+def read_all(data: bytes) -> list[JsonObject]:
+    """The messages in a server's line or body: one, a batch, or none if it is something else."""
+    text = data.decode(errors="replace")
+    try:
+        value = strictjson.load_finite(text)
+        if "NaN" in text or "Infinity" in text:
+            _mark_if_changed(value, strictjson.load(text))
+    except (ValueError, RecursionError):
+        # A banner printed without a line break ends up in front of the next message.
+        start = data.find(b'{"')
+        return read_all(data[start:]) if start > 0 else []
+    messages = []
+    for one in value if isinstance(value, list) else (value,):
+        # Servers that log JSON to their output have `method`, `id` and `error` fields too.
+        if isinstance(one, dict) and ("jsonrpc" in one or ("id" in one and "result" in one)):
+            messages.append(one)
+    return messages
+
+
+def answered_id(head: bytes, tail: bytes) -> int | None:
+    """Which request a message answers, judging by its two ends alone."""
+    found = _ID_FIRST.match(head) or (_ANSWER_FIRST.match(head) and _ID_LAST.search(tail))
+    return int(found[1]) if found else None
 
 
 def notification(method: str, params: JsonObject | None = None) -> JsonObject:
@@ -85,42 +116,6 @@ def _invalid(message: str) -> Fault:
     return Fault(INVALID_REQUEST, message, status=400)
 
 
-_VERSION = rb'\s*"jsonrpc"\s*:\s*"2\.0"\s*'
-_ID = rb'\s*"id"\s*:\s*([0-9]{1,18})\s*'
-_ANSWER = rb'\s*"(?:result|error)"'
-_ID_FIRST = re.compile(rb"\s*\{(?:%b,)?%b,(?:%b,)?%b" % (_VERSION, _ID, _VERSION, _ANSWER))
-_ANSWER_FIRST = re.compile(rb"\s*\{(?:%b,)?%b" % (_VERSION, _ANSWER))
-_ID_LAST = re.compile(rb",%b(?:,%b)?\}\s*\Z" % (_ID, _VERSION))
-
-
-def read_all(data: bytes) -> list[JsonObject]:
-    """The messages in a line or a body: one, a batch, or none if it is something else."""
-    text = data.decode(errors="replace")
-    value = _json(text)
-    if value is None and (start := text.find('{"')) > 0:
-        # A banner printed without a line break ends up in front of the next message.
-        value = _json(text[start:])
-    if isinstance(value, dict):
-        return [value] if _is_message(value) else []
-    return [item for item in value if isinstance(item, dict) and _is_message(item)] if isinstance(value, list) else []
-
-
-def answered_id(head: bytes, tail: bytes) -> int | None:
-    """Which request a message answers, judging by its two ends alone."""
-    found = _ID_FIRST.match(head) or (_ANSWER_FIRST.match(head) and _ID_LAST.search(tail))
-    return int(found[1]) if found else None
-
-
-def _json(text: str) -> Any:
-    try:
-        value = strictjson.load_finite(text)
-        if "NaN" in text or "Infinity" in text:
-            _mark_if_changed(value, strictjson.load(text))
-    except (ValueError, RecursionError):
-        return None
-    return value
-
-
 def _mark_if_changed(finite: Any, written: Any) -> None:
     """Of two readings of one message. A tool's result is its `result`, or that of the task which it describes."""
     if isinstance(finite, dict) and "params" in finite:
@@ -130,8 +125,3 @@ def _mark_if_changed(finite: Any, written: Any) -> None:
         if finite.get("structuredContent") != written.get("structuredContent"):
             meta = finite.get("_meta")
             finite["_meta"] = (meta if isinstance(meta, dict) else {}) | {NOT_FINITE: True}
-
-
-def _is_message(value: JsonObject) -> bool:
-    """Servers that log JSON to their output have `method`, `id` and `error` fields too."""
-    return "jsonrpc" in value or ("id" in value and "result" in value)

@@ -148,7 +148,7 @@ class _Exchange:
         self._reply.number_events(begin_trail, marks=self._headers.get("mcp-protocol-version") == LEGACY[0])
 
     async def _post(self, endpoint: McpEndpoint, parsed: Any) -> tuple[Any, int]:
-        message = Message.of(parsed)
+        message = Message(parsed, strict=True)
         self._request_id = message.id
         if traceparent := traceparent_or_none(self._headers.get("traceparent")):
             message.meta.setdefault("traceparent", traceparent)
@@ -171,7 +171,7 @@ class _Exchange:
         """Only 2025-03-26 has batches."""
         if self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY or not 0 < len(parsed) <= _LARGEST_BATCH:
             raise Fault(INVALID_REQUEST, "Send each message in a request of its own.", status=400)
-        batch, session = [Message.of(one) for one in parsed], self._lasting_session(endpoint)
+        batch, session = [Message(one, strict=True) for one in parsed], self._lasting_session(endpoint)
         responses = await asyncio.gather(*(legacy.serve(endpoint, message, session, self._reply) for message in batch))
         answers = [response for response in responses if response]
         return answers or None, 200 if answers else 202

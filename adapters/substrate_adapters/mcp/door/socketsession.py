@@ -76,7 +76,7 @@ class SocketSession:
 
     def take(self, request_id: str | int | None, line: bytes) -> None:
         try:
-            message = Message.of(jsonrpc.parse(line))
+            message = Message(jsonrpc.parse(line), strict=True)
         except Fault as fault:
             self.turn_down(request_id, fault)
             return

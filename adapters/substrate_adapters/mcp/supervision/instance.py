@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+import anyio
+
 from substrate.adapter import Invocation, JsonObject
-from substrate.base.tasks import Tasks
+from substrate.base.background import logged
 from substrate.kernel.providers import methods
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.servers.server import Command, Server
 from substrate_adapters.mcp.supervision.limit import LimitReached, ProcessLimit, Standing
 from substrate_adapters.mcp.supervision.startup import USUAL, in_time
-from substrate_adapters.mcp.supervision.states import FORGOTTEN_AFTER, Clients, Memory
+from substrate_adapters.mcp.supervision.states import FORGOTTEN_AFTER, ClientState, Memory
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.hello import Hello
@@ -91,12 +94,13 @@ class Instance:
         self._waiting_to_claim = 0
         self._stateful = False
         self._memory = Memory(id(owner))
-        self._clients = Clients(self._reconsider)
+        self._clients: dict[ClientSession, tuple[ClientState, Callable[[], None]]] = {}
+        """Each that has used it and not ended since, with its state here and what it calls when it ends."""
         self._settled = asyncio.Event()
         self._wake = asyncio.Event()
-        self._gone = asyncio.Event()
+        self.gone = asyncio.Event()
         if server.client:
-            self._clients.add(server.client)
+            self._admit(server.client)
 
     @property
     def pid(self) -> int | None:
@@ -109,7 +113,7 @@ class Instance:
 
     @property
     def standing(self) -> Standing:
-        silent_for = self._clients.silent_for
+        silent_for = self._silent_for()
         if self._stateful and silent_for < self._server.idle:
             return Standing.ATTACHED
         if self._calls or self._waiting_to_claim or not (self.started or self.ended):
@@ -121,22 +125,20 @@ class Instance:
     @property
     def claimed(self) -> bool:
         may_keep_state = self._stateful or not self.started
-        return self._calls > 0 or (may_keep_state and self._clients.silent_for < FORGOTTEN_AFTER)
+        return self._calls > 0 or (may_keep_state and self._silent_for() < FORGOTTEN_AFTER)
 
     def has_served(self, invocation: Invocation) -> bool:
         """Whether the client that makes this call has used it, and has not left since."""
-        return self._client_of(invocation) in self._clients
+        return (invocation.session or self._limit.clients.stand_in(invocation.principal)) in self._clients
 
     async def call(self, invocation: Invocation) -> JsonObject:
         if not (self._calls or self._limit.may_claim(self)):
             await self._claim(invocation)
-        client = self._client_of(invocation)
         self._calls += 1
         try:
             if invocation.tool in _STATELESS_METHODS:
                 return await (await self._ready(invocation)).call(invocation)
-            with client.connected():
-                return await self._call_for(client, invocation)
+            return await self._call_for_client(invocation)
         finally:
             self._calls -= 1
             self.last_used = time.monotonic()
@@ -154,13 +156,12 @@ class Instance:
         self._memory.lost = self._memory.lost or why
         self._end(None)
 
-    async def live(self, delay: float, predecessor: Instance | None) -> None:
-        background = Tasks()
+    async def live(self, delay: float, after: asyncio.Event | None) -> None:
+        """All its life, in one task: cancelled once, it still stops its process."""
         try:
-            await self._wait_for_turn(delay, predecessor)
-            del predecessor  # Or each instance would keep all the earlier ones in memory.
+            await self._wait_for_turn(delay, after)
             session = await self._start()
-            background.spawn(self._follow_tools(session))
+            session.group.create_task(logged(self._follow_tools(session)))
             await self._serve()
         except Failure as failure:
             self._end(failure)
@@ -169,11 +170,23 @@ class Instance:
             self._end(Failure("The broker hit an error of its own. Its log has the cause."))
         finally:
             self._end(None)
-            background.cancel()
-            await self._clear_up(background)
+            await self._clear_up()
 
-    def _client_of(self, invocation: Invocation) -> ClientSession:
-        return invocation.session or self._limit.attendance.stand_in(invocation.principal)
+    def _admit(self, client: ClientSession) -> ClientState:
+        def leave() -> None:
+            del self._clients[client]
+            self._limit.notice()
+            self._wake.set()
+
+        state = self._limit.clients.of(client, self.name)
+        if not (self.ended or client.ended):
+            self._clients[client] = state, leave
+            client.on_end.append(leave)
+        return state
+
+    def _silent_for(self) -> float:
+        """Seconds since any of its clients showed a sign of life. Infinite if there are none."""
+        return min((client.silent_for for client in self._clients), default=math.inf)
 
     async def _claim(self, invocation: Invocation) -> None:
         self._waiting_to_claim += 1
@@ -193,19 +206,16 @@ class Instance:
             raise NotStarted(self._failure)
         return self._session
 
-    async def _call_for(self, client: ClientSession, invocation: Invocation) -> JsonObject:
-        attendance = self._limit.attendance
-        if not self.ended:
-            self._clients.add(client)
-        if attendance.has_moved(client, self.name):
-            await self._ready(invocation)
-            attendance.arrived(client, self.name, stateful=self._stateful)
-        if losses := attendance.losses(client, self.name, self._memory):
-            with invocation.preparing():
-                raise await attendance.refusal(client, self.name, losses)
-        session = await self._ready(invocation)
-        leaves_state = self._stateful and invocation.tool not in methods.TOOLS
+    async def _call_for_client(self, invocation: Invocation) -> JsonObject:
+        client = invocation.session or self._limit.clients.stand_in(invocation.principal)
+        state = self._clients[client][0] if client in self._clients else self._admit(client)
+        session, leaves_state = self._session, False
+        client.connections += 1
         try:
+            moved = self.name in (client.continues or client).used_elsewhere
+            if moved or self.ended or state.memories - {self._memory} or not (session and self.started):
+                session = await self._ready_for(client, state, invocation)
+            leaves_state = self._stateful and invocation.tool not in methods.TOOLS
             return await session.call(invocation)
         except Unsent:
             leaves_state = False
@@ -214,18 +224,33 @@ class Instance:
             if not (self.ended and self._stateful):
                 raise
             leaves_state = False
-            attendance.told(client, self.name, self._memory)
+            state.memories.discard(self._memory)  # this tells the client of the loss
             raise Died(str(lost)) from lost.__cause__
         finally:
+            client.connections -= 1
+            client.last_seen = time.monotonic()
             if leaves_state:
-                attendance.note(client, self.name, self._memory)
+                state.memories.add(self._memory)
 
-    async def _wait_for_turn(self, delay: float, predecessor: Instance | None) -> None:
+    async def _ready_for(self, client: ClientSession, state: ClientState, invocation: Invocation) -> ServerSession:
+        """Raises `StateLost` if the client would miss something here that its earlier calls left."""
+        elsewhere = (client.continues or client).used_elsewhere
+        if self.name in elsewhere:
+            await self._ready(invocation)  # only then is it known whether the server keeps anything
+            if self._stateful and self.name in elsewhere:
+                state.memories.add(Memory(0, "the broker restarted, or you now reach another of its nodes"))
+            elsewhere.discard(self.name)
+        if losses := [one for one in state.memories if one.lost or one.keeper != self._memory.keeper]:
+            with invocation.preparing():
+                raise await state.refusal(self.name, losses)
+        return await self._ready(invocation)
+
+    async def _wait_for_turn(self, delay: float, after: asyncio.Event | None) -> None:
         await asyncio.sleep(delay)
         if isinstance(self._server.target, Command):
             # The process before may still hold a lock file or a port.
-            if predecessor:
-                await predecessor._gone.wait()
+            if after:
+                await after.wait()
             await self._limit.enter(self)
 
     async def _start(self) -> ServerSession:
@@ -250,9 +275,8 @@ class Instance:
         """Return once it has ended and has no calls left. A call sets no timer: this looks up when one might be due."""
         while (not self.ended or self._calls) and (left := self._time_left()) > 0:
             self._wake.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await self._wake.wait()
+            with anyio.move_on_after(left):
+                await self._wake.wait()
         self.retire("it was stopped while you were away (`idle`)")
 
     def _time_left(self) -> float:
@@ -263,12 +287,8 @@ class Instance:
         # Many HTTP clients leave without ending their session, and each would leave a process of its own behind.
         # A modern server waits for its callers too, since many keep things in memory whatever their protocol says.
         waits_for = max(idle, FORGOTTEN_AFTER) if self._stateful and not self._server.client else idle
-        silent_for = self._clients.silent_for
+        silent_for = self._silent_for()
         return max(idle - (time.monotonic() - self.last_used), waits_for - silent_for if silent_for < waits_for else 0)
-
-    def _reconsider(self) -> None:
-        self._limit.notice()
-        self._wake.set()
 
     async def _follow_tools(self, session: ServerSession) -> None:
         while await session.tools_stale.wait() and not self.ended:
@@ -288,20 +308,21 @@ class Instance:
         if not self.ended:
             self.ended, self._failure = True, failure
             self._memory.lost = self._memory.lost or _why_lost(failure)
-            self._clients.clear()
+            while self._clients:
+                client, (_, leave) = self._clients.popitem()
+                client.on_end.remove(leave)
             self._owner.ended(self, failure)
             self._settled.set()
             self._wake.set()
 
-    async def _clear_up(self, background: Tasks) -> None:
+    async def _clear_up(self) -> None:
         try:
             if self._session:
                 await self._session.close()
-            await background.close()
         finally:
             self._session = None
             self._limit.leave(self)
-            self._gone.set()
+            self.gone.set()
 
 
 def _why_lost(failure: Failure | None) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from enum import IntEnum, auto
 from typing import Protocol
+
+import anyio
 
 from substrate.model.principal import agent_of
 from substrate_adapters.mcp.supervision.states import ClientStates
@@ -66,7 +67,10 @@ def share_of(limit: int) -> int:
 
 
 class ProcessLimit:
-    """A place is held until the process is really gone, so the cap is never exceeded even for a moment."""
+    """Owns the places for the child processes of all servers, and decides who gets one and who gives one up.
+
+    A place is held until the process is really gone, so the cap is never exceeded even for a moment.
+    """
 
     def __init__(
         self,
@@ -77,7 +81,7 @@ class ProcessLimit:
         """`setting` is what raises the limit, if anything does."""
         self._cap = f"the broker may run ({setting})" if setting else "this provider may run"
         self._or_raise = ", or raise the limit" if setting else ""
-        self.attendance = ClientStates()
+        self.clients = ClientStates()
         self._limit = limit
         self._counts_local = counts_local
         self._holders: set[Holder] = set()
@@ -114,7 +118,7 @@ class ProcessLimit:
         self.notice()
 
     def notice(self) -> None:
-        """An holder's standing has fallen, or it has left."""
+        """A holder's standing has fallen, or it has left."""
         self._changed.set()
 
     async def _clear_the_way(self, newcomer: Holder) -> None:
@@ -127,9 +131,8 @@ class ProcessLimit:
 
     async def _until_changed(self, most: float | None) -> None:
         self._changed.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(most):
-                await self._changed.wait()
+        with anyio.move_on_after(most):
+            await self._changed.wait()
 
     def _refusal(self, holder: Holder) -> LimitReached | None:
         limit = self._limit()

@@ -22,8 +22,8 @@ from substrate.adapter import (
     ProviderStatus,
     Tool,
 )
+from substrate.base.background import background, cancelled_once, logged
 from substrate.base.backoff import Backoff
-from substrate.base.tasks import Tasks
 from substrate.model.clientsession import ClientSession
 from substrate.model.principal import agent_of
 from substrate.model.provider import PINNED
@@ -56,6 +56,8 @@ class _Setback:
 
 
 class McpProvider(Provider):
+    """Owns one server's instances, what they list, and how the server has been failing."""
+
     def __init__(
         self, name: str, server: Server, connector: Connector, limit: ProcessLimit, notify: Callable[[Notice], None]
     ) -> None:
@@ -65,7 +67,8 @@ class McpProvider(Provider):
         self._limit = limit
         self._tools = ServerTools(server.call_timeout or (math.inf if server.per_session else None))
         self._notify = notify
-        self._tasks = Tasks()
+        self._unstarted: asyncio.Queue[tuple[Instance, float, asyncio.Event | None]] = asyncio.Queue()
+        """For `run` to start in its task group: each instance, its delay, and the end of its predecessor."""
         self._instances = InstanceTable(server)
         self._met: WeakSet[ClientSession] = WeakSet()
         self._alive: list[Instance] = []
@@ -81,23 +84,20 @@ class McpProvider(Provider):
         self._stopped = False
 
     async def run(self) -> None:
-        """Start one instance to learn the tools, and another now and then for as long as the server is down.
-
-        One that is run only when it is needed is also tried again only then.
-        """
+        """Start one instance to learn the tools, and then each that a call needs."""
         try:
-            self._start(self._server.agent, None, delay=0)
-            if self._server.per_session:
-                await asyncio.Future()
-            while await self._down.wait():
-                backoff = Backoff()
-                while self._down.is_set():
-                    await asyncio.sleep(max(backoff.after_failure(), _SOONEST_RETRY))
-                    if self._down.is_set() and all(instance.ended for instance in self._alive):
-                        self._start(None, None, delay=0)
+            async with background() as group:
+                self._start(self._server.agent, None, delay=0)
+                if not self._server.per_session:  # which is tried again only when it is needed
+                    group.start_soon(self._revive)
+                try:
+                    while True:
+                        group.start_soon(self._keep, *await self._unstarted.get())
+                finally:
+                    self._stopped = True
         finally:
-            self._stopped = True
-            await self._tasks.close()
+            for instance in self._alive:  # which were never started
+                instance.retire()
 
     async def settled(self) -> None:
         await self._settled.wait()
@@ -146,13 +146,26 @@ class McpProvider(Provider):
                 await self._instance_for(agent, hello).settled()
 
     async def call(self, invocation: Invocation) -> JsonObject:
-        try:
+        may_repeat = True
+        while True:
+            if self._server.shared:
+                instance = self._instance_for(None, None)
+            else:
+                instance = self._instance_for(invocation.principal, self._instances.of_call(invocation))
             try:
-                return await self._attempt(invocation)
-            except SessionGone:
-                return await self._attempt(invocation)
-        except Failure as failure:
-            raise outcome_of(failure, self.name, self._server.secrets) from None
+                result = await instance.call(invocation)
+            except Failure as failure:
+                if isinstance(failure, Unsent | Lost) and not (instance.ended or isinstance(failure, NotStarted)):
+                    self._report(instance, failure)
+                if may_repeat and isinstance(failure, SessionGone):
+                    may_repeat = False
+                    continue
+                raise outcome_of(failure, self.name, self._server.secrets) from None
+            if not instance.ended:
+                self._setbacks.pop(instance.agent, None)
+                if self._trouble and self._trouble[0] is instance:
+                    self._trouble = None
+            return checked(result, self.name) if "isError" in result else result
 
     def forget(self, agent: str) -> None:
         for principal in [one for one in self._setbacks if one and agent_of(one) == agent]:
@@ -210,21 +223,6 @@ class McpProvider(Provider):
             self._down.set()
             self._settled.set()
 
-    async def _attempt(self, invocation: Invocation) -> JsonObject:
-        agent = None if self._server.shared else invocation.principal
-        instance = self._instance_for(agent, self._instances.of_call(invocation))
-        try:
-            result = await instance.call(invocation)
-        except (Unsent, Lost) as failure:
-            if not instance.ended and not isinstance(failure, NotStarted):
-                self._report(instance, failure)
-            raise
-        if not instance.ended:
-            self._setbacks.pop(instance.agent, None)
-            if self._trouble and self._trouble[0] is instance:
-                self._trouble = None
-        return checked(result, self.name)
-
     def _instance_for(self, agent: str | None, hello: Hello | None) -> Instance:
         instance = self._instances.get(agent, hello)
         if instance and not instance.ended:
@@ -249,13 +247,25 @@ class McpProvider(Provider):
         instance = Instance(agent, hello, self._server, self._connector, self._limit, self)
         self._instances.put(instance)
         self._alive.append(instance)
-        self._tasks.spawn(instance.live(delay, predecessor)).add_done_callback(lambda _: self._remove(instance))
+        self._unstarted.put_nowait((instance, delay, predecessor.gone if predecessor else None))
         return instance
 
-    def _remove(self, instance: Instance) -> None:
-        instance.retire()
-        self._alive.remove(instance)
-        self._instances.remove(instance)
+    async def _keep(self, instance: Instance, delay: float, after: asyncio.Event | None) -> None:
+        try:
+            await logged(cancelled_once(instance.live(delay, after)))
+        finally:
+            instance.retire()
+            self._alive.remove(instance)
+            self._instances.remove(instance)
+
+    async def _revive(self) -> None:
+        """Try a new instance now and then, for as long as the server is down."""
+        while await self._down.wait():
+            backoff = Backoff()
+            while self._down.is_set():
+                await asyncio.sleep(max(backoff.after_failure(), _SOONEST_RETRY))
+                if self._down.is_set() and all(instance.ended for instance in self._alive):
+                    self._start(None, None, delay=0)
 
     def _part(self, agent: str, hello: Hello) -> None:
         self._announce(self._tools.expect(agent, hello.key, -1))

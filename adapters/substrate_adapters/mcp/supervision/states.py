@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import math
-from collections.abc import Callable
+import time
+from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
 from weakref import WeakKeyDictionary
 
 from substrate.adapter import NotDelivered, Reason, SubstrateError
@@ -41,25 +40,37 @@ class Memory:
 
 
 @dataclass(slots=True)
-class _Stake:
-    """What one client has at one server."""
+class ClientState:
+    """Where one client may have left something at one server."""
 
     memories: set[Memory] = field(default_factory=set)
-    telling_until: float | None = None
+    refusing_until: float = 0.0
+
+    async def refusal(self, name: str, losses: list[Memory]) -> StateLost:
+        """A loss is told once. The answer is held back for a moment, so that the calls beside this one get it too."""
+        now = time.monotonic()
+        if self.refusing_until < now:
+            self.refusing_until = now + _TOGETHER
+        await asyncio.sleep(self.refusing_until - now)
+        self.memories.difference_update(losses)
+        return StateLost(name, losses[0].lost or "it was restarted")
 
 
 class ClientStates:
     """The clients of all servers. It outlasts a reload, which their providers do not."""
 
     def __init__(self) -> None:
-        self._stakes: WeakKeyDictionary[ClientSession, dict[str, _Stake]] = WeakKeyDictionary()
+        self._states: WeakKeyDictionary[ClientSession, defaultdict[str, ClientState]] = WeakKeyDictionary()
         self._stand_ins: dict[str, ClientSession] = {}
         self._sweep_at = 0
+
+    def of(self, session: ClientSession, server: str) -> ClientState:
+        return self._states.setdefault(session.continues or session, defaultdict(ClientState))[server]
 
     def stand_in(self, principal: str) -> ClientSession:
         """One session for all of a caller's requests that come in none, such as those of modern MCP over HTTP."""
         session = self._stand_ins.get(principal)
-        if session and session.silent_for < FORGOTTEN_AFTER:
+        if session and (session.connections or time.monotonic() - session.last_seen < FORGOTTEN_AFTER):
             return session
         if session or len(self._stand_ins) >= self._sweep_at:
             for name in [name for name, one in self._stand_ins.items() if one.silent_for >= FORGOTTEN_AFTER]:
@@ -67,67 +78,3 @@ class ClientStates:
             self._sweep_at = 2 * len(self._stand_ins) + 1
         session = self._stand_ins[principal] = ClientSession()
         return session
-
-    def note(self, session: ClientSession, name: str, memory: Memory) -> None:
-        """The client may have left something there."""
-        stakes = self._stakes.setdefault(session.continues or session, {})
-        (stakes.get(name) or stakes.setdefault(name, _Stake())).memories.add(memory)
-
-    def has_moved(self, session: ClientSession, name: str) -> bool:
-        """Whether the client's last call to this server was before a restart of the broker, or on another node."""
-        return name in (session.continues or session).used_elsewhere
-
-    def arrived(self, session: ClientSession, name: str, *, stateful: bool) -> None:
-        """For a client that has moved, once it is known whether the server keeps anything."""
-        if stateful and self.has_moved(session, name):
-            self.note(session, name, Memory(0, "the broker restarted, or you now reach another of its nodes"))
-        (session.continues or session).used_elsewhere.discard(name)
-
-    def told(self, session: ClientSession, name: str, memory: Memory) -> None:
-        """The client has learnt of the loss from a call that was under way."""
-        if stake := self._stakes.get(session.continues or session, {}).get(name):
-            stake.memories.discard(memory)
-
-    def losses(self, session: ClientSession, name: str, memory: Memory) -> list[Memory]:
-        """What the client would miss if its next call went to `memory`."""
-        stake = self._stakes.get(session.continues or session, {}).get(name)
-        return [one for one in stake.memories if one.lost or one.keeper != memory.keeper] if stake else []
-
-    async def refusal(self, session: ClientSession, name: str, losses: list[Memory]) -> StateLost:
-        """A loss is told once. The answer is held back for a moment, so that the calls beside this one get it too."""
-        stake, now = self._stakes[session.continues or session][name], asyncio.get_running_loop().time()
-        if stake.telling_until is None or stake.telling_until < now:
-            stake.telling_until = now + _TOGETHER
-        await asyncio.sleep(stake.telling_until - now)
-        stake.memories.difference_update(losses)
-        return StateLost(name, losses[0].lost or "it was restarted")
-
-
-class Clients:
-    """The sessions that are using one instance. Each is one of them until it ends."""
-
-    def __init__(self, on_leave: Callable[[], None]) -> None:
-        self._on_leave = on_leave
-        self._farewells: dict[ClientSession, Callable[[], None]] = {}
-
-    @property
-    def silent_for(self) -> float:
-        """Seconds since any of them showed a sign of life. Infinite if there are none."""
-        return min((session.silent_for for session in self._farewells), default=math.inf)
-
-    def __contains__(self, session: ClientSession) -> bool:
-        return session in self._farewells
-
-    def add(self, session: ClientSession) -> None:
-        if session not in self._farewells and not session.ended:
-            self._farewells[session] = farewell = partial(self._leave, session)
-            session.on_end.append(farewell)
-
-    def clear(self) -> None:
-        while self._farewells:
-            session, farewell = self._farewells.popitem()
-            session.on_end.remove(farewell)
-
-    def _leave(self, session: ClientSession) -> None:
-        del self._farewells[session]
-        self._on_leave()

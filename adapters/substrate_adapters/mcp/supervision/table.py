@@ -34,7 +34,7 @@ class InstanceTable:
 
     def get(self, agent: str | None, hello: Hello | None) -> Instance | None:
         own = self._instances.get(agent)
-        return own.get(_key(hello)) if own else None
+        return own.get(hello.key if hello else None) if own else None
 
     def put(self, instance: Instance) -> None:
         self._instances.setdefault(instance.agent, {})[_key(instance.hello)] = instance
@@ -61,7 +61,7 @@ class InstanceTable:
         return self._if_needed(agent, self._hellos[session])
 
     def of_call(self, invocation: Invocation) -> Hello | None:
-        if self._server.shared or self._server.client:
+        if self._server.client:
             return None
         agent, session = invocation.principal, invocation.session
         if session and session.hello:

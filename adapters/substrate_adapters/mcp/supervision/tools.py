@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from cachetools import FIFOCache
+
 from substrate.adapter import JsonObject, Tool
 from substrate.kernel.providers import methods
 from substrate.model.principal import agent_of
@@ -27,7 +29,7 @@ class ServerTools:
     def __init__(self, timeout: float | None) -> None:
         self._timeout = timeout
         self._common = _Listing()
-        self._fresh: dict[bytes, _Listing] = {}
+        self._fresh: FIFOCache[bytes, _Listing] = FIFOCache(_MOST_HELLOS)
         self._own: dict[str, dict[bytes | None, _Listing]] = {}
         self._expected: dict[str, Counter[bytes]] = {}
         """By agent, how many of its open sessions have said each hello."""
@@ -66,8 +68,6 @@ class ServerTools:
         concerned = {agent} if agent else set()
         if fresh and hello:
             self._fresh[hello] = listing
-            if len(self._fresh) > _MOST_HELLOS:
-                del self._fresh[next(iter(self._fresh))]
             concerned |= {one for one, hellos in self._expected.items() if hello in hellos}
         elif fresh:
             earlier, self._common = self._common, listing

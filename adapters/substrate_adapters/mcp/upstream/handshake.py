@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from substrate.adapter import JsonObject
 from substrate_adapters.mcp.headers import request_headers
+from substrate_adapters.mcp.jsonrpc import notification
 from substrate_adapters.mcp.protocol import (
     LEGACY,
     MODERN,
@@ -71,7 +72,7 @@ async def shake_hands(peer: Peer, era: Era, hello: Hello) -> Greeting:
     greeting = await {"auto": either, "modern": _discover, "legacy": _initialize}[era](peer, hello)
     peer.transport.version = greeting.version
     if greeting.era == "legacy":
-        await peer.transport.deliver({"jsonrpc": "2.0", "method": "notifications/initialized"})
+        await peer.transport.deliver(notification("notifications/initialized"))
         peer.transport.listen()
     return greeting
 

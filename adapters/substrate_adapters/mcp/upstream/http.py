@@ -4,10 +4,14 @@ import asyncio
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+
+import anyio
+from anyio import TaskHandle
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
-from substrate.base.tasks import Tasks
+from substrate.base.background import background, logged
 from substrate_adapters.mcp.servers.server import Endpoint
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.frames import ServerEvent
@@ -22,23 +26,29 @@ _CLOSE_TIMEOUT = 1.0
 
 
 class PostingTransport(Transport):
+    """Owns one HTTP client, and a task for each message that is on its way."""
+
     def __init__(self, endpoint: Endpoint, limit: Callable[[], int]) -> None:
         self._web = Web(endpoint, limit)
-        self._streams = Tasks()
-        self._notifications = Tasks()
-        self._requests: dict[int, asyncio.Task[None]] = {}
+        self._lifetime = AsyncExitStack()
+        self._lifetime.push_async_callback(self._web.close)
+        self._closed = False
+        self._requests: dict[int, TaskHandle[None]] = {}
+        self._notifications: dict[object, TaskHandle[None]] = {}
 
     async def open(self, peer: Peer) -> None:
         self._peer = peer
+        self._group = await self._lifetime.enter_async_context(background())
 
     def send(self, message: JsonObject, headers: Mapping[str, str] | None = None) -> None:
         body = strictjson.dump(message)
+        if self._closed:
+            raise Unsent("Its session is closed.")
         if "method" in message and "id" in message:
-            request_id = message["id"]
-            task = self._requests[request_id] = self._streams.spawn(self._request(request_id, body, headers or {}))
-            task.add_done_callback(lambda _: self._requests.pop(request_id))
+            self._requests[message["id"]] = self._group.start_soon(self._request, message["id"], body, headers or {})
         elif len(self._notifications) < _MOST_NOTIFICATIONS:
-            self._notifications.spawn(self._notify(body, headers or {}))
+            key = object()
+            self._notifications[key] = self._group.create_task(logged(self._notify(key, body, headers or {})))
         else:
             raise Unsent("It is not accepting notifications.")
 
@@ -51,17 +61,16 @@ class PostingTransport(Transport):
 
     async def close(self) -> None:
         try:
-            # A cancellation that is still on its way should arrive.
-            await self._notifications.wait(_CLOSE_TIMEOUT)
+            with anyio.move_on_after(_CLOSE_TIMEOUT):
+                while self._notifications:  # A cancellation that is still on its way should arrive.
+                    await next(iter(self._notifications.values())).wait()
             async with asyncio.timeout(_CLOSE_TIMEOUT):
                 await self._say_farewell()
         except (Failure, TimeoutError) as error:
             log.debug("An MCP session was left without a farewell: %s", type(error).__name__)
         finally:
-            self._notifications.cancel()
-            await self._streams.close()
-            await self._notifications.close()
-            await self._web.close()
+            self._closed = True
+            await self._lifetime.aclose()
 
     @abstractmethod
     async def _post(self, request_id: int | None, body: bytes, headers: Mapping[str, str]) -> None:
@@ -87,11 +96,15 @@ class PostingTransport(Transport):
             self._peer.fail(request_id, failure)
         except Exception:
             self._peer.fail(request_id, Lost("The broker hit an error of its own. Its log has the cause."))
-            raise
+            log.exception("A request to an MCP server failed")
+        finally:
+            del self._requests[request_id]
 
-    async def _notify(self, body: bytes, headers: Mapping[str, str]) -> None:
+    async def _notify(self, key: object, body: bytes, headers: Mapping[str, str]) -> None:
         try:
             async with asyncio.timeout(_NOTIFICATION_TIMEOUT):
                 await self._post(None, body, headers)
         except (Failure, TimeoutError) as error:
             log.debug("A notification did not reach its MCP server: %s", type(error).__name__)
+        finally:
+            del self._notifications[key]

@@ -6,12 +6,18 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
+
+import anyio
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+from cachetools import FIFOCache
 
 from substrate.adapter import Invocation, JsonObject, SubstrateError, Unanswered
-from substrate.base.tasks import Tasks
+from substrate.base.background import logged
 from substrate.kernel.providers import methods
 from substrate.model import questions
+from substrate_adapters.mcp.jsonrpc import notification
 from substrate_adapters.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -25,6 +31,9 @@ from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, U
 from substrate_adapters.mcp.upstream.peer import Peer
 from substrate_adapters.mcp.upstream.roots import CouldReachHome, RootsGuard
 
+Send = Callable[[JsonObject], Awaitable[JsonObject]]
+"""Makes one request, with these parameters added."""
+
 _TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/list")
 
 _MOST_KEPT = 1000
@@ -33,10 +42,13 @@ _SLOWEST_POLL = 20.0
 
 
 class ClientTasks:
-    """On `/mcp` a client takes all servers for one. So each is let ask only after the tasks that it began itself."""
+    """The tasks that a legacy server has had its caller make, of a form to fill in or a model to sample.
+
+    On `/mcp` a client takes all servers for one. So each may ask only after the tasks that it began itself.
+    """
 
     def __init__(self) -> None:
-        self._polls: dict[str, int] = {}
+        self._polls: FIFOCache[str, int] = FIFOCache(_MOST_KEPT)
 
     def is_foreign(self, method: str, params: JsonObject) -> bool:
         task_id = params.get("taskId")
@@ -57,15 +69,11 @@ class ClientTasks:
         match result:
             case {"task": {"taskId": str(task_id)}} if "task" in request["params"]:
                 self._polls[task_id] = 0
-                if len(self._polls) > _MOST_KEPT:
-                    del self._polls[next(iter(self._polls))]
             case {"tasks": list(listed)} if request["method"] == "tasks/list":
                 own = (one for one in listed if isinstance(one, dict) and not self.is_foreign("tasks/get", one))
                 return result | {"tasks": list(own)}
         return result
 
-
-T = TypeVar("T")
 
 # A server may still be at work on a call that was cancelled.
 _ABANDONED_SECONDS = 300.0
@@ -73,43 +81,34 @@ _JUST_NOW = 1.0
 
 
 class Callers:
-    """The calls under way in one session."""
+    """The calls under way in one session, to guess which is meant when a server asks or logs without naming one."""
 
     def __init__(self) -> None:
         self.asked: list[Invocation] = []
         """Those that have a question of the server's before them."""
         self.agents: set[str] = set()
         """All that have ever used the session."""
-        self._began: dict[Invocation, float] = {}
-        self._abandoned: dict[str, float] = {}
-
-    async def during(self, invocation: Invocation, work: Awaitable[T]) -> T:
-        self._began[invocation] = time.monotonic()
-        try:
-            return await work
-        except asyncio.CancelledError:
-            self._abandoned[invocation.principal] = time.monotonic()
-            raise
-        finally:
-            del self._began[invocation]
+        self.began: dict[Invocation, float] = {}
+        self.abandoned: dict[str, float] = {}
+        """When each principal last gave up a call."""
 
     def candidates(self) -> list[Invocation]:
         """The calls that could be meant, the likeliest first. None if they might be different agents'."""
         now = time.monotonic()
-        self._abandoned = {agent: at for agent, at in self._abandoned.items() if now - at < _ABANDONED_SECONDS}
-        if len({call.principal for call in self._began} | self._abandoned.keys()) > 1:
+        self.abandoned = {agent: at for agent, at in self.abandoned.items() if now - at < _ABANDONED_SECONDS}
+        if len({call.principal for call in self.began} | self.abandoned.keys()) > 1:
             return []
 
         def unlikeliness(call: Invocation) -> tuple[bool, float]:
             # Servers ask early in a call, and take calls that arrive together in their order.
-            age = now - self._began[call]
+            age = now - self.began[call]
             return call in self.asked, -age if age < _JUST_NOW else age
 
-        return sorted(self._began, key=unlikeliness)
+        return sorted(self.began, key=unlikeliness)
 
 
 _ROOTS = questions.METHODS["roots"]
-_ROOTS_CHANGED: JsonObject = {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}
+_ROOTS_CHANGED = notification("notifications/roots/list_changed")
 _MOST_OPEN = 256
 _MOST_EMPTY_ROUNDS = 1000
 _BETWEEN_EMPTY_ROUNDS = 0.25
@@ -120,15 +119,20 @@ _NO_CALLER = "The broker cannot tell whose call this request belongs to, so it h
 
 
 class Inputs:
-    def __init__(self, server: Server, peer: Peer, callers: Callers, tasks: Tasks) -> None:
+    """Owns one session's open requests to its callers, and the roots that the server has been given."""
+
+    def __init__(self, server: Server, peer: Peer, callers: Callers, group: TaskGroup) -> None:
         self.guard: RootsGuard | None = None
         """Set where the server is told roots, and the broker's files are not hidden from it."""
         self._server = server
         self._peer = peer
         self._callers = callers
-        self._tasks = tasks
-        self._open: dict[str, asyncio.Task[None]] = {}
+        self._group = group
+        self._closed = False
+        self._open: dict[str, TaskHandle[None]] = {}
         self._client_tasks = ClientTasks()
+        self.asked_for_roots = False
+        """Until it has, `share_roots` has nothing to do."""
         self._wants_roots = False
         self._roots: JsonObject | None = None
         self._roots_version: object = None
@@ -136,18 +140,25 @@ class Inputs:
         self._roots_changing = asyncio.Lock()
         self._client = server.client if server.client and server.client.ask else None
         """The legacy client whose own server this is. It can be asked outside any call."""
-        self._fetching_roots: set[asyncio.Task[None]] = set()
+        self._fetching_roots: set[str] = set()
+        """Those of the open requests that ask that client for its roots."""
         self._roots_settle_at = 0.0
         if self._client and "roots" in server.forwards:
             self._client.on_roots_changed.add(self._roots_changed)
 
     def close(self) -> None:
+        self._closed = True
+        for task in self._open.values():
+            task.cancel()
         if self._client:
             self._client.on_roots_changed.discard(self._roots_changed)
 
-    async def converse(self, invocation: Invocation, send: Callable[[JsonObject], Awaitable[JsonObject]]) -> JsonObject:
-        """Make a request, and again with the caller's answers for as long as the server returns questions."""
-        result, empty_rounds = await send({}), 0
+    async def converse(self, invocation: Invocation, send: Send, result: JsonObject | None = None) -> JsonObject:
+        """Make a request, and again with the caller's answers for as long as the server returns questions.
+
+        `result` is its first answer, if that has come already.
+        """
+        result, empty_rounds = await send({}) if result is None else result, 0
         while result.get("resultType") == "input_required":
             requests = result.get("inputRequests") or {}
             if self._peer.transport.version != MODERN or not (requests or "requestState" in result):
@@ -173,6 +184,7 @@ class Inputs:
 
     def asked(self, request_id: Any, method: str, params: JsonObject, parent: Invocation | None) -> None:
         key = repr(request_id)
+        self.asked_for_roots |= method == _ROOTS
         self._wants_roots |= method == _ROOTS and self._forwards(method) and not self._client
         if method == "ping":
             self._peer.respond(request_id, {"result": {}})
@@ -183,14 +195,13 @@ class Inputs:
         elif method == _ROOTS and self._roots is not None:
             self._peer.respond(request_id, {"result": self._roots})
             self._roots_fetched.set()
-        elif key in self._open or len(self._open) >= _MOST_OPEN:
+        elif self._closed or key in self._open or len(self._open) >= _MOST_OPEN:
             self._peer.respond(request_id, {"error": {"code": INTERNAL_ERROR, "message": "Too many open requests"}})
         else:
-            self._open[key] = self._tasks.spawn(self._answer(request_id, {"method": method, "params": params}, parent))
-            self._open[key].add_done_callback(lambda _: self._open.pop(key))
+            request = {"method": method, "params": params}
+            self._open[key] = self._group.create_task(logged(self._answer(request_id, request, parent)))
             if method == _ROOTS and self._client and not (parent or self._callers.candidates()):
-                self._fetching_roots.add(self._open[key])
-                self._open[key].add_done_callback(self._fetching_roots.discard)
+                self._fetching_roots.add(key)
 
     def withdrawn(self, request_id: Any) -> None:
         if task := self._open.get(repr(request_id)):
@@ -200,8 +211,10 @@ class Inputs:
         """Legacy servers ask for roots as they start, when there is no caller, and then only if told of a change."""
         request: JsonObject = {"method": _ROOTS}
         if self._fetching_roots:
-            # A client that opens no stream can be asked only within a call.
-            self._wants_roots |= bool((await asyncio.wait(self._fetching_roots, timeout=_ROOTS_TIMEOUT))[1])
+            with anyio.move_on_after(_ROOTS_TIMEOUT) as waiting:
+                for task in [self._open[key] for key in self._fetching_roots]:
+                    await task.wait()
+            self._wants_roots |= waiting.cancelled_caught  # A client with no stream can be asked only within a call.
         if (settling := self._roots_settle_at - time.monotonic()) > 0:
             await asyncio.sleep(settling)
         if not self._wants_roots or self._server.shared or questions.lacking(invocation.meta, request):
@@ -229,9 +242,9 @@ class Inputs:
             self._roots, self._roots_version = roots, None
             self._roots_fetched.clear()
             await self._peer.transport.deliver(_ROOTS_CHANGED)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_ROOTS_TIMEOUT):
-                    await self._roots_fetched.wait()
+            with anyio.move_on_after(_ROOTS_TIMEOUT):
+                await self._roots_fetched.wait()
+            if self._roots_fetched.is_set():
                 await asyncio.sleep(_ROOTS_SETTLING)
 
     def _forwards(self, method: Any) -> bool:
@@ -284,10 +297,11 @@ class Inputs:
         return {"result": response["result"]}
 
     async def _answer(self, request_id: Any, request: JsonObject, parent: Invocation | None) -> None:
-        await self._client_tasks.pace(request)
-        candidates = [parent] if parent else self._callers.candidates()
-        able = [call for call in candidates if not questions.lacking(call.meta, request)]
         try:
+            await anyio.lowlevel.checkpoint_if_cancelled()  # it may have been withdrawn already
+            await self._client_tasks.pace(request)
+            candidates = [parent] if parent else self._callers.candidates()
+            able = [call for call in candidates if not questions.lacking(call.meta, request)]
             if candidates:
                 outcome = {"result": await self._put((able or candidates)[0], f"input-{request_id}"[:80], request)}
             else:
@@ -296,6 +310,9 @@ class Inputs:
                 outcome = {"result": self._client_tasks.screened(request, outcome["result"])}
         except SubstrateError as error:
             outcome = {"error": {"code": INTERNAL_ERROR, "message": error.message} | error.details.get("jsonrpc", {})}
+        finally:
+            del self._open[repr(request_id)]
+            self._fetching_roots.discard(repr(request_id))
         self._peer.respond(request_id, outcome)
 
     async def _put(self, invocation: Invocation, key: str, request: JsonObject) -> JsonObject:

@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from substrate.adapter import Invocation, JsonObject
+from substrate.config.secrets import Secrets
 from substrate_adapters.mcp import jsonrpc
+from substrate_adapters.mcp.jsonrpc import Message
 from substrate_adapters.mcp.protocol import LISTEN, SUBSCRIPTION_ID
 from substrate_adapters.mcp.upstream.failures import Failure, Garbled, Lost, Oversized, RpcError, SessionGone
 from substrate_adapters.mcp.upstream.frames import Clipped
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Transport(ABC):
+    """Carries a peer's messages. `open` and `close` are called by one task."""
+
     version: str | None = None
     """The version of MCP in use, which the handshake sets."""
     pid: int | None = None
@@ -67,6 +71,8 @@ _LATE_SECONDS = 300.0
 
 
 class Listener(Protocol):
+    """Is told all that a server sends but answers and progress."""
+
     def asked(self, request_id: Any, method: str, params: JsonObject, caller: Invocation | None) -> None:
         """The server made a request. Answer it, now or later, with `Peer.respond`.
 
@@ -74,9 +80,6 @@ class Listener(Protocol):
         """
 
     def notified(self, method: str, params: JsonObject, caller: Invocation | None) -> None: ...
-
-    def screened(self, message: JsonObject) -> JsonObject:
-        """The message with the server's credentials hidden. Everything that it sends passes through this."""
 
     def resynchronise(self) -> None:
         """Notifications may have been missed."""
@@ -86,7 +89,10 @@ class Listener(Protocol):
 
 
 class Peer:
-    def __init__(self, transport: Transport, listener: Listener) -> None:
+    """Owns the ids of the requests to one server, and who waits for each. `secrets` are hidden in all that it sends."""
+
+    def __init__(self, transport: Transport, listener: Listener, secrets: Secrets) -> None:
+        self._secrets = secrets
         self.transport = transport
         self.listener = listener
         self.failure: Failure | None = None
@@ -162,7 +168,11 @@ class Peer:
             return True
         parsed = jsonrpc.read_all(data)
         for message in parsed:
-            self._dispatch(self.listener.screened(message), parent)
+            screened = self._secrets.screen(message) if self._secrets.screens else message
+            if isinstance(screened.get("method"), str):
+                self._dispatch(Message(screened), parent)
+            else:
+                self._answered(screened)
         if not parsed and (request_id := jsonrpc.answered_id(data[:256], data[-256:])) is not None:
             self.fail(request_id, Garbled("Its answer is not valid JSON-RPC."))
         return bool(parsed)
@@ -186,27 +196,24 @@ class Peer:
             lost.__cause__ = failure
             self.fail(request_id, lost)
 
-    def _dispatch(self, message: JsonObject, parent: int) -> None:
-        method = message.get("method")
-        if not isinstance(method, str):
-            self._answered(message)
-            return
-        params = message.get("params")
-        params = params if isinstance(params, dict) else {}
+    def _dispatch(self, message: Message, parent: int) -> None:
+        method, params = str(message.method), message.params
         if method == "notifications/progress":
             parent = _our_id(params.pop("progressToken", None))
-        elif isinstance(meta := params.get("_meta"), dict) and SUBSCRIPTION_ID in meta:
-            parent = _our_id(meta[SUBSCRIPTION_ID])
+        elif SUBSCRIPTION_ID in message.meta:
+            parent = _our_id(message.meta[SUBSCRIPTION_ID])
         caller = self._callers.get(parent)
-        if message.get("id") is not None:
-            self.listener.asked(message["id"], method, params, caller)
+        if message.whole.get("id") is not None:
+            self.listener.asked(message.whole["id"], method, params, caller)
         elif method != "notifications/progress":
             self.listener.notified(method, params, caller)
         elif caller and (self.expects(parent) or caller in self._lasting):
             caller.emit("progress", params)
 
     def _answered(self, message: JsonObject) -> None:
-        request_id, result, error = _our_id(message.get("id")), message.get("result"), message.get("error")
+        request_id, result, error = message.get("id"), message.get("result"), message.get("error")
+        if type(request_id) is not int:
+            request_id = _our_id(request_id)
         if error is not None:
             self.fail(request_id, RpcError(error if isinstance(error, dict) else {"message": error}))
         elif not isinstance(result, dict):
@@ -221,7 +228,7 @@ class Peer:
         speaks = tell and not self.transport.stateless
         if speaks:
             params = {"requestId": request_id, "reason": "The call was cancelled or ran out of time."}
-            self._send_if_possible({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+            self._send_if_possible(jsonrpc.notification("notifications/cancelled", params))
         if not (speaks and on_late):
             self.transport.release(request_id)
             return

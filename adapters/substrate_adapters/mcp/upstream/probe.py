@@ -1,4 +1,8 @@
-"""Puts a local client's opening `server/discover` to its own server. `mcp/probing.py` says why."""
+"""Many clients open with `server/discover`, and send `initialize` if that is refused.
+
+Where the client has a server of its own, it is that server's answer which counts. The two then agree on an era as they
+would with no broker between them, and the server is launched only once.
+"""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A process that leads a session of its own, and the stopping of its whole group."""
+"""Child processes: their pipes, the stopping of each one's whole group, and the reaper that outlives a crash."""
 
 from __future__ import annotations
 
@@ -22,6 +22,12 @@ _CHUNKS_LEFT_AT_EXIT = 2**20 // _CHUNK + 1
 
 
 class Reader:
+    """Reads a pipe straight from the loop's readiness callbacks.
+
+    The loop's own transport cannot be drained at the moment a child exits, which is how an answer or a last complaint
+    is still heard while a grandchild keeps the pipe open.
+    """
+
     def __init__(self, pipe: IO[bytes], on_data: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
         self._pipe, self._fd = pipe, pipe.fileno()
         self._on_data, self._on_end = on_data, on_end
@@ -59,36 +65,32 @@ class Writer:
         self._pipe, self._fd = pipe, pipe.fileno()
         self._on_broken = on_broken
         self._loop = asyncio.get_running_loop()
-        self._buffer = bytearray()
+        self.unsent = bytearray()
         self._blocked = False
         os.set_blocking(self._fd, False)
 
-    @property
-    def backlog(self) -> int:
-        return len(self._buffer)
-
     def write(self, data: bytes) -> None:
         if not self._pipe.closed:
-            if not self._buffer:
+            if not self.unsent:
                 self._loop.call_soon(self._flush)
-            self._buffer += data
+            self.unsent += data
 
     def close(self) -> None:
         self._flush()
         self._shut()
 
     def _flush(self) -> None:
-        if not self._buffer:
+        if not self.unsent:
             return
         try:
-            del self._buffer[: os.write(self._fd, self._buffer)]
+            del self.unsent[: os.write(self._fd, self.unsent)]
         except BlockingIOError:
             pass
         except OSError:
             self._shut()
             self._on_broken()
             return
-        self._wait_for_space(bool(self._buffer))
+        self._wait_for_space(bool(self.unsent))
 
     def _wait_for_space(self, blocked: bool) -> None:
         if blocked and not self._blocked:
@@ -99,7 +101,7 @@ class Writer:
 
     def _shut(self) -> None:
         self._wait_for_space(False)
-        self._buffer.clear()
+        self.unsent.clear()
         self._pipe.close()
 
 
@@ -113,6 +115,8 @@ def script(name: str) -> list[str]:
 
 
 class Process:
+    """A process that leads a session of its own, so that its whole group can be stopped."""
+
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, *, umask: int = -1, capture: bool = True
     ) -> None:
@@ -183,7 +187,10 @@ _REPLACED_AFTER = 1.0
 
 
 class Reaper:
-    """Its process starts with the first child, so a broker that has none pays nothing."""
+    """Starts children so that none outlives the broker, even after `kill -9`. scripts/reap.py is the other half.
+
+    That script's process starts with the first child, so a broker that has none pays nothing.
+    """
 
     def __init__(self) -> None:
         self._mark = secrets.token_hex(16)

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
+import anyio
+from anyio.abc import TaskGroup
+
 from substrate.adapter import Invocation, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
-from substrate.base.tasks import Tasks
+from substrate.base.background import background
 from substrate.kernel.providers import methods
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, request_headers
-from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, HEADER_MISMATCH, LOG_LEVEL, LOG_LEVELS, MODERN
+from substrate_adapters.mcp.jsonrpc import notification
+from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, HEADER_MISMATCH, LOG_LEVEL, LOG_LEVELS
 from substrate_adapters.mcp.servers.entry import Era
 from substrate_adapters.mcp.servers.server import Server
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, RpcError
@@ -33,7 +38,14 @@ _OF_ONE_ANSWER = ("tools", "nextCursor", "resultType", "ttlMs", "cacheScope")
 
 
 class ServerSession:
+    """Owns one connection to a server: its transport, its era, what it last listed, and its background work.
+
+    `open` and `close` are called by one task.
+    """
+
     greeting: Greeting
+    group: TaskGroup
+    """For work that ends with the session."""
 
     def __init__(self, transport: Transport, server: Server, hello: Hello) -> None:
         self.transport = transport
@@ -50,54 +62,59 @@ class ServerSession:
         """What else the last listing held, such as its `_meta`."""
         self._server = server
         self._hello = hello
-        self._peer = Peer(transport, self)
-        self._tasks = Tasks()
+        self._peer = Peer(transport, self, server.secrets)
+        self._lifetime = AsyncExitStack()
+        self._modern = self._stateless = False
         self._callers = Callers()
-        self._inputs = Inputs(server, self._peer, self._callers, self._tasks)
         self._subscriptions: Subscriptions | None = None
         self._server_tasks: ServerTasks | None = None
         self._definitions: dict[str, JsonObject] = {}
         self._mirrors: dict[str, Mirrors] = {}
         self._log_level = len(LOG_LEVELS)
         self._setting_log_level = asyncio.Lock()
+        self._minds_log_level = False
+        """Some caller of this legacy server has stated a level."""
 
     @property
     def failure(self) -> Failure | None:
         return self._peer.failure
 
     async def open(self, era: Era) -> None:
+        self.group = await self._lifetime.enter_async_context(background())
+        self._inputs = Inputs(self._server, self._peer, self._callers, self.group)
         await self.transport.open(self._peer)
         greeting, client = None, self._server.client
         if era == "auto" and self._server.project and isinstance(client, ProbingClient) and client.hello:
             greeting = await pass_probe_on(self._peer, self._hello, client)
             self._hello = Hello.of_session(client.hello, self._server.forwards)
             self._inputs.close()  # the client may have become one that can be asked
-            self._inputs = Inputs(self._server, self._peer, self._callers, self._tasks)
+            self._inputs = Inputs(self._server, self._peer, self._callers, self.group)
         if "roots" in self._server.forwards and not self.transport.home_hidden:
             self._inputs.guard = guard_for(self._server)
         self.greeting = greeting or await shake_hands(self._peer, era, self._hello)
-        self._subscriptions = Subscriptions(self.request, self.greeting, self._tasks)
-        self._subscriptions.start()
+        self._modern, self._stateless = self.greeting.era == "modern", self.transport.stateless
+        self._subscriptions = Subscriptions(self.request, self.greeting, self.group)
         self._server_tasks = ServerTasks(
-            self.request, self.greeting, self._peer, self._inputs, self._tasks, self._server.forwards
+            self.request, self.greeting, self._peer, self._inputs, self.group, self._server.forwards
         )
 
     async def close(self) -> None:
         self.on_end = self.on_notice = None
         self._inputs.close()
-        self._tasks.cancel()
         self._peer.end(Lost("The broker stopped it."))
         try:
             await self.transport.close()
         finally:
-            await self._tasks.close()
+            await self._lifetime.aclose()
 
-    async def request(self, method: str, params: JsonObject, *, caller: Invocation | None = None) -> JsonObject:
+    def request(self, method: str, params: JsonObject, *, caller: Invocation | None = None) -> Awaitable[JsonObject]:
         """Make any request. It takes `params` over, and adds what the era and the transport require."""
-        mirrors = self._mirrors.get(params["name"]) if method == "tools/call" else None
-        headers = request_headers(method, params, mirrors) if self.transport.stateless else None
-        meta = self._whole_meta(caller) | params.get("_meta", {})
-        return await self._peer.request(method, params | {"_meta": meta} if meta else params, headers, caller)
+        headers = None
+        if self._stateless:
+            mirrors = self._mirrors.get(params["name"]) if method == "tools/call" else None
+            headers = request_headers(method, params, mirrors)
+        meta = self._meta_for(caller) | params.get("_meta", {})
+        return self._peer.request(method, params | {"_meta": meta} if meta else params, headers, caller)
 
     async def list_tools(self) -> dict[str, JsonObject]:
         self.tools_stale.clear()
@@ -116,17 +133,37 @@ class ServerSession:
             self._inputs.guard.definitions = named
         return {name: tool for name, tool in named.items() if name and self._admit(name, tool)}
 
-    def call(self, invocation: Invocation) -> Awaitable[JsonObject]:
-        self._callers.agents.add(invocation.principal)
-        if invocation.tool == methods.SUBSCRIBE and self._subscriptions:
-            return self._subscriptions.hold(invocation)
-        if invocation.tool == methods.LISTEN and self._subscriptions:
-            return self._subscriptions.hold_for_extension(invocation)
-        return self._callers.during(invocation, self._call(invocation))
-
-    def screened(self, message: JsonObject) -> JsonObject:
-        screened: JsonObject = self._server.secrets.screen(message)
-        return screened
+    async def call(self, invocation: Invocation) -> JsonObject:
+        assert self._subscriptions and self._server_tasks
+        tool, callers, inputs = invocation.tool, self._callers, self._inputs
+        callers.agents.add(invocation.principal)
+        if tool == methods.SUBSCRIBE:
+            return await self._subscriptions.hold(invocation)
+        if tool == methods.LISTEN:
+            return await self._subscriptions.hold_for_extension(invocation)
+        callers.began[invocation] = time.monotonic()
+        try:
+            if invocation.meta and not self._modern:
+                if self._minds_log_level or LOG_LEVEL in invocation.meta:
+                    await self._lower_log_level(invocation)
+                if inputs.asked_for_roots:
+                    await inputs.share_roots(invocation)
+            if inputs.guard:
+                inputs.guard.check(invocation)
+            if tool == methods.EXTENSION:
+                return methods.result(await self._extend(invocation))
+            if tool in methods.TOOLS:
+                return methods.result(await inputs.converse(invocation, partial(self._ask, invocation)))
+            send = partial(self._call_stateless if self._stateless else self._call_tool, invocation)
+            if self._server_tasks.possible:
+                return await self._server_tasks.see_through(invocation, self._definitions.get(tool, {}), send)
+            result = await send({})
+            return await inputs.converse(invocation, send, result) if "resultType" in result else result
+        except asyncio.CancelledError:
+            callers.abandoned[invocation.principal] = time.monotonic()
+            raise
+        finally:
+            del callers.began[invocation]
 
     def asked(self, request_id: Any, method: str, params: JsonObject, caller: Invocation | None) -> None:
         params, caller = self._without_task(params, caller)
@@ -187,15 +224,16 @@ class ServerSession:
         elif self.on_notice:
             self.on_notice(kind, data)
 
-    def _whole_meta(self, caller: Invocation | None) -> JsonObject:
-        meta = self._meta_of(caller) if caller else {}
-        return self._hello.as_meta() | meta if self.greeting.version == MODERN else meta
-
-    def _meta_of(self, caller: Invocation) -> JsonObject:
-        meta = {key: value for key, value in caller.meta.items() if not key.startswith(protocol.OURS)}
+    def _meta_for(self, caller: Invocation | None) -> JsonObject:
+        meta = self._hello.as_meta() if self._modern else {}
+        if caller is None:
+            return meta
+        for key, value in caller.meta.items():
+            if not key.startswith(protocol.OURS):
+                meta[key] = value
         if caller.traceparent:
             meta["traceparent"] = caller.traceparent
-        if self.greeting.version == MODERN:
+        if self._modern:
             meta[CAPABILITIES] = passed_on(caller.meta.get(CAPABILITIES), self._server.forwards)
             client = caller.meta.get(CLIENT_INFO) or ((caller.session and caller.session.hello) or {}).get("clientInfo")
             if isinstance(client, dict):
@@ -209,26 +247,13 @@ class ServerSession:
 
         The server keeps its own default until some caller states a level.
         """
+        self._minds_log_level = True
         level = _log_level_of(caller) if self._log_level < len(LOG_LEVELS) else caller.meta.get(LOG_LEVEL)
         async with self._setting_log_level:  # or later calls would overtake this one
             if level in LOG_LEVELS[: self._log_level] and self.greeting.offers("logging") is not None:
                 self._log_level = LOG_LEVELS.index(level)
-                with suppress(RpcError, TimeoutError):
-                    await asyncio.wait_for(self.request("logging/setLevel", {"level": level}), 2)
-
-    async def _call(self, invocation: Invocation) -> JsonObject:
-        if invocation.meta and self.greeting.era == "legacy":
-            await self._lower_log_level(invocation)
-            await self._inputs.share_roots(invocation)
-        if self._inputs.guard:
-            self._inputs.guard.check(invocation)
-        if invocation.tool == methods.EXTENSION:
-            return methods.result(await self._extend(invocation))
-        if invocation.tool in methods.TOOLS:
-            return methods.result(await self._inputs.converse(invocation, partial(self._ask, invocation)))
-        assert self._server_tasks
-        definition = self._definitions.get(invocation.tool, {})
-        return await self._server_tasks.see_through(invocation, definition, partial(self._call_tool, invocation))
+                with suppress(RpcError), anyio.move_on_after(2):
+                    await self.request("logging/setLevel", {"level": level})
 
     async def _extend(self, invocation: Invocation) -> JsonObject:
         """Send a request or a notification that MCP does not define."""
@@ -241,28 +266,31 @@ class ServerSession:
             return await self._inputs.converse(
                 invocation, lambda answers: self.request(method, params | answers, caller=invocation)
             )
-        params |= {"_meta": meta} if (meta := self._whole_meta(invocation)) else {}
-        notification = {"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {})
-        if self.transport.stateless:
-            self.transport.send(notification, request_headers(method, params))
+        meta = self._meta_for(invocation)
+        params |= {"_meta": meta} if meta else {}
+        if self._stateless:
+            self.transport.send(notification(method, params), request_headers(method, params))
         else:
-            await self.transport.deliver(notification)
+            await self.transport.deliver(notification(method, params))
         return {}
 
     async def _ask(self, invocation: Invocation, answers: JsonObject) -> JsonObject:
         return await self.request(invocation.tool, invocation.arguments | answers, caller=invocation)
 
-    async def _call_tool(self, invocation: Invocation, answers: JsonObject) -> JsonObject:
+    def _call_tool(self, invocation: Invocation, answers: JsonObject) -> Awaitable[JsonObject]:
         params = {"name": invocation.tool, "arguments": invocation.arguments} | answers
+        return self.request("tools/call", params, caller=invocation)
+
+    async def _call_stateless(self, invocation: Invocation, answers: JsonObject) -> JsonObject:
         try:
-            return await self.request("tools/call", params, caller=invocation)
+            return await self._call_tool(invocation, answers)
         except RpcError as refusal:
-            if not self.transport.stateless or refusal.error.get("code") != HEADER_MISMATCH:
+            if refusal.error.get("code") != HEADER_MISMATCH:
                 raise
         # The tool did not run: its schema now asks for other headers than the one we knew.
         await self.list_tools()
         self.resynchronise()
-        return await self.request("tools/call", params, caller=invocation)
+        return await self._call_tool(invocation, answers)
 
     async def _pages(self, method: str, key: str) -> list[JsonObject]:
         pages: list[JsonObject] = []
@@ -291,7 +319,7 @@ class ServerSession:
                 raise ValueError("its name is that of an MCP method")
             # A definition that cannot be written again can be neither hashed nor sent.
             strictjson.dump(tool)
-            if self.transport.stateless:
+            if self._stateless:
                 self._mirrors[name] = mirrors_of(tool.get("inputSchema"))
         except (ValueError, RecursionError) as error:
             self.left_out[name] = str(error)

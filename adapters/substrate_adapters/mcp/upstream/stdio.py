@@ -24,7 +24,7 @@ _SHOWN_CHARACTERS = 500
 
 
 class StderrTail:
-    """Lines are kept raw and cleaned when asked for, so a talkative child costs little."""
+    """A child's last lines outside the protocol. They are cleaned only when asked for, so talk costs little."""
 
     def __init__(self, secrets: Secrets) -> None:
         self.last_heard = -math.inf
@@ -63,6 +63,8 @@ _WAIT_FOR_STATUS = 0.5
 
 
 class StdioTransport(Transport):
+    """Owns one child process and its three pipes."""
+
     def __init__(
         self, command: Command, server: Server, reaper: Reaper, stderr: StderrTail, limit: Callable[[], int]
     ) -> None:
@@ -104,7 +106,7 @@ class StdioTransport(Transport):
             process.exited.add_done_callback(self._client.exits.discard)
 
     def send(self, message: JsonObject, headers: Mapping[str, str] | None = None) -> None:
-        if self._input.backlog > _LONGEST_BACKLOG:
+        if len(self._input.unsent) > _LONGEST_BACKLOG:
             raise Unsent("It is not reading its input. If it is stuck, run `substrate provider restart`.")
         self._input.write(strictjson.dump(message) + b"\n")
 

@@ -8,7 +8,8 @@ from functools import partial
 
 import httpx2
 
-from substrate.base.backoff import Backoff
+from substrate.base.background import logged
+from substrate.base.backoff import Backoff, pause
 from substrate.store.outgoing.exchange import turned_away
 from substrate_adapters.mcp import jsonrpc
 from substrate_adapters.mcp.protocol import INTERNAL_ERROR, INVALID_PARAMS, MODERN
@@ -37,7 +38,7 @@ class StreamableTransport(PostingTransport):
         return self._session_id is not None
 
     def listen(self) -> None:
-        self._streams.spawn(self._listen())
+        self._group.create_task(logged(self._listen()))
 
     async def _post(self, request_id: int | None, body: bytes, headers: Mapping[str, str]) -> None:
         cursor, all_headers = Cursor(), self._headers(_POST_HEADERS, headers)
@@ -65,7 +66,7 @@ class StreamableTransport(PostingTransport):
         while self._peer.expects(request_id):
             if fruitless == _FRUITLESS_RESUMES or self._peer.failure:
                 raise Lost("The stream with its answer broke, and could not be resumed.")
-            await asyncio.sleep(max(cursor.retry, 0.05) if not fruitless else max(cursor.retry, 0.25 * 2**fruitless))
+            await asyncio.sleep(max(cursor.retry, pause(fruitless, first=0.5) if fruitless else 0.05))
             fruitless += 1
             with suppress(Unsent, Lost, RpcError):
                 async with self._web.request("GET", self._web.url, self._headers(stream_headers(cursor))) as response:

@@ -7,9 +7,13 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+import anyio
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+
 from substrate.adapter import Invocation, JsonObject
+from substrate.base.background import logged
 from substrate.base.backoff import Backoff
-from substrate.base.tasks import Tasks
 from substrate.kernel.providers import methods
 from substrate_adapters.mcp.protocol import (
     ACKNOWLEDGED,
@@ -27,19 +31,19 @@ _FAREWELL_TIMEOUT = 5.0
 
 
 class Subscriptions:
-    def __init__(self, request: Callable[..., Awaitable[JsonObject]], greeting: Greeting, tasks: Tasks) -> None:
+    """Those of one session: who holds each, and which of them an update is for."""
+
+    def __init__(self, request: Callable[..., Awaitable[JsonObject]], greeting: Greeting, group: TaskGroup) -> None:
         self._request = request
         self._greeting = greeting
-        self._tasks = tasks
+        self._group = group
         self._subscribers: dict[str, list[Invocation]] = {}
-        self._leaving: dict[str, asyncio.Task[None]] = {}
+        self._leaving: dict[str, TaskHandle[None]] = {}
         self._unconfirmed: dict[Invocation, asyncio.Timeout] = {}
         self._ended = asyncio.Event()
-
-    def start(self) -> None:
         changing = [name for name in LISTS if (self._greeting.offers(name) or {}).get("listChanged")]
         if changing and self._greeting.era == "modern":
-            self._tasks.spawn(self._follow_lists({f"{name}ListChanged": True for name in changing}))
+            group.create_task(logged(self._follow_lists({f"{name}ListChanged": True for name in changing})))
 
     def end(self) -> None:
         self._ended.set()
@@ -94,7 +98,7 @@ class Subscriptions:
 
     async def _hold_legacy(self, invocation: Invocation, uri: str) -> None:
         if leaving := self._leaving.get(uri):
-            await asyncio.wait([leaving])
+            await leaving.wait()
         subscribers = self._subscribers.setdefault(uri, [])
         subscribers.append(invocation)
         try:
@@ -106,12 +110,12 @@ class Subscriptions:
             if not subscribers:
                 del self._subscribers[uri]
                 if not self._ended.is_set():
-                    self._leaving[uri] = self._tasks.spawn(self._unsubscribe(uri))
+                    self._leaving[uri] = self._group.create_task(logged(self._unsubscribe(uri)))
 
     async def _unsubscribe(self, uri: str) -> None:
         try:
-            with suppress(Failure, TimeoutError):
-                await asyncio.wait_for(self._request("resources/unsubscribe", {"uri": uri}), _FAREWELL_TIMEOUT)
+            with suppress(Failure), anyio.move_on_after(_FAREWELL_TIMEOUT):
+                await self._request("resources/unsubscribe", {"uri": uri})
         finally:
             self._leaving.pop(uri, None)
 

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+import anyio
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+
 from substrate.adapter import Invocation, JsonObject, Reason, SubstrateError
+from substrate.base.background import background, logged
 from substrate.base.backoff import Backoff
 from substrate.base.clock import now_ms
-from substrate.base.tasks import Tasks
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, LISTEN, MISSING_CAPABILITY, SERVER_INFO
 from substrate_adapters.mcp.upstream.failures import Failure, Garbled, Lost, RpcError, Unsent
 from substrate_adapters.mcp.upstream.handshake import Greeting
 from substrate_adapters.mcp.upstream.hello import Hello, passed_on
-from substrate_adapters.mcp.upstream.inputs import Inputs
+from substrate_adapters.mcp.upstream.inputs import Inputs, Send
 from substrate_adapters.mcp.upstream.peer import Peer
-
-_Send = Callable[[JsonObject], Awaitable[JsonObject]]
 
 _USUAL_POLL, _SHORTEST_POLL = 1.0, 0.02
 _SHARE_OF_QUIET = 0.5
@@ -69,9 +71,8 @@ class _Followed:
         """The client's polling adds its delay to ours, so ours is short while the task's status is new."""
         wanted = self._told["poll"] / 1000 if "poll" in self._told else _USUAL_POLL
         wanted = min(wanted, 0.05 + (time.monotonic() - self._moved) * _SHARE_OF_QUIET)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(max(min(wanted, self.invocation.time_left / 2), _SHORTEST_POLL)):
-                await self.news.wait()
+        with anyio.move_on_after(max(min(wanted, self.invocation.time_left / 2), _SHORTEST_POLL)):
+            await self.news.wait()
         self.news.clear()
 
 
@@ -84,19 +85,21 @@ class ServerTasks:
         greeting: Greeting,
         peer: Peer,
         inputs: Inputs,
-        background: Tasks,
+        group: TaskGroup,
         forwards: Collection[str],
     ) -> None:
         self._request = request
         self._greeting = greeting
         self._peer = peer
         self._inputs = inputs
-        self._background = background
+        self._group = group
         self._forwards = forwards
         self._on_request = greeting.era == "legacy" and tasks.runs_tools(greeting.about["capabilities"])
+        self.possible = self._on_request or greeting.era == "modern"
+        """Whether the server could make a task of a call."""
         self._followed: dict[str, _Followed] = {}
 
-    async def see_through(self, invocation: Invocation, definition: JsonObject, send: _Send) -> JsonObject:
+    async def see_through(self, invocation: Invocation, definition: JsonObject, send: Send) -> JsonObject:
         """Make a call. `send` makes its request, with more parameters."""
         if self._on_request and (asked := self._to_ask(invocation, definition)) is not None:
             with self._peer.lasting(invocation):
@@ -133,7 +136,7 @@ class ServerTasks:
         offered = passed_on(invocation.meta.get(CAPABILITIES), self._forwards)
         return {"_meta": {CAPABILITIES: tasks.with_extension(offered)}}
 
-    async def _send_modern(self, invocation: Invocation, send: _Send, more: JsonObject) -> JsonObject:
+    async def _send_modern(self, invocation: Invocation, send: Send, more: JsonObject) -> JsonObject:
         if tasks.ASKED not in invocation.meta:
             try:
                 return await send(more)
@@ -145,8 +148,10 @@ class ServerTasks:
     async def _follow_legacy(self, invocation: Invocation, created: JsonObject) -> JsonObject:
         task = _Followed(invocation, created["task"] | {"_meta": created.get("_meta")})
         about = {"taskId": task.id}
-        with self._following(task, about, can_cancel="cancel" in (self._greeting.offers("tasks") or {})) as helpers:
-            helpers.spawn(self._poll_legacy(task))
+        async with self._following(
+            task, about, can_cancel="cancel" in (self._greeting.offers("tasks") or {})
+        ) as helpers:
+            helpers.start_soon(self._poll_legacy, task)
             try:
                 result = await self._retry("tasks/result", about, invocation)
             except RpcError:
@@ -165,22 +170,22 @@ class ServerTasks:
     async def _learn_ending(self, task: _Followed) -> None:
         """A result does not say whether the server counts its task as completed, failed or cancelled."""
         if task.status not in tasks.ENDED:
-            with suppress(Failure, TimeoutError):
-                task.seen(await asyncio.wait_for(self._request("tasks/get", {"taskId": task.id}), 1))
+            with suppress(Failure), anyio.move_on_after(1):
+                task.seen(await self._request("tasks/get", {"taskId": task.id}))
 
     async def _follow_modern(self, invocation: Invocation, created: JsonObject) -> JsonObject:
         task = _Followed(invocation, created)
         about = {"taskId": task.id} | self._as_one_with_tasks(invocation)
         answered: set[str] = set()
-        asking: tuple[set[str], asyncio.Task[Exception | None]] | None = None
-        with self._following(task, about, can_cancel=True) as helpers:
-            helpers.spawn(self._listen(task))
+        asking: tuple[set[str], TaskHandle[Exception | None]] | None = None
+        async with self._following(task, about, can_cancel=True) as helpers:
+            helpers.start_soon(self._listen, task)
             while True:
                 task.seen(now := await self._get_modern(about))
                 if now.get("status") in tasks.ENDED:
                     return _result_of(now)
-                if asking and asking[1].done():
-                    if failure := asking[1].result():
+                if asking and asking[1].status is TaskHandle.Status.FINISHED:
+                    if failure := asking[1].return_value:
                         raise failure
                     asking = None
                 unanswered = {key: request for key, request in _requests_of(now).items() if key not in answered}
@@ -188,7 +193,7 @@ class ServerTasks:
                     asking[1].cancel()  # the server has withdrawn them
                     asking = None
                 if unanswered and not asking:
-                    asking = set(unanswered), helpers.spawn(self._answer(task, about, unanswered, answered))
+                    asking = set(unanswered), helpers.start_soon(self._answer, task, about, unanswered, answered)
                 await task.until_next_poll()
 
     async def _get_modern(self, about: JsonObject) -> JsonObject:
@@ -226,10 +231,8 @@ class ServerTasks:
             try:
                 return await self._request(method, params, caller=caller)
             except (Unsent, Lost, RpcError) as failure:
-                if isinstance(failure, RpcError) and (method, failure.error.get("code")) != (
-                    "tasks/get",
-                    INTERNAL_ERROR,
-                ):
+                code = failure.error.get("code") if isinstance(failure, RpcError) else None
+                if isinstance(failure, RpcError) and (method != "tasks/get" or code != INTERNAL_ERROR):
                     raise
                 if give_up is None or time.monotonic() - began > _OUTAGE_TIMEOUT / 2:
                     give_up = time.monotonic() + _OUTAGE_TIMEOUT
@@ -237,23 +240,23 @@ class ServerTasks:
                     raise Lost(str(failure)) from None
             await asyncio.sleep(min(backoff.after_failure(), 5))
 
-    @contextmanager
-    def _following(self, task: _Followed, about: JsonObject, *, can_cancel: bool) -> Iterator[Tasks]:
+    @asynccontextmanager
+    async def _following(self, task: _Followed, about: JsonObject, *, can_cancel: bool) -> AsyncIterator[TaskGroup]:
         """However the call ends, the server is not left working for nobody."""
-        self._followed[task.id], helpers = task, Tasks()
+        self._followed[task.id] = task
         try:
-            yield helpers
+            async with background() as helpers:
+                yield helpers
         except BaseException:
             if can_cancel and task.status not in tasks.ENDED and not self._peer.failure:
-                self._background.spawn(self._cancel(about))
+                self._group.create_task(logged(self._cancel(about)))
             raise
         finally:
-            helpers.cancel()
             self._followed.pop(task.id, None)
 
     async def _cancel(self, about: JsonObject) -> None:
-        with suppress(Failure, TimeoutError):
-            await asyncio.wait_for(self._request("tasks/cancel", about), _FAREWELL_TIMEOUT)
+        with suppress(Failure), anyio.move_on_after(_FAREWELL_TIMEOUT):
+            await self._request("tasks/cancel", about)
 
 
 def _is_for_want_of_tasks(error: JsonObject) -> bool:
