@@ -22,11 +22,13 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 
 class Secrets:
+    screens = True
+    """False only where `screen` is known to have nothing to hide."""
+
     def __init__(self, values: Iterable[str], given: Iterable[tuple[str, str]] = (), args: Iterable[str] = ()) -> None:
         """`values` may be secret. `given` are a server's variables and headers by name, and `args` its arguments."""
         self._credentials = Credentials((*given, *_named(args)), HIDDEN)
         self.screens = bool(self._credentials)
-        """Whether `screen` has anything to hide."""
         self._forms = {form for value in values for form in _forms(value) if len(form) >= _SHORTEST}
 
     @cached_property

@@ -147,10 +147,8 @@ class ServerTasks:
 
     async def _follow_legacy(self, invocation: Invocation, created: JsonObject) -> JsonObject:
         task = _Followed(invocation, created["task"] | {"_meta": created.get("_meta")})
-        about = {"taskId": task.id}
-        async with self._following(
-            task, about, can_cancel="cancel" in (self._greeting.offers("tasks") or {})
-        ) as helpers:
+        about, can_cancel = {"taskId": task.id}, "cancel" in (self._greeting.offers("tasks") or {})
+        async with self._following(task, about, can_cancel=can_cancel) as helpers:
             helpers.start_soon(self._poll_legacy, task)
             try:
                 result = await self._retry("tasks/result", about, invocation)
