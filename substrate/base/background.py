@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import anyio
@@ -36,6 +38,19 @@ async def logged(work: Awaitable[object]) -> None:
         await work
     except Exception:
         log.exception("A background task failed")
+
+
+def spawn(group: TaskGroup, work: Awaitable[object]) -> anyio.TaskHandle[None]:
+    """Start `logged` work in a group. Unlike the group's own methods, this may be called from a callback of the loop.
+
+    Where sniffio happens to be installed, anyio asks it which loop is running, and it finds none outside a task.
+    """
+    found = sys.modules["sniffio"].thread_local if "sniffio" in sys.modules else SimpleNamespace(name=None)
+    before, found.name = found.name, "asyncio"
+    try:
+        return group.create_task(logged(work))
+    finally:
+        found.name = before
 
 
 async def cancelled_once(work: Coroutine[Any, Any, T], grace: float = 10) -> T:
