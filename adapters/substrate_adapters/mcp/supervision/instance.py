@@ -13,7 +13,7 @@ from typing import Protocol
 import anyio
 
 from substrate.adapter import Invocation, JsonObject
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.kernel.providers import methods
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.servers.server import Command, Server
@@ -161,7 +161,7 @@ class Instance:
         try:
             await self._wait_for_turn(delay, after)
             session = await self._start()
-            session.group.create_task(logged(self._follow_tools(session)))
+            spawn(session.group, self._follow_tools(session))
             await self._serve()
         except Failure as failure:
             self._end(failure)

@@ -11,7 +11,7 @@ from anyio import TaskHandle
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate_adapters.mcp.servers.server import Endpoint
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.frames import ServerEvent
@@ -45,10 +45,10 @@ class PostingTransport(Transport):
         if self._closed:
             raise Unsent("Its session is closed.")
         if "method" in message and "id" in message:
-            self._requests[message["id"]] = self._group.start_soon(self._request, message["id"], body, headers or {})
+            self._requests[message["id"]] = spawn(self._group, self._request(message["id"], body, headers or {}))
         elif len(self._notifications) < _MOST_NOTIFICATIONS:
             key = object()
-            self._notifications[key] = self._group.create_task(logged(self._notify(key, body, headers or {})))
+            self._notifications[key] = spawn(self._group, self._notify(key, body, headers or {}))
         else:
             raise Unsent("It is not accepting notifications.")
 
@@ -96,7 +96,7 @@ class PostingTransport(Transport):
             self._peer.fail(request_id, failure)
         except Exception:
             self._peer.fail(request_id, Lost("The broker hit an error of its own. Its log has the cause."))
-            log.exception("A request to an MCP server failed")
+            raise
         finally:
             del self._requests[request_id]
 

@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 from cachetools import FIFOCache
 
 from substrate.adapter import Invocation, JsonObject, SubstrateError, Unanswered
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.kernel.providers import methods
 from substrate.model import questions
 from substrate_adapters.mcp.jsonrpc import notification
@@ -199,7 +199,7 @@ class Inputs:
             self._peer.respond(request_id, {"error": {"code": INTERNAL_ERROR, "message": "Too many open requests"}})
         else:
             request = {"method": method, "params": params}
-            self._open[key] = self._group.create_task(logged(self._answer(request_id, request, parent)))
+            self._open[key] = spawn(self._group, self._answer(request_id, request, parent))
             if method == _ROOTS and self._client and not (parent or self._callers.candidates()):
                 self._fetching_roots.add(key)
 

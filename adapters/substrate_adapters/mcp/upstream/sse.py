@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import httpx2
 
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
 from substrate_adapters.mcp.upstream.frames import Cursor, ServerEvent
 from substrate_adapters.mcp.upstream.http import PostingTransport
@@ -20,7 +20,7 @@ class SseTransport(PostingTransport):
     async def open(self, peer: Peer) -> None:
         await super().open(peer)
         self._opened = asyncio.Event()
-        self._group.create_task(logged(self._follow()))
+        spawn(self._group, self._follow())
         await self._opened.wait()
         if peer.failure:
             raise peer.failure

@@ -8,7 +8,7 @@ from functools import partial
 
 import httpx2
 
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.base.backoff import Backoff, pause
 from substrate.store.outgoing.exchange import turned_away
 from substrate_adapters.mcp import jsonrpc
@@ -38,7 +38,7 @@ class StreamableTransport(PostingTransport):
         return self._session_id is not None
 
     def listen(self) -> None:
-        self._group.create_task(logged(self._listen()))
+        spawn(self._group, self._listen())
 
     async def _post(self, request_id: int | None, body: bytes, headers: Mapping[str, str]) -> None:
         cursor, all_headers = Cursor(), self._headers(_POST_HEADERS, headers)

@@ -12,7 +12,7 @@ from anyio import TaskHandle
 from anyio.abc import TaskGroup
 
 from substrate.adapter import Invocation, JsonObject
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.base.backoff import Backoff
 from substrate.kernel.providers import methods
 from substrate_adapters.mcp.protocol import (
@@ -43,7 +43,7 @@ class Subscriptions:
         self._ended = asyncio.Event()
         changing = [name for name in LISTS if (self._greeting.offers(name) or {}).get("listChanged")]
         if changing and self._greeting.era == "modern":
-            group.create_task(logged(self._follow_lists({f"{name}ListChanged": True for name in changing})))
+            spawn(group, self._follow_lists({f"{name}ListChanged": True for name in changing}))
 
     def end(self) -> None:
         self._ended.set()
@@ -110,7 +110,7 @@ class Subscriptions:
             if not subscribers:
                 del self._subscribers[uri]
                 if not self._ended.is_set():
-                    self._leaving[uri] = self._group.create_task(logged(self._unsubscribe(uri)))
+                    self._leaving[uri] = spawn(self._group, self._unsubscribe(uri))
 
     async def _unsubscribe(self, uri: str) -> None:
         try:

@@ -13,7 +13,7 @@ from anyio import TaskHandle
 from anyio.abc import TaskGroup
 
 from substrate.adapter import Invocation, JsonObject, Reason, SubstrateError
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate.base.backoff import Backoff
 from substrate.base.clock import now_ms
 from substrate_adapters.mcp import tasks
@@ -247,7 +247,7 @@ class ServerTasks:
                 yield helpers
         except BaseException:
             if can_cancel and task.status not in tasks.ENDED and not self._peer.failure:
-                self._group.create_task(logged(self._cancel(about)))
+                spawn(self._group, self._cancel(about))
             raise
         finally:
             self._followed.pop(task.id, None)
