@@ -3,19 +3,48 @@
 A *peer* is an ordinary agent whose DID the broker can resolve. An *address* is a DID whose keys the broker holds: its
 own, and one for each agent. A peer's ordinary mailbox is its outbox too.
 
-    dids/, envelopes/   Resolving, packing and unpacking. They know nothing of the broker.
-    addresses           Our DIDs and their keys.
-    post                Sealing messages, and carrying them to a peer's endpoint or mediator.
-    door, dispatch      What every message passes: open, identify, check for replay, handle, answer.
-    websocket, sockets  The door's WebSocket, and what is remembered of an open one.
-    outbox              Answers that have no return route.
-    protocols/          One handler for each type of message. Each asks the gateway, and decides no right itself.
-    mediator/           Forwards, kept for a peer or a stranger, and pickup.
-    tools/              Listing and calling tools, in both directions.
-    federation/         Pairing with other brokers, and their receipts.
-    station             All of it, put together. Only this and what it imports need the extra `didcomm`.
+Begin with `service`, which puts the parts together, and then `dispatch`, which every incoming message passes.
+
+    dids, resolver, envelopes/   Resolving, sealing and opening. They know nothing of the broker.
+    addresses, peers, enrolment  Our DIDs, theirs, and how a DID becomes a peer.
+    door, inbound, replay        HTTP and WebSocket, a message as its handler gets it, and handling it only once.
+    transport, outbox            Posting a message to a peer, now or from the queue.
+    discovery, mail/, tools/     The protocols. Their handlers ask the gateway, and decide no right themselves.
+    mediator/, federation/       Keeping forwards for those who are offline, and pairing with other brokers.
 """
 
-from substrate_adapters.didcomm.adapter import DidcommAdapter
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from typing import Any, ClassVar
 
-__all__ = ["DidcommAdapter"]
+from starlette.responses import JSONResponse
+
+from substrate.adapter import Adapter, AsgiApp, Config, Home, Host, Lack, Reason
+from substrate_adapters.didcomm.settings import PATH, SECTION, Settings
+
+MISSING = "DIDComm needs an extra where the broker runs: pip install 'substrate-broker[didcomm]', and restart it."
+
+_LIBRARIES = ("joserfc", "Crypto", "did_peer_2", "did_peer_4", "nacl")
+
+
+class DidcommAdapter(Adapter):
+    """Without the extra `didcomm` it only says what is missing. With it, each instance is a `DidcommService`."""
+
+    kind = "didcomm"
+    tables = "substrate_adapters.didcomm"
+    sections: ClassVar[Mapping[str, Any]] = {SECTION: Settings}
+
+    def __new__(cls, host: Host) -> "DidcommAdapter":
+        if not all(map(find_spec, _LIBRARIES)):
+            return super().__new__(cls)
+        from substrate_adapters.didcomm.service import DidcommService
+
+        return super().__new__(DidcommService)
+
+    @classmethod
+    def lacks(cls, config: Config, home: Home) -> Iterator[Lack]:
+        if SECTION in config.sections and not all(map(find_spec, _LIBRARIES)):
+            yield Lack("extras", (SECTION,), MISSING)
+
+    def routes(self) -> Mapping[str, AsgiApp]:
+        return {PATH: JSONResponse({"reason": Reason.NOT_FOUND, "message": MISSING}, 501)}

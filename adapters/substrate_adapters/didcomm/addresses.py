@@ -11,7 +11,7 @@ from pydantic import Field
 
 from substrate.adapter import Host, Reason, SubstrateError
 from substrate.store.vault import Label
-from substrate_adapters.didcomm.dids import DidError, Document, Service, derive_key
+from substrate_adapters.didcomm.dids import DidError, Service, derive_key
 from substrate_adapters.didcomm.resolver import peer2, resolve_offline
 from substrate_adapters.didcomm.settings import PATH, settings_of
 
@@ -70,7 +70,7 @@ class Addresses:
 
     def _match(self, did: str) -> tuple[str, dict[str, Any]] | None:
         try:
-            document: Document = resolve_offline(did)
+            document = resolve_offline(did)
         except DidError:
             return None
         signers = [self._by_thumbprint.get(method.key.thumbprint()) for method in document.authentication]

@@ -1,17 +1,18 @@
 """The way of every message that comes in: open, identify, check for replay, handle, answer."""
 
 import logging
-import typing
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
-from substrate.adapter import Caller, Host, Reason, SubstrateError
+from substrate.adapter import Reason, SubstrateError
 from substrate.base.errors import internal_error
 from substrate.model.pending import outcome_pending
-from substrate_adapters.didcomm.addresses import BROKER, Address, Addresses
+from substrate_adapters.didcomm.addresses import BROKER, Address
 from substrate_adapters.didcomm.dids import digest_of
-from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.enrolment import Identifier
+from substrate_adapters.didcomm.envelopes.message import Message, type_key
 from substrate_adapters.didcomm.envelopes.unseal import Unpacked
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import (
@@ -23,17 +24,17 @@ from substrate_adapters.didcomm.inbound import (
     Socket,
     StrangerHandler,
     compose,
-    is_type,
-    type_key,
     wants_return,
 )
+from substrate_adapters.didcomm.mediator.strangers import Strangers
 from substrate_adapters.didcomm.outbox import Outbox
-from substrate_adapters.didcomm.peers import Peers
 from substrate_adapters.didcomm.problems import BUSY, REPORT, Problem
 from substrate_adapters.didcomm.replay import ReplayGuard, stranger_name
-from substrate_adapters.didcomm.transport import Transport, Undelivered
+from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
 log = logging.getLogger("substrate.didcomm")
+
+_NO_PROTOCOL = Protocol("", ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,45 +61,29 @@ class _Known:
     handled: bool = False
 
 
-class Strangers(typing.Protocol):
-    async def takes(self, did: str) -> bool:
-        """Whether this DID may be heard although it is not enrolled."""
+class Dispatcher(Component):
+    """Hands each message to its protocol once its sender is known, and sends back the answer or the problem."""
 
-    async def is_client(self, did: str) -> bool:
-        """Whether it has been granted mediation. Until then it can change nothing, and nothing is kept of it."""
-
-
-class Dispatcher:
     def __init__(
         self,
-        host: Host,
-        addresses: Addresses,
-        peers: Peers,
         transport: Transport,
-        outbox: Outbox,
-        identify: Callable[[Unpacked], Awaitable[Caller]],
+        protocols: Iterable[Protocol],
         otherwise: Handler,
+        identifier: Identifier,
+        strangers: Strangers,
     ) -> None:
         """`otherwise` gets the messages that no protocol claims."""
-        self.protocols: list[Protocol] = []
-        self.strangers: Strangers | None = None
-        self.seen = ReplayGuard(host)
-        self._gateway = host.gateway
-        self._addresses = addresses
-        self._peers = peers
-        self._transport = transport
-        self._outbox = outbox
-        self._identify = identify
+        super().__init__(transport)
+        self._protocols = {key[0]: one for one in protocols if (key := type_key(f"{one.uri}/any"))}
         self._otherwise = otherwise
+        self._identifier = identifier
+        self._strangers = strangers
+        self._outbox = Outbox(transport)
+        self._replays = ReplayGuard(transport)
 
-    async def receive(self, data: bytes, socket: Socket | None = None) -> Answer:
-        return await self._answer_to(data, _Known(one_way=False, socket=socket))
-
-    async def receive_one_way(self, data: bytes) -> Answer:
-        """For what came in a forward or in a response, and so has no return route even if it asks for one."""
-        return await self._answer_to(data, _Known(one_way=True))
-
-    async def _answer_to(self, data: bytes, known: _Known) -> Answer:
+    async def receive(self, data: bytes, socket: Socket | None = None, *, one_way: bool = False) -> Answer:
+        """`one_way` is for what came in a forward or in a response, and so has no return route whatever it asks."""
+        known = _Known(one_way, socket)
         try:
             with _as_problems():
                 return await self._receive(data, known)
@@ -108,83 +93,75 @@ class Dispatcher:
     async def _receive(self, data: bytes, known: _Known) -> Answer:
         opened = await self._open(data, known)
         known.address = address = await self._address_of(opened)
-        if address.agent == BROKER and opened.encrypted and (anyones := self._anonymous_handler(opened.message)):
+        message, to_broker = opened.message, address.agent == BROKER
+        protocol, name = self._protocol_of(message, address)
+        if to_broker and opened.encrypted and name in protocol.anonymous:
             known.handled = True
-            await anyones(opened.message)
+            await protocol.anonymous[name](message)
             return Answer(202)
         if opened.sender is None:
             advice = "The broker takes nothing from an anonymous sender. Use authcrypt, or sign the message."
             raise Problem("e.m.trust.unauthenticated", advice, 401, reason=Reason.UNAUTHENTICATED)
-        handler = self._strangers_handler(opened, address) if not known.one_way else None
-        if handler and self.strangers and await self.strangers.takes(opened.sender):
-            return await self._from_stranger(opened, address, known, handler)
-        return await self._from_peer(opened, address, known)
+        received = Received(message, opened.sender, opened.sender_kid, address, known.socket)
+        harmless = name in protocol.harmless
+        # Whoever answers an invitation or names a former DID means to be a peer, and must hear if that fails.
+        may_be_stranger = (
+            to_broker and opened.authcrypted and not (known.one_way or message.pthid or message.from_prior)
+        )
+        if may_be_stranger and name in protocol.for_strangers and await self._strangers.takes(opened.sender):
+            return await self._from_stranger(received, protocol.for_strangers[name], harmless, known)
+        caller = await self._identifier.identify(opened)
+        inbound = Inbound(message, opened.sender, opened.sender_kid, address, known.socket, caller=caller)
+        return await self._from_peer(inbound, protocol.handlers.get(name, self._otherwise), harmless, known)
 
-    async def _from_peer(self, opened: Unpacked, address: Address, known: _Known) -> Answer:
-        caller, message, socket = await self._identify(opened), opened.message, known.socket
-        assert opened.sender and caller.did
+    async def _from_peer(self, inbound: Inbound, handler: Handler, harmless: bool, known: _Known) -> Answer:
+        caller, message, socket = inbound.caller, inbound.message, inbound.socket
+        assert caller.did
         known.peer = caller.name
-        async with self.seen.once(caller.name, caller.did, message, harmless=self._is_harmless(message, address)):
+        async with self._replays.once(caller.name, caller.did, message, harmless=harmless):
             known.handled = True
-            inbound = Inbound(
-                message=message,
-                sender=opened.sender,
-                sender_kid=opened.sender_kid,
-                address=address,
-                returns=bool(socket and socket.note(caller.name, message)) or wants_return(message),
-                socket=socket,
-                caller=caller,
-            )
-            with _owning_up(inbound), _as_problems():
-                async with self._gateway.while_valid(caller):
-                    reply = await self._handler(inbound)(inbound)
-                return await self._answer(inbound, reply, known) if reply else Answer(202)
+            inbound.returns = bool(socket and socket.note(caller.name, message)) or wants_return(message)
+            with _as_problems(inbound.made):
+                async with self._host.gateway.while_valid(caller):
+                    reply = await handler(inbound)
+                if reply is None:
+                    return Answer(202)
+                # A peer that has no endpoint is answered on the same connection unasked, as there is no other way.
+                if inbound.returns or not (known.one_way or await self._transport.has_endpoint(inbound.sender)):
+                    return Answer(200, await self._transport.seal(reply))
+                await self._outbox.put(caller.name, reply)
+                return Answer(202)
 
     async def _from_stranger(
-        self, opened: Unpacked, address: Address, known: _Known, handler: StrangerHandler
+        self, received: Received, handler: StrangerHandler, harmless: bool, known: _Known
     ) -> Answer:
         """Its endpoint is never dialled, so it is answered on the same connection whether or not it asks for that."""
-        assert opened.sender and self.strangers
-        did, message, socket = opened.sender, opened.message, known.socket
-        name, is_client = stranger_name(digest_of(did)), await self.strangers.is_client(did)
-        is_remembered = is_client and not self._is_harmless(message, address)
-        async with self.seen.once(name, did, message, stranger=True) if is_remembered else nullcontext():
+        did, message, socket = received.sender, received.message, received.socket
+        name, is_client = stranger_name(digest_of(did)), await self._strangers.is_client(did)
+        is_remembered = is_client and not harmless  # until it is a client it can change nothing
+        async with self._replays.once(name, did, message, stranger=True) if is_remembered else nullcontext():
             known.handled = True
-            returns = bool(socket and is_client and socket.note(name, message)) or wants_return(message)
-            received = Received(
-                message=message,
-                sender=did,
-                sender_kid=opened.sender_kid,
-                address=address,
-                returns=returns,
-                socket=socket,
-            )
+            received.returns = bool(socket and is_client and socket.note(name, message)) or wants_return(message)
             with _as_problems():
                 reply = await handler(received)
-        if socket and not is_client and await self.strangers.is_client(did):
+        if socket and not is_client and await self._strangers.is_client(did):
             socket.note(name, message)
-        try:
-            return Answer(200, await self._transport.seal(reply)) if reply else Answer(202)
-        except Undelivered as fault:
-            raise _unanswerable(fault) from None
+        return Answer(200, await self._transport.seal(reply)) if reply else Answer(202)
 
     async def _open(self, data: bytes, known: _Known) -> Unpacked:
         try:
             opened = await self._transport.open(data)
         except EnvelopeError as error:
-            await self._learn_from(error, known)
-            raise Problem(error.code, str(error), 503 if error.transient else 400) from None
+            if error.sender and error.recipient:
+                known.message, known.sender = error.plaintext, error.sender
+                known.address = await self._addresses.find(error.recipient)
+                with suppress(SubstrateError):
+                    known.peer = (await self._host.gateway.recognise(self._peers.as_enrolled(error.sender), DOOR)).name
+            raise Problem.of_envelope(error) from None
         if known.one_way:
-            opened = replace(opened, message=_without_return_route(opened.message))
+            opened.message.headers.pop("return_route", None)
         known.message, known.sender = opened.message, opened.sender
         return opened
-
-    async def _learn_from(self, error: EnvelopeError, known: _Known) -> None:
-        if error.sender and error.recipient:
-            known.sender, known.address = error.sender, await self._addresses.find(error.recipient)
-            known.message = error.plaintext
-            with suppress(SubstrateError):
-                known.peer = (await self._gateway.recognise(self._peers.as_enrolled(error.sender), DOOR)).name
 
     async def _address_of(self, opened: Unpacked) -> Address:
         """A message that is only signed must name us, or anyone to whom it was sent could pass it on as theirs."""
@@ -193,105 +170,51 @@ class Dispatcher:
                 return address
         raise Problem("e.m.msg", "The message is not addressed to this broker. Put one of its DIDs in `to`.")
 
-    def _anonymous_handler(self, message: Message) -> Callable[[Message], Awaitable[None]] | None:
-        protocol, name = self._protocol_of(message)
-        return (protocol.anonymous or {}).get(name) if protocol else None
-
-    def _strangers_handler(self, opened: Unpacked, address: Address) -> StrangerHandler | None:
-        """Whoever answers an invitation or names a former DID means to be a peer, and must hear if that fails."""
-        message = opened.message
-        if address.agent != BROKER or not opened.authcrypted or message.pthid or message.from_prior:
-            return None
-        protocol, name = self._protocol_of(message)
-        return (protocol.for_strangers or {}).get(name) if protocol else None
-
-    def _is_harmless(self, message: Message, address: Address) -> bool:
-        protocol, name = self._protocol_of(message)
-        return bool(protocol and name in protocol.harmless and (protocol.for_agents or address.agent == BROKER))
-
-    def _handler(self, inbound: Inbound) -> Handler:
-        protocol, name = self._protocol_of(inbound.message)
-        if protocol and (protocol.for_agents or inbound.address.agent == BROKER):
-            return protocol.handlers.get(name, self._otherwise)
-        return self._otherwise
-
-    def _protocol_of(self, message: Message) -> tuple[Protocol | None, str]:
-        key = type_key(message.type)
-        if key is None:
-            return None, ""
-        return next((one for one in self.protocols if type_key(f"{one.uri}/{key[1]}") == key), None), key[1]
-
-    async def _answer(self, inbound: Inbound, reply: Message, known: _Known) -> Answer:
-        """A peer that has no endpoint is answered on the same connection unasked, as there is no other way."""
-        try:
-            if inbound.returns or not (known.one_way or await self._has_endpoint(inbound.sender)):
-                return Answer(200, await self._transport.seal(reply))
-            await self._outbox.put(inbound.caller.name, reply)
-        except Undelivered as fault:
-            raise _unanswerable(fault) from None
-        return Answer(202)
-
-    async def _has_endpoint(self, did: str) -> bool:
-        return await self._transport.is_reachable(did) or await self._transport.is_mediated_here(did)
+    def _protocol_of(self, message: Message, address: Address) -> tuple[Protocol, str]:
+        """With the last part of the message's type."""
+        family, name = type_key(message.type) or ("", "")
+        protocol = self._protocols.get(family, _NO_PROTOCOL)
+        return protocol if protocol.for_agents or address.agent == BROKER else _NO_PROTOCOL, name
 
     async def _report(self, problem: Problem, known: _Known) -> Answer:
         """A stranger's endpoint is never dialled, and a report is never answered with another."""
-        handled, message = known.handled or problem.code == BUSY, known.message
-        plain = Answer(problem.status, problem=problem, handled=handled)
-        if message and is_type(message, REPORT):
+        message = known.message
+        plain = Answer(problem.status, problem=problem, handled=known.handled or problem.code == BUSY)
+        if message and message.is_a(REPORT):
             return plain
-        about: dict[str, typing.Any] = {"pthid": message.thread, "headers": {"ack": [message.id]}} if message else {}
-        if known.socket:
-            return replace(plain, sealed=await self._report_on_socket(problem, known, about))
-        if not (known.sender and known.address) or problem.passing:
-            return plain
-        report = compose(REPORT, problem.body(), known.address.did, known.sender, **about)
-        with suppress(Undelivered, SubstrateError):
-            if known.peer and message and wants_return(message) and not known.one_way:
-                return Answer(200, await self._transport.seal(report))
-            if known.peer:
-                await self._outbox.put(known.peer, report)
-                return Answer(202)
+        about: dict[str, Any] = {"pthid": message.thread, "headers": {"ack": [message.id]}} if message else {}
+        if known.sender and known.address:
+            report = compose(REPORT, problem.body(), known.address.did, known.sender, **about)
+            with suppress(Undelivered, SubstrateError):
+                if known.socket:
+                    return replace(plain, sealed=await self._transport.seal(report))
+                if known.peer and not problem.passing:
+                    if message and wants_return(message) and not known.one_way:
+                        return Answer(200, await self._transport.seal(report))
+                    await self._outbox.put(known.peer, report)
+                    return Answer(202)
+        if known.socket:  # it has no status codes, so even a sender that is not proved gets a report
+            return replace(plain, sealed=Message(type=REPORT, body=problem.body(), **about).to_bytes())
         return plain
 
-    async def _report_on_socket(self, problem: Problem, known: _Known, about: dict[str, typing.Any]) -> bytes:
-        """A socket has no status codes, so every problem is a report: sealed, if its sender is proved."""
-        if known.sender and known.address:
-            with suppress(Undelivered, SubstrateError):
-                return await self._transport.seal(
-                    compose(REPORT, problem.body(), known.address.did, known.sender, **about)
-                )
-        return Message(type=REPORT, body=problem.body(), **about).to_bytes()
-
-
-def _unanswerable(fault: Undelivered) -> Problem:
-    advice = f"The message was handled, but its answer cannot be sent to you. {fault.why} Set `return_route`."
-    return Problem("e.m.xfer", advice, 400 if fault.lasting else 503)
-
-
-def _without_return_route(message: Message) -> Message:
-    return replace(message, headers={name: value for name, value in message.headers.items() if name != "return_route"})
-
 
 @contextmanager
-def _owning_up(inbound: Inbound) -> Iterator[None]:
+def _as_problems(made: Sequence[str] = ()) -> Iterator[None]:
+    """Once a call has been `made`, no fault may be reported as if nothing had been done."""
     try:
         yield
-    except Problem as problem:
-        if not inbound.made:
-            raise
-        cause = SubstrateError(problem.reason or Reason.FETCH_FAILED, problem.comment)
-        raise Problem.of(outcome_pending(inbound.made[-1], cause)) from None
-
-
-@contextmanager
-def _as_problems() -> Iterator[None]:
-    try:
-        yield
-    except Problem:
-        raise
+        return
+    except Problem as raised:
+        problem = raised
     except SubstrateError as error:
-        raise Problem.of(error) from None
+        problem = Problem.of(error)
+    except Undelivered as fault:
+        what = "The message was handled, but its answer cannot be sent to you."
+        problem = fault.as_problem(what, "Set `return_route`.")
     except Exception:
         log.exception("Handling a DIDComm message failed")
-        raise Problem.of(internal_error()) from None
+        problem = Problem.of(internal_error())
+    if made:
+        cause = SubstrateError(problem.reason or Reason.FETCH_FAILED, problem.comment)
+        problem = Problem.of(outcome_pending(made[-1], cause))
+    raise problem from None

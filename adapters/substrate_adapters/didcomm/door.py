@@ -3,12 +3,14 @@
 import asyncio
 from contextlib import suppress
 
+import anyio
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from substrate.adapter import Host, Reason
+from substrate.base.background import background
 from substrate.base.units import format_size
 from substrate_adapters.didcomm.dispatch import Answer, Dispatcher
 from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED
@@ -34,6 +36,8 @@ _POLICY_VIOLATION = 1008
 
 
 class Door:
+    """The ASGI app at `/didcomm`."""
+
     def __init__(self, host: Host, dispatcher: Dispatcher) -> None:
         self._host = host
         self._dispatcher = dispatcher
@@ -74,52 +78,43 @@ def _response(answer: Answer) -> Response:
     if (problem := answer.problem) is None:
         return Response(answer.sealed, answer.status, media_type=ENCRYPTED if answer.sealed else None)
     headers = {"allow": "POST"} if answer.status == 405 else {"retry-after": "1"} if answer.status == 503 else {}
-    said = {"reason": problem.reason or Reason.BAD_ENVELOPE, "code": problem.code, "message": problem.comment}
+    body = {"reason": problem.reason or Reason.BAD_ENVELOPE, "code": problem.code, "message": problem.comment}
     unhandled = {"handled": False} if answer.status == 503 and not answer.handled else {}
-    return JSONResponse(said | unhandled, answer.status, headers)
+    return JSONResponse(body | unhandled, answer.status, headers)
 
 
 class _WebSocketSession:
+    """Each frame carries one message, in either direction."""
+
     def __init__(self, websocket: WebSocket, dispatcher: Dispatcher) -> None:
         self._websocket = websocket
         self._dispatcher = dispatcher
-        self._socket = Socket(self._send, self._close)
+        self._room = asyncio.Semaphore(_AT_ONCE)
 
     async def serve(self) -> None:
         """Returns once the socket has closed and every message that came is handled."""
         await self._websocket.accept()
-        handling: set[asyncio.Task[None]] = set()
-        try:
-            async with asyncio.TaskGroup() as group:
-                while (data := await self._next()) is not None:
-                    handling.add(task := group.create_task(self._handle(data)))
-                    task.add_done_callback(handling.discard)
-                    await asyncio.wait([task], timeout=_TURN_SECONDS)
-                    if len(handling) >= _AT_ONCE:
-                        await asyncio.wait(handling, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            streams = list(self._socket.streams.values())
-            for stream in streams:
-                stream.cancel()
-            await asyncio.gather(*streams, return_exceptions=True)
+        async with background() as streams, anyio.create_task_group() as handlers:
+            socket = Socket(self._send, self._close, streams)
+            while await self._room.acquire() and (data := await self._next(socket)) is not None:
+                handling = handlers.create_task(self._handle(data, socket))
+                with anyio.move_on_after(_TURN_SECONDS):
+                    await handling.wait()
 
-    async def _next(self) -> bytes | None:
+    async def _next(self, socket: Socket) -> bytes | None:
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if self._socket.has_party else _ANONYMOUS_IDLE_SECONDS):
-                    frame = await self._websocket.receive()
-                break
-            if not self._socket.has_party:
+            with anyio.move_on_after(None if socket.has_party else _ANONYMOUS_IDLE_SECONDS):
+                frame = await self._websocket.receive()
+                data: bytes = frame.get("bytes") or (frame.get("text") or "").encode()
+                return data if frame["type"] == "websocket.receive" else None
+            if not socket.has_party:
                 await self._close("Idle, and no peer has been heard here.")
                 return None
-        if frame["type"] != "websocket.receive":
-            return None
-        data: bytes = frame.get("bytes") or (frame.get("text") or "").encode()
-        return data
 
-    async def _handle(self, data: bytes) -> None:
-        if answer := (await self._dispatcher.receive(data, self._socket)).sealed:
+    async def _handle(self, data: bytes, socket: Socket) -> None:
+        if answer := (await self._dispatcher.receive(data, socket)).sealed:
             await self._send(answer)
+        self._room.release()
 
     async def _send(self, data: bytes) -> None:
         """As text, since a browser hands over a binary frame as a Blob, which libraries do not read."""

@@ -1,16 +1,15 @@
-"""How a DID becomes a peer: by answering an invitation, or by taking over from a peer's old DID. Also lists them."""
+"""How a DID becomes a peer: by answering an invitation, or by taking over from a peer's old DID."""
 
 import hashlib
 import json
 import secrets
 import time
 from base64 import urlsafe_b64encode
-from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Caller, Draft, Duration, Host, Name, Reason, State, SubstrateError
+from substrate.adapter import Caller, Draft, Duration, JsonObject, Name, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.config.types import Did, Pattern
@@ -18,14 +17,13 @@ from substrate.features.agents.tools import check_grant
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
-from substrate_adapters.didcomm.addresses import BROKER, Addresses, WithWebsocket
+from substrate_adapters.didcomm.addresses import BROKER, WithWebsocket
 from substrate_adapters.didcomm.envelopes.unseal import Unpacked, prior_of
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import DOOR
-from substrate_adapters.didcomm.peers import Peers
-from substrate_adapters.didcomm.problems import Problem
-from substrate_adapters.didcomm.resolver import Resolves
+from substrate_adapters.didcomm.problems import Problem, value_of
 from substrate_adapters.didcomm.settings import PATH
+from substrate_adapters.didcomm.transport import Component, Transport
 
 INVITATION = "https://didcomm.org/out-of-band/2.0/invitation"
 INVITE, ENROL = "admin.didcomm_invite", "admin.didcomm_enrol"
@@ -57,12 +55,8 @@ class Enrolled(BaseModel):
     did: str
 
 
-class Invitations:
-    def __init__(self, host: Host, addresses: Addresses) -> None:
-        self._host = host
-        self._store = host.store
-        self._addresses = addresses
-        host.retention.add("didcomm_invitations", self._prune)
+class Invitations(Component):
+    """Owns `didcomm_invitations`, with the tools that make, withdraw and redeem them."""
 
     @builtin(INVITE, Kind.ACTION, object="name", secret="url")
     async def invite(
@@ -76,11 +70,10 @@ class Invitations:
         websocket: WithWebsocket = False,
     ) -> NewInvitation:
         """Make an invitation that enrols the first DIDComm peer to answer it. It replaces any open one of that name."""
-        roster, door = self._host.agents.roster, self._host.door_url(PATH)
+        roster, door = self._roster, self._host.door_url(PATH)
         if door is None:
-            raise SubstrateError(
-                Reason.CONFLICT, "The DIDComm door is not served, so nobody could answer. See `doors`."
-            )
+            advice = "The DIDComm door is not served, so nobody could answer. See `doors`."
+            raise SubstrateError(Reason.CONFLICT, advice)
         check_grant(call, roster, allow, groups)
         if not (name in roster.agents and roster.agents[name].dismissed):
             self._host.agents.check_free(roster, name)
@@ -122,18 +115,11 @@ class Invitations:
         await self._host.agents.add(call.tx, name, did, terms.allow, terms.groups)
         return Enrolled(name=name, did=did)
 
-    async def inviter_of(self, id: str) -> str | None:
-        row = await self._store.fetch_one(_OPEN, hash_of(id), self._store.now_ms())
-        return row[2] if row else None
-
     async def open(self) -> list[Invitation]:
         return [
             Invitation(name=name, inviter=inviter, expires=rfc3339(expires_ms), **json.loads(terms))
             for name, terms, inviter, expires_ms in await self._store.fetch(_ALL, self._store.now_ms())
         ]
-
-    async def _prune(self, tx: Transaction) -> int:
-        return await tx.execute("DELETE FROM didcomm_invitations WHERE expires_ms <= $1", self._store.now_ms())
 
 
 def hash_of(id: str) -> str:
@@ -146,26 +132,23 @@ def _url(door: str, id: str, sender: str, expires_ms: int) -> str:
     return f"{door}?_oob={urlsafe_b64encode(strictjson.dump(plain)).decode().rstrip('=')}"
 
 
-class Identifier:
-    def __init__(self, host: Host, resolver: Resolves, peers: Peers, invitations: Invitations) -> None:
-        self._host = host
-        self._gateway = host.gateway
-        self._resolver = resolver
-        self._peers = peers
-        self._invitations = invitations
+class Identifier(Component):
+    """Finds the peer that sent a message, and first enrols or moves one whose DID is new."""
+
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
         self._proved: list[tuple[str, str]] = []
 
-    async def __call__(self, opened: Unpacked) -> Caller:
-        assert opened.sender
+    async def identify(self, opened: Unpacked) -> Caller:
         await self._host.replicas.fresh()
         did, message = self._peers.as_enrolled(opened.sender), opened.message
-        known = self._host.agents.roster.key_owners.get(did)
-        if known is None or self._host.agents.roster.agents[known].dismissed:
+        known = self._roster.key_owners.get(did)
+        if known is None or self._roster.agents[known].dismissed:
             if message.pthid and opened.authcrypted:
                 await self._redeem(message.pthid, did)
-            if message.from_prior and did not in self._host.agents.roster.key_owners:
+            if message.from_prior and did not in self._roster.key_owners:
                 await self._follow_rotation(opened, did)
-        return await self._gateway.recognise(did, DOOR)
+        return await self._host.gateway.recognise(did, DOOR)
 
     @builtin(_ROTATE, Kind.CHANGE, personal=True)
     async def rotate(self, call: BuiltinCall, did: Did) -> None:
@@ -173,92 +156,39 @@ class Identifier:
         if (call.agent, did) not in self._proved:
             raise SubstrateError(Reason.NOT_ALLOWED, "Send a DIDComm message from the new DID, with `from_prior`.")
         # Or an agent with no rights could give itself an endpoint, and a peer could slip out of the list of peers.
-        if not self._host.agents.roster.named(call.agent).outside or did.startswith("did:key:"):
+        if not self._roster.named(call.agent).outside or did.startswith("did:key:"):
             advice = "`from_prior` moves nobody from or to a did:key. Ask an operator for `substrate agent rotate`."
             raise SubstrateError(Reason.NOT_ALLOWED, advice)
         await self._host.agents.move(call.tx, call.agent, did)
 
     async def _redeem(self, invitation: str, did: str) -> None:
         """The inviter makes the call, so an invitation is worth no more than its maker's rights are now."""
-        if inviter := await self._invitations.inviter_of(invitation):
-            arguments = strictjson.dump({"invitation": hash_of(invitation), "did": did})
-            try:
-                await self._call(inviter, Draft(ENROL, arguments))
-            except SubstrateError as error:
-                await self._host.replicas.fresh()
-                if error.retryable:
-                    raise
-                if error.reason != Reason.NOT_FOUND:  # which a second message that raced the first would get
-                    advice = "The invitation cannot be redeemed. Its maker can see why in the audit log."
-                    raise SubstrateError(Reason.UNAUTHENTICATED, advice) from None
+        if (row := await self._store.fetch_one(_OPEN, hash_of(invitation), self._store.now_ms())) is None:
+            return
+        try:
+            await self._call(row[2], ENROL, {"invitation": hash_of(invitation), "did": did})
+        except SubstrateError as error:
+            await self._host.replicas.fresh()
+            if error.retryable:
+                raise
+            if error.reason != Reason.NOT_FOUND:  # which a second message that raced the first would get
+                advice = "The invitation cannot be redeemed. Its maker can see why in the audit log."
+                raise SubstrateError(Reason.UNAUTHENTICATED, advice) from None
 
     async def _follow_rotation(self, opened: Unpacked, did: str) -> None:
         try:
-            prior = await prior_of(opened.message, self._resolver, now=time.time())
+            prior = await prior_of(opened.message, self._transport.senders, now=time.time())
         except EnvelopeError as error:
-            raise Problem(error.code, str(error), 503 if error.transient else 400) from None
-        caller = await self._gateway.recognise(self._peers.as_enrolled(prior or ""), DOOR)
+            raise Problem.of_envelope(error) from None
+        caller = await self._host.gateway.recognise(self._peers.as_enrolled(prior), DOOR)
         self._proved.append(move := (caller.name, did))
         try:
-            await self._call(caller, Draft(_ROTATE, strictjson.dump({"did": did})))
+            await self._call(caller, _ROTATE, {"did": did})
         finally:
             self._proved.remove(move)
 
-    async def _call(self, who: Caller | str, draft: Draft) -> None:
-        call = await self._gateway.call_within(who, draft, Follow(briefly=True))
-        if call.state is State.HELD:
-            raise Problem.held()
-        if call.error:
-            raise call.error
+    async def _call(self, who: Caller | str, tool: str, arguments: JsonObject) -> None:
+        value_of(
+            await self._host.gateway.call_within(who, Draft(tool, strictjson.dump(arguments)), Follow(briefly=True))
+        )
         await self._host.replicas.fresh()
-
-
-class AddressView(BaseModel):
-    agent: str
-    did: str
-    broker: str = Field(description="The broker's own address.")
-
-
-class PeerView(BaseModel):
-    name: str
-    did: str
-    allow: list[str]
-    groups: list[str]
-    trouble: str | None = Field(description="Why its mail last failed to leave this node, until some leaves again.")
-
-
-class PeerList(BaseModel):
-    peers: list[PeerView]
-    invitations: list[Invitation]
-
-
-class DirectoryTools:
-    def __init__(
-        self, host: Host, addresses: Addresses, peers: Peers, invitations: Invitations, troubles: Mapping[str, str]
-    ) -> None:
-        self._host = host
-        self._addresses = addresses
-        self._peers = peers
-        self._invitations = invitations
-        self._troubles = troubles
-
-    @builtin("substrate.didcomm_address", Kind.QUERY, personal=True, object="agent")
-    async def address(
-        self,
-        call: BuiltinCall,
-        agent: Annotated[Name | None, Field(description="Default: you.")] = None,
-        websocket: WithWebsocket = False,
-    ) -> AddressView:
-        """Give the DID to which DIDComm peers write in order to reach an agent's mailbox."""
-        name = self._host.agents.roster.active(agent or call.agent).name
-        did, broker = [await self._addresses.of(one, websocket=websocket) for one in (name, BROKER)]
-        return AddressView(agent=name, did=did, broker=broker)
-
-    @builtin("admin.didcomm_peers", Kind.QUERY)
-    async def list_peers(self) -> PeerList:
-        """List the agents that have a did:peer or a did:web, and the invitations that are open."""
-        peers = [
-            PeerView(name=name, did=one.did, allow=[*one.allow], groups=[*one.groups], trouble=self._troubles.get(name))
-            for name, one in sorted(self._peers.with_services.items())
-        ]
-        return PeerList(peers=peers, invitations=await self._invitations.open())

@@ -1,15 +1,13 @@
 """A message as its handler gets it, and how a protocol declares its handlers to the dispatcher."""
 
-from __future__ import annotations
-
-import asyncio
 import hashlib
-import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
 from pydantic import BaseModel, ValidationError
 
 from substrate.adapter import Caller, JsonObject
@@ -21,22 +19,22 @@ M = TypeVar("M", bound=BaseModel)
 
 DOOR = "didcomm"
 
-_TYPE = re.compile(r"(?P<family>.+/[0-9]{1,4})\.[0-9]{1,4}/(?P<name>[^/]+)")
 
-
+@dataclass(eq=False, slots=True)
 class Socket:
-    """It belongs to nobody: each message proves its own sender, and several parties may share one socket."""
+    """One open WebSocket. Each message proves its own sender, and several parties may share one socket."""
 
-    def __init__(self, send: Callable[[bytes], Awaitable[None]], close: Callable[[str], Awaitable[None]]) -> None:
-        self.send = send
-        """Sends one message. It does nothing once the socket has closed."""
-        self.close = close
-        """Closes it, with a reason of a few words."""
-        self.streams: dict[str, asyncio.Task[None]] = {}
-        """The tasks that deliver live, by party. They end with the socket."""
-        self.has_party = False
-        """A peer or a client of the mediator has been heard on it, so it may stay open while idle."""
-        self._returning: set[str] = set()
+    send: Callable[[bytes], Awaitable[None]]
+    """Sends one message. It does nothing once the socket has closed."""
+    close: Callable[[str], Awaitable[None]]
+    """Closes it, with a reason of a few words."""
+    tasks: TaskGroup
+    """For work that ends with the socket."""
+    streams: dict[str, TaskHandle[None]] = field(default_factory=dict)
+    """The tasks that deliver live, by party."""
+    has_party: bool = False
+    """A peer or a client of the mediator has been heard on it, so it may stay open while idle."""
+    _returning: set[str] = field(default_factory=set)
 
     def note(self, party: str, message: Message) -> bool:
         """Whether the party's answers go down this socket. `return_route: all` holds until it says `none`."""
@@ -49,7 +47,7 @@ class Socket:
         return party in self._returning
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True)
 class Received:
     """A message whose sender is proved, though it may be a stranger."""
 
@@ -58,18 +56,23 @@ class Received:
     """Its DID, as the message spells it."""
     sender_kid: str | None
     address: Address
-    returns: bool
-    """Whether the answer goes back on the same connection."""
     socket: Socket | None
+    returns: bool = False
+    """Whether the answer goes back on the same connection."""
 
     def body(self, model: type[M]) -> M:
-        return read_body(self.message, model)
+        try:
+            return model.model_validate(self.message.body)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(["body", *(str(part)[:60] for part in fault["loc"])])
+            raise malformed(f"{where}: {fault['msg']}.") from None
 
     def reply(self, type: str, body: JsonObject, **fields: Any) -> Message:
         return compose(type, body, self.address.did, self.sender, thid=self.message.thread, **fields)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Inbound(Received):
     """A message from an enrolled peer that is neither expired nor replayed."""
 
@@ -90,28 +93,20 @@ Handler: TypeAlias = Callable[[Inbound], Awaitable[Message | None]]
 
 @dataclass(frozen=True, slots=True)
 class Protocol:
+    """One DIDComm protocol, with its handlers."""
+
     uri: str
     roles: tuple[str, ...]
-    handlers: Mapping[str, Handler]
+    handlers: Mapping[str, Handler] = field(default_factory=dict)
     """By the last part of a message's type. They get what is sent to the broker's own address."""
     for_agents: bool = False
     """They also get what is sent to an agent's address, which would otherwise be mail."""
-    anonymous: Mapping[str, Callable[[Message], Awaitable[None]]] | None = None
+    anonymous: Mapping[str, Callable[[Message], Awaitable[None]]] = field(default_factory=dict)
     """Handlers that get a message whoever sent it. They see to replays themselves, and nothing is answered."""
-    for_strangers: Mapping[str, StrangerHandler] | None = None
+    for_strangers: Mapping[str, StrangerHandler] = field(default_factory=dict)
     """Handlers that get what a DID that is not enrolled sends to the broker's address, if the mediator takes such."""
     harmless: Collection[str] = ()
     """The messages that would change nothing if they came again a week later."""
-
-
-def type_key(type: str) -> tuple[str, str] | None:
-    """Minor versions of a protocol understand each other, so they have one key."""
-    parts = _TYPE.fullmatch(type.lower())
-    return (parts["family"], parts["name"]) if parts else None
-
-
-def is_type(message: Message, type: str) -> bool:
-    return type_key(message.type) == type_key(type)
 
 
 def wants_return(message: Message) -> bool:
@@ -132,12 +127,3 @@ def key_of(message_id: str) -> str:
 
 def compose(type: str, body: JsonObject, sender: str, to: str, **fields: Any) -> Message:
     return Message(type=type, body=body, sender=sender, to=(to,), created_time=int(time.time()), **fields)
-
-
-def read_body(message: Message, model: type[M]) -> M:
-    try:
-        return model.model_validate(message.body)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(["body", *(str(part)[:60] for part in fault["loc"])])
-        raise malformed(f"{where}: {fault['msg']}.") from None

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from substrate.adapter import JsonObject, Reason, SubstrateError
+from substrate.adapter import Call, JsonObject, Reason, State, SubstrateError
 from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 
 REPORT = "https://didcomm.org/report-problem/2.0/problem-report"
 REPLAYED = "e.m.msg.replayed"
@@ -39,15 +42,17 @@ _COMMENTS = {
 }
 
 
+@dataclass(eq=False)
 class Problem(Exception):
-    """`status` is for a sender that cannot be sent a report. From 500 up, the same message may be sent again."""
+    """A fault that a sender is told of, or that a peer has told us of.
 
-    def __init__(self, code: str, comment: str, status: int = 400, *, reason: str | None = None) -> None:
-        super().__init__(comment)
-        self.code = code
-        self.comment = comment
-        self.status = status
-        self.reason = reason
+    `status` is for a sender that cannot be sent a report. From 500 up, the same message may be sent again.
+    """
+
+    code: str
+    comment: str
+    status: int = 400
+    reason: str | None = None
 
     @property
     def passing(self) -> bool:
@@ -66,17 +71,25 @@ class Problem(Exception):
         return cls(f"e.m.{kind}.{error.reason.lower().replace('_', '-')}", error.message, status, reason=error.reason)
 
     @classmethod
-    def held(cls) -> Problem:
-        return cls("e.m.me.res.held", "An operator has yet to approve this. Send the message again later.", 503)
+    def of_envelope(cls, error: EnvelopeError) -> Problem:
+        return cls(error.code, str(error), 503 if error.transient else 400)
 
     @classmethod
-    def reported(cls, report: Message) -> Problem:
-        """What a peer says went wrong. These are its words, and may be anything."""
-        code, comment, args = (report.body.get(name) for name in ("code", "comment", "args"))
+    def reported(cls, message: Message) -> Problem | None:
+        """What a peer says went wrong, if the message is a report. These are its words, and may be anything."""
+        if not message.is_a(REPORT):
+            return None
+        code, comment, args = (message.body.get(name) for name in ("code", "comment", "args"))
         code = code[:200] if isinstance(code, str) else "e.m.msg"
         comment = comment[:_LONGEST_COMMENT] if isinstance(comment, str) else "It gave no comment."
         comment = _filled_in(comment, args if isinstance(args, list) else [])
         return cls(code, comment, 503 if code.split(".")[2:4] == ["me", "res"] else 400)
+
+    @classmethod
+    def about(cls, message_id: str, message: Message) -> Problem | None:
+        """The same, for an error about that very message of ours."""
+        is_ours = message_id in (message.pthid, *message.acknowledged)
+        return cls.reported(message) if is_ours and not is_warning(message) else None
 
     def body(self) -> JsonObject:
         """Of a problem report. What is particular to this case is its one argument."""
@@ -97,3 +110,23 @@ def _filled_in(comment: str, args: list[object]) -> str:
 
 def malformed(comment: str) -> Problem:
     return Problem("e.m.msg", comment, reason=Reason.BAD_ARGUMENTS)
+
+
+def is_warning(message: Message) -> bool:
+    """A report that only warns answers nothing."""
+    return message.is_a(REPORT) and str(message.body.get("code")).startswith("w.")
+
+
+def value_of(call: Call) -> Any:
+    """Of a call that a message has caused. Raises if it has failed or is held."""
+    if call.state is State.HELD:
+        raise Problem("e.m.me.res.held", "An operator has yet to approve this. Send the message again later.", 503)
+    if call.error:
+        raise call.error
+    return call.value
+
+
+def check_sent(call: Call) -> None:
+    """Of a `substrate.send` under a key of ours. A conflict only means that it was sent before, on other terms."""
+    if call.error and call.error.reason != Reason.IDEMPOTENCY_CONFLICT:
+        raise call.error

@@ -10,13 +10,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from substrate.adapter import Host, SubstrateError
+import anyio
+
+from substrate.adapter import SubstrateError
+from substrate.base.background import background
 from substrate.store import Transaction
 from substrate_adapters.didcomm.dids import digest_of
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.inbound import id_digest
 from substrate_adapters.didcomm.problems import BUSY, REPLAYED, Problem
-from substrate_adapters.didcomm.settings import settings_of
+from substrate_adapters.didcomm.transport import Component
 
 # As long as idempotency keys hold, which is what makes a handler safe to run again.
 _OLDEST_SECONDS = 7 * 86400
@@ -60,12 +63,8 @@ def stranger_name(digest: str) -> str:
     return f"stranger:{digest}"
 
 
-class ReplayGuard:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._store = host.store
-        host.retention.add("didcomm_seen_counts", self._stop_counting_a_retired_did)
-        host.retention.add("didcomm_seen", self._prune)
+class ReplayGuard(Component):
+    """Owns `didcomm_seen` and its counts, by which each message is handled once."""
 
     @asynccontextmanager
     async def once(
@@ -87,15 +86,15 @@ class ReplayGuard:
         quota = self._quota(did, stranger) if is_undated or stranger else None
         await self._claim(row, stranger_name(digest_of(did)), as_refused, forget_ms, quota)
         kept_as: str | None = row[1]
-        renewal = asyncio.create_task(self._keep_claim(row))
         try:
-            yield
+            async with background() as tasks:
+                tasks.start_soon(self._keep_claim, row)
+                yield
         except BaseException as fault:
             kept_as = as_refused if isinstance(fault, Problem) and not fault.passing else None
             raise
         finally:
-            renewal.cancel()
-            with suppress(SubstrateError):  # then the claim runs out
+            with suppress(SubstrateError), anyio.move_on_after(_CLAIM_MS / 1000, shield=True):  # or the claim runs out
                 await self._store.write(lambda tx: self._settle(tx, row, kept_as, quota))
 
     async def stop_counting(self, tx: Transaction, key: str) -> None:
@@ -109,7 +108,7 @@ class ReplayGuard:
         await tx.execute("UPDATE didcomm_seen_counts SET did = $2 WHERE digest = $1", key, did)
 
     def _quota(self, did: str, stranger: bool) -> _Quota:
-        settings = settings_of(self._host.config())
+        settings = self._settings
         if stranger:
             advice = (
                 "This DID has sent as many requests as a stranger may. Those with `created_time` stop counting after "
@@ -154,16 +153,16 @@ class ReplayGuard:
         elif await tx.execute(_KEEP_AS, *row, kept_as, quota and quota.key) and quota:
             await tx.execute(_COUNT, quota.key, quota.did)
 
-    async def _prune(self, tx: Transaction) -> int:
+    async def prune(self, tx: Transaction) -> int:
         rows = await tx.fetch(_PRUNE, self._store.now_ms())
         for digest, count in sorted(Counter(digest for (digest,) in rows if digest).items()):
             await tx.execute(_UNCOUNT, digest, count)
         return len(rows)
 
-    async def _stop_counting_a_retired_did(self, tx: Transaction) -> int:
+    async def stop_counting_a_retired_did(self, tx: Transaction) -> int:
         """Nothing from such a DID is ever taken again."""
         for digest, did in await tx.fetch("SELECT digest, did FROM didcomm_seen_counts"):
-            if self._host.agents.roster.is_retired(did):
+            if self._roster.is_retired(did):
                 await self.stop_counting(tx, digest)
                 return 1
         return 0

@@ -9,12 +9,12 @@ import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
 
 import did_peer_2
 import did_peer_4
+from cachetools import TLRUCache
 from joserfc.jwk import OKPKey
 
 from substrate.adapter import JsonObject, Reason, SubstrateError
@@ -49,7 +49,7 @@ KEPT_FOR = 300
 FAILURE_KEPT_FOR = 10
 MOST_KEPT = 256
 
-_MOST, _SECONDS = 30, 10
+_MOST_STRANGERS, _RATION_SECONDS = 30, 10
 
 
 @lru_cache(maxsize=512)
@@ -162,13 +162,9 @@ class Resolves(Protocol):
         """Raises `DidError`."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Kept:
-    outcome: Document | DidError
-    until: float
-
-
 class Resolver:
+    """Resolves every supported method, and keeps the documents that it has fetched for a while."""
+
     def __init__(
         self,
         guard: Guard,
@@ -178,8 +174,7 @@ class Resolver:
         """`long_form` looks up the long form of a short did:peer:4."""
         self._guard = guard
         self._long_form = long_form
-        self._clock = clock
-        self._kept: dict[str, _Kept] = {}
+        self._kept: TLRUCache[str, Document | DidError] = TLRUCache(MOST_KEPT, _kept_until, clock)
 
     async def resolve(self, did: str) -> Document:
         check_did(did)
@@ -192,35 +187,33 @@ class Resolver:
         return resolve_offline(did)
 
     async def _from_web(self, did: str) -> Document:
-        kept = self._kept.get(did)
-        if kept is None or kept.until <= self._clock():
-            kept = await self._fetch(did)
-            self._kept.pop(did, None)
-            self._kept[did] = kept
-            if len(self._kept) > MOST_KEPT:
-                del self._kept[next(iter(self._kept))]
-        if isinstance(kept.outcome, DidError):
-            # Raising the same error again would lengthen its traceback each time.
-            raise DidError(str(kept.outcome), transient=kept.outcome.transient)
-        return kept.outcome
+        if (outcome := self._kept.get(did)) is None:
+            try:
+                outcome = await fetch_document(did, self._guard)
+            except DidError as error:
+                outcome = error.with_traceback(None)
+            self._kept[did] = outcome
+        if isinstance(outcome, DidError):  # raising the same error again would lengthen its traceback each time
+            raise DidError(str(outcome), transient=outcome.transient)
+        return outcome
 
-    async def _fetch(self, did: str) -> _Kept:
-        try:
-            return _Kept(await fetch_document(did, self._guard), self._clock() + KEPT_FOR)
-        except DidError as error:
-            return _Kept(DidError(str(error), transient=error.transient), self._clock() + FAILURE_KEPT_FOR)
+
+def _kept_until(did: str, outcome: Document | DidError, now: float) -> float:
+    return now + (FAILURE_KEPT_FOR if isinstance(outcome, DidError) else KEPT_FOR)
 
 
 class RationedResolver:
+    """Anyone can name a did:web as a message's sender, and so have the broker fetch it. This rations that."""
+
     def __init__(self, resolver: Resolver, is_enrolled: Callable[[str], bool]) -> None:
         self._resolver = resolver
         self._is_enrolled = is_enrolled
-        self._asked: deque[float] = deque(maxlen=_MOST)
+        self._asked: deque[float] = deque(maxlen=_MOST_STRANGERS)
 
     async def resolve(self, did: str) -> Document:
         if did.startswith("did:web:") and not self._is_enrolled(did):
             now = time.monotonic()
-            if len(self._asked) == _MOST and now - self._asked[0] < _SECONDS:
+            if len(self._asked) == _MOST_STRANGERS and now - self._asked[0] < _RATION_SECONDS:
                 raise DidError("Too many unknown did:webs have written just now. Try again shortly.", transient=True)
             self._asked.append(now)
         return await self._resolver.resolve(did)

@@ -1,93 +1,181 @@
-"""DIDComm's parts, put together."""
+"""The adapter's parts, put together."""
 
 import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
 
-from substrate.adapter import Host
+from pydantic import BaseModel, Field
+
+from substrate.adapter import AsgiApp, Host, Name, SubstrateError
+from substrate.base.background import background, logged
 from substrate.kernel.adapter import SocketDoor
-from substrate_adapters.didcomm.addresses import Addresses
-from substrate_adapters.didcomm.discovery import basics
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.retention.schedule import BATCH, Pruner
+from substrate_adapters.didcomm import DidcommAdapter
+from substrate_adapters.didcomm.addresses import BROKER, WithWebsocket
+from substrate_adapters.didcomm.discovery import with_basics
 from substrate_adapters.didcomm.dispatch import Dispatcher
 from substrate_adapters.didcomm.door import Door
-from substrate_adapters.didcomm.enrolment import DirectoryTools, Identifier, Invitations
+from substrate_adapters.didcomm.enrolment import Identifier, Invitation, Invitations
 from substrate_adapters.didcomm.federation.pairing import Pairing
 from substrate_adapters.didcomm.federation.receipts import RemoteReceipts
-from substrate_adapters.didcomm.inbound import Protocol
+from substrate_adapters.didcomm.inbound import DOOR, Inbound, Protocol
 from substrate_adapters.didcomm.mail.bounces import Bounces
-from substrate_adapters.didcomm.mail.letters import BASIC, MAIL, Threads
-from substrate_adapters.didcomm.mail.mailboxes import IncomingMail, OutgoingMail
-from substrate_adapters.didcomm.mail.sender import MailSender, Returns
-from substrate_adapters.didcomm.mediator.service import Mediator
+from substrate_adapters.didcomm.mail.letters import BASIC, MAIL
+from substrate_adapters.didcomm.mail.mailboxes import IncomingMail
+from substrate_adapters.didcomm.mail.sender import MailSender
+from substrate_adapters.didcomm.mediator.coordination import VERSIONS, Coordination
+from substrate_adapters.didcomm.mediator.forwards import Forwards
+from substrate_adapters.didcomm.mediator.pickup import Pickup
+from substrate_adapters.didcomm.mediator.recipients import Recipients
+from substrate_adapters.didcomm.mediator.strangers import Strangers
 from substrate_adapters.didcomm.outbox import Outbox
-from substrate_adapters.didcomm.peers import Pairs, Peers
-from substrate_adapters.didcomm.resolver import RationedResolver, Resolver
-from substrate_adapters.didcomm.settings import settings_of
+from substrate_adapters.didcomm.problems import Problem
+from substrate_adapters.didcomm.replay import ReplayGuard
+from substrate_adapters.didcomm.settings import PATH, settings_of
 from substrate_adapters.didcomm.tools.handler import Results, ToolHandler
-from substrate_adapters.didcomm.tools.messages import PROTOCOL
-from substrate_adapters.didcomm.tools.provider import PeerProviders
+from substrate_adapters.didcomm.tools.messages import CHANGED, PROTOCOL
+from substrate_adapters.didcomm.tools.provider import PeerProvider, provides, topic_of
 from substrate_adapters.didcomm.tools.requests import Requests
-from substrate_adapters.didcomm.transport import Transport
+from substrate_adapters.didcomm.transport import Transport, Undelivered
 
 
-class DidcommService:
+class AddressView(BaseModel):
+    agent: str
+    did: str
+    broker: str = Field(description="The broker's own address.")
+
+
+class PeerView(BaseModel):
+    name: str
+    did: str
+    allow: list[str]
+    groups: list[str]
+    trouble: str | None = Field(description="Why its mail last failed to leave this node, until some leaves again.")
+
+
+class PeerList(BaseModel):
+    peers: list[PeerView]
+    invitations: list[Invitation]
+
+
+class DidcommService(DidcommAdapter):
+    """The adapter where its extra is installed. It builds the parts, and declares all that they add to the broker."""
+
     def __init__(self, host: Host) -> None:
-        addresses, peers, threads = Addresses(host), Peers(), Threads(host)
-        self._peers = peers
-        host.agents.on_change.append(peers.adopt)
-        resolver = Resolver(host.guard, long_form=self._long_form)
-        senders = RationedResolver(resolver, lambda did: did in host.agents.roster.key_owners)
-        transport = Transport(host, addresses, resolver, senders)
-        pairs = Pairs(host, addresses)
-        outbox, invitations = Outbox(host, pairs, transport), Invitations(host, addresses)
-        identifier = Identifier(host, senders, peers, invitations)
-        self._requests = requests = Requests(host, peers, pairs, transport)
-
-        results, bounces = Results(host, outbox), Bounces(host)
-        incoming = IncomingMail(host, threads, bounces, results)
-        self._dispatcher = dispatcher = Dispatcher(
-            host, addresses, peers, transport, outbox, identifier, requests.taking_reports(incoming)
+        super().__init__(host)
+        self._transport = transport = Transport(host, self._long_form, self._own_door)
+        self._requests, self._results, self._bounces = Requests(transport), Results(transport), Bounces(transport)
+        self._identifier, self._invitations = Identifier(transport), Invitations(transport)
+        self._pairing, self._strangers = Pairing(transport, self._requests), Strangers(transport)
+        self._incoming = IncomingMail(transport, self._bounces, self._results)
+        self._sender = MailSender(transport, self._receive_one_way)
+        self._doors_open = asyncio.Event()
+        as_caller = {"tools": self._requests.take, "result": self._requests.take, "changed": self._tools_changed}
+        protocols = [
+            *(Protocol(uri, ("sender", "receiver")) for uri in (BASIC, MAIL)),
+            Protocol(PROTOCOL, ("caller", "provider"), ToolHandler(transport, self._results).handlers | as_caller),
+            self._pairing.protocol,
+            Forwards(transport, self._receive_one_way).protocol,
+            *(Coordination(transport, version).protocol for version in VERSIONS),
+            Pickup(transport).protocol,
+        ]
+        self._dispatcher = Dispatcher(
+            transport, with_basics(protocols), self._unclaimed, self._identifier, self._strangers
         )
-        transport.own_door = self._take_in
-        outgoing = OutgoingMail(host, addresses, pairs, transport, threads)
-        returns = Returns(host, dispatcher)
-        courier = MailSender(host, peers, pairs, transport, outgoing, returns.take)
 
-        dispatcher.protocols += basics(dispatcher.protocols)
-        dispatcher.protocols += [Protocol(uri, ("sender", "receiver"), {}) for uri in (BASIC, MAIL)]
+    def routes(self) -> Mapping[str, AsgiApp]:
+        door = Door(self.host, self._dispatcher)
+        return {PATH: SocketDoor(door, door.largest, lambda: settings_of(self.host.config()).origins)}
 
-        door = Door(host, dispatcher)
-        self.door = SocketDoor(door, door.largest, lambda: settings_of(host.config()).origins)
-        self.toolsets = [invitations, identifier, DirectoryTools(host, addresses, peers, invitations, courier.troubles)]
-        self._workers = [outbox.run, courier.run, returns.run, bounces.run]
+    def toolsets(self) -> list[object]:
+        stateless = RemoteReceipts(self._transport), Recipients(self._transport)
+        return [self._invitations, self._identifier, self._pairing, self._strangers, *stateless]
 
-        receipts = RemoteReceipts(host, pairs)
-        seating, pairing = (
-            PeerProviders(host, peers, pairs, requests, receipts),
-            Pairing(host, addresses, pairs, requests),
-        )
-        as_caller = {"tools": requests.take, "result": requests.take, "changed": seating.changed}
-        handlers = ToolHandler(host, transport, results).handlers | as_caller
-        dispatcher.protocols += [Protocol(PROTOCOL, ("caller", "provider"), handlers), pairing.protocol]
-        self.toolsets += [pairing, receipts]
-        self._workers += [results.run, seating.run, requests.cancels.run]
+    def pruners(self) -> Mapping[str, Pruner]:
+        retention, replays = self.host.retention, ReplayGuard(self._transport)
+        outlived = "created_ms", retention.before(retention.settings.content)
+        expired = "expires_ms", self.host.store.now_ms()
+        return {
+            "didcomm_seen_counts": replays.stop_counting_a_retired_did,
+            "didcomm_seen": replays.prune,
+            "didcomm_strangers": self._strangers.drop_an_idle_one,
+            **_pruner("didcomm_stranger_mail", "stranger, id", *expired),
+            **_pruner("didcomm_invitations", "hash", *expired),
+            **_pruner("didcomm_requests", "thread", *expired),
+            **_pruner("didcomm_letters", "call_id", *outlived),
+            **_pruner("didcomm_salts", "call_id", *outlived),
+            **_pruner("didcomm_calls", "peer, thread", *outlived),
+        }
 
-        self._mediator = mediator = Mediator(host, addresses, peers, transport, outgoing, dispatcher)
-        dispatcher.protocols += mediator.protocols
-        dispatcher.strangers = mediator.strangers
-        self.toolsets += [mediator.recipients, mediator.strangers]
-        self._workers.append(mediator.recipients.run)
+    def roster_changed(self, before: Roster, after: Roster) -> None:
+        self._transport.peers.adopt(after)
+        peers = self._transport.peers.with_services
+        providers = [name for name, peer in peers.items() if provides(peer)]
+        self.host.register(DOOR, providers, partial(PeerProvider, self._transport, self._requests, self._doors_open))
+        for name, peer in peers.items() if self._doors_open.is_set() else ():
+            if name not in before.agents or before.agents[name].rights.patterns != peer.rights.patterns:
+                self.host.tasks.create_task(logged(self._announce_tools(name)))
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            for work in self._workers:
-                group.create_task(work())
+        self._doors_open.set()
+        outbox, recipients = Outbox(self._transport), Recipients(self._transport)
+        async with background() as tasks:
+            for part in (outbox, recipients, self._bounces, self._results, self._requests.cancels):
+                tasks.start_soon(part.run)
+            await self._sender.run()
 
     async def close(self) -> None:
-        """Calls that the stop has cut off are still being cancelled at their peers."""
-        await self._requests.afterwards.wait(1)
-        await self._requests.afterwards.close()
+        await self._requests.close()
+
+    @builtin("substrate.didcomm_address", Kind.QUERY, personal=True, object="agent")
+    async def address(
+        self,
+        call: BuiltinCall,
+        agent: Annotated[Name | None, Field(description="Default: you.")] = None,
+        websocket: WithWebsocket = False,
+    ) -> AddressView:
+        """Give the DID to which DIDComm peers write in order to reach an agent's mailbox."""
+        name = self.host.agents.roster.active(agent or call.agent).name
+        did, broker = [await self._transport.addresses.of(one, websocket=websocket) for one in (name, BROKER)]
+        return AddressView(agent=name, did=did, broker=broker)
+
+    @builtin("admin.didcomm_peers", Kind.QUERY)
+    async def list_peers(self) -> PeerList:
+        """List the agents that have a did:peer or a did:web, and the invitations that are open."""
+        troubles = {name: why for name, (_, why) in self._sender.troubles.items()}
+        peers = [
+            PeerView(name=name, did=one.did, allow=[*one.allow], groups=[*one.groups], trouble=troubles.get(name))
+            for name, one in sorted(self._transport.peers.with_services.items())
+        ]
+        return PeerList(peers=peers, invitations=await self._invitations.open())
+
+    async def _announce_tools(self, peer: str) -> None:
+        """Only a broker is known to care that its rights have changed. One that misses this asks again before long."""
+        with suppress(Undelivered, SubstrateError):
+            if await self._transport.peers.is_broker(peer):
+                await self._requests.send(await self._requests.compose(peer, CHANGED, {}))
+
+    async def _tools_changed(self, inbound: Inbound) -> None:
+        self.host.store.signals.send(topic_of(inbound.caller.name))
+
+    async def _unclaimed(self, inbound: Inbound) -> None:
+        if not await self._requests.take_report(inbound):
+            await self._incoming.take(inbound)
 
     async def _long_form(self, short: str) -> str | None:
-        return await self._peers.long_form(short) or await self._mediator.strangers.long_form(short)
+        return self._transport.peers.long_forms.get(short) or await self._strangers.long_form(short)
 
-    async def _take_in(self, data: bytes) -> int:
+    async def _own_door(self, data: bytes) -> int:
         return (await self._dispatcher.receive(data)).status
+
+    async def _receive_one_way(self, data: bytes) -> Problem | None:
+        return (await self._dispatcher.receive(data, one_way=True)).problem
+
+
+def _pruner(table: str, key: str, column: str, until_ms: int) -> dict[str, Pruner]:
+    sql = f"DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} WHERE {column} <= $1 LIMIT {BATCH})"
+    return {table: lambda tx: tx.execute(sql, until_ms)}

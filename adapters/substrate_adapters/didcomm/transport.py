@@ -1,10 +1,13 @@
 """Seals and opens messages, and carries them to where a peer's DID says."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from substrate.adapter import Host, JsonObject, Reason, SubstrateError
-from substrate.base import strictjson
+from substrate.base.backoff import pause
+from substrate.kernel.agents.roster import Roster
 from substrate.store.outgoing.exchange import NotConnected, Oversized, turned_away
 from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import DidError, did_of
@@ -12,63 +15,73 @@ from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.seal import Route, pack, route
 from substrate_adapters.didcomm.envelopes.unseal import Unpacked, unpack
 from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED, EnvelopeError
-from substrate_adapters.didcomm.resolver import Resolver, Resolves
-from substrate_adapters.didcomm.settings import settings_of
+from substrate_adapters.didcomm.peers import Peers
+from substrate_adapters.didcomm.problems import Problem
+from substrate_adapters.didcomm.resolver import RationedResolver, Resolver
+from substrate_adapters.didcomm.settings import Settings, settings_of
 
 _WORTH_RETRYING = (408, 425, 429)
 _SMALL_ANSWER = 2**20
 
 
+@dataclass(eq=False)
 class Undelivered(Exception):
-    def __init__(
-        self, why: str, *, lasting: bool = False, certain: bool = True, status: int | None = None, reason: object = None
-    ) -> None:
-        super().__init__(why)
-        self.why = why
-        self.lasting = lasting
-        """Trying again is useless."""
-        self.certain = certain
-        """False if the peer may have got the message all the same."""
-        self.status = status
-        self.reason = reason
-        """What a broker's door gave with the status. A proxy gives none."""
+    """A message that did not reach a peer, or may not have."""
+
+    why: str
+    lasting: bool = False
+    """Trying again is useless."""
+    certain: bool = True
+    """False if the peer may have got the message all the same."""
+    status: int | None = None
+    reason: object = None
+    """What a broker's door gave with the status. A proxy gives none."""
 
     @property
     def by_proxy(self) -> bool:
         """Of a message to a broker: the status is a proxy's, which may say 404 or 403 while that broker is away."""
         return self.status not in (None, 413) and self.reason is None
 
+    def as_problem(self, what: str, advice: str = "") -> Problem:
+        return Problem("e.m.xfer", f"{what} {self.why} {advice}".strip(), 400 if self.lasting else 503)
+
 
 class Transport:
-    def __init__(self, host: Host, addresses: Addresses, resolver: Resolver, senders: Resolves) -> None:
-        """`senders` resolves the DIDs that incoming messages name."""
-        self.own_door: Callable[[bytes], Awaitable[int]] | None = None
-        """Takes what is routed through our own mediator, and returns an HTTP status."""
-        self._host = host
-        self._addresses = addresses
-        self._resolver = resolver
-        self._senders = senders
+    """Owns our addresses, the peers and the resolver, and with them seals, opens and posts messages."""
+
+    def __init__(
+        self,
+        host: Host,
+        long_form: Callable[[str], Awaitable[str | None]],
+        own_door: Callable[[bytes], Awaitable[int]],
+    ) -> None:
+        """`own_door` takes what is routed through our own mediator, and returns an HTTP status."""
+        self.host = host
+        self.addresses = Addresses(host)
+        self.peers = Peers(host.store, self.addresses)
+        self._resolver = Resolver(host.guard, long_form)
+        self.senders = RationedResolver(self._resolver, lambda did: did in host.agents.roster.key_owners)
+        """Resolves the DIDs that incoming messages name."""
+        self._own_door = own_door
 
     async def seal(self, message: Message) -> bytes:
         """Authcrypt, from one of our addresses. Raises `Undelivered`."""
-        try:
+        with _resolving():
             return await pack(
-                message, to=message.to[0], resolver=self._resolver, secrets=self._addresses, sender=message.sender
+                message, to=message.to[0], resolver=self._resolver, secrets=self.addresses, sender=message.sender
             )
-        except (EnvelopeError, DidError) as error:
-            raise _unaddressable(error) from None
 
     async def open(self, data: bytes) -> Unpacked:
         """Raises `EnvelopeError`."""
-        return await unpack(data, self._senders, self._addresses, now=time.time())
+        return await unpack(data, self.senders, self.addresses, now=time.time())
 
     async def is_reachable(self, did: str) -> bool:
         """Whether it has an HTTP endpoint, or a mediator other than this broker. Raises `Undelivered`."""
         return bool(await self._leading_away(await self._routes(b"{}", did)))
 
-    async def is_mediated_here(self, did: str) -> bool:
-        routes = await self._routes(b"{}", did)
-        return len(await self._leading_away(routes)) < len(routes)
+    async def has_endpoint(self, did: str) -> bool:
+        """The same, but this broker's mediator counts too."""
+        return bool(await self._routes(b"{}", did))
 
     async def deliver(
         self,
@@ -93,45 +106,29 @@ class Transport:
         routes = await self._leading_away(routes) or ([] if away else routes)
         if not routes:
             raise Undelivered("It has no endpoint but this broker's mediator, and must pick its mail up.")
-        timeout = timeout or settings_of(self._host.config()).timeout
-        post = self._post_to_broker if to_broker else self._post
+        timeout = timeout or settings_of(self.host.config()).timeout
         for way in routes[:-1]:
             try:
-                return (await post(way, limit, timeout))[1]
+                return await self._post(way, limit, timeout, to_broker)
             except Undelivered as fault:
                 if not fault.certain and (once or fault.status != 503):
                     raise
-        return (await post(routes[-1], limit, timeout))[1]
+        return await self._post(routes[-1], limit, timeout, to_broker)
 
     async def _leading_away(self, routes: list[Route]) -> list[Route]:
         """Those that do not end in the peer's mailbox here."""
-        return [way for way in routes if not (way.hops and await self._addresses.find(did_of(way.hops[-1])))]
+        return [way for way in routes if not (way.hops and await self.addresses.find(did_of(way.hops[-1])))]
 
     async def _routes(self, sealed: bytes, to: str) -> list[Route]:
-        try:
-            routes = await route(sealed, to, self._resolver)
-        except (EnvelopeError, DidError) as error:
-            raise _unaddressable(error) from None
-        return [way for way in routes if way.uri.lower().startswith(("http://", "https://"))]
+        with _resolving():
+            return await route(sealed, to, self._resolver)
 
-    async def _post_to_broker(self, way: Route, limit: int, timeout: float) -> tuple[int, bytes]:
-        """A broker answers 202, or with a sealed message. While it is away, a proxy may serve a page of its own."""
+    async def _post(self, way: Route, limit: int, timeout: float, to_broker: bool) -> bytes:
+        if way.hops and await self.addresses.find(did_of(way.hops[0])):
+            _check_status("This broker's mediator", await self._own_door(way.data), {}, to_broker)
+            return b""
         try:
-            status, body = await self._post(way, limit, timeout)
-        except Undelivered as fault:
-            fault.lasting &= not fault.by_proxy
-            raise
-        if status != 202 and not _is_sealed(body):
-            why = f"Its endpoint answered HTTP {status}, but not as a broker does. Check any proxy before it."
-            raise Undelivered(why, certain=False, status=status)
-        return status, body
-
-    async def _post(self, way: Route, limit: int, timeout: float) -> tuple[int, bytes]:
-        if self.own_door and way.hops and await self._addresses.find(did_of(way.hops[0])):
-            _check_status("This broker's mediator", await self.own_door(way.data), {})
-            return 202, b""
-        try:
-            answer = await self._host.guard.fetch(
+            answer = await self.host.guard.fetch(
                 way.uri, method="POST", headers={"content-type": ENCRYPTED}, body=way.data, limit=limit, timeout=timeout
             )
         except SubstrateError as error:
@@ -139,30 +136,49 @@ class Transport:
             unsent = isinstance(error, NotConnected) or error.reason == Reason.ADDRESS_NOT_ALLOWED
             reason = Reason.TOO_LARGE if isinstance(error, Oversized) else None
             raise Undelivered(error.message, certain=unsent, reason=reason) from None
-        _check_status("Its endpoint", answer.status, {} if answer.ok else answer.json())
-        return answer.status, answer.body
+        _check_status("Its endpoint", answer.status, {} if answer.ok else answer.json(), to_broker)
+        # A broker answers 202, or with a sealed message. While it is away, a proxy may serve a page of its own.
+        if to_broker and answer.status != 202 and "ciphertext" not in answer.json():
+            why = f"Its endpoint answered HTTP {answer.status}, but not as a broker does. Check any proxy before it."
+            raise Undelivered(why, certain=False, status=answer.status)
+        return answer.body
 
 
-def pause_after(failures: int, host: Host) -> float:
-    return float(min(2.0 ** min(failures - 1, 32), settings_of(host.config()).longest_backoff))
+class Component:
+    """A part of the adapter that works with the peers. This gives it the services that all such parts share."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._host = transport.host
+        self._store = transport.host.store
+        self._addresses = transport.addresses
+        self._peers = transport.peers
+
+    @property
+    def _roster(self) -> Roster:
+        return self._host.agents.roster
+
+    @property
+    def _settings(self) -> Settings:
+        return settings_of(self._host.config())
+
+    def _pause_after(self, failures: int) -> float:
+        return pause(failures, first=1, longest=self._settings.longest_backoff)
 
 
-def _check_status(who: str, status: int, said: JsonObject) -> None:
+def _check_status(who: str, status: int, body: JsonObject, to_broker: bool) -> None:
     if not 200 <= status < 300:
-        lasting = status < 500 and status not in _WORTH_RETRYING
-        certain = turned_away(status) or (status == 503 and said.get("handled") is False)
-        named = f" ({said['reason']})" if said.get("reason") in tuple(Reason) else ""
-        why = f"{who} answered HTTP {status}{named}."
-        raise Undelivered(why, lasting=lasting, certain=certain, status=status, reason=said.get("reason"))
+        reason = body.get("reason")
+        certain = turned_away(status) or (status == 503 and body.get("handled") is False)
+        named = f" ({reason})" if reason in tuple(Reason) else ""
+        fault = Undelivered(f"{who} answered HTTP {status}{named}.", certain=certain, status=status, reason=reason)
+        fault.lasting = status < 500 and status not in _WORTH_RETRYING and not (to_broker and fault.by_proxy)
+        raise fault
 
 
-def _is_sealed(body: bytes) -> bool:
+@contextmanager
+def _resolving() -> Iterator[None]:
     try:
-        parsed = strictjson.parse(body)
-    except (SubstrateError, ValueError):
-        return False
-    return isinstance(parsed, dict) and "ciphertext" in parsed
-
-
-def _unaddressable(error: Exception) -> Undelivered:
-    return Undelivered(str(error), lasting=not getattr(error, "transient", False))
+        yield
+    except (EnvelopeError, DidError) as error:
+        raise Undelivered(str(error), lasting=not error.transient) from None

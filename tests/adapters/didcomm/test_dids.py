@@ -205,9 +205,10 @@ async def test_a_document_is_kept_for_minutes_and_a_failure_for_seconds(host):
 
 async def test_the_oldest_document_leaves_a_full_cache(host, monkeypatch):
     monkeypatch.setattr(resolver, "MOST_KEPT", 2)
+    resolve = Resolver(Guard(lambda: host.allow)).resolve
     for name in "abcca":
         host.site.routes[f"/{name}/did.json"] = lambda _, name=name: {"id": f"{host.did}:{name}"}
-        await host.resolve(f"{host.did}:{name}")
+        await resolve(f"{host.did}:{name}")
     assert [seen.path[1] for seen in host.site.seen] == list("abca")
 
 

@@ -8,9 +8,8 @@ import pytest
 
 from substrate_adapters.didcomm.dids import Document, Method, Service, multikey, short_form
 from substrate_adapters.didcomm.envelopes import jwe, jws, wire
-from substrate_adapters.didcomm.envelopes.jws import sign
 from substrate_adapters.didcomm.envelopes.message import Message
-from substrate_adapters.didcomm.envelopes.seal import FORWARD, Route, route
+from substrate_adapters.didcomm.envelopes.seal import FORWARD, Route, route, sign
 from substrate_adapters.didcomm.envelopes.unseal import prior_of, unpack
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.resolver import peer2, resolve_offline

@@ -5,9 +5,8 @@ import time
 import pytest
 
 from substrate_adapters.didcomm.dids import Service
-from substrate_adapters.didcomm.envelopes.jws import sign
 from substrate_adapters.didcomm.envelopes.message import Message
-from substrate_adapters.didcomm.envelopes.seal import FORWARD, route
+from substrate_adapters.didcomm.envelopes.seal import FORWARD, route, sign
 from substrate_adapters.didcomm.envelopes.unseal import prior_of
 from tests.adapters.didcomm.peers import Peers
 from tests.adapters.didcomm.wallets import Wallet, offline

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from substrate_adapters.didcomm.envelopes.wire import MALFORMED, UNTIMELY, UNTRU
 
 LONGEST_NAME = 512
 MOST_ADDRESSEES = 64
+_TYPE = re.compile(r"(?P<family>.+/[0-9]{1,4})\.[0-9]{1,4}/(?P<name>[^/]+)")
 
 SKEW = 60
 """Seconds for which a message is still taken after it expires."""
@@ -42,6 +44,15 @@ class Message:
     @property
     def thread(self) -> str:
         return self.thid or self.id
+
+    @property
+    def acknowledged(self) -> list[Any]:
+        """The ids in its header `ack`, which nothing has checked."""
+        ack = self.headers.get("ack")
+        return ack if isinstance(ack, list) else []
+
+    def is_a(self, type: str) -> bool:
+        return type_key(self.type) == type_key(type)
 
     @classmethod
     def parse(cls, data: bytes) -> Message:
@@ -152,3 +163,9 @@ def check_times(what: str, begins: float | None, expires: float | None, now: flo
         raise EnvelopeError(UNTIMELY, f"The {what} has expired. Send a new one, and check the sender's clock.")
     if begins is not None and begins - FURTHEST_AHEAD > now:
         raise EnvelopeError(UNTIMELY, f"The {what} is dated in the future. Times are in seconds; check the clock too.")
+
+
+def type_key(type: str) -> tuple[str, str] | None:
+    """Minor versions of a protocol understand each other, so they have one key."""
+    parts = _TYPE.fullmatch(type.lower())
+    return (parts["family"], parts["name"]) if parts else None

@@ -12,7 +12,7 @@ from substrate.cli.arguments import misuse
 from substrate.cli.options import Commands
 from substrate.cli.output import Answer, Json, Remark, View
 from substrate.cli.session import Session
-from substrate_adapters.didcomm.adapter import MISSING
+from substrate_adapters.didcomm import MISSING
 from substrate_adapters.didcomm.settings import PROVIDE
 
 

@@ -8,26 +8,26 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from substrate.adapter import Caller, Draft, Host, JsonObject, Name, Reason, State, SubstrateError
+from substrate.adapter import Caller, Draft, JsonObject, Name, Reason, State, SubstrateError
 from substrate.base import strictjson
 from substrate.config.types import Did, Pattern
 from substrate.features.agents.tools import check_grant
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
-from substrate_adapters.didcomm.addresses import BROKER, Addresses
+from substrate_adapters.didcomm.addresses import BROKER
 from substrate_adapters.didcomm.enrolment import INVITATION
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.unseal import from_prior
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
-from substrate_adapters.didcomm.inbound import Inbound, Protocol, compose, is_type
-from substrate_adapters.didcomm.peers import Pair, Pairs
-from substrate_adapters.didcomm.problems import REPORT, Problem, malformed
+from substrate_adapters.didcomm.inbound import Inbound, Protocol, compose
+from substrate_adapters.didcomm.peers import Pair
+from substrate_adapters.didcomm.problems import Problem, malformed
 from substrate_adapters.didcomm.resolver import resolve_offline
 from substrate_adapters.didcomm.settings import PATH
 from substrate_adapters.didcomm.tools.provider import provides
 from substrate_adapters.didcomm.tools.requests import Requests
-from substrate_adapters.didcomm.transport import Undelivered
+from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
 FEDERATION = "urn:substrate:didcomm/federation/1.0"
 
@@ -58,12 +58,12 @@ class Unpaired(BaseModel):
     untold: str | None = Field(description="Why the other broker could not be told, if it could not.")
 
 
-class Pairing:
-    def __init__(self, host: Host, addresses: Addresses, pairs: Pairs, requests: Requests) -> None:
+class Pairing(Component):
+    """The tools by which an operator pairs and parts, and the handlers of the other broker's side of that."""
+
+    def __init__(self, transport: Transport, requests: Requests) -> None:
+        super().__init__(transport)
         self.protocol = Protocol(FEDERATION, ("broker",), {"pair": self._on_pair, "unpair": self._on_unpair})
-        self._host = host
-        self._addresses = addresses
-        self._pairs = pairs
         self._requests = requests
 
     # The URL is a secret, so this leaves no record. What comes of it is recorded as `didcomm_pair`.
@@ -77,7 +77,7 @@ class Pairing:
         groups: list[Name] = [],  # noqa: B006
     ) -> Paired:
         """Pair with the broker that made an invitation. If this fails, nothing is kept and it can be tried again."""
-        invitation, roster = invitation_in(url, time.time()), self._host.agents.roster
+        invitation, roster = invitation_in(url, time.time()), self._roster
         did = invitation.sender or ""
         check_grant(call, roster, allow, groups)
         await self._check_new(name, did)
@@ -104,12 +104,12 @@ class Pairing:
             raise SubstrateError(Reason.NOT_ALLOWED, f"You have no right to pair with {name}. Ask an operator.")
         check_grant(call, roster, allow, groups, tool=_ACCEPT)
         await self._host.agents.add(call.tx, name, did, allow, groups)
-        await self._pairs.add(call.tx, Pair(name, broker, known_as))
+        await self._peers.add_pair(call.tx, Pair(name, broker, known_as))
 
     @builtin("admin.didcomm_moved", Kind.ACTION, object="name")
     async def moved(self, name: Name) -> Moved:
         """Tell a paired broker that this one's door has another URL. It retires our old DID for good."""
-        theirs, pair = self._host.agents.roster.active(name).did, await self._pairs.get(name)
+        theirs, pair = self._roster.active(name).did, await self._peers.pair(name)
         if pair is None:
             raise SubstrateError(Reason.NOT_FOUND, f"{name} is not a paired broker.")
         if self._host.door_url(PATH) is None:
@@ -119,17 +119,17 @@ class Pairing:
             [old] = resolve_offline(pair.known_as).authentication
             signer = replace(old, key=await self._addresses.private_key(old.id))
             await self._introduce(ours, theirs, prior=from_prior(signer, ours, now=time.time()))
-            await self._host.store.write(lambda tx: self._pairs.add(tx, replace(pair, known_as=ours)))
+            await self._store.write(lambda tx: self._peers.add_pair(tx, replace(pair, known_as=ours)))
         return Moved(name=name, known_as=ours)
 
     @builtin("admin.didcomm_unpair", Kind.ACTION, object="name")
     async def unpair(self, name: Name) -> Unpaired:
         """End all that a peer may do here, and tell it so if it is a broker. It can be paired or invited again."""
-        if not self._host.agents.roster.active(name).outside:
+        if not self._roster.active(name).outside:
             raise SubstrateError(Reason.NOT_FOUND, f"{name} is not a peer. `substrate didcomm peers` lists them.")
         farewell = await self._requests.compose(name, f"{FEDERATION}/unpair", {})
         try:
-            if await self._host.store.write(lambda tx: self._dismiss(tx, name)):
+            if await self._store.write(lambda tx: self._dismiss(tx, name)):
                 await self._requests.send(farewell)
         except Undelivered as fault:
             # A broker that has just dismissed us ends the request as it would any stranger's.
@@ -144,11 +144,11 @@ class Pairing:
 
     async def _dismiss(self, tx: Transaction, name: str) -> bool:
         await self._host.agents.dismiss(tx, name)
-        return await self._pairs.remove(tx, name)
+        return await self._peers.remove_pair(tx, name)
 
     async def _check_new(self, name: str, did: str) -> None:
         """Before the invitation is spent."""
-        roster = self._host.agents.roster
+        roster = self._roster
         if await self._addresses.find(did):
             raise SubstrateError(Reason.BAD_ARGUMENTS, "This broker made that invitation. Accept it at the other one.")
         known = roster.agents.get(roster.key_owners.get(did, ""))
@@ -165,11 +165,10 @@ class Pairing:
         request = compose(f"{FEDERATION}/pair", body, ours, theirs, pthid=pthid, from_prior=prior, headers=headers)
         try:
             answer = await self._requests.send(request)
-            if answer and is_type(answer, f"{FEDERATION}/paired"):
+            if answer and answer.is_a(f"{FEDERATION}/paired"):
                 return _Introduction.model_validate(answer.body)
-            why = (
-                Problem.reported(answer).comment if answer and is_type(answer, REPORT) else "It is no Substrate broker."
-            )
+            problem = answer and Problem.reported(answer)
+            why = problem.comment if problem else "It is no Substrate broker."
         except ValidationError:
             why = "It did not name its key."
         except Undelivered as fault:
@@ -179,11 +178,11 @@ class Pairing:
 
     async def _on_pair(self, inbound: Inbound) -> Message:
         """The invitation has enrolled it by now. It may ask again, if it never got the answer."""
-        peer = self._host.agents.roster.named(inbound.caller.name)
+        peer = self._roster.named(inbound.caller.name)
         if not peer.outside:
             raise malformed("A broker pairs under a did:peer or a did:web.")
         pair = Pair(peer.name, inbound.body(_Introduction).broker, inbound.address.did)
-        await self._host.store.write(lambda tx: self._pairs.add(tx, pair))
+        await self._store.write(lambda tx: self._peers.add_pair(tx, pair))
         return inbound.reply(f"{FEDERATION}/paired", {"broker": self._host.gateway.did, "provides": provides(peer)})
 
     async def _on_unpair(self, inbound: Inbound) -> None:
@@ -205,7 +204,7 @@ def invitation_in(url: str, now: float) -> Message:
         invitation = Message.parse(urlsafe_b64decode(encoded + "=="))
     except (KeyError, ValueError, EnvelopeError, SubstrateError):
         invitation = None
-    if not (invitation and is_type(invitation, INVITATION) and invitation.sender):
+    if not (invitation and invitation.is_a(INVITATION) and invitation.sender):
         advice = "This is not an invitation. Give the whole URL that `substrate didcomm invite` printed."
         raise SubstrateError(Reason.BAD_ARGUMENTS, advice)
     if invitation.expires_time is not None and invitation.expires_time < now:

@@ -6,25 +6,24 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Call, Draft, Host, Invocation, JsonObject, NoAnswer, Reason, State, SubstrateError
+from substrate.adapter import Call, Draft, Invocation, JsonObject, NoAnswer, Reason, State, SubstrateError
 from substrate.base import strictjson
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model.lineage import Lineage
 from substrate.model.pending import despite_outages
 from substrate.model.receipt import Receipt
 from substrate.store import Transaction
-from substrate_adapters.didcomm.peers import Pair, Pairs
+from substrate_adapters.didcomm.peers import Pair
+from substrate_adapters.didcomm.problems import value_of
 from substrate_adapters.didcomm.tools.messages import BUILT_IN, Outcome
+from substrate_adapters.didcomm.transport import Component
 
 _CLAIM = "remote"
 _LARGEST = 64 * 2**10
 _KEEP = "INSERT INTO didcomm_salts VALUES ($1, $2, $3) ON CONFLICT (call_id) DO UPDATE SET salt = $2"
-_PRUNE = (
-    "DELETE FROM didcomm_salts WHERE call_id IN (SELECT call_id FROM didcomm_salts WHERE created_ms < $1 LIMIT 200)"
-)
 
 
-class RemoteCall(BaseModel):
+class RemoteRecord(BaseModel):
     """In the form of `substrate call --json`, which `substrate audit verify --receipt` reads."""
 
     broker: str = Field(description="The key that signed it.")
@@ -37,17 +36,12 @@ class RemoteCall(BaseModel):
     result: dict[str, Any] | None = Field(None, description="Absent once pruned, or if a filter changed it here.")
 
 
-class RemoteReceipts:
-    def __init__(self, host: Host, pairs: Pairs) -> None:
-        self._host = host
-        self._store = host.store
-        self._pairs = pairs
-        retention = host.retention
-        retention.add("didcomm_salts", lambda tx: tx.execute(_PRUNE, retention.before(retention.settings.content)))
+class RemoteReceipts(Component):
+    """Checks such receipts, and owns `didcomm_salts`, with which their callers can verify them later."""
 
     async def keep(self, peer: str, invocation: Invocation, outcome: Outcome) -> None:
         """Raises BAD_RECEIPT. Only a broker that we have paired with is held to a receipt."""
-        pair = await despite_outages(lambda: self._pairs.get(peer))
+        pair = await despite_outages(lambda: self._peers.pair(peer))
         if pair is None or (outcome.receipt is None and _may_be_unrecorded(invocation.tool, outcome)):
             return
         try:
@@ -57,34 +51,31 @@ class RemoteReceipts:
             fault = error.message if isinstance(error, SubstrateError) else "Its salt is not base64."
             advice = f"{peer} answered, and the tool may have run, but the answer is withheld. {fault}"
             raise NoAnswer(advice, reason=Reason.BAD_RECEIPT) from None
-        said = receipt.claims
-        invocation.claim(_CLAIM, {"broker": said["broker"], "id": said["id"], "receipt": receipt.to_json()})
+        claims = receipt.claims
+        invocation.claim(_CLAIM, {"broker": claims["broker"], "id": claims["id"], "receipt": receipt.to_json()})
 
         async def write(tx: Transaction) -> None:
             await tx.execute(_KEEP, invocation.id, outcome.salt, self._store.now_ms())
             if lineage.current != pair.broker:
-                await self._pairs.hand_over(tx, pair, lineage.current)
+                await self._peers.hand_over(tx, pair, lineage.current)
 
         with suppress(SubstrateError):  # the result matters more than its salt
             await self._store.write(write)
 
     @builtin("substrate.didcomm_receipt", Kind.QUERY, personal=True)
-    async def show(self, call: BuiltinCall, id: str) -> RemoteCall:
+    async def show(self, call: BuiltinCall, id: str) -> RemoteRecord:
         """Fetch the receipt that a paired broker gave for one of your calls, with what is needed to verify it."""
-        operator = self._host.agents.roster.named(call.agent).rights.allows("admin.call_get")
+        operator = self._roster.named(call.agent).rights.allows("admin.call_get")
         draft = Draft("admin.call_get" if operator else "substrate.call_get", strictjson.dump({"id": id}))
-        found = await self._host.gateway.call_within(call.caller, draft)
-        if found.error:
-            raise found.error
-        ours = found.value
+        ours = value_of(await self._host.gateway.call_within(call.caller, draft))
         remote = ours["receipt"] and Receipt.from_json(ours["receipt"]).claims.get(_CLAIM)
         if not remote:
             raise SubstrateError(Reason.NOT_FOUND, "That call has no other broker's receipt. None has answered it.")
         receipt = Receipt.from_json(remote["receipt"])
-        said = {name: receipt.claims[name] for name in ("broker", "id", "agent", "tool", "state")}
+        claims = {name: receipt.claims[name] for name in ("broker", "id", "agent", "tool", "state")}
         row = await self._store.fetch_one("SELECT salt FROM didcomm_salts WHERE call_id = $1", ours["id"])
         content = _content(receipt, row[0], ours["result"]) if row and ours["result"] else {}
-        return RemoteCall(**said, receipt=remote["receipt"], **content)
+        return RemoteRecord(**claims, receipt=remote["receipt"], **content)
 
 
 def _may_be_unrecorded(tool: str, outcome: Outcome) -> bool:

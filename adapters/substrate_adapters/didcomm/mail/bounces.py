@@ -6,7 +6,7 @@ Nothing is done in the name of a peer that was unpaired or revoked, so then the 
 import logging
 from dataclasses import dataclass
 
-from substrate.adapter import Draft, Host, JsonObject, Reason, SubstrateError
+from substrate.adapter import Draft, JsonObject, SubstrateError
 from substrate.base import strictjson
 from substrate.features.mail.peers import UNDELIVERABLE
 from substrate.kernel.calls import lookup as call_lookup
@@ -16,12 +16,13 @@ from substrate.model.principal import principal_of
 from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.inbound import DOOR
 from substrate_adapters.didcomm.mail.letters import is_notice, notice
-from substrate_adapters.didcomm.transport import pause_after
+from substrate_adapters.didcomm.problems import check_sent
+from substrate_adapters.didcomm.transport import Component, Transport
 
 log = logging.getLogger("substrate.didcomm")
 
 _PROMPT_MS = 30_000
-_HARMLESS_RALLY = 8
+_NOTICES_AT_ONCE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +40,16 @@ class NoticeBackoff:
         """With a notice for mail that was sent at that time."""
         length = self.length + 1 if 0 <= sent_ms - self.due_ms < _PROMPT_MS else 0
         return NoticeBackoff(
-            length, now_ms + (1000 * 2 ** (length - _HARMLESS_RALLY) if length >= _HARMLESS_RALLY else 0)
+            length, now_ms + (1000 * 2 ** (length - _NOTICES_AT_ONCE) if length >= _NOTICES_AT_ONCE else 0)
         )
 
 
-class Bounces:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._store = host.store
-        self._rallies: dict[tuple[str, str], NoticeBackoff] = {}
+class Bounces(Component):
+    """Serves the queue of the peers' dead letters."""
+
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
+        self._backoffs: dict[tuple[str, str], NoticeBackoff] = {}
 
     async def order(self, peer: str, letter_id: str, note: str) -> None:
         """For mail that the peer took and has turned down since. A dead letter orders its own notice."""
@@ -57,20 +59,17 @@ class Bounces:
     async def run(self) -> None:
         await self._host.queue.serve(UNDELIVERABLE, self._handle)
 
-    async def _handle(self, item: Item) -> None:
+    async def _handle(self, item: Item) -> float | None:
         """While the sender's mailbox is full, its notice waits, and those of others do not."""
         try:
-            await self._tell(item.call_id or "", item.data["mailbox"], item.data["reason"], item.data["note"])
+            await self._notify(item.call_id or "", item.data["mailbox"], item.data["reason"], item.data["note"])
         except SubstrateError as error:
-            if not error.retryable:
-                log.warning("The sender of the undeliverable mail %s is not told. %s", item.call_id, error.message)
-                return
-            again = item.data | {"failures": item.data.get("failures", 0) + 1}
-            due_ms = self._store.now_ms() + round(1000 * pause_after(again["failures"], self._host))
-            put = self._host.queue.put
-            await self._store.write(lambda tx: put(tx, UNDELIVERABLE, again, call_id=item.call_id, due_ms=due_ms))
+            if error.retryable:
+                return self._pause_after(item.attempts)
+            log.warning("The sender of the undeliverable mail %s is not told. %s", item.call_id, error.message)
+        return None
 
-    async def _tell(self, letter_id: str, peer: str, reason: str, note: str | None) -> None:
+    async def _notify(self, letter_id: str, peer: str, reason: str, note: str | None) -> None:
         sent = await call_lookup.asked(self._store, letter_id)
         if sent is None or "to" not in sent.arguments:  # it has been pruned, or was published
             return
@@ -78,9 +77,9 @@ class Bounces:
             return
         sender, to = principal_of(sent.agent, sent.arguments.get("speaker")), sent.arguments["to"]
         now_ms = self._store.now_ms()
-        rally = self._rallies.get((peer, sent.agent), NoticeBackoff()).after(sent.started_ms, now_ms)
-        mail = {"to": sender, "delay": (rally.due_ms - now_ms) / 1000}
-        author = peer if self._host.agents.roster.named(peer).state == "active" else sent.agent
+        backoff = self._backoffs.get((peer, sent.agent), NoticeBackoff()).after(sent.started_ms, now_ms)
+        mail = {"to": sender, "delay": (backoff.due_ms - now_ms) / 1000}
+        author = peer if self._roster.named(peer).state == "active" else sent.agent
         whole = mail | {"body": notice(letter_id, to, reason, note)}
         try:
             await self._send(author, letter_id, whole | ({"reply_to": letter_id} if author == peer else {}))
@@ -89,7 +88,7 @@ class Bounces:
                 raise
             # A filter may object to the peer's words, and the letter's chain may be as deep as it can be.
             await self._send(author, letter_id, mail | {"body": notice(letter_id, to, reason, None)})
-        self._rallies[peer, sent.agent] = rally
+        self._backoffs[peer, sent.agent] = backoff
 
     async def _concerns_notice(self, arguments: JsonObject) -> bool:
         """Nobody is told of a notice, or of an answer to one."""
@@ -97,8 +96,6 @@ class Bounces:
         return is_notice(arguments["body"]) or bool(answered and is_notice(answered.arguments.get("body")))
 
     async def _send(self, author: str, letter_id: str, arguments: JsonObject) -> None:
-        caller = Entitled(author, DOOR, did=self._host.agents.roster.active(author).did, tool="substrate.send")
+        caller = Entitled(author, DOOR, did=self._roster.active(author).did, tool="substrate.send")
         draft = Draft("substrate.send", strictjson.dump(arguments), f"didcomm-notice:{letter_id}")
-        error = (await self._host.gateway.call_within(caller, draft, Follow(wait=False))).error
-        if error and error.reason != Reason.IDEMPOTENCY_CONFLICT:  # which is an earlier notice of the same letter
-            raise error
+        check_sent(await self._host.gateway.call_within(caller, draft, Follow(wait=False)))

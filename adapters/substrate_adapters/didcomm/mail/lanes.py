@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from substrate.adapter import Host, JsonObject, SubstrateError
+from substrate.adapter import JsonObject, SubstrateError
 from substrate.features.mail.peers import PeerMail
 from substrate.store import Transaction
-from substrate_adapters.didcomm.transport import pause_after
+from substrate_adapters.didcomm.transport import Component, Transport
 
 _OPENED = "didcomm-lanes"
 _SWEEP_SECONDS = 2
@@ -40,24 +40,21 @@ class First:
     since_ms: int
 
 
-class Lanes:
-    """A `letter` is as `substrate.receive` gave it, and is still held."""
+class Lanes(Component):
+    """Owns `didcomm_lanes`. A `letter` is as `substrate.receive` gave it, and is still held."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._store = host.store
-        self.mail = PeerMail(host)
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
+        self.mail = PeerMail(self._host)
 
     async def first(self, peer: str, letter: JsonObject) -> First | None:
         """Of the lane of the letter's recipient, if it has one."""
         row = await self._store.fetch_one(_FIRST, peer, letter["to"]) if "to" in letter else None
         return First(*row) if row else None
 
-    async def park(self, peer: str, letter: JsonObject) -> None:
-        await self._store.write(partial(self._put_off, peer, letter, True))
-
-    async def try_later(self, peer: str, letter: JsonObject) -> None:
-        await self._store.write(partial(self._put_off, peer, letter, False))
+    async def put_off(self, peer: str, letter: JsonObject, *, parked: bool) -> None:
+        """Until those before it have gone if it is `parked`, and otherwise until its next attempt."""
+        await self._store.write(partial(self._put_off, peer, letter, parked))
 
     async def move_up(self, peer: str, letter: JsonObject) -> None:
         """The letter has left the mailbox."""
@@ -89,7 +86,7 @@ class Lanes:
             return
         row = peer, letter["id"], letter["to"], held.id, int(parked), self._store.now_ms()
         (failures,) = await tx.fetch_one(_JOIN, *row) or ()
-        delay_ms = _PARKED_MS if parked else round(1000 * pause_after(failures, self._host))
+        delay_ms = _PARKED_MS if parked else round(1000 * self._pause_after(failures))
         await self.mail.put_off(tx, held, letter["to"], delay_ms)
         await self._release_first(peer, letter["to"], tx)
         tx.signal(_OPENED)

@@ -2,14 +2,13 @@
 
 import re
 from base64 import b64decode, b64encode
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass
 from typing import Any
 
-from substrate.adapter import Host, JsonObject
+from substrate.adapter import JsonObject
 from substrate.base import strictjson
-from substrate.store import Transaction
-from substrate_adapters.didcomm.envelopes.message import Message
-from substrate_adapters.didcomm.inbound import is_type, type_key
+from substrate.store import Store
+from substrate_adapters.didcomm.envelopes.message import Message, type_key
 from substrate_adapters.didcomm.problems import REPORT, Problem
 
 BASIC = "https://didcomm.org/basicmessage/2.0"
@@ -34,35 +33,25 @@ _PARENT = f"""
 SELECT {_COLUMNS} FROM didcomm_letters WHERE peer = $1 AND thid = $2 AND (agent = $3 OR $3 = '')
 ORDER BY CASE WHEN message_id = $4 THEN 0 ELSE 1 END, outbound DESC, created_ms DESC, call_id DESC LIMIT 1
 """
-_PRUNE = """
-DELETE FROM didcomm_letters WHERE call_id IN (SELECT call_id FROM didcomm_letters WHERE created_ms < $1 LIMIT 200)
-"""
-
-
-@dataclass(frozen=True, slots=True)
-class Content:
-    type: str
-    body: JsonObject
-    attachments: tuple[JsonObject, ...] = field(default=())
 
 
 def as_mail(message: Message) -> Any:
     """Text is text and a value is that value. Anything else is the whole plaintext, so that nothing is lost."""
     if not message.attachments:
-        if is_type(message, f"{BASIC}/message") and isinstance(content := message.body.get("content"), str):
+        if message.is_a(f"{BASIC}/message") and isinstance(content := message.body.get("content"), str):
             return content
-        if is_type(message, f"{MAIL}/message") and "value" in message.body:
+        if message.is_a(f"{MAIL}/message") and "value" in message.body:
             return message.body["value"]
     return message.to_json()
 
 
-def as_content(body: Any, *, own_address: bool) -> Content:
+def as_content(body: Any, *, own_address: bool) -> Message:
     """From its own address an agent may speak any protocol. From the broker's, that would be to speak as the broker."""
     if isinstance(body, str):
-        return Content(f"{BASIC}/message", {"content": body})
+        return Message(type=f"{BASIC}/message", body={"content": body})
     if own_address and _is_plaintext(body):
-        return Content(body["type"], body["body"], tuple(body.get("attachments", ())))
-    return Content(f"{MAIL}/message", {"value": body})
+        return Message(type=body["type"], body=body["body"], attachments=tuple(body.get("attachments", ())))
+    return Message(type=f"{MAIL}/message", body={"value": body})
 
 
 def as_forwarded(encrypted: JsonObject) -> JsonObject:
@@ -116,6 +105,8 @@ def _is_plaintext(body: Any) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class LetterRecord:
+    """Which DIDComm message a letter was."""
+
     call_id: str
     peer: str
     agent: str
@@ -125,13 +116,13 @@ class LetterRecord:
 
 
 class Threads:
-    def __init__(self, host: Host) -> None:
-        self._store = host.store
-        self._retention = host.retention
-        host.retention.add("didcomm_letters", self._prune)
+    """Owns `didcomm_letters`, by which a letter's `reply_to` and a message's `thid` can stand for each other."""
 
-    async def note(self, crossing: LetterRecord) -> None:
-        await self._store.write(lambda tx: tx.execute(_RECORD, *astuple(crossing), self._store.now_ms()))
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def note(self, record: LetterRecord) -> None:
+        await self._store.write(lambda tx: tx.execute(_RECORD, *astuple(record), self._store.now_ms()))
 
     async def of_call(self, call_id: str) -> LetterRecord | None:
         row = await self._store.fetch_one(f"SELECT {_COLUMNS} FROM didcomm_letters WHERE call_id = $1", call_id)
@@ -139,13 +130,9 @@ class Threads:
 
     async def parent_of(self, message: Message, peer: str, agent: str) -> LetterRecord | None:
         """The mail that a message answers. An empty `agent` is any. A problem report has the thread as its `pthid`."""
-        ack = message.headers.get("ack")
-        last = ack[-1] if isinstance(ack, list) and ack else ""
+        last = message.acknowledged[-1] if message.acknowledged else ""
         acknowledged = last if isinstance(last, str) and last.isprintable() else ""
         for thid in filter(None, (message.thid, message.pthid)):
             if row := await self._store.fetch_one(_PARENT, peer, thid, agent, acknowledged):
                 return LetterRecord(*row)
         return None
-
-    async def _prune(self, tx: Transaction) -> int:
-        return await tx.execute(_PRUNE, self._retention.before(self._retention.settings.content))

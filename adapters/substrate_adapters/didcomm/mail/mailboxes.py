@@ -7,20 +7,18 @@ is sealed for it.
 from collections.abc import Sequence
 from typing import Any
 
-from substrate.adapter import Call, Caller, Draft, Host, JsonObject, Reason, State, SubstrateError
+from substrate.adapter import Call, Caller, Draft, JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
 from substrate.base.tracecontext import traceparent_or_none
 from substrate.features.mail.peers import PeerMail
 from substrate.kernel.calls.following import Follow
-from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.envelopes.message import Message
-from substrate_adapters.didcomm.inbound import Inbound, compose, is_type
+from substrate_adapters.didcomm.inbound import Inbound, compose
 from substrate_adapters.didcomm.mail.bounces import Bounces
 from substrate_adapters.didcomm.mail.letters import LetterRecord, Threads, as_content, as_mail, forwarded, note_of
-from substrate_adapters.didcomm.peers import Pairs
-from substrate_adapters.didcomm.problems import REPORT, Problem, malformed
+from substrate_adapters.didcomm.problems import REPORT, Problem, check_sent, malformed, value_of
 from substrate_adapters.didcomm.tools.handler import Results
-from substrate_adapters.didcomm.transport import Transport
+from substrate_adapters.didcomm.transport import Component, Transport
 
 TO_AGENT, FROM_AGENT = "to_agent", "from_agent"
 """Headers that name the agents behind two brokers' addresses."""
@@ -34,24 +32,27 @@ _NO_MAILBOX = (
 )
 
 
-class IncomingMail:
-    def __init__(self, host: Host, threads: Threads, bounces: Bounces, results: Results) -> None:
-        self._agents = host.agents
+class IncomingMail(Component):
+    """Turns a peer's message into mail for the agent that it names, or whose letter it answers."""
+
+    def __init__(self, transport: Transport, bounces: Bounces, results: Results) -> None:
+        super().__init__(transport)
         self._bounces = bounces
         self._results = results
-        self._gateway = host.gateway
-        self._threads = threads
+        self._threads = Threads(self._store)
 
-    async def __call__(self, inbound: Inbound) -> None:
+    async def take(self, inbound: Inbound) -> None:
         message, peer = inbound.message, inbound.caller.name
         named = inbound.address.agent or _header(inbound, TO_AGENT) or ""
         parent = await self._threads.parent_of(message, peer, named)
-        if parent and (problem := self._refusal_of(parent, inbound, named)):
+        problem = Problem.about(parent.message_id, message) if parent and parent.outbound else None
+        # An error about a letter of ours makes it undeliverable, unless the peer may write it to the sender as mail.
+        if parent and problem and not (named and self._roster.named(peer).rights.allows("substrate.send", named)):
             await self._bounces.order(peer, parent.call_id, note_of(problem))
             return
         agent = named or (parent.agent if parent else None)
         if agent is None:
-            if is_type(message, REPORT):
+            if message.is_a(REPORT):
                 return
             raise Problem("e.m.msg.unsupported", _NO_MAILBOX.format(type=message.type[:200]), reason=Reason.NOT_FOUND)
         if "@" in agent:
@@ -64,24 +65,11 @@ class IncomingMail:
         call = await self._send(inbound, arguments | ({"reply_to": parent.call_id} if parent else {}))
         if parent and call.error and call.error.reason == Reason.NOT_FOUND:  # what it answers has been pruned
             call = await self._send(inbound, arguments)
-        # A conflict is this very message, handled before a crash, when the thread stood elsewhere.
-        if call.error and call.error.reason != Reason.IDEMPOTENCY_CONFLICT:
-            raise call.error
+        check_sent(call)  # after a crash it may be handled again, when the thread stands elsewhere
         if call.state is State.HELD:
             await self._results.report_if_refused(inbound, call.id)
         if not call.error:
             await self._threads.note(LetterRecord(call.id, peer, agent, message.id, message.thread, outbound=0))
-
-    def _refusal_of(self, letter: LetterRecord, inbound: Inbound, named: str) -> Problem | None:
-        """An error about that very letter of ours. One that the peer may write to the letter's sender is plain mail."""
-        report, ack = inbound.message, inbound.message.headers.get("ack")
-        about = report.pthid, *(ack if isinstance(ack, list) else ())
-        if not (letter.outbound and is_type(report, REPORT) and letter.message_id in about):
-            return None
-        if named and self._agents.roster.named(inbound.caller.name).rights.allows("substrate.send", named):
-            return None
-        problem = Problem.reported(report)
-        return None if problem.code.startswith("w.") else problem
 
     async def _send(self, inbound: Inbound, arguments: JsonObject) -> Call:
         draft = Draft(
@@ -92,7 +80,7 @@ class IncomingMail:
             traceparent=traceparent_or_none(inbound.message.headers.get("traceparent")),
             meta={META: {"id": inbound.message.id, "thid": inbound.message.thread}},
         )
-        return await self._gateway.call(inbound.caller, draft, Follow(wait=False))
+        return await self._host.gateway.call(inbound.caller, draft, Follow(wait=False))
 
 
 def _header(inbound: Inbound, name: str) -> str | None:
@@ -102,20 +90,17 @@ def _header(inbound: Inbound, name: str) -> str | None:
     return value
 
 
-class OutgoingMail:
-    def __init__(self, host: Host, addresses: Addresses, pairs: Pairs, transport: Transport, threads: Threads) -> None:
-        self._host = host
-        self._addresses = addresses
-        self._pairs = pairs
-        self._transport = transport
-        self._threads = threads
+class OutgoingMail(Component):
+    """Reads a peer's mailbox on its behalf, and seals its letters, whether they are then pushed or picked up."""
+
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
+        self._threads = Threads(self._store)
 
     async def ask(self, peer: Caller | str, tool: str, **arguments: Any) -> Any:
         """Call one of the mail tools as the peer, and return its value."""
-        call = await self._host.gateway.call_within(peer, Draft(f"substrate.{tool}", strictjson.dump(arguments)))
-        if call.error:
-            raise call.error
-        return call.value
+        draft = Draft(f"substrate.{tool}", strictjson.dump(arguments))
+        return value_of(await self._host.gateway.call_within(peer, draft))
 
     async def seal(self, letter: JsonObject, peer: str, *, return_route: bool = False) -> bytes:
         """`letter` is as `substrate.receive` gives it. Sealed again, it has the same id. Raises `Undelivered`."""
@@ -130,34 +115,26 @@ class OutgoingMail:
         # Another broker knows this one, and none of its agents.
         beyond, _, _ = letter.get("to", "").rpartition("@")
         speaker, _, agent = letter["from"].rpartition("@")
-        as_broker = bool(beyond or await self._pairs.get(peer))
+        as_broker = bool(beyond) or await self._peers.is_broker(peer)
         if as_broker:
             headers |= {FROM_AGENT: letter["from"]} | ({TO_AGENT: beyond} if beyond else {})
-            headers |= await self._time_left(letter)
+            if expires_ms := await PeerMail(self._host).expires_ms(letter):
+                headers[TTL] = max(expires_ms - self._store.now_ms(), 1) / 1000  # a span, as two clocks may differ
         elif speaker:
             headers |= {FROM_AGENT: speaker}
-        if traceparent := letter.get("traceparent"):
-            headers |= {"traceparent": traceparent}
-        if topic := letter.get("topic"):
-            headers |= {"topic": topic}
+        headers |= {name: letter[name] for name in ("traceparent", "topic") if letter.get(name)}
         answered, thid = await self._answered(letter, peer) or (None, None)
         content = as_content(letter["body"], own_address=not as_broker)
         return compose(
             content.type,
             content.body,
-            await (self._pairs.known_as(peer) if as_broker else self._addresses.of(agent)),
-            self._host.agents.roster.named(peer).did,
+            await (self._peers.known_as(peer) if as_broker else self._addresses.of(agent)),
+            self._roster.named(peer).did,
             id=letter["id"],
             thid=thid,
             attachments=content.attachments,
             headers=headers | ({"ack": [answered]} if answered else {}),
         )
-
-    async def _time_left(self, letter: JsonObject) -> JsonObject:
-        """As a header. It is a span rather than a time, since the two brokers' clocks may differ."""
-        store = self._host.store
-        expires_ms = await PeerMail(self._host).expires_ms(letter)
-        return {TTL: max(expires_ms - store.now_ms(), 1) / 1000} if expires_ms else {}
 
     async def _answered(self, letter: JsonObject, peer: str) -> Sequence[str] | None:
         """The id and the thread of the message that a letter answers."""
@@ -165,13 +142,11 @@ class OutgoingMail:
             return None
         if parent := await self._threads.of_call(letter["reply_to"]):
             return parent.message_id, parent.thid
-        try:  # an agent can answer before the crossing has been noted
-            meta = strictjson.load((await self.ask(peer, "call_get", id=letter["reply_to"]))["header"] or "{}").get(
-                "meta"
-            )
+        try:  # an agent can answer before the letter has been noted
+            header = (await self.ask(peer, "call_get", id=letter["reply_to"]))["header"]
         except SubstrateError as error:
             if error.retryable:
                 raise
             return None
-        said = (meta or {}).get(META)
-        return (str(said.get("id")), str(said.get("thid"))) if isinstance(said, dict) else None
+        ids = (strictjson.load(header or "{}").get("meta") or {}).get(META)
+        return (str(ids.get("id")), str(ids.get("thid"))) if isinstance(ids, dict) else None

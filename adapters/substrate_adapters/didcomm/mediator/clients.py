@@ -1,14 +1,13 @@
-"""The mediator's two kinds of client, behind the one interface that coordination and pickup use."""
+"""The mediator's two kinds of client, as coordination and pickup see them."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
-from substrate.adapter import Draft, Host, JsonObject, Reason, State, SubstrateError
+from substrate.adapter import Draft, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.kernel.calls.following import Follow
 from substrate.store import Transaction
-from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import DidError, Document, did_of, digest_of, is_did_url, same_did
 from substrate_adapters.didcomm.inbound import Inbound, Received
 from substrate_adapters.didcomm.mail.mailboxes import OutgoingMail
@@ -25,9 +24,10 @@ from substrate_adapters.didcomm.mediator.recipients import (
     label_of,
 )
 from substrate_adapters.didcomm.mediator.strangers import LONGEST_WAIT, Listing, StrangerMail, Strangers, Waiting
-from substrate_adapters.didcomm.problems import Problem
+from substrate_adapters.didcomm.problems import value_of
 from substrate_adapters.didcomm.resolver import resolve_offline
 from substrate_adapters.didcomm.settings import MEDIATE
+from substrate_adapters.didcomm.transport import Component, Transport
 
 _DENIALS = (Reason.NOT_ALLOWED, Reason.DENIED, Reason.APPROVAL_DENIED, Reason.APPROVAL_EXPIRED)
 
@@ -40,38 +40,17 @@ ON CONFLICT (digest) DO UPDATE SET did = $2, stranger = $3, proved = $4, added_m
 """
 
 
-class Client(Protocol):
-    """The sender of one request. Its methods raise `Problem` or `SubstrateError`."""
+class PeerClient(Component):
+    """An enrolled peer. All that it asks for is its own call of a tool, and so passes the gate."""
 
-    name: str
-
-    async def ask_for_mediation(self) -> bool: ...
-
-    async def update(self, updates: list[Update]) -> Outcomes: ...
-
-    async def page(self, limit: int, offset: int) -> Page: ...
-
-    async def peek(self, most: int, *, did: str | None = None, ids: Sequence[str] | None = None) -> Waiting:
-        """Up to `most` messages, of those for `did` or with these `ids`. They stay where they are."""
-
-    async def remove(self, ids: Sequence[str]) -> None: ...
-
-    async def watch(self, seen: Listing | None) -> Listing:
-        """What is waiting: at once, or when it may differ from `seen`."""
-
-    def while_welcome(self) -> AbstractAsyncContextManager[None]:
-        """Ends the block with an error if the client is revoked or paused."""
-
-
-class PeerClient:
-    def __init__(self, host: Host, outgoing: OutgoingMail, inbound: Inbound, earlier: StrangerMail) -> None:
-        """`earlier` has what was kept for its DID before it was enrolled, which it picks up first."""
+    def __init__(self, transport: Transport, inbound: Inbound) -> None:
+        super().__init__(transport)
         self.name = inbound.caller.name
-        self._host = host
-        self._outgoing = outgoing
-        self._inbound = inbound
         self._caller = inbound.caller
-        self._earlier = earlier
+        self._key = inbound.idempotency_key
+        self._outgoing = OutgoingMail(transport)
+        self._earlier = StrangerMail(self._store, digest_of(inbound.sender))
+        """What was kept for its DID before it was enrolled, which it picks up first."""
 
     async def ask_for_mediation(self) -> bool:
         try:
@@ -89,8 +68,9 @@ class PeerClient:
         return Page.model_validate(await self._call(LIST, {"limit": limit, "offset": offset}))
 
     async def peek(self, most: int, *, did: str | None = None, ids: Sequence[str] | None = None) -> Waiting:
+        """Up to `most` messages, of those for `did` or with these `ids`. They stay where they are."""
         earlier = await self._earlier.peek(most, did, ids)
-        label = label_of(did, self._host.agents.roster.named(self.name)) if did else None
+        label = label_of(did, self._roster.named(self.name)) if did else None
         found = await self._outgoing.ask(self._caller, "peek", max=0 if earlier.count else most, label=label, ids=ids)
         sealed = {letter["id"]: await self._outgoing.seal(letter, self.name) for letter in found["messages"]}
         return Waiting(earlier.sealed | sealed, earlier.count + found["count"])
@@ -101,34 +81,30 @@ class PeerClient:
             await self._earlier.remove(ids)
 
     async def watch(self, seen: Listing | None) -> Listing:
+        """What is waiting: at once, or when it may differ from `seen`."""
         waiting = {"unlike": seen.version, "wait": LONGEST_WAIT} if seen else {}
         return Listing(**await self._outgoing.ask(self._caller, "peek_ids", **waiting))
 
     def while_welcome(self) -> AbstractAsyncContextManager[None]:
+        """Ends the block with an error if the client is revoked or paused."""
         return self._host.gateway.while_valid(self._caller)
 
     async def _call(self, tool: str, arguments: JsonObject) -> Any:
-        draft = Draft(tool, strictjson.dump(arguments), self._inbound.idempotency_key)
-        call = await self._host.gateway.call(self._caller, draft, Follow(briefly=True))
-        if call.state is State.HELD:
-            raise Problem.held()
-        if call.error:
-            raise call.error
-        return call.value
+        draft = Draft(tool, strictjson.dump(arguments), self._key)
+        return value_of(await self._host.gateway.call(self._caller, draft, Follow(briefly=True)))
 
 
-class StrangerClient:
-    def __init__(
-        self, host: Host, addresses: Addresses, recipients: Recipients, strangers: Strangers, received: Received
-    ) -> None:
+class StrangerClient(Component):
+    """A DID that is not enrolled. It may register only DIDs that it can be shown to have a claim to."""
+
+    def __init__(self, transport: Transport, received: Received) -> None:
+        super().__init__(transport)
         self.name = digest_of(received.sender)
-        self._store = host.store
-        self._addresses = addresses
-        self._recipients = recipients
-        self._strangers = strangers
         self._did = received.sender
         self._kid = received.sender_kid
-        self._mail = StrangerMail(host.store, self.name)
+        self._recipients = Recipients(transport)
+        self._strangers = Strangers(transport)
+        self._mail = StrangerMail(self._store, self.name)
 
     async def ask_for_mediation(self) -> bool:
         return await self._strangers.admit(self._did)
@@ -138,19 +114,18 @@ class StrangerClient:
         # Reading a DID takes time, which other writers should not wait for.
         proofs = [await self._proof(one.recipient_did) if one.action == "add" else None for one in updates]
 
-        async def write(tx: Transaction) -> list[Result]:
+        async def write(tx: Transaction) -> list[Updated]:
             await tx.lock(LOCK)
             if not await tx.fetch_one(_IS_CLIENT, self.name):
                 raise _no_client()
-            return [await self._apply(tx, one, proved) for one, proved in zip(updates, proofs, strict=True)]
+            return [one.ended(await self._apply(tx, one, proved)) for one, proved in zip(updates, proofs, strict=True)]
 
-        results = zip(updates, await self._store.write(write), strict=True)
-        return Outcomes(updated=[Updated(result=result, **one.model_dump()) for one, result in results])
+        return Outcomes(updated=await self._store.write(write))
 
     async def page(self, limit: int, offset: int) -> Page:
         await self._check()
-        dids = [did for (did,) in await self._store.fetch(f"SELECT did {_OWN} ORDER BY added_ms, digest", self.name)]
-        return Page(dids=dids[offset : offset + limit], remaining=max(len(dids) - offset - limit, 0))
+        rows = await self._store.fetch(f"SELECT did {_OWN} ORDER BY added_ms, digest", self.name)
+        return Page.of(rows, limit, offset)
 
     async def peek(self, most: int, *, did: str | None = None, ids: Sequence[str] | None = None) -> Waiting:
         await self._check()
@@ -204,10 +179,18 @@ class StrangerClient:
         if not proved and (holder or await tx.fetch_one(_IS_CLIENT, digest)):
             return "client_error"
         (count,) = await tx.fetch_one(f"SELECT count(*) {_OWN}", self.name) or (0,)
-        if count >= self._strangers.limits.dids:
+        if count >= self._settings.strangers.dids:
             return "client_error"
         await tx.execute(_ADD, digest, url, self.name, int(proved), self._store.now_ms())
         return "success"
+
+
+Client: TypeAlias = PeerClient | StrangerClient
+"""The sender of one request. Both have the same methods, which raise `Problem` or `SubstrateError`."""
+
+
+def client_of(transport: Transport, received: Received) -> Client:
+    return PeerClient(transport, received) if isinstance(received, Inbound) else StrangerClient(transport, received)
 
 
 def _offline(did: str) -> Document:

@@ -6,20 +6,19 @@ from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from substrate.adapter import Draft, Host, JsonObject, Reason, SubstrateError
+from substrate.adapter import Draft, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.calls.following import Follow
-from substrate_adapters.didcomm.addresses import Addresses
 from substrate_adapters.didcomm.dids import did_of, digest_of, is_did_url
-from substrate_adapters.didcomm.dispatch import Answer
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.inbound import Protocol
 from substrate_adapters.didcomm.mail.letters import as_forwarded
 from substrate_adapters.didcomm.mediator.recipients import Recipients, label_of
 from substrate_adapters.didcomm.mediator.strangers import Strangers
-from substrate_adapters.didcomm.problems import Problem, malformed
+from substrate_adapters.didcomm.problems import Problem, check_sent, malformed
 from substrate_adapters.didcomm.settings import SEND
+from substrate_adapters.didcomm.transport import Component, Transport
 
 ROUTING = "https://didcomm.org/routing/2.0"
 
@@ -28,22 +27,16 @@ _LONGEST_TTL = 365 * 86400
 _JWE_TEXTS = ("protected", "iv", "ciphertext", "tag")
 
 
-class Forwards:
-    def __init__(
-        self,
-        host: Host,
-        addresses: Addresses,
-        recipients: Recipients,
-        strangers: Strangers,
-        dispatch: Callable[[bytes], Awaitable[Answer]],
-    ) -> None:
-        """`dispatch` takes the payloads that are meant for the broker itself."""
-        self._gateway = host.gateway
-        self._addresses = addresses
-        self._recipients = recipients
-        self._strangers = strangers
-        self._dispatch = dispatch
-        self.protocol = Protocol(ROUTING, ("mediator",), {}, anonymous={"forward": self._forward})
+class Forwards(Component):
+    """Keeps each payload of a forward for the peer or the stranger that has registered its DID."""
+
+    def __init__(self, transport: Transport, receive: Callable[[bytes], Awaitable[Problem | None]]) -> None:
+        """`receive` takes the payloads that are meant for the broker itself."""
+        super().__init__(transport)
+        self._recipients = Recipients(transport)
+        self._strangers = Strangers(transport)
+        self._receive = receive
+        self.protocol = Protocol(ROUTING, ("mediator",), anonymous={"forward": self._forward})
 
     async def _forward(self, message: Message) -> None:
         if not is_did_url(to := message.body.get("next")):
@@ -51,7 +44,7 @@ class Forwards:
         payloads, ttl = _payloads(message), _ttl(message, time.time())
         if await self._addresses.find(did_of(to)):
             for payload in payloads:
-                if problem := (await self._dispatch(strictjson.dump(payload))).problem:
+                if problem := await self._receive(strictjson.dump(payload)):
                     raise problem
             return
         peer = await self._recipients.peer_for(to)
@@ -60,17 +53,15 @@ class Forwards:
                 for payload in payloads:
                     await self._keep(payload, peer, to, ttl)
             elif not await self._strangers.keep({_id(one, to): strictjson.dump(one) for one in payloads}, to, ttl):
-                raise _unknown()
+                advice = "This broker takes no forwards for that DID. Its owner registers it with `recipient-update`."
+                raise Problem("e.m.req.not-found", advice, 404, reason=Reason.NOT_FOUND)
         except SubstrateError as error:
             raise _for_a_stranger(error) from None
 
     async def _keep(self, payload: JsonObject, peer: Agent, to: str, ttl: float | None) -> None:
         arguments = {"to": peer.name, "body": as_forwarded(payload), "label": label_of(to, peer), "ttl": ttl}
         draft = Draft(SEND, strictjson.dump(arguments), f"didcomm-forward:{_id(payload, to)}", detach=True)
-        call = await self._gateway.call_within(peer.name, draft, Follow(wait=False))
-        # A conflict is this very payload, kept earlier with more time to live.
-        if call.error and call.error.reason != Reason.IDEMPOTENCY_CONFLICT:
-            raise call.error
+        check_sent(await self._host.gateway.call_within(peer.name, draft, Follow(wait=False)))
 
 
 def _id(payload: JsonObject, to: str) -> str:
@@ -110,11 +101,6 @@ def _ttl(forward: Message, now: float) -> float | None:
     if forward.expires_time <= now:
         raise Problem("e.m.req.time", "The forward has expired. Send a new one, and check the sender's clock.")
     return min(forward.expires_time - now, _LONGEST_TTL)
-
-
-def _unknown() -> Problem:
-    advice = "This broker takes no forwards for that DID. Its owner registers it with `recipient-update`."
-    return Problem("e.m.req.not-found", advice, 404, reason=Reason.NOT_FOUND)
 
 
 def _for_a_stranger(error: SubstrateError) -> Problem:

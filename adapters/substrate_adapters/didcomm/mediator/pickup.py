@@ -8,8 +8,7 @@ import asyncio
 import logging
 from base64 import urlsafe_b64encode
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -20,10 +19,10 @@ from substrate_adapters.didcomm.dids import is_did_url
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED
 from substrate_adapters.didcomm.inbound import Protocol, Received, Socket, compose
-from substrate_adapters.didcomm.mediator.clients import Client
+from substrate_adapters.didcomm.mediator.clients import Client, client_of
 from substrate_adapters.didcomm.mediator.strangers import Listing, Waiting
 from substrate_adapters.didcomm.problems import Problem, malformed
-from substrate_adapters.didcomm.transport import Transport, Undelivered
+from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
 PICKUP = "https://didcomm.org/messagepickup/3.0"
 MOST_DELIVERED = 100
@@ -65,35 +64,88 @@ def _is_portable(value: object) -> bool:
     return value is None or isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**53)
 
 
-class Live:
+def _checked_did(text: str) -> str:
+    if not is_did_url(text):
+        raise ValueError("give a DID")
+    return text
+
+
+class _Selection(BaseModel):
+    recipient_did: Annotated[str, AfterValidator(_checked_did)] | None = None
+
+    def echo(self) -> JsonObject:
+        return {"recipient_did": self.recipient_did} if self.recipient_did else {}
+
+
+class _DeliveryRequest(_Selection):
+    limit: int = Field(ge=0)
+
+
+class _Received(BaseModel):
+    message_id_list: list[Annotated[str, Field(max_length=64, pattern="^[!-~]+$")]] = Field(max_length=_MOST_RECEIVED)
+
+
+class _LiveChange(BaseModel):
+    live_delivery: bool
+
+
+class Pickup(Component):
+    """Lets a client count, fetch and acknowledge its messages, and owns the sockets on which they go live."""
+
     def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self._open: defaultdict[str, list[Socket]] = defaultdict(list)
+        super().__init__(transport)
+        self._live: defaultdict[str, list[Socket]] = defaultdict(list)
+        harmless = {
+            "status-request": self._status_request,
+            "delivery-request": self._delivery_request,
+            "messages-received": self._messages_received,
+        }
+        handlers = harmless | {"live-delivery-change": self._live_delivery_change}
+        self.protocol = Protocol(PICKUP, ("mediator",), handlers, for_strangers=handlers, harmless=harmless.keys())
 
-    async def start(self, client: Client, request: Received, socket: Socket, backlog: Listing) -> None:
-        """Delivers what is not in `backlog`. A client's oldest socket makes way, as it has probably been abandoned."""
-        if client.name in socket.streams:
-            return
-        socket.streams[client.name] = stream = asyncio.create_task(self._run(client, request, socket, backlog))
-        stream.add_done_callback(partial(self._ended, client.name, socket))
-        (sockets := self._open[client.name]).append(socket)
-        for oldest in sockets[:-_MOST_FOR_ONE]:
-            await oldest.close("Too many connections of one client are live.")
+    async def _status_request(self, received: Received) -> Message | None:
+        return await self._status(received, received.body(_Selection))
 
-    async def stop(self, client: Client, socket: Socket) -> None:
-        if stream := socket.streams.get(client.name):
-            stream.cancel()
-            await asyncio.wait([stream])
+    async def _delivery_request(self, received: Received) -> Message | None:
+        asked = received.body(_DeliveryRequest)
+        found = await self._peek(received, asked, min(asked.limit, MOST_DELIVERED))
+        if not found.sealed:
+            return _status_of(received, asked, found.count, self._is_live(received))
+        return received.reply(f"{PICKUP}/delivery", asked.echo(), attachments=attachments_of(found.sealed))
 
-    def _ended(self, name: str, socket: Socket, _: object) -> None:
-        del socket.streams[name]
-        self._open[name].remove(socket)
-        if not self._open[name]:
-            del self._open[name]
+    async def _messages_received(self, received: Received) -> Message | None:
+        if ids := received.body(_Received).message_id_list:
+            await client_of(self._transport, received).remove(ids)
+        return await self._status(received, _Selection()) if received.returns else None
 
-    async def _run(self, client: Client, request: Received, socket: Socket, backlog: Listing) -> None:
-        """A client must not wait on a socket where nothing will come, so whatever ends this closes it."""
+    async def _live_delivery_change(self, received: Received) -> Message | None:
+        client, socket, wanted = (
+            client_of(self._transport, received),
+            received.socket,
+            received.body(_LiveChange).live_delivery,
+        )
+        if socket is None:
+            if wanted:
+                advice = "Use a WebSocket at the same URL, or poll with `delivery-request`."
+                raise Problem("e.m.live-mode-not-supported", advice)
+            return await self._status(received, _Selection())
+        if not wanted and client.name in socket.streams:
+            socket.streams.pop(client.name).cancel()
+        # In this order, a message that arrives meanwhile may be both counted and delivered, but cannot be neither.
+        backlog = await client.watch(None)
+        status = _status_of(received, _Selection(), (await client.peek(0)).count, wanted)
+        await socket.send(await self._transport.seal(status))  # here, so that it goes before any delivery
+        if wanted and client.name not in socket.streams:
+            socket.streams[client.name] = socket.tasks.create_task(self._go_live(client, received, socket, backlog))
+        return None
+
+    async def _go_live(self, client: Client, request: Received, socket: Socket, backlog: Listing) -> None:
+        """Delivers what is not in `backlog`. A fault closes the socket, or the client would wait there in vain."""
+        sockets = self._live[client.name]
+        sockets.append(socket)
         try:
+            for oldest in sockets[:-_MOST_FOR_ONE]:  # it has probably been abandoned
+                await oldest.close("Too many connections of one client are live.")
             async with client.while_welcome():
                 await self._follow(client, request, socket, backlog)
         except SubstrateError as error:
@@ -103,6 +155,10 @@ class Live:
         except Exception:
             log.exception("Live delivery failed")
             await socket.close("Live delivery has failed. Connect again.")
+        finally:
+            sockets.remove(socket)
+            if not sockets:
+                del self._live[client.name]
 
     async def _follow(self, client: Client, request: Received, socket: Socket, seen: Listing) -> None:
         sent = set(seen.ids)
@@ -130,77 +186,6 @@ class Live:
             delivery = compose(f"{PICKUP}/delivery", {}, request.address.did, request.sender, attachments=attachments)
             await socket.send(await self._transport.seal(delivery))
 
-
-def _checked_did(text: str) -> str:
-    if not is_did_url(text):
-        raise ValueError("give a DID")
-    return text
-
-
-class _Selection(BaseModel):
-    recipient_did: Annotated[str, AfterValidator(_checked_did)] | None = None
-
-    def echo(self) -> JsonObject:
-        return {"recipient_did": self.recipient_did} if self.recipient_did else {}
-
-
-class _DeliveryRequest(_Selection):
-    limit: int = Field(ge=0)
-
-
-class _Received(BaseModel):
-    message_id_list: list[Annotated[str, Field(max_length=64, pattern="^[!-~]+$")]] = Field(max_length=_MOST_RECEIVED)
-
-
-class _LiveChange(BaseModel):
-    live_delivery: bool
-
-
-class Pickup:
-    def __init__(self, transport: Transport, client_of: Callable[[Received], Client]) -> None:
-        self._transport = transport
-        self._client_of = client_of
-        self._live = Live(transport)
-        harmless = {
-            "status-request": self._status_request,
-            "delivery-request": self._delivery_request,
-            "messages-received": self._messages_received,
-        }
-        handlers = harmless | {"live-delivery-change": self._live_delivery_change}
-        self.protocol = Protocol(PICKUP, ("mediator",), handlers, for_strangers=handlers, harmless=harmless.keys())
-
-    async def _status_request(self, received: Received) -> Message | None:
-        return await self._status(received, received.body(_Selection))
-
-    async def _delivery_request(self, received: Received) -> Message | None:
-        asked = received.body(_DeliveryRequest)
-        found = await self._peek(received, asked, min(asked.limit, MOST_DELIVERED))
-        if not found.sealed:
-            return _status_of(received, asked, found.count, self._is_live(received))
-        return received.reply(f"{PICKUP}/delivery", asked.echo(), attachments=attachments_of(found.sealed))
-
-    async def _messages_received(self, received: Received) -> Message | None:
-        if ids := received.body(_Received).message_id_list:
-            await self._client_of(received).remove(ids)
-        return await self._status(received, _Selection()) if received.returns else None
-
-    async def _live_delivery_change(self, received: Received) -> Message | None:
-        client, socket, wanted = self._client_of(received), received.socket, received.body(_LiveChange).live_delivery
-        if socket is None:
-            if wanted:
-                advice = "Use a WebSocket at the same URL, or poll with `delivery-request`."
-                raise Problem("e.m.live-mode-not-supported", advice)
-            return await self._status(received, _Selection())
-        if not wanted:
-            await self._live.stop(client, socket)
-        # In this order, a message that arrives meanwhile may be both counted and delivered, but cannot be neither.
-        backlog = await client.watch(None)
-        status = _status_of(received, _Selection(), (await client.peek(0)).count, wanted)
-        await socket.send(await self._transport.seal(status))  # here, so that it goes before any delivery
-        if wanted:
-            await self._live.start(client, received, socket, backlog)
-        return None
-
     async def _status(self, received: Received, asked: _Selection) -> Message:
         return _status_of(received, asked, (await self._peek(received, asked, 0)).count, self._is_live(received))
 
@@ -208,13 +193,12 @@ class Pickup:
         if not received.returns:  # the answer would be stale, or would join the very queue that it tells of
             raise malformed("Pickup answers only on the same connection. Set the header `return_route` to `all`.")
         try:
-            return await self._client_of(received).peek(most, did=asked.recipient_did)
+            return await client_of(self._transport, received).peek(most, did=asked.recipient_did)
         except Undelivered as fault:
-            advice = f"Your mail cannot be encrypted to you. {fault.why}"
-            raise Problem("e.m.xfer", advice, 400 if fault.lasting else 503) from None
+            raise fault.as_problem("Your mail cannot be encrypted to you.") from None
 
     def _is_live(self, received: Received) -> bool:
-        return received.socket is not None and self._client_of(received).name in received.socket.streams
+        return received.socket is not None and client_of(self._transport, received).name in received.socket.streams
 
 
 def _status_of(received: Received, asked: _Selection, count: int, live: bool) -> Message:

@@ -1,21 +1,21 @@
 """Which DIDs lead to which peer."""
 
-import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Host, Reason, SubstrateError
+from substrate.adapter import Reason, SubstrateError
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
-from substrate.store import Reader, Transaction
-from substrate_adapters.didcomm.addresses import Addresses
+from substrate.store import Reader, Row, Transaction
 from substrate_adapters.didcomm.dids import did_of, digest_of, is_did_url, same_did, short_form
 from substrate_adapters.didcomm.inbound import DOOR
-from substrate_adapters.didcomm.peers import Peers
+from substrate_adapters.didcomm.peers import PEERS_CHANGED
 from substrate_adapters.didcomm.settings import MEDIATE, SEND, may_be_mediated
+from substrate_adapters.didcomm.transport import Component
 
 UPDATE, LIST = "substrate.didcomm_recipient_update", "substrate.didcomm_recipient_list"
 MOST_RECIPIENTS = 1000
@@ -40,6 +40,9 @@ class Update(BaseModel):
     recipient_did: str = Field(max_length=10_000)
     action: Literal["add", "remove"]
 
+    def ended(self, result: Result) -> "Updated":
+        return Updated(result=result, **self.model_dump())
+
 
 class Updated(Update):
     result: Result
@@ -53,6 +56,10 @@ class Page(BaseModel):
     dids: list[str]
     remaining: int
 
+    @classmethod
+    def of(cls, rows: Sequence[Row], limit: int, offset: int) -> "Page":
+        return cls(dids=[did for (did,) in rows[offset : offset + limit]], remaining=max(len(rows) - offset - limit, 0))
+
 
 def label_of(url: str, peer: Agent) -> str:
     """What marks the mail for one of a peer's DIDs. That for its own has no mark, like its ordinary mail."""
@@ -64,14 +71,8 @@ async def _departed(db: Reader, roster: Roster) -> list[str]:
     return [name for (name,) in peers if (peer := roster.agents.get(name)) and peer.state != "active"]
 
 
-class Recipients:
-    def __init__(self, host: Host, addresses: Addresses, peers: Peers) -> None:
-        self._host = host
-        self._store = host.store
-        self._addresses = addresses
-        self._peers = peers
-        self._departed = asyncio.Event()
-        host.agents.on_change.append(self._roster_changed)
+class Recipients(Component):
+    """Owns `didcomm_recipients`, with the tools by which a peer registers its DIDs there."""
 
     @builtin(MEDIATE, Kind.CHANGE)
     async def mediate(self, call: BuiltinCall) -> None:
@@ -85,9 +86,7 @@ class Recipients:
         """Add or remove DIDs whose forwarded messages come to you. A peer does this with a `recipient-update`."""
         self._check(call)
         await call.tx.lock(LOCK)
-        return Outcomes(
-            updated=[Updated(result=await self._apply(call.tx, call.agent, one), **one.model_dump()) for one in updates]
-        )
+        return Outcomes(updated=[one.ended(await self._apply(call.tx, call.agent, one)) for one in updates])
 
     @builtin(LIST, Kind.QUERY, within=MEDIATE)
     async def page(
@@ -97,16 +96,14 @@ class Recipients:
         offset: Annotated[int, Field(ge=0, le=MOST_RECIPIENTS)] = 0,
     ) -> Page:
         """List the DIDs whose forwarded messages come to you, oldest first."""
-        sql = f"SELECT did {_OF_PEER} ORDER BY added_ms, digest LIMIT $2 OFFSET $3"
-        dids = [did for (did,) in await self._store.fetch(sql, call.agent, limit, offset)]
-        (total,) = await self._store.fetch_one(f"SELECT count(*) {_OF_PEER}", call.agent) or (0,)
-        return Page(dids=dids, remaining=max(total - offset - len(dids), 0))
+        rows = await self._store.fetch(f"SELECT did {_OF_PEER} ORDER BY added_ms, digest", call.agent)
+        return Page.of(rows, limit, offset)
 
     async def peer_for(self, url: str) -> Agent | None:
         """Who is to get a forward now."""
         name = await self.holder_of(self._store, url) or ""
         await self._host.replicas.fresh()
-        peer = self._host.agents.roster.agents.get(name)
+        peer = self._roster.agents.get(name)
         return peer if peer and may_be_mediated(peer) and self.enrolled_by(url) in (None, name) else None
 
     async def holder_of(self, db: Reader, url: str) -> str | None:
@@ -116,7 +113,7 @@ class Recipients:
 
     def enrolled_by(self, url: str) -> str | None:
         """The agent whose own DID this is, or ever was."""
-        return self._host.agents.roster.key_owners.get(self._peers.as_enrolled(short_form(did_of(url))))
+        return self._roster.key_owners.get(self._peers.as_enrolled(short_form(did_of(url))))
 
     async def is_reserved(self, did: str) -> bool:
         """Whether it is an agent's or the broker's, and so nobody else's to register."""
@@ -124,25 +121,21 @@ class Recipients:
 
     async def run(self) -> None:
         """Forgets the DIDs of peers that have left, so that the next to bear a name does not inherit them."""
-        while True:
-            self._departed.clear()
-            with suppress(SubstrateError):  # they lead nowhere meanwhile, and go with the next
-                if await _departed(self._store, self._host.agents.roster):
-                    await self._store.write(self._forget_departed)
-            await self._departed.wait()
+        with self._store.signals.watch(PEERS_CHANGED) as watch:
+            while True:
+                with suppress(SubstrateError):  # they lead nowhere meanwhile, and go with the next
+                    if await _departed(self._store, self._roster):
+                        await self._store.write(self._forget_departed)
+                await watch.again()
 
     async def _forget_departed(self, tx: Transaction) -> None:
         for peer in await _departed(tx, await self._host.agents.locked(tx)):
             await tx.execute(f"DELETE {_OF_PEER}", peer)
 
-    def _roster_changed(self, before: Roster, after: Roster) -> None:
-        if any(agent.state != after.agents.get(name, agent).state for name, agent in before.agents.items()):
-            self._departed.set()
-
     def _check(self, call: BuiltinCall) -> None:
         if call.caller.door != DOOR:
             raise SubstrateError(Reason.NOT_ALLOWED, "Only a peer has a mediator. Ask for this over DIDComm.")
-        if not may_be_mediated(self._host.agents.roster.named(call.agent)):
+        if not may_be_mediated(self._roster.named(call.agent)):
             advice = f"Mediation takes the rights {MEDIATE} and {SEND}:{call.agent}. Ask an operator."
             raise SubstrateError(Reason.NOT_ALLOWED, advice)
 

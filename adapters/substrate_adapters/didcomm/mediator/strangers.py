@@ -4,23 +4,21 @@ A stranger is no agent. It has no name, rights or record, and can do nothing but
 So it leaves nothing behind, which an agent in the roster and its calls in the ledger would.
 """
 
-import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Host, Reason, SubstrateError
+from substrate.adapter import Reason, SubstrateError
 from substrate.base.clock import rfc3339
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Store, Transaction
 from substrate_adapters.didcomm.dids import digest_of, same_did
 from substrate_adapters.didcomm.mediator.recipients import LOCK, Recipients
 from substrate_adapters.didcomm.replay import ReplayGuard, stranger_name
-from substrate_adapters.didcomm.settings import StrangerSettings, settings_of
+from substrate_adapters.didcomm.settings import StrangerSettings
+from substrate_adapters.didcomm.transport import Component, Transport
 
 LONGEST_WAIT = 300
 """Seconds after which a client's `watch` returns though nothing has changed."""
@@ -39,10 +37,6 @@ _KEEP_LATEST = f"DELETE {_RECEIVED} AND number <= (SELECT number {_RECEIVED} ORD
 # The stranger's row stays locked until the commit, so no two senders can both take the last place.
 _NUMBER = "UPDATE didcomm_strangers SET arrivals = arrivals + $2 WHERE digest = $1 RETURNING arrivals"
 _ADD = "INSERT INTO didcomm_stranger_mail VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING"
-_PRUNE = """
-DELETE FROM didcomm_stranger_mail
-WHERE (stranger, id) IN (SELECT stranger, id FROM didcomm_stranger_mail WHERE expires_ms <= $1 LIMIT 200)
-"""
 
 _LONGEST_UNNOTED_MS = 3_600_000
 
@@ -131,11 +125,10 @@ class StrangerMail:
         await self._store.write(lambda tx: tx.execute_many(_EMPTY, rows))
 
     async def watch(self, seen: Listing | None) -> Listing:
-        with self._store.signals.watch(self._topic) as changed:
+        with self._store.signals.watch(self._topic) as watch:
             if (listing := await self._listing()) != seen:
                 return listing
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), LONGEST_WAIT)
+            await watch.again(1000 * LONGEST_WAIT)
         return await self._listing()
 
     async def discard(self, tx: Transaction) -> None:
@@ -145,10 +138,6 @@ class StrangerMail:
     async def _listing(self) -> Listing:
         rows = await self._store.fetch(_INDEX, self._stranger, self._store.now_ms())
         return Listing([row[0] for row in rows], f"{len(rows)}:{rows[-1][3]}" if rows else "")
-
-
-async def prune_expired(store: Store, tx: Transaction) -> int:
-    return await tx.execute(_PRUNE, store.now_ms())
 
 
 class StrangerView(BaseModel):
@@ -164,18 +153,13 @@ class StrangerList(BaseModel):
     next: str | None
 
 
-class Strangers:
-    def __init__(self, host: Host, recipients: Recipients, seen: ReplayGuard) -> None:
-        self._host = host
-        self._store = host.store
-        self._recipients = recipients
-        self._seen = seen
-        host.retention.add("didcomm_strangers", self._drop_an_idle_one)
-        host.retention.add("didcomm_stranger_mail", partial(prune_expired, host.store))
+class Strangers(Component):
+    """Owns `didcomm_strangers`: admits them while there is room, and drops them with all that is theirs."""
 
-    @property
-    def limits(self) -> StrangerSettings:
-        return settings_of(self._host.config()).strangers
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
+        self._recipients = Recipients(transport)
+        self._replays = ReplayGuard(transport)
 
     @builtin("admin.didcomm_strangers", Kind.QUERY)
     async def list_strangers(
@@ -185,35 +169,32 @@ class Strangers:
     ) -> StrangerList:
         """List the mediator's clients that are not enrolled."""
         rows = await self._store.fetch(_ALL, self._store.now_ms(), cursor or "", limit + 1)
-        return StrangerList(
-            strangers=[
-                StrangerView(id=id, did=did, heard=rfc3339(heard_ms), dids=dids, messages=messages)
-                for id, did, heard_ms, dids, messages in rows[:limit]
-            ],
-            next=rows[limit - 1][0] if len(rows) > limit else None,
-        )
+        strangers = [
+            StrangerView(id=id, did=did, heard=rfc3339(heard_ms), dids=dids, messages=messages)
+            for id, did, heard_ms, dids, messages in rows[:limit]
+        ]
+        return StrangerList(strangers=strangers, next=strangers[-1].id if len(rows) > limit else None)
 
     @builtin("admin.didcomm_drop_stranger", Kind.CHANGE)
     async def drop(self, call: BuiltinCall, id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]) -> None:
         """Forget a client of the mediator that is not enrolled, with its DIDs and the messages that wait for it."""
         await call.tx.lock(LOCK)
         if not await self._drop(call.tx, id):
-            raise SubstrateError(
-                Reason.NOT_FOUND, "There is no such stranger. `substrate didcomm strangers` lists them."
-            )
+            advice = "There is no such stranger. `substrate didcomm strangers` lists them."
+            raise SubstrateError(Reason.NOT_FOUND, advice)
 
     async def takes(self, did: str) -> bool:
         """Whether this DID is to be heard as a stranger's. One that has ever been enrolled is not."""
-        if not self.limits.clients:
+        if not self._settings.strangers.clients:
             return False
         await self._host.replicas.fresh()
-        return not self._recipients.enrolled_by(did) and not self._host.agents.roster.operator_only
+        return not self._recipients.enrolled_by(did) and not self._roster.operator_only
 
     async def is_client(self, did: str) -> bool:
         """GetBody counts as having heard from it."""
         digest, now = digest_of(did), self._store.now_ms()
         row = await self._store.fetch_one(f"SELECT heard_ms {_ONE}", digest)
-        if row and now - row[0] > min(_LONGEST_UNNOTED_MS, self.limits.idle * 100):
+        if row and now - row[0] > min(_LONGEST_UNNOTED_MS, self._settings.strangers.idle * 100):
             sql = "UPDATE didcomm_strangers SET heard_ms = $2 WHERE digest = $1"
             return bool(await self._store.write(lambda tx: tx.execute(sql, digest, now)))
         return row is not None
@@ -226,7 +207,8 @@ class Strangers:
             if await tx.fetch_one(f"SELECT 1 {_ONE}", digest_of(did)):
                 return True
             (count,) = await tx.fetch_one("SELECT count(*) FROM didcomm_strangers") or (0,)
-            if count >= self.limits.clients and count - await self._drop_an_idle_one(tx) >= self.limits.clients:
+            most = self._settings.strangers.clients
+            if count >= most and count - await self.drop_an_idle_one(tx) >= most:
                 return False
             row = digest_of(did), did, self._store.now_ms()
             await tx.execute("INSERT INTO didcomm_strangers VALUES ($1, $2, $3, 0)", *row)
@@ -239,7 +221,7 @@ class Strangers:
         holder = await self._store.fetch_one(_HOLDER, digest_of(to), self._idle_before())
         if not holder or not await self.takes(holder[1]) or self._recipients.enrolled_by(to):
             return False
-        return await StrangerMail(self._store, holder[0]).keep(sealed, to, ttl, self.limits)
+        return await StrangerMail(self._store, holder[0]).keep(sealed, to, ttl, self._settings.strangers)
 
     async def long_form(self, short: str) -> str | None:
         """A client may go by the short form of its did:peer:4 once it has been admitted."""
@@ -247,9 +229,9 @@ class Strangers:
         return row[0] if row else None
 
     def _idle_before(self) -> int:
-        return self._host.retention.before(self.limits.idle)
+        return self._host.retention.before(self._settings.strangers.idle)
 
-    async def _drop_an_idle_one(self, tx: Transaction) -> int:
+    async def drop_an_idle_one(self, tx: Transaction) -> int:
         await tx.lock(LOCK)
         row = await tx.fetch_one(_IDLE, self._idle_before())
         return await self._drop(tx, row[0]) if row else 0
@@ -261,9 +243,9 @@ class Strangers:
         await StrangerMail(self._store, digest).discard(tx)
         await tx.execute("DELETE FROM didcomm_stranger_dids WHERE stranger = $1", digest)
         await tx.execute(f"DELETE {_ONE}", digest)
-        peer = self._host.agents.roster.agents.get(self._recipients.enrolled_by(row[0]) or "")
+        peer = self._roster.agents.get(self._recipients.enrolled_by(row[0]) or "")
         if peer and same_did(peer.did, row[0]):
-            await self._seen.keep_while_in_use(tx, stranger_name(digest), peer.did)
+            await self._replays.keep_while_in_use(tx, stranger_name(digest), peer.did)
         else:
-            await self._seen.stop_counting(tx, stranger_name(digest))
+            await self._replays.stop_counting(tx, stranger_name(digest))
         return 1

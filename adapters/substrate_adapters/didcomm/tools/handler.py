@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from substrate.adapter import Call, Caller, Draft, Event, Gateway, Host, JsonObject, Reason, State, SubstrateError
+from substrate.adapter import Call, Caller, Draft, Event, Gateway, JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
-from substrate.base.tasks import Tasks
 from substrate.kernel.calls import lookup as call_lookup
 from substrate.kernel.calls.following import Follow
 from substrate.model.pending import despite_outages
@@ -26,7 +25,7 @@ from substrate_adapters.didcomm.problems import REPORT, Problem
 from substrate_adapters.didcomm.settings import PROVIDE
 from substrate_adapters.didcomm.tools import messages
 from substrate_adapters.didcomm.tools.messages import GetBody
-from substrate_adapters.didcomm.transport import Transport, Undelivered
+from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
 # After an event, so that a burst of them, or a result that follows at once, goes in the same answer.
 _LINGER_SECONDS = 0.02
@@ -35,21 +34,14 @@ log = logging.getLogger("substrate.didcomm")
 
 _QUEUE = "didcomm-results"
 _WATCH = messages.GetBody(wait=5, round=2**31 - 1)
-_LEASE_MS = 10_000
 _AT_ONCE = 1000
-_MOST_ATTEMPTS = 10_000
-_SHORT_PAUSE_SECONDS = 0.005
+_MOST_ATTEMPTS, _RETRY_SECONDS = 10_000, 10
 
 _NOTE = "INSERT INTO didcomm_calls VALUES ($1, $2, $3, $4) ON CONFLICT (peer, thread) DO UPDATE SET call_id = $3"
 _FIND = "SELECT call_id FROM didcomm_calls WHERE peer = $1 AND thread = $2"
-_PRUNE = """
-DELETE FROM didcomm_calls WHERE (peer, thread) IN (
-    SELECT peer, thread FROM didcomm_calls WHERE created_ms < $1 LIMIT 200
-)
-"""
 
 
-async def news_of(gateway: Gateway, caller: Caller, call_id: str, asked: GetBody) -> tuple[Call, list[Event]]:
+async def progress_of(gateway: Gateway, caller: Caller, call_id: str, asked: GetBody) -> tuple[Call, list[Event]]:
     """Waits up to `asked.wait` for the call's end, for new questions or, if the peer wants those, for an event."""
     events: dict[int, Event] = {}
 
@@ -57,8 +49,8 @@ async def news_of(gateway: Gateway, caller: Caller, call_id: str, asked: GetBody
         events[event.seq] = event
 
     def keep_and_hurry(event: Event) -> None:
-        if not (events or patience.expired()):
-            patience.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+        if not (events or timeout.expired()):
+            timeout.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
         keep(event)
 
     async def watch(*, wait: bool) -> Call:
@@ -67,7 +59,7 @@ async def news_of(gateway: Gateway, caller: Caller, call_id: str, asked: GetBody
         return await gateway.watch(caller, call_id, follow)
 
     with suppress(TimeoutError):
-        async with asyncio.timeout(asked.wait) as patience:
+        async with asyncio.timeout(asked.wait) as timeout:
             return await despite_outages(lambda: watch(wait=True)), list(events.values())
     call = await watch(wait=False)
     if call.state.final and asked.after is not None:  # it may have ended after its events were read
@@ -77,6 +69,8 @@ async def news_of(gateway: Gateway, caller: Caller, call_id: str, asked: GetBody
 
 @dataclass(frozen=True, slots=True)
 class OwedResult:
+    """A result that a peer is to be sent, as it waits in the queue."""
+
     call_id: str
     peer: str
     ours: str
@@ -91,16 +85,16 @@ class OwedResult:
         return cls(call_id, inbound.caller.name, inbound.address.did, inbound.sender, inbound.message.thread, parsed)
 
 
-class Results:
-    def __init__(self, host: Host, outbox: Outbox) -> None:
-        self._host = host
-        self._gateway = host.gateway
-        self._outbox = outbox
+class Results(Component):
+    """Makes the body of a `result`, and sends those that are owed once their calls have ended."""
+
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
         self._handovers: list[JsonObject] | None = None
 
     async def body(self, caller: Caller, call: Call, *, parsed: bool) -> JsonObject:
         if self._handovers is None:  # the key changes only while the broker is stopped
-            asked = await self._gateway.call_within(caller, Draft("substrate.handovers"))
+            asked = await self._host.gateway.call_within(caller, Draft("substrate.handovers"))
             self._handovers = None if asked.error else asked.value["handovers"]
         return messages.result_body(call, self._handovers or [], parsed=parsed)
 
@@ -109,55 +103,41 @@ class Results:
 
     async def report_if_refused(self, inbound: Inbound, call_id: str) -> None:
         owed = replace(OwedResult.to(inbound, call_id, parsed=False), letter=inbound.message.id)
-        await self._host.store.write(lambda tx: self.owe(tx, owed))
+        await self._store.write(lambda tx: self.owe(tx, owed))
 
     async def run(self) -> None:
-        queue, tasks = self._host.queue, Tasks()
-        try:
-            while True:
-                try:
-                    await queue.until_due(_QUEUE)
-                    items = await self._host.store.write(
-                        lambda tx: queue.take(tx, _QUEUE, _AT_ONCE - len(tasks), _LEASE_MS)
-                    )
-                except SubstrateError:
-                    items = []
-                for item in items:
-                    tasks.spawn(self._settle(item))
-                await asyncio.sleep(_SHORT_PAUSE_SECONDS if items else 0.1)
-        finally:
-            await tasks.close()
+        await self._host.queue.serve(_QUEUE, self._settle, at_once=_AT_ONCE)
 
-    async def _settle(self, item: Item) -> None:
-        """After a passing fault the item is left alone, and comes round when its lease has run out."""
-        owed, queue, store = OwedResult(**item.data), self._host.queue, self._host.store
+    async def _settle(self, item: Item) -> float | None:
+        owed = OwedResult(**item.data)
         try:
-            await self._send_when_ended(item, owed)
+            await self._send_when_ended(owed)
         except (SubstrateError, Undelivered) as fault:
             passing = fault.retryable if isinstance(fault, SubstrateError) else not fault.lasting
             if passing and item.attempts < _MOST_ATTEMPTS:
-                return
+                return _RETRY_SECONDS
             log.warning("The result of the call %s is not sent to the peer %s. %s", owed.call_id, owed.peer, fault)
-        with suppress(SubstrateError):
-            await store.write(lambda tx: queue.finish(tx, item.id, item.lease))
+        return None
 
-    async def _send_when_ended(self, item: Item, owed: OwedResult) -> None:
-        host = self._host
-        caller = await self._gateway.recognise(host.agents.roster.named(owed.peer).did, DOOR)
-        while not (call := (await news_of(self._gateway, caller, owed.call_id, _WATCH))[0]).state.final:
-            if not await host.store.write(lambda tx: host.queue.extend(tx, item.id, item.lease, _LEASE_MS)):
-                return
+    async def _send_when_ended(self, owed: OwedResult) -> None:
+        gateway, outbox = self._host.gateway, Outbox(self._transport)
+        caller = await gateway.recognise(self._roster.named(owed.peer).did, DOOR)
+        while not (call := (await progress_of(gateway, caller, owed.call_id, _WATCH))[0]).state.final:
+            pass  # each round checks the peer's right anew
         if owed.letter is None:
             body = await self.body(caller, call, parsed=owed.parsed)
-            await self._outbox.put(owed.peer, compose(messages.RESULT, body, owed.ours, owed.theirs, thid=owed.thread))
+            await outbox.put(owed.peer, compose(messages.RESULT, body, owed.ours, owed.theirs, thid=owed.thread))
         elif call.error:
             about = {"pthid": owed.thread, "headers": {"ack": [owed.letter]}}
-            report = compose(REPORT, Problem.of(call.error).body(), owed.ours, owed.theirs, **about)
-            await self._outbox.put(owed.peer, report)
+            await outbox.put(owed.peer, compose(REPORT, Problem.of(call.error).body(), owed.ours, owed.theirs, **about))
 
 
-class ToolHandler:
-    def __init__(self, host: Host, transport: Transport, results: Results) -> None:
+class ToolHandler(Component):
+    """Answers a peer's `list`, `call`, `get`, `answer` and `cancel`, and notes which call each thread began."""
+
+    def __init__(self, transport: Transport, results: Results) -> None:
+        super().__init__(transport)
+        self._results = results
         self.handlers: dict[str, Handler] = {
             "list": self._list,
             "call": self._call,
@@ -165,25 +145,22 @@ class ToolHandler:
             "answer": self._answer,
             "cancel": self._cancel,
         }
-        self._store = host.store
-        self._gateway = host.gateway
-        self._agents = host.agents
-        self._transport = transport
-        self._results = results
-        retention = host.retention
-        retention.add("didcomm_calls", lambda tx: tx.execute(_PRUNE, retention.before(retention.settings.content)))
 
     async def _list(self, inbound: Inbound) -> Message:
         """Never its own tools, or two brokers would each list the other's listing, without end."""
         own = f"{inbound.caller.name}."
-        tools = await self._gateway.tools(inbound.caller)
+        tools = await self._host.gateway.tools(inbound.caller)
         listed = [tool for tool in tools if tool["name"] != PROVIDE and not tool["name"].startswith(own)]
         return inbound.reply(messages.TOOLS, {"tools": listed})
 
     async def _call(self, inbound: Inbound) -> Message | None:
         asked = inbound.body(messages.CallBody)
-        if not inbound.returns:
-            await self._check_reachable(inbound.sender)
+        try:  # before the tool runs, as nobody could be told what came of it
+            if not (inbound.returns or await self._transport.has_endpoint(inbound.sender)):
+                raise Undelivered("Your DID names no HTTP endpoint.", lasting=True)
+        except Undelivered as fault:
+            what = "Nothing was called, as the result could not be sent to you."
+            raise fault.as_problem(what, "Set `return_route`.") from None
         self._check_not_forgotten(inbound.message)
         caller = _principal(inbound, asked.meta)
         meta = messages.portable(asked.meta, followed=inbound.returns and asked.after is not None)
@@ -197,7 +174,7 @@ class ToolHandler:
             meta=meta | ({RENEWED_TIMEOUT: asked.timeout_ms} if asked.renews and asked.timeout_ms else {}),
             grants=asked.grants,
         )
-        call = await self._gateway.call(caller, draft, Follow(wait=False, on_id=inbound.made.append))
+        call = await self._host.gateway.call(caller, draft, Follow(wait=False, on_id=inbound.made.append))
         owed = (
             OwedResult.to(inbound, call.id, parsed=asked.parsed) if not (inbound.returns or call.state.final) else None
         )
@@ -216,37 +193,39 @@ class ToolHandler:
         events: list[Event] = []
         if call.id and call.state not in (State.REFUSED, State.HELD):
             with suppress(SubstrateError):  # it stands as it did for all that we know, and the peer will ask again
-                call, events = await news_of(self._gateway, inbound.caller, call.id, asked)
+                call, events = await progress_of(self._host.gateway, inbound.caller, call.id, asked)
         return await self._reply(inbound, call, asked, events)
 
     async def _get(self, inbound: Inbound) -> Message:
-        return await self._news(inbound, await self._begun(inbound), inbound.body(messages.GetBody))
+        return await self._progress(inbound, await self._begun(inbound), inbound.body(messages.GetBody))
 
     async def _answer(self, inbound: Inbound) -> Message:
         """An answer may come twice, or after the tool has stopped waiting. Then it is only a `get`."""
         asked, call_id = inbound.body(messages.AnswerBody), await self._begun(inbound)
         answer = {"id": call_id, "round": asked.round, "responses": asked.responses, "error": asked.error}
         draft = Draft("substrate.call_answer", strictjson.dump(answer), f"didcomm-answer:{call_id}:{asked.round}")
-        error = (await self._gateway.call(_principal(inbound, asked.meta), draft, Follow(wait=False))).error
+        error = (await self._host.gateway.call(_principal(inbound, asked.meta), draft, Follow(wait=False))).error
         if error and error.reason not in (Reason.CONFLICT, Reason.IDEMPOTENCY_CONFLICT):
             raise error
-        return await self._news(inbound, call_id, asked)
+        return await self._progress(inbound, call_id, asked)
 
-    async def _news(self, inbound: Inbound, call_id: str, asked: messages.GetBody) -> Message:
+    async def _progress(self, inbound: Inbound, call_id: str, asked: messages.GetBody) -> Message:
         asked = asked if inbound.returns else asked.model_copy(update={"wait": 0})
-        call, events = await news_of(self._gateway, inbound.caller, call_id, asked)
+        call, events = await progress_of(self._host.gateway, inbound.caller, call_id, asked)
         return await self._reply(inbound, call, asked, events)
 
     async def _cancel(self, inbound: Inbound) -> Message:
         asked = inbound.body(messages.GetBody)
-        return await self._reply(inbound, await self._gateway.cancel(inbound.caller, await self._begun(inbound)), asked)
+        return await self._reply(
+            inbound, await self._host.gateway.cancel(inbound.caller, await self._begun(inbound)), asked
+        )
 
     async def _reply(
         self, inbound: Inbound, call: Call, asked: messages.GetBody, events: Sequence[Event] = ()
     ) -> Message:
         body = await self._results.body(inbound.caller, call, parsed=asked.parsed)
         if asked.after is not None:
-            body = messages.with_news(body, call, events, asked.after)
+            body = messages.with_events(body, call, events, asked.after)
         return inbound.reply(messages.RESULT, body)
 
     async def _begun(self, inbound: Inbound) -> str:
@@ -259,18 +238,9 @@ class ToolHandler:
 
     def _check_not_forgotten(self, call: Message) -> None:
         """A backup knows nothing of the calls that came after it, so one that is sent again could run twice."""
-        if call.created_time is not None and 1000 * (call.created_time + 1) <= self._agents.roster.restored_ms:
+        if call.created_time is not None and 1000 * (call.created_time + 1) <= self._roster.restored_ms:
             advice = "This broker was restored from a backup after this message was made, and may have acted on it."
             raise Problem("e.m.me.restored", advice, 409)
-
-    async def _check_reachable(self, did: str) -> None:
-        """Before the tool runs, as nobody could be told what came of it."""
-        try:
-            if not (await self._transport.is_mediated_here(did) or await self._transport.is_reachable(did)):
-                raise Undelivered("Your DID names no HTTP endpoint.", lasting=True)
-        except Undelivered as fault:
-            advice = f"Nothing was called, as the result could not be sent to you. {fault.why} Set `return_route`."
-            raise Problem("e.m.xfer", advice, 400 if fault.lasting else 503) from None
 
 
 def _principal(inbound: Inbound, meta: JsonObject) -> Caller:

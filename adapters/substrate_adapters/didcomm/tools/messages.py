@@ -14,8 +14,7 @@ from substrate.model.definitions import MOST_TOOLS, fault_of, tidied
 from substrate.model.pending import only_result_lost
 from substrate.model.provider import RENEWED_TIMEOUT, Verbatim
 from substrate_adapters.didcomm.envelopes.message import Message
-from substrate_adapters.didcomm.inbound import is_type
-from substrate_adapters.didcomm.problems import REPORT, Problem
+from substrate_adapters.didcomm.problems import Problem
 
 PROTOCOL = "urn:substrate:didcomm/tools/1.0"
 LIST, TOOLS, CHANGED = (f"{PROTOCOL}/{name}" for name in ("list", "tools", "changed"))
@@ -123,7 +122,7 @@ def result_body(call: Call, handovers: list[JsonObject], *, parsed: bool) -> Jso
     return {name: value for name, value in members.items() if value}
 
 
-def with_news(body: JsonObject, call: Call, events: Sequence[Event], after: int) -> JsonObject:
+def with_events(body: JsonObject, call: Call, events: Sequence[Event], after: int) -> JsonObject:
     """A result for a caller that follows its call. If the events need several answers, the outcome goes in the last."""
     carried: list[JsonObject] = []
     size = 0
@@ -158,12 +157,11 @@ def portable(meta: JsonObject, *, followed: bool) -> JsonObject:
 
 
 def outcome_in(answer: Message, peer: str) -> Outcome:
-    if is_type(answer, REPORT):
-        problem = Problem.reported(answer)
-        said = f"{peer} reported {problem.code}: {problem.comment}"
-        raise Refused(said, problem.code) if problem.turned_down else NoAnswer(said)
+    if problem := Problem.reported(answer):
+        given = f"{peer} reported {problem.code}: {problem.comment}"
+        raise Refused(given, problem.code) if problem.turned_down else NoAnswer(given)
     try:
-        if is_type(answer, RESULT):
+        if answer.is_a(RESULT):
             return Outcome.model_validate(answer.body)
         fault = "its type is not `result`"
     except ValidationError as error:
@@ -188,16 +186,15 @@ def result_of(outcome: Outcome, peer: str) -> Verbatim:
 
 def definitions_in(answer: Message) -> tuple[list[JsonObject], list[str]]:
     """The tools that can be offered, and why the others cannot. Raises `ValueError` if it is no listing."""
-    if is_type(answer, REPORT):
-        problem = Problem.reported(answer)
+    if problem := Problem.reported(answer):
         raise ValueError(f"It reported {problem.code}: {problem.comment}")
     listed = answer.body.get("tools")
-    if not (is_type(answer, TOOLS) and isinstance(listed, list)):
+    if not (answer.is_a(TOOLS) and isinstance(listed, list)):
         raise ValueError("Its answer is not a message `tools` with a list `tools`.")
     usable: dict[str, JsonObject] = {}
     faults = [f"It lists more than {MOST_TOOLS} tools."] * (len(listed) > MOST_TOOLS)
-    for number, said in enumerate(listed[:MOST_TOOLS], 1):
-        definition = tidied(said) if isinstance(said, dict) else {}
+    for number, given in enumerate(listed[:MOST_TOOLS], 1):
+        definition = tidied(given) if isinstance(given, dict) else {}
         if fault := fault_of(definition) or (definition["name"] in usable and "another has the same name"):
             faults.append(f"Its tool number {number} is left out: {fault}.")
         else:

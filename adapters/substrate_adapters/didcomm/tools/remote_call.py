@@ -4,21 +4,22 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable
-from contextlib import suppress
 from dataclasses import replace
 
+import anyio
+
 from substrate.adapter import Invocation, JsonObject, NoAnswer, NotDelivered, Reason, State, SubstrateError, Unanswered
+from substrate.base.background import background
 from substrate.base.backoff import Backoff
 from substrate.base.clock import new_id
 from substrate.model.pending import despite_outages
 from substrate.model.principal import CALLER
 from substrate.model.provider import DEPTH
 from substrate_adapters.didcomm.envelopes.message import Message
-from substrate_adapters.didcomm.inbound import is_type
-from substrate_adapters.didcomm.problems import REPLAYED, REPORT, Problem
+from substrate_adapters.didcomm.problems import REPLAYED, Problem
 from substrate_adapters.didcomm.tools import messages
 from substrate_adapters.didcomm.tools.requests import Requests
-from substrate_adapters.didcomm.transport import Undelivered
+from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
 # For the way there and back, beyond the time for which the peer may keep a request open.
 _GRACE_SECONDS = 5.0
@@ -49,47 +50,33 @@ class CallThread:
         self._grace = _GRACE_SECONDS
         self._backoff = Backoff()
 
-    async def open(self, wait: float, standing: JsonObject) -> messages.Outcome:
-        """Send the call, and return the peer's first word on it. `standing` is the body of a `get` that cannot wait."""
-        try:
-            answer = await self._requests.send(self.call, wait + self._grace)
-        except Undelivered as fault:
-            if fault.certain:
-                raise NotDelivered(f"{self.peer} did not take the call. {fault.why}") from None
-            why = fault.why
-        except SubstrateError as error:  # our own store, which both sealing and opening may read
-            why = f"{error.reason} kept us from it."
-        else:
-            if not self.is_broker:
-                return messages.outcome_in(answer or await self._requests.posted(self.call), self.peer)
-            if answer and (not is_type(answer, REPORT) or Problem.reported(answer).turned_down):
-                return messages.outcome_in(answer, self.peer)
-            why = ""
+    async def open(self, wait: float, get_body: JsonObject, timeout: float) -> messages.Outcome:
+        """Send the call, and return the peer's first word on it.
+
+        `get_body` is the body of a `get` that cannot wait, which a peer that is no broker has `timeout` to answer.
+        """
+        answer, lost = await self._send_first(self.call, wait)
         if self.is_broker:
-            return await self.find(wait, standing)
-        with suppress(TimeoutError):  # a peer need not know `get`, so its silence is not waited out
-            async with asyncio.timeout(self._requests.patience):
-                return await self.ask(messages.GET, standing)
-        raise NoAnswer(f"{self.peer} may have got the call, but gave no answer. {why}")
+            if answer and (not (problem := Problem.reported(answer)) or problem.turned_down):
+                return messages.outcome_in(answer, self.peer)
+            return await self.find(wait, get_body)
+        if lost is None:
+            return messages.outcome_in(answer or await self._requests.posted(self.call), self.peer)
+        with anyio.move_on_after(timeout):  # a peer need not know `get`, so its silence is not waited out
+            return await self.ask(messages.GET, get_body)
+        raise NoAnswer(f"{self.peer} may have got the call, but gave no answer. {lost}")
 
     async def query(self, wait: float) -> messages.Outcome:
         """In place of `open` and `find`, for a broker's built-in query."""
-        try:
-            answer = await self._requests.send(replace(self.call, id=new_id()), wait + self._grace)
-        except Undelivered as fault:
-            if fault.certain:
-                raise NotDelivered(f"{self.peer} did not take the call. {fault.why}") from None
-            answer = None
-        except SubstrateError:  # our own store
-            answer = None
+        answer, _ = await self._send_first(replace(self.call, id=new_id()), wait)
         while answer is None or _code_of(answer) == REPLAYED:  # a proxy may send a message twice
             answer = await self._attempt(replace(self.call, id=new_id()), wait)
         return messages.outcome_in(answer, self.peer)
 
-    async def find(self, wait: float, standing: JsonObject) -> messages.Outcome:
+    async def find(self, wait: float, get_body: JsonObject) -> messages.Outcome:
         """A broker's first word on a call that may not have reached it."""
         refusal, is_spent = None, False
-        while _code_of(answer := await self._insist(messages.GET, standing)) == messages.NO_SUCH_CALL:
+        while _code_of(answer := await self._repeat(messages.GET, get_body)) == messages.NO_SUCH_CALL:
             if is_spent and refusal:
                 return refusal
             if is_spent:
@@ -106,11 +93,22 @@ class CallThread:
         return self._outcome_in(answer)
 
     async def ask(self, type: str, body: JsonObject) -> messages.Outcome:
-        outcome = self._outcome_in(await self._insist(type, body))
+        outcome = self._outcome_in(await self._repeat(type, body))
         self._backoff = Backoff()
         return outcome
 
-    async def _insist(self, type: str, body: JsonObject) -> Message:
+    async def _send_first(self, call: Message, wait: float) -> tuple[Message | None, str | None]:
+        """The answer on the return route, or else why it is not known whether the peer got the call."""
+        try:
+            return await self._requests.send(call, wait + self._grace), None
+        except Undelivered as fault:
+            if fault.certain:
+                raise NotDelivered(f"{self.peer} did not take the call. {fault.why}") from None
+            return None, fault.why
+        except SubstrateError as error:  # our own store, which both sealing and opening may read
+            return None, f"{error.reason} kept us from it."
+
+    async def _repeat(self, type: str, body: JsonObject) -> Message:
         while True:
             try:
                 request = await self._requests.compose(self.peer, type, body, thid=self.call.thread)
@@ -133,7 +131,7 @@ class CallThread:
             answer = None if self.is_broker else await self._requests.kept(self.call)
             if not answer and self._is_last_word(fault):
                 raise NoAnswer(f"{self.peer} may have run the tool, but its answer is lost. {fault.why}") from None
-        if answer and not (is_type(answer, REPORT) and Problem.reported(answer).passing):
+        if answer and not ((problem := Problem.reported(answer)) and problem.passing):
             return answer
         taken = time.monotonic() - began
         if taken >= wait + self._grace:  # the link may be slow rather than dead
@@ -149,18 +147,23 @@ class CallThread:
 
     def _outcome_in(self, answer: Message) -> messages.Outcome:
         """A report turns down only the message that it answers, which does not show that the tool never ran."""
-        if is_type(answer, REPORT):
-            problem = Problem.reported(answer)
+        if problem := Problem.reported(answer):
             raise NoAnswer(f"{self.peer} may have run the tool, but then reported {problem.code}: {problem.comment}")
         return messages.outcome_in(answer, self.peer)
 
 
 def _code_of(answer: Message) -> str | None:
-    return Problem.reported(answer).code if is_type(answer, REPORT) else None
+    problem = Problem.reported(answer)
+    return problem.code if problem else None
 
 
-class RemoteCall:
-    def __init__(self, peer: str, requests: Requests, invocation: Invocation, *, is_query: bool) -> None:
+class RemoteCall(Component):
+    """Follows one call to its end, through the peer's progress, questions and holds, and across our own restarts."""
+
+    def __init__(
+        self, transport: Transport, requests: Requests, peer: str, invocation: Invocation, is_query: bool
+    ) -> None:
+        super().__init__(transport)
         self._peer = peer
         self._requests = requests
         self._invocation = invocation
@@ -178,74 +181,73 @@ class RemoteCall:
     async def run(self) -> messages.Outcome:
         try:
             with self._invocation.preparing():
-                inquiry = await self._inquiry()
-                await self._requests.begin_call(self._invocation.id, self._peer, inquiry.call)
+                thread = await self._thread()
+                await self._requests.begin_call(self._invocation.id, self._peer, thread.call)
         except SubstrateError as error:
             raise NotDelivered(f"The call was not sent to {self._peer}. {error.message}") from None
-        return await self._see_through(inquiry, self._open(inquiry))
+        return await self._follow(thread, self._open(thread))
 
     async def resume(self, handle: JsonObject) -> messages.Outcome:
         """After a restart of this broker. The message is made again as it was, in case it never left."""
         self._handle, self._after = handle, handle["after"]
         self._held_beyond = handle.get("held_beyond", False)
-        inquiry = await despite_outages(self._inquiry)
-        if self._is_query and inquiry.is_broker:
-            return await self._see_through(inquiry, inquiry.query(self._seconds))
-        inquiry.call = replace(inquiry.call, **handle["call"])
+        thread = await despite_outages(self._thread)
+        if self._is_query and thread.is_broker:
+            return await self._follow(thread, thread.query(self._seconds))
+        thread.call = replace(thread.call, **handle["call"])
         if handle["taken"]:
-            return await self._see_through(inquiry, inquiry.ask(messages.GET, self._asking(0)))
-        return await self._see_through(inquiry, inquiry.find(self._wait(), self._asking(0)))
+            return await self._follow(thread, thread.ask(messages.GET, self._get_body(0)))
+        return await self._follow(thread, thread.find(self._wait(), self._get_body(0)))
 
-    async def _inquiry(self) -> CallThread:
+    async def _thread(self) -> CallThread:
         expires = math.ceil(time.time() + self._seconds)
         call = await self._requests.compose(self._peer, messages.CALL, self._body(), expires_time=expires)
-        return CallThread(self._peer, self._requests, call, is_broker=await self._requests.is_broker(self._peer))
+        return CallThread(self._peer, self._requests, call, is_broker=await self._peers.is_broker(self._peer))
 
     def _body(self) -> JsonObject:
         invocation = self._invocation
         meta = messages.portable(invocation.meta, followed=True)
-        return (
-            self._asking(self._wait())
-            | {
-                "tool": invocation.tool,
-                "arguments": invocation.arguments,
-                "timeout_ms": max(round(1000 * self._seconds), 1),
-                "renews": invocation.renews,
-                "meta": meta | {CALLER: invocation.principal, DEPTH: invocation.depth + 1},
-            }
-            | ({"traceparent": invocation.traceparent} if invocation.traceparent else {})
-        )
+        body = self._get_body(self._wait()) | {
+            "tool": invocation.tool,
+            "arguments": invocation.arguments,
+            "timeout_ms": max(round(1000 * self._seconds), 1),
+            "renews": invocation.renews,
+            "meta": meta | {CALLER: invocation.principal, DEPTH: invocation.depth + 1},
+        }
+        return body | ({"traceparent": invocation.traceparent} if invocation.traceparent else {})
 
-    def _asking(self, wait: float) -> JsonObject:
+    def _get_body(self, wait: float) -> JsonObject:
         return {"wait": wait, "parsed": False, "after": self._after, "round": self._round}
 
     def _wait(self) -> float:
         """Short enough that a connection which has died in silence is noticed while there is time to ask again."""
         return round(min(max(self._invocation.time_left / 4, _SHORTEST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS), 3)
 
-    async def _open(self, inquiry: CallThread) -> messages.Outcome:
+    async def _open(self, thread: CallThread) -> messages.Outcome:
         # Only a recorded call can be found again. A broker's built-in queries, like other peers, may take their time.
-        is_recorded = inquiry.is_broker and not self._invocation.tool.startswith(messages.BUILT_IN)
-        if inquiry.is_broker:
-            await self._remember(inquiry.call, taken=False)
+        is_recorded = thread.is_broker and not self._invocation.tool.startswith(messages.BUILT_IN)
+        if thread.is_broker:
+            await self._remember(thread.call, taken=False)
             if self._is_query:
-                return await inquiry.query(self._seconds)
-        return await inquiry.open(self._wait() if is_recorded else self._seconds, self._asking(0))
+                return await thread.query(self._seconds)
+        return await thread.open(
+            self._wait() if is_recorded else self._seconds, self._get_body(0), self._settings.timeout
+        )
 
-    async def _see_through(self, inquiry: CallThread, first: Awaitable[messages.Outcome]) -> messages.Outcome:
+    async def _follow(self, thread: CallThread, first: Awaitable[messages.Outcome]) -> messages.Outcome:
         """However this ends without the peer's last word, the peer is asked to stop: nobody here waits any more."""
         at_work = True
         try:
-            outcome = await self._take_in(inquiry, await first)
+            outcome = await self._note(thread, await first)
             while outcome.pending:
                 if outcome.state is State.HELD:
-                    outcome = await self._await_approval(inquiry, outcome)
+                    outcome = await self._await_approval(thread, outcome)
                 elif outcome.questions and outcome.questions.round > self._round:
-                    outcome = await self._put(inquiry, outcome.questions)
+                    outcome = await self._ask_caller(thread, outcome.questions)
                 elif self._held_beyond:
-                    outcome = await self._await_approval_beyond(inquiry, outcome)
+                    outcome = await self._await_approval_beyond(thread, outcome)
                 else:
-                    outcome = await self._next(inquiry, self._wait())
+                    outcome = await self._next(thread, self._wait())
             at_work = False
             return outcome
         except NotDelivered:
@@ -253,17 +255,17 @@ class RemoteCall:
             raise
         finally:
             if not self._invocation.suspended:
-                self._requests.end_call(self._invocation.id, self._peer, inquiry.call, cancel=at_work)
+                self._requests.end_call(self._invocation.id, self._peer, thread.call, cancel=at_work)
 
-    async def _next(self, inquiry: CallThread, wait: float) -> messages.Outcome:
+    async def _next(self, thread: CallThread, wait: float) -> messages.Outcome:
         began, after = time.monotonic(), self._after
-        outcome = await self._take_in(inquiry, await inquiry.ask(messages.GET, self._asking(wait)))
-        is_news = self._after > after or (outcome.questions and outcome.questions.round > self._round)
-        if outcome.pending and not is_news:
+        outcome = await self._note(thread, await thread.ask(messages.GET, self._get_body(wait)))
+        has_moved = self._after > after or (outcome.questions and outcome.questions.round > self._round)
+        if outcome.pending and not has_moved:
             await asyncio.sleep(began + min(wait, _PAUSE_SECONDS) - time.monotonic())
         return outcome
 
-    async def _take_in(self, inquiry: CallThread, outcome: messages.Outcome) -> messages.Outcome:
+    async def _note(self, thread: CallThread, outcome: messages.Outcome) -> messages.Outcome:
         if outcome.after > self._after:
             self._after = outcome.after
             for kind, data in outcome.events_to_pass_on():
@@ -271,7 +273,7 @@ class RemoteCall:
         if outcome.pending:
             if outcome.renews:
                 self._invocation.keep_alive()
-            await self._remember(inquiry.call, taken=True)
+            await self._remember(thread.call, taken=True)
         return outcome
 
     def _pass_on(self, kind: str, data: JsonObject) -> None:
@@ -297,46 +299,39 @@ class RemoteCall:
             self._handle = handle
             await self._invocation.resumable(handle)
 
-    async def _await_approval(self, inquiry: CallThread, outcome: messages.Outcome) -> messages.Outcome:
+    async def _await_approval(self, thread: CallThread, outcome: messages.Outcome) -> messages.Outcome:
         self._report_hold(True, f"{self._peer} holds the call for approval.")
         with self._invocation.awaiting_approval():
             while outcome.state is State.HELD:
-                outcome = await self._next(inquiry, _LONGEST_WAIT_SECONDS)
+                outcome = await self._next(thread, _LONGEST_WAIT_SECONDS)
         self._report_hold(False)
         return outcome
 
-    async def _await_approval_beyond(self, inquiry: CallThread, outcome: messages.Outcome) -> messages.Outcome:
+    async def _await_approval_beyond(self, thread: CallThread, outcome: messages.Outcome) -> messages.Outcome:
         with self._invocation.awaiting_approval():
             while self._held_beyond and outcome.pending:
-                outcome = await self._next(inquiry, _LONGEST_WAIT_SECONDS)
+                outcome = await self._next(thread, _LONGEST_WAIT_SECONDS)
                 if outcome.questions:  # the word that the wait is over can be lost, as at `caps.events`
                     self._held_beyond = False
         return outcome
 
-    async def _put(self, inquiry: CallThread, questions: messages.Round) -> messages.Outcome:
+    async def _ask_caller(self, thread: CallThread, questions: messages.Round) -> messages.Outcome:
         """While our caller thinks, the tool may report progress, withdraw its questions or end."""
         self._round = questions.round
-        answering = asyncio.create_task(self._answer_to(questions))
-        watching = asyncio.create_task(self._while_open(inquiry))
-        try:
-            await asyncio.wait([answering, watching], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            answering.cancel()
-            watching.cancel()
-            await asyncio.wait([answering, watching])
-        if not watching.cancelled():
-            return watching.result()
-        body = self._asking(self._wait()) | answering.result() | {"meta": {CALLER: self._invocation.principal}}
-        return await self._take_in(inquiry, await inquiry.ask(messages.ANSWER, body))
+        answer: JsonObject = {}
 
-    async def _answer_to(self, questions: messages.Round) -> JsonObject:
-        try:
-            return {"responses": dict(await self._invocation.ask(questions.requests))}
-        except Unanswered as declined:
-            return {"error": declined.details["jsonrpc"]}
+        async def ask() -> None:
+            try:
+                answer["responses"] = dict(await self._invocation.ask(questions.requests))
+            except Unanswered as declined:
+                answer["error"] = declined.details["jsonrpc"]
+            tasks.cancel_scope.cancel()
 
-    async def _while_open(self, inquiry: CallThread) -> messages.Outcome:
-        while True:
-            outcome = await self._next(inquiry, _LONGEST_WAIT_SECONDS)
-            if not (outcome.pending and outcome.questions and outcome.questions.round == self._round):
-                return outcome
+        async with background() as tasks:
+            tasks.start_soon(ask)
+            while True:
+                outcome = await self._next(thread, _LONGEST_WAIT_SECONDS)
+                if not (outcome.pending and outcome.questions and outcome.questions.round == self._round):
+                    return outcome
+        body = self._get_body(self._wait()) | answer | {"meta": {CALLER: self._invocation.principal}}
+        return await self._note(thread, await thread.ask(messages.ANSWER, body))

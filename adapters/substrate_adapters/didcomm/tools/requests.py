@@ -1,25 +1,27 @@
 """We ask a peer something. Its answer comes on the return route, or by a POST of its own to any node."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from weakref import WeakSet
 
-from substrate.adapter import Host, JsonObject, Reason, State, SubstrateError
+import anyio
+from anyio import TaskHandle
+
+from substrate.adapter import JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
-from substrate.base.tasks import Tasks
+from substrate.base.background import logged
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.outgoing.cancels import RemoteCancels
 from substrate_adapters.didcomm.addresses import BROKER
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
-from substrate_adapters.didcomm.inbound import Handler, Inbound, compose, is_type
-from substrate_adapters.didcomm.peers import Pairs, Peers
-from substrate_adapters.didcomm.problems import REPORT, Problem
-from substrate_adapters.didcomm.settings import settings_of
+from substrate_adapters.didcomm.inbound import Inbound, compose
+from substrate_adapters.didcomm.problems import REPORT, Problem, is_warning
 from substrate_adapters.didcomm.tools import messages
-from substrate_adapters.didcomm.transport import Transport, Undelivered
+from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
 # A row goes with its request. This is for those that a crash leaves behind.
 _ABANDONED_MS = 30 * 86400 * 1000
@@ -32,37 +34,24 @@ _UNFINISHED = tuple(state.value for state in State if not state.final)
 
 _ANSWER = "UPDATE didcomm_requests SET answer = $3 WHERE thread = $1 AND peer = $2 AND answer IS NULL"
 _KEPT = "SELECT answer FROM didcomm_requests WHERE thread = $1"
-_PRUNE = "DELETE FROM didcomm_requests WHERE expires_ms < $1"
 
 
-class Requests:
-    def __init__(self, host: Host, peers: Peers, pairs: Pairs, transport: Transport) -> None:
-        self.afterwards = Tasks()
-        """What must be done although the request was cancelled."""
-        self._host = host
-        self._store = host.store
-        self._peers = peers
-        self._pairs = pairs
-        self._transport = transport
-        self.cancels = RemoteCancels(host.store, host.queue, "didcomm-cancels", self._send_cancel)
-        host.retention.add("didcomm_requests", lambda tx: tx.execute(_PRUNE, self._store.now_ms()))
+class Requests(Component):
+    """Owns `didcomm_requests`, where an answer that a peer posts waits for whichever node asked, and the cancels."""
 
-    @property
-    def patience(self) -> float:
-        """Seconds that a peer has to answer a request that needs no work."""
-        return settings_of(self._host.config()).timeout
-
-    async def is_broker(self, peer: str) -> bool:
-        return await self._pairs.get(peer) is not None
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
+        self.cancels = RemoteCancels(self._store, self._host.queue, "didcomm-cancels", self._send_cancel)
+        self._ending = WeakSet[TaskHandle[None]]()
 
     async def compose(self, peer: str, type: str, body: JsonObject, **fields: Any) -> Message:
-        ours, theirs = await self._pairs.known_as(peer), self._host.agents.roster.named(peer).did
+        ours, theirs = await self._peers.known_as(peer), self._roster.named(peer).did
         return compose(type, body, ours, theirs, headers={"return_route": "all"}, **fields)
 
     async def send(self, request: Message, timeout: float | None = None) -> Message | None:
         """Returns the answer if it came on the return route. Raises `Undelivered`."""
         limit, to = max(_GROWTH * self._host.config().settings.caps.result, _SMALLEST_LIMIT), request.to[0]
-        sealed, once = await self._transport.seal(request), is_type(request, messages.CALL)
+        sealed, once = await self._transport.seal(request), request.is_a(messages.CALL)
         returned = await self._transport.deliver(sealed, to, limit=limit, timeout=timeout, once=once)
         if not returned.lstrip().startswith(b"{"):  # some servers say "Accepted"
             return None
@@ -70,13 +59,11 @@ class Requests:
             opened = await self._transport.open(returned)
         except EnvelopeError as error:
             raise Undelivered(f"Its answer does not open. {error}", certain=False, status=200) from None
-        if self._peers.as_enrolled(opened.sender or "") != to:
-            raise Undelivered(
-                "Its answer does not prove who sent it. It must use authcrypt.", certain=False, status=200
-            )
-        return (
-            opened.message if _thread_answered(opened.message) == request.thread and _counts(opened.message) else None
-        )
+        if self._peers.as_enrolled(opened.sender) != to:
+            why = "Its answer does not prove who sent it. It must use authcrypt."
+            raise Undelivered(why, certain=False, status=200)
+        answer = opened.message
+        return answer if _thread_answered(answer) == request.thread and not is_warning(answer) else None
 
     @asynccontextmanager
     async def expecting(self, peer: str, request: Message) -> AsyncIterator[None]:
@@ -85,7 +72,7 @@ class Requests:
             await self._store.write(lambda tx: self._expect(tx, peer, request))
             yield
         finally:
-            self.afterwards.spawn(self._forget(request.thread))
+            self._afterwards(self._forget(request.thread))
 
     async def begin_call(self, call_id: str, peer: str, call: Message) -> None:
         """Like `expecting`, up to `end_call`. If a crash comes first, the peer is sent a cancel."""
@@ -99,17 +86,15 @@ class Requests:
     def end_call(self, call_id: str, peer: str, call: Message, *, cancel: bool) -> None:
         work = _work(peer, call)
         if cancel:
-            self.afterwards.spawn(self.cancels.cancel(call_id, work))
-        self.afterwards.spawn(self._forget(call.thread, None if cancel else (call_id, work)))
+            self._afterwards(self.cancels.cancel(call_id, work))
+        self._afterwards(self._forget(call.thread, None if cancel else (call_id, work)))
 
     async def posted(self, request: Message) -> Message:
         """Waits for as long as its caller lets it."""
-        with self._store.signals.watch(_topic(request.thread)) as came:
-            while True:
-                came.clear()
-                if answer := await self.kept(request):
-                    return answer
-                await came.wait()
+        with self._store.signals.watch(_topic(request.thread)) as watch:
+            while not (answer := await self.kept(request)):
+                await watch.again()
+            return answer
 
     async def kept(self, request: Message) -> Message | None:
         """The answer, if the peer has posted it."""
@@ -121,16 +106,20 @@ class Requests:
         if inbound.message.body.get("state") not in _UNFINISHED:
             await self._keep(inbound)
 
-    def taking_reports(self, otherwise: Handler) -> Handler:
-        """A problem report about one of our requests is its answer. Any other goes on."""
+    async def take_report(self, inbound: Inbound) -> bool:
+        """Whether the message is a problem report about one of our requests, and so its answer."""
+        may_be_ours = inbound.address.agent == BROKER and inbound.message.is_a(REPORT)
+        return may_be_ours and not is_warning(inbound.message) and await self._keep(inbound)
 
-        async def handle(inbound: Inbound) -> Message | None:
-            may_be_ours = inbound.address.agent == BROKER and is_type(inbound.message, REPORT)
-            if may_be_ours and _counts(inbound.message) and await self._keep(inbound):
-                return None
-            return await otherwise(inbound)
+    async def close(self) -> None:
+        """Calls that the stop has cut off are still being cancelled at their peers."""
+        with anyio.move_on_after(1):
+            for task in list(self._ending):
+                await task.wait()
 
-        return handle
+    def _afterwards(self, work: Awaitable[None]) -> None:
+        """For what must be done although the request was cancelled."""
+        self._ending.add(self._host.tasks.create_task(logged(work)))
 
     async def _keep(self, inbound: Inbound) -> bool:
         thread, answer = _thread_answered(inbound.message) or "", inbound.message.to_bytes().decode()
@@ -162,13 +151,12 @@ class Requests:
             answer = await self.send(await self.compose(peer, messages.CANCEL, {"parsed": False}, thid=work["thread"]))
         except Undelivered as fault:
             # A status alone settles nothing: a proxy says 404 or 403 as readily as 503 while its server is away.
-            parted = self._host.agents.roster.named(peer).state != "active"
+            parted = self._roster.named(peer).state != "active"
             return fault.reason in (Reason.UNAUTHENTICATED, Reason.REVOKED) or (parted and fault.status == 200)
         if answer is None:  # a broker always answers, so that was a proxy
-            return not await self.is_broker(peer)
-        if not is_type(answer, REPORT):
+            return not await self._peers.is_broker(peer)
+        if (problem := Problem.reported(answer)) is None:
             return True
-        problem = Problem.reported(answer)
         # A cancel may overtake its call, so while that could still arrive, "no such call" is not the last word.
         overtook = problem.code.endswith(".not-found") and time.time() < work["expires"] + _SKEW_SECONDS
         return problem.turned_down and not overtook
@@ -179,12 +167,7 @@ def _work(peer: str, call: Message) -> JsonObject:
 
 
 def _thread_answered(answer: Message) -> str | None:
-    return (answer.pthid or answer.thid) if is_type(answer, REPORT) else answer.thid
-
-
-def _counts(answer: Message) -> bool:
-    """A report that is only a warning answers nothing."""
-    return not (is_type(answer, REPORT) and str(answer.body.get("code")).startswith("w."))
+    return (answer.pthid or answer.thid) if answer.is_a(REPORT) else answer.thid
 
 
 def _topic(thread: str) -> str:
