@@ -9,6 +9,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,9 +21,12 @@ from substrate.model.provider import Invocation, Notice, Provider, ProviderState
 from substrate.model.questions import Unanswered
 from substrate.model.typed import Function, LoadError
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
+# How long a cancelled async function gets to stop, and so to have the call recorded as `cancelled`.
+_STOP_SECONDS = 0.5
 
 
 class Threads:
@@ -60,24 +64,24 @@ class Threads:
             self._idle.release()
 
 
-class Answer:
+@dataclass(slots=True)
+class _Run:
     """One run of a function. No exception leaves it: asyncio would stop its loop for some, and lose others."""
 
-    def __init__(self, name: str, function: Function, invocation: Invocation, threads: Threads, host: str) -> None:
-        self._name = name
-        self._function = function
-        self._invocation = invocation
-        self._threads = threads
-        self._host = host
+    name: str
+    function: Function
+    invocation: Invocation
+    threads: Threads
+    host: str
 
-    async def of(self, arguments: dict[str, Any]) -> JsonObject:
-        run = partial(self._function.run, **arguments)
+    async def result(self, arguments: dict[str, Any]) -> JsonObject:
+        run = partial(self.function.run, **arguments)
         try:
-            pending = run() if inspect.iscoroutinefunction(self._function.run) else await self._in_thread(run)
+            pending = run() if inspect.iscoroutinefunction(self.function.run) else await self._in_thread(run)
             while inspect.isawaitable(pending):
                 value = await pending
                 if not isinstance(value, Iterator):
-                    return self._result(value)
+                    return self._converted(value)
                 pending = await self._in_thread(partial(iter, value))
         except BaseException as error:
             task = asyncio.current_task()
@@ -88,12 +92,10 @@ class Answer:
         return result
 
     def failure(self, error: BaseException) -> JsonObject:
-        if isinstance(error, ToolError):
+        if isinstance(error, ToolError | Unanswered):  # both are written for the caller
             return _failed(str(error))
-        if isinstance(error, Unanswered):  # it is about the caller, and says what the caller can do
-            return _failed(str(error))
-        log.error("%s failed", self._name, exc_info=error)
-        return _failed(f"{self._name} raised {type(error).__name__}. {self._host}'s log has the details.")
+        log.error("%s failed", self.name, exc_info=error)
+        return _failed(f"{self.name} raised {type(error).__name__}. {self.host}'s log has the details.")
 
     async def _in_thread(self, run: Callable[[], Any]) -> JsonObject | Awaitable[Any]:
         def work() -> JsonObject | Awaitable[Any]:
@@ -101,37 +103,31 @@ class Answer:
                 value = run()
                 if inspect.isawaitable(value):
                     return value
-                return self._result(self._drained(value) if isinstance(value, Iterator) else value)
+                return self._converted(self._drained(value) if isinstance(value, Iterator) else value)
             except BaseException as error:
                 return self.failure(error)
 
-        return await asyncio.wrap_future(self._threads.submit(work))
+        return await asyncio.wrap_future(self.threads.submit(work))
 
     def _drained(self, values: Iterator[Any]) -> list[Any]:
         drained = []
         for value in values:
-            if self._invocation.cancelled:
-                raise ToolError(f"{self._name} was stopped before it had yielded everything.")
+            if self.invocation.cancelled:
+                raise ToolError(f"{self.name} was stopped before it had yielded everything.")
             drained.append(value)
         return drained
 
-    def _result(self, value: Any) -> JsonObject:
+    def _converted(self, value: Any) -> JsonObject:
         try:
-            return self._function.typed.result(self._function.typed.plain(value))
+            return self.function.typed.result(self.function.typed.plain(value))
         except (ValueError, TypeError):
-            log.exception("%s returned what its annotation or JSON cannot hold", self._name)
-            text = f"{self._name} ran, but returned a value that does not fit its declared type or JSON."
+            log.exception("%s returned what its annotation or JSON cannot hold", self.name)
+            text = f"{self.name} ran, but returned a value that does not fit its declared type or JSON."
             return _failed(text) | {"_meta": {"substrate/ran": True}}  # so that no retry repeats its effect
 
 
 def _failed(text: str) -> JsonObject:
     return {"content": [{"type": "text", "text": text}], "isError": True}
-
-
-log = logging.getLogger(__name__)
-
-# How long a cancelled async function gets to stop, and so to have the call recorded as `cancelled`.
-_STOP_SECONDS = 0.5
 
 
 class FunctionsProvider(Provider):
@@ -183,15 +179,15 @@ class FunctionsProvider(Provider):
 
     async def call(self, invocation: Invocation) -> JsonObject:
         function = self._functions[invocation.tool]
-        answer = Answer(f"{self._name}.{invocation.tool}", function, invocation, self._threads, self._host)
+        run = _Run(f"{self._name}.{invocation.tool}", function, invocation, self._threads, self._host)
         try:
             arguments = function.typed.bind(invocation)
         except SubstrateError:
             raise
         except BaseException as error:  # from a validator of the function's own
-            return answer.failure(error)
+            return run.failure(error)
         # In a task of its own, a function that ignores its cancellation cannot keep the call from ending.
-        running = asyncio.create_task(answer.of(arguments))
+        running = asyncio.create_task(run.result(arguments))
         self._running.add(running)
         running.add_done_callback(self._running.discard)
         try:

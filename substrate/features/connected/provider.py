@@ -6,6 +6,7 @@ import asyncio
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from typing import TypeAlias
 
 from substrate.base.clock import new_id
 from substrate.base.strictjson import JsonObject
@@ -16,6 +17,9 @@ from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.live import LiveCall
 from substrate.model.provider import Invocation, NotDelivered, Provider, ProviderState, ProviderStatus, Tool
 from substrate.v1 import broker_pb2 as pb
+
+_Turn: TypeAlias = asyncio.Future[Assignment | None]
+"""Comes to None if no instance is left that could serve the call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,12 +102,6 @@ class OnStream(Caller):
         return cls(*(getattr(instance.caller, member.name) for member in fields(Caller)), instance=instance)
 
 
-@dataclass(slots=True)
-class _Turn:
-    come: asyncio.Event = field(default_factory=asyncio.Event)
-    given: Assignment | None = None
-
-
 class Pool:
     """One agent's instances on this node, and the calls that wait for room in one."""
 
@@ -114,14 +112,15 @@ class Pool:
 
     async def assign(self, call: LiveCall) -> Assignment:
         """To the instance with the most room. If all are full, calls wait in order, each as long as it may run."""
-        turn = _Turn()
+        turn: _Turn = asyncio.get_running_loop().create_future()
         if not self._settle(call, turn):
             with call.preparing():
                 await self._wait(call, turn)
-        if turn.given is None:
+        assignment = turn.result()
+        if assignment is None:
             advice = f"The instance of {self._agent} that offered {call.tool} has just left. Try again."
             raise NotDelivered(advice, retry_after=1)
-        return turn.given
+        return assignment
 
     def give_back(self, assignment: Assignment) -> None:
         """For one that will not be run."""
@@ -133,26 +132,27 @@ class Pool:
         for call, turn in list(self._waiting.items()):
             if self._settle(call, turn):
                 del self._waiting[call]
-                turn.come.set()
 
     def _settle(self, call: LiveCall, turn: _Turn) -> bool:
         """False if it has to wait."""
         able = [instance for instance in self.instances if instance.serves(call)]
         best = min((one for one in able if one.has_room_for(call)), key=lambda one: one.load, default=None)
         if best:
-            turn.given = best.assign(call)
+            turn.set_result(best.assign(call))
             self.instances.remove(best)
             self.instances.append(best)  # so that idle ones take turns
-        return best is not None or not able
+        elif not able:
+            turn.set_result(None)
+        return turn.done()
 
     async def _wait(self, call: LiveCall, turn: _Turn) -> None:
         self._waiting[call], timeout = turn, call.time_left
         try:
-            await asyncio.wait_for(turn.come.wait(), timeout)
+            await asyncio.wait_for(asyncio.shield(turn), timeout)
         except BaseException as error:
             self._waiting.pop(call, None)
-            if turn.given:
-                self.give_back(turn.given)
+            if turn.done() and (assignment := turn.result()):
+                self.give_back(assignment)
             if isinstance(error, TimeoutError):
                 busy = f"{self._agent} had no room for this call within {format_duration(round(timeout, 1))}."
                 raise NotDelivered(f"{busy} Try again, or run more instances of it.", retry_after=1) from None
