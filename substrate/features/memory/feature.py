@@ -6,7 +6,7 @@ from functools import partial
 from substrate.features.memory import changes
 from substrate.features.memory.keys import PRIVATE_MARK
 from substrate.features.memory.leases import Leases
-from substrate.features.memory.settings import MEMORY, MemorySettings
+from substrate.features.memory.settings import MEMORY
 from substrate.features.memory.values import Values
 from substrate.kernel.calls.route import Route
 from substrate.kernel.feature import Feature, Host
@@ -41,23 +41,20 @@ class Memory(Feature):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._store = host.store
-        self._values = Values(host, self._settings)
+        self._values = Values(host)
 
     def toolsets(self) -> list[object]:
-        return [self._values, Leases(self.host, self._settings)]
+        return [self._values, Leases(self.host)]
 
     def serves_behind_peer(self, route: Route) -> bool | None:
         """Each of its tools goes by the caller's principal."""
         return True if route.name.startswith("substrate.memory_") else None
 
-    def _settings(self) -> MemorySettings:
-        return self.host.config()[MEMORY]
-
     def pruners(self) -> dict[str, Pruner]:
         return {
             "expired_values": self._expired(),
             "private_values": self._of_revoked_agents(),
-            "value_history": lambda tx: _forget(tx, self.host.retention.before(self._settings().history_age)),
+            "value_history": lambda tx: _forget(tx, self.host.retention.before(self.host.config()[MEMORY].history_age)),
             "ended_leases": lambda tx: tx.execute(_ENDED_LEASES, self._store.now_ms(), BATCH),
         }
 

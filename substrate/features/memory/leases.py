@@ -12,7 +12,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.units import format_duration
 from substrate.features.memory import changes
 from substrate.features.memory.keys import PRIVATE, Span, check_rights, is_private, shared_key, space_of
-from substrate.features.memory.settings import MemorySettings
+from substrate.features.memory.settings import MEMORY
 from substrate.features.memory.shapes import Key, Leased, Lifetime, Number, Released, Wait
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.feature import Host
@@ -59,10 +59,9 @@ class Lease:
 class Leases:
     """The tools for leases. Like other waits they are not recorded, but each grant leaves a note in the ledger."""
 
-    def __init__(self, host: Host, settings: Callable[[], MemorySettings]) -> None:
+    def __init__(self, host: Host) -> None:
         self._host = host
         self._store = host.store
-        self._settings = settings
 
     @builtin("substrate.memory_acquire", Kind.SIGNAL, personal=True, object=shared_key, timeout=math.inf)
     async def acquire(
@@ -121,7 +120,7 @@ class Leases:
         if old and old.expires_ms > now:
             return await _save(tx, space, replace(old, expires_ms=max(old.expires_ms, now + ttl_ms)))
         [(held,)] = await tx.fetch(_HELD_BEHIND if caller.behind else _HELD, caller.name, now)
-        if held >= (most := self._settings().leases_per_agent):
+        if held >= (most := self._host.config()[MEMORY].leases_per_agent):
             message = f"You hold {held} leases, and may hold {most} (memory.leases_per_agent). Release one."
             raise SubstrateError(Reason.TOO_LARGE, message, {"limit": "memory.leases_per_agent", "maximum": most})
         token = await changes.next_number(tx, space)
@@ -130,7 +129,7 @@ class Leases:
         return await _save(tx, space, Lease(key, caller.principal, token, now + ttl_ms, claim))
 
     def _checked_ms(self, ttl: float) -> int:
-        if ttl > (longest := self._settings().longest_lease):
+        if ttl > (longest := self._host.config()[MEMORY].longest_lease):
             raise SubstrateError(
                 Reason.BAD_ARGUMENTS,
                 f"A lease lasts {format_duration(longest)} at most (memory.longest_lease). Ask for less, and renew it.",

@@ -15,7 +15,7 @@ from substrate.features.memory import changes, shapes
 from substrate.features.memory.changes import Change
 from substrate.features.memory.keys import PRIVATE, Span, check_rights, reaches, shared_key, space_of, visible_to
 from substrate.features.memory.leases import Fence, check_fence
-from substrate.features.memory.settings import MemorySettings
+from substrate.features.memory.settings import MEMORY, MemorySettings
 from substrate.features.memory.shapes import Key, Lifetime, Number, NumberOrZero, Prefix, Wait, described
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import CURSOR, BuiltinCall, Kind, builtin, page_of
@@ -29,10 +29,9 @@ _Changes = Annotated[int, Field(ge=1, le=100)]
 class Values:
     """The tools for values. Each is everybody's on a private key, and follows rights on any other."""
 
-    def __init__(self, host: Host, settings: Callable[[], MemorySettings]) -> None:
+    def __init__(self, host: Host) -> None:
         self._host = host
         self._store = host.store
-        self._settings = settings
 
     @builtin("substrate.memory_get", Kind.QUERY, personal=True, object=shared_key)
     async def get(self, call: BuiltinCall, key: Key) -> shapes.Found:
@@ -71,7 +70,11 @@ class Values:
         if keep_ttl and ttl:
             raise SubstrateError(Reason.BAD_ARGUMENTS, "Give a new ttl or keep the old, not both.", {"field": "/ttl"})
         fence = _fence(lease, key, token)
-        settings, space, stored = self._settings(), space_of(call.caller.principal, key), strictjson.dump(value)
+        settings, space, stored = (
+            self._host.config()[MEMORY],
+            space_of(call.caller.principal, key),
+            strictjson.dump(value),
+        )
         if len(stored) > settings.value:
             problem = f"The value has {len(stored)} bytes, and the most is {format_size(settings.value)}"
             raise _over("value", settings.value, problem, "Split it over several keys.")
@@ -243,7 +246,7 @@ class Values:
         await self._append(tx, space, Change(old.key, "expired", None, None, old.expires_ms))
 
     async def _append(self, tx: Transaction, space: str, change: Change) -> shapes.Written:
-        version = await changes.append(tx, space, change, self._settings().history)
+        version = await changes.append(tx, space, change, self._host.config()[MEMORY].history)
         return shapes.Written(**described(replace(change, version=version, stored=None)))
 
 

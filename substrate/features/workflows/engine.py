@@ -5,7 +5,7 @@ from collections import deque
 from functools import partial
 
 from substrate.base import strictjson
-from substrate.base.background import background
+from substrate.base.background import background, logged
 from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
@@ -71,7 +71,7 @@ class Engine:
             tasks.start_soon(self.host.queue.serve, _TIMERS, self._wake)
             with self.store.signals.watch(RIGHTS_CHANGED) as watch:
                 while True:
-                    await retry(self._review_starters)
+                    await logged(retry(self._review_starters))
                     await watch.again()
 
     async def lock(self, tx: Transaction, id: str) -> StoredRun | None:
