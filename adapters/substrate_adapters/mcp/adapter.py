@@ -33,7 +33,7 @@ from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader,
 from substrate_adapters.mcp.door import local
 from substrate_adapters.mcp.door.app import PATH, Door
 from substrate_adapters.mcp.oauth import resource
-from substrate_adapters.mcp.oauth.joining import OAuthClient
+from substrate_adapters.mcp.oauth.client import OAuthClient
 from substrate_adapters.mcp.oauth.provider import Notify
 from substrate_adapters.mcp.servers.entry import SECTION, Entry
 from substrate_adapters.mcp.servers.environment import is_proxy, withheld_note

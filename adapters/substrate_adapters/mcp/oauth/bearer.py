@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+import logging
 import math
 import time
 from abc import ABC, abstractmethod
@@ -12,15 +12,22 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from anyio import TaskHandle
+
 from substrate.adapter import Secrets, SubstrateError
-from substrate_adapters.mcp.oauth.challenge import Challenge
-from substrate_adapters.mcp.oauth.party import Party
-from substrate_adapters.mcp.oauth.tokens import Tokens
+from substrate.base.errors import internal_error
+from substrate_adapters.mcp.oauth.challenge import Challenge, union
+from substrate_adapters.mcp.oauth.context import OAuthContext
+from substrate_adapters.mcp.oauth.discovery import discover, for_client
+from substrate_adapters.mcp.oauth.registration import Client
+from substrate_adapters.mcp.oauth.tokens import Tokens, obtain
 from substrate_adapters.mcp.servers.server import Server
-from substrate_adapters.mcp.upstream.failures import Failure, LoginNeeded, Unsent
+from substrate_adapters.mcp.upstream.failures import Failure, LoginNeeded, Rejected, Unsent
 
 if TYPE_CHECKING:
     import httpx2
+
+log = logging.getLogger("substrate.mcp")
 
 _AFTER_FAILURE = 2.0
 # When even a new token is refused, more of them will not help.
@@ -29,19 +36,21 @@ _REMEMBERED_TOKENS = 4
 
 
 class Bearer(ABC):
-    def __init__(self, party: Party) -> None:
-        self.party = party
+    """The tokens of one holder at one server. A subclass says where they come from."""
+
+    def __init__(self, context: OAuthContext) -> None:
+        self.context = context
         self.challenge: Challenge | None = None
         """The server's last."""
         self.need: LoginNeeded | None = None
         """Why the last request could not be made, if that takes a login."""
         self.sent: deque[str] = deque(maxlen=_REMEMBERED_TOKENS)
-        self._renewal: asyncio.Task[Failure | None] | None = None
+        self._renewal: TaskHandle[Failure | None] | None = None
         self._retry_at = self._futile_until = -math.inf
 
-    def equip(self, server: Server) -> Server:
-        """The same server, reached with these tokens, which stay out of what is said about it."""
-        target = replace(self.party.endpoint, bearer=self)
+    def with_tokens(self, server: Server) -> Server:
+        """The same server, reached with these tokens, which stay out of what is response about it."""
+        target = replace(self.context.endpoint, bearer=self)
         return replace(server, target=target, secrets=_WithTokens(server.secrets, self.sent))
 
     async def send(
@@ -63,7 +72,7 @@ class Bearer(ABC):
         return response
 
     @abstractmethod
-    async def _held(self) -> Tokens | None:
+    async def _stored(self) -> Tokens | None:
         """None if the request is to go without. May raise `LoginNeeded`."""
 
     @abstractmethod
@@ -96,7 +105,7 @@ class Bearer(ABC):
         return response
 
     async def _current(self) -> Tokens | None:
-        tokens = await self._held()
+        tokens = await self._stored()
         if tokens and tokens.due(time.time()) and self._can_answer(Challenge(), tokens):
             try:
                 return await self._renewed(tokens)
@@ -107,19 +116,25 @@ class Bearer(ABC):
 
     async def _renewed(self, old: Tokens | None) -> Tokens | None:
         """All who ask meanwhile share one renewal, and for a moment afterwards, its failure."""
-        if self._renewal is None or (self._renewal.done() and time.monotonic() >= self._retry_at):
-            self._renewal = self.party.errands.spawn(self._renew(old))
-        if failure := await asyncio.shield(self._renewal):
+        if self._renewal is None or time.monotonic() >= self._retry_at:
+            self._renewal, self._retry_at = self.context.detach(self._renew(old)), math.inf
+        if failure := await self._renewal:
             raise failure.with_traceback(None)
-        return await self._held()
+        return await self._stored()
 
     async def _renew(self, old: Tokens | None) -> Failure | None:
+        failure: Failure | None = None
         try:
             await self._replace(old)
-        except (Failure, SubstrateError) as error:
-            self._retry_at = time.monotonic() + _AFTER_FAILURE
-            return error if isinstance(error, Failure) else Unsent(f"No OAuth token could be had. {error.message}")
-        return None
+        except Failure as error:
+            failure = error
+        except SubstrateError as error:
+            failure = Unsent(f"No OAuth token could be had. {error.message}")
+        except Exception:
+            log.exception("Renewing a token of %s failed", self.context.name)
+            failure = Unsent(internal_error().message)
+        self._retry_at = time.monotonic() + (_AFTER_FAILURE if failure else 0)
+        return failure
 
     def _headers(self, tokens: Tokens | None) -> dict[str, str]:
         if tokens and tokens.access not in self.sent:
@@ -151,3 +166,37 @@ class _WithTokens(Secrets):
 @lru_cache(maxsize=256)
 def _of_tokens(*tokens: str) -> Secrets:
     return Secrets(tokens, [("token", token) for token in tokens])
+
+
+class ClientCredentials(Bearer):
+    """The broker gets tokens in its own name. They are kept in memory, as more can always be had."""
+
+    _tokens: Tokens | None = None
+    _scopes: tuple[str, ...] = ()
+    """Those last asked for, so that a server which is never satisfied is not asked for the same ones again."""
+
+    async def _stored(self) -> Tokens | None:
+        return self._tokens
+
+    async def _replace(self, old: Tokens | None) -> None:
+        if self._tokens is not old:
+            return
+        settings, challenge = self.context.settings, self.challenge or Challenge()
+        authority = await discover(self.context, challenge)
+        wanted = union(self._scopes, challenge.scopes)
+        scopes = for_client(self.context, authority, wanted)
+        grant = settings.parameters | {"grant_type": "client_credentials", "scope": " ".join(scopes)}
+        self._tokens = await obtain(self.context, authority, Client(id=settings.client_id or ""), grant)
+        self._scopes = wanted or scopes
+
+    def _can_answer(self, challenge: Challenge, refused: Tokens | None) -> bool:
+        if refused is None or refused is not self._tokens or not challenge.wants_more:
+            return True
+        # Scopes in the config are a ceiling that the server cannot raise.
+        return self.context.settings.scopes is None and not set(challenge.scopes) <= set(self._scopes)
+
+    def _refusal(self, challenge: Challenge, refused: Tokens | None) -> Failure:
+        if challenge.wants_more:
+            wanted = " ".join(challenge.scopes) or "others"
+            return Rejected(f"It wants more scopes than its token has: {wanted}. Check its `oauth.scopes`.", 403)
+        return Rejected("It refuses the token that its client credentials gave. Check its `oauth`.", 401)

@@ -32,17 +32,22 @@ class Challenge:
                 parameters = schemes.setdefault(name.lower(), {})
             else:
                 parameters.setdefault(name.lower(), re.sub(r"\\(.)", r"\1", quoted) if quoted else bare or "")
-        said = schemes.get("bearer", {})
-        return cls("bearer" in schemes, said.get("error"), scopes_in(said.get("scope")), said.get("resource_metadata"))
+        response = schemes.get("bearer", {})
+        return cls(
+            "bearer" in schemes,
+            response.get("error"),
+            scopes_in(response.get("scope")),
+            response.get("resource_metadata"),
+        )
 
     @property
     def wants_more(self) -> bool:
         return self.error == "insufficient_scope"
 
 
-def scopes_in(said: object) -> tuple[str, ...]:
+def scopes_in(response: object) -> tuple[str, ...]:
     """The well-formed scopes in a list, or in a string with spaces."""
-    words = said.split() if isinstance(said, str) else said if isinstance(said, list) else []
+    words = response.split() if isinstance(response, str) else response if isinstance(response, list) else []
     return union(tuple(word for word in words if isinstance(word, str) and SCOPE.fullmatch(word)))
 
 

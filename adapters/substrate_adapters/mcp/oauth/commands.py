@@ -19,8 +19,8 @@ from substrate.base.printable import remark
 from substrate.cli.output import Answer, Remark, View, open_in_browser, plural
 from substrate.cli.session import Session
 from substrate.daemon.config import config_path, load_config
+from substrate_adapters.mcp.oauth.flow import seal
 from substrate_adapters.mcp.oauth.redirect import Listener, wait_for_redirect
-from substrate_adapters.mcp.oauth.sealing import seal
 from substrate_adapters.mcp.servers.entry import SECTION
 from substrate_adapters.mcp.servers.workspace import takes_workspace
 

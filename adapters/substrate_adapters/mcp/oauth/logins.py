@@ -10,8 +10,8 @@ from substrate.store.vault import Kept
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.bearer import Bearer
 from substrate_adapters.mcp.oauth.challenge import Challenge
-from substrate_adapters.mcp.oauth.clients import Client
-from substrate_adapters.mcp.oauth.party import Party
+from substrate_adapters.mcp.oauth.context import OAuthContext
+from substrate_adapters.mcp.oauth.registration import Client
 from substrate_adapters.mcp.oauth.tokens import Denied, Tokens, obtain, revoke
 from substrate_adapters.mcp.upstream.failures import Failure, LoginNeeded
 
@@ -39,33 +39,33 @@ class Login(BaseModel, frozen=True):
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
 
-    async def obtain(self, party: Party, grant: dict[str, str]) -> Tokens:
+    async def obtain(self, context: OAuthContext, grant: dict[str, str]) -> Tokens:
         scopes = self.scopes if self.authority.vendor.scopes_name_resource else ()
-        return await obtain(party, self.authority, self.client, grant | {"scope": " ".join(scopes)})
+        return await obtain(context, self.authority, self.client, grant | {"scope": " ".join(scopes)})
 
 
-async def read_login(party: Party, holder: str) -> Login | None:
-    kept = await party.vault.get(party.label(KIND, holder))
+async def read_login(context: OAuthContext, holder: str) -> Login | None:
+    kept = await context.vault.get(context.label(KIND, holder))
     return Login.model_validate_json(kept.value) if kept else None
 
 
-async def end_login(party: Party, holder: str) -> tuple[bool, bool]:
+async def end_login(context: OAuthContext, holder: str) -> tuple[bool, bool]:
     """Returns whether there was one, and whether its authorization server has confirmed the end of its tokens."""
-    login = await read_login(party, holder)
-    existed = await party.vault.delete(party.label(KIND, holder))
-    return existed, bool(login and login.tokens and await revoke(party, login.authority, login.client, login.tokens))
+    login = await read_login(context, holder)
+    existed = await context.vault.delete(context.label(KIND, holder))
+    return existed, bool(login and login.tokens and await revoke(context, login.authority, login.client, login.tokens))
 
 
 class LoginBearer(Bearer):
     """It reads the vault for each request, and so sees at once what another node has done."""
 
-    def __init__(self, party: Party, holder: str) -> None:
-        super().__init__(party)
+    def __init__(self, context: OAuthContext, holder: str) -> None:
+        super().__init__(context)
         self._holder = holder
-        self._label = party.label(KIND, holder)
+        self._label = context.label(KIND, holder)
 
-    async def _held(self) -> Tokens | None:
-        login = await read_login(self.party, self._holder)
+    async def _stored(self) -> Tokens | None:
+        login = await read_login(self.context, self._holder)
         if login and not login.tokens:
             raise self._needs("has ended the login")
         return login.tokens if login else None
@@ -78,11 +78,11 @@ class LoginBearer(Bearer):
             return self._needs("needs a login with more scopes", challenge.scopes)
         if refused:
             return self._needs("no longer accepts the login")
-        return self._needs(None) if challenge.bearer or self.party.endpoint.oauth else None
+        return self._needs(None) if challenge.bearer or self.context.endpoint.oauth else None
 
     async def _replace(self, old: Tokens | None) -> None:
         """A refresh token may be good for one use, so only the node that wins the claim spends it."""
-        vault = self.party.vault
+        vault = self.context.vault
         while kept := await vault.get(self._label):
             login = Login.model_validate_json(kept.value)
             if login.tokens is None or login.tokens != old:
@@ -96,10 +96,10 @@ class LoginBearer(Bearer):
         tokens: Tokens | None = old
         grant = {"grant_type": "refresh_token", "refresh_token": old.refresh or ""}
         try:
-            new = await login.obtain(self.party, grant)
+            new = await login.obtain(self.context, grant)
             tokens = new.model_copy(update={"refresh": new.refresh or old.refresh})
         except Denied as denial:
-            log.warning("%s: a login could not be refreshed. %s", self.party.name, denial.message)
+            log.warning("%s: a login could not be refreshed. %s", self.context.name, denial.message)
             tokens = None if denial.for_good else old
             raise self._needs("would not renew the login") from None
         finally:
@@ -109,10 +109,10 @@ class LoginBearer(Bearer):
         """The old refresh token may be spent, so the new one is held in memory for as long as the store refuses it."""
         while True:
             try:
-                await self.party.vault.replace(self._label, kept, login.encode())
+                await self.context.vault.replace(self._label, kept, login.encode())
                 return
             except SubstrateError:
                 await asyncio.sleep(_WHILE_STORE_IS_DOWN)
 
     def _needs(self, fault: str | None, scopes: tuple[str, ...] = ()) -> LoginNeeded:
-        return LoginNeeded(self.party.name, self._holder, fault, scopes)
+        return LoginNeeded(self.context.name, self._holder, fault, scopes)

@@ -26,8 +26,8 @@ from substrate.base.tasks import Tasks
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.oauth import logins
 from substrate_adapters.mcp.oauth.challenge import Challenge
+from substrate_adapters.mcp.oauth.context import EVERYONE, OAuthContext
 from substrate_adapters.mcp.oauth.logins import Login, LoginBearer, end_login, read_login
-from substrate_adapters.mcp.oauth.party import EVERYONE, Party
 from substrate_adapters.mcp.servers.server import Server
 from substrate_adapters.mcp.supervision.outcomes import LoginRequired
 from substrate_adapters.mcp.upstream.failures import LoginNeeded
@@ -41,7 +41,7 @@ _WAIT_FOR_CALLS = 30.0
 
 
 @dataclass(slots=True)
-class _Seat:
+class _PerLogin:
     login: str | None
     bearer: LoginBearer
     provider: Provider
@@ -63,7 +63,7 @@ class _Seat:
 class LoginProvider(Provider):
     def __init__(
         self,
-        party: Party,
+        context: OAuthContext,
         server: Server,
         build: Callable[[Server, Notify], Provider],
         notify: Notify,
@@ -71,19 +71,19 @@ class LoginProvider(Provider):
     ) -> None:
         """`only` is the one agent that it serves, if it runs for a session."""
         self._only = only
-        self.party = party
+        self.context = context
         self.shared = server.shared
         """Whether all agents use one session, and so one login."""
         self._began = self._stopped = False
         self._server = server
         self._build = build
         self._notify = notify
-        self._seats: dict[str, _Seat] = {}
+        self._by_holder: dict[str, _PerLogin] = {}
         self._tasks = Tasks()
         self._settled = asyncio.Event()
 
     @property
-    def visitor(self) -> str | None:
+    def session_agent(self) -> str | None:
         """The agent of the session that it runs for, if that session has given it a folder and variables."""
         return self._only if self._server.project else None
 
@@ -91,7 +91,7 @@ class LoginProvider(Provider):
         self._began = True
         try:
             listings = self._tasks.spawn(self._list_for_agents())
-            await (await self._seat_of(self._only or EVERYONE)).provider.settled()
+            await (await self._for_agent(self._only or EVERYONE)).provider.settled()
             await asyncio.wait([listings], timeout=_WAIT_FOR_LISTINGS)
             self._settled.set()
             await asyncio.Future()
@@ -105,7 +105,7 @@ class LoginProvider(Provider):
     def status(self) -> ProviderStatus:
         if not self._settled.is_set():
             return ProviderStatus(ProviderState.STARTING)
-        if (common := self._known_seat(EVERYONE)) is None:
+        if (common := self._known(EVERYONE)) is None:
             return ProviderStatus(ProviderState.FAILED, f"The agent {self._only} has been removed.")
         if not common.need:
             return common.provider.status()
@@ -113,56 +113,56 @@ class LoginProvider(Provider):
             return replace(common.provider.status(), cause=str(common.need))
         names = ", ".join(ready[:10]) + (f" and {len(ready) - 10} more" if ready[10:] else "")
         cause = f"Only for agents with a login of their own: {names}."
-        return replace(self._seats[ready[0]].provider.status(), cause=cause)
+        return replace(self._by_holder[ready[0]].provider.status(), cause=cause)
 
     async def state_for(self, agent: str) -> ProviderState:
-        seat = await self._seat_of(agent)
+        current = await self._for_agent(agent)
         with suppress(TimeoutError):
-            await asyncio.wait_for(seat.provider.settled(), _WAIT_FOR_START)
-        if seat.need:
-            raise self._refusal(seat.need, agent)
-        return seat.provider.status().state
+            await asyncio.wait_for(current.provider.settled(), _WAIT_FOR_START)
+        if current.need:
+            raise self._refusal(current.need, agent)
+        return current.provider.status().state
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
         holder = self.login_of(agent) or EVERYONE
-        return seat.provider.tools(agent or holder) if (seat := self._seats.get(holder)) else {}
+        return current.provider.tools(agent or holder) if (current := self._by_holder.get(holder)) else {}
 
     def login_of(self, agent: str) -> str | None:
         """No agent is called `EVERYONE`. It stands for the operator's status, which follows a login that works."""
-        if (own := self._only or agent) != EVERYONE and own in self._seats:
+        if (own := self._only or agent) != EVERYONE and own in self._by_holder:
             return own
-        common = self._seats.get(EVERYONE)
+        common = self._by_holder.get(EVERYONE)
         return next(iter(self._ready()), None) if agent == EVERYONE and common and common.need else None
 
     def node_for(self, agent: str) -> str | None:
-        seat = self._known_seat(agent)
-        return seat.provider.node_for(agent) if seat else None
+        current = self._known(agent)
+        return current.provider.node_for(agent) if current else None
 
     def about(self, agent: str) -> JsonObject:
-        seat = self._known_seat(agent)
-        return seat.provider.about(agent) if seat else {}
+        current = self._known(agent)
+        return current.provider.about(agent) if current else {}
 
     async def meet(self, agent: str, session: ClientSession) -> None:
-        if seat := self._known_seat(agent):
-            await seat.provider.meet(agent, session)
+        if current := self._known(agent):
+            await current.provider.meet(agent, session)
 
     def challenge(self, holder: str) -> Challenge | None:
         """What the server last asked of this holder."""
-        seat = self._known_seat(holder)
-        return seat.bearer.challenge if seat else None
+        current = self._known(holder)
+        return current.bearer.challenge if current else None
 
     async def call(self, invocation: Invocation) -> JsonObject:
         with invocation.preparing():
-            seat = await self._seat_of(invocation.agent)
-        seat.calls.add(ended := asyncio.Event())
+            current = await self._for_agent(invocation.agent)
+        current.calls.add(ended := asyncio.Event())
         try:
-            return await seat.provider.call(invocation)
+            return await current.provider.call(invocation)
         except NotDelivered as refusal:
-            if need := refusal.need if isinstance(refusal, LoginRequired) else seat.need:
+            if need := refusal.need if isinstance(refusal, LoginRequired) else current.need:
                 raise self._refusal(need, invocation.agent) from None
             raise
         finally:
-            seat.calls.discard(ended)
+            current.calls.discard(ended)
             ended.set()
 
     @asynccontextmanager
@@ -171,7 +171,7 @@ class LoginProvider(Provider):
         if self._began and self._only in (None, holder):
             yield self
             return
-        copy = LoginProvider(self.party, self._server, self._build, lambda _: None, holder or None)
+        copy = LoginProvider(self.context, self._server, self._build, lambda _: None, holder or None)
         tasks = Tasks()
         tasks.spawn(copy.run())
         try:
@@ -183,59 +183,61 @@ class LoginProvider(Provider):
         """Put this holder's login or logout in force, so that callers hear of the tools that it changes."""
         if self._began:
             with suppress(NotDelivered):
-                await self._seat_of(self._only or holder)
+                await self._for_agent(self._only or holder)
 
     def forget(self, agent: str) -> None:
-        for seat in self._seats.values():
-            seat.provider.forget(agent)
-        self._vacate(agent)
-        self.party.errands.spawn(end_login(self.party, agent))
+        for current in self._by_holder.values():
+            current.provider.forget(agent)
+        self._retire(agent)
+        self.context.errands.spawn(end_login(self.context, agent))
 
     def _ready(self) -> list[str]:
         """The holders whose logins work."""
-        return sorted(name for name, seat in self._seats.items() if seat.provider.status().state is ProviderState.READY)
+        return sorted(
+            name for name, current in self._by_holder.items() if current.provider.status().state is ProviderState.READY
+        )
 
-    def _known_seat(self, agent: str) -> _Seat | None:
-        return self._seats.get(self._only or agent) or self._seats.get(EVERYONE)
+    def _known(self, agent: str) -> _PerLogin | None:
+        return self._by_holder.get(self._only or agent) or self._by_holder.get(EVERYONE)
 
-    async def _seat_of(self, agent: str) -> _Seat:
+    async def _for_agent(self, agent: str) -> _PerLogin:
         """The vault has the last word, because another node may have taken a login or a logout."""
         try:
-            own = await read_login(self.party, agent) if agent != EVERYONE and not self.shared else None
-            login = own or await read_login(self.party, EVERYONE)
+            own = await read_login(self.context, agent) if agent != EVERYONE and not self.shared else None
+            login = own or await read_login(self.context, EVERYONE)
         except SubstrateError as error:
             raise NotDelivered(error.message) from None
         if self._stopped:
-            raise NotDelivered(f"The server {self.party.name} is being stopped. Try again shortly.")
+            raise NotDelivered(f"The server {self.context.name} is being stopped. Try again shortly.")
         holder, login_id = agent if own else EVERYONE, login.id if login else None
         if holder != agent:
-            self._vacate(agent)
-        if login and (seat := self._seats.get(holder)) and seat.waits_for(login):
-            seat.login, seat.bearer.challenge = login.id, None
-        if holder not in self._seats or self._seats[holder].login != login_id:
-            self._vacate(holder)
-            bearer = LoginBearer(self.party, holder)
-            provider = self._build(bearer.equip(self._server), partial(self._relay, holder))
-            self._seats[holder] = _Seat(login_id, bearer, provider, self._tasks.spawn(provider.run()))
-        return self._seats[holder]
+            self._retire(agent)
+        if login and (current := self._by_holder.get(holder)) and current.waits_for(login):
+            current.login, current.bearer.challenge = login.id, None
+        if holder not in self._by_holder or self._by_holder[holder].login != login_id:
+            self._retire(holder)
+            bearer = LoginBearer(self.context, holder)
+            provider = self._build(bearer.with_tokens(self._server), partial(self._relay, holder))
+            self._by_holder[holder] = _PerLogin(login_id, bearer, provider, self._tasks.spawn(provider.run()))
+        return self._by_holder[holder]
 
-    def _vacate(self, holder: str) -> None:
-        if seat := self._seats.pop(holder, None):
-            self._tasks.spawn(self._stop(seat))
+    def _retire(self, holder: str) -> None:
+        if current := self._by_holder.pop(holder, None):
+            self._tasks.spawn(self._stop(current))
             for what in ("tools", "resources", "prompts"):
-                self._relay(holder, Notice(self.party.name, f"{what}_changed"))
+                self._relay(holder, Notice(self.context.name, f"{what}_changed"))
 
-    async def _stop(self, seat: _Seat) -> None:
+    async def _stop(self, current: _PerLogin) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_FOR_CALLS):
-                for ended in list(seat.calls):
+                for ended in list(current.calls):
                     await ended.wait()
-        seat.running.cancel()
+        current.running.cancel()
 
     async def _list_for_agents(self) -> None:
         """Learn the tools of those who logged in before this start."""
-        label = self.party.label(logins.KIND, EVERYONE)
-        agents = iter(() if self._only else await self.party.vault.agents(label.kind, label.provider))
+        label = self.context.label(logins.KIND, EVERYONE)
+        agents = iter(() if self._only else await self.context.vault.agents(label.kind, label.provider))
 
         async def work() -> None:
             for agent in agents:

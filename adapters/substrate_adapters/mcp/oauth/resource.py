@@ -8,8 +8,8 @@ from substrate.adapter import AsgiApp, Config, JsonObject
 from substrate.base import strictjson
 from substrate.base.names import fit_name
 from substrate.policy.oidc.settings import OIDC
-from substrate_adapters.mcp.oauth.clients import description
 from substrate_adapters.mcp.oauth.discovery import WELL_KNOWN
+from substrate_adapters.mcp.oauth.registration import description
 
 CLIENT_DOCUMENT = "/oauth/client.json"
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from substrate.adapter import JsonObject, Reason, Secrets, SubstrateError
 from substrate.store.outgoing.exchange import Fetched
 from substrate_adapters.mcp.oauth.authority import Authority
-from substrate_adapters.mcp.oauth.clients import Client, complaint, proof
-from substrate_adapters.mcp.oauth.party import Party, failed
+from substrate_adapters.mcp.oauth.context import OAuthContext, failed
+from substrate_adapters.mcp.oauth.registration import Client, complaint, proof
 
 _SENDABLE = re.compile(r"[\x21-\x7e]+")
 _SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "client_secret", "client_assertion")
@@ -41,26 +41,26 @@ class Tokens(BaseModel, frozen=True):
 
 
 class Denied(SubstrateError):
-    """The authorization server understood, and said no."""
+    """The authorization server understood, and response no."""
 
     def __init__(self, message: str, code: object) -> None:
         super().__init__(Reason.LOGIN_FAILED, message)
         self.for_good = code in _ENDED
 
 
-async def obtain(party: Party, authority: Authority, client: Client, grant: dict[str, str]) -> Tokens:
+async def obtain(context: OAuthContext, authority: Authority, client: Client, grant: dict[str, str]) -> Tokens:
     asked_at = time.time()
-    fields = grant | {"resource": authority.resource_parameter(party.settings)}
-    answer, hidden = await _post(party, authority, client, authority.token_endpoint, fields)
-    said = answer.json()
+    fields = grant | {"resource": authority.resource_parameter(context.settings)}
+    answer, hidden = await _post(context, authority, client, authority.token_endpoint, fields)
+    response = answer.json()
     # Some servers report an error with the status 200.
-    if answer.ok and "error" not in said:
-        return _read(said, asked_at, authority.issuer)
+    if answer.ok and "error" not in response:
+        return _read(response, asked_at, authority.issuer)
     why = hidden.hide(complaint(answer))[:_LONGEST_COMPLAINT]
     message = f"{authority.issuer} gave no token ({why}).{remedy(why)}"
-    if answer.status >= 500 or answer.status == 429 or "error" not in said:
+    if answer.status >= 500 or answer.status == 429 or "error" not in response:
         raise SubstrateError(Reason.FETCH_FAILED, message)
-    raise Denied(message, said["error"])
+    raise Denied(message, response["error"])
 
 
 def remedy(complaint: str) -> str:
@@ -68,38 +68,38 @@ def remedy(complaint: str) -> str:
     return next((f" {advice}" for pattern, advice in _REMEDIES.items() if re.search(pattern, complaint)), "")
 
 
-async def revoke(party: Party, authority: Authority, client: Client, tokens: Tokens) -> bool:
+async def revoke(context: OAuthContext, authority: Authority, client: Client, tokens: Tokens) -> bool:
     """Whether the authorization server has confirmed it."""
     if authority.revocation_endpoint:
         kind = "refresh_token" if tokens.refresh else "access_token"
         fields = {"token": tokens.refresh or tokens.access, "token_type_hint": kind}
         with suppress(SubstrateError):
-            return (await _post(party, authority, client, authority.revocation_endpoint, fields))[0].ok
+            return (await _post(context, authority, client, authority.revocation_endpoint, fields))[0].ok
     return False
 
 
 async def _post(
-    party: Party, authority: Authority, client: Client, url: str, fields: dict[str, str]
+    context: OAuthContext, authority: Authority, client: Client, url: str, fields: dict[str, str]
 ) -> tuple[Fetched, Secrets]:
     """The answer, and the secrets that it might quote."""
-    credentials, headers = proof(client, party.settings, authority, url)
+    credentials, headers = proof(client, context.settings, authority, url)
     form = {name: value for name, value in (fields | credentials).items() if value}
-    answer = await party.post(url, "application/x-www-form-urlencoded", urlencode(form).encode(), headers)
-    sent = [*map(form.get, _SECRET_FIELDS), client.secret, party.settings.client_secret]
+    answer = await context.post(url, "application/x-www-form-urlencoded", urlencode(form).encode(), headers)
+    sent = [*map(form.get, _SECRET_FIELDS), client.secret, context.settings.client_secret]
     return answer, Secrets([*filter(None, sent), *(value.removeprefix("Basic ") for value in headers.values())])
 
 
-def _read(said: JsonObject, asked_at: float, issuer: str) -> Tokens:
-    if "access_token" not in said and isinstance(of_user := said.get("authed_user"), dict):  # Slack's
-        said = of_user
-    access, refresh = said.get("access_token"), said.get("refresh_token")
+def _read(response: JsonObject, asked_at: float, issuer: str) -> Tokens:
+    if "access_token" not in response and isinstance(of_user := response.get("authed_user"), dict):  # Slack's
+        response = of_user
+    access, refresh = response.get("access_token"), response.get("refresh_token")
     if not isinstance(access, str) or not _SENDABLE.fullmatch(access):
         raise failed(f"{issuer} answered with no usable access token.")
-    if str(said.get("token_type")).lower() == "dpop":
+    if str(response.get("token_type")).lower() == "dpop":
         raise failed(f"{issuer} issues DPoP tokens, and the broker can only send bearer tokens.")
     tokens = Tokens(access=access, refresh=refresh if isinstance(refresh, str) and refresh else None)
     with suppress(KeyError, TypeError, ValueError, OverflowError):
-        if 0 < (lifetime := float(said["expires_in"])) < 2**40:
+        if 0 < (lifetime := float(response["expires_in"])) < 2**40:
             ends = asked_at + lifetime
             return tokens.model_copy(
                 update={"expires_at": ends, "renew_at": ends - min(lifetime / 4, _EARLIEST_RENEWAL)}

@@ -8,9 +8,9 @@ from substrate.adapter import Host, NotDelivered, ProviderState, Reason, Substra
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate_adapters.mcp.oauth import flow
 from substrate_adapters.mcp.oauth.challenge import scopes_in
+from substrate_adapters.mcp.oauth.context import EVERYONE
 from substrate_adapters.mcp.oauth.flow import Started
 from substrate_adapters.mcp.oauth.logins import end_login, read_login
-from substrate_adapters.mcp.oauth.party import EVERYONE
 from substrate_adapters.mcp.oauth.provider import LoginProvider
 
 _Port = Annotated[int, Field(gt=0, lt=2**16, description="The loopback port that the browser is sent back to.")]
@@ -83,8 +83,8 @@ class LoginTools:
         An agent has the use of no other's session.
         """
         running = self._running(name)
-        found = [one for one in reversed(running) if one.visitor and agent in (None, one.visitor)]
-        if found := found + [one for one in running if not one.visitor][:1]:
+        found = [one for one in reversed(running) if one.session_agent and agent in (None, one.session_agent)]
+        if found := found + [one for one in running if not one.session_agent][:1]:
             return found
         raise _no_such_server(name)
 
@@ -94,14 +94,14 @@ class LoginTools:
     async def _finish(self, ways: list[LoginProvider], agent: str | None, redirect: str) -> LoggedIn:
         """A session that has begun meanwhile may have another address for the server."""
         holder = agent or EVERYONE
-        provider = await anext((one for one in ways if await flow.is_pending(one.party, holder)), ways[0])
-        login = await flow.finish(provider.party, holder, redirect)
-        await self._put_in_force(provider.party.name, holder)
+        provider = await anext((one for one in ways if await flow.is_pending(one.context, holder)), ways[0])
+        login = await flow.finish(provider.context, holder, redirect)
+        await self._put_in_force(provider.context.name, holder)
         async with provider.running_for(holder) as running:
             state, cause = await _state(running, holder)
             tools = sum(tool.listed for tool in running.tools(holder).values()) if state is ProviderState.READY else 0
         return LoggedIn(
-            provider=provider.party.name,
+            provider=provider.context.name,
             agent=agent,
             issuer=login.authority.issuer,
             scopes=list(login.scopes),
@@ -113,10 +113,10 @@ class LoginTools:
 
     async def _logout(self, ways: list[LoginProvider], agent: str | None) -> LoggedOut:
         holder = agent or EVERYONE
-        party = (await anext((one for one in ways if await read_login(one.party, holder)), ways[0])).party
-        existed, revoked = await end_login(party, holder)
-        await self._put_in_force(party.name, holder)
-        return LoggedOut(provider=party.name, agent=agent, existed=existed, revoked=revoked)
+        context = (await anext((one for one in ways if await read_login(one.context, holder)), ways[0])).context
+        existed, revoked = await end_login(context, holder)
+        await self._put_in_force(context.name, holder)
+        return LoggedOut(provider=context.name, agent=agent, existed=existed, revoked=revoked)
 
     async def _put_in_force(self, name: str, holder: str) -> None:
         for provider in self._running(name):
@@ -125,11 +125,11 @@ class LoginTools:
 
 async def _start(provider: LoginProvider, agent: str | None, port: int, scopes: tuple[str, ...]) -> Started:
     if agent and provider.shared:
-        name = provider.party.name
+        name = provider.context.name
         message = f"{name} has `isolation: shared`, so it takes one login for all agents: `substrate login {name}`."
         raise SubstrateError(Reason.CONFLICT, message)
     holder = agent or EVERYONE
-    return await flow.start(provider.party, holder, port, scopes_in(" ".join(scopes)), provider.challenge(holder))
+    return await flow.start(provider.context, holder, port, scopes_in(" ".join(scopes)), provider.challenge(holder))
 
 
 async def _state(provider: LoginProvider, holder: str) -> tuple[ProviderState, str | None]:

@@ -10,9 +10,9 @@ from substrate.base.tasks import Tasks
 from substrate.store import migrate, open_store
 from substrate.store.outgoing.guard import Guard
 from substrate.store.vault import Vault
-from substrate_adapters.mcp.oauth import flow, sealing
+from substrate_adapters.mcp.oauth import flow
+from substrate_adapters.mcp.oauth.context import OAuthContext
 from substrate_adapters.mcp.oauth.logins import LoginBearer, read_login
-from substrate_adapters.mcp.oauth.party import Party
 from substrate_adapters.mcp.servers.server import Endpoint
 from tests.adapters.mcp.oauth.world import AuthorizationServer, ProtectedServer, consent
 
@@ -26,18 +26,18 @@ def authority():
 
 
 @pytest.fixture
-async def party(authority, tmp_path):
+async def context(authority, tmp_path):
     """Logged in as ada, with an access token that is no longer good."""
     store = await open_store(str(tmp_path / "store.db"))
     await migrate(store, ["substrate.vault"])
     with ProtectedServer(authority) as server:
         guard, vault = Guard(lambda: [authority.url]), Vault(store, Key.generate())
-        party = Party("tickets", Endpoint(server.mcp, {}, None), guard, vault, Tasks())
-        started = await flow.start(party, "ada", 1, (), None)
+        context = OAuthContext("tickets", Endpoint(server.mcp, {}, None), guard, vault, Tasks())
+        started = await flow.start(context, "ada", 1, (), None)
         redirect = await asyncio.to_thread(consent, started.url, "ada")
-        await flow.finish(party, "ada", sealing.seal(redirect.partition("?")[2], started.public_key))
+        await flow.finish(context, "ada", flow.seal(redirect.partition("?")[2], started.public_key))
     authority.valid.clear()
-    yield party
+    yield context
     await store.close()
 
 
@@ -48,17 +48,17 @@ async def status(bearer, authority):
     return (await bearer.send(attempt, optional=False)).status_code
 
 
-async def test_four_nodes_spend_a_refresh_token_once(party, authority):
-    nodes = [LoginBearer(party, "ada") for _ in range(4)]
+async def test_four_nodes_spend_a_refresh_token_once(context, authority):
+    nodes = [LoginBearer(context, "ada") for _ in range(4)]
     assert await asyncio.gather(*(status(node, authority) for node in nodes * 5)) == [200] * 20
     assert len(authority.grants("refresh_token")) == 1
 
 
-async def test_a_rotated_token_waits_for_a_store_that_refuses_it_at_first(party, authority, monkeypatch):
+async def test_a_rotated_token_waits_for_a_store_that_refuses_it_at_first(context, authority, monkeypatch):
     async def full_disk(*_):
         monkeypatch.undo()
         raise SubstrateError(Reason.STORE_UNAVAILABLE, "The disk is full.")
 
-    monkeypatch.setattr(party.vault, "replace", full_disk)
-    assert await status(LoginBearer(party, "ada"), authority) == 200
-    assert (await read_login(party, "ada")).tokens.refresh == authority.secrets[-1]
+    monkeypatch.setattr(context.vault, "replace", full_disk)
+    assert await status(LoginBearer(context, "ada"), authority) == 200
+    assert (await read_login(context, "ada")).tokens.refresh == authority.secrets[-1]

@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from substrate_adapters.mcp.oauth.sealing import seal
+from substrate_adapters.mcp.oauth.flow import seal
 from substrate_adapters.mcp.oauth.settings import OAuth
 from tests.adapters.mcp.oauth import vendors
 from tests.adapters.mcp.oauth.sites import Site, pem

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from substrate.adapter import Host, Provider
-from substrate.base.tasks import Tasks
-from substrate_adapters.mcp.oauth.credentials import ClientCredentials
-from substrate_adapters.mcp.oauth.party import Party
+from substrate_adapters.mcp.oauth.bearer import ClientCredentials
+from substrate_adapters.mcp.oauth.context import OAuthContext
 from substrate_adapters.mcp.oauth.provider import LoginProvider, Notify
 from substrate_adapters.mcp.oauth.tools import LoginTools
 from substrate_adapters.mcp.servers.server import Endpoint, Server
@@ -14,9 +13,11 @@ _WAIT_FOR_REFRESHES = 20
 
 
 class OAuthClient:
+    """Wraps each server's provider in what its tokens need. It owns the refreshes, which outlast a reload."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._errands = Tasks()
+        self._detached: WeakSet[anyio.TaskHandle[Any]] = WeakSet()
         self.tools = LoginTools(host)
 
     def provider(self, name: str, server: Server, build: Callable[[Server, Notify], Provider]) -> Provider:
@@ -30,12 +31,17 @@ class OAuthClient:
         host = self._host
         if not isinstance(server.target, Endpoint) or server.target.has_authorization:
             return build(server, notify)
-        party = Party(name, server.target, host.guard.through(server.target.network), host.vault, self._errands)
-        if party.settings.grant == "client_credentials":
-            return build(ClientCredentials(party).equip(server), notify)
-        return LoginProvider(party, server, build, notify, agent)
+        context = OAuthContext(name, server.target, host.guard.through(server.target.network), host.vault, self._detach)
+        if context.settings.grant == "client_credentials":
+            return build(ClientCredentials(context).with_tokens(server), notify)
+        return LoginProvider(context, server, build, notify, agent)
 
     async def close(self) -> None:
         """A refresh under way may have spent the only refresh token, so it gets to store the next."""
-        await self._errands.wait(_WAIT_FOR_REFRESHES)
-        await self._errands.close()
+        with anyio.move_on_after(_WAIT_FOR_REFRESHES):
+            for task in list(self._detached):
+                await task.wait()
+
+    def _detach(self, work: Coroutine[Any, Any, Any]) -> anyio.TaskHandle[Any]:
+        self._detached.add(task := self._host.tasks.create_task(work))
+        return task

@@ -11,11 +11,10 @@ from substrate.adapter import JsonObject
 from substrate.base import strictjson
 from substrate.base.network.url import Url
 from substrate.store.outgoing.exchange import Fetched
-from substrate_adapters.mcp.oauth.authority import Authority
+from substrate_adapters.mcp.oauth.authority import ENTRA, Authority
+from substrate_adapters.mcp.oauth.context import OAuthContext, failed
 from substrate_adapters.mcp.oauth.discovery import no_login_known
-from substrate_adapters.mcp.oauth.party import Party, failed
 from substrate_adapters.mcp.oauth.settings import OAuth
-from substrate_adapters.mcp.oauth.vendors import ENTRA
 
 _BASIC, _POST = "client_secret_basic", "client_secret_post"
 _ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
@@ -42,24 +41,24 @@ def description(redirect_uri: str) -> JsonObject:
     }
 
 
-async def client_for(party: Party, authority: Authority, redirect_uri: str, scopes: tuple[str, ...]) -> Client:
+async def client_for(context: OAuthContext, authority: Authority, redirect_uri: str, scopes: tuple[str, ...]) -> Client:
     """Each login registers anew, so a client is never shown to another issuer, nor found to have lapsed."""
-    settings = party.settings
+    settings = context.settings
     if settings.client_id:
         return Client(id=settings.client_id)
     if settings.client_metadata_url and authority.client_id_metadata_document_supported:
         return Client(id=settings.client_metadata_url)
-    advice = f"Register one there, and put it in the `oauth.client_id` of {party.name}."
+    advice = f"Register one there, and put it in the `oauth.client_id` of {context.name}."
     if not authority.registration_endpoint:
         raise failed(f"{authority.issuer} does not let clients register themselves. {advice}")
     offered = authority.token_endpoint_auth_methods_supported
     method = next((method for method in ("none", _BASIC, _POST) if method in offered), "none")
-    wish = description(redirect_uri) | {"token_endpoint_auth_method": method}
-    body = strictjson.dump(wish | {"scope": " ".join(scopes)} if scopes else wish)
-    answer = await party.post(authority.registration_endpoint, "application/json", body, {})
+    request = description(redirect_uri) | {"token_endpoint_auth_method": method}
+    body = strictjson.dump(request | {"scope": " ".join(scopes)} if scopes else request)
+    answer = await context.post(authority.registration_endpoint, "application/json", body, {})
     given = {name: value for name, value in answer.json().items() if isinstance(value, str)}
     if authority.guessed and not (answer.ok and given.get("client_id")):
-        raise no_login_known(party)
+        raise no_login_known(context)
     if not answer.ok or not given.get("client_id"):
         raise failed(f"{authority.issuer} would not register the broker as a client ({complaint(answer)}). {advice}")
     return Client(
@@ -85,8 +84,8 @@ def proof(client: Client, settings: OAuth, authority: Authority, url: str) -> tu
 
 
 def complaint(answer: Fetched) -> str:
-    said = answer.json()
-    words = [said[key] for key in ("error", "error_description") if isinstance(said.get(key), str)]
+    response = answer.json()
+    words = [response[key] for key in ("error", "error_description") if isinstance(response.get(key), str)]
     return ": ".join(words).rstrip(".") if words else f"HTTP {answer.status}"
 
 

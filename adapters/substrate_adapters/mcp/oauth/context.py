@@ -1,13 +1,16 @@
 """All that the parts of this package share about one server."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
 from urllib.parse import urlsplit
+
+from anyio import TaskHandle, to_thread
 
 from substrate.adapter import Reason, SubstrateError
 from substrate.base.network.url import Origin, Url
-from substrate.base.tasks import Tasks
 from substrate.store.outgoing.exchange import Fetched
 from substrate.store.outgoing.guard import Guard
 from substrate.store.vault import Label, Vault
@@ -19,13 +22,15 @@ EVERYONE = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Party:
+class OAuthContext:
+    """One wrapped server, with the guard for requests about it, and the vault for its tokens."""
+
     name: str
     endpoint: Endpoint
     guard: Guard
     vault: Vault
-    errands: Tasks
-    """For work that must finish even if its caller leaves, or the server is reloaded."""
+    detach: Callable[[Coroutine[Any, Any, Any]], TaskHandle[Any]]
+    """Starts work that must finish even if its caller leaves, or the server is reloaded."""
 
     @property
     def settings(self) -> OAuth:
@@ -56,6 +61,11 @@ class Party:
     async def post(self, url: str, content_type: str, body: bytes, headers: Mapping[str, str]) -> Fetched:
         headers = {"accept": "application/json", "content-type": content_type, **headers}
         return await self.guard.fetch(url, method="POST", headers=headers, body=body, trusted=self.trusted)
+
+
+async def load_sdk() -> None:
+    """Importing any of the MCP SDK takes half a second, which must neither slow the start nor block the loop."""
+    await to_thread.run_sync(import_module, "mcp.client.auth")
 
 
 def failed(message: str) -> SubstrateError:
