@@ -1,6 +1,10 @@
 """Decides how each server gets its tokens, and holds what outlives any one of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
+from weakref import WeakSet
+
+import anyio
 
 from substrate.adapter import Host, Provider
 from substrate_adapters.mcp.oauth.bearer import ClientCredentials

@@ -10,7 +10,7 @@ from substrate.policy.oidc.discovery import issuer_metadata, published_metadata,
 from substrate_adapters.mcp.oauth import entra
 from substrate_adapters.mcp.oauth.authority import OFFLINE, Authority
 from substrate_adapters.mcp.oauth.challenge import Challenge, scopes_in, union
-from substrate_adapters.mcp.oauth.context import EVERYONE, OAuthContext, failed
+from substrate_adapters.mcp.oauth.context import EVERYONE, OAuthContext, failed, load_sdk
 
 
 def for_login(
@@ -45,8 +45,6 @@ def _suggested(context: OAuthContext, authority: Authority, wanted: tuple[str, .
         )
     return scopes
 
-
-WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _DEFAULT_PATHS = {"authorization_endpoint": "authorize", "token_endpoint": "token", "registration_endpoint": "register"}
 _PROBE = b'{"jsonrpc":"2.0","id":0,"method":"tools/list"}'
@@ -91,17 +89,20 @@ def no_login_known(context: OAuthContext) -> SubstrateError:
 
 def covers(resource: str, server: Url) -> bool:
     """Or a server could have us fetch it a token that is meant for another."""
+    from mcp.shared.auth_utils import check_resource_allowed
+
     try:
-        named = Url.parse(resource)
+        return check_resource_allowed(str(server), str(Url.parse(resource)).rstrip("/"))
     except ValueError:
         return False
-    return named.origin == server.origin and f"{server.path}/".startswith(f"{named.path.rstrip('/')}/")
 
 
 async def _resource_metadata(context: OAuthContext, challenge: Challenge) -> JsonObject:
     """Empty if there is none, as with servers of 2025-03-26."""
-    origin, path = context.url.origin, context.url.path.rstrip("/")
-    usual = dict.fromkeys([f"{origin}{WELL_KNOWN}{path}", f"{origin}{WELL_KNOWN}"])
+    await load_sdk()
+    from mcp.client.auth.utils import build_protected_resource_metadata_discovery_urls
+
+    usual = build_protected_resource_metadata_discovery_urls(None, str(context.url).rstrip("/"))
     for address in [challenge.resource_metadata] if challenge.resource_metadata else usual:
         answer = await context.get(address)
         if answer.ok and "resource" in answer.json():

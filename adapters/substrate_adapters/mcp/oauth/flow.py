@@ -3,10 +3,9 @@
 The command carries the browser's redirect to the broker in a call. A call's body is stored, so it travels under HPKE.
 """
 
-import hashlib
 import secrets
 import time
-from base64 import b64decode, b64encode, urlsafe_b64encode
+from base64 import b64decode, b64encode
 from urllib.parse import parse_qsl, quote, urlencode
 
 from cryptography.exceptions import InvalidTag
@@ -19,7 +18,7 @@ from substrate.base.network.url import Url
 from substrate_adapters.mcp.oauth import logins
 from substrate_adapters.mcp.oauth.authority import OFFLINE, Authority
 from substrate_adapters.mcp.oauth.challenge import Challenge
-from substrate_adapters.mcp.oauth.context import OAuthContext, failed
+from substrate_adapters.mcp.oauth.context import OAuthContext, failed, load_sdk
 from substrate_adapters.mcp.oauth.discovery import challenge_of, discover, for_login
 from substrate_adapters.mcp.oauth.logins import Login, read_login
 from substrate_adapters.mcp.oauth.registration import client_for
@@ -77,6 +76,9 @@ async def start(
     context: OAuthContext, holder: str, port: int, more: tuple[str, ...], challenge: Challenge | None
 ) -> Started:
     """It replaces any other login that this holder has begun, and leaves a finished one alone until it succeeds."""
+    await load_sdk()
+    from mcp.client.auth import PKCEParameters
+
     challenge = challenge or await challenge_of(context)
     authority = await discover(context, challenge)
     endpoint = _authorization_endpoint(authority)
@@ -87,18 +89,20 @@ async def start(
     client = await client_for(context, authority, redirect_uri, scopes)
     widens = before.id if before and kept and more else None
     private_key, public_key = new_keys()
+    pkce = PKCEParameters.generate()
     pending = _Pending(
         login=Login(
             id=secrets.token_hex(), widens=widens, authority=authority, client=client, scopes=scopes, tokens=None
         ),
         redirect_uri=redirect_uri,
         state=secrets.token_urlsafe(),
-        verifier=secrets.token_urlsafe(48),
+        verifier=pkce.code_verifier,
         private_key=private_key,
         expires_at=time.time() + _LOGIN_SECONDS,
     )
     await context.vault.put(context.label(_KIND, holder), pending.model_dump_json().encode())
-    return Started(url=_address(endpoint, context.settings, pending), redirect_uri=redirect_uri, public_key=public_key)
+    url = _address(endpoint, context.settings, pending, pkce.code_challenge)
+    return Started(url=url, redirect_uri=redirect_uri, public_key=public_key)
 
 
 async def is_pending(context: OAuthContext, holder: str) -> bool:
@@ -138,10 +142,9 @@ def _authorization_endpoint(authority: Authority) -> Url:
     raise failed(f"{authority.issuer} names no HTTPS page to log in at. It may want `oauth.grant: client_credentials`.")
 
 
-def _address(endpoint: Url, settings: OAuth, pending: _Pending) -> str:
+def _address(endpoint: Url, settings: OAuth, pending: _Pending, code_challenge: str) -> str:
     login, vendor = pending.login, pending.login.authority.vendor
     offline = OFFLINE in login.scopes if vendor.offline_scope else settings.offline
-    digest = hashlib.sha256(pending.verifier.encode()).digest()
     fields = {
         **(vendor.offline_parameters if offline else {}),
         **settings.parameters,
@@ -150,7 +153,7 @@ def _address(endpoint: Url, settings: OAuth, pending: _Pending) -> str:
         "redirect_uri": pending.redirect_uri,
         "scope": " ".join(login.scopes),
         "state": pending.state,
-        "code_challenge": urlsafe_b64encode(digest).rstrip(b"=").decode(),
+        "code_challenge": code_challenge,
         "code_challenge_method": "S256",
         "resource": login.authority.resource_parameter(settings),
     }

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+from functools import partial
 
 from pydantic import BaseModel
 
-from substrate.adapter import SubstrateError
+from substrate.base.backoff import retry
 from substrate.store.vault import Kept
 from substrate_adapters.mcp.oauth.authority import Authority
 from substrate_adapters.mcp.oauth.bearer import Bearer
@@ -22,7 +23,6 @@ KIND = "login"
 # Longer than the guard lets a request take.
 _CLAIM_SECONDS = 20
 _WHILE_ANOTHER_REFRESHES = 0.1
-_WHILE_STORE_IS_DOWN = 0.5
 
 
 class Login(BaseModel, frozen=True):
@@ -103,16 +103,9 @@ class LoginBearer(Bearer):
             tokens = None if denial.for_good else old
             raise self._needs("would not renew the login") from None
         finally:
-            await self._keep(kept, login.model_copy(update={"tokens": tokens}))
-
-    async def _keep(self, kept: Kept, login: Login) -> None:
-        """The old refresh token may be spent, so the new one is held in memory for as long as the store refuses it."""
-        while True:
-            try:
-                await self.context.vault.replace(self._label, kept, login.encode())
-                return
-            except SubstrateError:
-                await asyncio.sleep(_WHILE_STORE_IS_DOWN)
+            # The old refresh token may be spent, so the new one is held in memory for as long as the store refuses it.
+            renewed = login.model_copy(update={"tokens": tokens}).encode()
+            await retry(partial(self.context.vault.replace, self._label, kept, renewed), longest=0.5)
 
     def _needs(self, fault: str | None, scopes: tuple[str, ...] = ()) -> LoginNeeded:
         return LoginNeeded(self.context.name, self._holder, fault, scopes)

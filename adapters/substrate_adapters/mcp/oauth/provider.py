@@ -11,6 +11,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
 
+import anyio
+from anyio.abc import TaskGroup
+
 from substrate.adapter import (
     Invocation,
     JsonObject,
@@ -22,7 +25,7 @@ from substrate.adapter import (
     SubstrateError,
     Tool,
 )
-from substrate.base.tasks import Tasks
+from substrate.base.background import background, cancelled_once, logged
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.oauth import logins
 from substrate_adapters.mcp.oauth.challenge import Challenge
@@ -42,10 +45,12 @@ _WAIT_FOR_CALLS = 30.0
 
 @dataclass(slots=True)
 class _PerLogin:
+    """The provider that runs under one login, with its calls in flight."""
+
     login: str | None
     bearer: LoginBearer
     provider: Provider
-    running: asyncio.Task[None]
+    running: anyio.TaskHandle[None]
     calls: set[asyncio.Event] = field(default_factory=set)
 
     @property
@@ -61,6 +66,8 @@ class _PerLogin:
 
 
 class LoginProvider(Provider):
+    """Passes each agent's calls to the provider of its own login, or else to that of the login which all share."""
+
     def __init__(
         self,
         context: OAuthContext,
@@ -74,12 +81,13 @@ class LoginProvider(Provider):
         self.context = context
         self.shared = server.shared
         """Whether all agents use one session, and so one login."""
-        self._began = self._stopped = False
+        self._began = asyncio.Event()
+        self._stopped = False
         self._server = server
         self._build = build
         self._notify = notify
         self._by_holder: dict[str, _PerLogin] = {}
-        self._tasks = Tasks()
+        self._tasks: TaskGroup
         self._settled = asyncio.Event()
 
     @property
@@ -88,16 +96,17 @@ class LoginProvider(Provider):
         return self._only if self._server.project else None
 
     async def run(self) -> None:
-        self._began = True
-        try:
-            listings = self._tasks.spawn(self._list_for_agents())
-            await (await self._for_agent(self._only or EVERYONE)).provider.settled()
-            await asyncio.wait([listings], timeout=_WAIT_FOR_LISTINGS)
-            self._settled.set()
-            await asyncio.Future()
-        finally:
-            self._stopped = True
-            await self._tasks.close()
+        async with background() as self._tasks:
+            self._began.set()
+            try:
+                listings = self._tasks.create_task(logged(self._list_for_agents()))
+                await (await self._for_agent(self._only or EVERYONE)).provider.settled()
+                with anyio.move_on_after(_WAIT_FOR_LISTINGS):
+                    await listings.wait()
+                self._settled.set()
+                await anyio.sleep_forever()
+            finally:
+                self._stopped = True
 
     async def settled(self) -> None:
         await self._settled.wait()
@@ -168,20 +177,17 @@ class LoginProvider(Provider):
     @asynccontextmanager
     async def running_for(self, holder: str) -> AsyncIterator["LoginProvider"]:
         """Itself, or a copy for the moment if it waits to be needed or serves only another agent."""
-        if self._began and self._only in (None, holder):
+        if self._began.is_set() and self._only in (None, holder):
             yield self
             return
         copy = LoginProvider(self.context, self._server, self._build, lambda _: None, holder or None)
-        tasks = Tasks()
-        tasks.spawn(copy.run())
-        try:
+        async with background() as tasks:
+            tasks.create_task(logged(copy.run()))
             yield copy
-        finally:
-            await tasks.close()
 
     async def follow_logins(self, holder: str) -> None:
         """Put this holder's login or logout in force, so that callers hear of the tools that it changes."""
-        if self._began:
+        if self._began.is_set():
             with suppress(NotDelivered):
                 await self._for_agent(self._only or holder)
 
@@ -189,7 +195,7 @@ class LoginProvider(Provider):
         for current in self._by_holder.values():
             current.provider.forget(agent)
         self._retire(agent)
-        self.context.errands.spawn(end_login(self.context, agent))
+        self.context.detach(logged(end_login(self.context, agent)))
 
     def _ready(self) -> list[str]:
         """The holders whose logins work."""
@@ -202,6 +208,7 @@ class LoginProvider(Provider):
 
     async def _for_agent(self, agent: str) -> _PerLogin:
         """The vault has the last word, because another node may have taken a login or a logout."""
+        await self._began.wait()
         try:
             own = await read_login(self.context, agent) if agent != EVERYONE and not self.shared else None
             login = own or await read_login(self.context, EVERYONE)
@@ -218,20 +225,20 @@ class LoginProvider(Provider):
             self._retire(holder)
             bearer = LoginBearer(self.context, holder)
             provider = self._build(bearer.with_tokens(self._server), partial(self._relay, holder))
-            self._by_holder[holder] = _PerLogin(login_id, bearer, provider, self._tasks.spawn(provider.run()))
+            running = self._tasks.create_task(logged(cancelled_once(provider.run())))
+            self._by_holder[holder] = _PerLogin(login_id, bearer, provider, running)
         return self._by_holder[holder]
 
     def _retire(self, holder: str) -> None:
-        if current := self._by_holder.pop(holder, None):
-            self._tasks.spawn(self._stop(current))
+        if (current := self._by_holder.pop(holder, None)) and not self._stopped:
+            self._tasks.start_soon(self._stop, current)
             for what in ("tools", "resources", "prompts"):
                 self._relay(holder, Notice(self.context.name, f"{what}_changed"))
 
     async def _stop(self, current: _PerLogin) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_FOR_CALLS):
-                for ended in list(current.calls):
-                    await ended.wait()
+        with anyio.move_on_after(_WAIT_FOR_CALLS):
+            for ended in list(current.calls):
+                await ended.wait()
         current.running.cancel()
 
     async def _list_for_agents(self) -> None:

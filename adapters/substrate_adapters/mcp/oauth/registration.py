@@ -3,16 +3,17 @@
 import secrets
 import time
 from base64 import b64encode, urlsafe_b64encode
+from contextlib import suppress
 from urllib.parse import quote_plus
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
 from substrate.base.network.url import Url
 from substrate.store.outgoing.exchange import Fetched
 from substrate_adapters.mcp.oauth.authority import ENTRA, Authority
-from substrate_adapters.mcp.oauth.context import OAuthContext, failed
+from substrate_adapters.mcp.oauth.context import OAuthContext, failed, load_sdk
 from substrate_adapters.mcp.oauth.discovery import no_login_known
 from substrate_adapters.mcp.oauth.settings import OAuth
 
@@ -56,14 +57,18 @@ async def client_for(context: OAuthContext, authority: Authority, redirect_uri: 
     request = description(redirect_uri) | {"token_endpoint_auth_method": method}
     body = strictjson.dump(request | {"scope": " ".join(scopes)} if scopes else request)
     answer = await context.post(authority.registration_endpoint, "application/json", body, {})
-    given = {name: value for name, value in answer.json().items() if isinstance(value, str)}
-    if authority.guessed and not (answer.ok and given.get("client_id")):
+    await load_sdk()
+    from mcp.shared.auth import OAuthClientInformationFull
+
+    # Only these are read, so that an echo of the rest in an odd form cannot spoil a registration.
+    given = {name: answer.json().get(name) for name in ("client_id", "client_secret", "token_endpoint_auth_method")}
+    with suppress(ValidationError):
+        if answer.ok:
+            client = OAuthClientInformationFull.model_validate(given)
+            return Client(id=client.client_id, secret=client.client_secret, method=client.token_endpoint_auth_method)
+    if authority.guessed:
         raise no_login_known(context)
-    if not answer.ok or not given.get("client_id"):
-        raise failed(f"{authority.issuer} would not register the broker as a client ({complaint(answer)}). {advice}")
-    return Client(
-        id=given["client_id"], secret=given.get("client_secret"), method=given.get("token_endpoint_auth_method")
-    )
+    raise failed(f"{authority.issuer} would not register the broker as a client ({complaint(answer)}). {advice}")
 
 
 def proof(client: Client, settings: OAuth, authority: Authority, url: str) -> tuple[dict[str, str], dict[str, str]]:

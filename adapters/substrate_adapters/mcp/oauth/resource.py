@@ -8,9 +8,9 @@ from substrate.adapter import AsgiApp, Config, JsonObject
 from substrate.base import strictjson
 from substrate.base.names import fit_name
 from substrate.policy.oidc.settings import OIDC
-from substrate_adapters.mcp.oauth.discovery import WELL_KNOWN
 from substrate_adapters.mcp.oauth.registration import description
 
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
 CLIENT_DOCUMENT = "/oauth/client.json"
 
 _HOST = re.compile(rb"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?")

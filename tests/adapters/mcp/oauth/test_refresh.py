@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from substrate import Key, Reason, SubstrateError
-from substrate.base.tasks import Tasks
+from substrate.base.background import background
 from substrate.store import migrate, open_store
 from substrate.store.outgoing.guard import Guard
 from substrate.store.vault import Vault
@@ -30,15 +30,20 @@ async def context(authority, tmp_path):
     """Logged in as ada, with an access token that is no longer good."""
     store = await open_store(str(tmp_path / "store.db"))
     await migrate(store, ["substrate.vault"])
+    async with background() as tasks:
+        yield await logged_in(authority, store, tasks)
+    await store.close()
+
+
+async def logged_in(authority, store, tasks):
     with ProtectedServer(authority) as server:
         guard, vault = Guard(lambda: [authority.url]), Vault(store, Key.generate())
-        context = OAuthContext("tickets", Endpoint(server.mcp, {}, None), guard, vault, Tasks())
+        context = OAuthContext("tickets", Endpoint(server.mcp, {}, None), guard, vault, tasks.create_task)
         started = await flow.start(context, "ada", 1, (), None)
         redirect = await asyncio.to_thread(consent, started.url, "ada")
         await flow.finish(context, "ada", flow.seal(redirect.partition("?")[2], started.public_key))
     authority.valid.clear()
-    yield context
-    await store.close()
+    return context
 
 
 async def status(bearer, authority):
