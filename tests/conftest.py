@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -28,8 +29,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--passed", type=Path, metavar="FILE", help="leave out the tests in FILE, and add those that pass")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if passed := config.getoption("passed"):
+        with passed.open("a") as file:
+            file.writelines(f"{report.nodeid}\n" for report in terminalreporter.stats.get("passed", ()))
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if (passed := config.getoption("passed")) and passed.exists():
+        done = set(passed.read_text().splitlines())
+        items[:] = [item for item in items if item.nodeid not in done]
     for item in items:
         for fixture, marker in (("postgres", "postgres"), ("browser", "slow")):
             if fixture in item.fixturenames:
