@@ -15,7 +15,7 @@ test-all: .venv/.test tests/node/node_modules
 	$(TESTS) -m 'not (conformance or peers or oracle or faults)' $(ARGS)
 
 conformance: .venv/.test tests/node/node_modules
-	$(BIN)/pytest -m conformance $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m conformance tests/conformance $(ARGS)
 
 faults: .venv/.test tests/node/node_modules
 	$(BIN)/pytest -m faults $(ARGS)
@@ -24,7 +24,7 @@ chaos: .venv/.test tests/node/node_modules
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 peers: .venv/.test tests/peers/node_modules frameworks .venvs/didcomm-messaging/.installed
-	$(BIN)/pytest -m peers tests/peers $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m peers tests/peers $(ARGS)
 
 # Loopback is the only network that the published servers and the real clients get.
 ORACLE_VENVS := $(patsubst tests/oracle/requirements/%.txt,.venvs/%/.servers,$(wildcard tests/oracle/requirements/*.txt))

@@ -34,7 +34,7 @@ def pytest_addoption(parser):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if passed := config.getoption("passed"):
+    if (passed := config.getoption("passed")) and not hasattr(config, "workerinput"):
         with passed.open("a") as file:
             file.writelines(f"{report.nodeid}\n" for report in terminalreporter.stats.get("passed", ()))
 

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from tests.adapters.mcp.upstream.support import listening, reaches
 from tests.harness import NODE_MODULES, ROOT, environment, program, unavailable
 
-pytestmark = [pytest.mark.conformance, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.conformance, pytest.mark.timeout(600), pytest.mark.xdist_group("servers")]
 
 HERE = Path(__file__).parent
 SUITE = NODE_MODULES / "@modelcontextprotocol" / "conformance"
