@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from functools import partial
 
 from pydantic import BaseModel
 
@@ -105,7 +104,7 @@ class LoginBearer(Bearer):
         finally:
             # The old refresh token may be spent, so the new one is held in memory for as long as the store refuses it.
             renewed = login.model_copy(update={"tokens": tokens}).encode()
-            await retry(partial(self.context.vault.replace, self._label, kept, renewed), longest=0.5)
+            await retry(lambda: self.context.vault.replace(self._label, kept, renewed), longest=0.5)
 
     def _needs(self, fault: str | None, scopes: tuple[str, ...] = ()) -> LoginNeeded:
         return LoginNeeded(self.context.name, self._holder, fault, scopes)

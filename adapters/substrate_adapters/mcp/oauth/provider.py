@@ -25,7 +25,7 @@ from substrate.adapter import (
     SubstrateError,
     Tool,
 )
-from substrate.base.background import background, cancelled_once, logged
+from substrate.base.background import background, cancelled_once, logged, spawn
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.oauth import logins
 from substrate_adapters.mcp.oauth.challenge import Challenge
@@ -231,7 +231,7 @@ class LoginProvider(Provider):
 
     def _retire(self, holder: str) -> None:
         if (current := self._by_holder.pop(holder, None)) and not self._stopped:
-            self._tasks.start_soon(self._stop, current)
+            spawn(self._tasks, self._stop(current))
             for what in ("tools", "resources", "prompts"):
                 self._relay(holder, Notice(self.context.name, f"{what}_changed"))
 
