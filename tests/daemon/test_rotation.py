@@ -243,7 +243,7 @@ CRASH = """
 import os, sys
 from substrate.cli.main import main
 from substrate.daemon import rotation
-from substrate.home import Home
+from substrate.base.home import Home
 
 owner, name = {"rotation": rotation, "home": Home}[sys.argv[1]], sys.argv[2]
 real = getattr(owner, name)
