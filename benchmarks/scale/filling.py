@@ -23,7 +23,7 @@ async def fill(home: Home, original: str, size: int) -> list[str]:
         await tx.execute_many(copy, [(original, one) for one in ids])
         for one in ids:
             own = claims | {"id": one}
-            await ledger.add_receipt(tx, own, ledger.sign_receipt(own))
+            await ledger.append(tx, [ledger.sign_receipt(own)[1]])
 
     key, copies = read_key(home.broker_key), []
     async with visiting(str(home.database), read_only=False) as store:

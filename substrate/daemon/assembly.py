@@ -148,6 +148,7 @@ async def _open_kernel(
     hooks = AllHooks(features)
     recorder, placement = Recorder(store, ledger, hooks, membership.id), Placement(store, queue, membership)
     runner = Runner(recorder, placement)
+    tasks.create_task(runner.writer.run())
     stack.push_async_callback(runner.close)
 
     routes = Routes(

@@ -61,6 +61,8 @@ class Call:
     """What it waits for, in the state `input_required`."""
     notice: str | None = None
     """Set if the request had no idempotency key and was taken for a retry of this call. It says when the call ran."""
+    parsed: JsonObject | None = field(default=None, init=False, compare=False, repr=False)
+    """Inside the broker, the result as its provider gave it, if that is at hand. It spares a door from parsing."""
 
     @property
     def result(self) -> JsonObject | None:

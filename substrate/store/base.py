@@ -27,6 +27,9 @@ class Transaction(Reader, Protocol):
 
     async def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
+    async def execute_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> list[bool]:
+        """Like `execute_many`, and says of each row whether it changed anything. `$1` is an id of its own."""
+
     async def execute_script(self, sql: str) -> None: ...
 
     async def lock(self, name: str) -> None:
@@ -35,8 +38,8 @@ class Transaction(Reader, Protocol):
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Call this once the transaction is on disk, before its writer resumes; never if it is rolled back."""
 
-    def signal(self, topic: str) -> None:
-        """Once it is on disk, wake those on every node that watch this topic, which has no line break."""
+    def signal(self, *topics: str) -> None:
+        """Once it is on disk, wake those on every node that watch one of these, which have no line break."""
 
 
 class Store(Reader, Protocol):
@@ -53,8 +56,8 @@ class Store(Reader, Protocol):
     def now_ms(self) -> int:
         """The time by the database's clock, on which all nodes agree. Leases and due times go by it."""
 
-    async def write(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
-        """Run `work` as one transaction, and return its value once that is on disk.
+    async def write(self, work: Callable[[Transaction], Awaitable[T]], size: int = 1) -> T:
+        """Run `work` as one transaction, and return its value once that is on disk. It writes for `size` callers.
 
         If `work` raises, nothing of it is kept. It must await nothing but its transaction, because other writers
         queue behind it, and change nothing else, because it may be run again. Cancelling the caller does not stop it.

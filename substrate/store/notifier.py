@@ -5,7 +5,7 @@ They are sent after their commits and many at once: inside a transaction, NOTIFY
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -67,8 +67,9 @@ class Notifier:
             await asyncio.wait_for(self._flush(), 1)
         self._connection.terminate()
 
-    def _forward(self, topic: str) -> None:
-        self._unsent.add(topic if len(self._unsent) < _MOST_UNSENT and len(topic) < 1000 else EVERYTHING)
+    def _forward(self, topics: Sequence[str]) -> None:
+        for topic in topics:
+            self._unsent.add(topic if len(self._unsent) < _MOST_UNSENT and len(topic) < 1000 else EVERYTHING)
         self._wake.set()
 
     async def _open(self) -> None:
@@ -127,8 +128,7 @@ class Notifier:
 
     def _heard(self, connection: Any, sender: int, channel: str, payload: str) -> None:
         if sender != connection.get_server_pid():
-            for topic in payload.split("\n"):
-                self.signals.hear(topic)
+            self.signals.hear(*payload.split("\n"))
 
 
 def _payloads(topics: set[str]) -> Iterator[str]:

@@ -90,7 +90,7 @@ class PostgresStore:
     async def fetch_one(self, sql: str, *args: Any) -> Row | None:
         return await self._attempt(self._readers, lambda session: session.fetch_one(sql, *args))
 
-    async def write(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+    async def write(self, work: Callable[[Transaction], Awaitable[T]], size: int = 1) -> T:
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
         async def run() -> None:

@@ -39,6 +39,11 @@ class PostgresSession:
     async def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         await self._connection.executemany(sql, list(map(_escaped, rows)))
 
+    async def execute_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> list[bool]:
+        escaped = list(map(_escaped, rows))
+        changed = {id for (id,) in await self._connection.fetchmany(f"{sql} RETURNING CAST($1 AS TEXT)", escaped)}
+        return [row[0] in changed for row in escaped]
+
     async def execute_script(self, sql: str) -> None:
         script = re.sub(r"\b(ROW_KEY|BLOB|TEXT)\b", lambda word: _TYPES[word[0]], sql)
         await self._connection.execute(script, timeout=_SCRIPT_SECONDS)
@@ -54,8 +59,8 @@ class PostgresSession:
     def after_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)
 
-    def signal(self, topic: str) -> None:
-        self.callbacks.append(partial(self._signals.send, topic))
+    def signal(self, *topics: str) -> None:
+        self.callbacks.append(partial(self._signals.send, *topics))
 
 
 def _escaped(values: Iterable[Any]) -> list[Any]:

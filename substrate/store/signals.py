@@ -6,7 +6,7 @@ lost, to a broken connection or a dead node, every listener is woken.
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import anyio
@@ -41,8 +41,8 @@ class Watch(asyncio.Event):
 
 
 class Signals:
-    def __init__(self, forward: Callable[[str], None] | None = None) -> None:
-        """`forward` takes a signal to the other nodes."""
+    def __init__(self, forward: Callable[[Sequence[str]], None] | None = None) -> None:
+        """`forward` takes signals to the other nodes."""
         self._forward = forward
         self._listeners: dict[str, dict[Callable[[], object], None]] = {}
 
@@ -60,12 +60,12 @@ class Signals:
                 if not self._listeners[topic]:
                     del self._listeners[topic]
 
-    def send(self, topic: str) -> None:
-        self.hear(topic)
+    def send(self, *topics: str) -> None:
+        self.hear(*topics)
         if self._forward:
-            self._forward(topic)
+            self._forward(topics)
 
-    def hear(self, topic: str) -> None:
-        for listeners in list(self._listeners.values()) if topic == EVERYTHING else [self._listeners.get(topic, {})]:
-            for listener in listeners:
+    def hear(self, *topics: str) -> None:
+        for topic in list(self._listeners) if EVERYTHING in topics else topics:
+            for listener in self._listeners.get(topic, ()):
                 listener()

@@ -1,7 +1,7 @@
 """The embedded store, with group commit.
 
 A sync costs far more than the statements before it, so all the writers that queued during one COMMIT share the
-next, each inside its own savepoint. Statements run on the event loop, and COMMIT is the committer's. Meanwhile reads
+next, with savepoints between them. Statements run on the event loop, and COMMIT is the committer's. Meanwhile reads
 use a second connection, which cannot see the batch before it is on disk.
 """
 
@@ -83,8 +83,17 @@ class _Session:
         return self.connection.changes()
 
     async def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        for row in rows:
-            self.run(sql, row)
+        await self.execute_each(sql, rows)
+
+    async def execute_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> list[bool]:
+        sql, changed = _in_dialect(sql), []
+        try:
+            for row in rows:
+                self._cursor.execute(sql, row).fetchall()
+                changed.append(self.connection.changes() > 0)
+        except _OUTAGES as error:
+            raise unavailable(error) from error
+        return changed
 
     async def execute_script(self, sql: str) -> None:
         self.run(sql)
@@ -95,8 +104,8 @@ class _Session:
     def after_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)
 
-    def signal(self, topic: str) -> None:
-        self.callbacks.append(partial(self._signals.send, topic))
+    def signal(self, *topics: str) -> None:
+        self.callbacks.append(partial(self._signals.send, *topics))
 
 
 @dataclass(slots=True)
@@ -104,6 +113,7 @@ class _Member:
     """One logical transaction of a batch."""
 
     work: Callable[[Transaction], Awaitable[Any]]
+    size: int
     answer: asyncio.Future[Any]
     value: Any = None
     error: Exception | None = None
@@ -160,10 +170,10 @@ class SqliteStore:
         rows = self._read(sql, args)
         return rows[0] if rows else None
 
-    async def write(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+    async def write(self, work: Callable[[Transaction], Awaitable[T]], size: int = 1) -> T:
         loop = self._draining.get_loop() if self._draining else asyncio.get_running_loop()
         answer: asyncio.Future[T] = loop.create_future()
-        self._queue.append(_Member(work, answer))
+        self._queue.append(_Member(work, size, answer))
         if self._draining is None:
             # Not by the loop's factory, which in an embedding program may run it to its end before this assignment.
             self._draining = asyncio.Task(self._drain(), loop=loop)
@@ -218,9 +228,11 @@ class SqliteStore:
     async def _commit(self, batch: list[_Member]) -> None:
         try:
             self._writer.run("BEGIN IMMEDIATE")
+            size = 0
             for member in batch:
-                await self._apply(member)
-            await self._committer.commit(len(batch))
+                await self._apply(member, is_first=member is batch[0])
+                size += member.size
+            await self._committer.commit(size)
             self._checkpointer.committed()
             self._failing = False
         except (SubstrateError, apsw.Error) as error:
@@ -234,18 +246,21 @@ class SqliteStore:
             for member in batch:
                 member.error = unavailable(cause)
 
-    async def _apply(self, member: _Member) -> None:
+    async def _apply(self, member: _Member, *, is_first: bool) -> None:
+        """The first needs no savepoint, which copies each page that is changed, since nothing lies before it."""
         writer = self._writer
         writer.callbacks = member.callbacks
-        writer.run("SAVEPOINT member")
+        if not is_first:
+            writer.run("SAVEPOINT member")
         try:
             member.value = await member.work(writer)
         except Exception as error:
             if not writer.connection.in_transaction:
                 raise unavailable(error) from error.__cause__
             member.error = error
-            writer.run("ROLLBACK TO member")
-        writer.run("RELEASE member")
+            writer.run("ROLLBACK; BEGIN IMMEDIATE" if is_first else "ROLLBACK TO member")
+        if not is_first:
+            writer.run("RELEASE member")
 
 
 def _connect(path: Path, resources: ExitStack, *, read_only: bool) -> apsw.Connection:

@@ -8,7 +8,8 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.features.connected import reports
-from substrate.kernel.calls.live import MOST_ROUNDS, LiveCall
+from substrate.kernel.calls.dialogue import MOST_ROUNDS
+from substrate.kernel.calls.live import LiveCall
 from substrate.model import wire
 from substrate.model.principal import CALLER
 from substrate.model.provider import NoAnswer, NotDelivered

@@ -25,6 +25,7 @@ from substrate.features.workflows.state import (
 )
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.placement import inbox_of
+from substrate.kernel.calls.states import STORED
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Host
 from substrate.model.call import Call, State
@@ -98,7 +99,7 @@ class Engine:
             stored.ended_ms = None
         elif not had_ended:
             stored.ended_ms = event.at_ms
-            await self.host.queue.put(tx, inbox_of(calls.STORED), {"do": "end"}, call_id=stored.id)
+            await self.host.queue.put(tx, inbox_of(STORED), {"do": "end"}, call_id=stored.id)
         await rows.save(tx, stored)
 
     def _advance(self, workflow: Workflow, stored: StoredRun, event: Event) -> list[Effect]:

@@ -21,6 +21,7 @@ from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.route import Dispatch, Route, Stage
+from substrate.kernel.calls.states import STORED
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
@@ -78,7 +79,7 @@ class Workflows(Feature):
     async def run(self) -> None:
         async with background() as tasks:
             tasks.start_soon(self._engine.run)
-            tasks.start_soon(self.host.queue.serve, inbox_of(calls.STORED), Intake(self._engine).handle)
+            tasks.start_soon(self.host.queue.serve, inbox_of(STORED), Intake(self._engine).handle)
             while True:
                 tasks.start_soon(logged, self._keep_session(*await self._new_sessions.get()))
 

@@ -25,7 +25,7 @@ from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.record import CallRecord
-from substrate.kernel.calls.rows import STORED
+from substrate.kernel.calls.states import STORED
 from substrate.model.envelope import Envelope, Header
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item

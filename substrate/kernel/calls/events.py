@@ -2,20 +2,25 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.tasks import Tasks
 from substrate.kernel.calls import rows
 from substrate.model.call import Event
 from substrate.store import Store
 
 log = logging.getLogger("substrate.calls")
+T = TypeVar("T")
 
 LARGEST_EVENT = 2**20
+
+
+class Spawn(Protocol):
+    def __call__(self, work: Coroutine[Any, Any, T], /) -> asyncio.Task[T]: ...
 
 
 class Events:
@@ -24,14 +29,14 @@ class Events:
     With no store, as for a call that is not recorded, they hear of it at once.
     """
 
-    def __init__(self, call_id: str, store: Store | None, tasks: Tasks) -> None:
+    def __init__(self, call_id: str, store: Store | None, spawn: Spawn) -> None:
         self.count = 0
         self.listeners: list[Callable[[Event], None]] = []
         self._call_id = call_id
         self._store = store
-        self._tasks = tasks
+        self._spawn = spawn
         self._unwritten: list[tuple[Event, bytes]] = []
-        self._writer: asyncio.Task[None] | None = None
+        self.writing: asyncio.Task[None] | None = None
 
     def add(
         self,
@@ -56,12 +61,12 @@ class Events:
             self._tell(event)
         else:
             self._unwritten.append((event, stored))
-            self._writer = self._writer or self._tasks.spawn(self._write(self._store))
+            self.writing = self.writing or self._spawn(self._write(self._store))
         return True
 
     async def written(self) -> None:
-        if self._writer:
-            await asyncio.wait([self._writer])
+        if self.writing:
+            await asyncio.wait([self.writing])
 
     async def _write(self, store: Store) -> None:
         try:
@@ -73,29 +78,8 @@ class Events:
         except SubstrateError as error:
             log.warning("Events of the call %s are lost: %s", self._call_id, error.message)
         finally:
-            self._writer = None
+            self.writing = None
 
     def _tell(self, event: Event) -> None:
         for listener in list(self.listeners):
             listener(event)
-
-
-class InOrder:
-    """Joins the events that were read from the store to those that arrived meanwhile, each once."""
-
-    def __init__(self, deliver: Callable[[Event], None], after: int) -> None:
-        self._deliver = deliver
-        self._last = after
-        self._early: list[Event] | None = []
-
-    def heard(self, event: Event) -> None:
-        if self._early is not None:
-            self._early.append(event)
-        elif event.seq > self._last:
-            self._last = event.seq
-            self._deliver(event)
-
-    def catch_up(self, stored: list[Event]) -> None:
-        early, self._early = self._early or [], None
-        for event in (*stored, *early):
-            self.heard(event)

@@ -1,18 +1,16 @@
 """Waiting for a call: in memory while this node runs it, and otherwise through the store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.model import Config
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.events import InOrder
-from substrate.kernel.calls.live import LiveCall
+from substrate.kernel.calls.live import LiveCall, NoOutcome
 from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.calls.runner import HandedOver, LostRace, NotRecorded, Runner
+from substrate.kernel.calls.runner import Runner
 from substrate.model.call import Call, Event, State
 from substrate.policy.approvals.settings import APPROVALS
 
@@ -43,44 +41,47 @@ class Follower:
         self._runner = runner
         self._store = recorder.store
 
-    def from_start(self, live: LiveCall, follow: Follow) -> Awaitable[Call]:
-        """For whoever made the call. It may raise `LostRace` or `NotRecorded`."""
-        return self._here(live, replace(follow, after=0) if follow.after else follow, stored=False)
-
     async def join(self, call_id: str, follow: Follow) -> Call:
         live = self._runner.live(call_id)
         if live is None:
             return await self._through_store(call_id, follow)
-        try:
-            return await self._fetched(replace(await self._here(live, follow, stored=True), secrets=None))
-        except (LostRace, NotRecorded):
-            raise no_such_call(call_id) from None
+        if (call := await self.here(live, follow, joined=True)) is None:
+            raise no_such_call(call_id)
+        return call
 
-    async def _here(self, live: LiveCall, follow: Follow, *, stored: bool) -> Call:
-        """`stored` says that the call may have events already."""
+    async def here(self, live: LiveCall, follow: Follow, *, joined: bool = False) -> Call | None:
+        """None if it turns out to be a duplicate, which is not recorded. Unless `joined`, it has only just begun."""
         if follow.on_id:
             follow.on_id(live.id)
+        listener, relay = follow.on_event, None
+        if listener and (joined or follow.until):
+            relay = _Relay(listener, follow.after if joined else 0, follow.until, live, behind=joined)
+            listener = relay.heard
+        if listener and follow.wait:
+            live.events.listeners.append(listener)
         try:
             if not follow.wait:
-                await live.recorded.wait()
-                if follow.on_event and stored:
-                    for event in await rows.events(self._store, live.id, follow.after):
-                        follow.on_event(event)
-                return live.snapshot()
-            if follow.on_event is None:
-                return await live.next_stop(follow.known_round)
-            reached = asyncio.Event() if follow.until else None
-            on_event = partial(_watch_for, follow.until, reached, follow.on_event) if reached else follow.on_event
-            relay = InOrder(on_event, follow.after)
-            live.events.listeners.append(relay.heard)
-            try:
-                relay.catch_up(await rows.events(self._store, live.id, follow.after) if stored else [])
-                stop = live.next_stop(follow.known_round)
-                return await (_unless_sooner(stop, reached, live) if reached else stop)
-            finally:
-                live.events.listeners.remove(relay.heard)
-        except HandedOver:
-            return await self._through_store(live.id, follow)
+                await live.until_recorded()
+            if relay and joined:
+                relay.catch_up(await rows.events(self._store, live.id, follow.after))
+            while follow.wait and live.ending is None:
+                if (live.questions and live.questions.round > follow.known_round) or (relay and relay.reached):
+                    break
+                await live.next_move()
+        finally:
+            if listener and follow.wait:
+                live.events.listeners.remove(listener)
+        match live.ending:
+            case Call() as call:
+                return await self._fetched(replace(call, secrets=None)) if joined else call
+            case None:
+                return live.unfinished()
+            case NoOutcome.HANDED_OVER:
+                return await self._through_store(live.id, replace(follow, after=relay.last if relay else 0))
+            case NoOutcome.DUPLICATE:
+                return None
+            case error:
+                raise error
 
     async def _through_store(self, call_id: str, follow: Follow) -> Call:
         after, seen = follow.after, False
@@ -125,20 +126,34 @@ class Follower:
         return call
 
 
-def _watch_for(kind: str | None, reached: asyncio.Event, on_event: Callable[[Event], None], event: Event) -> None:
-    on_event(event)
-    if event.kind == kind:
-        reached.set()
+class _Relay:
+    """Passes on each event once and in order, though the first may have to be read from the store."""
 
+    def __init__(
+        self, deliver: Callable[[Event], None], after: int, until: str | None, live: LiveCall, *, behind: bool
+    ) -> None:
+        self.last = after
+        self.reached = False
+        """An event of the kind `until` has come."""
+        self._deliver = deliver
+        self._until = until
+        self._live = live
+        self._early: list[Event] | None = [] if behind else None
 
-async def _unless_sooner(stop: Coroutine[object, object, Call], reached: asyncio.Event, live: LiveCall) -> Call:
-    stopping, reaching = asyncio.create_task(stop), asyncio.create_task(reached.wait())
-    try:
-        await asyncio.wait([stopping, reaching], return_when=asyncio.FIRST_COMPLETED)
-        return stopping.result() if stopping.done() else live.snapshot()
-    finally:
-        stopping.cancel()
-        reaching.cancel()
+    def heard(self, event: Event) -> None:
+        if self._early is not None:
+            self._early.append(event)
+        elif event.seq > self.last:
+            self.last = event.seq
+            self._deliver(event)
+            if event.kind == self._until:
+                self.reached = True
+                self._live.wake_followers()
+
+    def catch_up(self, stored: list[Event]) -> None:
+        early, self._early = self._early or [], None
+        for event in (*stored, *early):
+            self.heard(event)
 
 
 def no_such_call(call_id: str) -> SubstrateError:

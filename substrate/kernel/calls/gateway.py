@@ -18,15 +18,15 @@ from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.checks.envelope import authentic_header, header_too_large
 from substrate.kernel.calls.checks.rights import no_longer_allowed, permits
+from substrate.kernel.calls.dialogue import MOST_ROUNDS
 from substrate.kernel.calls.following import Follow, Follower, no_such_call
 from substrate.kernel.calls.gate import run_checks
-from substrate.kernel.calls.live import MOST_ROUNDS, LiveCall
+from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.calls.refusals import Refusals
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Routes
-from substrate.kernel.calls.runner import LostRace, NotRecorded, Runner
+from substrate.kernel.calls.runner import Runner
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
@@ -65,7 +65,6 @@ class Gateway:
         self._runner = runner
         self._hooks = routes.hooks
         self._follower = Follower(config, recorder, runner)
-        self._refusals = Refusals(recorder)
 
     @property
     def restored(self) -> str | None:
@@ -126,7 +125,9 @@ class Gateway:
                 if not join:
                     self._registry.current(caller)  # a check may have waited, and the caller been revoked meanwhile
             except SubstrateError as error:
-                return await self._refusals.record(record or self._new_record(caller, agent, now_ms()), request, error)
+                return await self._runner.refusals.record(
+                    record or self._new_record(caller, agent, now_ms()), request, error
+                )
             if join:
                 call = await self._follower.join(join.call_id, follow)
                 return join.amend(call) if join.amend else call
@@ -134,11 +135,9 @@ class Gateway:
                 return await self._runner.query(request, follow.on_event and partial(self._tell, follow.on_event))
             live = self._runner.start(request)
             try:
-                return await self._follower.from_start(live, follow)
-            except LostRace:
-                continue  # the gate will now find the call that won
-            except NotRecorded as turned_down:
-                return await self._refusals.record(request.record, request, turned_down.error)
+                # There is none if a duplicate was recorded meanwhile, which the checks will now find.
+                if answer := await self._follower.here(live, follow):
+                    return answer
             except asyncio.CancelledError:
                 if follow.wait and not (request.header.detach or request.holds or request.tool.stored):
                     self._runner.cancel_soon(live.id, _LEFT)

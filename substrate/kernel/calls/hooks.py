@@ -136,10 +136,25 @@ class AllHooks:
         self.features = features
 
     @cached_property
-    def outcome_hooks(self) -> list[tuple[frozenset[str], OutcomeHook]]:
-        """Each with the names of its notes."""
-        hooks = (hook for feature in self.features for hook in feature.outcome_hooks())
-        return [(frozenset(note.name for note in hook.notes), hook) for hook in hooks]
+    def _outcome_hooks(self) -> list[OutcomeHook]:
+        return [hook for feature in self.features for hook in feature.outcome_hooks()]
+
+    @cached_property
+    def for_all(self) -> list[OutcomeHook]:
+        return [hook for hook in self._outcome_hooks if not (hook.notes or hook.costs)]
+
+    def for_outcome(self, record: CallRecord) -> list[OutcomeHook]:
+        return [
+            hook
+            for hook in self._outcome_hooks
+            if hook in self.for_all
+            or (hook.costs and record.cost is not None)
+            or any(note.on(record) for note in hook.notes)
+        ]
+
+    async def charged_late(self, record: CallRecord, settled: int, cost: int, tx: Transaction) -> None:
+        for feature in self.features:
+            await feature.charged_late(tx, record, settled, cost)
 
     @cached_property
     def on_call_ended(self) -> list[Callable[[Call, CallRecord, int], None]]:

@@ -70,7 +70,7 @@ class Inbox:
             for feature in self._recorder.hooks.features:
                 if await feature.not_started(record, error):
                     return
-            await self._recorder.store.write(self._recorder.closing(record, Outcome.refused(error)))
+            await self._finish(record, Outcome.refused(error))
         else:
             self._runner.start(request).events.count = events
 
@@ -79,7 +79,7 @@ class Inbox:
         if earlier := self._runner.live(call_id):
             if not earlier.suspended:
                 return
-            await earlier.ended()
+            await earlier.until_ended()
         store = self._recorder.store
         await self._replicas.fresh()
         resumed = await rows.resumed(store, call_id, self._placement.here)
@@ -89,13 +89,16 @@ class Inbox:
         provider, _, name = record.tool.partition(".")
         if (handle := self._catalogue.handle(provider)) is None:
             why = SubstrateError(Reason.INTERRUPTED, f"{provider} was removed while this call was running.")
-            await store.write(self._recorder.closing(record, Outcome.interrupted(why, dispatched=True)))
+            await self._finish(record, Outcome.interrupted(why, dispatched=True))
             return
         request = self._recall.to_finish(record, envelope, stored.caller, stored.stand_in(name), handle)
         live = self._runner.start(request, resumed)
         if (agent := request.agent).state != "active" or agent.paused:
             became = agent.state if agent.state != "active" else "paused"
             live.interrupt(SubstrateError(Reason.CANCELLED, f"The agent was {became}."))
+
+    async def _finish(self, record: CallRecord, outcome: Outcome) -> None:
+        await self._recorder.store.write(lambda tx: self._recorder.finish(tx, record, outcome))
 
     def _find_tool(self, request: Request) -> None:
         provider, _, name = request.header.tool.partition(".")

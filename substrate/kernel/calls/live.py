@@ -1,4 +1,4 @@
-"""A call while this broker runs it: what its provider may do with it, and what its followers wait on."""
+"""A call while this node runs it: what its provider may do with it, and what its followers wait on."""
 
 from __future__ import annotations
 
@@ -8,19 +8,21 @@ import math
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property, partial
+from enum import Enum, auto
+from functools import partial
 from typing import Any, Protocol
 
 from substrate.base import money
+from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
-from substrate.base.tasks import Tasks
 from substrate.base.units import format_duration
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.countdown import Countdown
-from substrate.kernel.calls.events import LARGEST_EVENT, Events
-from substrate.kernel.calls.insisting import insist
+from substrate.kernel.calls.countdown import Countdown, Timer
+from substrate.kernel.calls.dialogue import Dialogue
+from substrate.kernel.calls.events import LARGEST_EVENT, Events, Spawn
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
@@ -32,12 +34,9 @@ from substrate.model.call import Call, State
 from substrate.model.pending import despite_outages
 from substrate.model.provider import NoAnswer, NotDelivered, Suspended
 from substrate.model.questions import Questions, Unanswered, check_answerable
-from substrate.store import Transaction
+from substrate.store import Store, Transaction
 
 log = logging.getLogger("substrate.calls")
-
-MOST_ROUNDS = 100
-_START_SECONDS = 40
 
 
 class Screen(Protocol):
@@ -55,102 +54,186 @@ class Screen(Protocol):
     def masked(self, text: str) -> str: ...
 
 
+class NoOutcome(Enum):
+    """How a call can leave this node other than by an outcome or an error."""
+
+    DUPLICATE = auto()
+    """A duplicate was recorded between its checks and its own record, so nothing of it was kept."""
+    HANDED_OVER = auto()
+    """It is recorded, and is to be run or resumed by another node, or once it is approved."""
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What all the running calls of a node share."""
+
+    store: Store
+    recorder: Recorder
+    spawn: Spawn
+    timer: Timer = field(default_factory=Timer)
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    thread: int = field(default_factory=threading.get_ident)
+
+
 class LiveCall(BuiltinCall):
-    def __init__(self, request: Request, recorder: Recorder, tasks: Tasks) -> None:
+    """The runner drives it, its provider sees it as an `Invocation`, and its followers wait for it to move.
+
+    Most calls never change the attributes below, so they are the class's until one does.
+    """
+
+    recorded = False
+    """It is on disk."""
+    ending: Call | NoOutcome | SubstrateError | None = None
+    questions: Questions | None = None
+    """The round that waits for its caller."""
+    dialogue: Dialogue | None = None
+    interruption: SubstrateError | None = None
+    """Why it is to stop."""
+    stopping: SubstrateError | None = None
+    """Set once the node is stopping, and so admits no more answers."""
+    resumed = False
+    """Its provider had it before, on another node or before a restart."""
+    resume_by: JsonObject | None = None
+    """The provider's handle, if it is resumable."""
+    suspended = False
+    secrets: JsonObject | None = None
+    charged: int | None = None
+    """What its provider has reported, in billionths."""
+    screen: Screen | None = None
+    reserver: Callable[[Decimal | None], Awaitable[None]] | None = None
+    """A stage may set these two."""
+    with_provider: asyncio.Task[Any] | None = None
+    """The task that waits for its provider, for as long as one does."""
+    _between_attempts: asyncio.Task[Outcome] | None = None
+    _delivered = False
+    """The tool may have seen this attempt."""
+    _confirmed = False
+    """The tool has said that it stopped."""
+    _settled_late = 0
+    _record_is_awaited = False
+
+    def __init__(self, request: Request, services: Services) -> None:
+        caller, header, tool = request.caller, request.header, request.tool
         self.request = request
-        self.record = self.opening = request.record
-        self.id = self.opening.id
-        self.notes = self.claims = request.notes
-        self.caller = request.caller
-        self.agent = request.caller.name
-        self.behind = request.caller.behind
-        self.session = request.caller.session
-        self.tool = request.tool.name
-        self.arguments = request.arguments
-        self.envelope = request.envelope
-        self.meta = request.header.meta or {}
-        # What leaves no record has no span for its provider's to hang from.
-        self.traceparent = self.record.onward_trace if request.tool.recorded else self.record.traceparent
-        self.secrets = None
-        self.screen: Screen | None = None
-        self.reserver: Callable[[Decimal | None], Awaitable[None]] | None = None
-        self.charged: int | None = None
-        """What its provider has reported, in billionths."""
-
-        self.events = Events(self.id, recorder.store if request.tool.recorded else None, tasks)
-        self.recorded = asyncio.Event()
-        self.questions: Questions | None = None
-        self.resumed = False
-        """Whether its provider had it before, on another node or before a restart."""
+        self.services = services
+        self.record = self.opening = record = request.record
+        self.id = record.id
+        self.notes = self.claims = record.notes
+        self.caller = caller
+        self.agent, self.behind, self.session = caller.name, caller.behind, caller.session
+        self.tool = tool.definition["name"]
+        self.arguments, self.envelope = request.arguments, request.envelope
+        self.meta = header.meta or {}
+        self.traceparent = record.span or record.traceparent
+        self.events = Events(record.id, services.store if tool.recorded else None, services.spawn)
+        self._countdown = Countdown(services.timer, request.timeout, bool(header.timeout_ms or tool.timeout))
         self._followers: list[asyncio.Future[None]] = []
-        self._ending: Call | Exception | None = None
-
-        self._recorder = recorder
-        self._tasks = tasks
-        self._loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
-        self._dispatch: asyncio.Task[object] | None = None
-        self._between: asyncio.Task[Outcome] | None = None
-        firm = bool(request.header.timeout_ms or request.tool.timeout)
-        self._countdown = Countdown(request.timeout, self._time_out, firm=firm)
-        self._interruption: SubstrateError | None = None
-        self._unanswerable: SubstrateError | None = None
-        self._dispatched = self._confirmed = False
-        self._settled_late = 0
-        self._rounds = 0
-        self._answer: asyncio.Future[Mapping[str, JsonObject] | Unanswered] | None = None
-        self._handle: JsonObject | None = None
-        self._suspended = False
-        self._asked_before: Questions | None = None
-        """Of a resumed call, until its provider asks: the last round from before, which the caller can still answer."""
-
-    @cached_property
-    def _one_round_at_a_time(self) -> asyncio.Lock:
-        return asyncio.Lock()
 
     # What followers use
 
-    def snapshot(self) -> Call:
-        if isinstance(self._ending, Exception):
-            raise self._ending
-        state = State.INPUT_REQUIRED if self.questions else State.RUNNING
-        opening = self.opening
-        return self._ending or Call(
-            self.id, self.agent, opening.tool, state, salt=opening.salt, questions=self.questions
-        )
+    def next_move(self) -> asyncio.Future[None]:
+        """Done when the call has ended or has new questions, and perhaps for no reason."""
+        if self._followers:
+            self._followers = [waiting for waiting in self._followers if not waiting.done()]
+        self._followers.append(moved := self.services.loop.create_future())
+        return moved
 
-    async def next_stop(self, known_round: int = 0) -> Call:
-        """Wait until the call has ended, or has questions of a later round."""
-        while self._ending is None and not (self.questions and self.questions.round > known_round):
-            await self._next_move()
-        return self.snapshot()
+    def wake_followers(self) -> None:
+        for waiting in self._followers:
+            if not waiting.done():
+                waiting.set_result(None)
 
-    async def ended(self) -> None:
-        while self._ending is None:
-            await self._next_move()
+    async def until_recorded(self) -> None:
+        self._record_is_awaited = True
+        while not (self.recorded or self.ending):
+            await self.next_move()
 
-    def answer(self, round: int, answer: Mapping[str, JsonObject] | Unanswered) -> None:
-        if round == self._rounds and self._answer and not self._answer.done():
-            self.questions = None
-            self._answer.set_result(answer)
+    async def until_ended(self) -> None:
+        while not self.ending:
+            await self.next_move()
 
-    @property
-    def interruption(self) -> SubstrateError | None:
-        return self._interruption
+    def unfinished(self) -> Call:
+        state, record = State.INPUT_REQUIRED if self.questions else State.RUNNING, self.record
+        return Call(self.id, self.agent, record.tool, state, salt=record.salt, questions=self.questions)
 
     def interrupt(self, why: SubstrateError) -> None:
-        if self._interruption is None:
-            self._interruption, self.questions = why, None
-            if (running := self._dispatch or self._between) and not self._suspended:
+        if self.interruption is None:
+            self.interruption, self.questions = why, None
+            if (running := self.with_provider or self._between_attempts) and not self.suspended:
                 running.cancel()
-        elif self._interruption.reason == Reason.TIMEOUT:  # which ends only the attempt
-            self._interruption = why
+        elif self.interruption.reason == Reason.TIMEOUT:  # which ends only the attempt
+            self.interruption = why
 
     # What the runner uses
 
+    def now_recorded(self) -> None:
+        self.recorded = True
+        if self._record_is_awaited:
+            self.wake_followers()
+
+    async def dispatch(self) -> Outcome:
+        """Hand the call to its provider, and wait for whatever comes of it. Raises `Suspended` if it is let go."""
+        request, provider = self.request, self.request.handle.provider
+        if self.interruption and not self.resumed:
+            return Outcome.interrupted(self.interruption, dispatched=False)
+        self.with_provider = task = asyncio.current_task(self.services.loop)
+        assert task is not None
+        try:
+            if self.suspended:
+                raise Suspended
+            if provider is None:
+                advice = "is no longer running." if self.resumed else "has just been stopped. Try again."
+                raise NotDelivered(f"{request.handle.name} {advice}")
+            self._delivered = True
+            self._countdown.start(self._time_out)
+            if self.interruption:  # the work of a resumed call is under way, so its provider must hear of it
+                task.cancel()
+            result = await (provider.call(self) if self.resume_by is None else provider.resume(self, self.resume_by))
+            if request.route.is_listing:
+                result = methods.screened(request.agent.rights, request.header.tool, result)
+            if self.record.cost is None:  # the tool has seen it, so there is no refund whatever state it ends in
+                self.record.cost = self.record.reserved
+            outcome = Outcome.answered(result, request.config.settings.caps.result)
+            return outcome.as_cancelled() if self._confirmed else outcome
+        except asyncio.CancelledError:
+            if task.cancelling() > (self.interruption is not None or self.suspended):  # not only by us
+                raise
+            task.uncancel()
+            if self.suspended:
+                raise Suspended from None
+            return self._cut_short()
+        except Suspended:
+            if self.resume_by is None:
+                return Outcome.raised(NoAnswer(f"{request.handle.name} was stopped while this call was running."))
+            self.suspended = True
+            raise
+        except SubstrateError as error:
+            return Outcome.raised(error)
+        except Exception:
+            log.exception("The provider of %s crashed", self.record.tool)
+            return Outcome.interrupted(internal_error(), dispatched=True)
+        finally:
+            self.with_provider = None
+            self._countdown.stop()
+            if self.dialogue and not self.suspended:
+                self.dialogue.answer(self.dialogue.rounds, Unanswered("The call has ended."))
+
+    def _cut_short(self) -> Outcome:
+        why = self.interruption or SubstrateError(Reason.PROVIDER_LOST, "The tool was stopped.")
+        had_effect = self._delivered and self.request.tool.recorded
+        if had_effect and self.record.cost is None:
+            self.record.cost = self.record.reserved
+        return Outcome.interrupted(why, dispatched=had_effect, confirmed=self._confirmed)
+
+    def _time_out(self) -> None:
+        waited = format_duration(self._countdown.timeout)
+        self.interrupt(SubstrateError(Reason.TIMEOUT, f"{self.record.tool} gave no answer within {waited}."))
+
+    # Letting go of a call, and taking one up
+
     def prepare_to_stop(self, why: SubstrateError) -> None:
         """The node is stopping. Let go, now or later, if the call asks for input, or is resumable and unwatched."""
-        self._unanswerable = why
+        self.stopping = why
         if self.questions:
             self.let_go(why)
         elif all(waiting.done() for waiting in self._followers):
@@ -158,130 +241,75 @@ class LiveCall(BuiltinCall):
 
     def let_go(self, why: SubstrateError) -> None:
         self.suspend()
-        if not self._suspended:
+        if not self.suspended:
             self.interrupt(why)
 
     def suspend(self) -> None:
-        """Take a resumable call from its provider, and leave its work running. Its dispatch raises `Suspended`."""
-        if self._handle is not None and not (self._suspended or self._interruption):
-            self._suspended = True
-            if self._dispatch:
-                self._dispatch.cancel()
-
-    def take_up(self, resumed: Resumed) -> None:
-        stored, now_ms = resumed.resumption, self._recorder.store.now_ms()
-        self.resumed = self._dispatched = True
-        self.record.resumed += 1
-        self.events.count = resumed.events
-        self._handle, age = stored.handle, (now_ms - self.opening.started_ms) / 1000
-        self._countdown.restore(stored.timeout, stored.time_left(now_ms), age, firm=stored.firm)
-        if asked := resumed.questions:
-            self._rounds, self._asked_before, self._answer = asked.round, asked, self._loop.create_future()
-            self.questions = asked if resumed.waiting else None
-
-    async def find_tool(self) -> None:
-        """Wait for the provider of a resumed call to start."""
-        request = self.request
-        await request.handle.settled(_START_SECONDS)
-        request.tool = request.handle.tools(self.agent).get(self.tool, request.tool)
+        """Take a resumable call from its provider, and leave its work running."""
+        if self.resume_by is not None and not (self.suspended or self.interruption):
+            self.suspended = True
+            if self.with_provider:
+                self.with_provider.cancel()
 
     async def save(self, tx: Transaction) -> None:
         """Store what resuming it would take, as things stand."""
-        since = None if self.questions or self._one_round_at_a_time.locked() else self._recorder.store.now_ms()
-        countdown = self._countdown
+        rests = self.questions or (self.dialogue and self.dialogue.turn.locked())
+        countdown, since = self._countdown, None if rests else self.services.store.now_ms()
         clock = countdown.timeout, countdown.firm, countdown.left, since, facts_of(self.request.tool, self.arguments)
-        stored = None if self._handle is None else Resumption(self._handle, self.caller.to_json(), *clock)
-        await rows.keep_resumption(tx, self.id, self._recorder.node, stored, self.record)
+        stored = None if self.resume_by is None else Resumption(self.resume_by, self.caller.to_json(), *clock)
+        await rows.keep_resumption(tx, self.id, self.services.recorder.node, stored, self.record)
 
-    def end(self, ending: Call | Exception) -> None:
-        self._ending = ending
-        self.recorded.set()
-        self._move()
-
-    async def dispatch(self) -> Outcome:
-        """Hand the call to its provider, and wait for whatever comes of it."""
-        self._dispatch = task = asyncio.current_task()
-        assert task is not None
-        try:
-            return await self._ask_provider()
-        except asyncio.CancelledError:
-            if task.cancelling() > (self._interruption is not None or self._suspended):
-                raise
-            task.uncancel()
-            if self._suspended:
-                raise Suspended from None
-            why = self._interruption or SubstrateError(Reason.PROVIDER_LOST, "The tool was stopped.")
-            had_effect = self._dispatched and self.request.tool.recorded
-            if had_effect:
-                self._keep_reserved()
-            return Outcome.interrupted(why, dispatched=had_effect, confirmed=self._confirmed)
-        except Suspended:
-            if self._handle is None:
-                return Outcome.raised(NoAnswer(f"{self.request.handle.name} was stopped while this call was running."))
-            self._suspended = True
-            raise
-        except SubstrateError as error:
-            return Outcome.raised(error)
-        except Exception:
-            log.exception("The provider of %s crashed", self.opening.tool)
-            return Outcome.interrupted(internal_error(), dispatched=True)
-        finally:
-            self._dispatch = None
-            self._countdown.stop()
-            if self._answer and not self._suspended:
-                self.answer(self._rounds, Unanswered("The call has ended."))
+    def take_up(self, resumed: Resumed) -> None:
+        stored, now_ms = resumed.resumption, self.services.store.now_ms()
+        self.resumed = self._delivered = True
+        self.record.resumed += 1
+        self.events.count, self.resume_by = resumed.events, stored.handle
+        age = (now_ms - self.record.started_ms) / 1000
+        self._countdown.restore(stored.timeout, stored.time_left(now_ms), age, firm=stored.firm)
+        if resumed.questions:
+            self.dialogue = Dialogue(self, resumed.questions)
+            self.questions = resumed.questions if resumed.waiting else None
 
     # What the stages around dispatch use
 
     @property
     def has_asked(self) -> bool:
-        return self._rounds > 0
+        return self.dialogue is not None and self.dialogue.rounds > 0
 
     def begin_attempt(self, timeout: float, *, firm: bool) -> None:
         self._forget_timeout()
         self._countdown.reset(timeout, firm=firm)
-        self._dispatched = self._confirmed = False
+        self._delivered = self._confirmed = False
 
     async def unless_cancelled(self, work: Coroutine[Any, Any, Outcome], *, may_have_run: bool) -> Outcome:
         """Do something between dispatches, which a cancel of the call cuts short."""
         self._forget_timeout()
-        if self._handle is not None:  # that attempt is over, and the next must not be taken for it
-            self._handle, self._suspended = None, False
+        if self.resume_by is not None:  # that attempt is over, and the next must not be taken for it
+            self.resume_by, self.suspended = None, False
             with suppress(SubstrateError):
-                await self._recorder.store.write(self.save)
-        self._between = task = self._tasks.spawn(work)
-        if self._interruption:
+                await self.services.store.write(self.save)
+        self._between_attempts = task = self.services.spawn(work)
+        if self.interruption:
             task.cancel()
         await asyncio.wait([task])
-        self._between = None
-        if task.cancelled() and self._interruption:
-            return Outcome.interrupted(self._interruption, dispatched=may_have_run)
+        self._between_attempts = None
+        if task.cancelled() and self.interruption:
+            return Outcome.interrupted(self.interruption, dispatched=may_have_run)
         return task.result()
 
     def _forget_timeout(self) -> None:
-        if self._interruption and self._interruption.reason == Reason.TIMEOUT:
-            self._interruption = None
+        if self.interruption and self.interruption.reason == Reason.TIMEOUT:
+            self.interruption = None
 
-    # What the provider uses
+    # What the provider uses. `Invocation` describes each.
 
     @property
     def cancelled(self) -> bool:
-        return self._interruption is not None
-
-    @property
-    def suspended(self) -> bool:
-        return self._suspended
+        return self.interruption is not None
 
     @property
     def events_so_far(self) -> int:
         return self.events.count
-
-    async def resumable(self, handle: JsonObject) -> None:
-        if self._dispatch and self.request.tool.recorded:
-            self._handle = handle
-            await despite_outages(partial(self._recorder.store.write, self.save))
-            if self._unanswerable:
-                self.prepare_to_stop(self._unanswerable)
 
     @property
     def time_left(self) -> float:
@@ -306,36 +334,47 @@ class LiveCall(BuiltinCall):
     def masked(self, text: str) -> str:
         return self.screen.masked(text) if self.screen else text
 
-    def claim(self, name: str, value: Any) -> None:
-        self.claims[name] = value
+    def may(self, right: str, thing: str | None = None) -> bool:
+        return self.request.agent.rights.allows(right, thing)
 
-    def emit(self, kind: str, data: JsonObject) -> None:
-        if threading.get_ident() != self._thread:
-            if not self._loop.is_closed():
-                self._loop.call_soon_threadsafe(self.emit, kind, data)
-            return
-        if kind == "progress":
-            self.keep_alive()
-            if self._asked_before:  # the tool has gone on without the answer
-                self._withdraw_questions()
-        if kind == "extension" and not self._may_extend(data.get("method")):
-            return
-        caps = self.request.config.settings.caps
-        full = self.request.tool.recorded and self.events.count >= caps.events
-        largest = max(caps.result, LARGEST_EVENT) if self.request.tool.large_events else LARGEST_EVENT
-        screen = self.screen.event if self.screen else None
-        if self._dispatch and not full and not self.events.add(kind, data, largest, screen):
-            log.warning("%s sent a %s event that is not JSON of at most 1 MiB", self.opening.tool, kind)
+    def claim(self, name: str, value: Any) -> None:
+        self.notes[name] = value
+
+    def confirm_cancelled(self) -> None:
+        self._confirmed = True
 
     def keep_alive(self) -> None:
         self._countdown.renew(self.request.config.settings.timeouts.longest_call)
 
+    async def resumable(self, handle: JsonObject) -> None:
+        if self.with_provider and self.request.tool.recorded:
+            self.resume_by = handle
+            await despite_outages(partial(self.services.store.write, self.save))
+            if self.stopping:
+                self.prepare_to_stop(self.stopping)
+
+    def emit(self, kind: str, data: JsonObject) -> None:
+        self._on_the_loop(self._emit, kind, data)
+
+    def _emit(self, kind: str, data: JsonObject) -> None:
+        if kind == "progress":
+            self.keep_alive()
+            if self.dialogue:
+                self.dialogue.progressed()
+        if kind == "extension" and not self._may_extend(data.get("method")):
+            return
+        caps, tool = self.request.config.settings.caps, self.request.tool
+        full = tool.recorded and self.events.count >= caps.events
+        largest = max(caps.result, LARGEST_EVENT) if tool.large_events else LARGEST_EVENT
+        screen = self.screen.event if self.screen else None
+        if self.with_provider and not full and not self.events.add(kind, data, largest, screen):
+            log.warning("%s sent a %s event that is not JSON of at most 1 MiB", self.record.tool, kind)
+
     def charge(self, amount: Decimal | float | str) -> None:
-        billionths = money.charged(amount)
-        if threading.get_ident() == self._thread:
-            self._add_charge(billionths)
-        elif not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._add_charge, billionths)
+        self._on_the_loop(self._add_charge, money.charged(amount))
+
+    def _add_charge(self, billionths: int) -> None:
+        self.charged = self.record.cost = min((self.charged or 0) + billionths, money.MOST)
 
     async def reserve(self, most: Decimal | None) -> None:
         if self.reserver:
@@ -350,59 +389,55 @@ class LiveCall(BuiltinCall):
         if self.screen:
             requests = await self.screen.questions(requests)
             check_answerable(self.meta, requests)
-        async with self._one_round_at_a_time:
-            if self._dispatch is None or self._rounds == MOST_ROUNDS:
-                raise Unanswered(f"The call has ended, or has asked for input {MOST_ROUNDS} times.")
-            before, self._asked_before = self._asked_before, None
-            stands = before and before.requests == requests and self._answer and (self.questions or self._answer.done())
-            if not (stands and self._answer):
-                self._rounds, self.questions = self._rounds + 1, None
-                self._answer = self._loop.create_future()
-            with self._waiting_for_people("asked for input"):
-                if not stands:
-                    await self._publish(Questions(self._rounds, requests))
-                answer = await self._answer
-        if isinstance(answer, Unanswered):
-            raise answer
-        return answer
+        self.dialogue = self.dialogue or Dialogue(self)
+        return await self.dialogue.ask(requests)
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
         self._countdown.stop()
-        self._dispatched = False
+        self._delivered = False
         yield
-        self._start_clock()
+        self._delivered = True
+        self._countdown.start(self._time_out)
 
     def awaiting_approval(self) -> AbstractContextManager[None]:
-        return self._waiting_for_people("was held for approval")
+        return self.waiting_for_people("was held for approval")
 
-    def may(self, right: str, thing: str | None = None) -> bool:
-        return self.request.agent.rights.allows(right, thing)
-
-    def confirm_cancelled(self) -> None:
-        self._confirmed = True
+    @contextmanager
+    def waiting_for_people(self, what: str) -> Iterator[None]:
+        """A person may be thinking, so a longer clock runs in place of the call's."""
+        setting = "longest_call" if self.request.tool.timeout == math.inf else "input"
+        timeout = getattr(self.request.config.settings.timeouts, setting)
+        why = f"{self.record.tool} {what}, and had none within {format_duration(timeout)} (timeouts.{setting})."
+        self._countdown.stop()
+        longer = Countdown(self.services.timer, timeout, firm=True)
+        longer.start(partial(self.interrupt, SubstrateError(Reason.UNANSWERED, why)))
+        try:
+            yield
+        finally:
+            longer.stop()
+            if self.dialogue and not self.suspended:
+                self.dialogue.withdraw()
+            if self.with_provider:
+                self._delivered = True
+                self._countdown.start(self._time_out)
 
     def answered_late(self, result: JsonObject) -> None:
         if self.request.tool.recorded:
-            self._tasks.spawn(self._note(result))
+            self.services.spawn(self._note_late_answer(result))
 
-    async def _ask_provider(self) -> Outcome:
-        if self._interruption and not self.resumed:
-            return Outcome.interrupted(self._interruption, dispatched=False)
-        if self._suspended:
-            raise Suspended
-        request = self.request
-        if (provider := request.handle.provider) is None:
-            advice = "is no longer running." if self.resumed else "has just been stopped. Try again."
-            raise NotDelivered(f"{request.handle.name} {advice}")
-        self._start_clock()
-        if self._interruption and self._dispatch:  # the work is under way, so its provider must hear of it
-            self._dispatch.cancel()
-        answering = provider.call(self) if self._handle is None else provider.resume(self, self._handle)
-        result = methods.screened(request.agent.rights, request.header.tool, await answering)
-        self._keep_reserved()
-        outcome = Outcome.answered(result, request.config.settings.caps.result)
-        return outcome.as_cancelled() if self._confirmed else outcome
+    async def _note_late_answer(self, result: JsonObject) -> None:
+        await self.until_ended()
+        # What a tool reports after its call has ended is in no receipt, but the budgets still pay for it.
+        if isinstance(self.ending, Call) and self.ending.receipt and (cost := self.charged):
+            record = CallRecord.from_claims(self.ending.receipt.claims)
+            if cost > (settled := max(record.cost or 0, self._settled_late)):
+                self._settled_late = cost
+                settle = partial(self.services.recorder.hooks.charged_late, record, settled, cost)
+                await retry(partial(self.services.store.write, settle))
+        answer = Outcome.answered(result, limit=2**29)
+        screened = await self.screen.outcome(answer) if self.screen else answer
+        await retry(partial(self.services.recorder.note_late_answer, self.record, screened))
 
     def _may_extend(self, method: object) -> bool:
         """Whether the provider may send its caller a message that MCP does not define."""
@@ -410,91 +445,8 @@ class LiveCall(BuiltinCall):
             return True
         return isinstance(method, str) and self.may(f"{self.request.handle.name}.{methods.EXTENSION}", method)
 
-    def _add_charge(self, billionths: int) -> None:
-        self.charged = min((self.charged or 0) + billionths, money.MOST)
-        self.record.cost = self.charged
-
-    def _keep_reserved(self) -> None:
-        """The tool has seen the call, so there is no refund whatever state it is recorded in."""
-        if self.record.cost is None:
-            self.record.cost = self.record.reserved
-
-    async def _publish(self, questions: Questions) -> None:
-        asked = {"round": questions.round, "requests": questions.requests}
-        if not self.events.add("input_required", asked, self.request.config.settings.caps.result):
-            raise Unanswered("The tool's request for input is not JSON, or is larger than caps.result.")
-        await self.events.written()
-
-        async def write(tx: Transaction) -> None:
-            await rows.open_round(tx, self.id, questions.round)
-            if self._handle is not None:  # the timeout rests from here on
-                await self.save(tx)
-
-        await self._recorder.store.write(write)
-        if self._unanswerable:
-            self.questions = questions if self._handle is not None else None
-            self.let_go(self._unanswerable)
-        elif self._answer and not self._answer.done() and not self.cancelled:
-            self.questions = questions
-            self._move()
-
-    @contextmanager
-    def _waiting_for_people(self, what: str) -> Iterator[None]:
-        """A person may be thinking, so a longer clock runs in place of the call's."""
-        setting = "longest_call" if self.request.tool.timeout == math.inf else "input"
-        patience = getattr(self.request.config.settings.timeouts, setting)
-        why = f"{self.opening.tool} {what}, and had none within {format_duration(patience)} (timeouts.{setting})."
-        self._countdown.stop()
-        timer = self._loop.call_later(patience, self.interrupt, SubstrateError(Reason.UNANSWERED, why))
-        try:
-            yield
-        finally:
-            timer.cancel()
-            if not self._suspended:
-                self._withdraw_questions()
-            if self._dispatch:
-                self._start_clock()
-
-    def _withdraw_questions(self) -> None:
-        if self.questions and self._dispatch:
-            close = partial(rows.close_round, call_id=self.id, round=self.questions.round)
-            self._tasks.spawn(self._recorder.store.write(close))
-        self.questions = None
-
-    def _next_move(self) -> asyncio.Future[None]:
-        self._followers = [waiting for waiting in self._followers if not waiting.done()] if self._followers else []
-        self._followers.append(moved := self._loop.create_future())
-        return moved
-
-    def _move(self) -> None:
-        for waiting in self._followers:
-            if not waiting.done():
-                waiting.set_result(None)
-
-    def _start_clock(self) -> None:
-        self._dispatched = True
-        self._countdown.start()
-
-    def _time_out(self) -> None:
-        waited = format_duration(self._countdown.timeout)
-        self.interrupt(SubstrateError(Reason.TIMEOUT, f"{self.opening.tool} gave no answer within {waited}."))
-
-    async def _note(self, result: JsonObject) -> None:
-        await self.ended()
-        await self._settle_late()
-        answer = Outcome.answered(result, limit=2**29)
-        screened = await self.screen.outcome(answer) if self.screen else answer
-        await insist(partial(self._recorder.note_late_answer, self.opening, screened))
-
-    async def _settle_late(self) -> None:
-        """What a tool reports after its call has ended is in no receipt, but the budgets still pay for it."""
-        if isinstance(self._ending, Call) and self._ending.receipt and (cost := self.charged):
-            record = CallRecord.from_claims(self._ending.receipt.claims)
-            if cost > (settled := max(record.cost or 0, self._settled_late)):
-                self._settled_late = cost
-
-                async def settle(tx: Transaction) -> None:
-                    for feature in self._recorder.hooks.features:
-                        await feature.charged_late(tx, record, settled, cost)
-
-                await insist(partial(self._recorder.store.write, settle))
+    def _on_the_loop(self, callback: Callable[..., None], *args: Any) -> None:
+        if threading.get_ident() == self.services.thread:
+            callback(*args)
+        elif not self.services.loop.is_closed():
+            self.services.loop.call_soon_threadsafe(callback, *args)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
@@ -22,6 +22,8 @@ class Outcome:
     error: SubstrateError | None = None
     claims: JsonObject | None = None
     """What the receipt is to say of the result, such as who signed it."""
+    parsed: JsonObject | None = field(default=None, init=False, compare=False)
+    """What `result` was written from. A copy with another result does not have it."""
 
     @classmethod
     def answered(cls, result: JsonObject, limit: int) -> Outcome:
@@ -39,7 +41,9 @@ class Outcome:
             return cls(
                 State.FAILED, stored, SubstrateError(Reason.TOOL_ERROR, "The tool answered with an error."), claims
             )
-        return cls(State.SUCCEEDED, stored, claims=claims)
+        outcome = cls(State.SUCCEEDED, stored, None, claims)
+        outcome.parsed = result
+        return outcome
 
     def as_cancelled(self) -> Outcome:
         """For an error result by which a tool says that it has stopped, as it was asked to."""

@@ -4,14 +4,14 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.request import Request
-from substrate.kernel.calls.rows import STORED, SUSPENDED
+from substrate.kernel.calls.states import STORED, SUSPENDED
 from substrate.model.provider import PINNED
 from substrate.store import Store, Transaction
 from substrate.store.cluster.membership import IS_GONE, Membership
 from substrate.store.cluster.queue import Queue
 
 # The update changes nothing, but makes the statement return the row that was there.
-_PIN = """
+_CLAIM = """
 INSERT INTO pinned_agents VALUES ($1, $2, $3)
 ON CONFLICT (provider, agent) DO UPDATE SET node = pinned_agents.node RETURNING node
 """
@@ -22,20 +22,29 @@ class Placement:
         self.here = membership.id
         self._store = store
         self._queue = queue
-        self._pinned_here: set[tuple[str, str]] = set()
+        self._affine: set[tuple[str, str]] = set()
+        """Each provider and agent whose calls have an affinity to this node."""
+
+    def is_for_here(self, request: Request) -> bool:
+        """Whether it is known, without asking the store, to be this node's to run."""
+        wanted = self._wanted(request)
+        return wanted == self.here or (wanted == PINNED and (request.handle.name, request.agent.name) in self._affine)
 
     async def node_for(self, tx: Transaction, request: Request) -> str:
+        if self.is_for_here(request):
+            return self.here
+        node, pair = self._wanted(request), (request.handle.name, request.agent.name)
+        if node == PINNED:
+            (node,) = await tx.fetch_one(_CLAIM, *pair, self.here) or ()
+            if node == self.here:
+                tx.after_commit(lambda: self._affine.add(pair))
+        return node
+
+    def _wanted(self, request: Request) -> str:
         if request.tool.stored:
             return STORED
-        provider, pin = request.handle.provider, (request.handle.name, request.agent.name)
-        node = provider.node_for(request.agent.name) if provider and self._store.shared else None
-        if node is None or (node == PINNED and pin in self._pinned_here):
-            return self.here
-        if node == PINNED:
-            (node,) = await tx.fetch_one(_PIN, *pin, self.here) or ()
-            if node == self.here:
-                tx.after_commit(lambda: self._pinned_here.add(pin))
-        return str(node)
+        provider = request.handle.provider if self._store.shared else None
+        return (provider.node_for(request.agent.name) if provider else None) or self.here
 
     async def run_on(self, tx: Transaction, node: str, call_id: str, caller: Caller) -> None:
         await self.instruct(tx, node, call_id, {"do": "run", "caller": caller.to_json()})
@@ -46,7 +55,7 @@ class Placement:
 
     async def move(self, tx: Transaction, call_id: str, old: str, new: str) -> bool:
         """Have another node resume a call, and obey what the old one had yet to. False if it is not the old one's."""
-        await tx.lock(f"approval:{call_id}")  # which a cancel holds while it looks for the call's node
+        await rows.lock(tx, call_id)
         if not await rows.move(tx, call_id, old, new):
             return False
         unread = await self._queue.about(tx, inbox_of(old), [call_id])
@@ -60,12 +69,12 @@ class Placement:
         return True
 
     async def unpin(self, provider: str, agent: str) -> None:
-        self._pinned_here.discard((provider, agent))
+        self._affine.discard((provider, agent))
         sql = "DELETE FROM pinned_agents WHERE provider = $1 AND agent = $2 AND node = $3"
         await self._store.write(lambda tx: tx.execute(sql, provider, agent, self.here))
 
     async def unpin_all(self) -> None:
-        self._pinned_here.clear()
+        self._affine.clear()
         await self._store.write(lambda tx: tx.execute("DELETE FROM pinned_agents WHERE node = $1", self.here))
 
     async def drop_orders(self, tx: Transaction) -> None:

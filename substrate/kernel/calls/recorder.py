@@ -1,34 +1,50 @@
-"""Writes calls, and gives each outcome its receipt in the same transaction."""
+"""What is written of calls, within a transaction: their records, and their outcomes together with their receipts."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
+from typing import Any
 
 from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.hooks import AllHooks, Refusal
+from substrate.kernel.calls.hooks import AllHooks, OutcomeHook, Refusal
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.states import LEGAL, NOWHERE
 from substrate.kernel.ledger.ledger import Ledger
-from substrate.model.call import Call
+from substrate.model.call import Call, State
 from substrate.model.envelope import salted_hash
 from substrate.model.receipt import error_hash
-from substrate.store import Store, Transaction
+from substrate.store import Row, Store, Transaction
+
+
+@dataclass(slots=True)
+class Ending:
+    """An outcome whose receipt is signed, and which has yet to be written."""
+
+    call: Call
+    record: CallRecord
+    node: str
+    """The one that must have the call."""
+    at_ms: int
+    entry: Row
+    """For the ledger."""
+    hooks: Sequence[OutcomeHook]
 
 
 class Recorder:
     def __init__(self, store: Store, ledger: Ledger, hooks: AllHooks, node: str) -> None:
         self.store = store
-        self.on_close: list[Callable[[Transaction, Call, JsonObject], Awaitable[None]]] = []
-        """Each is run, with the receipt's claims, in the transaction that writes a call's outcome."""
-        self.open_span: Callable[[str | None], JsonObject] | None = None
-        """If calls are traced: takes a call's parent, and gives the claims that place the call in its trace."""
         self.ledger = ledger
         self.hooks = hooks
         self.node = node
+        self.on_close: list[Callable[[Transaction, Call, JsonObject], Awaitable[None]]] = []
+        self.open_span: Callable[[str | None], JsonObject] | None = None
 
     def trace(self, record: CallRecord, cause_span: str | None) -> None:
         if tracer := self.hooks.tracer:
@@ -37,65 +53,78 @@ class Recorder:
             record.notes |= self.open_span(record.traceparent or cause_span)
             record.span = record.notes.pop("span")
 
-    async def admit(self, tx: Transaction, record: CallRecord, request: Request, node: str | None = None) -> bool:
-        """False if a duplicate got there first."""
-        key = request.header.idempotency_key
-        node = self.node if node is None else node
-        if not await rows.insert(tx, record, node, request.envelope, key, request.fingerprint):
-            return False
-        if request.charge:
-            (refusal,) = await request.charge.take(tx, [request.charge.amounts])
-            if refusal:
-                raise refusal
-        for work in request.on_record:
-            await work(tx, record)
-        return True
+    async def admit(self, tx: Transaction, requests: Sequence[Request], node: str) -> list[bool]:
+        """Record and charge them, all but those for which a duplicate got there first. Raises to refuse them all."""
+        recorded = await rows.insert(tx, requests, node)
+        amounts: defaultdict[Any, list[Any]] = defaultdict(list)
+        for request in compress(requests, recorded):
+            if request.charge:
+                amounts[request.charge.take].append(request.charge.amounts)
+        for take, together in amounts.items():
+            await take(tx, together)
+        for request in compress(requests, recorded):
+            for work in request.on_record:
+                await work(tx, request.record)
+        return recorded
 
     async def refuse(
         self, tx: Transaction, record: CallRecord, request: Request | None, error: SubstrateError
     ) -> Call | None:
         # Nothing was reserved for it after all, so its outcome must not refund anything.
         kept = Refusal(replace(record.copy(), reserved=None), request.envelope if request else None, error)
-        for feature in self.hooks.features if request else ():
-            assert request
-            kept = feature.edit_refusal(request, kept)
-        await rows.insert(tx, kept.record, self.node, kept.envelope, None, None)
-        return await self.closing(kept.record, Outcome.refused(kept.error))(tx)
+        if request:
+            for feature in self.hooks.features:
+                kept = feature.edit_refusal(request, kept)
+        await rows.insert_unadmitted(tx, kept.record, self.node, kept.envelope)
+        return await self.finish(tx, kept.record, Outcome.refused(kept.error))
 
     def closing(
         self, record: CallRecord, outcome: Outcome, node: str | None = None
     ) -> Callable[[Transaction], Awaitable[Call | None]]:
-        """Sign now, and return the work that writes the outcome. That gives None if the call has one already."""
-        ended_ms = now_ms()
+        return partial(self.finish, record=record, outcome=outcome, node=node)
+
+    async def finish(
+        self, tx: Transaction, record: CallRecord, outcome: Outcome, node: str | None = None
+    ) -> Call | None:
+        """Write one outcome. None if the call has one already, or is not that node's, by default this one's."""
+        ending = self.sign(record, outcome, self.node if node is None else node)
+        return ending.call if all(await self.write(tx, [ending])) else None
+
+    def sign(self, record: CallRecord, outcome: Outcome, node: str) -> Ending:
+        """The one place where a receipt's claims are put together."""
+        state, result, error, salt, at_ms = outcome.state, outcome.result, outcome.error, record.salt, now_ms()
+        if (State.HELD if node == NOWHERE else State.RUNNING, state) not in LEGAL:
+            raise ValueError(f"The call {record.id} cannot end as {state}")
         if record.reserved is not None:
-            record = record.settled(outcome.state)
-        claims = record.to_claims() | {"state": outcome.state.value, "time": rfc3339(ended_ms)}
-        if outcome.error:
-            claims["reason"] = outcome.error.reason
-        if outcome.error and record.salt:  # it may quote the arguments, which an unsalted hash would let one guess
-            claims["error_hash"] = error_hash(record.salt, outcome.error)
-        if outcome.result is not None:
-            claims |= {"result_hash": salted_hash(record.salt, outcome.result), **(outcome.claims or {})}
-        receipt = self.ledger.sign_receipt(claims)
-        call = Call(
-            record.id, record.agent, record.tool, outcome.state, outcome.result, outcome.error, receipt, record.salt
-        )
+            record = record.settled(state)
+        claims = record.to_claims()
+        claims["state"], claims["time"] = str(state), rfc3339(at_ms)
+        if error:
+            claims["reason"] = error.reason
+        if error and salt:  # it may quote the arguments, which an unsalted hash would let one guess
+            claims["error_hash"] = error_hash(salt, error)
+        if result is not None:
+            claims["result_hash"] = salted_hash(salt, result)
+            claims |= outcome.claims or {}
+        receipt, entry = self.ledger.sign_receipt(claims)
+        call = Call(record.id, record.agent, record.tool, state, result, error, receipt, salt)
+        if outcome.parsed:
+            object.__setattr__(call, "parsed", outcome.parsed)
+        hooks = self.hooks.for_outcome(record) if record.notes or record.cost is not None else self.hooks.for_all
+        return Ending(call, record, node, at_ms, entry, hooks)
 
-        async def write(tx: Transaction) -> Call | None:
-            if not await rows.finish(tx, call, self.node if node is None else node, ended_ms):
-                return None
-            await self.ledger.add_receipt(tx, claims, receipt)
+    async def write(self, tx: Transaction, endings: Sequence[Ending]) -> list[bool]:
+        """False for each call that has an outcome already, or is no longer that node's."""
+        written = await rows.finish(tx, [(ending.call, ending.node, ending.at_ms) for ending in endings])
+        ended = list(compress(endings, written))
+        await self.ledger.append(tx, [ending.entry for ending in ended])
+        for ending in ended:
+            for hook in ending.hooks:
+                await hook.run(tx, ending.call, ending.record)
             for work in self.on_close:
-                await work(tx, call, claims)
-            for notes, hook in self.hooks.outcome_hooks:
-                noted = not notes.isdisjoint(record.notes) or (hook.costs and record.cost is not None)
-                if noted or not (notes or hook.costs):
-                    await hook.run(tx, call, record)
-            for listener in self.hooks.on_call_ended:
-                tx.after_commit(partial(listener, call, record, ended_ms))
-            return call
-
-        return write
+                await work(tx, ending.call, ending.call.receipt.claims)
+        tx.after_commit(partial(self._announce, ended))
+        return written
 
     async def load(self, call_id: str) -> Call | None:
         call = await rows.load(self.store, call_id)
@@ -111,3 +140,8 @@ class Recorder:
                 await self.ledger.add_note(tx, "late_answer", facts)
 
         await self.store.write(write)
+
+    def _announce(self, endings: Sequence[Ending]) -> None:
+        for listener in self.hooks.on_call_ended:
+            for ending in endings:
+                listener(ending.call, ending.record, ending.at_ms)

@@ -11,6 +11,7 @@ from substrate.kernel.calls.placement import Placement, inbox_of
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.runner import Runner
+from substrate.kernel.calls.states import STORED
 from substrate.model.provider import NotDelivered
 from substrate.store import Store, Transaction
 from substrate.store.cluster.membership import IS_GONE
@@ -19,7 +20,7 @@ log = logging.getLogger("substrate.calls")
 
 _BATCH = 256
 _UNREAD = "DELETE FROM queue WHERE name = $1 AND call_id = $2 AND attempts = 0 RETURNING data"
-_DEAD_INBOXES = f"FROM queue WHERE name > 'node:' AND name < '{inbox_of(rows.STORED)}' AND substr(name, 6) {IS_GONE}"
+_DEAD_INBOXES = f"FROM queue WHERE name > 'node:' AND name < '{inbox_of(STORED)}' AND substr(name, 6) {IS_GONE}"
 _ENDED = "NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = queue.call_id AND ended_ms IS NULL)"
 
 
@@ -55,5 +56,5 @@ async def _close(recorder: Recorder, orphans: list[tuple[str, CallRecord]], tx: 
         else:
             why = SubstrateError(Reason.INTERRUPTED, "The broker ended while this call was running.")
             outcome = Outcome.interrupted(why, dispatched=True)
-        closed += await recorder.closing(record, outcome, node)(tx) is not None
+        closed += await recorder.finish(tx, record, outcome, node) is not None
     return closed

@@ -10,7 +10,6 @@ from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.calls.record import Assurance, CallRecord, Note
@@ -61,10 +60,10 @@ class Budget:
 class Charge(NamedTuple):
     """What a call takes from counters in the transaction that records it, and so never as a duplicate."""
 
-    take: Callable[[Transaction, Sequence[Any]], Awaitable[Sequence[SubstrateError | None]]]
-    """Is given the `amounts` of all the calls that are recorded together and name this function, oldest first.
+    take: Callable[[Transaction, Sequence[Any]], Awaitable[None]]
+    """Is given the `amounts` of all the calls that are recorded together and name this function.
 
-    For each it returns None, or why that call is refused. For one that is refused it must have taken nothing.
+    It raises if they do not all fit. The transaction is then rolled back, and each of them is tried alone.
     """
     amounts: Any
 
@@ -183,3 +182,7 @@ class Request:
         if type(peer_ms) is int and peer_ms > 0 and self.agent.outside:
             return min(peer_ms, 1000 * timeouts.longest_call) / 1000
         return timeouts.call
+
+
+class LostRace(Exception):
+    """Raised by work `on_record` that finds a duplicate recorded, to roll back. The request is then checked again."""

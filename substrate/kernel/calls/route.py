@@ -12,6 +12,7 @@ from substrate.config.model import Config
 from substrate.kernel.agents.agent import WITHIN, Agent, Caller
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.request import Request
+from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.kernel.providers.plan import ProviderPlan, UnusableProvider
@@ -91,6 +92,8 @@ class Route:
     handle: ProviderHandle
     tool: Tool = _NO_TOOL
     found: bool = False
+    is_listing: bool = False
+    """Its result lists resources or prompts, and must lose those that the caller's rights do not cover."""
     checks: tuple[Check, ...] = ()
     rechecks: tuple[Check, ...] = ()
     """Those that have an `again`, from the start of the request's way, each with that as its `run`."""
@@ -167,6 +170,7 @@ class Routes:
                 request.notes |= tool.claims
 
     def _compile(self, route: Route) -> Route:
+        route.is_listing = route.name.partition(".")[2] in methods.LISTINGS
         features = [*self.hooks.features, self._own]
         self._add_checks(route, (check for feature in features for check in feature.checks(route)))
         route.stages = _in_order((stage for feature in features for stage in feature.stages(route)), self.order.stages)

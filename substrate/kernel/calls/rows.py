@@ -2,24 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
 from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.resumption import Resumed, Resumption
+from substrate.kernel.calls.states import NOWHERE, STORED, Move
 from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Envelope
 from substrate.model.questions import Questions
 from substrate.store import Reader, Row, Transaction
 from substrate.store.cluster.membership import IS_GONE
 
-NOWHERE = ""
-"""The node of a call that is held."""
-STORED = "store"
-"""The node of a call that is a run of a workflow. It never dies, and every node serves its inbox."""
-SUSPENDED = "paused"
-"""The node of a resumable call that was let go. It counts as a node that has ended, so any other adopts the call."""
-
+_INSERT = """
+INSERT INTO calls (id, agent, tool, state, node, idempotency_key, fingerprint, started_ms, claims, salt,
+                   header, signature, body, root)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT DO NOTHING
+"""
+_FINISH = """
+UPDATE calls SET state = $2, ended_ms = $3, result = $4, error = $5, claims = NULL, resumption = NULL
+WHERE id = $1 AND node = $6 AND ended_ms IS NULL
+"""
+_TOPIC = "call:"
 _RECORD = "claims, salt"
 
 
@@ -42,60 +48,56 @@ class Kept:
     late_result: bytes | None = None
 
 
-async def insert(
-    tx: Transaction, record: CallRecord, node: str, envelope: Envelope | None, key: str | None, fingerprint: str | None
-) -> bool:
-    """False if the key or the envelope is taken. With no fingerprint it was never admitted, and no body is kept."""
-    inserted = await tx.execute(
-        """INSERT INTO calls (id, agent, tool, state, node, idempotency_key, fingerprint, started_ms, claims, salt,
-                              header, signature, body, root)
-           VALUES ($1, $2, $3, $13, $4, $5, $6, $7, $8, $9, $10, $11, $12, $14) ON CONFLICT DO NOTHING""",
-        record.id,
-        record.agent,
-        record.tool,
-        node,
-        key,
-        fingerprint,
-        record.started_ms,
-        strictjson.dump(record.to_claims()),
-        record.salt,
-        envelope and envelope.header,
-        envelope and envelope.signature,
-        envelope.body if envelope and fingerprint else None,
-        "held" if node == NOWHERE else "running",
-        record.root,
-    )
-    return inserted == 1
+async def insert(tx: Transaction, requests: Sequence[Request], node: str) -> list[bool]:
+    """False for each whose key or envelope is taken."""
+    state = str((Move.HOLD if node == NOWHERE else Move.ADMIT).target)
+    values = []
+    for request in requests:
+        record, envelope, key = request.record, request.envelope, request.header.idempotency_key
+        call = record.id, record.agent, record.tool, state, node, key, request.fingerprint, record.started_ms
+        sent = record.salt, envelope.header, envelope.signature, envelope.body
+        values.append((*call, strictjson.dump(record.to_claims()), *sent, record.root))
+    return await tx.execute_each(_INSERT, values)
+
+
+async def insert_unadmitted(tx: Transaction, record: CallRecord, node: str, envelope: Envelope | None) -> bool:
+    """A row for a refusal to be written to. It has no fingerprint, takes no key, and keeps no body."""
+    call = record.id, record.agent, record.tool, str(State.RUNNING), node, None, None, record.started_ms
+    sent = (envelope.header, envelope.signature) if envelope else (None, None)
+    claims = strictjson.dump(record.to_claims())
+    return bool(await tx.execute(_INSERT, *call, claims, record.salt, *sent, None, record.root))
 
 
 async def was_kept(tx: Transaction, record: CallRecord) -> bool:
     """Whether the call's record committed. A read would miss a commit that is under way, but an insert waits for it."""
-    if absent := await insert(tx, record, NOWHERE, None, None, None):
+    if absent := await insert_unadmitted(tx, record, NOWHERE, None):
         await tx.execute("DELETE FROM calls WHERE id = $1", record.id)
     return not absent
 
 
-async def finish(tx: Transaction, call: Call, node: str, ended_ms: int) -> bool:
-    """False if the call has an outcome already, or is no longer that node's."""
-    written = await tx.execute(
-        """UPDATE calls SET state = $1, ended_ms = $2, result = $3, error = $4, claims = NULL, resumption = NULL
-           WHERE id = $5 AND node = $6 AND ended_ms IS NULL""",
-        call.state.value,
-        ended_ms,
-        call.result_bytes,
-        call.error and strictjson.dump(call.error.to_json()),
-        call.id,
-        node,
-    )
-    tx.signal(topic_of(call.id))
-    if written and call.state is State.REFUSED:
-        await free_key(tx, call.id)
-    return written == 1
+async def finish(tx: Transaction, endings: Sequence[tuple[Call, str, int]]) -> list[bool]:
+    """Each is a call, its node and the time. False for one that has an outcome, or is no longer that node's."""
+    values, topics = [], []
+    for call, node, ended_ms in endings:
+        error = strictjson.dump(call.error.to_json()) if call.error else None
+        values.append((call.id, str(call.state), ended_ms, call.result_bytes, error, node))
+        topics.append(_TOPIC + call.id)
+    written = await tx.execute_each(_FINISH, values)
+    tx.signal(*topics)
+    for call, _, _ in compress(endings, written):
+        if call.state is State.REFUSED:
+            await free_key(tx, call.id)
+    return written
+
+
+async def lock(tx: Transaction, call_id: str) -> None:
+    """Taken by whatever gives a call to another node, and by a cancel while it looks for the call's node."""
+    await tx.lock(f"approval:{call_id}")
 
 
 async def release(tx: Transaction, record: CallRecord, node: str) -> bool:
     """Give a held call to a node. False if it is no longer held."""
-    sql = "UPDATE calls SET state = 'running', node = $1, claims = $2 WHERE id = $3 AND state = 'held'"
+    sql = f"UPDATE calls SET {Move.RELEASE.sets}, node = $1, claims = $2 WHERE id = $3 AND {Move.RELEASE.allowed}"
     tx.signal(topic_of(record.id))
     return bool(await tx.execute(sql, node, strictjson.dump(record.to_claims()), record.id))
 
@@ -131,14 +133,14 @@ async def resumed(db: Reader, call_id: str, node: str) -> Resumed | None:
 
 async def open_round(tx: Transaction, call_id: str, round: int) -> None:
     await tx.execute(
-        "UPDATE calls SET state = 'input_required', round = $1 WHERE id = $2 AND ended_ms IS NULL", round, call_id
+        f"UPDATE calls SET {Move.ASK.sets}, round = $1 WHERE id = $2 AND {Move.ASK.allowed}", round, call_id
     )
     tx.signal(topic_of(call_id))
 
 
 async def close_round(tx: Transaction, call_id: str, round: int) -> str | None:
     """Returns the call's node, or None if that round is not the open one."""
-    sql = "UPDATE calls SET state = 'running' WHERE id = $1 AND round = $2 AND state = 'input_required' RETURNING node"
+    sql = f"UPDATE calls SET {Move.ANSWER.sets} WHERE id = $1 AND round = $2 AND {Move.ANSWER.allowed} RETURNING node"
     row = await tx.fetch_one(sql, call_id, round)
     return row[0] if row else None
 
@@ -191,7 +193,7 @@ async def load_kept(db: Reader, call_id: str) -> Kept:
 async def orphans(db: Reader, most: int, *, resumable: bool) -> list[tuple[str, CallRecord]]:
     """Unfinished calls of nodes that have ended, each with its node: those that can be resumed, or the others."""
     # A node's id is hexadecimal. As a range, this keeps the index from leading through the runs that are waiting.
-    held = f"node > '' AND node < '{STORED}' AND resumption IS {'NOT ' if resumable else ''}NULL"
+    held = f"node > '{NOWHERE}' AND node < '{STORED}' AND resumption IS {'NOT ' if resumable else ''}NULL"
     sql = f"SELECT node, {_RECORD} FROM calls WHERE ended_ms IS NULL AND {held} AND node {IS_GONE} LIMIT $1"
     return [(row[0], _record(row[1:])) for row in await db.fetch(sql, most)]
 
@@ -236,7 +238,7 @@ async def node_of(db: Reader, call_id: str) -> str | None:
 
 def topic_of(call_id: str) -> str:
     """The signal that a call has moved on."""
-    return f"call:{call_id}"
+    return _TOPIC + call_id
 
 
 def _record(row: Row) -> CallRecord:

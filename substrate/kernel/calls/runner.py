@@ -3,25 +3,28 @@
 import asyncio
 import logging
 import math
-from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Callable
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Any, TypeVar
 
+from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
-from substrate.base.tasks import Tasks
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.insisting import LONGEST_PAUSE, insist
-from substrate.kernel.calls.live import LiveCall
+from substrate.kernel.calls.live import LiveCall, NoOutcome, Services
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import Placement
-from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.recorder import Ending, Recorder
+from substrate.kernel.calls.refusals import Refusals
+from substrate.kernel.calls.request import LostRace, Request
 from substrate.kernel.calls.resumption import Resumed
-from substrate.kernel.calls.rows import NOWHERE, STORED, SUSPENDED
+from substrate.kernel.calls.route import Dispatch
+from substrate.kernel.calls.states import NOWHERE, STORED, SUSPENDED
+from substrate.kernel.calls.writer import Writer
 from substrate.kernel.providers.builtin import Builtins
 from substrate.model.call import Call, Event, State
 from substrate.model.provider import Suspended
@@ -30,35 +33,35 @@ from substrate.store import InDoubt, Transaction
 from substrate.store.signals import EVERYTHING
 
 log = logging.getLogger("substrate.calls")
+T = TypeVar("T")
 
-
-class LostRace(Exception):
-    """A duplicate was recorded between this request's check and its own record."""
-
-
-class HandedOver(Exception):
-    """The call is recorded, and is to be run or resumed by another node, or once it is approved."""
-
-
-class NotRecorded(Exception):
-    """The request was turned down at its record, so nothing of it was kept."""
-
-    def __init__(self, error: SubstrateError) -> None:
-        self.error = error
+_START_SECONDS = 40
+_LAST_WRITES_SECONDS = 5
 
 
 class Runner:
+    """Owns the calls that this node is running.
+
+    Their tasks are asyncio's own and in no task group, since a provider is promised exactly one `CancelledError`.
+    """
+
     def __init__(self, recorder: Recorder, placement: Placement) -> None:
         self.draining = False
+        self.in_flight: defaultdict[str, int] = defaultdict(int)
+        """By agent, how many recorded calls it has here."""
+        self.waits: defaultdict[str, set[LiveCall]] = defaultdict(set)
+        """By agent, its open waits that have no timeout, such as subscriptions."""
+        self.refusals = Refusals(recorder)
+        self.writer = Writer(recorder)
+        self._store = recorder.store
         self._recorder = recorder
         self._placement = placement
+        self._services = Services(recorder.store, recorder, self._spawn)
         self._live: dict[str, LiveCall] = {}
-        self._in_flight: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._in_line: defaultdict[str, deque[asyncio.Future[None]]] = defaultdict(deque)
-        self._waits: defaultdict[str, set[LiveCall]] = defaultdict(set)
         self._left_behind: set[str] = set()
         """The calls that were suspended because this node is stopping."""
-        self._tasks = Tasks()
 
     def __len__(self) -> int:
         return len(self._live)
@@ -69,61 +72,200 @@ class Runner:
     def all(self) -> list[LiveCall]:
         return list(self._live.values())
 
-    def in_flight(self, agent: str) -> int:
-        return self._in_flight[agent]
+    def waiting(self) -> list[LiveCall]:
+        return list(chain(*self.waits.values()))
 
     async def until_fewer(self, agent: str, most: int) -> None:
         """Wait until it has fewer calls in flight. Each that ends lets one waiter go, the oldest first."""
-        if self._in_flight[agent] >= most:
-            self._in_line[agent].append(turn := asyncio.get_running_loop().create_future())
+        if self.in_flight[agent] >= most:
+            self._in_line[agent].append(turn := self._services.loop.create_future())
             try:
                 await turn
             finally:
                 self._in_line[agent].remove(turn)
 
-    def waits(self, agent: str) -> int:
-        """How many waits it has open that have no timeout, such as subscriptions."""
-        return len(self._waits[agent])
-
-    def waiting(self) -> list[LiveCall]:
-        return list(chain(*self._waits.values()))
+    # Running a call
 
     def start(self, request: Request, resumed: Resumed | None = None) -> LiveCall:
-        """Whoever follows a call that is not `recalled` may be handed `LostRace`, `NotRecorded` or `HandedOver`."""
-        live = LiveCall(request, self._recorder, self._tasks)
-        if request.route.recalled:
-            live.recorded.set()
-        else:
+        """It is recorded first, unless its route is `recalled`."""
+        if not request.route.recalled:
             self._recorder.trace(request.record, request.cause_span)
+        self._live[request.id] = live = LiveCall(request, self._services)
+        live.recorded = request.route.recalled
         if resumed:
             live.take_up(resumed)
-        self._live[live.id] = live
-        self._in_flight[live.agent] += 1
+        self.in_flight[live.agent] += 1
         request.handle.enter()
-        self._tasks.spawn(self._run(live))
+        self._spawn(self._run(live))
         return live
 
     async def query(self, request: Request, on_event: Callable[[LiveCall, Event], None] | None) -> Call:
         """Run a tool that leaves no record, in the caller's own task."""
-        live = LiveCall(request, self._recorder, self._tasks)
+        live = LiveCall(request, self._services)
         if on_event:
-            live.events.listeners.append(lambda event: on_event(live, event))
+            live.events.listeners.append(partial(on_event, live))
         if request.tool.timeout == math.inf:
-            self._waits[live.agent].add(live)
+            self.waits[live.agent].add(live)
         try:
-            outcome = await self._dispatch(live)
+            outcome = await self._through_stages(live, live.dispatch)
         finally:
-            self._waits[live.agent].discard(live)
+            self.waits[live.agent].discard(live)
         return Call("", request.agent.name, request.header.tool, outcome.state, outcome.result, outcome.error)
 
     async def conclude(self, request: Request, outcome: Outcome) -> None:
         """Record the outcome of a call that no node held. It passes the same stages as any other."""
+        staged = await self._through_stages(LiveCall(request, self._services), partial(asyncio.sleep, 0, outcome))
+        await self._store.write(lambda tx: self._recorder.finish(tx, request.record, staged, STORED))
 
-        async def ready() -> Outcome:
-            return outcome
+    async def _run(self, live: LiveCall) -> None:
+        request, provider = live.request, live.request.handle.provider
+        ending: Call | NoOutcome | SubstrateError | None = None
+        try:
+            if type(provider) is Builtins and provider.is_change(live.tool) and not request.holds:
+                ending = await self._change(live, provider)
+            else:
+                ending = (None if live.recorded else await self._record(live)) or await self._complete(live)
+            if live.secrets and isinstance(ending, Call) and not ending.error:
+                ending = replace(ending, secrets=live.secrets)
+        except InDoubt as doubt:
+            ending = doubt
+            self._spawn(retry(partial(self._store.write, partial(self._resolve, live, doubt))))
+        except Exception:
+            log.exception("The call %s could not be completed", live.id)
+        finally:
+            live.ending = ending or internal_error()
+            live.wake_followers()
+            del self._live[live.id]
+            self.in_flight[live.agent] -= 1
+            request.handle.leave()
+            for turn in self._in_line.get(live.agent, ()):
+                if not turn.done():
+                    turn.set_result(None)
+                    break
 
-        live = LiveCall(request, self._recorder, self._tasks)
-        await self._recorder.store.write(self._recorder.closing(live.record, await self._dispatch(live, ready), STORED))
+    async def _record(self, live: LiveCall) -> Call | NoOutcome | None:
+        """None once it is on disk as this node's to run. Otherwise, how it has ended here."""
+        request, here = live.request, self._placement.here
+        must_be_placed = request.tool.stored or (self._store.shared and not self._placement.is_for_here(request))
+        try:
+            if request.holds or request.on_record or must_be_placed:
+                node = await self._store.write(partial(self._record_alone, live))
+            else:
+                node = here if await self.writer.admit(request) else None
+        except InDoubt:
+            raise
+        except LostRace:
+            node = None
+        except SubstrateError as error:
+            return await self.refusals.record(request.record, request, error)
+        if node is None:
+            return NoOutcome.DUPLICATE
+        if node != here:
+            if live.interruption:
+                self.cancel_soon(live.id, live.interruption)
+            return NoOutcome.HANDED_OVER
+        live.now_recorded()
+        return None
+
+    async def _record_alone(self, live: LiveCall, tx: Transaction) -> str:
+        node = NOWHERE if live.request.holds else await self._placement.node_for(tx, live.request)
+        if not all(await self._recorder.admit(tx, [live.request], node)):
+            raise LostRace
+        if node not in (NOWHERE, self._placement.here):
+            await self._placement.run_on(tx, node, live.id, live.caller)
+        return node
+
+    async def _complete(self, live: LiveCall) -> Call | NoOutcome:
+        """Dispatch a call that is on disk, and write what comes of it."""
+        request = live.request
+        if live.resumed:
+            await request.handle.settled(_START_SECONDS)
+            request.tool = request.handle.tools(live.agent).get(live.tool, request.tool)
+        try:
+            outcome = await self._through_stages(live, live.dispatch)
+        except Suspended:
+            await self._hand_over(live)
+            return NoOutcome.HANDED_OVER
+        if live.resumed and outcome.state is State.REFUSED and outcome.error:  # its tool has seen it
+            outcome = Outcome.interrupted(outcome.error, dispatched=True)
+        if live.events.writing:
+            await live.events.written()
+        return await self._finish(live, outcome)
+
+    def _through_stages(self, live: LiveCall, proceed: Dispatch) -> Awaitable[Outcome]:
+        for stage in reversed(live.request.route.stages):
+            proceed = partial(stage.run, live, proceed)
+        return proceed()
+
+    async def _finish(self, live: LiveCall, outcome: Outcome) -> Call | NoOutcome:
+        ending = self._recorder.sign(live.record, outcome, self._placement.here)
+        try:
+            if not ending.hooks and await self.writer.finish(ending):
+                return ending.call
+        except SubstrateError as error:
+            _tell_of_delay(live, error)
+        # The tool has run, so its outcome is held in memory for as long as the store refuses it.
+        return await retry(partial(self._finish_alone, ending, outcome), partial(_tell_of_delay, live))
+
+    async def _finish_alone(self, ending: Ending, outcome: Outcome) -> Call | NoOutcome:
+        if all(await self._store.write(lambda tx: self._recorder.write(tx, [ending]))):
+            return ending.call
+        # A commit that was in doubt went through, or this node was given up for dead and the call closed for it.
+        stored = await self._recorder.load(ending.call.id)
+        assert stored is not None
+        if not stored.state.final:  # or it was adopted
+            return NoOutcome.HANDED_OVER
+        if outcome.result is not None and stored.result_bytes is None:
+            await self._recorder.note_late_answer(ending.record, outcome)
+        return stored
+
+    async def _change(self, live: LiveCall, provider: Builtins) -> Call | NoOutcome:
+        """A built-in's change, its record and its receipt are one transaction."""
+        request = live.request
+
+        async def write(tx: Transaction) -> Call | NoOutcome:
+            if not (live.recorded or all(await self._recorder.admit(tx, [request], self._placement.here))):
+                return NoOutcome.DUPLICATE
+            live.tx = tx
+            outcome = Outcome.answered(await provider.call(live), request.config.settings.caps.result)
+            if outcome.state is not State.SUCCEEDED:
+                raise outcome.error or internal_error()
+            if (call := await self._recorder.finish(tx, live.record, outcome)) is None:
+                raise SubstrateError(Reason.INTERRUPTED, "This node was given up for dead.")
+            return call
+
+        try:
+            return await self._store.write(write)
+        except SubstrateError as error:
+            if live.recorded:  # it was held
+                return await self._finish(live, Outcome.refused(error))
+            if isinstance(error, InDoubt):
+                raise
+            return await self.refusals.record(request.record, request, error)
+
+    async def _resolve(self, live: LiveCall, doubt: InDoubt, tx: Transaction) -> None:
+        """If a record that was in doubt was kept for this node, nobody else would ever close it."""
+        if await rows.was_kept(tx, live.record):
+            await self._recorder.finish(tx, live.record, Outcome.refused(doubt))
+            tx.signal(EVERYTHING)  # in place of those that the commit owes
+
+    async def _hand_over(self, live: LiveCall) -> None:
+        """To this node again if only the call's provider was stopped, and otherwise to whichever adopts it."""
+        here = self._placement.here
+        if self.draining:
+            self._left_behind.add(live.id)
+
+        async def write(tx: Transaction) -> None:
+            await rows.lock(tx, live.id)  # before the call's row, as a cancel does
+            await live.save(tx)
+            await self._placement.move(tx, live.id, here, SUSPENDED if self.draining else here)
+
+        await live.events.written()
+        await retry(partial(self._store.write, write))
+        if why := live.interruption:  # it came too late to reach the provider
+            self._spawn(retry(partial(self._cancel_elsewhere, live.id, why)))
+
+    # Answering and cancelling, on whichever node the call runs
 
     async def instruct(self, tx: Transaction, node: str, call_id: str, instruction: JsonObject) -> None:
         """Have the node that runs a call `obey`, once this transaction commits."""
@@ -136,13 +278,12 @@ class Runner:
         live = self._live.get(call_id)
         if live and instruction["do"] == "cancel":
             live.interrupt(SubstrateError.from_json(instruction["why"]))
-        elif live:
+        elif live and live.dialogue:
             error = instruction["error"]
             declined = error and Unanswered(f"The caller did not answer: {str(error.get('message'))[:500]}", error)
-            live.answer(instruction["round"], declined or instruction["responses"] or {})
+            live.dialogue.answer(instruction["round"], declined or instruction["responses"] or {})
 
     async def cancel(self, call_id: str, why: SubstrateError) -> None:
-        """On whichever node it runs."""
         if live := self._live.get(call_id):
             live.interrupt(why)
         else:
@@ -150,31 +291,44 @@ class Runner:
 
     def cancel_soon(self, call_id: str, why: SubstrateError) -> None:
         """For a caller that is being cancelled itself, and cannot wait."""
-        if call_id in self._left_behind:  # its caller did not leave, but is being sent away
-            return
 
         async def cancel() -> None:
             with suppress(SubstrateError):  # the call's timeout will end it
                 await self.cancel(call_id, why)
 
-        self._tasks.spawn(cancel())
+        if call_id not in self._left_behind:  # its caller did not leave, but is being sent away
+            self._spawn(cancel())
 
     def interrupt_agent(self, agent: str, why: SubstrateError) -> None:
         for live in self.all():
             if live.agent == agent:
                 live.interrupt(why)
 
+    async def _cancel_elsewhere(self, call_id: str, why: SubstrateError) -> None:
+        async def write(tx: Transaction) -> None:
+            await rows.lock(tx, call_id)
+            node, waiting = await rows.node_of(tx, call_id), await rows.unfinished(tx, call_id)
+            if node == NOWHERE and waiting:
+                await self._recorder.finish(tx, waiting[0], Outcome.interrupted(why, dispatched=False), NOWHERE)
+            elif node:
+                await self.instruct(tx, node, call_id, {"do": "cancel", "why": why.to_json()})
+
+        if await rows.node_of(self._store, call_id) is not None:
+            await self._store.write(write)
+
+    # Stopping
+
     async def disown(self) -> None:
         """Stop what the other nodes closed while they took this one for dead, and let go of what they adopted."""
         for live in self.all():
-            if not live.recorded.is_set():
+            if not live.recorded:
                 continue
-            if (node := await rows.node_of(self._recorder.store, live.id)) is None:
+            if (node := await rows.node_of(self._store, live.id)) is None:
                 live.interrupt(SubstrateError(Reason.INTERRUPTED, "This node was given up for dead."))
             elif node != self._placement.here:
                 live.suspend()
 
-    async def drain(self, patience: float, hurry: asyncio.Event) -> None:
+    async def drain(self, timeout: float, hurry: asyncio.Event) -> None:
         """Take no new calls, let the running ones finish, and record as `unknown` those that will not.
 
         One that is resumable is suspended instead, and is given time to finish only if somebody is waiting for it.
@@ -186,178 +340,40 @@ class Runner:
             live.interrupt(stopped)
         for live in self.all():
             live.prepare_to_stop(stopped)
-        if self._recorder.store.shared:
+        if self._store.shared:
             with suppress(SubstrateError):
                 await self._placement.unpin_all()
         if self._live:
-            log.info("Waiting up to %g seconds for %d running calls", patience, len(self._live))
-            waits = [asyncio.create_task(self._tasks.wait(patience)), asyncio.create_task(hurry.wait())]
+            log.info("Waiting up to %g seconds for %d running calls", timeout, len(self._live))
+            waits = [asyncio.create_task(self._wait(timeout)), asyncio.create_task(hurry.wait())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
             for waiting in waits:
                 waiting.cancel()
         for live in self.all():
             live.let_go(stopped)
-        await self._tasks.wait(LONGEST_PAUSE)
+        await self._wait(_LAST_WRITES_SECONDS)
 
     async def close(self) -> None:
-        await self._tasks.wait(1)
-        await self._tasks.close()
+        await self._wait(1)
+        for task in self._tasks:
+            task.cancel()
+        await self._wait(_LAST_WRITES_SECONDS)
 
-    async def _run(self, live: LiveCall) -> None:
-        provider = live.request.handle.provider
-        try:
-            if isinstance(provider, Builtins) and provider.is_change(live.tool) and not live.request.holds:
-                live.end(await self._change(live, provider))
-            else:
-                if not live.recorded.is_set():
-                    await self._record(live)
-                outcome = await self._outcome(live)
-                await live.events.written()
-                call = await self._finish(live, outcome)
-                live.end(replace(call, secrets=live.secrets) if live.secrets and not call.error else call)
-        except (LostRace, NotRecorded, HandedOver, InDoubt) as not_run_here:
-            live.end(not_run_here)
-        except Exception:
-            log.exception("The call %s could not be completed", live.id)
-            live.end(internal_error())
-        except BaseException:
-            live.end(internal_error())
-            raise
-        finally:
-            del self._live[live.id]
-            self._in_flight[live.agent] -= 1
-            live.request.handle.leave()
-            for turn in self._in_line.get(live.agent, ()):
-                if not turn.done():
-                    turn.set_result(None)
-                    break
+    async def _wait(self, timeout: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._tasks:
+                    await asyncio.wait(self._tasks)
 
-    async def _outcome(self, live: LiveCall) -> Outcome:
-        """Raises `HandedOver` if the call is suspended."""
-        try:
-            if live.resumed:
-                await live.find_tool()
-            outcome = await self._dispatch(live)
-        except Suspended:
-            await self._hand_over(live)
-            raise HandedOver from None
-        if live.resumed and outcome.state is State.REFUSED and outcome.error:  # its tool has seen it
-            return Outcome.interrupted(outcome.error, dispatched=True)
-        return outcome
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        # Not by the loop's factory, which in an embedding program may start it before its call is ready.
+        self._tasks.add(task := asyncio.Task(work, loop=self._services.loop))
+        task.add_done_callback(self._tasks.discard)
+        return task
 
-    async def _hand_over(self, live: LiveCall) -> None:
-        """To this node again if only the call's provider was stopped, and otherwise to whichever adopts it."""
-        here = self._placement.here
-        if self.draining:
-            self._left_behind.add(live.id)
 
-        async def write(tx: Transaction) -> None:
-            await tx.lock(f"approval:{live.id}")  # before the call's row, as a cancel does
-            await live.save(tx)
-            await self._placement.move(tx, live.id, here, SUSPENDED if self.draining else here)
-
-        await live.events.written()
-        await insist(partial(self._recorder.store.write, write))
-        if why := live.interruption:  # it came too late to reach the provider
-            self._tasks.spawn(insist(partial(self._cancel_elsewhere, live.id, why)))
-
-    def _dispatch(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]] | None = None) -> Awaitable[Outcome]:
-        proceed = proceed or live.dispatch
-        for stage in reversed(live.request.route.stages):
-            proceed = partial(stage.run, live, proceed)
-        return proceed()
-
-    async def _record(self, live: LiveCall) -> None:
-        async def write(tx: Transaction) -> str:
-            node = NOWHERE if live.request.holds else await self._placement.node_for(tx, live.request)
-            if not await self._recorder.admit(tx, live.record, live.request, node):
-                raise LostRace
-            if node not in (NOWHERE, self._placement.here):
-                await self._placement.run_on(tx, node, live.id, live.caller)
-            return node
-
-        try:
-            node = await self._recorder.store.write(write)
-        except InDoubt as doubt:
-            self._resolve(live, doubt)
-            raise
-        except SubstrateError as error:
-            raise NotRecorded(error) from None
-        if node != self._placement.here:
-            if live.interruption:
-                self.cancel_soon(live.id, live.interruption)
-            raise HandedOver
-        live.recorded.set()
-
-    def _resolve(self, live: LiveCall, doubt: InDoubt) -> None:
-        """The database may still be busy with the commit, so this waits to see what comes of it."""
-        close = self._recorder.closing(live.record, Outcome.refused(doubt))
-
-        async def write(tx: Transaction) -> None:
-            if await rows.was_kept(tx, live.record):
-                await close(tx)  # if it was recorded for this node, nobody else would ever close it
-                tx.signal(EVERYTHING)  # in place of those that the commit owes
-
-        self._tasks.spawn(insist(partial(self._recorder.store.write, write)))
-
-    async def _finish(self, live: LiveCall, outcome: Outcome) -> Call:
-        """The tool has run, so its outcome is held in memory for as long as the store refuses it."""
-        close = self._recorder.closing(live.record, outcome)
-
-        def delayed(error: SubstrateError) -> None:
-            advice = f" The call {live.id} did run: ask for it by that id, or by its idempotency key."
-            live.end(SubstrateError(error.reason, error.message + advice, {"id": live.id}))
-
-        async def settle() -> Call:
-            if call := await self._recorder.store.write(close):
-                return call
-            # A commit that was in doubt went through, or this node was given up for dead and the call closed for it.
-            stored = await self._recorder.load(live.id)
-            assert stored is not None
-            if not stored.state.final:  # or it was adopted
-                raise HandedOver
-            if outcome.result is not None and stored.result_bytes is None:
-                await self._recorder.note_late_answer(live.record, outcome)
-            return stored
-
-        return await insist(settle, delayed)
-
-    async def _cancel_elsewhere(self, call_id: str, why: SubstrateError) -> None:
-        store, instruction = self._recorder.store, {"do": "cancel", "why": why.to_json()}
-
-        async def write(tx: Transaction) -> None:
-            await tx.lock(f"approval:{call_id}")
-            node, waiting = await rows.node_of(tx, call_id), await rows.unfinished(tx, call_id)
-            if node == NOWHERE and waiting:
-                await self._recorder.closing(waiting[0], Outcome.interrupted(why, dispatched=False), NOWHERE)(tx)
-            elif node:
-                await self.instruct(tx, node, call_id, instruction)
-
-        if await rows.node_of(store, call_id) is not None:
-            await store.write(write)
-
-    async def _change(self, live: LiveCall, provider: Builtins) -> Call:
-        """A built-in's change, its record and its receipt are one transaction."""
-
-        async def write(tx: Transaction) -> Call:
-            if not (live.recorded.is_set() or await self._recorder.admit(tx, live.record, live.request)):
-                raise LostRace
-            live.tx = tx
-            outcome = Outcome.answered(await provider.call(live), live.request.config.settings.caps.result)
-            if outcome.state is not State.SUCCEEDED:
-                raise outcome.error or internal_error()
-            call = await self._recorder.closing(live.record, outcome)(tx)
-            if call is None:
-                raise SubstrateError(Reason.INTERRUPTED, "This node was given up for dead.")
-            return call
-
-        try:
-            call = await self._recorder.store.write(write)
-            return replace(call, secrets=live.secrets) if live.secrets else call
-        except SubstrateError as error:
-            if live.recorded.is_set():  # it was held
-                return await self._finish(live, Outcome.refused(error))
-            if isinstance(error, InDoubt):
-                self._resolve(live, error)
-                raise
-            raise NotRecorded(error) from None
+def _tell_of_delay(live: LiveCall, error: SubstrateError) -> bool:
+    advice = f" The call {live.id} did run: ask for it by that id, or by its idempotency key."
+    live.ending = SubstrateError(error.reason, error.message + advice, {"id": live.id})
+    live.wake_followers()
+    return True

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls import rows
+from substrate.kernel.calls.dialogue import MOST_ROUNDS
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.calls.gateway import Gateway
-from substrate.kernel.calls.live import MOST_ROUNDS
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin

@@ -16,6 +16,7 @@ from substrate.kernel.calls.following import Follow
 from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.runner import Runner
+from substrate.kernel.calls.states import NOWHERE, STORED
 from substrate.kernel.gate.commission import CLAIM, PREFIX
 from substrate.model.call import Call, State
 from substrate.model.envelope import Draft
@@ -65,7 +66,7 @@ class Commissions:
         if await self._strike(tx, key, None):
             return True
         row = await tx.fetch_one("SELECT call_id FROM commissions WHERE key = $1", key)
-        if row and (running or await rows.node_of(tx, row[0]) in (rows.NOWHERE, rows.STORED)):
+        if row and (running or await rows.node_of(tx, row[0]) in (NOWHERE, STORED)):
             await self._queue.put(tx, _QUEUE, {"cancel": row[0]})
         return False
 

@@ -1,7 +1,7 @@
 """The ledger as the rest of the broker uses it."""
 
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from substrate.base import strictjson
@@ -15,9 +15,9 @@ from substrate.kernel.ledger.records import NOTE, RECEIPT, Record
 from substrate.kernel.ledger.sealer import Sealer, stored_lineage
 from substrate.model.lineage import Lineage
 from substrate.model.receipt import RECEIPT_TYPE, Receipt
-from substrate.store import Reader, Store, Transaction
+from substrate.store import Reader, Row, Store, Transaction
 from substrate.store.base import unavailable
-from substrate_identity import Key, Signed
+from substrate_identity import Key, pae
 
 log = logging.getLogger("substrate.ledger")
 
@@ -61,28 +61,27 @@ class Ledger:
             await self.sealer.try_to_seal()
             await self._publisher.publish()
 
-    def sign_receipt(self, claims: JsonObject) -> Receipt:
-        """Sign before the transaction, so that other writers do not wait for it."""
-        signed = Signed.by(self._key, RECEIPT_TYPE, strictjson.dump(claims))
-        return Receipt(signed.payload, signed.signature)
-
-    async def add_receipt(self, tx: Transaction, claims: JsonObject, receipt: Receipt) -> None:
-        await self._append(tx, RECEIPT, claims, receipt)
+    def sign_receipt(self, claims: JsonObject) -> tuple[Receipt, Row]:
+        """With its entry for `append`. Sign before the transaction, so that other writers do not wait for it."""
+        payload = strictjson.dump(claims)
+        signature = self._key.sign(pae(RECEIPT_TYPE, payload))
+        copies = claims["time"], claims["agent"], claims["tool"], claims["state"]
+        return Receipt(payload, signature), (claims["id"], RECEIPT, *copies, signature, payload)
 
     async def add_note(self, tx: Transaction, event: str, facts: JsonObject) -> None:
         """Record something that is not a call's outcome."""
         note = Record.sign(self._key, NOTE, {"id": new_id(), "event": event, **facts})
-        await self._append(tx, NOTE, note.claims, note)
+        claims = note.claims
+        copies = claims["time"], claims.get("agent"), claims.get("tool"), claims.get("state")
+        await self.append(tx, [(claims["id"], NOTE, *copies, note.signature, note.payload)])
+
+    async def append(self, tx: Transaction, entries: Sequence[Row]) -> None:
+        if not self._store.shared:
+            await tx.execute_many(_APPEND, entries)
+        elif not all(await tx.execute_each(_APPEND_UNLESS_RETIRED, [(*row, self._key.did) for row in entries])):
+            raise unavailable("it belongs to a newer key than this node's")
+        tx.after_commit(self.sealer.wake)
 
     async def receipt(self, call_id: str, db: Reader | None = None) -> Receipt | None:
         row = await (db or self._store).fetch_one(_RECEIPT, call_id)
         return Receipt(*row) if row else None
-
-    async def _append(self, tx: Transaction, kind: str, claims: JsonObject, signed: Receipt | Record) -> None:
-        copies = claims["time"], claims.get("agent"), claims.get("tool"), claims.get("state")
-        row = claims["id"], kind, *copies, signed.signature, signed.payload
-        if not self._store.shared:
-            await tx.execute(_APPEND, *row)
-        elif not await tx.execute(_APPEND_UNLESS_RETIRED, *row, self._key.did):
-            raise unavailable("it belongs to a newer key than this node's")
-        tx.after_commit(self.sealer.wake)

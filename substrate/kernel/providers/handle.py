@@ -184,7 +184,8 @@ class ProviderHandle:
 
     def enter(self) -> None:
         self._calls += 1
-        self._idle.clear()
+        if self._calls == 1:
+            self._idle.clear()
 
     def leave(self) -> None:
         self._calls -= 1

@@ -6,10 +6,9 @@ from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.calls.record import CallRecord
-from substrate.kernel.calls.request import Hold, Request
+from substrate.kernel.calls.request import Hold, LostRace, Request
 from substrate.kernel.calls.retries import JOINABLE_MS, with_notice
 from substrate.kernel.calls.route import Join, Verdict
-from substrate.kernel.calls.runner import LostRace
 from substrate.kernel.ledger.ledger import Ledger
 from substrate.model.call import State
 from substrate.policy.approvals import rows

@@ -18,8 +18,8 @@ from substrate.kernel.calls.recall import Recall
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.request import Hold, Request
-from substrate.kernel.calls.rows import NOWHERE
 from substrate.kernel.calls.runner import Runner
+from substrate.kernel.calls.states import NOWHERE
 from substrate.kernel.gate.commission import CLAIM
 from substrate.model.call import Call, State
 from substrate.policy.approvals import rows

@@ -9,7 +9,8 @@ from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.request import Hold
-from substrate.kernel.calls.rows import NOWHERE, topic_of
+from substrate.kernel.calls.rows import topic_of
+from substrate.kernel.calls.states import NOWHERE
 from substrate.model.call import Event
 from substrate.policy.approvals.quorum import Approval
 from substrate.store import Reader, Row, Transaction

@@ -13,6 +13,7 @@ from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
+from substrate.kernel.calls.states import NOWHERE
 from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
@@ -129,9 +130,7 @@ class ApprovalTools:
         said = f"{call.agent} denied this call" + (f": {reason.rstrip('.')}." if reason else ".")
         outcome = Outcome.refused(SubstrateError(Reason.APPROVAL_DENIED, f"{said} Do not ask for the same again."))
         claims = held.claims | decisions(held) | {"denial": {"agent": call.agent, "call": call.id}}
-        close = waiting and self._recorder.closing(
-            CallRecord.from_claims(claims, waiting[0].salt), outcome, calls.NOWHERE
-        )
+        close = waiting and self._recorder.closing(CallRecord.from_claims(claims, waiting[0].salt), outcome, NOWHERE)
         if not (close and await close(call.tx)):
             raise _not_held(id)
         return Decided(id=id, missing={})

@@ -23,14 +23,14 @@ def has_capacity(runner: Runner, request: Request) -> None:
     if runner.draining and (request.tool.recorded or endless):
         raise SubstrateError(Reason.SHUTTING_DOWN, "The broker is stopping. Try again when it is back.")
     most = settings.caps.calls_in_flight
-    if endless and runner.waits(request.agent.name) >= _WAITS_PER_CALL * most:
+    if endless and len(runner.waits[request.agent.name]) >= _WAITS_PER_CALL * most:
         raise SubstrateError(
             Reason.TOO_MANY_CALLS,
             f"You have {_WAITS_PER_CALL * most} subscriptions, the most that caps.calls_in_flight allows. End one.",
             {"limit": "caps.calls_in_flight", "maximum": most},
         )
     # Built-ins are exempt, so that an agent at its limit can still look at its calls and cancel them.
-    if runner.in_flight(request.agent.name) >= most and request.handle.kind != "builtin":
+    if runner.in_flight[request.agent.name] >= most and request.handle.kind != "builtin":
         raise SubstrateError(
             Reason.TOO_MANY_CALLS,
             f"You have {most} calls in flight, which is the limit (caps.calls_in_flight). Wait for one to end.",
