@@ -9,7 +9,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import read_key
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import misuse
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Remark, Table, confirmed, plural, warnings_of
 from substrate.cli.session import Session
 from substrate.client.blocking import Client
@@ -19,8 +19,8 @@ from substrate.model.call import CallError
 app = Commands(help="Enrol agents, and manage their rights and keys.")
 
 _Name = Annotated[str, typer.Argument(help="The agent's name.")]
-_Patterns = Annotated[list[str] | None, typer.Argument(metavar="[PATTERN]...", help="TOOL or TOOL:OBJECT, as globs.")]
-_Groups = Annotated[list[str] | None, typer.Option("--group", metavar="GROUP", help="May be repeated.")]
+_Patterns = Annotated[list[str] | None, argument("[PATTERN]...", "TOOL or TOOL:OBJECT, as globs.")]
+_Groups = Annotated[list[str] | None, option("--group GROUP", "May be repeated.")]
 _Did = Annotated[
     str | None, typer.Option(help="A key that the agent keeps to itself. Without it, one is made in the home.")
 ]
@@ -30,9 +30,7 @@ _Did = Annotated[
 def add(
     session: Session,
     name: _Name,
-    allow: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="A right, such as 'files.read_*'. May be repeated.")
-    ] = None,
+    allow: Annotated[list[str] | None, option("PATTERN", "A right, such as 'files.read_*'. May be repeated.")] = None,
     group: _Groups = None,
     did: _Did = None,
 ) -> Answer:
@@ -78,8 +76,7 @@ def rotate(
     name: _Name,
     did: _Did = None,
     stop_runs: Annotated[
-        bool | None,
-        typer.Option("--stop-runs/--keep-runs", help="What becomes of its open runs. Default: ask, or keep them."),
+        bool | None, option("--stop-runs/--keep-runs", "What becomes of its open runs. Default: ask, or keep them.")
     ] = None,
 ) -> Answer:
     """Give an agent a new key, and retire its old one for good. Its open runs go on, unless you stop them."""

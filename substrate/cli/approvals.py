@@ -2,18 +2,16 @@
 
 from typing import Annotated
 
-import typer
-
 from substrate.base import strictjson
 from substrate.base.printable import revealed
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Remark, plural
 from substrate.cli.session import Session
 
 app = Commands()
 
-_Id = Annotated[str, typer.Argument(metavar="ID", help="The held call's id.")]
+_Id = Annotated[str, argument("ID", "The held call's id.")]
 _UNLISTED = "not known, since the tool is not listed just now"
 
 
@@ -37,9 +35,7 @@ def approve(session: Session, call_id: _Id) -> Answer:
 
 @app.command()
 def deny(
-    session: Session,
-    call_id: _Id,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="What to tell the caller.")] = None,
+    session: Session, call_id: _Id, reason: Annotated[str | None, option("TEXT", "What to tell the caller.")] = None
 ) -> Answer:
     """Refuse a held call."""
     return Answer(session.ask("admin.deny", id=call_id, reason=reason), "Denied.")

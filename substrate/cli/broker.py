@@ -13,7 +13,7 @@ from substrate.base.home import Home
 from substrate.base.network.addresses import Address
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import misuse, misusing
-from substrate.cli.options import STORE_VARIABLE, ClientOption, Commands, HomeOption, JsonOption
+from substrate.cli.options import STORE_VARIABLE, ClientOption, Commands, HomeOption, JsonOption, option
 from substrate.cli.output import Answer, Remark, Table, View, open_in_browser, warnings_of
 from substrate.cli.provider import providers_view
 from substrate.cli.session import Session
@@ -28,20 +28,17 @@ def serve(
         Path | None, typer.Argument(help="A config, or an MCP client's file. Default: substrate.yaml in the home.")
     ] = None,
     client: ClientOption = None,
-    grpc: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7450. Port 0 picks a free one.")
-    ] = None,
-    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7451.")] = None,
+    grpc: Annotated[str | None, option("HOST:PORT", "Default: 127.0.0.1:7450. Port 0 picks a free one.")] = None,
+    http: Annotated[str | None, option("HOST:PORT", "Default: 127.0.0.1:7451.")] = None,
     store: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar=STORE_VARIABLE, help="Default: the config's, or substrate.db in the home."),
+        str | None, option("URL", "Default: the config's, or substrate.db in the home.", envvar=STORE_VARIABLE)
     ] = None,
-    insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback without TLS.")] = False,
+    insecure: Annotated[bool, option("--insecure", "Listen beyond loopback without TLS.")] = False,
     log_format: Annotated[Literal["text", "json"], typer.Option(help="For people, or for programs.")] = "text",
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], typer.Option(help="The least that is logged.")
     ] = "info",
-    json: Annotated[bool, typer.Option("--json", help="The same as --log-format json.")] = False,
+    json: Annotated[bool, option("--json", "The same as --log-format json.")] = False,
     home: HomeOption = None,
     started_by: Annotated[Literal["client", "service"] | None, typer.Option(hidden=True)] = None,
 ) -> None:
@@ -82,8 +79,7 @@ def stop(home: HomeOption = None, json: JsonOption = False) -> Answer:
 
 @app.command()
 def status(
-    session: Session,
-    wait: Annotated[bool, typer.Option("--wait", help="First wait for providers that are starting.")] = False,
+    session: Session, wait: Annotated[bool, option("--wait", "First wait for providers that are starting.")] = False
 ) -> Answer:
     """Show the broker and the health of its providers."""
     state = session.ask("admin.status", wait=wait)

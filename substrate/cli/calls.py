@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument
 from substrate.cli.output import Answer, Table
 from substrate.cli.results import call_answer, event_printer
 from substrate.cli.session import Session
 
 app = Commands(help="List, show, wait for and cancel calls.")
 
-_Id = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
+_Id = Annotated[str, argument("ID", "The call's id.")]
 
 
 @app.command("list")

@@ -14,13 +14,13 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
 from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import STORE_VARIABLE, ClientOption, Commands, HomeOption
+from substrate.cli.options import STORE_VARIABLE, ClientOption, Commands, HomeOption, argument, option
 from substrate.cli.output import Answer, Remark, Table, View
 from substrate.cli.session import Session
 
 app = Commands(help="Check a config file, and look back at those that were loaded.")
 
-_Version = Annotated[int | None, typer.Argument(min=1, metavar="[VERSION]", help="As `history` numbers them.")]
+_Version = Annotated[int | None, argument("[VERSION]", "As `history` numbers them.", min=1)]
 
 
 @app.command()
@@ -30,7 +30,7 @@ def check(
     home: HomeOption = None,
 ) -> View:
     """Check a config, or an MCP client's file, without starting anything."""
-    from substrate.cli.doctor.names import foreseen
+    from substrate.cli.doctor.config import foreseen
     from substrate.daemon.config import parse_config, review_included
     from substrate.kernel.adapter import installed_adapters
 
@@ -60,9 +60,7 @@ def schema() -> View:
 
 
 @app.command()
-def history(
-    session: Session, limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The latest N.")] = 50
-) -> Answer:
+def history(session: Session, limit: Annotated[int, option("--limit -n", "The latest N.", min=1)] = 50) -> Answer:
     """List the configs that were loaded, oldest first, with who loaded each and what changed."""
     loads = session.listing("admin.config_history", "loads", limit, limit=min(limit, 200))
     rows = (
@@ -82,8 +80,8 @@ def show(session: Session, version: _Version = None) -> Answer:
 @app.command()
 def diff(
     session: Session,
-    a: Annotated[int | None, typer.Argument(min=1, metavar="[A]", help="Default: the one before the last.")] = None,
-    b: Annotated[int | None, typer.Argument(min=1, metavar="[B]", help="Default: the last.")] = None,
+    a: Annotated[int | None, argument("[A]", "Default: the one before the last.", min=1)] = None,
+    b: Annotated[int | None, argument("[B]", "Default: the last.", min=1)] = None,
 ) -> Answer:
     """Show what changed between two versions. A secret shows only whether it changed."""
     new = session.ask("admin.config_get", version=b)

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from substrate.base import strictjson, textfile
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import duration, misuse, read_value, seconds
 from substrate.cli.conversation_view import brief_lines, move_lines, outcome_lines
-from substrate.cli.options import Commands, OutputOption
+from substrate.cli.options import Commands, OutputOption, argument, option
 from substrate.cli.output import Answer, Json, Remark, Table, View, shortened
 from substrate.cli.session import Session
 from substrate.model.call import CallError
@@ -22,20 +20,18 @@ if TYPE_CHECKING:
 
 app = Commands(help="Open refereed conversations, play a role in them, and verify their transcripts.")
 
-_Id = Annotated[str, typer.Argument(metavar="ID", help="As `substrate conversation list` shows it.")]
-_History = Annotated[int, typer.Option(metavar="N", min=0, max=1000, help="The most lines of history.")]
+_Id = Annotated[str, argument("ID", "As `substrate conversation list` shows it.")]
+_History = Annotated[int, option("N", "The most lines of history.", min=0, max=1000)]
 
 
 @app.command("open")
 def open_conversation(
     session: Session,
-    protocol: Annotated[str, typer.Argument(metavar="PROTOCOL", help="As `substrate protocol list` shows it.")],
-    role: Annotated[list[str] | None, typer.Option(metavar="ROLE=AGENT[,AGENT]", help="Once for each role.")] = None,
-    goal: Annotated[str, typer.Option(metavar="TEXT", help="What it is for. Every participant is told.")] = "",
-    input: Annotated[str | None, typer.Option(metavar="JSON", help="The protocol's inputs. Or @FILE, or -.")] = None,
-    deadline: Annotated[
-        list[str] | None, typer.Option(metavar="[STATE=]DURATION", help="Shortens one state's deadline, or all.")
-    ] = None,
+    protocol: Annotated[str, argument("PROTOCOL", "As `substrate protocol list` shows it.")],
+    role: Annotated[list[str] | None, option("ROLE=AGENT[,AGENT]", "Once for each role.")] = None,
+    goal: Annotated[str, option("TEXT", "What it is for. Every participant is told.")] = "",
+    input: Annotated[str | None, option("JSON", "The protocol's inputs. Or @FILE, or -.")] = None,
+    deadline: Annotated[list[str] | None, option("[STATE=]DURATION", "Shortens one state's deadline, or all.")] = None,
 ) -> Answer:
     """Open a conversation, and print its id."""
     roles: dict[str, list[str]] = {}
@@ -51,8 +47,8 @@ def open_conversation(
 @app.command("list")
 def list_conversations(
     session: Session,
-    every: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
-    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="The newest N.")] = 50,
+    every: Annotated[bool, option("--all", "Also those that have ended.")] = False,
+    limit: Annotated[int, option("--limit -n N", "The newest N.", min=1)] = 50,
 ) -> Answer:
     """List your conversations, newest first. An operator sees everyone's."""
     tool = session.widest("conversation_list")
@@ -76,9 +72,9 @@ def show(session: Session, id: _Id, history: _History = 50) -> Answer:
 @app.command()
 def wait(
     session: Session,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: whichever needs you soonest.")] = None,
-    end: Annotated[bool, typer.Option("--end", help="Wait for the end, and exit with 1 if it is a failure.")] = False,
-    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Then exit with 1. Default: never.")] = None,
+    id: Annotated[str | None, argument("[ID]", "Default: whichever needs you soonest.")] = None,
+    end: Annotated[bool, option("--end", "Wait for the end, and exit with 1 if it is a failure.")] = False,
+    timeout: Annotated[str | None, option("DURATION", "Then exit with 1. Default: never.")] = None,
 ) -> Answer:
     """Wait for your turn or for the end, and then show the conversation."""
     limit, conversations = seconds(timeout, "--timeout"), session.client.conversations
@@ -99,10 +95,10 @@ def wait(
 def move(
     session: Session,
     id: _Id,
-    move: Annotated[str, typer.Argument(metavar="MOVE", help="As `substrate conversation show` offers it.")],
-    body: Annotated[str | None, typer.Argument(metavar="[JSON]", help="What you say. Or @FILE, or -.")] = None,
-    turn: Annotated[int | None, typer.Option(metavar="N", help="Default: the one you last saw.")] = None,
-    evidence: Annotated[str | None, typer.Option(metavar="CALL", help="What proves it. Default: your latest.")] = None,
+    move: Annotated[str, argument("MOVE", "As `substrate conversation show` offers it.")],
+    body: Annotated[str | None, argument("[JSON]", "What you say. Or @FILE, or -.")] = None,
+    turn: Annotated[int | None, option("N", "Default: the one you last saw.")] = None,
+    evidence: Annotated[str | None, option("CALL", "What proves it. Default: your latest.")] = None,
 ) -> Answer:
     """Make a move. If it is refused, you are shown what you may do instead."""
     terms = {"id": id, "move": move, "body": read_value(body), "turn": turn, "evidence": evidence}
@@ -122,11 +118,7 @@ def cancel(session: Session, id: _Id) -> Answer:
 
 
 @app.command()
-def transcript(
-    session: Session,
-    id: _Id,
-    output: OutputOption = None,
-) -> View:
+def transcript(session: Session, id: _Id, output: OutputOption = None) -> View:
     """Print the signed transcript, as JSON. What you may not see is there as a hash; an operator gets it whole."""
     whole = session.widest("conversation_transcript").startswith("admin.")
     record = session.client.conversations.join(id).transcript(whole=whole)
@@ -139,13 +131,9 @@ def transcript(
 @app.command()
 def verify(
     session: Session,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `substrate conversation transcript` wrote.")],
-    did: Annotated[
-        str | None, typer.Option("--did", metavar="DID", help="Any that the broker has had. Default: the home's.")
-    ] = None,
-    signer: Annotated[
-        list[str] | None, typer.Option(metavar="AGENT=DID", help="This agent must have signed all that it said.")
-    ] = None,
+    file: Annotated[Path, argument("FILE", "What `substrate conversation transcript` wrote.")],
+    did: Annotated[str | None, option("--did DID", "Any that the broker has had. Default: the home's.")] = None,
+    signer: Annotated[list[str] | None, option("AGENT=DID", "This agent must have signed all that it said.")] = None,
 ) -> Answer:
     """Check a transcript's signatures and replay it to its outcome. It needs no broker."""
     from substrate.cli.audit.verification import trusted_did

@@ -14,7 +14,7 @@ from substrate.base.printable import printable
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import parse_duration
 from substrate.cli.arguments import misuse, read_grant
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Remark, Table
 from substrate.cli.session import Session
 from substrate.client.target import Credential
@@ -23,20 +23,20 @@ from substrate_identity.grants import Link
 
 app = Commands(help="Pass a part of an agent's rights to another, for a while.")
 
-_File = Annotated[str, typer.Argument(metavar="FILE", help="The grant's file, its text, or - for standard input.")]
+_File = Annotated[str, argument("FILE", "The grant's file, its text, or - for standard input.")]
 
 
 @app.command()
 def create(
     session: Session,
     holder: Annotated[str, typer.Argument(help="Who is to use it: a DID, or an agent whose key is in the home.")],
-    allow: Annotated[list[str], typer.Option(metavar="PATTERN", help="As in rights. May be repeated.")],
-    ttl: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "1h",
-    when: Annotated[str | None, typer.Option(metavar="CEL", help="Such as 'args.amount <= 50'.")] = None,
-    budget: Annotated[str | None, typer.Option(metavar="AMOUNT", help="What all its calls may cost.")] = None,
-    onward: Annotated[bool, typer.Option("--onward", help="Let the holder pass it on.")] = False,
-    parent: Annotated[str | None, typer.Option(metavar="FILE", help="Pass on a part of this grant of yours.")] = None,
-    broker: Annotated[str | None, typer.Option(metavar="DID", help="Default: the parent's, or the home's.")] = None,
+    allow: Annotated[list[str], option("PATTERN", "As in rights. May be repeated.")],
+    ttl: Annotated[str, option("DURATION", "How long it lasts.")] = "1h",
+    when: Annotated[str | None, option("CEL", "Such as 'args.amount <= 50'.")] = None,
+    budget: Annotated[str | None, option("AMOUNT", "What all its calls may cost.")] = None,
+    onward: Annotated[bool, option("--onward", "Let the holder pass it on.")] = False,
+    parent: Annotated[str | None, option("FILE", "Pass on a part of this grant of yours.")] = None,
+    broker: Annotated[str | None, option("DID", "Default: the parent's, or the home's.")] = None,
 ) -> Answer:
     """Sign a grant, and print it and nothing else. No broker need be running."""
     from substrate.policy.grants.chain import check_terms  # it loads CEL and the config's model
@@ -88,9 +88,7 @@ def list_grants(session: Session) -> Answer:
 
 
 @app.command()
-def revoke(
-    session: Session, grant: Annotated[str, typer.Argument(metavar="ID|FILE", help="The grant's id, or its file.")]
-) -> Answer:
+def revoke(session: Session, grant: Annotated[str, argument("ID|FILE", "The grant's id, or its file.")]) -> Answer:
     """End a grant, with all below it and their running calls."""
     if re.fullmatch("[0-9a-fA-F]{1,64}", grant) and len(grant) != 32 and not Path(grant).exists():
         raise misuse("A grant's id has 32 digits. `substrate grant list` shows them.")

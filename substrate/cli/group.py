@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument
 from substrate.cli.output import Answer, Table, warnings_of
 from substrate.cli.session import Session
 
 app = Commands(help="Manage the rights that a group's members share.")
 
 _Name = Annotated[str, typer.Argument(help="The group's name.")]
-_Patterns = Annotated[list[str], typer.Argument(metavar="PATTERN...", help="TOOL or TOOL:OBJECT, as globs.")]
+_Patterns = Annotated[list[str], argument("PATTERN...", "TOOL or TOOL:OBJECT, as globs.")]
 
 
 @app.command("list")

@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import typer
-
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import duration, misuse, misusing, read_given, seconds
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Json, Remark, Table, View, as_text, plural, shortened
 from substrate.cli.session import Session
 from substrate.client.blocking import Message
@@ -18,24 +16,24 @@ app = Commands(help="See how full mailboxes are, and deal with dead letters.")
 
 _BATCH = 100
 
-Text = Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - for standard input.")]
-Data = Annotated[bool, typer.Option("--data", help="Read TEXT as JSON, and send that value.")]
-Delay = Annotated[str | None, typer.Option(metavar="DURATION", help="Hold it back, such as 10m.")]
-Ttl = Annotated[str | None, typer.Option(metavar="DURATION", help="Undelivered by then, it is a dead letter.")]
-Key = Annotated[str | None, typer.Option(metavar="KEY", help="Sends it once, however often this is run.")]
-Discard = Annotated[bool, typer.Option("--discard", help="Throw away the messages that it still holds.")]
-_Only = Annotated[str | None, typer.Option(metavar="NAME", help="Only this one, as `substrate mail list` names it.")]
-_Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `substrate mail dead` shows them.")]
-_All = Annotated[bool, typer.Option("--all", help="Every dead letter, in place of ids.")]
+Text = Annotated[str, argument("TEXT", "The message, or - for standard input.")]
+Data = Annotated[bool, option("--data", "Read TEXT as JSON, and send that value.")]
+Delay = Annotated[str | None, option("DURATION", "Hold it back, such as 10m.")]
+Ttl = Annotated[str | None, option("DURATION", "Undelivered by then, it is a dead letter.")]
+Key = Annotated[str | None, option("KEY", "Sends it once, however often this is run.")]
+Discard = Annotated[bool, option("--discard", "Throw away the messages that it still holds.")]
+_Only = Annotated[str | None, option("NAME", "Only this one, as `substrate mail list` names it.")]
+_Ids = Annotated[list[str] | None, argument("[ID]...", "As `substrate mail dead` shows them.")]
+_All = Annotated[bool, option("--all", "Every dead letter, in place of ids.")]
 
 
 @app.command()
 def send(
     session: Session,
-    to: Annotated[str, typer.Argument(metavar="TO", help="The agent that is to get it, online or not.")],
+    to: Annotated[str, argument("TO", "The agent that is to get it, online or not.")],
     text: Text,
     data: Data = False,
-    reply_to: Annotated[str | None, typer.Option(metavar="ID", help="The message that this one answers.")] = None,
+    reply_to: Annotated[str | None, option("ID", "The message that this one answers.")] = None,
     delay: Delay = None,
     ttl: Ttl = None,
     idempotency_key: Key = None,
@@ -49,9 +47,9 @@ def send(
 @app.command()
 def receive(
     session: Session,
-    most: Annotated[int | None, typer.Option("--max", metavar="N", min=1, help="Default: all there are.")] = None,
-    wait: Annotated[str | None, typer.Option(metavar="DURATION", help="How long to wait for the first.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep waiting for more, until Ctrl-C.")] = False,
+    most: Annotated[int | None, option("--max N", "Default: all there are.", min=1)] = None,
+    wait: Annotated[str | None, option("DURATION", "How long to wait for the first.")] = None,
+    follow: Annotated[bool, option("--follow -f", "Keep waiting for more, until Ctrl-C.")] = False,
     mailbox: _Only = None,
 ) -> None:
     """Print your messages, and those of your subscriptions. Each is acknowledged once it is printed."""
@@ -67,14 +65,14 @@ def receive(
         session.tell(Remark(f"No mail for {session.client.info().agent}."))
 
 
-_Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A topic, in which * is any text: 'orders.*'.")]
-_Group = Annotated[str | None, typer.Option(metavar="NAME", help="The group whose members share the messages.")]
+_Pattern = Annotated[str, argument("PATTERN", "A topic, in which * is any text: 'orders.*'.")]
+_Group = Annotated[str | None, option("NAME", "The group whose members share the messages.")]
 
 
 @app.command()
 def publish(
     session: Session,
-    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="Such as orders.eu.paid.")],
+    topic: Annotated[str, argument("TOPIC", "Such as orders.eu.paid.")],
     text: Text,
     data: Data = False,
     delay: Delay = None,
@@ -136,7 +134,7 @@ def discard(session: Session, ids: _Ids = None, every: _All = False, mailbox: _O
 @app.command()
 def delete(
     session: Session,
-    mailbox: Annotated[str, typer.Argument(metavar="NAME", help="As `substrate mail list` names it.")],
+    mailbox: Annotated[str, argument("NAME", "As `substrate mail list` names it.")],
     discard: Discard = False,
 ) -> Answer:
     """Delete a subscription for all its members, or empty an agent's mailbox."""

@@ -10,15 +10,15 @@ import typer
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.cli.arguments import duration, misuse, read_given
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Exact, Json, Remark, Table, View
 from substrate.cli.session import Session
 from substrate.client.memory import Change
 
 app = Commands(help="Read, write and watch the values that agents share.")
 
-_Key = Annotated[str, typer.Argument(metavar="KEY", help="NAMESPACE/NAME. Keys under private/ are yours alone.")]
-_VERSION = typer.Option("--version", metavar="N", min=1, help="The version that you read, which `get` shows.")
+_Key = Annotated[str, argument("KEY", "NAMESPACE/NAME. Keys under private/ are yours alone.")]
+_VERSION = option("--version N", "The version that you read, which `get` shows.", min=1)
 _SHOWN = 80
 
 
@@ -26,7 +26,7 @@ _SHOWN = 80
 def get(
     session: Session,
     key: _Key,
-    text: Annotated[bool, typer.Option("--text", help="Print a string as it is, and not as JSON.")] = False,
+    text: Annotated[bool, option("--text", "Print a string as it is, and not as JSON.")] = False,
 ) -> Answer:
     """Print a value as JSON, and its version on standard error."""
     entry = session.client.memory.get(key)
@@ -44,11 +44,11 @@ def get(
 def put(
     session: Session,
     key: _Key,
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, @FILE, or - for standard input.")],
+    value: Annotated[str, argument("VALUE", "JSON, @FILE, or - for standard input.")],
     version: Annotated[int | None, _VERSION] = None,
-    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Let it expire, after 10m for instance.")] = None,
-    keep_ttl: Annotated[bool, typer.Option("--keep-ttl", help="Let it expire when the old value would have.")] = False,
-    text: Annotated[bool, typer.Option("--text", help="Store VALUE as a string, without reading it as JSON.")] = False,
+    ttl: Annotated[str | None, option("DURATION", "Let it expire, after 10m for instance.")] = None,
+    keep_ttl: Annotated[bool, option("--keep-ttl", "Let it expire when the old value would have.")] = False,
+    text: Annotated[bool, option("--text", "Store VALUE as a string, without reading it as JSON.")] = False,
 ) -> Answer:
     """Create a value, or with --version overwrite one."""
     arguments = {"key": key, "value": _read(value, text), "version": version, "ttl": duration(ttl, "--ttl")}
@@ -70,9 +70,7 @@ def delete(session: Session, key: _Key, version: Annotated[int, _VERSION]) -> An
 
 
 @app.command("list")
-def list_keys(
-    session: Session, prefix: Annotated[str, typer.Argument(metavar="[PREFIX]", help="Such as team/.")] = ""
-) -> Answer:
+def list_keys(session: Session, prefix: Annotated[str, argument("[PREFIX]", "Such as team/.")] = "") -> Answer:
     """List the keys that you may see."""
     keys = [asdict(key) for key in session.client.memory.list(prefix.removesuffix("*"))]
     empty = "There is no such key that you may list. Make one with `substrate memory put KEY VALUE`."
@@ -93,10 +91,10 @@ def history(
 @app.command()
 def watch(
     session: Session,
-    target: Annotated[str, typer.Argument(metavar="KEY|PREFIX", help="A prefix ends in / or *, as team/ does.")],
-    after: Annotated[int | None, typer.Option(metavar="N", min=0, help="Begin after this version, not now.")] = None,
-    most: Annotated[int | None, typer.Option("--max", metavar="N", min=1, help="Stop after so many changes.")] = None,
-    wait: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after so long without one.")] = None,
+    target: Annotated[str, argument("KEY|PREFIX", "A prefix ends in / or *, as team/ does.")],
+    after: Annotated[int | None, option("N", "Begin after this version, not now.", min=0)] = None,
+    most: Annotated[int | None, option("--max N", "Stop after so many changes.", min=1)] = None,
+    wait: Annotated[str | None, option("DURATION", "Stop after so long without one.")] = None,
 ) -> Answer:
     """Print each change as it happens, a line each, until Ctrl-C."""
     memory, idle = session.client.memory, duration(wait, "--wait")

@@ -15,18 +15,25 @@ from substrate.cli.session import Session
 
 STORE_VARIABLE = "SUBSTRATE_STORE"
 
+
+def option(spelling: str, help: str, **settings: Any) -> Any:
+    """`spelling` is as the help shows it, such as `--limit -n N`. With no name, it takes that of its parameter."""
+    names = [word for word in spelling.split() if word.startswith("-")]
+    metavar = " ".join(spelling.split()[len(names) :]) or None
+    return typer.Option(*names, metavar=metavar, help=help, **settings)
+
+
+def argument(metavar: str, help: str, **settings: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=help, **settings)
+
+
 HomeOption = Annotated[
-    Path | None,
-    typer.Option("--home", metavar="DIR", help="The broker's folder. Default: $SUBSTRATE_HOME or ~/.substrate."),
+    Path | None, option("--home DIR", "The broker's folder. Default: $SUBSTRATE_HOME or ~/.substrate.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print data only, as JSON.")]
-StoreOption = Annotated[
-    str | None, typer.Option("--store", metavar="URL", help=f"Default: ${STORE_VARIABLE}, or the home's store.")
-]
-ClientOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Whose file it is, such as cursor. Default: detected.")
-]
-OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
+JsonOption = Annotated[bool, option("--json", "Print data only, as JSON.")]
+StoreOption = Annotated[str | None, option("--store URL", f"Default: ${STORE_VARIABLE}, or the home's store.")]
+ClientOption = Annotated[str | None, option("NAME", "Whose file it is, such as cursor. Default: detected.")]
+OutputOption = Annotated[Path | None, option("--output -o FILE", "Write to this file.")]
 
 
 class Commands(typer.Typer):
@@ -46,8 +53,8 @@ def as_command(function: Callable[..., Answer | View]) -> Callable[..., None]:
     shared = _shared_options(function.__doc__ or "") if "session" in own else {}
     parameters = [parameter for name, parameter in own.items() if name != "session"]
     parameters += [
-        inspect.Parameter(f"{name}_", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in shared.items()
+        inspect.Parameter(f"{name}_", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in shared.items()
     ]
 
     @functools.wraps(function)
@@ -70,13 +77,13 @@ def as_command(function: Callable[..., Answer | View]) -> Callable[..., None]:
 
 def _shared_options(help: str) -> dict[str, Any]:
     """A command whose help says "Needs --as" refuses to act as the operator by omission, and shows no such default."""
-    option = functools.partial(typer.Option, rich_help_panel="Connection")
+    remote = functools.partial(option, rich_help_panel="Connection")
     default = "" if "Needs --as" in help else " Default: operator."
     return {
-        "agent": Annotated[str | None, option("--as", metavar="NAME", help=f"Act as this agent.{default}")],
+        "agent": Annotated[str | None, remote("--as NAME", f"Act as this agent.{default}")],
         "home": HomeOption,
-        "url": Annotated[str | None, option("--url", metavar="URL", help="HOST:PORT, or grpcs://HOST:PORT for TLS.")],
-        "key": Annotated[Path | None, option("--key", metavar="FILE", help="Sign with this key.")],
-        "ca": Annotated[Path | None, option("--ca", metavar="FILE", help="Trust this certificate.")],
-        "json": Annotated[bool | None, typer.Option("--json", help="Print data only, as JSON.")],
+        "url": Annotated[str | None, remote("--url URL", "HOST:PORT, or grpcs://HOST:PORT for TLS.")],
+        "key": Annotated[Path | None, remote("--key FILE", "Sign with this key.")],
+        "ca": Annotated[Path | None, remote("--ca FILE", "Trust this certificate.")],
+        "json": Annotated[bool | None, option("--json", "Print data only, as JSON.")],
     }

@@ -7,7 +7,7 @@ import typer
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.cli.options import Commands, as_command
+from substrate.cli.options import Commands, as_command, option
 from substrate.cli.output import Answer, Remark
 from substrate.cli.session import Session
 
@@ -33,7 +33,7 @@ def pins(session: Session, context: typer.Context) -> Answer | None:
 def accept(
     session: Session,
     tool: Annotated[str, typer.Argument(help="provider.tool, or a pattern such as 'provider.*'")],
-    hash: Annotated[str, typer.Option("--hash", metavar="HASH", help="Which change, if it has had several.")] = "",
+    hash: Annotated[str, option("--hash HASH", "Which change, if it has had several.")] = "",
 ) -> Answer:
     """Accept a tool's changed definition, and offer the tool as it is now."""
     waiting = [one for one in session.ask("admin.pins")["changes"] if one["hash"].startswith(hash)]

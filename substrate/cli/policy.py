@@ -10,7 +10,7 @@ import typer
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import WHEN_HELP, misuse, misusing, parse_moment, read_arguments, read_grant
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, option
 from substrate.cli.output import Answer, Remark, Table, View, as_text, plural
 from substrate.cli.session import Session
 from substrate.policy.rules.settings import OPA_SERVER, RULES
@@ -26,17 +26,13 @@ _LEFT_OUT = {"refused": "refused, and so kept no arguments", "pruned": "pruned"}
 def explain(
     session: Session,
     tool: Annotated[str, typer.Argument(help="provider.tool")],
-    agent: Annotated[str, typer.Option(metavar="NAME", help="Who makes the call.")],
+    agent: Annotated[str, option("NAME", "Who makes the call.")],
     arguments: Annotated[str, typer.Argument(help="A JSON object, @FILE, or - for standard input.")] = "{}",
-    attested: Annotated[bool, typer.Option("--attested", help="It shows a token, and does not sign.")] = False,
-    door: Annotated[str, typer.Option(metavar="NAME", help="Such as mcp. Only grpc takes signed calls.")] = "grpc",
-    involved: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An agent that caused or delegated the call.")
-    ] = None,
-    grant: Annotated[str | None, typer.Option(metavar="FILE", help="It calls under this grant.")] = None,
-    at: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Assume this time, such as 2026-03-01T09:00+01:00.")
-    ] = None,
+    attested: Annotated[bool, option("--attested", "It shows a token, and does not sign.")] = False,
+    door: Annotated[str, option("NAME", "Such as mcp. Only grpc takes signed calls.")] = "grpc",
+    involved: Annotated[list[str] | None, option("NAME", "An agent that caused or delegated the call.")] = None,
+    grant: Annotated[str | None, option("FILE", "It calls under this grant.")] = None,
+    at: Annotated[str | None, option("WHEN", "Assume this time, such as 2026-03-01T09:00+01:00.")] = None,
 ) -> Answer:
     """Say, check by check, why a call would pass or not. Exits with 1 if it would be refused."""
     answer = session.ask(
@@ -59,7 +55,7 @@ def explain(
 def test(
     session: Session,
     file: Annotated[Path, typer.Argument(help="The proposed config.")],
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN_HELP)] = None,
+    since: Annotated[str | None, option("WHEN", WHEN_HELP)] = None,
 ) -> Answer:
     """Replay recorded calls against a config's rules and rights, and list what would change. It loads nothing."""
     from substrate.daemon.config import load_config

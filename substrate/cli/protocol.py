@@ -14,7 +14,7 @@ from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
 from substrate.cli.arguments import misuse
 from substrate.cli.edits import add_document, check_each, files_in
-from substrate.cli.options import Commands, JsonOption
+from substrate.cli.options import Commands, JsonOption, argument
 from substrate.cli.output import Answer, Table, View, plural
 from substrate.cli.session import Session
 from substrate.config.documents import read_source
@@ -35,7 +35,7 @@ app = Commands(help="Check, draw and add the protocols that conversations follow
 
 @app.command()
 def check(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders, or names in the library.")],
+    files: Annotated[list[str], argument("FILE...", "Files, folders, or names in the library.")],
     json: JsonOption = False,
 ) -> Answer:
     """Prove that every conversation under a protocol ends, and say how soon, or show the path that does not."""
@@ -44,7 +44,7 @@ def check(
 
 
 @app.command()
-def draw(file: Annotated[str, typer.Argument(metavar="FILE|NAME", help="A file, or a name in the library.")]) -> View:
+def draw(file: Annotated[str, argument("FILE|NAME", "A file, or a name in the library.")]) -> View:
     """Print a protocol as a Mermaid state diagram."""
     return mermaid_of(parse_protocol(read_protocol(read_source(_path(file))).content))
 

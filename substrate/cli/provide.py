@@ -9,12 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.units import parse_duration
 from substrate.cli.arguments import misuse, misusing, pairs
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Table
 from substrate.cli.session import Session
 from substrate.client.asynchronous import AsyncClient
@@ -28,15 +26,11 @@ app = Commands()
 @app.command()
 def provide(
     session: Session,
-    target: Annotated[
-        list[str], typer.Argument(metavar="(FILE.py | -- COMMAND...)", help="Python functions, or an MCP server.")
-    ],
-    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many calls it takes at once.")] = 16,
-    drain: Annotated[str, typer.Option(metavar="30s", help="How long running calls get when it is stopped.")] = "30s",
-    env: Annotated[
-        list[str] | None, typer.Option("--env", metavar="K=V", help="A variable for the command. V may be '${NAME}'.")
-    ] = None,
-    shared: Annotated[bool, typer.Option("--shared", help="One process of the command for all callers.")] = False,
+    target: Annotated[list[str], argument("(FILE.py | -- COMMAND...)", "Python functions, or an MCP server.")],
+    concurrency: Annotated[int, option("N", "How many calls it takes at once.", min=1)] = 16,
+    drain: Annotated[str, option("30s", "How long running calls get when it is stopped.")] = "30s",
+    env: Annotated[list[str] | None, option("--env K=V", "A variable for the command. V may be '${NAME}'.")] = None,
+    shared: Annotated[bool, option("--shared", "One process of the command for all callers.")] = False,
 ) -> None:
     """Serve tools from this machine, under an agent's name and with no open port. Needs --as NAME."""
     from substrate.daemon.logs import set_up_logs
@@ -65,8 +59,8 @@ def provide(
 @app.command()
 def directory(
     session: Session,
-    name: Annotated[str, typer.Argument(metavar="[PATTERN]", help="A glob of agents' names.")] = "*",
-    online: Annotated[bool, typer.Option("--online", help="Only those that are connected.")] = False,
+    name: Annotated[str, argument("[PATTERN]", "A glob of agents' names.")] = "*",
+    online: Annotated[bool, option("--online", "Only those that are connected.")] = False,
 ) -> Answer:
     """List the agents that you can reach: who is online, and what each offers."""
     agents = session.ask("substrate.directory", name=name, online=online or None)["agents"]

@@ -16,7 +16,7 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home, read_key
 from substrate.base.lockfile import exclusive
 from substrate.cli.arguments import misuse
-from substrate.cli.options import STORE_VARIABLE, Commands, HomeOption, JsonOption, StoreOption
+from substrate.cli.options import STORE_VARIABLE, Commands, HomeOption, JsonOption, StoreOption, argument, option
 from substrate.cli.output import Answer, Remark, Table, View
 from substrate.cli.session import Session
 
@@ -59,9 +59,7 @@ def backup(
 @app.command()
 def restore(
     file: Annotated[Path | None, typer.Argument(help="A file that `store backup` made.")] = None,
-    in_place: Annotated[
-        bool, typer.Option("--in-place", help="The store is there already, restored by other means.")
-    ] = False,
+    in_place: Annotated[bool, option("--in-place", "The store is there already, restored by other means.")] = False,
     store: StoreOption = None,
     home: HomeOption = None,
     json: JsonOption = False,
@@ -98,8 +96,8 @@ def reopen(session: Session) -> Answer:
 
 @app.command()
 def copy(
-    target: Annotated[str, typer.Argument(metavar="URL", help="An empty database: postgresql://USER@HOST/NAME.")],
-    source: Annotated[str | None, typer.Option("--from", metavar="PATH", help="Default: the home's store.")] = None,
+    target: Annotated[str, argument("URL", "An empty database: postgresql://USER@HOST/NAME.")],
+    source: Annotated[str | None, option("--from PATH", "Default: the home's store.")] = None,
     home: HomeOption = None,
     json: JsonOption = False,
 ) -> Answer:

@@ -6,7 +6,7 @@ import typer
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.cli.arguments import duration
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Table
 from substrate.cli.session import Session
 from substrate_identity.tokens import id_of_api_token
@@ -18,7 +18,7 @@ app = Commands(help="Issue and revoke bearer tokens, for callers that cannot sig
 def create(
     session: Session,
     name: Annotated[str, typer.Argument(help="The agent that the token stands for.")],
-    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 90d. Default: until revoked.")] = None,
+    ttl: Annotated[str | None, option("DURATION", "Such as 90d. Default: until revoked.")] = None,
     label: Annotated[str | None, typer.Option(help="A note on where the token is used.")] = None,
 ) -> Answer:
     """Print a new token and nothing else. It is not shown again."""
@@ -45,8 +45,7 @@ def list_tokens(
 
 @app.command()
 def revoke(
-    session: Session,
-    token_id: Annotated[str, typer.Argument(metavar="ID", help="As `substrate token list` shows it, or the token.")],
+    session: Session, token_id: Annotated[str, argument("ID", "As `substrate token list` shows it, or the token.")]
 ) -> Answer:
     """End one token, and the streams that were opened with it."""
     revoked = session.ask("admin.token_revoke", id=id_of_api_token(token_id) or token_id)

@@ -10,7 +10,7 @@ import typer
 
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import duration, misuse, read_arguments, read_grant
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, option
 from substrate.cli.output import Answer, Remark, Table
 from substrate.cli.results import call_answer, event_printer
 from substrate.cli.session import Session
@@ -23,9 +23,7 @@ app = Commands()
 def tools(
     session: Session,
     pattern: Annotated[str, typer.Argument(help="Only tools like this, such as 'files.*'.")] = "*",
-    search: Annotated[
-        str | None, typer.Option(metavar="WORDS", help="Search names and descriptions, and show the best first.")
-    ] = None,
+    search: Annotated[str | None, option("WORDS", "Search names and descriptions, and show the best first.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, max=50, help="How many --search shows. Default: 5.")] = None,
 ) -> Answer:
     """List the tools that you may call. --json gives their schemas."""
@@ -45,12 +43,10 @@ def call(
     session: Session,
     tool: Annotated[str, typer.Argument(help="provider.tool")],
     arguments: Annotated[str, typer.Argument(help="A JSON object, @FILE, or - for standard input.")] = "{}",
-    idempotency_key: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Calling again with this key returns the first call.")
-    ] = None,
-    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 5s. Default: the broker's.")] = None,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the call's id once it is on disk.")] = False,
-    grant: Annotated[str | None, typer.Option(metavar="FILE", help="Call under this grant.")] = None,
+    idempotency_key: Annotated[str | None, option("KEY", "Calling again with this key returns the first call.")] = None,
+    timeout: Annotated[str | None, option("DURATION", "Such as 5s. Default: the broker's.")] = None,
+    no_wait: Annotated[bool, option("--no-wait", "Print the call's id once it is on disk.")] = False,
+    grant: Annotated[str | None, option("FILE", "Call under this grant.")] = None,
 ) -> Answer:
     """Call a tool and print its result. On a terminal, the tool may ask you questions. Ctrl-C cancels the call."""
     body, limit = read_arguments(arguments), duration(timeout, "--timeout")

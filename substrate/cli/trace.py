@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated
 
-import typer
-
 from substrate.base.clock import rfc3339
 from substrate.base.printable import printable
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import misuse
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument
 from substrate.cli.output import Answer, Remark, plural
 from substrate.cli.session import Session
 
@@ -22,7 +20,7 @@ _UNCOVERED = {"error": "the wording of the error", "late_result": "the late answ
 
 
 @app.command()
-def trace(session: Session, id: Annotated[str, typer.Argument(metavar="ID", help="Any call of the chain.")]) -> Answer:
+def trace(session: Session, id: Annotated[str, argument("ID", "Any call of the chain.")]) -> Answer:
     """Show a call with all that caused it and all that it caused, and check their receipts."""
     if not re.fullmatch("[0-9a-f]{32}", id):
         raise misuse("A call's id is 32 hex digits. `substrate audit log` shows them.")

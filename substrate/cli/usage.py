@@ -4,11 +4,9 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated
 
-import typer
-
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import misuse
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, option
 from substrate.cli.output import Answer, Remark, Table, View
 from substrate.cli.session import Session
 
@@ -21,15 +19,11 @@ _COLUMNS = ("agent", "tool", *_PERIODS)
 @app.command()
 def usage(
     session: Session,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent.")] = None,
-    tool: Annotated[str | None, typer.Option(metavar="PATTERN", help="Only the spending on these tools.")] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="DAY", help="Such as 2026-01-31, today or 7d. Default: the month's first.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="DAY", help="The last day. Default: today, in UTC.")] = None,
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMNS", help="Of agent, tool and day, week or month: agent,day.")
-    ] = None,
+    agent: Annotated[str | None, option("NAME", "Only this agent.")] = None,
+    tool: Annotated[str | None, option("PATTERN", "Only the spending on these tools.")] = None,
+    since: Annotated[str | None, option("DAY", "Such as 2026-01-31, today or 7d. Default: the month's first.")] = None,
+    until: Annotated[str | None, option("DAY", "The last day. Default: today, in UTC.")] = None,
+    by: Annotated[list[str] | None, option("COLUMNS", "Of agent, tool and day, week or month: agent,day.")] = None,
 ) -> Answer:
     """Show who spent what, and what is left of each budget. Without the right admin.usage, show your own."""
     columns = _columns(by or ["agent,tool"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home, read_key
-from substrate.store import Store, Transaction
+from substrate.store import Reader, Store, Transaction
 from substrate_identity import IdentityError, Key, save_key
 
 log = logging.getLogger("substrate.store")
@@ -76,11 +76,17 @@ async def is_replaced(store: Store, key: Key) -> bool:
     return replaced
 
 
+async def owner_of(db: Reader) -> str | None:
+    """The DID of the broker that a store belongs to."""
+    row = await db.fetch_one("SELECT did FROM broker")
+    return row[0] if row else None
+
+
 async def require_owner(store: Store, did: str) -> None:
-    owner = await store.fetch_one("SELECT did FROM broker")
-    if owner and owner[0] != did:
+    owner = await owner_of(store)
+    if owner not in (None, did):
         raise SubstrateError(
             Reason.WRONG_BROKER,
-            f"{store.url} belongs to the broker {owner[0]}, and the home has another key. Use that broker's keys/. "
+            f"{store.url} belongs to the broker {owner}, and the home has another key. Use that broker's keys/. "
             "A backup from before a rotation needs the key that was retired.",
         )

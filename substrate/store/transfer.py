@@ -69,8 +69,13 @@ async def transfer(
         return await target.write(write)
 
 
+async def is_written(db: Reader, *, shared: bool) -> bool:
+    """Whether a broker has made its tables there. `shared` says that it is PostgreSQL."""
+    return ("migrations",) in await db.fetch(_POSTGRES_TABLES if shared else _SQLITE_TABLES)
+
+
 async def require_written(store: Store) -> None:
-    if "migrations" not in await _table_names(store, store):
+    if not await is_written(store, shared=store.shared):
         raise SubstrateError(Reason.BAD_FILE, f"No broker has written to {store.url}. Give a store or a backup of one.")
 
 

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from substrate import SubstrateError
-from substrate.cli.audit import spreadsheet
+from substrate.cli.audit.log import write_csv
 from tests import nursery
 from tests.cli.world import NASTY, SHOWN, is_inert
 from tests.harness import PATIENCE, ROOT, eventually
@@ -164,7 +164,7 @@ def test_csv_says_all_that_json_does(broker):
 @given(st.text("=+-@'\",; \t\r\n\\\x00\uff1da1") | st.text() | st.none() | st.integers())
 def test_no_cell_is_a_formula_or_breaks_its_row_and_none_is_lost(value):
     entry, output = {"position": 0, "tool": value, "other": value}, io.StringIO()
-    spreadsheet.write([entry], output)
+    write_csv([entry], output)
     _, line = output.getvalue().splitlines()
     assert ";" not in line
     assert all(not cell or cell[0] in "'{" or cell[0].isalnum() for cell in next(csv.reader([line])))

@@ -39,7 +39,9 @@ def site(tmp_path):
 
 
 def test_ten_that_race_get_one_broker_which_has_none_of_their_variables_and_outlives_them(site):
-    script = "import pathlib, sys, substrate.autostart as a; print(a.ensure_running(pathlib.Path(sys.argv[1])).pid)"
+    script = (
+        "import pathlib, sys, substrate.client.autostart as a; print(a.ensure_running(pathlib.Path(sys.argv[1])).pid)"
+    )
     env = site.env | {"GITHUB_TOKEN": "secret", "LD_LIBRARY_PATH": "/project/lib", "PATH": f".:{site.env['PATH']}"}
     env |= {"HTTPS_PROXY": "http://127.0.0.1:9", "NO_PROXY": "a.test", "NODE_EXTRA_CA_CERTS": "ours.pem"}
     command = [sys.executable, "-c", script, site.home]

@@ -39,8 +39,8 @@ async def test_no_list_goes_through_all_calls_or_entries(serve):
     db = Explainer(broker.home / "substrate.db")
     await approvals.all_held(db)
     await calls.running(db, None)
-    await trace.TraceTools(db, SimpleNamespace(lineage=None), None).trace("0" * 32)
-    for statement, *args in ((checking._SEAL, 0), (checking._NOTES, 0, 1)):
+    await trace.Traces(SimpleNamespace(store=db, ledger=SimpleNamespace(lineage=None))).trace("0" * 32)
+    for statement, *args in ((checking._SEAL, 0), (checking._NOTES, 0, 1, "")):
         await db.fetch(statement, *args)
     for wanted in (search.Filter(), search.Filter(id="x"), search.Filter(agent="x", tool="*x*", state="failed")):
         await search.search(db, wanted, cursor=None, limit=50, oldest_first=False)

@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-import typer
-
 from substrate.cli.arguments import misusing, pairs
 from substrate.cli.edits import add_provider
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Table
 from substrate.cli.session import Session
 from substrate_adapters.a2a.agents.entry import SECTION, check_address
@@ -19,19 +17,14 @@ app.add_typer(a2a, name="a2a")
 @a2a.command()
 def wrap(
     session: Session,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Its tool will be called NAME.send.")],
-    url: Annotated[str, typer.Argument(metavar="URL", help="The agent's base address, or that of its card.")],
-    header: Annotated[
-        list[str] | None, typer.Option("--header", metavar="'K: V'", help="A header to send. V may be '${NAME}'.")
-    ] = None,
-    endpoint: Annotated[
-        str | None, typer.Option("--endpoint", metavar="URL", help="Send messages here, whatever the card says.")
-    ] = None,
+    name: Annotated[str, argument("NAME", "Its tool will be called NAME.send.")],
+    url: Annotated[str, argument("URL", "The agent's base address, or that of its card.")],
+    header: Annotated[list[str] | None, option("--header 'K: V'", "A header to send. V may be '${NAME}'.")] = None,
+    endpoint: Annotated[str | None, option("--endpoint URL", "Send messages here, whatever the card says.")] = None,
     card_key: Annotated[
-        str | None,
-        typer.Option("--card-key", metavar="KEY", help="Require a card signed by this did:key, or '${file:PATH}'."),
+        str | None, option("--card-key KEY", "Require a card signed by this did:key, or '${file:PATH}'.")
     ] = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Overwrite an agent of the same name.")] = False,
+    replace: Annotated[bool, option("--replace", "Overwrite an agent of the same name.")] = False,
 ) -> Answer:
     """Add an A2A agent to the config as a provider, and read its card."""
     with misusing():
@@ -45,8 +38,8 @@ def wrap(
 @a2a.command()
 def undelivered(
     session: Session,
-    agent: Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only this caller's.")] = None,
-    limit: Annotated[int, typer.Option("--limit", help="How many to show, latest first.")] = 100,
+    agent: Annotated[str | None, option("--agent NAME", "Only this caller's.")] = None,
+    limit: Annotated[int, option("--limit", "How many to show, latest first.")] = 100,
 ) -> Answer:
     """List the push notification webhooks that are failing, were given up, or missed a notification."""
     found = session.ask("admin.a2a_undelivered", agent=agent, limit=limit)

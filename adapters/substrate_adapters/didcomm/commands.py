@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from substrate.adapter import Reason, SubstrateError
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, option
 from substrate.cli.output import Answer, Table, shortened
 from substrate.cli.session import Session
 from substrate_adapters.didcomm.federation.commands import ask
@@ -17,23 +17,19 @@ didcomm = Commands(help="Invite DIDComm peers, and pair with other brokers.", no
 app.add_typer(didcomm, name="didcomm")
 didcomm.add_typer(federation)
 
-_Websocket = Annotated[bool, typer.Option("--websocket", help="Use the DID that also names the WebSocket.")]
+_Websocket = Annotated[bool, option("--websocket", "Use the DID that also names the WebSocket.")]
 
 
 @didcomm.command()
 def invite(
     session: Session,
     name: Annotated[str, typer.Argument(help="What the peer will be called here.")],
-    allow: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="A right, such as substrate.send:bob.")
-    ] = None,
-    group: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A group that it joins.")] = None,
-    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="How long it is open. Default: 7d.")] = None,
-    to: Annotated[
-        str | None, typer.Option(metavar="AGENT", help="Invite to this agent's address, not the broker's.")
-    ] = None,
-    mediate: Annotated[bool, typer.Option("--mediate", help="Let it use the broker as its mediator.")] = False,
-    provides: Annotated[bool, typer.Option("--provides", help="Offer its tools here, as NAME.TOOL.")] = False,
+    allow: Annotated[list[str] | None, option("PATTERN", "A right, such as substrate.send:bob.")] = None,
+    group: Annotated[list[str] | None, option("NAME", "A group that it joins.")] = None,
+    ttl: Annotated[str | None, option("DURATION", "How long it is open. Default: 7d.")] = None,
+    to: Annotated[str | None, option("AGENT", "Invite to this agent's address, not the broker's.")] = None,
+    mediate: Annotated[bool, option("--mediate", "Let it use the broker as its mediator.")] = False,
+    provides: Annotated[bool, option("--provides", "Offer its tools here, as NAME.TOOL.")] = False,
     websocket: _Websocket = False,
 ) -> Answer:
     """Print an invitation URL and nothing else. Whoever answers it first becomes the peer, so pass it on in private."""
@@ -79,8 +75,7 @@ def peers(session: Session) -> Answer:
 
 @didcomm.command()
 def strangers(
-    session: Session,
-    drop: Annotated[str | None, typer.Option(metavar="ID", help="Forget this one, and delete its messages.")] = None,
+    session: Session, drop: Annotated[str | None, option("ID", "Forget this one, and delete its messages.")] = None
 ) -> Answer:
     """List the mediator's clients that are not enrolled."""
     if drop is not None:

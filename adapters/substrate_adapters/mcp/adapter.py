@@ -29,7 +29,7 @@ from substrate.adapter import (
 )
 from substrate.config.source import KeyPath
 from substrate.kernel.adapter import Exposure
-from substrate_adapters.mcp.clients.including import Borrowed, ClientFileReader, borrow, with_notes
+from substrate_adapters.mcp.clients.includes import Borrowed, ClientFileReader, borrow, with_notes
 from substrate_adapters.mcp.door import local
 from substrate_adapters.mcp.door.app import PATH, Door
 from substrate_adapters.mcp.oauth import resource

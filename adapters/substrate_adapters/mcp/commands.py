@@ -3,17 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from substrate.adapter import JsonObject
 from substrate.cli.arguments import misuse, pairs
 from substrate.cli.edits import add_provider
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer
 from substrate.cli.session import Session
 from substrate_adapters.mcp.bridge.command import stdio
-from substrate_adapters.mcp.clients.connect import connect
-from substrate_adapters.mcp.clients.moving.command import import_file
+from substrate_adapters.mcp.clients.commands import connect, import_file
 from substrate_adapters.mcp.oauth.commands import login, logout
 from substrate_adapters.mcp.servers.entry import SECTION
 
@@ -28,16 +25,12 @@ app.command()(stdio)
 @app.command()
 def wrap(
     session: Session,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Its tools will be called NAME.TOOL.")],
-    target: Annotated[list[str], typer.Argument(metavar="(-- COMMAND... | URL)", help="How to reach the server.")],
-    env: Annotated[
-        list[str] | None, typer.Option("--env", metavar="K=V", help="A variable for the command. V may be '${NAME}'.")
-    ] = None,
-    header: Annotated[
-        list[str] | None, typer.Option("--header", metavar="'K: V'", help="A header for the URL. V may be '${NAME}'.")
-    ] = None,
-    shared: Annotated[bool, typer.Option("--shared", help="One process or session for all agents.")] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Overwrite a server of the same name.")] = False,
+    name: Annotated[str, argument("NAME", "Its tools will be called NAME.TOOL.")],
+    target: Annotated[list[str], argument("(-- COMMAND... | URL)", "How to reach the server.")],
+    env: Annotated[list[str] | None, option("--env K=V", "A variable for the command. V may be '${NAME}'.")] = None,
+    header: Annotated[list[str] | None, option("--header 'K: V'", "A header for the URL. V may be '${NAME}'.")] = None,
+    shared: Annotated[bool, option("--shared", "One process or session for all agents.")] = False,
+    replace: Annotated[bool, option("--replace", "Overwrite a server of the same name.")] = False,
 ) -> Answer:
     """Add an MCP server to the config, and start it."""
     entry = _entry(target, env or [], header or []) | ({"isolation": "shared"} if shared else {})

@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-import typer
-
 from substrate.cli.arguments import misuse, misusing, pairs
 from substrate.cli.edits import add_provider
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer
 from substrate.cli.session import Session
 from substrate_adapters.models.entry import SECTION, check_address
@@ -19,28 +17,22 @@ app.add_typer(models, name="model")
 @models.command()
 def add(
     session: Session,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Its tools will be NAME.ask and NAME.chat.")],
-    url: Annotated[str, typer.Argument(metavar="URL", help="The API's base address, which usually ends in /v1.")],
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="The server's name for the model.")],
+    name: Annotated[str, argument("NAME", "Its tools will be NAME.ask and NAME.chat.")],
+    url: Annotated[str, argument("URL", "The API's base address, which usually ends in /v1.")],
+    model: Annotated[str, argument("MODEL", "The server's name for the model.")],
     api_key: Annotated[
-        str | None,
-        typer.Option("--api-key", metavar="'${NAME}'", help="Where the key is: '${NAME}' or '${file:PATH}'."),
+        str | None, option("--api-key '${NAME}'", "Where the key is: '${NAME}' or '${file:PATH}'.")
     ] = None,
-    header: Annotated[
-        list[str] | None, typer.Option("--header", metavar="'K: V'", help="A header to send. V may be '${NAME}'.")
-    ] = None,
+    header: Annotated[list[str] | None, option("--header 'K: V'", "A header to send. V may be '${NAME}'.")] = None,
     prices: Annotated[
-        tuple[str, str] | None,
-        typer.Option("--prices", metavar="IN OUT", help="What a million tokens of prompt and of answer cost."),
+        tuple[str, str] | None, option("--prices IN OUT", "What a million tokens of prompt and of answer cost.")
     ] = None,
-    max_tokens: Annotated[int | None, typer.Option("--max-tokens", min=1, help="The longest answer.")] = None,
+    max_tokens: Annotated[int | None, option("--max-tokens", "The longest answer.", min=1)] = None,
     fallback: Annotated[
-        str | None, typer.Option("--fallback", metavar="NAME", help="The model to ask when this one does not answer.")
+        str | None, option("--fallback NAME", "The model to ask when this one does not answer.")
     ] = None,
-    cache: Annotated[
-        str | None, typer.Option("--cache", metavar="DURATION", help="Give an agent its earlier answer for this long.")
-    ] = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Overwrite a model of the same name.")] = False,
+    cache: Annotated[str | None, option("--cache DURATION", "Give an agent its earlier answer for this long.")] = None,
+    replace: Annotated[bool, option("--replace", "Overwrite a model of the same name.")] = False,
 ) -> Answer:
     """Add a model behind an OpenAI-compatible API to the config as a provider."""
     with misusing():

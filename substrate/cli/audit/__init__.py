@@ -4,8 +4,6 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from substrate.base import strictjson
 from substrate.base.errors import Reason as Reason
 from substrate.base.errors import SubstrateError as SubstrateError
@@ -13,7 +11,7 @@ from substrate.base.textfile import replace_file
 from substrate.cli.arguments import misuse
 from substrate.cli.audit.log import show_log
 from substrate.cli.audit.verification import counted, verify
-from substrate.cli.options import Commands, OutputOption
+from substrate.cli.options import Commands, OutputOption, argument, option
 from substrate.cli.output import Answer, Exact, Remark
 from substrate.cli.session import Session
 from substrate.features.audit import exportfile, remote, saved
@@ -29,11 +27,9 @@ app.command()(verify)
 def export(
     session: Session,
     output: OutputOption = None,
-    cursor: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Begin at this position, and append to any --output.")
-    ] = None,
+    cursor: Annotated[int | None, option("N", "Begin at this position, and append to any --output.", min=0)] = None,
     cursor_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Take the cursor from this file, and leave the next one in it.")
+        Path | None, option("FILE", "Take the cursor from this file, and leave the next one in it.")
     ] = None,
 ) -> None:
     """Write the ledger as JSON Lines, which verify with nothing but the broker's DID."""
@@ -42,7 +38,7 @@ def export(
         if not cursor and output and output.is_file() and output.stat().st_size:
             raise misuse(
                 f"{output} is not empty, and {cursor_file} does not say where it ends. Give that position as "
-                "--cursor, or choose a new --output.",
+                "--cursor, or choose a new --output."
             )
     lines = remote.Export(session.ask, cursor or 0)
     if output:
@@ -79,10 +75,8 @@ def handovers(session: Session, output: OutputOption = None) -> Answer | None:
 @app.command()
 def proof(
     session: Session,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Prove that the ledger holds this call.")] = None,
-    checkpoint: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Prove that it has only grown since this checkpoint.")
-    ] = None,
+    id: Annotated[str | None, argument("[ID]", "Prove that the ledger holds this call.")] = None,
+    checkpoint: Annotated[Path | None, option("FILE", "Prove that it has only grown since this checkpoint.")] = None,
 ) -> Answer:
     """Fetch an inclusion or a consistency proof, and check it."""
     if id and not checkpoint:

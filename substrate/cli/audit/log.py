@@ -1,19 +1,19 @@
 """`substrate audit log`."""
 
+import csv
+import json
 import os
 import select
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import Annotated
-
-import typer
+from typing import Annotated, TextIO
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.printable import printable, remark
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import WHEN_HELP, misuse, parse_moment
-from substrate.cli.audit import spreadsheet
+from substrate.cli.options import option
 from substrate.cli.output import Answer, Remark, Table, View, console
 from substrate.cli.session import Session
 from substrate.features.audit import remote
@@ -28,16 +28,16 @@ _LIMIT_HELP = (
 
 def show_log(
     session: Session,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's calls.")] = None,
-    tool: Annotated[str | None, typer.Option(metavar="GLOB", help="Only these tools, such as 'files.*'.")] = None,
-    state: Annotated[State | None, typer.Option(metavar="STATE", help="Only calls that ended so.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN_HELP)] = None,
-    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Like --since.")] = None,
-    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Only this call.")] = None,
-    notes: Annotated[bool, typer.Option("--notes", help="Also the broker's notes, such as config loads.")] = False,
-    limit: Annotated[int | None, typer.Option("--limit", "-n", min=0, help=_LIMIT_HELP)] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on showing calls as they end.")] = False,
-    csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
+    agent: Annotated[str | None, option("NAME", "Only this agent's calls.")] = None,
+    tool: Annotated[str | None, option("GLOB", "Only these tools, such as 'files.*'.")] = None,
+    state: Annotated[State | None, option("STATE", "Only calls that ended so.")] = None,
+    since: Annotated[str | None, option("WHEN", WHEN_HELP)] = None,
+    until: Annotated[str | None, option("WHEN", "Like --since.")] = None,
+    id: Annotated[str | None, option("--id ID", "Only this call.")] = None,
+    notes: Annotated[bool, option("--notes", "Also the broker's notes, such as config loads.")] = False,
+    limit: Annotated[int | None, option("--limit -n", _LIMIT_HELP, min=0)] = None,
+    follow: Annotated[bool, option("--follow -f", "Go on showing calls as they end.")] = False,
+    csv: Annotated[bool, option("--csv", "Print CSV that is safe to open in a spreadsheet.")] = False,
 ) -> None:
     """Show ended calls, oldest first."""
     if csv and session.json:
@@ -101,7 +101,7 @@ def _reader_is_gone() -> bool:
 
 def _print_each(session: Session, entries: Iterable[JsonObject], *, csv: bool) -> None:
     if csv:
-        spreadsheet.write(entries, sys.stdout)
+        write_csv(entries, sys.stdout)
         return
     for entry in entries:
         cells = (printable(str(cell or "")) for cell in _log_row(entry))
@@ -140,3 +140,50 @@ def _observed(entry: JsonObject) -> list[str]:
     observed = entry.get("observed")
     verdicts = observed.items() if isinstance(observed, dict) else ()
     return [f"{rule} would {'hold' if verdict == 'hold' else 'deny'}" for rule, verdict in verdicts]
+
+
+_CSV_COLUMNS = (
+    "position",
+    "time",
+    "id",
+    "kind",
+    "agent",
+    "door",
+    "tool",
+    "state",
+    "reason",
+    "cost",
+    "started",
+    "cause",
+)
+
+
+def write_csv(entries: Iterable[JsonObject], output: TextIO) -> None:
+    """No cell can act as a formula, start another cell or row, or move a terminal's cursor.
+
+    The last column holds, as JSON, every claim that the others do not give exactly. So nothing is lost.
+    """
+    writer = csv.writer(output, quoting=csv.QUOTE_ALL)
+    writer.writerow([*_CSV_COLUMNS, "more"])
+    output.flush()
+    for entry in entries:
+        writer.writerow(_csv_row(entry))
+        output.flush()
+
+
+def _csv_row(entry: JsonObject) -> list[str]:
+    cells = {name: _cell(entry.get(name)) for name in _CSV_COLUMNS}
+    exact = {"position", *(name for name, cell in cells.items() if cell and cell == entry[name])}
+    more = {name: value for name, value in entry.items() if name not in exact}
+    return [*cells.values(), _in_one_cell(json.dumps(more, separators=(",", ":")))]
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else _in_one_cell(printable(str(value)))
+    # Spreadsheets differ on what begins a formula, so only what begins with a letter or a digit is left alone.
+    return text if not text or text[0].isalnum() else f"'{text}"
+
+
+def _in_one_cell(text: str) -> str:
+    """Where the comma is the decimal mark, a spreadsheet splits a line at each semicolon, whatever its quotes."""
+    return text.replace(";", r"\u003b")

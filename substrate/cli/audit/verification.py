@@ -14,7 +14,7 @@ from substrate.base.errors import SubstrateError
 from substrate.base.home import read_key
 from substrate.base.printable import remark
 from substrate.cli.arguments import misuse
-from substrate.cli.options import StoreOption
+from substrate.cli.options import StoreOption, option
 from substrate.cli.output import Answer, Remark, View
 from substrate.cli.session import Session
 from substrate.cli.store import store_of
@@ -30,16 +30,12 @@ _PROGRESS_SECONDS = 2
 def verify(
     session: Session,
     file: Annotated[Path | None, typer.Argument(help="An export. Default: the home's store, or --url.")] = None,
-    did: Annotated[str | None, typer.Option("--did", metavar="DID", help="Any that the broker has had.")] = None,
-    checkpoint: Annotated[
-        list[Path] | None, typer.Option(metavar="PATH", help="A saved checkpoint, or a folder of them.")
-    ] = None,
-    receipt: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A saved receipt, or the output of `call --json`.")
-    ] = None,
-    alone: Annotated[bool, typer.Option("--alone", help="Check only the receipts, against no ledger.")] = False,
+    did: Annotated[str | None, option("--did DID", "Any that the broker has had.")] = None,
+    checkpoint: Annotated[list[Path] | None, option("PATH", "A saved checkpoint, or a folder of them.")] = None,
+    receipt: Annotated[list[Path] | None, option("FILE", "A saved receipt, or the output of `call --json`.")] = None,
+    alone: Annotated[bool, option("--alone", "Check only the receipts, against no ledger.")] = False,
     handovers: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Saved hand-overs of the broker's key. Default: the ledger's.")
+        Path | None, option("FILE", "Saved hand-overs of the broker's key. Default: the ledger's.")
     ] = None,
     store: StoreOption = None,
 ) -> Answer | View:
@@ -65,7 +61,7 @@ def verify(
         report = ledger.verify(Verifier(lineage, witnesses, receipts, _Progress()))
     if report.earlier_checkpoints and not report.checkpoints:
         raise misuse(
-            f"This export begins at entry {report.start}, after every checkpoint given. Join the earlier pieces to it.",
+            f"This export begins at entry {report.start}, after every checkpoint given. Join the earlier pieces to it."
         )
     return Answer(asdict(report) | {"root": to_base64(report.root)}, _summary(report))
 

@@ -1,13 +1,13 @@
 """`substrate demo`: a `story` in chapters, played on a `stage` with a real broker, and printed by the `narrator`.
 
-With `--console`, the `showroom` runs a `shop` on that stage instead. Both cross `bridges`, and use the `props`.
+With `--console`, a `shop` runs on that stage instead. Both cross `bridges`, and use the `props`.
 """
 
 from typing import Annotated
 
 import typer
 
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, option
 
 app = Commands()
 
@@ -15,14 +15,14 @@ app = Commands()
 @app.command()
 def demo(
     console: Annotated[
-        bool, typer.Option("--console", help="Leave a busy broker running until Ctrl-C, and log in to its web console.")
+        bool, option("--console", "Leave a busy broker running until Ctrl-C, and log in to its web console.")
     ] = False,
     browser: Annotated[bool, typer.Option(help="Open the console's link, where there is a desktop.")] = True,
 ) -> None:
     """Watch a real broker at work. It runs in a throw-away folder and leaves nothing behind."""
-    from substrate.cli.demo import showroom, story
+    from substrate.cli.demo import shop, story
 
     if console:
-        showroom.show(browser=browser)
+        shop.show(browser=browser)
     else:
         story.tell()

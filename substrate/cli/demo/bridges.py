@@ -8,7 +8,7 @@ import httpx2
 
 from substrate.base.names import OPERATOR
 from substrate.base.strictjson import JsonObject
-from substrate.cli.demo.stage import PATIENCE, Stage
+from substrate.cli.demo.stage import TIMEOUT, Stage
 from substrate.model.call import Call
 
 _LIBRARIES = {"a2a": ["a2a"], "didcomm": ["joserfc", "Crypto", "did_peer_2", "did_peer_4", "nacl"]}
@@ -29,7 +29,7 @@ class HttpAgent:
 
     def __init__(self, stage: Stage, name: str) -> None:
         headers = {"authorization": f"Bearer {token_for(stage, name)}"}
-        self._http = httpx2.Client(base_url=stage.http_url, headers=headers, timeout=PATIENCE, trust_env=False)
+        self._http = httpx2.Client(base_url=stage.http_url, headers=headers, timeout=TIMEOUT, trust_env=False)
         stage.on_stop(self._http.close)
 
     def over_mcp(self, tool: str, arguments: JsonObject) -> JsonObject:

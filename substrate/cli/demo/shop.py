@@ -1,15 +1,23 @@
-"""A small shop's day. Each scene makes real calls, and leaves something on a page of the console."""
+"""`substrate demo --console`: a small shop's day, left running. Each scene leaves something on a console's page."""
 
 import itertools
+import shlex
+import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+import httpx2
+
 from substrate.base.errors import SubstrateError
 from substrate.base.names import OPERATOR
 from substrate.cli.demo import bridges
-from substrate.cli.demo.stage import PATIENCE, Stage, expect, wait_until
+from substrate.cli.demo.bridges import missing_extras
+from substrate.cli.demo.narrator import heading, outcome, prose, verbatim
+from substrate.cli.demo.stage import SCRIPTS, TIMEOUT, Stage, expect, open_stage, wait_until
+from substrate.cli.output import open_in_browser
 from substrate.model.call import Call, State
 from substrate.model.marker import ToolError
 from substrate_identity import Grant
@@ -32,13 +40,13 @@ class Shop:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._as = stage.client
-        self._errands: list[Callable[[], object]] = []
+        self._chores: list[Callable[[], object]] = []
 
     def scenes(self) -> list[Callable[[], str]]:
         """In order. Each says what it has left to look at."""
         return [self._open, self._connect, self._fulfil, self._hold, self._upgrade, self._write, self._confer]
 
-    def errands(self) -> Iterator[Callable[[], object]]:
+    def chores(self) -> Iterator[Callable[[], object]]:
         """Everyday calls without end, of which a few fail or are refused."""
         mistakes = itertools.cycle(
             [
@@ -48,7 +56,7 @@ class Shop:
             ]
         )
         for mistake in mistakes:
-            yield from self._errands * 2
+            yield from self._chores * 2
             yield mistake
 
     def _open(self) -> str:
@@ -56,7 +64,7 @@ class Shop:
         for name, rights in _RIGHTS.items():
             self._stage.enrol(name, rights, groups=["staff"])
         self._as(OPERATOR).call("admin.status", {"wait": True})
-        self._errands += [
+        self._chores += [
             partial(self._try, "planner", "warehouse.stock", item="lamp"),
             partial(self._try, "support", "billing.balance", order="A-1001"),
             partial(self._try, "intern", "clock.get_current_time", timezone="Asia/Tokyo"),
@@ -65,7 +73,7 @@ class Shop:
 
     def _connect(self) -> str:
         assistant = bridges.HttpAgent(self._stage, "assistant")
-        self._errands += [
+        self._chores += [
             partial(assistant.over_mcp, "warehouse.stock", {"item": "kettle"}),
             partial(assistant.over_mcp, "clock.get_current_time", {"timezone": "Europe/Oslo"}),
             partial(assistant.over_mcp, "billing.balance", {"order": "A-1002"}),
@@ -75,21 +83,21 @@ class Shop:
             carrier = bridges.start_carrier(self._stage)
         if bridges.has_extra("a2a"):
             bridges.wrap_forecast(self._stage, carrier)
-            self._errands += [
+            self._chores += [
                 partial(bridges.HttpAgent(self._stage, "buyer").over_a2a, "warehouse.stock", {"item": "lamp"}),
                 partial(self._try, "support", "forecast.send", text="Oslo"),
             ]
             protocols.append("A2A")
         if bridges.has_extra("didcomm"):
             bridges.pair(self._stage, carrier)
-            self._errands += [
+            self._chores += [
                 partial(bridges.ask_as_carrier, carrier, "billing.balance", {"order": "A-1003"}),
                 partial(self._try, "planner", "carrier.parcels.quote", kilos=5),
             ]
             protocols.append("DIDComm")
         self._serve_as_packer()
-        for errand in itertools.islice(self.errands(), 2 * len(self._errands) + 1):
-            errand()
+        for chore in itertools.islice(self.chores(), 2 * len(self._chores) + 1):
+            chore()
         return f"calls over {', '.join(protocols)}"
 
     def _serve_as_packer(self) -> None:
@@ -110,7 +118,7 @@ class Shop:
                 packer.provide([pack], drain=1, on_ready=lambda _: ready.set())
 
         threading.Thread(target=serve, daemon=True).start()
-        expect(ready.wait(PATIENCE), "the packer could not offer its tool.")
+        expect(ready.wait(TIMEOUT), "the packer could not offer its tool.")
 
     def _fulfil(self) -> str:
         for agent in ("support", "intern"):
@@ -138,7 +146,7 @@ class Shop:
 
     def _write(self) -> str:
         self._as("planner").send("intern", {"task": "Count the shelves", "aisle": 99})
-        for message in self._as("intern").receive(wait=PATIENCE, mailbox="intern"):
+        for message in self._as("intern").receive(wait=TIMEOUT, mailbox="intern"):
             message.nack(dead=True, note="There is no aisle 99.")
         self._as("support").send("planner", "A-1002 arrived broken. I have asked for a refund.")
         self._as("packer").send("planner", "We are short of large boxes.")
@@ -167,3 +175,43 @@ class Shop:
 
     def _try(self, agent: str, tool: str, **arguments: object) -> Call:
         return self._as(agent).call(tool, arguments, check=False)
+
+
+_PAUSE = 1.5
+_CHORES = 2400
+"""An hour's worth, so that a forgotten demo does not fill the disk."""
+
+
+def show(*, browser: bool) -> None:
+    with open_stage() as stage:
+        heading("A small shop's agents get to work")
+        shop = Shop(stage)
+        for scene in shop.scenes():
+            outcome("ready", scene())
+        if advice := missing_extras():
+            prose(advice)
+        _invite(stage, browser)
+        for chore in itertools.islice(shop.chores(), _CHORES):
+            _pause(stage)
+            with suppress(SubstrateError, httpx2.HTTPError):  # the visitor may have revoked its agent
+                chore()
+        prose("The agents have stopped calling. The console stays open.")
+        while True:
+            _pause(stage)
+
+
+def _invite(stage: Stage, browser: bool) -> None:
+    url = stage.client(OPERATOR).call("substrate.console_link").value["url"]
+    command = "substrate" if shutil.which("substrate") else str(SCRIPTS / "substrate")
+    heading("Open the console")
+    verbatim(url)
+    prose("The link works once, within two minutes. For another:")
+    verbatim(shlex.join([command, "console", "--home", str(stage.home.path)]))
+    prose("Ctrl-C stops the broker and deletes its folder.")
+    if browser:
+        open_in_browser(url)
+
+
+def _pause(stage: Stage) -> None:
+    time.sleep(_PAUSE)
+    expect(stage.is_running, "its broker has stopped.")

@@ -22,7 +22,7 @@ from substrate_identity import Key, save_key
 
 PROPS = Path(__file__).with_name("props")
 SCRIPTS = Path(sys.executable).parent
-PATIENCE = 60
+TIMEOUT = 60
 
 _SUBSTRATE = (sys.executable, "-m", "substrate")
 _LOOPBACK = "outgoing: {allow: [127.0.0.1/32]}  # where the demo's other broker is\n"
@@ -62,7 +62,7 @@ class Stage:
                 stdout=output,
                 stderr=output,
             )
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not ((announced := self.home.announcement()) and announced.grpc_url):
             if self._broker.poll() is not None or time.monotonic() > deadline:
                 raise SubstrateError(Reason.CANNOT_START, f"The demo's broker did not start.\n{log.read_text()}")
@@ -80,7 +80,7 @@ class Stage:
             return
         self._broker.terminate()
         try:
-            self._broker.wait(PATIENCE)
+            self._broker.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             self._broker.kill()
             self._broker.wait()
@@ -106,7 +106,7 @@ class Stage:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         if done.returncode:
             raise SubstrateError(Reason.INTERNAL, f"`substrate {' '.join(arguments)}` failed.\n{done.stderr}")
@@ -136,7 +136,7 @@ def expect(holds: bool, otherwise: str) -> None:
 
 
 def wait_until(holds: Callable[[], object], otherwise: str) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not holds():
         expect(time.monotonic() < deadline, otherwise)
         time.sleep(0.05)

@@ -1,9 +1,8 @@
 """Finds out why a broker will not start or work. It changes nothing, and needs no running broker.
 
 examination  Which checks are run, in which order.
-config       The config, and the commands, variables and extras that it needs.
-names        The names in the config that match nothing.
-machine      Keys and ports.
+config       The config: the commands, variables and extras that it needs, and its names that match nothing.
+machine      Keys, ports and the clock.
 store        The database, its disk and its clock.
 broker       What a running broker says of itself.
 """

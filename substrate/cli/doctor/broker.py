@@ -7,8 +7,8 @@ from substrate.base.clock import milliseconds, now_ms
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.finding import Finding, Level
 from substrate.base.strictjson import JsonObject
+from substrate.cli.doctor.config import name_findings
 from substrate.cli.doctor.machine import clock_against
-from substrate.cli.doctor.names import name_findings
 from substrate.config.model import Config
 from substrate.features.audit.remote import Ask
 from substrate.version import __version__

@@ -7,8 +7,7 @@ from substrate.base.errors import SubstrateError
 from substrate.base.finding import Finding, Level
 from substrate.base.home import Home
 from substrate.cli.doctor import broker, machine
-from substrate.cli.doctor.config import config_findings
-from substrate.cli.doctor.names import findings_without_a_broker
+from substrate.cli.doctor.config import config_findings, findings_without_a_broker
 from substrate.cli.doctor.store import store_findings
 from substrate.client import autostart
 from substrate.daemon.config import load_config

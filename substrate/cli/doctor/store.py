@@ -3,8 +3,8 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,18 @@ from typing import Any
 import apsw
 
 from substrate.base.clock import milliseconds, now_ms
-from substrate.base.errors import SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.finding import Finding, Level
 from substrate.base.home import Home, read_key
 from substrate.cli.doctor.machine import clock_against
 from substrate.config.model import Config
+from substrate.daemon.keys import owner_of
 from substrate.kernel.agents import rows as agents
 from substrate.kernel.agents.roster import Roster
-from substrate.store import Reader, Row, open_store
+from substrate.kernel.ledger.queries import latest_time
+from substrate.store import Reader, Row, Store, open_store
 from substrate.store.migrate import applied_scripts
+from substrate.store.transfer import is_written
 from substrate.store.url import is_postgres, sqlite_path, without_secrets
 
 _MIB = 2**20
@@ -34,7 +37,7 @@ def store_findings(home: Home, config: Config | None, given: str | None, *, runn
         if not is_postgres(url):
             yield from _of_file(sqlite_path(url), home)
         elif find_spec("asyncpg"):
-            yield from asyncio.run(_of_postgres(url, home))
+            yield from asyncio.run(_of_database(url, home))
         else:
             yield Finding("extras", Level.BROKEN, _NO_EXTRA)
     except SubstrateError as error:
@@ -45,26 +48,15 @@ def store_findings(home: Home, config: Config | None, given: str | None, *, runn
 
 def enrolled(home: Home, config: Config, given: str | None) -> Roster:
     """The agents and groups in the store. A store that cannot be read has none, and `store_findings` says why."""
+
+    async def load(url: str) -> Roster:
+        async with _reading(url) as db:
+            return await agents.load(db)
+
     try:
-        url = _url(home, config, given, running=False)
-        if is_postgres(url):
-            return asyncio.run(_enrolled_in_postgres(url)) if find_spec("asyncpg") else Roster()
-        with closing(_untouched(sqlite_path(url))) as connection:
-            return asyncio.run(agents.load(_File(connection)))
-    except (SubstrateError, OSError, apsw.Error):
+        return asyncio.run(load(_url(home, config, given, running=False)))
+    except (SubstrateError, OSError):
         return Roster()
-
-
-async def _enrolled_in_postgres(url: str) -> Roster:
-    import asyncpg
-
-    store = await open_store(url, read_only=True)
-    try:
-        return await agents.load(store)
-    except asyncpg.PostgresError:
-        return Roster()
-    finally:
-        await store.close()
 
 
 def _url(home: Home, config: Config | None, given: str | None, *, running: bool) -> str:
@@ -87,7 +79,10 @@ def _of_file(path: Path, home: Home) -> Iterator[Finding]:
     last = home.announcement()
     place = next(place for place in (path, *path.parents) if place.exists())
     if place == path:
-        yield from asyncio.run(_of_sqlite(path, home))
+        try:
+            yield from asyncio.run(_of_database(f"sqlite:{path}", home))
+        except SubstrateError as error:  # the disk is still worth a look
+            yield Finding("store", Level.BROKEN, error.message)
     elif last and last.store == f"sqlite:{path}":
         yield Finding("store", Level.BROKEN, f"{path} is gone. Bring it back with `substrate store restore`.")
     elif place != path.parent and path.parent != home.path.resolve():
@@ -118,16 +113,6 @@ class _File:
         return next(iter(await self.fetch(sql, *args)), None)
 
 
-async def _of_sqlite(path: Path, home: Home) -> list[Finding]:
-    try:
-        with closing(_untouched(path)) as connection:
-            written = connection.table_exists(None, "migrations")
-            return await _of_tables(_File(connection), f"sqlite:{path}", home, written=written)
-    except apsw.Error as error:
-        remedy = "Check the path and its rights, or use `substrate store restore`."
-        return [Finding("store", Level.BROKEN, f"Cannot read {path}: {error}. {remedy}")]
-
-
 def _untouched(path: Path) -> apsw.Connection:
     """Even a reader leaves a log and its index beside a database that has none, unless told that it cannot change."""
     options = "" if path.with_name(f"{path.name}-wal").exists() else "?immutable=1"
@@ -137,32 +122,47 @@ def _untouched(path: Path) -> apsw.Connection:
     return connection
 
 
-async def _of_postgres(url: str, home: Home) -> list[Finding]:
-    import asyncpg
-
+@asynccontextmanager
+async def _reading(url: str) -> AsyncIterator[_File | Store]:
+    """The database, left exactly as it is. An error of its driver becomes one of ours."""
+    if not is_postgres(url):
+        try:
+            with closing(_untouched(sqlite_path(url))) as connection:
+                yield _File(connection)
+        except apsw.Error as error:
+            remedy = "Check the path and its rights, or use `substrate store restore`."
+            raise SubstrateError(Reason.BAD_FILE, f"Cannot read {sqlite_path(url)}: {error}. {remedy}") from None
+        return
     store = await open_store(url, read_only=True)
+    from asyncpg import PostgresError
+
     try:
-        ((table,),) = await store.fetch("SELECT to_regclass('migrations')")
-        found = await _of_tables(store, store.url, home, written=table is not None)
-        disk = Finding("disk", Level.SKIPPED, "PostgreSQL does not tell how much room it has.")
-        return [*found, clock_against("the database's", now_ms() - store.now_ms()), disk]
-    except asyncpg.PostgresError as error:
-        return [Finding("store", Level.BROKEN, f"Cannot read {store.url}: {error}. Check the user's rights.")]
+        yield store
+    except PostgresError as error:
+        raise SubstrateError(Reason.BAD_FILE, f"Cannot read {store.url}: {error}. Check the user's rights.") from None
     finally:
         await store.close()
 
 
-async def _of_tables(db: Reader, url: str, home: Home, *, written: bool) -> list[Finding]:
-    if not written:
+async def _of_database(url: str, home: Home) -> list[Finding]:
+    async with _reading(url) as db:
+        if isinstance(db, _File):
+            return await _of_tables(db, url, home)
+        disk = Finding("disk", Level.SKIPPED, "PostgreSQL does not tell how much room it has.")
+        return [*await _of_tables(db, db.url, home), clock_against("the database's", now_ms() - db.now_ms()), disk]
+
+
+async def _of_tables(db: Reader, url: str, home: Home) -> list[Finding]:
+    if not await is_written(db, shared=is_postgres(url)):
         return [Finding("store", Level.OK, f"{url} is empty. The first start fills it.")]
     await applied_scripts(db, url)
-    owner = await db.fetch_one("SELECT did FROM broker")
     found = [Finding("store", Level.OK, f"{url} opens, and this version can use it.")]
-    if owner and not _holds_key(home, owner[0]):
-        message = f"The store belongs to {owner[0]}, and {home.broker_key} does not hold that key."
+    owner, latest = await owner_of(db), await latest_time(db)
+    if owner and not _holds_key(home, owner):
+        message = f"The store belongs to {owner}, and {home.broker_key} does not hold that key."
         found.append(Finding("keys", Level.BROKEN, f"{message} Restore it, or copy keys/ from another node."))
-    if latest := await db.fetch_one("SELECT time FROM ledger ORDER BY arrival DESC LIMIT 1"):
-        found.append(clock_against("the ledger's last entry", min(0, now_ms() - milliseconds(latest[0]))))
+    if latest:
+        found.append(clock_against("the ledger's last entry", min(0, now_ms() - milliseconds(latest))))
     return found
 
 

@@ -13,7 +13,7 @@ from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import misuse, read_value
 from substrate.cli.edits import add_document, check_each, files_in
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Remark, View, plural
 from substrate.cli.session import Session
 from substrate.cli.workflow import plan, runs
@@ -39,8 +39,8 @@ app.add_typer(runs.app)
 @app.command()
 def check(
     session: Session,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
-    offline: Annotated[bool, typer.Option("--offline", help="Ask no broker, and so leave tools unchecked.")] = False,
+    files: Annotated[list[Path], argument("FILE...", "Files or folders.")],
+    offline: Annotated[bool, option("--offline", "Ask no broker, and so leave tools unchecked.")] = False,
 ) -> Answer:
     """Find a workflow's faults, by line. A running broker also checks its tools and their arguments."""
     runner = None if offline else _runner_if_running(session)
@@ -58,7 +58,7 @@ def check(
 
 
 @app.command()
-def draw(file: Annotated[Path, typer.Argument(metavar="FILE", help="The workflow's file.")]) -> View:
+def draw(file: Annotated[Path, argument("FILE", "The workflow's file.")]) -> View:
     """Print a workflow as a Mermaid flowchart."""
     return mermaid_of(parse_workflow(read_workflow(read_source(file)).content))
 
@@ -66,8 +66,8 @@ def draw(file: Annotated[Path, typer.Argument(metavar="FILE", help="The workflow
 @app.command()
 def run(
     session: Session,
-    workflow: Annotated[str, typer.Argument(metavar="FILE|NAME", help="A file, or a workflow of the config.")],
-    input: Annotated[str, typer.Argument(metavar="[JSON]", help="Its input: an object, @FILE, or -.")] = "{}",
+    workflow: Annotated[str, argument("FILE|NAME", "A file, or a workflow of the config.")],
+    input: Annotated[str, argument("[JSON]", "Its input: an object, @FILE, or -.")] = "{}",
     idempotency_key: runs.IdempotencyKey = None,
     timeout: runs.Timeout = None,
     no_wait: runs.NoWait = False,

@@ -7,7 +7,7 @@ import typer
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import misuse
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer
 from substrate.cli.session import Session
 from substrate.cli.workflow import runs
@@ -19,26 +19,24 @@ app = Commands()
 
 
 def _count(help: str, name: str) -> Any:
-    return typer.Option(metavar="N", help=f"{help} Default: {Plan.model_fields[name].default}.")
+    return option("N", f"{help} Default: {Plan.model_fields[name].default}.")
 
 
 @app.command()
 def plan(
     session: Session,
-    goal: Annotated[str, typer.Argument(metavar="GOAL", help="What to achieve, in words.")],
-    planner: Annotated[str, typer.Option(metavar="TOOL", help="Writes the plan, as a model's `ask` can.")],
-    tools: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="What a plan may call. More patterns may follow.")
-    ] = None,
-    more: Annotated[list[str] | None, typer.Argument(metavar="PATTERN", help="More for --tools.")] = None,
-    evaluator: Annotated[str | None, typer.Option(metavar="TOOL", help="Judges each step.")] = None,
-    executor: Annotated[str | None, typer.Option(metavar="TOOL", help="Carries out steps given in words.")] = None,
-    accept: Annotated[str | None, typer.Option(metavar="CEL", help="Must hold of each step's `value`.")] = None,
+    goal: Annotated[str, argument("GOAL", "What to achieve, in words.")],
+    planner: Annotated[str, option("TOOL", "Writes the plan, as a model's `ask` can.")],
+    tools: Annotated[list[str] | None, option("PATTERN", "What a plan may call. More patterns may follow.")] = None,
+    more: Annotated[list[str] | None, argument("PATTERN", "More for --tools.")] = None,
+    evaluator: Annotated[str | None, option("TOOL", "Judges each step.")] = None,
+    executor: Annotated[str | None, option("TOOL", "Carries out steps given in words.")] = None,
+    accept: Annotated[str | None, option("CEL", "Must hold of each step's `value`.")] = None,
     retries: Annotated[int | None, _count("How often a step may run again.", "retries")] = None,
     replans: Annotated[int | None, _count("How often the planner may be asked again.", "replans")] = None,
     max_steps: Annotated[int | None, _count("The most steps in a plan.", "max_steps")] = None,
     escalate: Annotated[bool, typer.Option(help="Whether the evaluator may turn to a person.")] = True,
-    approver: Annotated[list[str] | None, typer.Option(metavar="NAME", help="The group or agent to ask.")] = None,
+    approver: Annotated[list[str] | None, option("NAME", "The group or agent to ask.")] = None,
     idempotency_key: runs.IdempotencyKey = None,
     timeout: runs.Timeout = None,
     no_wait: runs.NoWait = False,

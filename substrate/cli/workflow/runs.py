@@ -4,14 +4,12 @@ import time
 from enum import StrEnum
 from typing import Annotated
 
-import typer
-
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
 from substrate.cli.arguments import duration, misuse, read_value
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Remark, Table, confirmed, plural
 from substrate.cli.results import call_answer, event_printer
 from substrate.cli.session import Session
@@ -21,12 +19,12 @@ from substrate.model.call import Call, CallError, State
 
 app = Commands()
 
-IdempotencyKey = Annotated[str | None, typer.Option(metavar="KEY", help="Using it again gives the first run.")]
-Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Then the run is stopped and undone.")]
-NoWait = Annotated[bool, typer.Option("--no-wait", help="Print the run's id once it has begun.")]
+IdempotencyKey = Annotated[str | None, option("KEY", "Using it again gives the first run.")]
+Timeout = Annotated[str | None, option("DURATION", "Then the run is stopped and undone.")]
+NoWait = Annotated[bool, option("--no-wait", "Print the run's id once it has begun.")]
 
-_Id = Annotated[str, typer.Argument(metavar="RUN", help="As `substrate workflow list` shows it.")]
-_Value = Annotated[str | None, typer.Argument(metavar="[JSON]", help="A value. Or @FILE, or -.")]
+_Id = Annotated[str, argument("RUN", "As `substrate workflow list` shows it.")]
+_Value = Annotated[str | None, argument("[JSON]", "A value. Or @FILE, or -.")]
 
 _SECONDS_TO_BEGIN = 10
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -41,8 +39,8 @@ class _Finding(StrEnum):
 @app.command("list")
 def list_runs(
     session: Session,
-    every: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
-    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="The newest N.")] = 50,
+    every: Annotated[bool, option("--all", "Also those that have ended.")] = False,
+    limit: Annotated[int, option("--limit -n N", "The newest N.", min=1)] = 50,
 ) -> Answer:
     """List your runs, newest first. An operator sees everyone's."""
     found = session.listing(session.widest("workflow_list"), "runs", limit + 1, ended=every, limit=min(limit + 1, 500))
@@ -54,9 +52,7 @@ def list_runs(
 
 @app.command()
 def show(
-    session: Session,
-    id: _Id,
-    values: Annotated[bool, typer.Option("--values", help="Also what each step gave.")] = False,
+    session: Session, id: _Id, values: Annotated[bool, option("--values", "Also what each step gave.")] = False
 ) -> Answer:
     """Show a run as a tree of its steps, with their attempts, times and cost."""
     trace = _about(session, session.widest("workflow_get"), id, values=values)
@@ -65,10 +61,7 @@ def show(
 
 @app.command()
 def signal(
-    session: Session,
-    id: _Id,
-    name: Annotated[str, typer.Argument(metavar="SIGNAL", help="Its name.")],
-    value: _Value = None,
+    session: Session, id: _Id, name: Annotated[str, argument("SIGNAL", "Its name.")], value: _Value = None
 ) -> Answer:
     """Send a run a signal. If no step waits for it yet, it is kept until one does."""
     return _status(_about(session, "substrate.workflow_signal", id, name=name, value=read_value(value)))
@@ -78,8 +71,8 @@ def signal(
 def resolve(
     session: Session,
     id: _Id,
-    step: Annotated[str, typer.Argument(metavar="STEP", help="Its path, as `substrate workflow show` gives it.")],
-    finding: Annotated[_Finding, typer.Argument(metavar="succeeded|failed|retry", help="What became of it.")],
+    step: Annotated[str, argument("STEP", "Its path, as `substrate workflow show` gives it.")],
+    finding: Annotated[_Finding, argument("succeeded|failed|retry", "What became of it.")],
     value: _Value = None,
 ) -> Answer:
     """Say what became of a call whose outcome is unknown: it succeeded, with a value, failed, or is to run again."""
@@ -104,8 +97,8 @@ def cancel(session: Session, id: _Id) -> Answer:
 def undo(
     session: Session,
     id: _Id,
-    yes: Annotated[bool, typer.Option("--yes", help="Call them without asking.")] = False,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Do not wait for them to end.")] = False,
+    yes: Annotated[bool, option("--yes", "Call them without asking.")] = False,
+    no_wait: Annotated[bool, option("--no-wait", "Do not wait for them to end.")] = False,
 ) -> Answer:
     """Call the undos that an ended run has left, as yourself. Exit with 1 if one of them does not succeed."""
     trace = _about(session, "admin.workflow_get", id)
@@ -147,9 +140,9 @@ def replay(session: Session, id: _Id) -> Answer:
 def fork(
     session: Session,
     id: _Id,
-    step: Annotated[str, typer.Argument(metavar="STEP", help="A step at the top of the workflow.")],
-    latest: Annotated[bool, typer.Option("--latest", help="Use the config's present version of it.")] = False,
-    again: Annotated[bool, typer.Option("--again", help="Repeat also the calls whose effects still stand.")] = False,
+    step: Annotated[str, argument("STEP", "A step at the top of the workflow.")],
+    latest: Annotated[bool, option("--latest", "Use the config's present version of it.")] = False,
+    again: Annotated[bool, option("--again", "Repeat also the calls whose effects still stand.")] = False,
     idempotency_key: IdempotencyKey = None,
     timeout: Timeout = None,
     no_wait: NoWait = False,

@@ -166,3 +166,9 @@ async def ends(store: Reader) -> tuple[str | None, str | None]:
     one = "(SELECT id FROM ledger ORDER BY arrival {} LIMIT 1)"
     ((first, last),) = await store.fetch(f"SELECT {one.format('ASC')}, {one.format('DESC')}")
     return first, last
+
+
+async def latest_time(db: Reader) -> str | None:
+    """When the last entry was written."""
+    row = await db.fetch_one("SELECT time FROM ledger ORDER BY arrival DESC LIMIT 1")
+    return row[0] if row else None

@@ -9,7 +9,7 @@ import typer
 
 from substrate.adapter import Reason, SubstrateError
 from substrate.cli.arguments import misuse
-from substrate.cli.options import Commands
+from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Json, Remark, View
 from substrate.cli.session import Session
 from substrate_adapters.didcomm import MISSING
@@ -39,8 +39,8 @@ def accept(
     session: Session,
     name: _Peer,
     url: Annotated[str, typer.Argument(help="Its invitation, or - to read that from standard input.")],
-    allow: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="What to export to it.")] = None,
-    group: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A group that it joins.")] = None,
+    allow: Annotated[list[str] | None, option("PATTERN", "What to export to it.")] = None,
+    group: Annotated[list[str] | None, option("NAME", "A group that it joins.")] = None,
     provides: Annotated[bool, typer.Option(help="Offer its tools here, as NAME.TOOL.")] = True,
 ) -> Answer:
     """Pair with the broker that made an invitation."""
@@ -56,8 +56,8 @@ def accept(
 def export(
     session: Session,
     name: _Peer,
-    patterns: Annotated[list[str] | None, typer.Argument(metavar="[PATTERN]...", help="Such as billing.*")] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Stop exporting these.")] = False,
+    patterns: Annotated[list[str] | None, argument("[PATTERN]...", "Such as billing.*")] = None,
+    remove: Annotated[bool, option("--remove", "Stop exporting these.")] = False,
 ) -> Answer:
     """Choose what a peer may call, and show it. `*` stands for each provider that is now here and is no peer."""
     held = _exports(session, name)

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Annotated
 from urllib.parse import quote
 
-import typer
-
 from substrate.adapter import Reason, SubstrateError
+from substrate.cli.options import option
 from substrate.cli.session import Session
 from substrate.client.doors import check_url
 from substrate.client.target import Credential, Target
@@ -19,10 +18,8 @@ from substrate_adapters.mcp.bridge.connection import OverHttp
 
 def stdio(
     session: Session,
-    server: Annotated[
-        str | None, typer.Option(metavar="PROVIDER", help="Only this server, with its tools' own names.")
-    ] = None,
-    search: Annotated[bool, typer.Option("--search", help="List two tools, which find and call the rest.")] = False,
+    server: Annotated[str | None, option("PROVIDER", "Only this server, with its tools' own names.")] = None,
+    search: Annotated[bool, option("--search", "List two tools, which find and call the rest.")] = False,
 ) -> None:
     """Be the MCP server of a client that only launches commands. Needs --as NAME.
 

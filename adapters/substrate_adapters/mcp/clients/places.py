@@ -20,7 +20,7 @@ from substrate_adapters.mcp.clients.dialects import (
     ZED,
     Dialect,
 )
-from substrate_adapters.mcp.clients.files.document import Document
+from substrate_adapters.mcp.clients.files import Document
 from substrate_adapters.mcp.clients.files.toml import TomlDocument
 
 _USUAL_NAME = re.compile(r"(.*mcp.*|settings|config)\.(jsonc?|toml)", re.IGNORECASE)

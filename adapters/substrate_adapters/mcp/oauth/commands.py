@@ -16,6 +16,7 @@ from substrate.base import strictjson
 from substrate.base.names import fit_name
 from substrate.base.network.url import Url
 from substrate.base.printable import remark
+from substrate.cli.options import argument, option
 from substrate.cli.output import Answer, Remark, View, open_in_browser, plural
 from substrate.cli.session import Session
 from substrate.daemon.config import config_path, load_config
@@ -67,16 +68,16 @@ def _importer(session: Session, name: str, holder: str | None) -> str | None:
     return next((one for one in agents if holder in (None, one) and session.home.key_path(one).exists()), None)
 
 
-_Provider = Annotated[str, typer.Argument(metavar="PROVIDER", help="An MCP server with a url.")]
-_For = Annotated[str | None, typer.Option("--for", metavar="NAME", help="As an operator, on this agent's behalf.")]
-_Shared = Annotated[bool, typer.Option("--shared", help="The login that all agents share, whoever you act as.")]
+_Provider = Annotated[str, argument("PROVIDER", "An MCP server with a url.")]
+_For = Annotated[str | None, option("--for NAME", "As an operator, on this agent's behalf.")]
+_Shared = Annotated[bool, option("--shared", "The login that all agents share, whoever you act as.")]
 
 
 def login(
     session: Session,
     provider: _Provider,
-    scope: Annotated[list[str] | None, typer.Option("--scope", metavar="SCOPE", help="Ask for this too.")] = None,
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")] = False,
+    scope: Annotated[list[str] | None, option("--scope SCOPE", "Ask for this too.")] = None,
+    no_browser: Annotated[bool, option("--no-browser", "Only print the address to open.")] = False,
     for_: _For = None,
     shared: _Shared = False,
 ) -> Answer:

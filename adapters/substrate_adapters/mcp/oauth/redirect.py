@@ -52,8 +52,8 @@ def query_of(address: str, state: str) -> str | None:
     return query if said.get("state") == [state] and said.keys() & {"code", "error"} else None
 
 
-def wait_for_redirect(listener: Listener | None, state: str, patience: float) -> str:
-    deadline, typed = time.monotonic() + patience, b""
+def wait_for_redirect(listener: Listener | None, state: str, timeout: float) -> str:
+    deadline, typed = time.monotonic() + timeout, b""
     sources: list[Any] = [source for source in (listener, sys.stdin) if source]
     if listener:
         listener.state = state

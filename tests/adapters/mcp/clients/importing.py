@@ -9,8 +9,8 @@ import psutil
 
 from substrate.base.textfile import read_text
 from substrate.config.model import Include
+from substrate_adapters.mcp.clients.client_file import parse, read_client_file
 from substrate_adapters.mcp.clients.pointers import words_of
-from substrate_adapters.mcp.clients.reading import parse, read_client_file
 from tests.harness import PATH, PATIENCE
 
 CONFIG = "# Kept by hand.\nmcpServers:\n  mine: {command: 'true', disabled: true}  # for later\n"

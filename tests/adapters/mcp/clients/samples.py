@@ -9,7 +9,7 @@ import psutil
 
 from substrate.adapter import Home
 from substrate.daemon.config import load_config
-from substrate_adapters.mcp.clients.including import borrow
+from substrate_adapters.mcp.clients.includes import borrow
 from substrate_adapters.mcp.servers.server import Unusable, resolve
 from tests.adapters.mcp.upstream.support import SERVERS
 

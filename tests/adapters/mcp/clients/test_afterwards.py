@@ -7,7 +7,7 @@ import pytest
 
 from substrate.adapter import Home
 from substrate.daemon.config import load_config
-from substrate_adapters.mcp.clients.moving.record import Record, digest
+from substrate_adapters.mcp.clients.importer.record import Record, digest
 from tests.adapters.mcp.clients.importing import CONFIG, launch, rights
 from tests.adapters.mcp.clients.samples import write
 from tests.adapters.mcp.upstream.support import unruly

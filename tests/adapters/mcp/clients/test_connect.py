@@ -3,8 +3,8 @@
 import pytest
 
 from substrate.config.model import Include
+from substrate_adapters.mcp.clients.client_file import read_client_file
 from substrate_adapters.mcp.clients.dialects import DIALECTS
-from substrate_adapters.mcp.clients.reading import read_client_file
 from substrate_adapters.mcp.servers.entry import Entry
 from substrate_adapters.mcp.servers.server import resolve
 from tests.harness import BIN

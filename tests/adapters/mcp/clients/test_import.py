@@ -12,9 +12,9 @@ import pytest
 from substrate.adapter import Home
 from substrate.client import autostart
 from substrate.daemon.config import load_config
-from substrate_adapters.mcp.clients.moving.preview import masked
+from substrate_adapters.mcp.clients.client_file import parse
+from substrate_adapters.mcp.clients.importer.proposal import masked
 from substrate_adapters.mcp.clients.pointers import words_of
-from substrate_adapters.mcp.clients.reading import parse
 from tests.adapters.mcp.clients.importing import CONFIG, entries, rights
 from tests.adapters.mcp.clients.samples import ENVIRONMENT, LITERAL, SAMPLES, TOKEN, token_of_local, write
 from tests.adapters.mcp.upstream.support import unruly

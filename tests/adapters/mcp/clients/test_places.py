@@ -4,7 +4,7 @@ import pytest
 
 from substrate.base.textfile import read_text
 from substrate.config.model import Include
-from substrate_adapters.mcp.clients.reading import read_client_file
+from substrate_adapters.mcp.clients.client_file import read_client_file
 from tests.adapters.mcp.clients.samples import servers_in, write
 
 SERVERS = {"a": {"command": "x", "disabledTools": ["b"], "trust": True}}

@@ -15,7 +15,7 @@ from typing import Any, Self
 from substrate.adapter import JsonObject
 from substrate.base import textfile
 from substrate.config.source import JSON_STRING, JSON_TOKEN, KeyPath, blanked, without_comments
-from substrate_adapters.mcp.clients.files.document import Document
+from substrate_adapters.mcp.clients.files import Document
 
 _PASTED = re.compile(rf"{JSON_STRING}|(?P<pasted>^```\w* *$|[{textfile.ODD_SPACES}])", re.M)
 _LAST_COMMA = re.compile(rf"{JSON_STRING}|(?P<comma>,)(?=\s*[\]}}])")

@@ -10,7 +10,7 @@ from typing import Any
 
 from substrate.adapter import JsonObject
 from substrate.config.source import KeyPath
-from substrate_adapters.mcp.clients.files.document import Document
+from substrate_adapters.mcp.clients.files import Document
 
 _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
 _KEY = re.compile(r"""[\w-]+|"[^"]*"|'[^']*'""")

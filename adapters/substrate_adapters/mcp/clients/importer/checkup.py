@@ -10,12 +10,11 @@ from substrate.adapter import Config, Home, SubstrateError
 from substrate.base.finding import Finding, Level
 from substrate.base.textfile import read_text
 from substrate.config.model import Include
-from substrate_adapters.mcp.clients.moving import patience
-from substrate_adapters.mcp.clients.moving.launching import original
-from substrate_adapters.mcp.clients.moving.plan import move_behind
-from substrate_adapters.mcp.clients.moving.record import Move, Record
+from substrate_adapters.mcp.clients.client_file import ClientFile, ClientServer, read_client_file
+from substrate_adapters.mcp.clients.importer import timeouts
+from substrate_adapters.mcp.clients.importer.plan import move_behind, original
+from substrate_adapters.mcp.clients.importer.record import Move, Record
 from substrate_adapters.mcp.clients.pointers import ThisBroker, words_of
-from substrate_adapters.mcp.clients.reading import ClientFile, ClientServer, read_client_file
 from substrate_adapters.mcp.servers.entry import SECTION
 
 _CHECK = "imports"
@@ -57,7 +56,7 @@ def _of_file(record: Record, again: str, config: Config, home: Home) -> Iterator
     if old := [move.where[-1] for move in pointed if move.pointer is None]:
         problem = f"0.1.0 imported {', '.join(old)} from {record.file}, so the client's sessions share one process"
         yield Finding(_CHECK, Level.WARNING, f"{problem}, which lacks their folders and variables. Run {again}.")
-    elif pointed and (settings := patience.lacking(file, [move.where for move in pointed])):
+    elif pointed and (settings := timeouts.lacking(file, [move.where for move in pointed])):
         cause = f"{settings[0].file} lacks {settings[0]}"
         problem = f"{file.dialect.title} will not wait for a broker to start, since {cause}."
         yield Finding(_CHECK, Level.WARNING, f"{problem} Run {again}.")

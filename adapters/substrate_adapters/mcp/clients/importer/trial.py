@@ -15,7 +15,7 @@ from substrate_adapters.mcp.servers.entry import Entry
 from substrate_adapters.mcp.servers.server import Unusable, resolve
 from substrate_adapters.mcp.servers.workspace import TRIAL
 
-_PATIENCE = 300
+_TIMEOUT = 300
 _AT_ONCE = 4
 _LONGEST_LINE = 2**28
 _HELLO = {
@@ -76,7 +76,7 @@ async def _try(trial: Trial) -> str | None:
     assert bridge.stdin and bridge.stderr
     output = asyncio.ensure_future(bridge.stderr.read())
     try:
-        cause = await asyncio.wait_for(_greet(bridge), _PATIENCE)
+        cause = await asyncio.wait_for(_greet(bridge), _TIMEOUT)
     except TimeoutError:
         cause = "It is still starting."
     finally:

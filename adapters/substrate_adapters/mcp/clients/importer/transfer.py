@@ -8,12 +8,11 @@ from substrate.adapter import Reason, SubstrateError
 from substrate.base import textfile
 from substrate.daemon.config import load_config
 from substrate.daemon.keys import key_at
-from substrate_adapters.mcp.clients.moving import copies, patience, trial
-from substrate_adapters.mcp.clients.moving.launching import reach_of
-from substrate_adapters.mcp.clients.moving.plan import Plan, Step
-from substrate_adapters.mcp.clients.moving.record import HomeBroker, Move, Record, Setting, digest
+from substrate_adapters.mcp.clients.client_file import parse
+from substrate_adapters.mcp.clients.importer import copies, timeouts, trial
+from substrate_adapters.mcp.clients.importer.plan import Plan, Step, reach_of
+from substrate_adapters.mcp.clients.importer.record import HomeBroker, Move, Record, Setting, digest
 from substrate_adapters.mcp.clients.pointers import words_of
-from substrate_adapters.mcp.clients.reading import parse
 from substrate_adapters.mcp.clients.translation import REACH_KEYS
 from substrate_adapters.mcp.servers.entry import SECTION
 
@@ -140,7 +139,7 @@ def _point(
     settings = [one for one in settings if one.where[:-1] not in stayed]
     record.settings = [one for one in record.settings if not any(map(one.has_place_of, settings))] + settings
     for setting in (one for one in settings if one.file == record.file):
-        document = patience.applied(document, setting)
+        document = timeouts.applied(document, setting)
     if (after := textfile.encode_like(document.text, before)) != before:
         outcome.backup = record.back_up(session.home, before)
         if record.backup is None:
@@ -150,7 +149,7 @@ def _point(
     record.save(session.home)
     for setting in (one for one in settings if one.file != record.file):
         try:
-            patience.apply_in_its_file(setting)
+            timeouts.apply_in_its_file(setting)
         except SubstrateError as error:
             outcome.warnings.append(f"{error.message} Set {setting} there yourself.")
     if after != before:

@@ -8,12 +8,12 @@ from substrate.client.autostart import ensure_running
 from substrate.config.model import Include
 from substrate.config.source import KeyPath
 from substrate.daemon.config import load_config
-from substrate_adapters.mcp.clients.moving import copies, patience
-from substrate_adapters.mcp.clients.moving.forth import right_to
-from substrate_adapters.mcp.clients.moving.launching import original
-from substrate_adapters.mcp.clients.moving.record import HomeBroker, Move, Record, Setting, digest
+from substrate_adapters.mcp.clients.client_file import read_client_file
+from substrate_adapters.mcp.clients.importer import copies, timeouts
+from substrate_adapters.mcp.clients.importer.plan import original
+from substrate_adapters.mcp.clients.importer.record import HomeBroker, Move, Record, Setting, digest
+from substrate_adapters.mcp.clients.importer.transfer import right_to
 from substrate_adapters.mcp.clients.pointers import ThisBroker
-from substrate_adapters.mcp.clients.reading import read_client_file
 from substrate_adapters.mcp.clients.translation import REACH_KEYS
 from substrate_adapters.mcp.servers.entry import SECTION
 
@@ -51,7 +51,7 @@ def plan_undo(session: HomeBroker, record: Record) -> Undoing:
         }
         document = file.document.with_changes(REACH_KEYS, originals)
         for setting in (one for one in record.settings if one.file == record.file):
-            document = patience.reverted(document, setting)
+            document = timeouts.reverted(document, setting)
         undoing.after = before if document is file.document else textfile.encode_like(document.text, before)
     # A pointer that the user has renamed or copied stays, and so must what it leads to.
     strays = [entry for where, entry in pointers.items() if all(move.where != where for move in record.moves)]
@@ -72,7 +72,7 @@ def undo(session: HomeBroker, record: Record, undoing: Undoing) -> None:
     reverting = settings_to_revert(session, record)
     for setting in (one for one in reverting if one.file != record.file):
         try:
-            patience.revert_in_its_file(setting)
+            timeouts.revert_in_its_file(setting)
         except SubstrateError as error:
             undoing.notes.append(f"{error.message} Take {setting} out of it yourself.")
     copies.change(record.config, {**undoing.narrowed, **dict.fromkeys(undoing.removed)})

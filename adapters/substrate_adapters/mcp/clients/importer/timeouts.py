@@ -10,11 +10,11 @@ from typing import Any
 
 from substrate.adapter import Reason, SubstrateError
 from substrate.base import textfile
+from substrate_adapters.mcp.clients.client_file import ClientFile, parse
 from substrate_adapters.mcp.clients.dialects import CLAUDE_CODE, CODEX, GEMINI, KILO, OPENCODE
-from substrate_adapters.mcp.clients.files.document import Document
-from substrate_adapters.mcp.clients.moving.record import Setting
+from substrate_adapters.mcp.clients.files import Document
+from substrate_adapters.mcp.clients.importer.record import Setting
 from substrate_adapters.mcp.clients.places import claude_folder
-from substrate_adapters.mcp.clients.reading import ClientFile, parse
 
 _SECONDS = 30
 """What both allow a server to start in, once they do wait for it."""

@@ -13,8 +13,8 @@ from substrate.config.load import IncludeReader
 from substrate.config.model import Include, Included
 from substrate.config.source import KeyPath
 from substrate_adapters.mcp.clients import places
+from substrate_adapters.mcp.clients.client_file import ClientFile, ClientServer, parse, read_client_file
 from substrate_adapters.mcp.clients.pointers import ThisBroker
-from substrate_adapters.mcp.clients.reading import ClientFile, ClientServer, parse, read_client_file
 from substrate_adapters.mcp.servers.entry import SECTION, Entry
 from substrate_adapters.mcp.servers.server import Unusable, resolve
 
@@ -81,7 +81,7 @@ class ClientFileReader(IncludeReader):
 
     @classmethod
     def findings(cls, config: Config, home: Home) -> Iterator[Finding]:
-        from substrate_adapters.mcp.clients.moving.checkup import import_findings  # a broker has no use for it
+        from substrate_adapters.mcp.clients.importer.checkup import import_findings  # a broker has no use for it
 
         return import_findings(config, home)
 

@@ -1,1 +1,0 @@
-"""`substrate import`: moving servers from a client to the broker, and back."""
