@@ -1,1 +1,1 @@
-"""`make bench`: Substrate beside its peers, in one run. docs/performance.md gives the method."""
+"""`make bench`: Substrate beside its peers, in one run. docs/internals/performance.md gives the method."""

@@ -62,7 +62,7 @@ def command_line() -> Iterator[str]:
     root = typer.main.get_command(app)
     commands = dict(_subcommands(root))
     yield "# The command line"
-    yield "Every command of `substrate`. [The guide](../cli.md) explains what they print, and their exit statuses."
+    yield "Every command of `substrate`. [The guide](../guides/operate/cli.md) explains their output and statuses."
     rows = ([link(f"substrate {name}", name), first_sentence(one.help)] for name, one in commands.items())
     yield table(["Command", "What it does"], rows)
     yield "## Shared options"
@@ -217,7 +217,7 @@ def config() -> Iterator[str]:
         sections.setdefault(re.split(r"[.\[]", key.path)[0], []).append(key)
     yield "# The config"
     yield (
-        "Every key of `substrate.yaml`. [The guide](../configuration.md) explains how the file is found and reloaded,\n"
+        "Every key of `substrate.yaml`. [The guide](../guides/operate/configuration.md) says how it is found and reloaded,\n"
         "and [the JSON Schema](../schemas/config.json) is for editors."
     )
     yield (

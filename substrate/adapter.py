@@ -1,6 +1,6 @@
-"""Everything that an adapter may use. docs/adapters.md shows how to write one.
+"""Everything that an adapter may use. docs/internals/adapters.md shows how to write one.
 
-The names in `__all__` keep working in later releases, as docs/compatibility.md sets out.
+The names in `__all__` keep working in later releases, as docs/reference/compatibility.md sets out.
 """
 
 from substrate.base.errors import Reason, SubstrateError

@@ -1,4 +1,4 @@
-"""docs/envelope.md agrees with our code, and with a reading of it that shares none of our code."""
+"""docs/reference/envelope.md agrees with our code, and with a reading of it that shares none of our code."""
 
 import dataclasses
 import hashlib
@@ -15,7 +15,7 @@ from substrate.model.envelope import Draft, Envelope, Header
 from substrate_identity.tokens import sign_jwt
 from tests.harness import ROOT
 
-DOC = (ROOT / "docs" / "envelope.md").read_text(encoding="utf-8")
+DOC = (ROOT / "docs/reference/envelope.md").read_text(encoding="utf-8")
 TYPES = dict(re.findall(r"^\| ([a-z ]+) \| the \w+ \| `(application/.+)` \|$", DOC, re.MULTILINE))
 BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 

@@ -1,4 +1,4 @@
-"""Each example, and the code in docs/python.md, run as a user runs it."""
+"""Each example, and the code in docs/start/python.md, run as a user runs it."""
 
 import json
 import re
@@ -121,7 +121,7 @@ def test_grpcurl_calls_with_a_token(broker):
 
 
 def test_the_code_in_the_python_manual_runs(broker):
-    manual = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/start/python.md").read_text(encoding="utf-8")
     script = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
 
     assert run(broker, sys.executable, "-c", script).stdout.count("progress {") == 3

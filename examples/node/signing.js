@@ -1,4 +1,4 @@
-// docs/envelope.md in JavaScript: identity, JWT, envelope, result and receipt, with node:crypto alone.
+// docs/reference/envelope.md in JavaScript: identity, JWT, envelope, result and receipt, with node:crypto alone.
 "use strict";
 
 const crypto = require("node:crypto");

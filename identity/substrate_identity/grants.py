@@ -1,4 +1,4 @@
-"""A chain of signed links, by which one key passes a right to another. docs/delegation.md gives the bytes.
+"""Signed links, by which one key passes a right to another. docs/guides/govern/delegation.md gives the bytes.
 
 What is checked here needs no broker: signatures, and that the links fit together. Whose the keys are, and what the
 patterns and conditions mean, is the broker's to judge.

@@ -1,4 +1,4 @@
-"""What an agent says: a signed header and a body. docs/envelope.md gives the bytes."""
+"""What an agent says: a signed header and a body. docs/reference/envelope.md gives the bytes."""
 
 from __future__ import annotations
 
@@ -185,4 +185,4 @@ def _check_members(members: JsonObject) -> None:
 
 
 def _malformed(fault: str) -> SubstrateError:
-    return SubstrateError(Reason.BAD_ENVELOPE, f"The request's header {fault}. See docs/envelope.md.")
+    return SubstrateError(Reason.BAD_ENVELOPE, f"The request's header {fault}. See docs/reference/envelope.md.")

@@ -101,7 +101,7 @@ def _verify_provider(claims: JsonObject) -> None:
 
 
 def sign_result(key: Key, broker: str, call_id: str, result_hash: str) -> bytes:
-    """An agent's signature on the result of a call that it served. docs/envelope.md gives the bytes."""
+    """An agent's signature on the result of a call that it served. docs/reference/envelope.md gives the bytes."""
     return Signed.by(key, RESULT_TYPE, _statement(broker, call_id, result_hash)).signature
 
 

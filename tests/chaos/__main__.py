@@ -1,4 +1,4 @@
-"""Mixed work under faults, and a judgement of what its clients saw. docs/faults.md explains it."""
+"""Mixed work under faults, and a judgement of what its clients saw. docs/internals/faults.md explains it."""
 
 import argparse
 import logging

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.conformance
 
 SUITE = NODE_MODULES / "@modelcontextprotocol" / "conformance"
 REQUIRED = {"2025-11-25": 18, "2026-07-28": 32}
-# Extensions, which no revision requires. docs/conformance.md names them.
+# Extensions, which no revision requires. docs/internals/conformance.md names them.
 NOT_BUILT = {"auth/dpop", "auth/dpop-nonce", "auth/enterprise-managed-authorization", "auth/wif-jwt-bearer"}
 
 

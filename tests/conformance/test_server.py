@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 SUITE = NODE_MODULES / "@modelcontextprotocol" / "conformance"
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
 
-# With the server held to the other era than the client's. docs/conformance.md says why each cannot pass.
+# With the server held to the other era than the client's. docs/internals/conformance.md says why each cannot pass.
 CANNOT_PASS = {
     LEGACY: {
         "tools-call-sampling",

@@ -1,4 +1,4 @@
-"""What the comparison sets aside. Each function is a row of docs/differences.md, and removes no more than that says.
+"""What the comparison sets aside. Each function is a row of docs/reference/differences.md, and removes no more.
 
 It is given the same step of both transcripts, and the name of the route.
 """

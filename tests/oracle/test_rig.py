@@ -75,6 +75,6 @@ def test_a_step_more_or_less_is_a_difference():
 
 
 def test_all_that_is_set_aside_is_in_the_manual():
-    table = (ROOT / "docs" / "differences.md").read_text().partition("\n## A2A\n")[0]
+    table = (ROOT / "docs/reference/differences.md").read_text().partition("\n## A2A\n")[0]
     rows = re.findall(r"^\| (.+?) \|", table, re.MULTILINE)
     assert set(SET_ASIDE) <= set(rows)

@@ -37,7 +37,7 @@ def raw(payload, kind=GRANT_TYPE):
 
 
 def test_the_manuals_vector_follows_from_its_words_alone():
-    block = re.search(r"```vector\n(.*?)```", (ROOT / "docs" / "delegation.md").read_text(), re.DOTALL)[1]
+    block = re.search(r"```vector\n(.*?)```", (ROOT / "docs/guides/govern/delegation.md").read_text(), re.DOTALL)[1]
     vector, links = dict(line.split(maxsplit=1) for line in block.splitlines()), []
     for which in ("first", "second"):
         payload = vector[f"{which}_payload"].encode()

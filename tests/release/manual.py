@@ -15,7 +15,8 @@ _UNSAID = re.compile(r"^python \S+ (?=\.)|^metric substrate_|^\w+ | (?:takes|giv
 
 def words_shown(checkout):
     """Each word that stands in the manual as code, or in an example."""
-    pages = [checkout / "README.md", *(page for page in checkout.glob("docs/*.md") if page.name not in _NOT_FOR_USERS)]
+    pages = [checkout / "README.md", *checkout.glob("docs/**/*.md")]
+    pages = [page for page in pages if page.name not in _NOT_FOR_USERS]
     code = [piece for page in pages for piece in _CODE.findall(page.read_text())]
     examples = (file for file in checkout.glob("examples/**/*") if "node_modules" not in file.parts)
     code += [file.read_text() for file in examples if file.suffix in (".md", ".py", ".js", ".sh", ".yaml")]

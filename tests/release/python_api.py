@@ -13,7 +13,7 @@ BUILT = {
     *("Adapter", "Draft", "Lack", "NoAnswer", "NotDelivered", "Notice", "ProviderPlan", "ProviderStatus", "Secrets"),
     *("Ref", "Tool", "UnusableProvider"),
 }
-# Of these, the broker uses more than is promised. docs/compatibility.md has the same table.
+# Of these, the broker uses more than is promised. docs/reference/compatibility.md has the same table.
 IN_PART = {
     "Caller": ["name"],
     "Config": ["folder", "sections"],

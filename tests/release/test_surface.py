@@ -87,7 +87,7 @@ def test_a_releases_files_are_there_and_are_not_overwritten_unasked():
 def test_the_manual_names_what_adapters_are_promised():
     import substrate.adapter
 
-    section = (ROOT / "docs" / "compatibility.md").read_text().partition("## Adapters")[2].partition("\n## ")[0]
+    section = (ROOT / "docs/reference/compatibility.md").read_text().partition("## Adapters")[2].partition("\n## ")[0]
     named = set(re.findall(r"`(\w+)`", section))
     assert named >= {*substrate.adapter.__all__, *(member for part in python_api.IN_PART.values() for member in part)}
 

@@ -28,7 +28,7 @@ def result_of(result: pb.ToolResult, did: str, broker: str, call_id: str, salt: 
         try:
             verify_result(did, result.signature, broker, call_id, salted_hash(salt, data))
         except IdentityError:
-            raise ValueError("its signature does not verify (see docs/envelope.md)") from None
+            raise ValueError("its signature does not verify (see docs/reference/envelope.md)") from None
         claims["result_signature"] = b64encode(result.signature).decode()
     return Verbatim(tool_result_in(data), data, claims)
 

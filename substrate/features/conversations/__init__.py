@@ -1,4 +1,4 @@
-"""Refereed conversations. docs/protocols.md gives the format, and docs/conversations.md how to take part.
+"""Refereed conversations. In docs/guides/coordinate, protocols.md and conversations.md are their manual.
 
 A *protocol* is a graph of *states*. A *conversation* seats agents in its *roles*. Each entry into a state begins a
 *turn*, in which the agents that are *awaited* make one *move* each. A *route* chooses the next state.

@@ -1,4 +1,4 @@
-"""Durable workflows. docs/workflows.md is the manual.
+"""Durable workflows. docs/guides/coordinate/workflows.md is the manual.
 
 A *workflow* is a block of *steps*. A *run* is a call that no node holds: all there is of it is a row. Its state is a
 flat map of *nodes*, one for each step, item, round or turn, named by *paths* such as `each/3/fetch`.

@@ -1,4 +1,4 @@
-"""The append-only record of what happened. docs/ledger.md gives the formats.
+"""The append-only record of what happened. docs/guides/operate/ledger.md gives the formats.
 
 entry       A receipt, a note or a hand-over, signed by the broker and written with the transaction that it tells of.
 position    An entry's place in the Merkle tree, from 0. An entry without one yet is unsealed.

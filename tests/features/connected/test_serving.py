@@ -373,7 +373,9 @@ def test_the_directory_shows_only_what_the_asker_has_a_right_to(shop, broker):
 
 
 def test_the_documented_vector_of_a_signed_result_is_reproduced():
-    lines = (ROOT / "docs" / "envelope.md").read_text().partition("```vector\n")[2].partition("```")[0].splitlines()
+    lines = (
+        (ROOT / "docs/reference/envelope.md").read_text().partition("```vector\n")[2].partition("```")[0].splitlines()
+    )
     vector = dict(line.split(maxsplit=1) for line in lines)
     key, claims = substrate.Key.from_seed(bytes.fromhex(vector["agent_seed"])), json.loads(vector["receipt_payload"])
 

@@ -104,10 +104,14 @@ def test_the_published_schema_is_current_and_fits_the_library(idle):
 
 
 def test_the_manuals_protocols_are_sound():
-    blocks = re.findall(r"```yaml\n(protocol: .*?)```", (ROOT / "docs/protocols.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```yaml\n(protocol: .*?)```", (ROOT / "docs/guides/coordinate/protocols.md").read_text(), re.DOTALL
+    )
     assert [protocol_from(block).name for block in blocks] == ["fix"]
     most = bounds_of(protocol_from(blocks[0]))
-    assert f"{most.moves} moves and {most.seconds / 60:g}m." in (ROOT / "docs/protocols.md").read_text()
+    assert (
+        f"{most.moves} moves and {most.seconds / 60:g}m." in (ROOT / "docs/guides/coordinate/protocols.md").read_text()
+    )
 
 
 def test_add_loads_a_protocol_once_and_the_history_follows_its_changes(serve):

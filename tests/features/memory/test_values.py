@@ -348,7 +348,7 @@ def test_the_command_line_puts_gets_lists_watches_and_deletes(broker, ns):
 
 def test_the_example_in_the_manual_runs(broker):
     broker.enrol("planner", "substrate.memory_*:team/*")
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "memory.md").read_text(), re.DOTALL)[1]
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/coordinate/memory.md").read_text(), re.DOTALL)[1]
     done = subprocess.run(
         [sys.executable, "-c", code], env=broker.env, capture_output=True, text=True, timeout=PATIENCE
     )

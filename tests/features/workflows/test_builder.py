@@ -19,7 +19,7 @@ from tests.test_docs import blocks
 
 def test_the_manuals_builder_gives_the_data_and_the_version_of_the_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(blocks(ROOT / "docs" / "workflows.md", "python")[0], names := {})
+    exec(blocks(ROOT / "docs/guides/coordinate/workflows.md", "python")[0], names := {})
     written = read_workflow(Source.parse(REFUND, Path("refund.yaml")))
     assert (names["flow"].to_json(), names["flow"].version) == (document(REFUND), written.version)
     assert read_workflow(read_source(tmp_path / "refund.json")) == written

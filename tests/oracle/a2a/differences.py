@@ -1,4 +1,4 @@
-"""What the comparison sets aside. Each function is a row of the A2A table in docs/differences.md.
+"""What the comparison sets aside. Each function is a row of the A2A table in docs/reference/differences.md.
 
 It is given both transcripts, and removes no more than its row says.
 """

@@ -90,5 +90,5 @@ def test_an_integer_may_not_become_a_float():
 
 
 def test_what_is_set_aside_is_in_the_manual():
-    table = (ROOT / "docs" / "differences.md").read_text().partition("\n## A2A\n")[2].partition("\n## ")[0]
+    table = (ROOT / "docs/reference/differences.md").read_text().partition("\n## A2A\n")[2].partition("\n## ")[0]
     assert set(SET_ASIDE) <= set(re.findall(r"^\| (.+?) \|", table, re.MULTILINE))

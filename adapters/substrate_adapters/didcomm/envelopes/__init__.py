@@ -1,4 +1,4 @@
-"""DIDComm v2.1 envelopes. docs/didcomm-envelopes.md lists what is supported and checked.
+"""DIDComm v2.1 envelopes. docs/reference/didcomm-envelopes.md lists what is supported and checked.
 
 From the outside in, an envelope has up to three layers around its `Message`, each optional:
 

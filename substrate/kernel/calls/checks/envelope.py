@@ -34,7 +34,7 @@ def authentic_header(envelope: Envelope, agent: Agent, roster: Roster) -> Header
     raise SubstrateError(
         Reason.BAD_SIGNATURE,
         f"The signature is not {agent.name}'s over this header. Sign the exact bytes that you send, "
-        "as docs/envelope.md shows.",
+        "as docs/reference/envelope.md shows.",
     )
 
 
