@@ -217,7 +217,7 @@ def config() -> Iterator[str]:
         sections.setdefault(re.split(r"[.\[]", key.path)[0], []).append(key)
     yield "# The config"
     yield (
-        "Every key of `substrate.yaml`. [The guide](../guides/operate/configuration.md) says how it is found and reloaded,\n"
+        "Every key of `substrate.yaml`. [The guide](../guides/operate/configuration.md) says how it is loaded,\n"
         "and [the JSON Schema](../schemas/config.json) is for editors."
     )
     yield (
