@@ -76,10 +76,12 @@ class Checkpoints(Section):
     path: FilePath
     """A folder for signed checkpoints of the ledger, best one that the broker's host cannot rewrite."""
     every: Duration = 3600.0
+    """How often one is written."""
 
 
 class Include(Section):
     path: FilePath
+    """The client's file."""
     client: str | None = None
     """Whose file it is, such as cursor. The default is told from its path and content."""
     workspace: FilePath | None = None
@@ -106,11 +108,14 @@ class DeclaredAgent(Section):
     did: Did | None = None
     """Its public key. Without one, the broker makes a key in its home."""
     groups: Annotated[tuple[Name, ...], BeforeValidator(one_or_many)] = ()
+    """The groups whose rights it has too."""
     allow: Patterns = ()
+    """Its rights, each TOOL or TOOL:OBJECT as a glob."""
 
 
 class DeclaredGroup(Section):
     allow: Patterns = ()
+    """Its rights, each TOOL or TOOL:OBJECT as a glob."""
 
 
 class SharedSettings(Section):
@@ -144,8 +149,11 @@ class Settings(SharedSettings):
     ] = ()
     """MCP clients' config files, whose servers are served too."""
     caps: Caps = Caps()
+    """Limits on sizes and counts."""
     timeouts: Timeouts = Timeouts()
+    """How long calls, nodes and a stop may take."""
     checkpoints: Checkpoints | None = None
+    """Saves signed checkpoints of the ledger outside the store."""
     agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
     """Agents kept in version control. The CLI may only revoke these."""
     groups: dict[Name, DeclaredGroup] = Field(default_factory=dict)

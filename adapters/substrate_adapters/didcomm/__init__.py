@@ -15,8 +15,9 @@ Begin with `service`, which puts the parts together, and then `dispatch`, which 
 
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from pydantic import Field
 from starlette.responses import JSONResponse
 
 from substrate.adapter import Adapter, AsgiApp, Config, Home, Host, Lack, Reason
@@ -32,7 +33,9 @@ class DidcommAdapter(Adapter):
 
     kind = "didcomm"
     tables = "substrate_adapters.didcomm"
-    sections: ClassVar[Mapping[str, Any]] = {SECTION: Settings}
+    sections: ClassVar[Mapping[str, Any]] = {
+        SECTION: Annotated[Settings, Field(description="The DIDComm door and mediator.")]
+    }
 
     def __new__(cls, host: Host) -> "DidcommAdapter":
         if not all(map(find_spec, _LIBRARIES)):

@@ -55,6 +55,14 @@ class Enrolled(BaseModel):
     did: str
 
 
+_InvitationHash = Annotated[str, Field(pattern="^[0-9a-f]{64}$", description="The hash of the invitation's id.")]
+_NewDid = Annotated[Did, Field(description="Its DID.")]
+_Rights = Annotated[list[Pattern], Field(description="Rights, each TOOL or TOOL:OBJECT as a glob.")]
+_Groups = Annotated[list[Name], Field(description="Names of groups.")]
+_OpenFor = Annotated[Duration, Field(gt=0, le=52 * _WEEK, description="How long it is open.")]
+_PeerName = Annotated[Name, Field(description="The peer's name here.")]
+
+
 class Invitations(Component):
     """Owns `didcomm_invitations`, with the tools that make, withdraw and redeem them."""
 
@@ -63,9 +71,9 @@ class Invitations(Component):
         self,
         call: BuiltinCall,
         name: Annotated[Name, Field(description="What the peer will be called here.")],
-        allow: list[Pattern] = [],  # noqa: B006
-        groups: list[Name] = [],  # noqa: B006
-        ttl: Annotated[Duration, Field(gt=0, le=52 * _WEEK)] = _WEEK,
+        allow: _Rights = [],  # noqa: B006
+        groups: _Groups = [],  # noqa: B006
+        ttl: _OpenFor = _WEEK,
         agent: Annotated[Name | None, Field(description="Invite to this agent's address, not the broker's.")] = None,
         websocket: WithWebsocket = False,
     ) -> NewInvitation:
@@ -92,16 +100,14 @@ class Invitations(Component):
         return NewInvitation(name=name, inviter=call.agent, expires=rfc3339(expires_ms), url=url, **terms.model_dump())
 
     @builtin("admin.didcomm_uninvite", Kind.CHANGE, object="name")
-    async def uninvite(self, call: BuiltinCall, name: Name) -> None:
+    async def uninvite(self, call: BuiltinCall, name: _PeerName) -> None:
         """Withdraw an invitation that nobody has answered."""
         if not await call.tx.execute("DELETE FROM didcomm_invitations WHERE name = $1", name):
             advice = f"There is no open invitation for {name}. `substrate didcomm peers` lists them."
             raise SubstrateError(Reason.NOT_FOUND, advice)
 
     @builtin(ENROL, Kind.CHANGE, within=INVITE)
-    async def enrol(
-        self, call: BuiltinCall, invitation: Annotated[str, Field(pattern="^[0-9a-f]{64}$")], did: Did
-    ) -> Enrolled:
+    async def enrol(self, call: BuiltinCall, invitation: _InvitationHash, did: _NewDid) -> Enrolled:
         """Redeem one of your invitations, given by its id's hash. The broker does this for you when a peer answers."""
         roster = await self._host.agents.locked(call.tx)
         name, stored, inviter = await call.tx.fetch_one(_OPEN, invitation, self._store.now_ms()) or ("", "", "")
@@ -151,7 +157,7 @@ class Identifier(Component):
         return await self._host.gateway.recognise(did, DOOR)
 
     @builtin(_ROTATE, Kind.CHANGE, personal=True)
-    async def rotate(self, call: BuiltinCall, did: Did) -> None:
+    async def rotate(self, call: BuiltinCall, did: _NewDid) -> None:
         """Record a DIDComm peer's move to a new DID. The broker does this for a message with `from_prior`."""
         if (call.agent, did) not in self._proved:
             raise SubstrateError(Reason.NOT_ALLOWED, "Send a DIDComm message from the new DID, with `from_prior`.")

@@ -7,7 +7,9 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeGuard
+from typing import Annotated, Any, ClassVar, TypeGuard
+
+from pydantic import Field
 
 from substrate.adapter import (
     Adapter,
@@ -66,7 +68,9 @@ class WaitsForClient(UnusableProvider):
 
 class McpAdapter(Adapter, ClientFileReader):
     kind = "mcp"
-    sections: ClassVar[Mapping[str, Any]] = {SECTION: dict[Text, Entry]}
+    sections: ClassVar[Mapping[str, Any]] = {
+        SECTION: Annotated[dict[Text, Entry], Field(description="The MCP servers to wrap.")]
+    }
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)

@@ -17,7 +17,9 @@ structured  Finding the JSON in an answer, and telling the model what is wrong w
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
 
 from substrate.adapter import Config, Provider, ProviderPlan
 from substrate.base.names import fit_name
@@ -29,7 +31,9 @@ class ModelsAdapter(EntriesAdapter[Endpoint]):
     kind = "model"
     section = SECTION
     local = True
-    sections: ClassVar[Mapping[str, Any]] = {SECTION: Models}
+    sections: ClassVar[Mapping[str, Any]] = {
+        SECTION: Annotated[Models, Field(description="Language models behind an OpenAI-compatible API.")]
+    }
 
     @classmethod
     def resolve(cls, entry: ModelEntry, config: Config) -> Endpoint:

@@ -67,6 +67,7 @@ class ModelEntry(Section):
     api_key: Text | None = None
     """Sent as a bearer token. Write ${NAME} or ${file:PATH}."""
     headers: dict[Text, Text] = Field(default_factory=dict)
+    """Sent with each request. A value may use `${VARIABLES}`."""
     description: Text | None = None
     """What it is good for. It is added to the descriptions of its tools."""
     prices: Prices | None = None
@@ -84,9 +85,11 @@ class ModelEntry(Section):
     response_format: bool = True
     """False gives a schema to the model in words alone."""
     streaming: bool = True
+    """False asks for each answer in one piece."""
     call_timeout: Duration = 300.0
     """For a call that states none."""
     disabled: bool = False
+    """Keep the entry, and offer none of its tools."""
 
 
 def _with_known_fallbacks(entries: dict[str, ModelEntry]) -> dict[str, ModelEntry]:

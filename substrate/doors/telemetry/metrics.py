@@ -94,7 +94,7 @@ class MetricsSettings(Section):
     """Serve /metrics to anyone who can reach it, and not only to agents with the right admin.metrics."""
 
 
-METRICS = Setting("metrics", MetricsSettings, MetricsSettings())
+METRICS = Setting("metrics", MetricsSettings, MetricsSettings(), "Who may read /metrics.")
 
 
 class Scrape(BaseModel):

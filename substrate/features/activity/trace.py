@@ -73,9 +73,12 @@ class Trace(BaseModel):
     more: bool
 
 
+_CallId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The call's id.")]
+
+
 class Traces(Feature):
     @builtin("admin.trace", Kind.QUERY)
-    async def trace(self, id: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]) -> Trace:
+    async def trace(self, id: _CallId) -> Trace:
         """Get the whole chain of calls that one call belongs to, ended or not, each with its receipt checked."""
         found = await self.host.store.fetch_one(_ROOT, id)
         if found is None:

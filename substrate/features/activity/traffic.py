@@ -43,9 +43,12 @@ class _Ended(NamedTuple):
     took_ms: int | None
 
 
+_Lately = Annotated[float, Field(ge=1, le=86400, description="How far back to count.")]
+
+
 class RecentTraffic(Feature):
     @builtin("admin.traffic", Kind.QUERY)
-    async def traffic(self, seconds: Annotated[float, Field(ge=1, le=86400)] = 900) -> Traffic:
+    async def traffic(self, seconds: _Lately = 900) -> Traffic:
         """Count the calls that have lately ended, with their errors and latency, by agent, door and provider."""
         rows, now = await latest(self.host.store, _MOST_ENTRIES), now_ms()
         since = now - round(seconds * 1000)

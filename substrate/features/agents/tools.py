@@ -36,6 +36,19 @@ class TokenList(BaseModel):
     tokens: list[TokenView]
 
 
+_AgentName = Annotated[Name, Field(description="The agent's name.")]
+_NewDid = Annotated[Did, Field(description="Its DID.")]
+_Groups = Annotated[Sequence[Name], Field(description="Names of groups.")]
+_Rights = Annotated[Sequence[Pattern], Field(description="Rights, each TOOL or TOOL:OBJECT as a glob.")]
+_GroupName = Annotated[Name, Field(description="The group's name.")]
+_Label = Annotated[
+    Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] | None,
+    Field(description="A note on where it is used."),
+]
+_OnlyAgent = Annotated[Name | None, Field(description="Only this agent's.")]
+_TokenId = Annotated[str, Field(description="As token_list shows it.")]
+
+
 class TokenTools:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -44,9 +57,9 @@ class TokenTools:
     async def create(
         self,
         call: BuiltinCall,
-        name: Name,
+        name: _AgentName,
         ttl: Duration | None = None,
-        label: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] | None = None,
+        label: _Label = None,
     ) -> NewToken:
         """Issue a bearer token for an agent. It is shown this once, and without `ttl` lasts until it is revoked."""
         (token_id, secret), now = new_api_token(), now_ms()
@@ -58,7 +71,7 @@ class TokenTools:
         return NewToken(**_token_view(token, roster).model_dump(), token=secret)
 
     @builtin("admin.token_list", Kind.QUERY, object="name")
-    async def list_tokens(self, name: Name | None = None) -> TokenList:
+    async def list_tokens(self, name: _OnlyAgent = None) -> TokenList:
         """List the tokens of one agent or of all. The secrets themselves are not kept."""
         roster = self._registry.roster
         owner = name and roster.named(name).name
@@ -67,7 +80,7 @@ class TokenTools:
         )
 
     @builtin("admin.token_revoke", Kind.CHANGE)
-    async def revoke(self, call: BuiltinCall, id: str) -> TokenView:
+    async def revoke(self, call: BuiltinCall, id: _TokenId) -> TokenView:
         """End one token, and the streams that were opened with it."""
         async with self._registry.changing(call.tx) as roster:
             if id not in roster.tokens:
@@ -138,7 +151,7 @@ class AgentTools:
 
     @builtin("admin.agent_add", Kind.CHANGE, object="name")
     async def add(
-        self, call: BuiltinCall, name: Name, did: Did, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
+        self, call: BuiltinCall, name: _AgentName, did: _NewDid, allow: Sequence[Pattern] = (), groups: _Groups = ()
     ) -> Granted:
         """Enrol an agent by its public key. It can do only what `allow` and its groups name."""
         roster = await self._enrolment.locked(call.tx)
@@ -152,9 +165,7 @@ class AgentTools:
         return AgentList(agents=[_view(agent) for agent in self._registry.roster.agents.values()])
 
     @builtin("admin.agent_allow", Kind.CHANGE, object="name")
-    async def allow(
-        self, call: BuiltinCall, name: Name, allow: Sequence[Pattern] = (), groups: Sequence[Name] = ()
-    ) -> Granted:
+    async def allow(self, call: BuiltinCall, name: _AgentName, allow: _Rights = (), groups: _Groups = ()) -> Granted:
         """Give an agent more rights or groups."""
         async with self._registry.changing(call.tx) as roster:
             agent = roster.editable(name)
@@ -164,7 +175,11 @@ class AgentTools:
 
     @builtin("admin.agent_disallow", Kind.CHANGE, object="name")
     async def disallow(
-        self, call: BuiltinCall, name: Name, allow: Sequence[str] = (), groups: Sequence[str] = ()
+        self,
+        call: BuiltinCall,
+        name: _AgentName,
+        allow: Annotated[Sequence[str], Field(description="Rights, each TOOL or TOOL:OBJECT as a glob.")] = (),
+        groups: Annotated[Sequence[str], Field(description="Names of groups.")] = (),
     ) -> AgentView:
         """Take rights or groups from an agent, each spelled as it was given."""
         async with self._registry.changing(call.tx) as roster:
@@ -175,7 +190,7 @@ class AgentTools:
         return await _reread(call, name)
 
     @builtin("admin.agent_rotate", Kind.CHANGE, object="name")
-    async def rotate(self, call: BuiltinCall, name: Name, did: Did) -> AgentView:
+    async def rotate(self, call: BuiltinCall, name: _AgentName, did: _NewDid) -> AgentView:
         """Give an agent a new key. The old one is retired for good; rights, tokens and calls stay."""
         roster = await self._enrolment.locked(call.tx)
         check_credential(call, roster, roster.editable(name))
@@ -183,19 +198,19 @@ class AgentTools:
         return await _reread(call, name)
 
     @builtin("admin.agent_revoke", Kind.CHANGE, object="name")
-    async def revoke(self, call: BuiltinCall, name: Name) -> AgentView:
+    async def revoke(self, call: BuiltinCall, name: _AgentName) -> AgentView:
         """End an agent for good, with its key, its tokens, its open streams and its running calls."""
         async with self._registry.changing(call.tx) as roster:
             await rows.set_state(call.tx, roster.named(name).name, "revoked")
         return await _reread(call, name)
 
     @builtin("admin.agent_pause", Kind.CHANGE, object="name")
-    async def pause(self, call: BuiltinCall, name: Name) -> Pause:
+    async def pause(self, call: BuiltinCall, name: _AgentName) -> Pause:
         """Stop an agent until it is resumed: its requests, streams, running calls and the grants that it issued."""
         return await self._set_paused(call, name, paused=True)
 
     @builtin("admin.agent_resume", Kind.CHANGE, object="name")
-    async def resume(self, call: BuiltinCall, name: Name) -> Pause:
+    async def resume(self, call: BuiltinCall, name: _AgentName) -> Pause:
         """Let a paused agent go on. Its held calls that were approved meanwhile then run."""
         return await self._set_paused(call, name, paused=False)
 
@@ -206,7 +221,7 @@ class AgentTools:
         return Pause(name=name, paused=paused, changed=changed)
 
     @builtin("admin.group_allow", Kind.CHANGE, object="name")
-    async def group_allow(self, call: BuiltinCall, name: Name, allow: Sequence[Pattern]) -> GroupGranted:
+    async def group_allow(self, call: BuiltinCall, name: _GroupName, allow: _Rights) -> GroupGranted:
         """Give rights to every member of a group."""
         async with self._registry.changing(call.tx) as roster:
             check_grant(call, roster, allow)
@@ -215,7 +230,12 @@ class AgentTools:
         return GroupGranted(**group.model_dump(), warnings=self._unknown_providers(allow))
 
     @builtin("admin.group_disallow", Kind.CHANGE, object="name")
-    async def group_disallow(self, call: BuiltinCall, name: Name, allow: Sequence[str]) -> GroupView:
+    async def group_disallow(
+        self,
+        call: BuiltinCall,
+        name: _GroupName,
+        allow: Annotated[Sequence[str], Field(description="Rights, each TOOL or TOOL:OBJECT as a glob.")],
+    ) -> GroupView:
         """Take rights from a group, each spelled as it was given."""
         async with self._registry.changing(call.tx) as roster:
             await rows.set_group(call.tx, name, _without(_group_rights(roster, name), allow, name))

@@ -70,6 +70,19 @@ class Handovers(BaseModel):
     handovers: list[JsonObject]
 
 
+_OnlyAgent = Annotated[_Text | None, Field(description="Only this agent's.")]
+_OnlyTools = Annotated[_Text | None, Field(description="Only these tools, as a glob.")]
+_OnlyState = Annotated[State | None, Field(description="Only calls that ended so.")]
+_Since = Annotated[AwareDatetime | None, Field(description="Nothing earlier than this.")]
+_Notes = Annotated[bool, Field(description="Also the broker's own notes.")]
+_EntryId = Annotated[_Text, Field(description="The id of a call or a note.")]
+_OnlyId = Annotated[_Text | None, Field(description="Only this call.")]
+_Until = Annotated[AwareDatetime | None, Field(description="Nothing later than this.")]
+_Limit = Annotated[int, Field(ge=1, le=500, description="The most to list.")]
+_OldestFirst = Annotated[bool, Field(description="List the oldest first instead.")]
+_CallId = Annotated[_Text, Field(description="The call's id.")]
+
+
 class Audit(Feature):
     """The tools that read the ledger and prove what is in it."""
 
@@ -93,15 +106,15 @@ class Audit(Feature):
     async def log(
         self,
         *,
-        id: _Text | None = None,
-        agent: _Text | None = None,
+        id: _OnlyId = None,
+        agent: _OnlyAgent = None,
         tool: _Text | None = None,
-        state: State | None = None,
-        since: AwareDatetime | None = None,
-        until: AwareDatetime | None = None,
+        state: _OnlyState = None,
+        since: _Since = None,
+        until: _Until = None,
         notes: bool = False,
-        limit: Annotated[int, Field(ge=1, le=500)] = 50,
-        oldest_first: bool = False,
+        limit: _Limit = 50,
+        oldest_first: _OldestFirst = False,
         cursor: _Count | None = None,
     ) -> LogPage:
         """List ended calls, newest first, and with `notes` the broker's other events. `tool` is a glob.
@@ -117,11 +130,11 @@ class Audit(Feature):
         self,
         *,
         cursor: _Count | None = None,
-        agent: _Text | None = None,
-        tool: _Text | None = None,
-        state: State | None = None,
-        since: AwareDatetime | None = None,
-        notes: bool = False,
+        agent: _OnlyAgent = None,
+        tool: _OnlyTools = None,
+        state: _OnlyState = None,
+        since: _Since = None,
+        notes: _Notes = False,
         wait: Annotated[float, Field(ge=0, le=50)] = 0,
     ) -> LogPage:
         """List the entries from position `cursor` on, each exactly once. Ask again with `next` as `cursor`.
@@ -165,12 +178,12 @@ class Audit(Feature):
         return Head(size=head.size, root=to_base64(head.root), checkpoint=head.sign(self._key))
 
     @builtin("admin.audit_inclusion", Kind.QUERY)
-    async def inclusion(self, *, id: _Text) -> Inclusion:
+    async def inclusion(self, *, id: _EntryId) -> Inclusion:
         """Get the proof that a call's receipt, or a note, is in the ledger."""
         return await self._prove(id, owner=None)
 
     @builtin("substrate.call_proof", Kind.QUERY, personal=True)
-    async def call_proof(self, call: BuiltinCall, *, id: _Text) -> Inclusion:
+    async def call_proof(self, call: BuiltinCall, *, id: _CallId) -> Inclusion:
         """Get the proof that the receipt of one of your own calls is in the broker's ledger."""
         return await self._prove(id, owner=call.agent)
 

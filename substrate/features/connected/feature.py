@@ -38,6 +38,12 @@ class Offered(BaseModel):
     """How many of the agent's other instances offer other tools."""
 
 
+_Offered = Annotated[
+    list[dict[str, Any]], Field(max_length=definitions.MOST_TOOLS, description="The tools' MCP definitions.")
+]
+_AtOnce = Annotated[int, Field(ge=1, le=_MOST_CONCURRENT, description="How many calls you take at once.")]
+
+
 class Connected(Feature):
     """Owns this node's instances, and a replica of all nodes' offers, from which it registers agents as providers."""
 
@@ -112,8 +118,8 @@ class Connected(Feature):
     async def provide(
         self,
         call: BuiltinCall,
-        tools: Annotated[list[dict[str, Any]], Field(max_length=definitions.MOST_TOOLS)],
-        concurrency: Annotated[int, Field(ge=1, le=_MOST_CONCURRENT)] = 16,
+        tools: _Offered,
+        concurrency: _AtOnce = 16,
     ) -> Offered:
         """Offer MCP Tools under your own name, in place of your last offer. Only for a gRPC Connect stream."""
         if not isinstance(call.caller, OnStream):

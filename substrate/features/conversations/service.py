@@ -43,7 +43,13 @@ class ConversationSettings(Section):
     """How many unfinished conversations one agent may have opened."""
 
 
-CONVERSATIONS = Setting("conversations", ConversationSettings, ConversationSettings(), shared=True)
+CONVERSATIONS = Setting(
+    "conversations",
+    ConversationSettings,
+    ConversationSettings(),
+    "The referee, and the limits of conversations.",
+    shared=True,
+)
 
 
 def topic_of(id: str) -> str:

@@ -83,6 +83,9 @@ class Standing(TypedDict):
     outcome: NotRequired[Outcome]
 
 
+_ProtocolName = Annotated[str, Field(max_length=64, description="As protocol_list shows it.")]
+
+
 class PlayTools:
     """The protocols that can be opened are the config's, and the library's where the config has none of that name."""
 
@@ -190,7 +193,7 @@ class PlayTools:
         return ProtocolList(protocols=[view_of(document, one) for document, one in every if not any(leaks_in(one))])
 
     @builtin("substrate.protocol_get", Kind.QUERY, personal=True)
-    async def get_protocol(self, name: Annotated[str, Field(max_length=64)]) -> WholeProtocol:
+    async def get_protocol(self, name: _ProtocolName) -> WholeProtocol:
         """Get one protocol whole, with its states and moves."""
         document, protocol = self._named(name)
         return WholeProtocol(**vars(view_of(document, protocol)), document=strictjson.load(document.content))

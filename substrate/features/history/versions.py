@@ -58,6 +58,10 @@ class Kept(Version):
     config: JsonObject
 
 
+_Version = Annotated[_Number | None, Field(description="As config_history numbers them.")]
+_Limit = Annotated[int, Field(ge=1, le=200, description="The most to list.")]
+
+
 class History(Feature):
     """Keeps each config that is put in force, with who loaded it."""
 
@@ -80,9 +84,7 @@ class History(Feature):
         return int(version)
 
     @builtin("admin.config_history", Kind.QUERY)
-    async def history(
-        self, limit: Annotated[int, Field(ge=1, le=200)] = 50, cursor: Annotated[_Number | None, CURSOR] = None
-    ) -> Loads:
+    async def history(self, limit: _Limit = 50, cursor: Annotated[_Number | None, CURSOR] = None) -> Loads:
         """List the configs that were loaded, newest first."""
         rows = await self.host.store.fetch(_LATEST, cursor or _NEWEST, limit + 1)
         contents: list[JsonObject] = [*(json.loads(row[-1]) for row in rows), {}]
@@ -95,7 +97,7 @@ class History(Feature):
         )
 
     @builtin("admin.config_get", Kind.QUERY)
-    async def get(self, version: _Number | None = None) -> Kept:
+    async def get(self, version: _Version = None) -> Kept:
         """Get a config that was loaded, by default the last, without its secrets."""
         row = await self.host.store.fetch_one(_LATEST, version or _NEWEST, 1)
         if row is None or version not in (None, row[0]):

@@ -26,4 +26,6 @@ class MailSettings(Section):
         return pause(attempts, self.backoff, self.longest_backoff)
 
 
-MAIL = Setting("mail", MailSettings, MailSettings(), shared=True)
+MAIL = Setting(
+    "mail", MailSettings, MailSettings(), "The limits of mailboxes, and how messages are delivered again.", shared=True
+)

@@ -63,6 +63,9 @@ class Table:
         return sorted(mailbox for mailbox in self.members if names.collects(mailbox, topic))
 
 
+_MailboxName = Annotated[str, Field(max_length=256, description="As mailbox_list names it.")]
+
+
 class Subscriptions:
     """Owns the table `subscribers`, and says which mailboxes an agent may read."""
 
@@ -151,9 +154,7 @@ class Subscriptions:
         return Ended(mailbox=mailbox, deleted=last, discarded=discarded)
 
     @builtin("admin.mailbox_delete", Kind.CHANGE, object="mailbox")
-    async def delete(
-        self, call: BuiltinCall, mailbox: Annotated[str, Field(max_length=256)], discard: _Discard = False
-    ) -> Ended:
+    async def delete(self, call: BuiltinCall, mailbox: _MailboxName, discard: _Discard = False) -> Ended:
         """Delete a subscription for all its members, or empty an agent's own mailbox."""
         async with self._changing(call.tx) as table:
             self.check_exists(mailbox, table)

@@ -61,6 +61,9 @@ class Handled(BaseModel):
     count: int
 
 
+_Limit = Annotated[_Most, Field(description="The most to list.")]
+
+
 class UpkeepTools(MailTools):
     @builtin("substrate.mailbox_list", Kind.QUERY, personal=True)
     async def list_own(self, call: BuiltinCall) -> Mailboxes:
@@ -76,13 +79,13 @@ class UpkeepTools(MailTools):
 
     @builtin("substrate.dead_list", Kind.QUERY, personal=True)
     async def dead_own(
-        self, call: BuiltinCall, mailbox: _Only = None, limit: _Most = 20, cursor: _Cursor = None
+        self, call: BuiltinCall, mailbox: _Only = None, limit: _Limit = 20, cursor: _Cursor = None
     ) -> DeadLetters:
         """List your dead letters: messages for you that expired, were rejected, or were never acknowledged."""
         return await self._page(self._subscriptions.readable(call.caller, mailbox), limit, cursor or 0)
 
     @builtin("admin.dead_list", Kind.QUERY, object="mailbox")
-    async def dead_any(self, mailbox: _Only = None, limit: _Most = 20, cursor: _Cursor = None) -> DeadLetters:
+    async def dead_any(self, mailbox: _Only = None, limit: _Limit = 20, cursor: _Cursor = None) -> DeadLetters:
         """List the dead letters of one mailbox or of all, with their bodies and why each died."""
         return await self._page(await self._anyones(self._store, mailbox), limit, cursor or 0)
 

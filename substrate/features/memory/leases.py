@@ -56,6 +56,9 @@ class Lease:
         return self.expires_ms > now_ms and not (claim and (self.holder, self.claim) == (holder, claim))
 
 
+_Token = Annotated[Number, Field(description="What memory_acquire gave for the lease.")]
+
+
 class Leases:
     """The tools for leases. Like other waits they are not recorded, but each grant leaves a note in the ledger."""
 
@@ -84,7 +87,7 @@ class Leases:
                     raise _taken(other, self._store.now_ms())
 
     @builtin("substrate.memory_renew", Kind.SIGNAL, personal=True, object=shared_key)
-    async def renew(self, call: BuiltinCall, key: Key, token: Number, ttl: Lifetime = 60) -> Leased:
+    async def renew(self, call: BuiltinCall, key: Key, token: _Token, ttl: Lifetime = 60) -> Leased:
         """Keep your lease on a key for `ttl` from now. LEASE_LOST means that it has ended: stop the work it guarded."""
         space, ttl_ms = space_of(call.caller.principal, key), self._checked_ms(ttl)
 
@@ -98,7 +101,7 @@ class Leases:
         return _view(await self._store.write(write))
 
     @builtin("substrate.memory_release", Kind.SIGNAL, personal=True, object=shared_key)
-    async def release(self, call: BuiltinCall, key: Key, token: Number) -> Released:
+    async def release(self, call: BuiltinCall, key: Key, token: _Token) -> Released:
         """Give up your lease on a key, so that another can take it. `released` is false if it had already ended."""
         space = space_of(call.caller.principal, key)
 

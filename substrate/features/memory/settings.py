@@ -22,4 +22,4 @@ class MemorySettings(Section):
     """How long a version is kept after it was replaced, deleted or expired."""
 
 
-MEMORY = Setting("memory", MemorySettings, MemorySettings(), shared=True)
+MEMORY = Setting("memory", MemorySettings, MemorySettings(), "The limits of shared memory.", shared=True)

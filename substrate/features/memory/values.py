@@ -26,6 +26,9 @@ _SCANNED_AT_ONCE = 500
 _Changes = Annotated[int, Field(ge=1, le=100)]
 
 
+_Limit = Annotated[_Changes, Field(description="The most to list.")]
+
+
 class Values:
     """The tools for values. Each is everybody's on a private key, and follows rights on any other."""
 
@@ -105,7 +108,7 @@ class Values:
         call: BuiltinCall,
         prefix: Prefix | None = None,
         cursor: Annotated[Key | None, CURSOR] = None,
-        limit: Annotated[int, Field(ge=1, le=1000)] = 100,
+        limit: Annotated[int, Field(ge=1, le=1000, description="The most to list.")] = 100,
     ) -> shapes.Listing:
         """List the keys in memory that you may see, in order and without their values.
 
@@ -128,7 +131,7 @@ class Values:
 
     @builtin("substrate.memory_history", Kind.QUERY, personal=True, object=shared_key)
     async def history(
-        self, call: BuiltinCall, key: Key, cursor: Annotated[Number | None, CURSOR] = None, limit: _Changes = 20
+        self, call: BuiltinCall, key: Key, cursor: Annotated[Number | None, CURSOR] = None, limit: _Limit = 20
     ) -> shapes.History:
         """Show who changed a key in memory, when and to what, newest first. Only recent changes are kept."""
         span = Span.of_key(call.caller.principal, key)
@@ -146,7 +149,7 @@ class Values:
         prefix: Prefix | None = None,
         after: NumberOrZero | None = None,
         wait: Wait = 25,
-        limit: _Changes = 100,
+        limit: _Limit = 100,
     ) -> shapes.Watched:
         """Wait for a `key` in memory, or any key with a `prefix`, to be put, deleted or to expire.
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
@@ -23,13 +23,17 @@ from substrate.store import Reader, Transaction
 _RIGHTS = {"resources_changed": methods.READ, "prompts_changed": methods.GET}
 
 
+_ProviderName = Annotated[str, Field(description="The provider's name.")]
+_OnlyProvider = Annotated[str | None, Field(description="Only this provider's.")]
+
+
 class NoticeTools:
     def __init__(self, catalogue: Catalogue, registry: Registry) -> None:
         self._catalogue = catalogue
         self._registry = registry
 
     @builtin("substrate.listen", Kind.QUERY, personal=True, timeout=math.inf)
-    async def listen(self, call: BuiltinCall, provider: str | None = None) -> None:
+    async def listen(self, call: BuiltinCall, provider: _OnlyProvider = None) -> None:
         """Wait until cancelled, with an event for each change in what you may use, of one provider or of all.
 
         The events are `listening`, then `tools_changed`, `resources_changed`, `prompts_changed`, `log`,
@@ -135,7 +139,7 @@ class Providers(Feature):
                     self._catalogue.notify(Notice(None, kind, agent=name))
 
     @builtin("admin.provider_restart", Kind.ACTION, object="name")
-    async def restart(self, name: str) -> ProviderView:
+    async def restart(self, name: _ProviderName) -> ProviderView:
         """Stop a provider on this node at once and start it afresh. Calls that it was running become `unknown`."""
         if self._find(name).status().state is ProviderState.DISABLED:
             raise SubstrateError(Reason.CONFLICT, f"{name} is disabled. Run `substrate provider enable {name}`.")
@@ -143,13 +147,13 @@ class Providers(Feature):
         return await self._settled(name)
 
     @builtin("admin.provider_disable", Kind.ACTION, object="name")
-    async def disable(self, name: str) -> ProviderView:
+    async def disable(self, name: _ProviderName) -> ProviderView:
         """Stop a provider at once, and keep it off, on every node and across restarts, until it is enabled."""
         self._find(name)
         return await self._switch("INSERT INTO disabled_providers VALUES ($1) ON CONFLICT DO NOTHING", name)
 
     @builtin("admin.provider_enable", Kind.ACTION, object="name")
-    async def enable(self, name: str) -> ProviderView:
+    async def enable(self, name: _ProviderName) -> ProviderView:
         """Start a provider that was disabled."""
         handle = self._find(name)
         if handle.plan.disabled:

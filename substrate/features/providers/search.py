@@ -25,6 +25,9 @@ class Found(BaseModel):
     matched: int
 
 
+_Limit = Annotated[int, Field(ge=1, le=50, description="The most to list.")]
+
+
 class FindingTools:
     def __init__(self, view: Callable[[Caller], View]) -> None:
         self._view = view
@@ -37,7 +40,7 @@ class FindingTools:
         call: BuiltinCall,
         query: Annotated[str, Field(max_length=1000, description="A few words for the task, or a tool's name.")],
         provider: Annotated[str | None, Field(description="Search only this provider's tools.")] = None,
-        limit: Annotated[int, Field(ge=1, le=50)] = 5,
+        limit: _Limit = 5,
     ) -> Found:
         """Search the tools that you may use, by name, title and description. Gives the best, with their schemas.
 

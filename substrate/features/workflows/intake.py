@@ -44,7 +44,7 @@ class RunSettings(Section):
     """How many unfinished runs one agent may have."""
 
 
-RUNS = Setting("runs", RunSettings, RunSettings(), shared=True)
+RUNS = Setting("runs", RunSettings, RunSettings(), "The limits of workflows' runs.", shared=True)
 
 
 @dataclass(frozen=True, slots=True)

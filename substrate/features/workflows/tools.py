@@ -107,6 +107,16 @@ class Replayed(BaseModel):
     divergence: str | None
 
 
+_Limit = Annotated[_Most, Field(description="The most to list.")]
+_OnlyAgent = Annotated[Name | None, Field(description="Only this agent's.")]
+_Resolution = Annotated[Literal["succeeded", "failed", "retry"], Field(description="What became of it.")]
+_Input = Annotated[JsonObject | None, Field(description="The workflow's input.")]
+_AgentName = Annotated[Name, Field(description="The agent's name.")]
+_SignalName = Annotated[Word, Field(description="The signal's name.")]
+_SignalValue = Annotated[Any, Field(description="What the step is given.")]
+_ToolPatterns = Annotated[_Patterns, Field(description="Globs of tools.")]
+
+
 class RunTools:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -114,11 +124,11 @@ class RunTools:
         self._store = engine.store
 
     @builtin("substrate.workflow_run", Kind.STORED)
-    async def run_own(self, workflow: _Document, input: JsonObject | None = None) -> Any:
+    async def run_own(self, workflow: _Document, input: _Input = None) -> Any:
         """Run a workflow of your own, whose steps have your rights. It outlives your connection."""
 
     @builtin("admin.workflow_run", Kind.STORED)
-    async def run_trusted(self, workflow: _Document, input: JsonObject | None = None) -> Any:
+    async def run_trusted(self, workflow: _Document, input: _Input = None) -> Any:
         """Run a workflow as if the config had it, without the limits on those that agents bring."""
 
     @builtin("substrate.workflow_fork", Kind.STORED)
@@ -130,7 +140,7 @@ class RunTools:
         """Run anyone's ended run again from a step, with your own rights."""
 
     @builtin("substrate.workflow_signal", Kind.CHANGE, object="name")
-    async def signal(self, call: BuiltinCall, id: Id, name: Word, value: Any = None) -> Steered:
+    async def signal(self, call: BuiltinCall, id: Id, name: _SignalName, value: _SignalValue = None) -> Steered:
         """Send a run the signal that one of its steps waits for, or will."""
         return await self._steer(call, id, Signalled(at_ms=self._store.now_ms(), by=call.agent, name=name, value=value))
 
@@ -140,7 +150,7 @@ class RunTools:
         call: BuiltinCall,
         id: Id,
         step: Annotated[str, Field(max_length=1000, description="Its path, as the run's trace gives it.")],
-        outcome: Literal["succeeded", "failed", "retry"],
+        outcome: _Resolution,
         value: Annotated[Any, Field(description="What a call that succeeded would have given.")] = None,
     ) -> Steered:
         """Say what became of a step whose call is `unknown`: it had its effect, it failed, or it should run again."""
@@ -161,7 +171,7 @@ class RunTools:
         return Steered(id=id, status=stored.status)
 
     @builtin("admin.workflow_stop", Kind.CHANGE, object="name")
-    async def stop(self, call: BuiltinCall, name: Name) -> Stopped:
+    async def stop(self, call: BuiltinCall, name: _AgentName) -> Stopped:
         """Stop all of an agent's open runs, as for a stolen key. They make no more calls, not even their undos."""
         self._host.registry.roster.named(name)
         message = f"{call.agent} stopped the runs of {name}."
@@ -191,7 +201,7 @@ class RunTools:
         return Checked(faults=[_misfit(fault) for fault in faults])
 
     @builtin("substrate.workflow_tools", Kind.QUERY, personal=True)
-    async def describe(self, call: BuiltinCall, patterns: _Patterns) -> Described:
+    async def describe(self, call: BuiltinCall, patterns: _ToolPatterns) -> Described:
         """Describe those of your tools that match some patterns, briefly, as a planner or a model is shown them."""
         wanted, brief = Rights(patterns), ("description", "inputSchema", "outputSchema")
         view = self._host.gateway.view(call.caller)
@@ -205,14 +215,14 @@ class RunTools:
 
     @builtin("substrate.workflow_list", Kind.QUERY, personal=True)
     async def list_own(
-        self, call: BuiltinCall, ended: _Ended = False, cursor: IdCursor = None, limit: _Most = 50
+        self, call: BuiltinCall, ended: _Ended = False, cursor: IdCursor = None, limit: _Limit = 50
     ) -> RunList:
         """List your runs of workflows, newest first."""
         return await self._list(call.agent, ended, cursor, limit)
 
     @builtin("admin.workflow_list", Kind.QUERY)
     async def list_all(
-        self, ended: _Ended = False, cursor: IdCursor = None, limit: _Most = 50, agent: Name | None = None
+        self, ended: _Ended = False, cursor: IdCursor = None, limit: _Limit = 50, agent: _OnlyAgent = None
     ) -> RunList:
         """List everyone's runs of workflows, or one agent's, newest first."""
         return await self._list(agent, ended, cursor, limit)

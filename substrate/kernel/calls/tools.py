@@ -49,6 +49,13 @@ class RunningCalls(BaseModel):
     calls: list[RunningCall]
 
 
+_CallId = Annotated[str, Field(description="The call's id.")]
+_OnlyAgent = Annotated[str | None, Field(description="Only this agent's.")]
+_Round = Annotated[int, Field(ge=1, le=MOST_ROUNDS, description="Which round of questions this answers.")]
+_Responses = Annotated[dict[str, dict[str, Any]] | None, Field(description="MCP results, by the requests' keys.")]
+_Declined = Annotated[dict[str, Any] | None, Field(description="A JSON-RPC error, in place of results.")]
+
+
 class CallTools:
     def __init__(self, gateway: Gateway, recorder: Recorder, runner: Runner) -> None:
         self._gateway = gateway
@@ -56,12 +63,12 @@ class CallTools:
         self._runner = runner
 
     @builtin("substrate.call_get", Kind.QUERY, personal=True)
-    async def get_own(self, call: BuiltinCall, id: str, wait: bool = False) -> CallView:
+    async def get_own(self, call: BuiltinCall, id: _CallId, wait: bool = False) -> CallView:
         """Fetch one of your calls with its stored request and result. With `wait`, wait for it to end first."""
         return await self._view(await self._gateway.watch(call.caller, id, Follow(wait=wait)))
 
     @builtin("substrate.call_cancel", Kind.SIGNAL, personal=True)
-    async def cancel_own(self, call: BuiltinCall, id: str) -> CallView:
+    async def cancel_own(self, call: BuiltinCall, id: _CallId) -> CallView:
         """Cancel one of your calls. It ends as `unknown` unless the tool confirms that it stopped."""
         return _brief(await self._gateway.cancel(call.caller, id))
 
@@ -69,10 +76,10 @@ class CallTools:
     async def answer(
         self,
         call: BuiltinCall,
-        id: str,
-        round: Annotated[int, Field(ge=1, le=MOST_ROUNDS)],
-        responses: dict[str, dict[str, Any]] | None = None,
-        error: dict[str, Any] | None = None,
+        id: _CallId,
+        round: _Round,
+        responses: _Responses = None,
+        error: _Declined = None,
     ) -> None:
         """Answer the questions of one of your calls: MCP results under the requests' keys, or one JSON-RPC error."""
         try:
@@ -93,18 +100,18 @@ class CallTools:
         return await self._list(call.agent, call.behind)
 
     @builtin("admin.call_get", Kind.QUERY)
-    async def get_any(self, id: str) -> CallView:
+    async def get_any(self, id: _CallId) -> CallView:
         """Fetch any agent's call with its stored request and result."""
         return await self._view(await self._find(id))
 
     @builtin("admin.call_cancel", Kind.ACTION)
-    async def cancel_any(self, call: BuiltinCall, id: str) -> CallView:
+    async def cancel_any(self, call: BuiltinCall, id: _CallId) -> CallView:
         """Cancel any agent's call."""
         await self._find(id)
         return _brief(await self._gateway.cancel_any(id, f"{call.agent} cancelled the call."))
 
     @builtin("admin.call_list", Kind.QUERY)
-    async def list_all(self, agent: str | None = None) -> RunningCalls:
+    async def list_all(self, agent: _OnlyAgent = None) -> RunningCalls:
         """List the calls that have not ended, of one agent or of all."""
         return await self._list(agent, None)
 

@@ -53,7 +53,13 @@ class RetentionSettings(Section):
         return seconds
 
 
-RETENTION = Setting("retention", RetentionSettings, RetentionSettings(), shared=True)
+RETENTION = Setting(
+    "retention",
+    RetentionSettings,
+    RetentionSettings(),
+    "How long the store keeps what it no longer needs.",
+    shared=True,
+)
 
 
 log = logging.getLogger("substrate.retention")

@@ -9,6 +9,7 @@ class Webhook(Section):
     url: Text
     """Is sent a JSON object for each thing that needs a person. It may use `${VARIABLES}`, as may the headers."""
     headers: dict[Text, Text] = Field(default_factory=dict)
+    """Sent with each request."""
 
 
 class ApprovalSettings(Section):
@@ -17,6 +18,14 @@ class ApprovalSettings(Section):
     wait: Duration = 20.0
     """How long an MCP client is kept waiting before it is told that its call is held."""
     webhook: Webhook | None = None
+    """Where to post word of what waits for a person."""
 
 
-APPROVALS = Setting("approvals", ApprovalSettings, ApprovalSettings(), shared=True, secret=("webhook",))
+APPROVALS = Setting(
+    "approvals",
+    ApprovalSettings,
+    ApprovalSettings(),
+    "How long calls are held, and who is told.",
+    shared=True,
+    secret=("webhook",),
+)

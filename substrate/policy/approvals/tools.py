@@ -34,12 +34,17 @@ class Approved(BaseModel):
     approved_by: list[str]
 
 
+_CallId = Annotated[str, Field(description="The call's id.")]
+_Why = Annotated[str, Field(max_length=1000, description="What to tell the caller.")]
+_Question = Annotated[str, Field(min_length=1, max_length=2000, description="What the person is asked.")]
+
+
 class AskingTools:
     @builtin(TOOL, Kind.CHANGE, personal=True)
     async def approval(
         self,
         call: BuiltinCall,
-        question: Annotated[str, Field(min_length=1, max_length=2000)],
+        question: _Question,
         details: Annotated[Any, Field(description="Whatever the approver should see.")] = None,
         approvers: Annotated[tuple[Name, ...], Field(max_length=100, description="Groups or agents.")] = (),
         approvals: Annotated[int, Field(ge=1, le=100, description="How many must agree.")] = 1,
@@ -111,7 +116,7 @@ class ApprovalTools:
         return HeldCalls(approvals=listed, next=None)
 
     @builtin("admin.approve", Kind.CHANGE, within=RIGHT)
-    async def approve(self, call: BuiltinCall, id: str) -> Decided:
+    async def approve(self, call: BuiltinCall, id: _CallId) -> Decided:
         """Approve a held call. Once it has enough approvals it runs, with exactly the arguments that were listed."""
         held, agent = await self._claim(call, id), self._registry.current(call.caller)
         rules = [hold.rule for hold in held.holds if hold.counts(agent)]
@@ -124,7 +129,7 @@ class ApprovalTools:
         return Decided(id=id, missing=missing(held.holds, given))
 
     @builtin("admin.deny", Kind.CHANGE, within=RIGHT)
-    async def deny(self, call: BuiltinCall, id: str, reason: Annotated[str, Field(max_length=1000)] = "") -> Decided:
+    async def deny(self, call: BuiltinCall, id: _CallId, reason: _Why = "") -> Decided:
         """Refuse a held call for good. Its caller is told the reason."""
         held, waiting = await self._claim(call, id), await calls.unfinished(call.tx, id)
         said = f"{call.agent} denied this call" + (f": {reason.rstrip('.')}." if reason else ".")

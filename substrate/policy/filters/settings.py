@@ -70,15 +70,18 @@ class Judge(Section):
     agent: Name = Field(alias="as")
     """Who calls it. This agent needs the right to the tool, and its limits apply."""
     timeout: Duration = Field(10.0, gt=0, le=60)
+    """How long it has to give a verdict."""
 
 
 class Filter(Section):
     name: Name
+    """What errors and receipts call it."""
     tools: Annotated[tuple[Pattern, ...], Field(min_length=1), _Many]
     """Patterns, as in rights."""
     agents: Annotated[tuple[Text, ...], _Many] = ()
     """Names or globs of callers. With neither `agents` nor `groups`, it holds for everyone."""
     groups: Annotated[tuple[Text, ...], _Many] = ()
+    """The groups of callers that it holds for."""
     on: Annotated[tuple[Side, ...], Field(min_length=1), _Many] = ("arguments", "results")
     """Mail is the arguments of substrate.send and substrate.publish."""
     find: Annotated[tuple[Annotated[Text, AfterValidator(_known_kind)], ...], _Many] = ()

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from substrate.base import money
 from substrate.base.clock import rfc3339
@@ -55,6 +55,13 @@ class Usage(BaseModel):
     budgets: list[Budget]
 
 
+_OnlyAgent = Annotated[str | None, Field(description="Only this agent's.")]
+_Since = Annotated[date | None, Field(description="Nothing earlier than this.")]
+_Until = Annotated[date | None, Field(description="Nothing later than this.")]
+_OnlyTools = Annotated[str, Field(description="Only these tools, as a glob.")]
+_By = Annotated[list[_Column] | None, Field(description="What to total by.")]
+
+
 class UsageTools:
     def __init__(self, config: Callable[[], Config], store: Store, registry: Registry) -> None:
         self._config = config
@@ -65,10 +72,10 @@ class UsageTools:
     async def own(
         self,
         call: BuiltinCall,
-        since: date | None = None,
-        until: date | None = None,
-        tool: str = "*",
-        by: list[_Column] | None = None,
+        since: _Since = None,
+        until: _Until = None,
+        tool: _OnlyTools = "*",
+        by: _By = None,
     ) -> Usage:
         """Show what your calls have cost, by default this month, and what is left of your budgets. Days are UTC."""
         return await self._usage(self._registry.current(call.caller), since, until, tool, by)
@@ -76,11 +83,11 @@ class UsageTools:
     @builtin("admin.usage", Kind.QUERY)
     async def of_all(
         self,
-        agent: str | None = None,
-        since: date | None = None,
-        until: date | None = None,
-        tool: str = "*",
-        by: list[_Column] | None = None,
+        agent: _OnlyAgent = None,
+        since: _Since = None,
+        until: _Until = None,
+        tool: _OnlyTools = "*",
+        by: _By = None,
     ) -> Usage:
         """Show who spent what, by default this month, and what is left of each budget. Days are UTC."""
         return await self._usage(None if agent is None else self._registry.roster.named(agent), since, until, tool, by)

@@ -63,6 +63,7 @@ class Issuer(Section):
     member_of: _Names = ()
     """Groups for all its tokens."""
     groups_claim: Text = "groups"
+    """The claim of a JWT that lists its subject's groups."""
     groups: dict[Text, _Names] = Field(default_factory=dict)
     """The groups that each value of `groups_claim` stands for. Other values count for nothing."""
     scopes: Scopes = ()

@@ -1,8 +1,9 @@
 """The operator's tools for changed definitions."""
 
 import difflib
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
@@ -38,6 +39,10 @@ class Accepted(BaseModel):
     hash: str
 
 
+_ToolName = Annotated[str, Field(description="provider.tool")]
+_ChangeHash = Annotated[str, Field(description="As admin.pins lists it.")]
+
+
 class PinTools:
     def __init__(self, pins: PinRegistry, store: Store) -> None:
         self._pins = pins
@@ -51,7 +56,7 @@ class PinTools:
         return Changes(changes=sorted(changes, key=lambda change: (change.tool, change.seen)))
 
     @builtin("admin.pin_accept", Kind.CHANGE, object="tool")
-    async def accept(self, call: BuiltinCall, tool: str, hash: str) -> Accepted:
+    async def accept(self, call: BuiltinCall, tool: _ToolName, hash: _ChangeHash) -> Accepted:
         """Accept one changed definition of a tool, in every scope, by the hash that was listed with its difference."""
         await self._pins.replica.lock(call.tx)
         pins = await self._pins.load(call.tx)

@@ -34,14 +34,17 @@ class BreakerSettings(Section):
 
 class Resilience(Section):
     tools: Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many), AfterValidator(_no_objects)]
+    """Patterns, as in rights."""
     timeout: Duration | None = None
     """For each attempt. A caller can ask for less, and not for more."""
     idempotent: bool = False
     """Running one of these twice does no more than running it once."""
     retries: int = Field(0, ge=0, le=20)
+    """How a call that failed is tried again."""
     backoff: Duration = 0.2
     """The pause before the first retry. Each later one is twice as long."""
     breaker: BreakerSettings | None = None
+    """Stops calling for a while after repeated failures."""
     fallback: Annotated[Text, AfterValidator(_one_tool)] | None = None
     """A tool that takes the same arguments."""
     cache: Duration | None = None

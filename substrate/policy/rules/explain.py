@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, Field
 
 from substrate.base import strictjson
 from substrate.base.clock import now_ms
@@ -39,6 +39,14 @@ class Explanation(BaseModel):
     checks: list[Step]
 
 
+_Caller = Annotated[str, Field(description="Who would call.")]
+_ToolName = Annotated[str, Field(description="provider.tool")]
+_ToolArguments = Annotated[JsonObject | None, Field(description="The call's arguments.")]
+_IsSigned = Annotated[bool, Field(description="False for a caller with a token.")]
+_DoorName = Annotated[str, Field(description="Such as grpc or mcp.")]
+_GrantText = Annotated[str | None, Field(description="A grant to call under.")]
+
+
 class ExplainTools:
     def __init__(self, registry: Registry, gateway: Gateway) -> None:
         self._registry = registry
@@ -47,13 +55,13 @@ class ExplainTools:
     @builtin("admin.policy_explain", Kind.QUERY, object="agent")
     async def explain(
         self,
-        agent: str,
-        tool: str,
-        arguments: JsonObject | None = None,
-        signed: bool = True,
-        door: str = "grpc",
+        agent: _Caller,
+        tool: _ToolName,
+        arguments: _ToolArguments = None,
+        signed: _IsSigned = True,
+        door: _DoorName = "grpc",
         involved: tuple[str, ...] = (),
-        grant: str | None = None,
+        grant: _GrantText = None,
         at: AwareDatetime | None = None,
     ) -> Explanation:
         """Say, check by check, whether an agent's call would pass. Nothing is recorded, charged, held or called.

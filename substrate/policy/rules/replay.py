@@ -106,6 +106,10 @@ class _Past:
         return [known | {"args": reading} for reading in readings_of(self.listed, self.arguments)]
 
 
+_Proposed = Annotated[JsonObject, Field(description="The proposed config.")]
+_Since = Annotated[AwareDatetime | None, Field(description="Nothing earlier than this.")]
+
+
 class ReplayTools:
     def __init__(self, config: Callable[[], Config], registry: Registry, catalogue: Catalogue, store: Store) -> None:
         self._config = config
@@ -116,8 +120,8 @@ class ReplayTools:
     @builtin("admin.policy_test", Kind.QUERY)
     async def test(
         self,
-        config: JsonObject,
-        since: AwareDatetime | None = None,
+        config: _Proposed,
+        since: _Since = None,
         cursor: Annotated[int, Field(ge=1, lt=2**53)] | None = None,
     ) -> Replayed:
         """List the recorded calls, newest first, that a config's `rules`, `agents` and `groups` would treat otherwise.

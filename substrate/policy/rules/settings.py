@@ -64,6 +64,7 @@ class Verdict(Section):
     """What a rule does to a call. An OPA server answers with the same keys."""
 
     then: Literal["deny", "hold"]
+    """Refuse the call, or hold it for approval."""
     message: Annotated[Text, Field(max_length=500)] | None = None
     """What the caller is told, such as what to do instead."""
     approvers: Annotated[tuple[Name, ...], BeforeValidator(one_or_many)] = ()
@@ -86,6 +87,7 @@ class Verdict(Section):
 
 class Rule(Verdict):
     name: Name
+    """What errors and receipts call it."""
     tools: _Tools
     """Patterns, as in rights."""
     when: Annotated[Text, AfterValidator(_checked)] | None = None

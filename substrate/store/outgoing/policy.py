@@ -69,4 +69,6 @@ class OutgoingSettings(Section):
     """Ranges and origins that an address learned from outside may lead to, beyond public HTTPS."""
 
 
-OUTGOING = Setting("outgoing", OutgoingSettings, OutgoingSettings())
+OUTGOING = Setting(
+    "outgoing", OutgoingSettings, OutgoingSettings(), "Which addresses learned from outside the broker may reach."
+)

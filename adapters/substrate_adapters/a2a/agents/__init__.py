@@ -19,7 +19,9 @@ turns, aliases A client's ids of tasks and messages at the agent's end: as store
 import os
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
 
 from substrate.adapter import Config, Provider, Reason, SubstrateError, Text, UnusableProvider
 from substrate.kernel.adapter import EntriesAdapter
@@ -31,7 +33,11 @@ _NO_EXTRA = f"`{SECTION}` needs the extra `a2a`. Install it with: pip install 's
 class AgentsAdapter(EntriesAdapter[Remote]):
     kind = "a2a"
     section = SECTION
-    sections: ClassVar[Mapping[str, Any]] = {SECTION: dict[Text, AgentEntry]}
+    sections: ClassVar[Mapping[str, Any]] = {
+        SECTION: Annotated[
+            dict[Text, AgentEntry], Field(description="Agents that speak A2A, each offered as a provider.")
+        ]
+    }
 
     @classmethod
     def check(cls, config: Config) -> None:

@@ -50,6 +50,7 @@ class AgentEntry(Section):
     pin: bool = True
     """Withhold the tool when the card changes its definition, until an operator accepts the change."""
     disabled: bool = False
+    """Keep the entry, and offer none of its tools."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

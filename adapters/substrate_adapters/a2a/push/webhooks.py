@@ -248,12 +248,22 @@ class UndeliveredList(BaseModel):
     webhooks: list[Undelivered]
 
 
+_OnlyAgent = Annotated[Name | None, Field(description="Only this agent's.")]
+_Limit = Annotated[int, Field(ge=1, le=10_000, description="The most to list.")]
+_ProviderName = Annotated[str, Field(description="The provider's name.")]
+_WebhookOrigin = Annotated[str, Field(description="The webhook's scheme, host and port.")]
+_TaskId = Annotated[str, Field(description="The task's id.")]
+_MessageId = Annotated[str, Field(description="The id of the task's first message.")]
+
+
 class PushTools:
     def __init__(self, webhooks: Webhooks) -> None:
         self._webhooks = webhooks
 
     @builtin(WEBHOOK, Kind.CHANGE, personal=True, listed=False)
-    async def webhook(self, provider: str, origin: str, task: str = "", message: str = "") -> Destination:
+    async def webhook(
+        self, provider: _ProviderName, origin: _WebhookOrigin, task: _TaskId = "", message: _MessageId = ""
+    ) -> Destination:
         """Ask leave to have an A2A task posted to a webhook. The door does so before it takes a config.
 
         A task that has no id yet is named by the id of its first message.
@@ -261,9 +271,7 @@ class PushTools:
         return Destination(origin=origin)
 
     @builtin("admin.a2a_undelivered", Kind.QUERY)
-    async def undelivered(
-        self, agent: Name | None = None, limit: Annotated[int, Field(ge=1, le=10_000)] = 100
-    ) -> UndeliveredList:
+    async def undelivered(self, agent: _OnlyAgent = None, limit: _Limit = 100) -> UndeliveredList:
         """List the A2A webhooks that are failing, were given up, or missed a notification, latest fault first."""
         return UndeliveredList(webhooks=list(map(_undelivered, await self._webhooks.in_trouble(agent, limit))))
 

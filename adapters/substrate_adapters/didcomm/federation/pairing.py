@@ -58,6 +58,15 @@ class Unpaired(BaseModel):
     untold: str | None = Field(description="Why the other broker could not be told, if it could not.")
 
 
+_InvitationUrl = Annotated[str, Field(max_length=16384, description="The invitation.")]
+_Rights = Annotated[list[Pattern], Field(description="Rights, each TOOL or TOOL:OBJECT as a glob.")]
+_Groups = Annotated[list[Name], Field(description="Names of groups.")]
+_PeerName = Annotated[Name, Field(description="The peer's name here.")]
+_NewDid = Annotated[Did, Field(description="Its DID.")]
+_OtherBroker = Annotated[_SigningKey, Field(description="The DID that signs its receipts.")]
+_KnownAs = Annotated[Did, Field(description="What it calls this broker.")]
+
+
 class Pairing(Component):
     """The tools by which an operator pairs and parts, and the handlers of the other broker's side of that."""
 
@@ -72,9 +81,9 @@ class Pairing(Component):
         self,
         call: BuiltinCall,
         name: Annotated[Name, Field(description="What the other broker will be called here.")],
-        url: Annotated[str, Field(max_length=16384)],
-        allow: list[Pattern] = [],  # noqa: B006
-        groups: list[Name] = [],  # noqa: B006
+        url: _InvitationUrl,
+        allow: _Rights = [],  # noqa: B006
+        groups: _Groups = [],  # noqa: B006
     ) -> Paired:
         """Pair with the broker that made an invitation. If this fails, nothing is kept and it can be tried again."""
         invitation, roster = invitation_in(url, time.time()), self._roster
@@ -91,12 +100,12 @@ class Pairing(Component):
     async def pair(
         self,
         call: BuiltinCall,
-        name: Name,
-        did: Did,
-        broker: _SigningKey,
-        known_as: Did,
-        allow: list[Pattern],
-        groups: list[Name],
+        name: _PeerName,
+        did: _NewDid,
+        broker: _OtherBroker,
+        known_as: _KnownAs,
+        allow: _Rights,
+        groups: _Groups,
     ) -> None:
         """Enrol another broker. `didcomm_accept` does this for you once that broker has answered."""
         roster = await self._host.agents.locked(call.tx)
@@ -107,7 +116,7 @@ class Pairing(Component):
         await self._peers.add_pair(call.tx, Pair(name, broker, known_as))
 
     @builtin("admin.didcomm_moved", Kind.ACTION, object="name")
-    async def moved(self, name: Name) -> Moved:
+    async def moved(self, name: _PeerName) -> Moved:
         """Tell a paired broker that this one's door has another URL. It retires our old DID for good."""
         theirs, pair = self._roster.active(name).did, await self._peers.pair(name)
         if pair is None:
@@ -123,7 +132,7 @@ class Pairing(Component):
         return Moved(name=name, known_as=ours)
 
     @builtin("admin.didcomm_unpair", Kind.ACTION, object="name")
-    async def unpair(self, name: Name) -> Unpaired:
+    async def unpair(self, name: _PeerName) -> Unpaired:
         """End all that a peer may do here, and tell it so if it is a broker. It can be paired or invited again."""
         if not self._roster.active(name).outside:
             raise SubstrateError(Reason.NOT_FOUND, f"{name} is not a peer. `substrate didcomm peers` lists them.")

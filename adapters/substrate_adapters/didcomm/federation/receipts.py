@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -36,6 +36,9 @@ class RemoteRecord(BaseModel):
     result: dict[str, Any] | None = Field(None, description="Absent once pruned, or if a filter changed it here.")
 
 
+_CallId = Annotated[str, Field(description="The call's id.")]
+
+
 class RemoteReceipts(Component):
     """Checks such receipts, and owns `didcomm_salts`, with which their callers can verify them later."""
 
@@ -63,7 +66,7 @@ class RemoteReceipts(Component):
             await self._store.write(write)
 
     @builtin("substrate.didcomm_receipt", Kind.QUERY, personal=True)
-    async def show(self, call: BuiltinCall, id: str) -> RemoteRecord:
+    async def show(self, call: BuiltinCall, id: _CallId) -> RemoteRecord:
         """Fetch the receipt that a paired broker gave for one of your calls, with what is needed to verify it."""
         operator = self._roster.named(call.agent).rights.allows("admin.call_get")
         draft = Draft("admin.call_get" if operator else "substrate.call_get", strictjson.dump({"id": id}))

@@ -71,6 +71,13 @@ async def _departed(db: Reader, roster: Roster) -> list[str]:
     return [name for (name,) in peers if (peer := roster.agents.get(name)) and peer.state != "active"]
 
 
+_Limit = Annotated[int, Field(ge=0, le=MOST_RECIPIENTS, description="The most to list.")]
+_Offset = Annotated[int, Field(ge=0, le=MOST_RECIPIENTS, description="How many to skip.")]
+_Updates = Annotated[
+    list[Update], Field(max_length=MOST_UPDATES, description="Each a DID, and whether to add or remove it.")
+]
+
+
 class Recipients(Component):
     """Owns `didcomm_recipients`, with the tools by which a peer registers its DIDs there."""
 
@@ -80,9 +87,7 @@ class Recipients(Component):
         self._check(call)
 
     @builtin(UPDATE, Kind.CHANGE, within=MEDIATE)
-    async def update(
-        self, call: BuiltinCall, updates: Annotated[list[Update], Field(max_length=MOST_UPDATES)]
-    ) -> Outcomes:
+    async def update(self, call: BuiltinCall, updates: _Updates) -> Outcomes:
         """Add or remove DIDs whose forwarded messages come to you. A peer does this with a `recipient-update`."""
         self._check(call)
         await call.tx.lock(LOCK)
@@ -92,8 +97,8 @@ class Recipients(Component):
     async def page(
         self,
         call: BuiltinCall,
-        limit: Annotated[int, Field(ge=0, le=MOST_RECIPIENTS)] = MOST_RECIPIENTS,
-        offset: Annotated[int, Field(ge=0, le=MOST_RECIPIENTS)] = 0,
+        limit: _Limit = MOST_RECIPIENTS,
+        offset: _Offset = 0,
     ) -> Page:
         """List the DIDs whose forwarded messages come to you, oldest first."""
         rows = await self._store.fetch(f"SELECT did {_OF_PEER} ORDER BY added_ms, digest", call.agent)

@@ -153,6 +153,10 @@ class StrangerList(BaseModel):
     next: str | None
 
 
+_StrangerId = Annotated[str, Field(pattern="^[0-9a-f]{64}$", description="As didcomm_strangers lists it.")]
+_Limit = Annotated[int, Field(ge=1, le=100, description="The most to list.")]
+
+
 class Strangers(Component):
     """Owns `didcomm_strangers`: admits them while there is room, and drops them with all that is theirs."""
 
@@ -164,7 +168,7 @@ class Strangers(Component):
     @builtin("admin.didcomm_strangers", Kind.QUERY)
     async def list_strangers(
         self,
-        limit: Annotated[int, Field(ge=1, le=100)] = 100,
+        limit: _Limit = 100,
         cursor: Annotated[str | None, Field(pattern="^[0-9a-f]{64}$", description="The last page's `next`.")] = None,
     ) -> StrangerList:
         """List the mediator's clients that are not enrolled."""
@@ -176,7 +180,7 @@ class Strangers(Component):
         return StrangerList(strangers=strangers, next=strangers[-1].id if len(rows) > limit else None)
 
     @builtin("admin.didcomm_drop_stranger", Kind.CHANGE)
-    async def drop(self, call: BuiltinCall, id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]) -> None:
+    async def drop(self, call: BuiltinCall, id: _StrangerId) -> None:
         """Forget a client of the mediator that is not enrolled, with its DIDs and the messages that wait for it."""
         await call.tx.lock(LOCK)
         if not await self._drop(call.tx, id):

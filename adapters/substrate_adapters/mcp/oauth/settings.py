@@ -39,6 +39,7 @@ class OAuth(Section):
     client_id: Text | None = None
     """Of a client that was registered beforehand. Without one, the broker registers itself."""
     client_secret: Text | None = Field(None, repr=False)
+    """That client's secret, if it has one."""
     private_key: Text | None = Field(None, repr=False)
     """A key in PEM with which the client proves itself, in place of a secret. Write it like ${file:key.pem}."""
     key_id: Text | None = None

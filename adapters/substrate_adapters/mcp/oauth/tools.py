@@ -36,39 +36,43 @@ class LoggedOut(BaseModel):
     revoked: bool
 
 
+_ProviderName = Annotated[str, Field(description="The provider's name.")]
+_Whose = Annotated[str | None, Field(description="Whose login. Default: the shared one.")]
+
+
 class LoginTools:
     def __init__(self, host: Host) -> None:
         self._host = host
 
     @builtin("admin.login_start", Kind.ACTION, object="provider")
-    async def start(self, provider: str, port: _Port, agent: str | None = None, scopes: _Scopes = ()) -> Started:
+    async def start(self, provider: _ProviderName, port: _Port, agent: _Whose = None, scopes: _Scopes = ()) -> Started:
         """Begin an OAuth login to a server, for one agent or else for all. `substrate login` takes both steps."""
         if agent is not None:
             self._host.agents.roster.active(agent)
         return await _start(self._find(provider)[0], agent, port, scopes)
 
     @builtin("admin.login_finish", Kind.ACTION, object="provider")
-    async def finish(self, provider: str, redirect: _Sealed, agent: str | None = None) -> LoggedIn:
+    async def finish(self, provider: _ProviderName, redirect: _Sealed, agent: _Whose = None) -> LoggedIn:
         """Finish a login with what the browser brought back."""
         return await self._finish(self._find(provider), agent, redirect)
 
     @builtin("admin.logout", Kind.ACTION, object="provider")
-    async def logout(self, provider: str, agent: str | None = None) -> LoggedOut:
+    async def logout(self, provider: _ProviderName, agent: _Whose = None) -> LoggedOut:
         """End one agent's login to a server, or else the one that all share."""
         return await self._logout(self._find(provider), agent)
 
     @builtin("substrate.login_start", Kind.ACTION, personal=True)
-    async def start_own(self, call: BuiltinCall, provider: str, port: _Port, scopes: _Scopes = ()) -> Started:
+    async def start_own(self, call: BuiltinCall, provider: _ProviderName, port: _Port, scopes: _Scopes = ()) -> Started:
         """Begin your own OAuth login to a server. It needs a person with a browser, who runs `substrate login`."""
         return await _start((await self._usable(call, provider))[0], call.agent, port, scopes)
 
     @builtin("substrate.login_finish", Kind.ACTION, personal=True)
-    async def finish_own(self, call: BuiltinCall, provider: str, redirect: _Sealed) -> LoggedIn:
+    async def finish_own(self, call: BuiltinCall, provider: _ProviderName, redirect: _Sealed) -> LoggedIn:
         """Finish your login with what the browser brought back."""
         return await self._finish(await self._usable(call, provider), call.agent, redirect)
 
     @builtin("substrate.logout", Kind.ACTION, personal=True)
-    async def logout_own(self, call: BuiltinCall, provider: str) -> LoggedOut:
+    async def logout_own(self, call: BuiltinCall, provider: _ProviderName) -> LoggedOut:
         """End your own login to a server."""
         return await self._logout(await self._usable(call, provider), call.agent)
 

@@ -24,6 +24,7 @@ class Entry(Section):
     command: Text | None = None
     """The program of a server that speaks over its standard streams."""
     args: tuple[Text, ...] = ()
+    """The command's arguments."""
     env: dict[Text, Text] = Field(default_factory=dict)
     """Added to the few variables that a child inherits."""
     env_file: Text | None = None
@@ -37,11 +38,13 @@ class Entry(Section):
     url: Text | None = None
     """The address of a server that speaks HTTP."""
     headers: dict[Text, Text] = Field(default_factory=dict)
+    """Sent with each request. A value may use `${VARIABLES}`."""
     oauth: OAuth | None = None
     """How to get tokens for it. A server that lets clients register themselves needs only `substrate login`."""
     type: Annotated[Literal["stdio", "http", "streamable-http", "sse"], BeforeValidator(_usual_spelling)] | None = None
     """Without it, a url is tried as streamable HTTP and then as SSE."""
     disabled: bool = False
+    """Keep the entry, and offer none of its tools."""
     isolation: Literal["per-agent", "per-session", "shared"] = "per-agent"
     """Whether each agent gets a process or session of its own, or each of a client's sessions, or all share one."""
     imported_for: tuple[Text, ...] = ()
