@@ -23,7 +23,7 @@ def milliseconds(text: str) -> int:
 
 def new_id() -> str:
     """32 hex digits that are unique everywhere. They begin with the time, so an index on them grows at one end."""
-    return f"{now_ms():012x}{os.urandom(10).hex()}"
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
@@ -39,6 +40,9 @@ _MEMBERS = _REQUIRED | {
     "grants": (str, grants.LONGEST),
     "original": (dict, 0),
 }
+_DRAFTED = ("idempotency_key", "timeout_ms", "detach", "cause", "traceparent", "meta", "grants")
+_drafted = attrgetter(*_DRAFTED)
+_HEADER_DEPTH = 16
 _TYPE_NAMES = {str: "a string", int: "an integer", bool: "a boolean", dict: "an object"}
 
 
@@ -70,6 +74,8 @@ class Draft:
     """MCP's `_meta` for the tool. It is also where a caller says which requests for input it can answer."""
     grants: str | None = None
     """The text of the grant under which the call is made."""
+    arguments: JsonObject | None = field(default=None, compare=False, repr=False)
+    """For a door that has `body` and `meta` from `strictjson.parse`: the body as parsed, so that it is not again."""
 
 
 @dataclass(slots=True)
@@ -94,7 +100,7 @@ class Header:
     @classmethod
     def parse(cls, data: bytes) -> Header:
         try:
-            members = strictjson.parse(data, max_depth=16)
+            members = strictjson.parse(data, max_depth=_HEADER_DEPTH)
         except (ValueError, SubstrateError) as error:
             raise _malformed(f"is not valid JSON: {error}") from None
         if not isinstance(members, dict):
@@ -125,25 +131,8 @@ class Envelope:
         salt: bytes | None = None,
     ) -> Envelope:
         """Sign as `agent`. A broker that attests gives its own key, and the agent's DID as `on_behalf_of`."""
-        salt = salt or os.urandom(SALT_BYTES)
-        members = {
-            "agent": agent,
-            "did": on_behalf_of or key.did,
-            "broker": broker,
-            "tool": draft.tool,
-            "created_ms": now_ms,
-            "expires_ms": now_ms + MAX_LIFETIME_MS,
-            "body_hash": salted_hash(salt, draft.body),
-            "idempotency_key": draft.idempotency_key,
-            "timeout_ms": draft.timeout_ms,
-            "detach": draft.detach or None,
-            "cause": draft.cause,
-            "traceparent": draft.traceparent,
-            "meta": draft.meta or None,
-            "grants": draft.grants,
-        }
-        header = strictjson.dump({name: value for name, value in members.items() if value is not None})
-        return cls(header, key.sign(pae(ATTESTED_TYPE if on_behalf_of else REQUEST_TYPE, header)), draft.body, salt)
+        kind = ATTESTED_TYPE if on_behalf_of else REQUEST_TYPE
+        return _seal(draft, key, kind, agent, on_behalf_of or key.did, broker, now_ms, salt)[0]
 
     @classmethod
     def attest(cls, header: Header, body: bytes, broker_key: Key) -> Envelope:
@@ -168,6 +157,43 @@ class Envelope:
     def holds_body_of(self, header: Header) -> bool:
         # With a salt of any other length, bytes could be moved between salt and body under one hash.
         return len(self.salt) == SALT_BYTES and salted_hash(self.salt, self.body) == header.body_hash
+
+
+def attested(draft: Draft, broker_key: Key, agent: str, did: str, now_ms: int) -> tuple[Envelope, Header]:
+    """The envelope that a broker signs for an agent, and its header, which is held to the same rules as any."""
+    envelope, members = _seal(draft, broker_key, ATTESTED_TYPE, agent, did, broker_key.did, now_ms, None)
+    if len(envelope.header) > MAX_HEADER_BYTES:
+        raise header_too_large()
+    if draft.meta and (
+        draft.arguments is None or envelope.header.count(b"{") + envelope.header.count(b"[") > _HEADER_DEPTH
+    ):
+        return envelope, Header.parse(envelope.header)
+    _check_members(members)
+    return envelope, Header(**members)
+
+
+def header_too_large() -> SubstrateError:
+    return SubstrateError(Reason.TOO_LARGE, f"The request's header is over {MAX_HEADER_BYTES} bytes.")
+
+
+def _seal(
+    draft: Draft, key: Key, kind: str, agent: str, did: str, broker: str, now_ms: int, salt: bytes | None
+) -> tuple[Envelope, JsonObject]:
+    salt = salt or os.urandom(SALT_BYTES)
+    members = {
+        "agent": agent,
+        "did": did,
+        "broker": broker,
+        "tool": draft.tool,
+        "created_ms": now_ms,
+        "expires_ms": now_ms + MAX_LIFETIME_MS,
+        "body_hash": salted_hash(salt, draft.body),
+    }
+    for name, value in zip(_DRAFTED, _drafted(draft), strict=True):
+        if value or (value is not None and name not in ("detach", "meta")):
+            members[name] = value
+    header = strictjson.dump(members)
+    return Envelope(header, key.sign(pae(kind, header)), draft.body, salt), members
 
 
 def _check_members(members: JsonObject) -> None:

@@ -1,5 +1,6 @@
 """The roster in force: authentication against it, changes to it, and the end of what a change revokes."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -33,19 +34,36 @@ class Registry:
         self._broker_did = broker_did
         self._replica = replicas.add("roster", rows.load, self._adopt)
         self._proofs: dict[str, Proof] = {}
+        self._by_bearer: dict[tuple[str, str], Caller] = {}
+        """By API token and door."""
+        self._in_force: dict[tuple[str, str | None, str | None], tuple[Agent, float]] = {}
+        """By name, key and token: the agent, and until when that holds. Both last as long as the roster."""
         self._stays: set[_Stay] = set()
 
     def authenticate(self, bearer: str | None, door: str) -> Caller:
         if not bearer or len(bearer) > _LONGEST_CREDENTIAL:
             raise _stranger("Send `authorization: Bearer X`, where X is an API token or a JWT signed by your key.")
-        caller = self._by_token(bearer, door) if bearer.startswith(API_TOKEN_PREFIX) else self._by_key(bearer, door)
+        if not bearer.startswith(API_TOKEN_PREFIX):
+            caller = self._by_key(bearer, door)
+        elif (bearer, door) in self._by_bearer:
+            caller = self._by_bearer[bearer, door]
+        else:
+            caller = self._by_bearer[bearer, door] = self._by_token(bearer, door)
         self.current(caller)
         return caller
 
     def current(self, caller: Caller) -> Agent:
         if (who := caller.vouched) and self.issuers.get(who.issuer) != who.settings:
             raise SubstrateError(Reason.REVOKED, "The broker's settings for this JWT's issuer changed. Connect again.")
-        return self.roster.current(caller, now_ms())
+        if who or caller.lasting or self.roster.operator_only:
+            return self.roster.current(caller, now_ms())
+        credential = caller.name, caller.did, caller.token_id
+        known = self._in_force.get(credential)
+        if known is None or known[1] <= time.time():
+            agent = self.roster.current(caller, now_ms())
+            expires_ms = self.roster.tokens[caller.token_id].expires_ms if caller.token_id else None
+            known = self._in_force[credential] = agent, math.inf if expires_ms is None else expires_ms / 1000
+        return known[0]
 
     def recall(self, stored: Mapping[str, Any]) -> Caller:
         """The caller of a call that was admitted earlier. A JWT only had to be good then."""
@@ -84,6 +102,7 @@ class Registry:
 
     def _adopt(self, roster: Roster) -> None:
         before, self.roster = self.roster, roster
+        self._by_bearer, self._in_force = {}, {}
         for stay in self._stays:
             stay.review()
         for listener in self.on_change:

@@ -16,7 +16,7 @@ from substrate.config.model import Config
 from substrate.kernel.agents.agent import WITHIN, Agent, Caller
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.checks.envelope import authentic_header, header_too_large
+from substrate.kernel.calls.checks.envelope import authentic_header
 from substrate.kernel.calls.checks.rights import no_longer_allowed, permits
 from substrate.kernel.calls.dialogue import MOST_ROUNDS
 from substrate.kernel.calls.following import Follow, Follower, no_such_call
@@ -31,10 +31,11 @@ from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
 from substrate.model.call import Call, Event
-from substrate.model.envelope import MAX_HEADER_BYTES, Draft, Envelope, Header
+from substrate.model.envelope import Draft, Envelope, attested
 from substrate.store import Reader
 from substrate.store.cluster.replicas import Replicas
 from substrate_identity import Key
+from substrate_identity.tokens import API_TOKEN_PREFIX
 
 _PLAINLY = Follow()
 _LEFT = SubstrateError(Reason.CANCELLED, "The caller left before the call ended.")
@@ -64,6 +65,8 @@ class Gateway:
         self._recorder = recorder
         self._runner = runner
         self._hooks = routes.hooks
+        self._shared = recorder.store.shared
+        self._refuse = runner.refusals.record
         self._follower = Follower(config, recorder, runner)
 
     @property
@@ -75,10 +78,11 @@ class Gateway:
     async def authenticate(self, authorization: str | None, door: str) -> Caller:
         """`authorization` is the whole header, `Bearer X`."""
         scheme, _, bearer = (authorization or "").partition(" ")
-        await self._replicas.fresh()
+        bearer = bearer.strip() if scheme.lower() == "bearer" else ""
+        if self._shared:
+            await self._replicas.fresh()
         try:
-            bearer = bearer.strip() if scheme.lower() == "bearer" else ""
-            for authenticator in self._hooks.authenticators:
+            for authenticator in () if bearer.startswith(API_TOKEN_PREFIX) else self._hooks.authenticators:
                 if identified := authenticator(bearer, door):
                     return await identified
             return self._registry.authenticate(bearer, door)
@@ -111,23 +115,24 @@ class Gateway:
     async def call(self, caller: Caller, said: Envelope | Draft, follow: Follow = _PLAINLY) -> Call:
         """A refusal is a call too. Cancelling this cancels the call, unless its header says `detach`."""
         while True:
-            agent, record, request = self._registry.current(caller), None, None
-            try:
-                if self._recorder.store.shared:
+            agent = self._registry.current(caller)
+            if self._shared:
+                try:
                     await self._replicas.fresh()
                     agent = self._registry.current(caller)
-                record = self._new_record(caller, agent, now_ms())
-                request = self._read(caller, agent, said, record)
-                # The last of the first checks puts it on the route to its tool, which has the rest.
-                join = await run_checks(request, request.route.checks) or await run_checks(
-                    request, request.route.checks
-                )
+                except SubstrateError as error:
+                    return await self._refuse(self._new_record(caller, agent, self._config(), now_ms()), None, error)
+            config, request = self._config(), None
+            record = self._new_record(caller, agent, config, now_ms())
+            try:
+                request = self._read(caller, agent, config, said, record)
+                join = await run_checks(request, request.route.checks)
+                # The last of those has put it on the route to its tool, which has the rest.
+                join = join or await run_checks(request, request.route.checks)
                 if not join:
                     self._registry.current(caller)  # a check may have waited, and the caller been revoked meanwhile
             except SubstrateError as error:
-                return await self._runner.refusals.record(
-                    record or self._new_record(caller, agent, now_ms()), request, error
-                )
+                return await self._refuse(record, request, error)
             if join:
                 call = await self._follower.join(join.call_id, follow)
                 return join.amend(call) if join.amend else call
@@ -236,31 +241,26 @@ class Gateway:
 
     def dry_request(self, caller: Caller, agent: Agent, draft: Draft, at_ms: int) -> Request:
         """For explaining what the checks would say of it."""
-        request = self._read(caller, agent, draft, self._new_record(caller, agent, at_ms))
+        config = self._config()
+        request = self._read(caller, agent, config, draft, self._new_record(caller, agent, config, at_ms))
         request.dry = True
         return request
 
-    def _new_record(self, caller: Caller, agent: Agent, at_ms: int) -> CallRecord:
-        config = self._config()
-        return CallRecord(
-            *(new_id(), self.did, agent.name, agent.did, caller.credential, caller.door, config.hash, at_ms),
-            behind=caller.behind,
-            policy_from=config.policy_from,
-        )
+    def _new_record(self, caller: Caller, agent: Agent, config: Config, at_ms: int) -> CallRecord:
+        who = agent.name, agent.did, caller.credential, caller.door
+        return CallRecord(new_id(), self.did, *who, config.hash, at_ms, {}, caller.behind, config.policy_from)
 
-    def _read(self, caller: Caller, agent: Agent, said: Envelope | Draft, record: CallRecord) -> Request:
-        now = record.started_ms
-        if signed := isinstance(said, Envelope):
-            envelope, header = said, authentic_header(said, agent, self._registry.roster)
+    def _read(
+        self, caller: Caller, agent: Agent, config: Config, said: Envelope | Draft, record: CallRecord
+    ) -> Request:
+        if isinstance(said, Envelope):
+            envelope, header, arguments = said, authentic_header(said, agent, self._registry.roster), None
+            record.assurance = "signed"
         else:
-            envelope = Envelope.seal(
-                said, self._key, agent=agent.name, broker=self.did, now_ms=now, on_behalf_of=agent.did
-            )
-            if len(envelope.header) > MAX_HEADER_BYTES:
-                raise header_too_large()
-            header = Header.parse(envelope.header)
-        record.tool, record.cause, record.assurance = header.tool, header.cause, "signed" if signed else "attested"
+            envelope, header = attested(said, self._key, agent.name, agent.did, record.started_ms)
+            record.assurance, arguments = "attested", said.arguments
+        record.tool, record.cause = header.tool, header.cause
         record.request_hash, record.body_hash = hashlib.sha256(envelope.header).hexdigest(), header.body_hash
         record.traceparent = header.traceparent and traceparent_or_none(header.traceparent)
-        route = self.routes.start(self._config(), caller, agent, header, signed=signed)
-        return Request(caller, route, record, envelope, header, {}, now)
+        route = self.routes.start(config, caller, agent, header, signed=envelope is said)
+        return Request(caller, route, record, envelope, header, arguments or {}, record.started_ms)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Tracer: TypeAlias = Callable[["CallRecord", "str | None"], None]
 """Gives a call its `span`, under a parent that is a traceparent."""
 Authenticator: TypeAlias = Callable[[str, str], "Awaitable[Caller] | None"]
-"""Is given a bearer credential and a door. It returns None for one that is not of its kind."""
+"""Is given a bearer credential other than an API token, and a door. It returns None for one that is not of its kind."""
 
 
 class OutcomeHook(NamedTuple):

@@ -31,7 +31,7 @@ _QUEUE = "commissions"
 _AGAIN_MS = 3000
 _LONGEST_PAUSE_MS = 300_000
 _NOT_NOW = (Reason.SHUTTING_DOWN, Reason.STORE_UNAVAILABLE, Reason.PAUSED, Reason.TOO_MANY_CALLS)
-_FIELDS = [field.name for field in fields(Draft)]
+_FIELDS = [field.name for field in fields(Draft) if field.compare]
 _UNMADE = "SELECT 1 FROM commissions WHERE key = $1 AND call_id IS NULL"
 _WITHDRAWN = SubstrateError(Reason.CANCELLED, "What this call was made for no longer waits for it.")
 

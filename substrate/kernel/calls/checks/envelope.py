@@ -6,13 +6,17 @@ from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls.request import Request
-from substrate.model.envelope import MAX_HEADER_BYTES, MAX_LIFETIME_MS, SALT_BYTES, Envelope, Header, body_too_large
+from substrate.model.envelope import (
+    MAX_HEADER_BYTES,
+    MAX_LIFETIME_MS,
+    SALT_BYTES,
+    Envelope,
+    Header,
+    body_too_large,
+    header_too_large,
+)
 from substrate_identity import IdentityError, PublicKey
 from substrate_identity.tokens import CLOCK_SKEW_SECONDS
-
-
-def header_too_large() -> SubstrateError:
-    return SubstrateError(Reason.TOO_LARGE, f"The request's header is over {MAX_HEADER_BYTES} bytes.")
 
 
 def authentic_header(envelope: Envelope, agent: Agent, roster: Roster) -> Header:
