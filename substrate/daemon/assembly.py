@@ -15,7 +15,6 @@ from substrate.base.logrecords import withhold_exception_text
 from substrate.base.tasks import Tasks
 from substrate.daemon.configurator import ActiveConfig, Configurator
 from substrate.daemon.features import BUILT_IN, TABLES
-from substrate.daemon.governance import Governance
 from substrate.daemon.keys import broker_key
 from substrate.daemon.order import ORDER
 from substrate.daemon.status import Addresses, NodeStatus
@@ -83,15 +82,15 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         features, addresses = Features(), Addresses(config)
         host = await _open_kernel(home, config, store_url, addresses, features, stack)
 
-        features.append(governance := Governance(host, stack))
         commissions = Commissions(host.queue, host.registry, host.recorder, host.runner, host.gateway)
 
-        services = {type(one): one for one in (commissions, governance.grants, governance.webhook)}
+        services: dict[type, object] = {Commissions: commissions}
         for kind in (*BUILT_IN, *installed_adapters()):
             needed = (services.get(one) or features.get(one) for one in BUILT_IN.get(kind, ()))
             _add(kind(host, *needed), features, stack)
         configurator = Configurator(host, config, features)
         _add(configurator, features, stack)
+        _add(configurator.names, features, stack)
         _add(NodeStatus(host, addresses, configurator.names), features, stack)
         stack.push_async_callback(host.catalogue.close)  # providers stop before their features close
 
@@ -110,7 +109,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         unconverted = Tasks()
         stack.push_async_callback(unconverted.close)
         unconverted.spawn(commissions.run())
-        governance.spawn(unconverted)
         yield Assembly(host, features, addresses, await stack.enter_async_context(background()))
 
 
@@ -142,7 +140,7 @@ async def _open_kernel(
     )
     stack.push_async_callback(membership.leave)
     queue, replicas = Queue(store), Replicas(store, tasks)
-    registry, catalogue = Registry(key.did, replicas), Catalogue(tasks)
+    registry, catalogue = Registry(key.did, replicas), Catalogue(tasks, features)
     registry.on_change.append(features.roster_changed)
 
     hooks = AllHooks(features)

@@ -22,7 +22,7 @@ from substrate.kernel.agents.roster import Roster
 from substrate.kernel.feature import Feature, Features, Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.catalogue import Planned
-from substrate.policy.naming.watch import UnmatchedName, Watch
+from substrate.policy.naming.feature import Naming, UnmatchedName
 from substrate.store import Transaction
 
 log = logging.getLogger("substrate.config")
@@ -64,9 +64,7 @@ class Configurator(Feature):
         self._features = features
         self._adapters = [feature for feature in features if isinstance(feature, Adapter)]
         self._history = features.get(History)
-        self.names = Watch(
-            config, host.registry, host.catalogue, cache(lambda: list(names_of(features.routes()))), _protocol_names
-        )
+        self.names = Naming(host, cache(lambda: list(names_of(features.routes()))), _protocol_names)
         self._foresight = Foresight(host.catalogue, self.names)
         self._policy = SharedPolicy(host.replicas, self._adopt)
         self._one_at_a_time = asyncio.Lock()

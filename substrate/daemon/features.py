@@ -23,15 +23,14 @@ from substrate.features.restore.feature import Restores
 from substrate.features.workflows.feature import Workflows
 from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature
-from substrate.policy.approvals.settings import APPROVALS
-from substrate.policy.approvals.webhook import Webhook
-from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
-from substrate.policy.grants.registry import Grants
-from substrate.policy.limits.settings import COSTS, LIMITS
-from substrate.policy.oidc.settings import OIDC
-from substrate.policy.pins.registry import UNPINNED
-from substrate.policy.resilience.settings import RESILIENCE
-from substrate.policy.rules.settings import OPA_SERVER, RULES
+from substrate.policy.approvals.feature import Approvals
+from substrate.policy.filters.feature import Filters
+from substrate.policy.grants.feature import Grants
+from substrate.policy.limits.feature import Limits
+from substrate.policy.oidc.feature import Oidc
+from substrate.policy.pins.feature import Pins
+from substrate.policy.resilience.feature import Resilient
+from substrate.policy.rules.feature import Rules
 from substrate.store.outgoing.policy import OUTGOING
 
 BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
@@ -42,12 +41,20 @@ BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
     Audit: (),
     TraceExport: (),
     # Policy
+    Oidc: (),
+    Limits: (),
+    Grants: (),
+    Rules: (),
+    Approvals: (),
+    Pins: (Approvals,),
+    Resilient: (),
+    Filters: (),
     # What agents do together
     Connected: (),
     Memory: (),
     Mail: (),
     Documents: (),
-    Workflows: (Commissions, Grants, Webhook),
+    Workflows: (Commissions, Grants, Approvals),
     Conversations: (Commissions, Workflows),
     Restores: (Commissions, Mail),
     # What operators see
@@ -61,23 +68,10 @@ BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
 }
 """Each feature, with the earlier ones that its constructor takes after the host. They close in reverse order."""
 
-SETTINGS: tuple[Setting[Any], ...] = (
-    RULES,
-    OPA_SERVER,
-    APPROVALS,
-    FILTERS,
-    CHECKED_RESULTS,
-    RESILIENCE,
-    UNPINNED,
-    COSTS,
-    LIMITS,
-    OIDC,
-    OUTGOING,
-)
+SETTINGS: tuple[Setting[Any], ...] = (OUTGOING,)
 """The config keys that belong to no feature."""
 
 TABLES = [
     *(f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "retention", "commissions")),
-    *(f"substrate.{name}" for name in ("approvals", "pins", "grants", "limits")),
 ]
 """The tables that belong to no feature."""

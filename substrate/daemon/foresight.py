@@ -16,17 +16,17 @@ from substrate.kernel.providers.catalogue import Catalogue, Planned
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import ProviderState
 from substrate.policy.naming import mentions
+from substrate.policy.naming.feature import Naming, UnmatchedName
 from substrate.policy.naming.known import BUILT_IN, Listing
 from substrate.policy.naming.mentions import Kind, Mention, Unmatched
 from substrate.policy.naming.unmatched import unmatched
-from substrate.policy.naming.watch import UnmatchedName, Watch
 
 # A provider that takes longer to list its tools is judged when it has.
 _LISTING_SECONDS = 5
 
 
 class Foresight:
-    def __init__(self, catalogue: Catalogue, watch: Watch) -> None:
+    def __init__(self, catalogue: Catalogue, watch: Naming) -> None:
         self._catalogue = catalogue
         self._watch = watch
 

@@ -15,7 +15,7 @@ from substrate.daemon.keys import is_replaced
 from substrate.features.providers.feature import SETTLE_SECONDS, ProviderView
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.policy.naming.watch import UnmatchedName, Watch
+from substrate.policy.naming.feature import Naming, UnmatchedName
 from substrate.store.cluster.membership import NodeView
 from substrate.version import __version__
 
@@ -79,7 +79,7 @@ class Status(BaseModel):
 
 
 class NodeStatus(Feature):
-    def __init__(self, host: Host, addresses: Addresses, names: Watch) -> None:
+    def __init__(self, host: Host, addresses: Addresses, names: Naming) -> None:
         super().__init__(host)
         self._addresses = addresses
         self._names = names

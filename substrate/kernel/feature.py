@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from substrate.kernel.calls.hooks import CallHooks
+from substrate.kernel.providers.catalogue import CatalogueHooks
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -101,7 +102,7 @@ class Host:
         return self.catalogue.providers(name)
 
 
-class Feature(CallHooks):
+class Feature(CallHooks, CatalogueHooks):
     """One part of the broker, which declares here all that it adds. Every member is optional.
 
     The constructor builds objects, and starts nothing. The daemon then calls `start`, `publish`, `listening`, `run`,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from substrate.base import strictjson
 from substrate.base.expressions import EDITION, Expression, Undecided
-from substrate.policy.rules.settings import NAMES
+from substrate.policy.facts import NAMES
 
 NOW = datetime(2026, 7, 3, 22, 30, tzinfo=UTC)  # a Friday
 

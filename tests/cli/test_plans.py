@@ -7,10 +7,10 @@ import apsw
 import pytest
 
 from substrate.features.activity import trace
+from substrate.kernel.calls import lookup
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.ledger import kept as checking
 from substrate.kernel.ledger import queries as search
-from substrate.policy.approvals import rows as approvals
 
 pytestmark = pytest.mark.anyio
 
@@ -37,7 +37,7 @@ async def test_no_list_goes_through_all_calls_or_entries(serve):
     broker = serve(store=None)
     broker.stop()
     db = Explainer(broker.home / "substrate.db")
-    await approvals.all_held(db)
+    await lookup.held(db, after="")
     await calls.running(db, None)
     await trace.Traces(SimpleNamespace(store=db, ledger=SimpleNamespace(lineage=None))).trace("0" * 32)
     for statement, *args in ((checking._SEAL, 0), (checking._NOTES, 0, 1, "")):

@@ -3,12 +3,13 @@
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from substrate.policy.limits import rows
-from substrate.policy.limits.charges import NEVER, Charge
-from substrate.policy.limits.charges import Counter as Kept
+from substrate.policy.limits.counters import NEVER, Debit
+from substrate.policy.limits.counters import Counter as Kept
 from substrate.policy.limits.settings import DAY_MS
 from substrate.store import migrate, open_store
 from tests.harness import PATIENCE, ROOT, eventually
@@ -85,10 +86,10 @@ async def test_pruning_takes_only_what_has_passed(new_store, tmp_path):
         await tx.execute(running)
         kept = {"passed": (5, None), "open": (50, None), "life": (NEVER, None), "run": (5, "run"), "ran": (5, "ran")}
         for key, (keep_ms, call_id) in kept.items():
-            await rows.take(tx, Charge(Kept(f"k/{key}", "budget", "", 1, "", NEVER, keep_ms, call_id), 1), 0)
+            await rows.take(tx, [[Debit(Kept(f"k/{key}", "budget", "", 1, "", NEVER, keep_ms, call_id), 1)]], 0)
         for day in (0, 1):
-            await rows.spend(tx, day * DAY_MS, "a", "t.t", 1)
-        return await rows.prune_counters(tx, 10, 100), await rows.prune_spending(tx, DAY_MS + 1, 100)
+            await rows.spend(tx, SimpleNamespace(started_ms=day * DAY_MS, agent="a", tool="t.t"), 1)
+        return await rows.prune_counters(tx, 10), await rows.prune_spending(tx, DAY_MS + 1)
 
     try:
         await migrate(store, ["substrate.calls", "substrate.limits"])

@@ -1,4 +1,4 @@
-"""The check by itself, over a real store: purses, issuers, dry requests, and how many statements it takes."""
+"""The check by itself, over a real store: grants' budgets, issuers, dry requests, and how many statements it takes."""
 
 import random
 from decimal import Decimal
@@ -9,13 +9,13 @@ import pytest
 
 from substrate import SubstrateError
 from substrate.daemon.config import parse_config
+from substrate.kernel.calls.gate import run_checks
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Budget, Request
 from substrate.model.provider import Tool
-from substrate.policy.limits import accounts
-from substrate.policy.limits.bounds import Bounds
-from substrate.policy.limits.charges import Charge, Counter
-from substrate.policy.limits.check import WithinLimits
+from substrate.policy.limits import rows
+from substrate.policy.limits.counters import Counter, Debit
+from substrate.policy.limits.feature import Limits
 from substrate.store import migrate, open_store
 from substrate.store.cluster.replicas import Replicas
 
@@ -39,21 +39,26 @@ def agent(name, *groups):
 async def attempt(store, config, who, **more):
     """The refusal's reason and limit, or the number of statements that admitting it took."""
     config, statements = parse_config(config.encode(), Path("substrate.yaml")), []
-    route = SimpleNamespace(agent=who, config=config, tool=Tool({}), handle=SimpleNamespace(kind="mcp"))
+    flags = {"delegated": bool(more.keys() - {"dry"}), "within": False, "foreign": False}
+    route = SimpleNamespace(agent=who, config=config, name="p.t", tool=Tool({}), handle=SimpleNamespace(kind="mcp"))
+    vars(route).update(flags)
     request = Request(None, route, CallRecord(*"abcdefgh"), None, SimpleNamespace(tool="p.t"), {}, store.now_ms())
     vars(request).update(more)
 
     async def record(tx):
-        counting = SimpleNamespace(fetch=lambda *args: statements.append(args) or tx.fetch(*args))
-        for work in request.on_record:
-            await work(counting, None)
+        await request.charge.take(counting(tx, statements), [request.charge.amounts])
 
     try:
-        await WithinLimits(store, Bounds(Replicas(store, tasks=None)))(request)
-        await store.write(record)
+        await run_checks(request, Limits(SimpleNamespace(store=store, replicas=Replicas(store, None))).checks(route))
+        if request.charge:
+            await store.write(record)
     except SubstrateError as error:
         return error.reason, error.details["limit"]
     return len(statements)
+
+
+def counting(tx, statements):
+    return SimpleNamespace(fetch=lambda *args: statements.append(args) or tx.fetch(*args))
 
 
 async def test_a_rate_takes_one_statement_and_a_limit_for_others_none(store):
@@ -61,7 +66,7 @@ async def test_a_rate_takes_one_statement_and_a_limit_for_others_none(store):
     assert [await attempt(store, config, agent(name)) for name in "aab"] == [1, 1, 0]
 
 
-async def test_a_call_must_fit_every_purse_and_takes_from_none_if_it_does_not(store):
+async def test_a_call_must_fit_every_budget_and_takes_from_none_if_it_does_not(store):
     wide, narrow = Budget("wide", Decimal(2), "the wide one"), Budget("narrow", Decimal("1.5"), "the narrow one")
     ends = [await attempt(store, PRICED, agent("a"), budgets=of) for of in ([wide, narrow],) * 2 + ([wide],) * 2]
     assert ends == [2, ("BUDGET_SPENT", "the narrow one"), 1, ("BUDGET_SPENT", "the wide one")]
@@ -85,7 +90,7 @@ async def test_a_dry_request_gets_the_verdict_and_takes_nothing(store):
 async def wait_for_rate(store, counter, now_ms):
     """None if the call is admitted at that time, or else the milliseconds that it is told to wait."""
     try:
-        await store.write(lambda tx: accounts.reserve(tx, [Charge(counter, 1)], now_ms))
+        await store.write(lambda tx: rows.take(tx, [[Debit(counter, 1)]], now_ms))
     except SubstrateError as error:
         return round(error.details["retry_after"] * 1000)
     return None
@@ -113,3 +118,19 @@ async def test_a_window_that_the_first_release_opened_still_counts(store):
     await store.write(lambda tx: tx.execute(opened))
     counter = Counter("k", "rate", "k", 3, "", period_ms=4000)
     assert [await wait_for_rate(store, counter, now) for now in (6000, 7000, 9000)] == [None, 2000, None]
+
+
+@pytest.mark.parametrize(
+    "counter", [Counter("r", "rate", "r", 5, "", period_ms=4000), Counter("b", "budget", "b", 5, "")]
+)
+async def test_calls_that_are_recorded_together_take_one_statement_and_fit_together_or_take_nothing(store, counter):
+    async def together(calls):
+        statements = []
+        try:
+            await store.write(lambda tx: rows.take(counting(tx, statements), [[Debit(counter, 1)]] * calls, 0))
+        except SubstrateError:
+            return None
+        return len(statements)
+
+    assert [await together(calls) for calls in (3, 3, 2, 1)] == [1, None, 1, None]
+    assert (await rows.count(store, counter, 0)).used == 5

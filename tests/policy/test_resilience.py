@@ -5,8 +5,8 @@ import pytest
 
 from substrate.base.errors import SubstrateError
 from substrate.daemon.config import parse_config
+from substrate.policy.resilience.feature import Breaker, Cache, Cached
 from substrate.policy.resilience.settings import BreakerSettings
-from substrate.policy.resilience.stage import Breaker, Cache, Cached
 from tests.adapters.mcp.upstream.support import unruly
 from tests.harness import eventually
 

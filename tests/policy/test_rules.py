@@ -8,7 +8,7 @@ import pytest
 
 from substrate import Grant, SubstrateError, load_key
 from substrate.daemon.config import parse_config
-from substrate.policy.rules.scope import Scope, Target
+from substrate.policy.scope import Scope, Target
 from tests.harness import ROOT, eventually
 
 

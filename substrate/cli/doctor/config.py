@@ -84,7 +84,7 @@ def _summary(config: Config) -> str:
 
 
 if TYPE_CHECKING:
-    from substrate.policy.naming.watch import UnmatchedName
+    from substrate.policy.naming.feature import UnmatchedName
 
 
 def name_findings(unmatched: Sequence[JsonObject], fine: str) -> Iterator[Finding]:

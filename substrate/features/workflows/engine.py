@@ -7,6 +7,7 @@ from functools import partial
 from substrate.base import strictjson
 from substrate.base.background import background, logged
 from substrate.base.backoff import retry
+from substrate.base.clock import now_ms
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
 from substrate.features.conversations.position import Outcome
@@ -31,9 +32,9 @@ from substrate.kernel.feature import Host
 from substrate.model.call import Call, State
 from substrate.model.call import Event as Report
 from substrate.model.envelope import Draft
-from substrate.policy.approvals.tools import TOOL as APPROVAL
+from substrate.policy.approvals.hold import TOOL as APPROVAL
 from substrate.policy.approvals.webhook import Webhook
-from substrate.policy.grants.registry import Grants
+from substrate.policy.grants.registry import GRANTS_CHANGED, GrantRegistry
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 
@@ -43,7 +44,7 @@ log = logging.getLogger("substrate.workflows")
 
 _TIMERS = "run-timers"
 RIGHTS_CHANGED = "runs:rights"
-"""The signal, on this node alone, that agents, tokens or grants have changed."""
+"""The signal, on this node alone, that agents or tokens have changed."""
 _OWNER = "run"
 _REQUESTS = ("signalled", "resolved", "reopened")
 _MAYBE_MADE = "The broker was restored from a backup, and this call may have been made since that was taken."
@@ -56,7 +57,7 @@ class Engine:
     A run belongs to the agent that started it, and is stopped once that agent may no longer have it.
     """
 
-    def __init__(self, host: Host, commissions: Commissions, grants: Grants, webhook: Webhook) -> None:
+    def __init__(self, host: Host, commissions: Commissions, grants: GrantRegistry, webhook: Webhook) -> None:
         self.host = host
         self.store = host.store
         self.grants = grants
@@ -65,12 +66,11 @@ class Engine:
         self._commissions = commissions
         self._webhook = webhook
         commissions.listeners[_OWNER] = self._call_ended
-        grants.on_change.append(partial(host.store.signals.hear, RIGHTS_CHANGED))
 
     async def run(self) -> None:
         async with background() as tasks:
             tasks.start_soon(self.host.queue.serve, _TIMERS, self._wake)
-            with self.store.signals.watch(RIGHTS_CHANGED) as watch:
+            with self.store.signals.watch(RIGHTS_CHANGED, GRANTS_CHANGED) as watch:
                 while True:
                     await logged(retry(self._review_starters))
                     await watch.again()
@@ -216,7 +216,7 @@ class Engine:
             return None
         try:
             caller = self.host.registry.recall(_lasting(starter["caller"]))
-            self.grants.maker_of(caller, {"grants": starter["chain"]} if starter.get("chain") else {})
+            self.grants.under(caller, starter.get("chain"), now_ms())
         except SubstrateError as error:
             return None if error.reason == Reason.PAUSED else error
         return None

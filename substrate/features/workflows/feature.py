@@ -26,8 +26,8 @@ from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
 from substrate.model.clientsession import ClientSession
-from substrate.policy.approvals.webhook import Webhook
-from substrate.policy.grants.registry import Grants
+from substrate.policy.approvals.feature import Approvals
+from substrate.policy.grants.feature import Grants
 from substrate.store import Reader, Transaction
 
 _FILES = "Files that define workflows, or folders of them."
@@ -37,9 +37,9 @@ class Workflows(Feature):
     settings = (RUNS, Setting[Paths]("workflows", Paths, (), _FILES, read=read_workflow))
     tables = "substrate.workflows"
 
-    def __init__(self, host: Host, commissions: Commissions, grants: Grants, webhook: Webhook) -> None:
+    def __init__(self, host: Host, commissions: Commissions, grants: Grants, approvals: Approvals) -> None:
         super().__init__(host)
-        self._engine = Engine(host, commissions, grants, webhook)
+        self._engine = Engine(host, commissions, grants.registry, approvals.webhook)
         self.conversation_ended = self._engine.conversation_ended
         self._sessions: dict[str, ClientSession] = {}
         self._new_sessions: asyncio.Queue[tuple[str, str]] = asyncio.Queue()

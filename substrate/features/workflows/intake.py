@@ -27,6 +27,7 @@ from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.states import STORED
 from substrate.model.envelope import Envelope, Header
+from substrate.policy.grants.chain import GRANTS
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 
@@ -107,7 +108,7 @@ class Intake:
             return SubstrateError(Reason.BAD_WORKFLOW, error.message) if error.reason == Reason.BAD_CONFIG else error
         seconds = workflow.timeout or settings.timeout
         limits = [seconds, seconds if wanted.trusted else settings.timeout, (header.timeout_ms or 0) / 1000 or seconds]
-        chain = call.notes.get("grants")
+        chain = GRANTS.get(call)
         event = Started(
             at_ms=now,
             id=call.id,
@@ -120,7 +121,12 @@ class Intake:
             earlier=wanted.inherited.made,
             edition=EDITION,
         )
-        starter = {"caller": caller, "grants": header.grants, "chain": chain, "traceparent": call.onward_trace}
+        starter: JsonObject = {
+            "caller": caller,
+            "grants": header.grants,
+            "chain": chain,
+            "traceparent": call.onward_trace,
+        }
         if wanted.since_ms is not None:
             starter["since_ms"] = wanted.since_ms
         reports = await calls.count_events(tx, call.id)

@@ -8,7 +8,6 @@ from substrate.config.model import Config, DeclaredAgent
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.roster import Roster
-from substrate.policy.oidc.settings import OIDC
 from substrate.store import Transaction
 
 
@@ -18,7 +17,6 @@ async def apply_declared(
     """Returns warnings. `local_did` gives the DID of an agent's key in the home, which it makes if need be."""
     settings = config.settings
     warnings: list[str] = []
-    tx.after_commit(lambda: registry.trust(config[OIDC]))
     async with registry.changing(tx) as roster:
         if OPERATOR not in roster.agents:
             await rows.add_agent(tx, OPERATOR, local_did(OPERATOR))

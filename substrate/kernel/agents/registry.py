@@ -78,8 +78,10 @@ class Registry:
         return Caller(**{**stored, "vouched": who})
 
     def trust(self, issuers: Mapping[str, Issuer]) -> None:
-        """The next change of the roster ends the streams that other settings admitted."""
-        self.issuers = issuers
+        """This ends the streams that other settings admitted."""
+        if issuers != self.issuers:
+            self.issuers = issuers
+            self._adopt(self.roster)
 
     def while_valid(self, caller: Caller) -> AbstractAsyncContextManager[None]:
         """Ends the block, with the reason, when the caller is revoked or paused, or its token expires."""

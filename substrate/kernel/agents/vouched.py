@@ -12,10 +12,12 @@ from substrate.kernel.agents.rights import Rights
 class Issuer(Protocol):
     """What the registry reads of a trusted issuer's settings."""
 
-    issuer: str
-    subject_claim: str
-    subjects: dict[str, str]
-
+    @property
+    def issuer(self) -> str: ...
+    @property
+    def subject_claim(self) -> str: ...
+    @property
+    def subjects(self) -> dict[str, str]: ...
     def model_dump(self, *, mode: str) -> dict[str, object]: ...
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
+from substrate.kernel.calls.record import CallRecord
 from substrate.model.call import Event
 from substrate.model.envelope import Envelope
 from substrate.store import Reader, Row
@@ -76,11 +78,34 @@ async def key_is_taken(db: Reader, agent: str, key: str) -> bool:
     return await id_for_key(db, agent, key) is not None
 
 
-async def count_held(db: Reader) -> int:
-    return int((await db.fetch("SELECT COUNT(*) FROM calls WHERE ended_ms IS NULL AND node = ''"))[0][0])
+async def count_held(db: Reader, agent: str | None = None) -> int:
+    sql = "SELECT COUNT(*) FROM calls WHERE ended_ms IS NULL AND node = '' AND agent = COALESCE($1, agent)"
+    return int((await db.fetch(sql, agent))[0][0])
 
 
 async def not_ended(db: Reader, but: str, limit: int) -> Sequence[Row]:
     """The id and the node of calls that have no outcome. `but` is a table with the `id` of those to leave out."""
     others = f"NOT EXISTS (SELECT 1 FROM {but} AS other WHERE other.id = calls.id)"
     return await db.fetch(f"SELECT id, node FROM calls WHERE ended_ms IS NULL AND {others} LIMIT $1", limit)
+
+
+class Progress(NamedTuple):
+    id: str
+    state: str
+    ended_ms: int | None
+
+
+async def progress(db: Reader, call_id: str) -> Progress | None:
+    row = await db.fetch_one("SELECT id, state, ended_ms FROM calls WHERE id = $1", call_id)
+    return Progress(*row) if row else None
+
+
+async def held(db: Reader, after: str) -> list[CallRecord]:
+    """The calls that wait for approval, by id."""
+    found = await db.fetch("SELECT id, claims, salt FROM calls WHERE ended_ms IS NULL AND node = ''")
+    return [CallRecord.from_claims(strictjson.load(row[1]), row[2]) for row in sorted(found) if row[0] > after]
+
+
+def has_ended(column: str) -> str:
+    """An SQL condition, for another table's column that has a call's id or null."""
+    return f"NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = {column} AND calls.ended_ms IS NULL)"

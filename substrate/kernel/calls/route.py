@@ -172,7 +172,11 @@ class Routes:
     def _compile(self, route: Route) -> Route:
         route.is_listing = route.name.partition(".")[2] in methods.LISTINGS
         features = [*self.hooks.features, self._own]
-        self._add_checks(route, (check for feature in features for check in feature.checks(route)))
+        checks = [check for feature in features for check in feature.checks(route)]
+        if not route.foreign and any(check.name not in self.order.checks for check in checks):
+            route.foreign = True  # it may ask for holds or budgets, so those who see to them are asked again
+            checks = [check for feature in features for check in feature.checks(route)]
+        self._add_checks(route, checks)
         route.stages = _in_order((stage for feature in features for stage in feature.stages(route)), self.order.stages)
         return route
 

@@ -102,6 +102,14 @@ async def release(tx: Transaction, record: CallRecord, node: str) -> bool:
     return bool(await tx.execute(sql, node, strictjson.dump(record.to_claims()), record.id))
 
 
+async def hold_again(tx: Transaction, call_id: str, node: str) -> bool:
+    """Take back a call that was released to a node and has not started. False if it is no longer that node's."""
+    back = Move.HOLD_AGAIN
+    sql = f"UPDATE calls SET {back.sets}, node = $1 WHERE id = $2 AND node = $3 AND {back.allowed}"
+    tx.signal(topic_of(call_id))
+    return bool(await tx.execute(sql, NOWHERE, call_id, node))
+
+
 async def keep_resumption(
     tx: Transaction, call_id: str, node: str, resumption: Resumption | None, record: CallRecord
 ) -> None:

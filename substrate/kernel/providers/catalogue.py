@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType
 
 from anyio import TaskHandle
@@ -44,21 +44,35 @@ class _SessionEnded(UnusableProvider):
         raise NotDelivered(f"{self._name} ran for a client's session that has ended. Call it again from the client.")
 
 
-class Catalogue:
-    """This node's providers, by name. It starts and stops them, and passes on their notices."""
+class CatalogueHooks:
+    """The part of a feature that has a say in which tools are on offer. Every method is optional."""
 
-    def __init__(self, tasks: TaskGroup) -> None:
-        self.builtins = {name: Builtins(name) for name in ("admin", "substrate")}
-        self.listeners: set[Callable[[Notice], None]] = set()
-        self.shows: Callable[[ProviderHandle, str, str, Tool], Tool | None] = lambda _slot, _agent, _name, tool: tool
-        """A tool as it is listed to an agent, which may be in the words that were pinned. None if it is withheld."""
-        self.shows_by: Callable[[], tuple[object, ...]] = tuple
-        """What that depends on. Each is replaced when it changes."""
-        self.misnamed: Callable[[ProviderHandle, str, Config | None], Mapping[str, str]] = lambda *_: NOTHING
-        """Which of its tools an agent cannot have under a config, by default the one in force.
+    def shown(self, handle: ProviderHandle, agent: str, name: str, tool: Tool) -> Tool | None:
+        """A tool as it is to be listed to an agent, perhaps in other words. None keeps it out of the list."""
+        return tool
+
+    def shown_by(self) -> tuple[object, ...]:
+        """The objects that `shown` goes by. Lists are made anew once one of them is another object."""
+        return ()
+
+    def withheld(self, handle: ProviderHandle, agent: str, config: Config | None) -> Mapping[str, str]:
+        """Which of a provider's tools an agent cannot have under a config, by default the one in force.
 
         Each is nearly named by a guard that matches nothing, whose name is the value.
         """
+        return NOTHING
+
+    def noticed(self, notice: Notice) -> None:
+        """A provider has said something outside any call, such as that its tools have changed."""
+
+
+class Catalogue:
+    """This node's providers, by name. It starts and stops them, and passes on their notices."""
+
+    def __init__(self, tasks: TaskGroup, features: Sequence[CatalogueHooks] = ()) -> None:
+        self._features = features
+        self.builtins = {name: Builtins(name) for name in ("admin", "substrate")}
+        self.listeners: set[Callable[[Notice], None]] = set()
         self.closed = False
         self.revision = 0
         """Routes are compiled anew once this has changed."""
@@ -71,6 +85,27 @@ class Catalogue:
             self._replace(
                 name, Planned("builtin", ProviderPlan(name, (), None, self.builtins.__getitem__, pinned=False))
             )
+
+    @cached_property
+    def _screens(self) -> list[CatalogueHooks]:
+        """The few features that do have a say. Their list is complete before any tool is asked for."""
+        plain = CatalogueHooks.shown, CatalogueHooks.withheld
+        return [one for one in self._features if (type(one).shown, type(one).withheld) != plain]
+
+    def shows(self, handle: ProviderHandle, agent: str, name: str, tool: Tool) -> Tool | None:
+        """A tool as it is listed to an agent, which may be in the words that were pinned. None if it is withheld."""
+        shown: Tool | None = tool
+        for feature in self._screens:
+            shown = shown and feature.shown(handle, agent, name, shown)
+        return shown
+
+    def misnamed(self, handle: ProviderHandle, agent: str, config: Config | None) -> Mapping[str, str]:
+        """What the features have `withheld`."""
+        found = NOTHING
+        for feature in self._screens:
+            if more := feature.withheld(handle, agent, config):
+                found = {**found, **more} if found else more
+        return found
 
     def handle(self, name: str, session: ClientSession | None = None) -> ProviderHandle | None:
         """The session's own, if it has one of this name. This starts nothing."""
@@ -124,8 +159,9 @@ class Catalogue:
         for name in self._handles:
             if provider in (None, name) and agent.rights.reaches(name) and (handle := self.handle(name, session)):
                 misnamed = self.misnamed(handle, agent.name, None)
+                grounds = (one for feature in self._screens for one in feature.shown_by())
                 shown = partial(self._shown, handle, agent.name, misnamed)
-                yield handle.listings.of(agent.rights, handle.tools(agent.name), shown, misnamed, *self.shows_by())
+                yield handle.listings.of(agent.rights, handle.tools(agent.name), shown, misnamed, *grounds)
 
     def builtin(self, name: str) -> Tool | None:
         provider, _, own_name = name.partition(".")
@@ -250,6 +286,8 @@ class Catalogue:
         if notice.kind == "tools_changed" and (handle := self.handle(notice.provider or "", notice.session)):
             for one in (handle, *handle.sessions.values()):
                 one.listings.clear()
+        for feature in self._features:
+            feature.noticed(notice)
         for listener in list(self.listeners):
             listener(notice)
 

@@ -1,7 +1,6 @@
 """Asks a tool for its verdict on some content."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -11,9 +10,7 @@ from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import WITHIN, Caller
-from substrate.kernel.agents.registry import Registry
-from substrate.kernel.providers.catalogue import Catalogue
-from substrate.model.call import Call
+from substrate.kernel.feature import Host
 from substrate.model.envelope import Draft
 from substrate.model.provider import Tool
 from substrate.policy.filters.scan import strings_in
@@ -45,35 +42,26 @@ class NoVerdict(Exception):
     """It says why in the broker's own words, since the judge's could quote the content."""
 
 
-class Judges:
-    call_within: Callable[[Caller, Draft], Awaitable[Call]]
-    """The gateway's, which is built after the gate."""
-
-    def __init__(self, registry: Registry, catalogue: Catalogue) -> None:
-        self._registry = registry
-        self._catalogue = catalogue
-
-    async def ask(self, judge: Judge, case: JsonObject) -> Verdict:
-        try:
-            async with asyncio.timeout(judge.timeout + _SECONDS_TO_START):
-                call = await self._call(judge, case)
-        except TimeoutError:
-            raise NoVerdict(f"the call ended with {Reason.TIMEOUT}") from None
-        except SubstrateError as error:
-            raise NoVerdict(f"the call could not be made as {judge.agent} ({error.reason})") from None
-        if call.error:
-            raise NoVerdict(f"the call ended with {call.error.reason}")
-        try:
-            said = call.value
-            return Verdict.model_validate(strictjson.parse(said.encode()) if isinstance(said, str) else said)
-        except (ValueError, TypeError, KeyError, SubstrateError):
-            raise NoVerdict("its answer does not follow the verdict schema") from None
-
-    async def _call(self, judge: Judge, case: JsonObject) -> Call:
-        caller = Judging(judge.agent, WITHIN, did=self._registry.roster.active(judge.agent).did)
-        _, tool = await self._catalogue.find(judge.tool, judge.agent, judge.timeout)
-        body = await asyncio.to_thread(_arguments_for, tool, case)
-        return await self.call_within(caller, Draft(judge.tool, body, timeout_ms=max(round(judge.timeout * 1000), 1)))
+async def ask(host: Host, judge: Judge, case: JsonObject) -> Verdict:
+    """Raises `NoVerdict`."""
+    try:
+        async with asyncio.timeout(judge.timeout + _SECONDS_TO_START):
+            caller = Judging(judge.agent, WITHIN, did=host.registry.roster.active(judge.agent).did)
+            _, tool = await host.catalogue.find(judge.tool, judge.agent, judge.timeout)
+            body = await asyncio.to_thread(_arguments_for, tool, case)
+            draft = Draft(judge.tool, body, timeout_ms=max(round(judge.timeout * 1000), 1))
+            call = await host.gateway.call_within(caller, draft)
+    except TimeoutError:
+        raise NoVerdict(f"the call ended with {Reason.TIMEOUT}") from None
+    except SubstrateError as error:
+        raise NoVerdict(f"the call could not be made as {judge.agent} ({error.reason})") from None
+    if call.error:
+        raise NoVerdict(f"the call ended with {call.error.reason}")
+    try:
+        answer = call.value
+        return Verdict.model_validate(strictjson.parse(answer.encode()) if isinstance(answer, str) else answer)
+    except (ValueError, TypeError, KeyError, SubstrateError):
+        raise NoVerdict("its answer does not follow the verdict schema") from None
 
 
 def _arguments_for(tool: Tool | None, case: JsonObject) -> bytes:

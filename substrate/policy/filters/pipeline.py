@@ -1,20 +1,88 @@
-"""Runs a call's filters in order, each on what the last one left, and notes for the receipt what they did."""
+"""Which filters hold for a call, which part of it they see, and what they make of that."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.threads import off_the_loop
+from substrate.kernel.agents.agent import Agent
+from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Request
-from substrate.policy.filters.judge import Judges, NoVerdict, without_quotes
+from substrate.kernel.calls.route import Route
+from substrate.kernel.feature import Host
+from substrate.kernel.providers import methods
+from substrate.policy.facts import ANSWER
+from substrate.policy.filters.judge import NoVerdict, ask, without_quotes
 from substrate.policy.filters.scan import Scan, TooSlow
-from substrate.policy.filters.settings import Filter, Judge
+from substrate.policy.filters.settings import CONTENT, FILTERS, Filter, Judge, Side, is_builtin
+from substrate.policy.resilience.fallback import FALLBACK_FOR
+from substrate.policy.scope import Target
 
-CLAIM = "filters"
+FILTERED = Note[list[JsonObject]]("filters")
+"""What each filter did, and to which part of the call."""
 
+_READ = "substrate.memory_get"
+_OTHER_READS = ("substrate.memory_history", "substrate.memory_watch")
 _LONGEST_REASON = 4096
 _SECONDS, _SECONDS_ON_THE_LOOP = 30.0, 0.1
+
+
+def may_filter(route: Route, side: Side) -> bool:
+    """Whether a filter could hold for a call on this route. A fallback and an answer are under another tool's too."""
+    filters = [one for one in route.config[FILTERS] if side in one.on]
+    if route.within or route.recalled or route.name in (ANSWER, *_OTHER_READS):
+        return bool(filters)
+    held = (one for one in filters if route.delegated or one.holds_for(route.agent))
+    return any(one.scope.may_reach(route.name, route.tool) for one in held)
+
+
+def filters_for(request: Request, side: Side, issuers: Sequence[Agent], asker: str | None = None) -> list[Filter]:
+    """`asker` is the tool whose questions the request answers."""
+    parties, filters = [request.agent, *issuers], request.config[FILTERS]
+    held = [one for one in filters if side in one.on and any(map(one.holds_for, parties))]
+    if any(one.judge and request.agent.name in (one.judge.agent, one.judge.tool.partition(".")[0]) for one in filters):
+        held = [one for one in held if not one.judge]  # or a judge's own calls would come back to it without end
+    first = FALLBACK_FOR.get(request) if side == "results" else None
+    return [
+        one
+        for one in held
+        if _reaches(one, request)
+        or (asker and one.covers.names(asker))
+        or (first and _reaches_first(one, first, request.arguments))
+    ]
+
+
+def _reaches_first(one: Filter, name: str, arguments: JsonObject) -> bool:
+    """Whether it holds for the tool that a fallback stands in for."""
+    return one.scope.reaches(Target.of(name, None, arguments)) if methods.is_method(name) else one.covers.names(name)
+
+
+def _reaches(one: Filter, request: Request) -> bool:
+    """Where the object is not known, a filter on any object holds."""
+    name = request.header.tool
+    if not request.route.found:
+        return one.covers.names(name)
+    target = replace(Target.of(name, request.tool, request.arguments), personal=False, housekeeping=False)
+    if name in _OTHER_READS:
+        if request.arguments.get("prefix"):
+            return one.covers.names(name) or one.covers.names(_READ)
+        target = replace(target, right=_READ)
+    return one.scope.reaches(target)
+
+
+def content_of(tool: str, side: Side, whole: JsonObject) -> JsonObject:
+    if not is_builtin(tool):
+        return whole
+    return {name: whole[name] for name in CONTENT[side].get(tool, ()) if whole.get(name) is not None}
+
+
+def with_content(tool: str, side: Side, whole: JsonObject, content: JsonObject) -> JsonObject:
+    """Of a built-in tool, nothing but the content can be changed, whatever a judge has answered."""
+    if not is_builtin(tool):
+        return content
+    return whole | {name: content.get(name) for name in content_of(tool, side, whole)}
 
 
 class Blocked(Exception):
@@ -28,13 +96,15 @@ class Blocked(Exception):
 
 
 class Pipeline:
-    """Content that nothing changed is returned itself. `on` says what it is, such as `arguments` or `result`."""
+    """Runs one call's filters in order, each on what the last one left, and notes for the receipt what they did.
 
-    def __init__(self, filters: Sequence[Filter], request: Request, claims: JsonObject, judges: Judges) -> None:
+    Content that nothing changed is returned itself. `on` says what it is, such as `arguments` or `result`.
+    """
+
+    def __init__(self, filters: Sequence[Filter], request: Request, host: Host) -> None:
         self.filters = filters
         self._request = request
-        self._claims = claims
-        self._judges = judges
+        self._host = host
 
     async def apply(self, on: str, content: JsonObject, size: int, *, judged: bool = True) -> JsonObject:
         """Raises `Blocked`."""
@@ -54,9 +124,9 @@ class Pipeline:
 
     def adopt_notes(self, claims: JsonObject) -> None:
         """Of what filters did to the answer of another call, which becomes this one's."""
-        notes = [note for note in claims.get(CLAIM, ()) if note["on"] in ("result", "error")]
+        notes = [note for note in claims.get(FILTERED.name, ()) if note["on"] in ("result", "error")]
         if notes:
-            self._claims[CLAIM] = [*self._claims.get(CLAIM, ()), *notes]
+            FILTERED.set(self._request, [*FILTERED.get(self._request, ()), *notes])
 
     def _noted(self, one: Filter, on: str, content: JsonObject | None, found: set[str]) -> JsonObject:
         if content is None:
@@ -75,30 +145,30 @@ class Pipeline:
             return content
         case = {"filter": one.name, "on": on, "agent": request.agent.name, "tool": request.header.tool}
         try:
-            said = await self._judges.ask(judge, case | {"content": content})
+            answer = await ask(self._host, judge, case | {"content": content})
         except NoVerdict as why:
             self._note(one, on, "undecided")
             raise Blocked(one.name, f"its judge {judge.tool} gave no verdict, as {why}") from None
-        if said.verdict == "block":
+        if answer.verdict == "block":
             self._note(one, on, "blocked")
-            reason = masked(self.filters, (said.reason or "its judge gave no reason")[:_LONGEST_REASON])
+            reason = masked(self.filters, (answer.reason or "its judge gave no reason")[:_LONGEST_REASON])
             raise Blocked(one.name, await off_the_loop(size, without_quotes, reason, content))
-        replaced = said.verdict == "replace" and said.content != content
+        replaced = answer.verdict == "replace" and answer.content != content
         self._note(one, on, "replaced" if replaced else "passed")
-        return said.content or {} if replaced else content
+        return answer.content or {} if replaced else content
 
     def _note(self, one: Filter, on: str, did: str, found: set[str] | None = None) -> None:
         entry: JsonObject = {"name": one.name, "on": on, "did": did}
-        notes: list[JsonObject] = self._claims.get(CLAIM, [])
+        notes = FILTERED.get(self._request) or []
         same = next((note for note in notes if entry.items() <= note.items()), {})
         if found:
             entry["found"] = sorted({*found, *same.get("found", ())})
-        self._claims[CLAIM] = [entry if note is same else note for note in notes] if same else [*notes, entry]
+        FILTERED.set(self._request, [entry if note is same else note for note in notes] if same else [*notes, entry])
 
 
-def changers(claims: JsonObject) -> list[str]:
+def changers(request: Request) -> list[str]:
     """The filters that have changed something."""
-    notes = claims.get(CLAIM, ())
+    notes = FILTERED.get(request, ())
     return list(dict.fromkeys(note["name"] for note in notes if note["did"] in ("redacted", "replaced")))
 
 

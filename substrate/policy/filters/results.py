@@ -1,25 +1,29 @@
 """All that a provider says in a call passes its filters: the result or error, events, questions and a late answer."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
 from substrate.base.threads import off_the_loop
-from substrate.kernel.agents.registry import Registry
+from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.live import LiveCall, Screen
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Dispatch
+from substrate.kernel.feature import Host
+from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.call import State
+from substrate.model.provider import Tool
 from substrate.model.questions import Unanswered
-from substrate.policy.filters.judge import Judges, Judging
-from substrate.policy.filters.pipeline import Blocked, Pipeline, masked
-from substrate.policy.filters.reach import content_of, filters_for, with_content
-from substrate.policy.filters.settings import CONTENT, FILTERS, is_builtin
-from substrate.policy.filters.traces import REPORTING, with_masked_reports
-from substrate.policy.resilience.fallback import Relayed
+from substrate.model.toolschema import output_schema
+from substrate.policy.filters.judge import Judging
+from substrate.policy.filters.pipeline import Blocked, Pipeline, content_of, filters_for, masked, with_content
+from substrate.policy.filters.settings import is_builtin
+from substrate.policy.grants.chain import issuers_of
+from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed
 
 log = logging.getLogger("substrate.filters")
 
@@ -27,27 +31,13 @@ log = logging.getLogger("substrate.filters")
 _OUR_OWN = (Reason.TIMEOUT, Reason.CANCELLED, Reason.INTERRUPTED, Reason.SHUTTING_DOWN, Reason.LOGIN_REQUIRED)
 
 
-class FilterResults:
-    """The outermost stage, so that it also sees what a cache gave."""
-
-    def __init__(self, registry: Registry, judges: Judges) -> None:
-        self._registry = registry
-        self._judges = judges
-
-    def __call__(self, live: LiveCall, proceed: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
-        request, tool = live.request, live.record.tool
-        if not request.config[FILTERS] or isinstance(live.caller, Judging):
-            return proceed()
-        if tool in REPORTING:
-            return with_masked_reports(request.config[FILTERS], proceed)
-        if is_builtin(tool) and tool not in CONTENT["results"]:
-            return proceed()
-        # From the claims, as a call that was held or came from another node has nothing else to say who delegated it.
-        issuers = [self._registry.roster.agents[step["issuer"]] for step in live.claims.get("grants", ())]
-        if not (filters := filters_for(request, "results", issuers)):
-            return proceed()
-        live.screen = screen = _Screen(Pipeline(filters, request, live.claims, self._judges), request)
-        return screen.around(proceed)
+def filter_results(host: Host, live: LiveCall, proceed: Dispatch) -> Awaitable[Outcome]:
+    # From its record, as a call that was held or came from another node has nothing else to say who delegated it.
+    issuers = [host.registry.roster.agents[name] for name in issuers_of(live)]
+    if isinstance(live.caller, Judging) or not (filters := filters_for(live.request, "results", issuers)):
+        return proceed()
+    live.screen = screen = _Screen(Pipeline(filters, live.request, host), live.request)
+    return screen.around(proceed)
 
 
 class _Screen(Screen):
@@ -58,7 +48,7 @@ class _Screen(Screen):
         self._config_hash = request.config.hash
         self._largest = request.config.settings.caps.result
 
-    async def around(self, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def around(self, proceed: Dispatch) -> Outcome:
         outcome = await proceed()
         # A fallback was under these filters itself, and a judge that replaces must not do so twice.
         if isinstance(outcome, Relayed) and outcome.receipt and _passed(outcome.receipt, self._config_hash):
@@ -126,10 +116,10 @@ class _Screen(Screen):
 
     async def _error(self, error: SubstrateError) -> SubstrateError:
         """Its reason stays, as the state and a retry depend on that."""
-        said = {"message": error.message, "details": dict(error.details)}
+        response = {"message": error.message, "details": dict(error.details)}
         judged = error.reason not in _OUR_OWN and not is_builtin(self._tool)
         try:
-            filtered = await self._pipeline.apply("error", said, len(strictjson.dump(said)), judged=judged)
+            filtered = await self._pipeline.apply("error", response, len(strictjson.dump(response)), judged=judged)
         except Blocked as blocked:
             instead = blocked.error(f"the error of {self._tool}")
             return SubstrateError(error.reason, instead.message, instead.details)
@@ -144,3 +134,35 @@ def _passed(receipt: JsonObject, config_hash: str) -> bool:
 
 def _is_plain(kind: str, value: object) -> bool:
     return isinstance(value, int | float) or (kind == "resource_updated" and isinstance(value, str))
+
+
+async def check_output(catalogue: Catalogue, checked: Rights, live: LiveCall, proceed: Dispatch) -> Outcome:
+    """A stage inside the filters: it is the provider that is held to its output schema, not what a filter leaves."""
+    name, tools = live.record.tool, list[Tool | None]()
+    if (first := FALLBACK_FOR.get(live)) and checked.names(first):  # a fallback also answers for the first tool
+        tools = [live.request.tool, catalogue.known(first, live.agent)]
+    elif checked.names(name) and not is_builtin(name):
+        tools = [live.request.tool]
+    outcome = await proceed()
+    if outcome.state is not State.SUCCEEDED or (result := outcome.result) is None:
+        return outcome
+    for tool in (tool for tool in tools if tool and tool.definition.get("outputSchema") is not None):
+        if misfit := await off_the_loop(len(result), _misfit, tool, result):
+            field, fault = misfit
+            message = f"{name} did run, but its result is rejected{field and ' at ' + field}: {fault}."
+            error = SubstrateError(Reason.PROVIDER_ERROR, f"{message} Tell an operator.", {"field": field, "ran": True})
+            return Outcome(State.FAILED, error=error)
+    return outcome
+
+
+def _misfit(tool: Tool, stored: bytes) -> tuple[str, str] | None:
+    schema = output_schema(tool)
+    try:
+        result = strictjson.load(stored)
+        if "structuredContent" not in result:
+            return "", "it has no structuredContent, which its output schema promises"
+        if schema.fits(result["structuredContent"]):
+            return None
+        return schema.fault(result["structuredContent"]) or ("", "it does not fit its output schema")
+    except (ValueError, RecursionError):
+        return "", "it cannot be held to its output schema"

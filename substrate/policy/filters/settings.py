@@ -11,7 +11,7 @@ from substrate.config.types import Duration, Name, Pattern, Patterns, Section, S
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 from substrate.policy.filters.patterns import GROUPS, KINDS, Finder, compiled
-from substrate.policy.rules.scope import Scope
+from substrate.policy.scope import Scope
 
 Side: TypeAlias = Literal["arguments", "results"]
 

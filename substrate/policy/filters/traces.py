@@ -1,8 +1,7 @@
 """Keeps what filters look for out of the records that no filter's verdict precedes: refusals, reports, the log."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 
 from substrate.base import strictjson
@@ -10,38 +9,38 @@ from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.kernel.calls.hooks import Refusal
+from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Dispatch
 from substrate.model.call import State
 from substrate.model.typed import result_of
+from substrate.policy.facts import ANSWER
 from substrate.policy.filters.judge import Judging
-from substrate.policy.filters.pipeline import masked
-from substrate.policy.filters.reach import filters_for
-from substrate.policy.filters.settings import FILTERS, Filter
+from substrate.policy.filters.pipeline import filters_for, masked
+from substrate.policy.filters.settings import FILTERS
 
 REPORTING = ("admin.status", "admin.provider_restart", "admin.provider_enable")
 
 
 def discreetly(request: Request, refusal: Refusal) -> Refusal:
     """No refusal keeps its body. But its error may quote that, and with the salt a card number can be guessed."""
-    if not (request.config[FILTERS]):
+    if not request.config[FILTERS]:
         return refusal
-    opening, error = replace(refusal.record, salt=b""), refusal.error
+    record, error = replace(refusal.record, salt=b""), refusal.error
     if isinstance(request.caller, Judging):
         brief = SubstrateError(error.reason, "A filter's call to its judge was refused.")
-        return replace(refusal, record=opening, error=brief)
+        return replace(refusal, record=record, error=brief)
     filters = filters_for(request, "arguments", request.issuers)
-    if request.header.tool == "substrate.call_answer":  # it falls under the filters of whichever tool asked
+    if request.header.tool == ANSWER:  # it falls under the filters of whichever tool asked
         filters = list(request.config[FILTERS])
     if not filters:
         return refusal
     error = SubstrateError(error.reason, masked(filters, error.message), masked(filters, dict(error.details)))
     if masked(filters, request.header.meta) == request.header.meta:
-        return replace(refusal, record=opening, error=error)
+        return replace(refusal, record=record, error=error)
     # With its hashes, an audit would look for the header.
-    return Refusal(
-        replace(opening, original=discreet_citation(request), request_hash=None, body_hash=None), None, error
-    )
+    return Refusal(replace(record, original=discreet_citation(request), request_hash=None, body_hash=None), None, error)
 
 
 def discreet_citation(request: Request) -> JsonObject:
@@ -49,9 +48,9 @@ def discreet_citation(request: Request) -> JsonObject:
     return {name: value for name, value in request.citation.items() if name != "body_hash"}
 
 
-async def with_masked_reports(filters: Sequence[Filter], proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
+async def mask_reports(live: LiveCall, proceed: Dispatch) -> Outcome:
     """For a tool that shows what providers have printed or why they failed. As in the log, all patterns apply."""
-    outcome = await proceed()
+    filters, outcome = live.request.config[FILTERS], await proceed()
     if outcome.state is not State.SUCCEEDED or outcome.result is None:
         return outcome
     value = strictjson.load(outcome.result)["structuredContent"]
@@ -61,7 +60,7 @@ async def with_masked_reports(filters: Sequence[Filter], proceed: Callable[[], A
     return replace(outcome, result=strictjson.dump(result_of(value)))
 
 
-class _LogFilter(logging.Filter):
+class LogFilter(logging.Filter):
     """A server's last words can hold anything. Whose they are is not known, so all apply."""
 
     def __init__(self, config: Callable[[], Config]) -> None:
@@ -73,16 +72,3 @@ class _LogFilter(logging.Filter):
             return True
         record.msg, record.args = masked(filters, record.getMessage()), None
         return True
-
-
-@contextmanager
-def filtered_log(config: Callable[[], Config]) -> Iterator[None]:
-    log_filter = _LogFilter(config)
-    handlers = [*logging.getLogger().handlers, *filter(None, [logging.lastResort])]
-    for handler in handlers:
-        handler.addFilter(log_filter)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(log_filter)

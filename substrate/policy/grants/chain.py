@@ -16,10 +16,14 @@ from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.agents.vouched import rights_within
+from substrate.kernel.calls.record import Note, Noted
 from substrate.model.lineage import Lineage
-from substrate.policy.rules.settings import NAMES
+from substrate.policy.facts import NAMES
 from substrate_identity import Grant, IdentityError
 from substrate_identity.grants import Link
+
+GRANTS = Note[list[JsonObject]]("grants")
+"""The `Chain.claim` of the chain that a call is made under."""
 
 NEVER_DELEGATED = frozenset(
     f"admin.{tool}"
@@ -170,6 +174,11 @@ class Chain:
         if paused := next((step for step in self.steps if roster.agents[step.issuer].paused), None):
             return paused.refusal(f"cannot be used while {paused.issuer} is paused.", "paused", Reason.PAUSED)
         return None
+
+
+def issuers_of(call: Noted) -> list[str]:
+    """Who delegated a call, the root first."""
+    return [step["issuer"] for step in GRANTS.get(call, ())]
 
 
 def check_terms(allow: Iterable[str], when: str | None) -> None:

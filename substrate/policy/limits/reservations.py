@@ -4,14 +4,14 @@ Each locks the call's row and then the counters in the order of their keys, as t
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from substrate.base import money, strictjson
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.strictjson import JsonObject
+from substrate.kernel.calls import rows as calls
+from substrate.kernel.calls.record import CallRecord
 from substrate.policy.limits import rows
-from substrate.policy.limits.charges import Charge, Count, Counter, stored_budget, worst
+from substrate.policy.limits.counters import BUDGETS, Count, Counter, Debit, stored_budget, worst
 from substrate.store import Transaction
 
 
@@ -47,7 +47,9 @@ class Need:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class _Balance:
+    """One budget as it stands, which decides whether a call may go ahead, must wait, or is refused. No I/O."""
+
     counter: Counter
     used: int
     reservations: Sequence[Reservation]
@@ -58,10 +60,10 @@ class Budget:
     def fault(self, need: Need, now_ms: int) -> SubstrateError | None:
         """Why it would not fit even if the calls that it can wait for cost nothing."""
         surely_used = self._used_before(need) - sum(one.unspent for one in self._running_beside(need))
-        return self._charge(need).fault(Count(surely_used, self.counter.ends_ms), now_ms)
+        return self._debit(need).fault(Count(surely_used, self.counter.ends_ms), now_ms)
 
     def has_room(self, need: Need) -> bool:
-        if self._used_before(need) + self._charge(need).needed > self.counter.most:
+        if self._used_before(need) + self._debit(need).needed > self.counter.most:
             return False
         if need.alone and any(one.alone for one in self._running_beside(need)):
             return False
@@ -69,8 +71,8 @@ class Budget:
         ahead = (one for one in self.reservations if one.phase is Phase.WAITING and one.call_id < need.call_id)
         return need.nested or not any(one.alone == need.alone for one in ahead)
 
-    def _charge(self, need: Need) -> Charge:
-        return Charge(self.counter, need.more, cost="at least" if need.alone else "up to")
+    def _debit(self, need: Need) -> Debit:
+        return Debit(self.counter, need.more, cost="at least" if need.alone else "up to")
 
     def _used_before(self, need: Need) -> int:
         return self.used - self.held_by(need.call_id) + need.spent
@@ -81,7 +83,6 @@ class Budget:
         return [one for one in self.reservations if one.call_id != need.call_id and one.phase in phases]
 
 
-_KEEP_CLAIMS = "UPDATE calls SET claims = $2 WHERE id = $1 AND ended_ms IS NULL"
 _LOCK = "UPDATE limit_counters SET used = used WHERE key = $1 RETURNING name, most, used, ends_ms"
 _UNDER = "SELECT call_id, state, alone, amount, unspent FROM limit_reservations WHERE key = $1"
 _PUT = """
@@ -99,34 +100,33 @@ def topic_of(key: str) -> str:
     return f"budget:{key}"
 
 
-async def take(tx: Transaction, need: Need, claims: JsonObject, ticket: str, now_ms: int) -> bool:
+async def take(tx: Transaction, need: Need, record: CallRecord, ticket: str, now_ms: int) -> bool:
     """False if the call must wait, which it does with nothing reserved. Raises if it would wait in vain."""
-    await _keep_reserved(tx, claims, need.spent)
-    budgets = await _lock(tx, claims)
+    await _keep_reserved(tx, record, need.spent)
+    budgets = await _lock(tx, record)
     if fault := worst(budget.fault(need, now_ms) for budget in budgets):
         raise fault
     fits = all(budget.has_room(need) for budget in budgets)
     phase, more = (Phase.RUNNING, need.more) if fits else (Phase.WAITING, 0)
     await _put(tx, budgets, Reservation(need.call_id, phase, need.alone, need.spent + more, more), ticket)
     if more:
-        await _keep_reserved(tx, claims, need.spent + more)
+        await _keep_reserved(tx, record, need.spent + more)
     return fits
 
 
-async def recheck(tx: Transaction, claims: JsonObject, now_ms: int) -> SubstrateError | None:
+async def recheck(tx: Transaction, record: CallRecord, now_ms: int) -> SubstrateError | None:
     """For a call that paid its price at the gate and has waited since. If too little is left, it gets that back."""
-    price, budgets = money.claimed(claims, "reserved"), await _lock(tx, claims)
+    price, budgets = record.reserved or 0, await _lock(tx, record)
     before = [(one.counter, Count(one.used - price, one.counter.ends_ms)) for one in budgets]
-    if fault := worst(Charge(counter, price, cost="at least").fault(count, now_ms) for counter, count in before):
-        for budget in budgets:
-            await rows.adjust(tx, budget.counter.key, -price)
+    if fault := worst(Debit(counter, price, cost="at least").fault(count, now_ms) for counter, count in before):
+        await rows.adjust(tx, BUDGETS.get(record, ()), -price)
     return fault
 
 
-async def release(tx: Transaction, claims: JsonObject, cost: int, ticket: str) -> None:
+async def release(tx: Transaction, record: CallRecord, cost: int, ticket: str) -> None:
     """The tool has answered, so others need not wait for the filters, a retry or a fallback."""
-    await _keep_reserved(tx, claims, cost)
-    await _put(tx, await _lock(tx, claims), Reservation(claims["id"], Phase.IDLE, False, cost, 0), ticket)
+    await _keep_reserved(tx, record, cost)
+    await _put(tx, await _lock(tx, record), Reservation(record.id, Phase.IDLE, False, cost, 0), ticket)
 
 
 async def lend(tx: Transaction, ids_or_tickets: Collection[str]) -> set[str]:
@@ -137,41 +137,40 @@ async def lend(tx: Transaction, ids_or_tickets: Collection[str]) -> set[str]:
     return {call_id for call_id, _ in lent}
 
 
-async def settle(tx: Transaction, claims: JsonObject, cost: int) -> None:
+async def settle(tx: Transaction, record: CallRecord, cost: int) -> None:
     sql = "SELECT key, amount FROM limit_reservations WHERE call_id = $1"
-    held: dict[str, int] = dict(await tx.fetch(sql, claims["id"]))
-    for key in claims["budgets"]:
-        await rows.adjust(tx, key, cost - held.get(key, 0))
+    held: dict[str, int] = dict(await tx.fetch(sql, record.id))
+    for key in BUDGETS.get(record, ()):
+        await rows.adjust(tx, [key], cost - held.get(key, 0))
         tx.signal(topic_of(key))
-    await tx.execute("DELETE FROM limit_reservations WHERE call_id = $1", claims["id"])
+    await tx.execute("DELETE FROM limit_reservations WHERE call_id = $1", record.id)
 
 
-async def _keep_reserved(tx: Transaction, claims: JsonObject, amount: int) -> None:
-    """Whoever closes the call after a crash charges it this much."""
-    kept = {name: value for name, value in claims.items() if name != "cost"} | {"reserved": money.show(amount)}
-    if not await tx.execute(_KEEP_CLAIMS, claims["id"], strictjson.dump(kept)):
+async def _keep_reserved(tx: Transaction, record: CallRecord, amount: int) -> None:
+    """Whoever closes the call after a crash debits it this much."""
+    if not await calls.keep_record(tx, replace(record, cost=None, reserved=amount)):
         raise SubstrateError(Reason.INTERRUPTED, "This node was given up for dead.")
 
 
-async def _lock(tx: Transaction, claims: JsonObject) -> list[Budget]:
+async def _lock(tx: Transaction, record: CallRecord) -> list[_Balance]:
     """A call that was held for long may have outlasted a period's counter."""
     budgets = []
-    for key in claims["budgets"]:
+    for key in BUDGETS.get(record, ()):
         if row := await tx.fetch_one(_LOCK, key):
             name, most, used, ends_ms = row
             under = [
                 Reservation(call_id, Phase(phase), bool(alone), amount, unspent)
                 for call_id, phase, alone, amount, unspent in await tx.fetch(_UNDER, key)
             ]
-            budgets.append(Budget(stored_budget(key, name, most, ends_ms), used, under))
+            budgets.append(_Balance(stored_budget(key, name, most, ends_ms), used, under))
     return budgets
 
 
-async def _put(tx: Transaction, budgets: list[Budget], new: Reservation, ticket: str) -> None:
+async def _put(tx: Transaction, budgets: list[_Balance], new: Reservation, ticket: str) -> None:
     for budget in budgets:
         key = budget.counter.key
         if new in budget.reservations:
             continue  # or calls that wait would wake each other without end
         await tx.execute(_PUT, new.call_id, key, new.phase.value, new.alone, new.amount, new.unspent, ticket)
-        await rows.adjust(tx, key, new.amount - budget.held_by(new.call_id))
+        await rows.adjust(tx, [key], new.amount - budget.held_by(new.call_id))
         tx.signal(topic_of(key))

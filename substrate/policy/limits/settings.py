@@ -60,8 +60,6 @@ def _first_of(months: int) -> int:
     return int(datetime(months // 12, months % 12 + 1, 1, tzinfo=UTC).timestamp()) * 1000
 
 
-_Names = tuple[str, ...]
-
 _WILDCARD = re.compile(r"[*?]|\[[^]]*]")
 
 
@@ -158,17 +156,12 @@ class Limit(Section):
     def covers(self) -> Rights:
         return Rights(self.tools)
 
-    def owners(self, agent: Agent) -> _Names:
+    def owners(self, agent: Agent) -> tuple[str, ...]:
         """Whose counts a call of this agent adds to. None, if the limit does not hold for it."""
-        return _owners(self.agents, self.groups, self.per, agent.name, agent.groups)
-
-
-@lru_cache(maxsize=2**14)
-def _owners(agents: _Names, groups: _Names, per: str, agent: str, member_of: _Names) -> _Names:
-    shared = tuple(group for group in member_of if _any_matches(groups, group))
-    if (agents or groups) and not (shared or _any_matches(agents, agent)):
-        return ()
-    return shared if per == "group" else (agent if per == "agent" else "",)
+        shared = tuple(group for group in agent.groups if _any_matches(self.groups, group))
+        if (self.agents or self.groups) and not (shared or _any_matches(self.agents, agent.name)):
+            return ()
+        return shared if self.per == "group" else (agent.name if self.per == "agent" else "",)
 
 
 def distinct_names(limits: tuple[Limit, ...]) -> tuple[Limit, ...]:

@@ -1,6 +1,6 @@
 """Tools that show who spent what, and what is left of each budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, TypeAlias
@@ -10,14 +10,13 @@ from pydantic import BaseModel, Field
 from substrate.base import money
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
-from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent
-from substrate.kernel.agents.registry import Registry
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.policy.limits import rows
-from substrate.policy.limits.charges import NEVER, PURSES, budget_counter, name_of
+from substrate.policy.limits.counters import LIFELONG, NEVER, budget_counter, named
 from substrate.policy.limits.settings import DAY_MS, LIMITS, Limit, Period
-from substrate.store import Row, Store
+from substrate.store import Row
 
 _Column: TypeAlias = Literal["agent", "tool", "day", "week", "month"]
 _PERIODS = [Period.parse(name) for name in ("day", "week", "month")]
@@ -63,10 +62,8 @@ _By = Annotated[list[_Column] | None, Field(description="What to total by.")]
 
 
 class UsageTools:
-    def __init__(self, config: Callable[[], Config], store: Store, registry: Registry) -> None:
-        self._config = config
-        self._store = store
-        self._registry = registry
+    def __init__(self, host: Host) -> None:
+        self._config, self._store, self._registry = host.config, host.store, host.registry
 
     @builtin("substrate.usage", Kind.QUERY, personal=True)
     async def own(
@@ -103,10 +100,10 @@ class UsageTools:
         days = await rows.spending(self._store, _ms(since), _ms(until), agent.name if agent else None)
         days = [day for day in days if fnmatchcase(day[2], tool)]
         budgets = []
-        for index, limit in enumerate(self._config()[LIMITS]):
-            budgets += await self._budgets(limit, name_of(limit, index), agent, now)
-        for key, name, most, used in [] if agent else await rows.purses(self._store, now):
-            link = key.removeprefix(f"{PURSES}/grant:")
+        for name, limit in named(self._config()[LIMITS]):
+            budgets += await self._budgets(limit, name, agent, now)
+        for key, name, most, used in [] if agent else await rows.lifelong_budgets(self._store, now):
+            link = key.removeprefix(f"{LIFELONG}/grant:")
             budgets.append(_budget(name, "grant", link, money.show(most), most, used, NEVER))
         spent, total = _grouped(days, by or ["agent", "tool"]), money.show(sum(day[4] for day in days))
         return Usage(since=str(since), until=str(until), spent=spent, total=total, budgets=budgets)

@@ -17,8 +17,8 @@ from substrate.policy.limits.settings import COSTS, LIMITS
 from substrate.policy.oidc.settings import OIDC
 from substrate.policy.pins.registry import UNPINNED
 from substrate.policy.resilience.settings import RESILIENCE
-from substrate.policy.rules.scope import DECISIONS
 from substrate.policy.rules.settings import OPA_SERVER, RULES, Rule
+from substrate.policy.scope import DECISIONS
 
 
 class Kind(Enum):
@@ -118,8 +118,8 @@ def _of_rules(config: Config) -> Iterator[Mention]:
         yield from _patterns((*at, "tools"), rule.tools, guards=guards)
         yield from _each((*at, "approvers"), Kind.APPROVER, rule.approvers)
         yield from _of_condition(rule, (*at, "when"), guards=guards)
-    if config[OPA_SERVER]:
-        yield from _patterns(("opa", "tools"), config[OPA_SERVER].tools, guards=config[OPA_SERVER].mode == "enforce")
+    if server := config[OPA_SERVER]:
+        yield from _patterns(("opa", "tools"), server.tools, guards=server.mode == "enforce")
 
 
 def _of_filters(config: Config) -> Iterator[Mention]:

@@ -10,7 +10,7 @@ from substrate.model.provider import Tool
 from substrate.policy.naming import spelling
 from substrate.policy.naming.known import BUILT_IN, Known
 from substrate.policy.naming.mentions import Kind, Mention, Unmatched
-from substrate.policy.rules.scope import DECISIONS
+from substrate.policy.scope import DECISIONS
 
 _WITH_OBJECTS = (methods.READ, methods.GET, methods.SUBSCRIBE, methods.COMPLETE)
 _MOST_SHOWN = 8

@@ -1,13 +1,15 @@
 """From a bearer credential to a caller. Whatever no trusted issuer signed is the registry's to judge."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Collection, Iterable
 
 from substrate.base.clock import now_ms
 from substrate.base.strictjson import JsonObject
+from substrate.config.model import Config
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.vouched import Vouched
-from substrate.kernel.feature import Host
+from substrate.kernel.calls.hooks import Authenticator
+from substrate.kernel.feature import Feature, Host
 from substrate.model.principal import check_length
 from substrate.policy.oidc.claims import ALGORITHMS, names_for, peek, stranger, verified, vouched
 from substrate.policy.oidc.keys import KeySet
@@ -17,23 +19,34 @@ from substrate_identity import Key
 from substrate_identity.tokens import API_TOKEN_PREFIX
 
 
-class Authenticator:
+class Oidc(Feature):
+    """Accepts the JWTs of trusted issuers, and enrols newcomers. It owns each issuer's cached keys."""
+
+    settings = (OIDC,)
+
     def __init__(self, host: Host) -> None:
-        self.host = host
+        super().__init__(host)
         self._keys: dict[str, KeySet] = {}
 
-    async def __call__(self, bearer: str | None, door: str) -> Caller:
-        check_length(bearer or "")
-        if bearer and self.host.config()[OIDC] and not bearer.startswith(API_TOKEN_PREFIX):
-            header, unverified = peek(bearer)
-            if (claimed := unverified.get("iss")) and not str(claimed).startswith("did:"):
-                return await self._by_issuer(bearer, header, claimed, door)
-            if not header:
-                raise stranger(
-                    "The token is neither a signed JWT nor one of this broker's. An issuer gives an opaque one when it "
-                    "does not know the audience, so an operator registers this broker there as an API."
-                )
-        return self.host.registry.authenticate(bearer, door)
+    def authenticator(self) -> Authenticator:
+        return self._identify
+
+    async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
+        tx.after_commit(lambda: self.host.registry.trust(config[OIDC]))
+
+    def _identify(self, bearer: str, door: str) -> Awaitable[Caller] | None:
+        check_length(bearer)
+        if not (bearer and self.host.registry.issuers) or bearer.startswith(API_TOKEN_PREFIX):
+            return None
+        header, unverified = peek(bearer)
+        if (claimed := unverified.get("iss")) and not str(claimed).startswith("did:"):
+            return self._by_issuer(bearer, header, claimed, door)
+        if not header:
+            raise stranger(
+                "The token is neither a signed JWT nor one of this broker's. An issuer gives an opaque one when it "
+                "does not know the audience, so an operator registers this broker there as an API."
+            )
+        return None
 
     async def _by_issuer(self, token: str, header: JsonObject, claimed: object, door: str) -> Caller:
         name, issuer = self._issuer(claimed)

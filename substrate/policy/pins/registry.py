@@ -1,28 +1,42 @@
 """Which definitions are accepted, and the noting of new ones."""
 
 import logging
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from substrate.base import strictjson
-from substrate.base.errors import SubstrateError
 from substrate.base.printable import printable
-from substrate.base.tasks import Tasks
-from substrate.config.model import Config
 from substrate.config.types import Patterns, Setting
 from substrate.kernel.agents.rights import Rights
-from substrate.kernel.ledger.ledger import Ledger
-from substrate.kernel.providers.catalogue import Catalogue
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model import meaning
 from substrate.model.provider import Notice, Tool
 from substrate.policy.approvals.webhook import Webhook
-from substrate.store import Reader, Store, Transaction
-from substrate.store.cluster.replicas import Replicas
+from substrate.store import Reader, Transaction
+
+log = logging.getLogger("substrate.pins")
+
+PinsByTool: TypeAlias = Mapping[tuple[str, str], "ToolPins"]
+"""By scope and tool. A scope names a project folder or a personal login, and is empty where there is neither."""
+
+UNPINNED = Setting[Patterns](
+    "unpinned", Patterns, (), "Tools whose definitions may change without an operator's consent.", shared=True
+)
+EVERYWHERE = "*"
+
+_patterns = lru_cache(maxsize=4)(Rights)
+
+_MOST_WAITING = 5
+_MOST_NAMED = 5
+_THIN = """
+DELETE FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted AND hash NOT IN (
+    SELECT hash FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted ORDER BY at_ms DESC LIMIT $3
+)
+"""
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,7 @@ class Pin:
 
 
 @dataclass(frozen=True)
-class Known:
+class ToolPins:
     """The pins of one tool in one scope, oldest first."""
 
     own: tuple[Pin, ...] = ()
@@ -86,74 +100,40 @@ class Known:
         return [] if self.shown(tool) else meaning.changed_terms(self.accepted[-1].tool.definition, tool.definition)
 
 
-log = logging.getLogger("substrate.pins")
-
-Pins: TypeAlias = Mapping[tuple[str, str], Known]
-"""By scope and tool. A scope names a project folder or a personal login, and is empty where there is neither."""
-
-EVERYWHERE = "*"
-
-_patterns = lru_cache(maxsize=4)(Rights)
-
-_NOTHING = Known()
-_MOST_WAITING = 5
-_MOST_NAMED = 5
-_THIN = """
-DELETE FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted AND hash NOT IN (
-    SELECT hash FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted ORDER BY at_ms DESC LIMIT $3
-)
-"""
+_NOTHING = ToolPins()
 
 
 class PinRegistry:
     """Keeps every pin in memory, decides by them how a tool is shown, and stores each definition that is new."""
 
-    def __init__(
-        self,
-        config: Callable[[], Config],
-        store: Store,
-        replicas: Replicas,
-        catalogue: Catalogue,
-        ledger: Ledger,
-        webhook: Webhook,
-    ) -> None:
-        self.replica = replicas.add("pins", self.load, self._adopt)
-        self.pins: Pins = {}
+    def __init__(self, host: Host, webhook: Webhook) -> None:
+        self.replica = host.replicas.add("pins", self.load, self._adopt)
+        self.pins: PinsByTool = {}
         self._definitions: dict[str, bytes] = {}
         """By their hashes, so that a change need not read them all again."""
-        self._config = config
-        self._store = store
-        self._catalogue = catalogue
-        self._ledger = ledger
+        self._host = host
         self._webhook = webhook
-        self._tasks = Tasks()
-        catalogue.shows, catalogue.shows_by = self.shows, lambda: (self.pins, config())
-        catalogue.listeners.add(self._noticed)
 
-    async def close(self) -> None:
-        self._catalogue.listeners.discard(self._noticed)
-        await self._tasks.close()
-
-    def known(self, handle: ProviderHandle, agent: str, name: str) -> Known:
+    def known(self, handle: ProviderHandle, agent: str, name: str) -> ToolPins:
         return self.pins.get((_scope_of(handle, agent), name), _NOTHING)
 
     def shows(self, handle: ProviderHandle, agent: str, name: str, tool: Tool) -> Tool | None:
         shown = self.known(handle, agent, name).shown(tool)
-        return shown if shown is tool or self._applies(handle, name, tool) else tool
+        return shown if shown is tool or self.applies(handle, name, tool) else tool
 
     async def see(self, handle: ProviderHandle, agent: str, tools: Mapping[str, Tool]) -> None:
         scope, named = _scope_of(handle, agent), ((f"{handle.name}.{own}", tool) for own, tool in tools.items())
         new = {
             name: tool
             for name, tool in named
-            if self._applies(handle, name, tool)
+            if self.applies(handle, name, tool)
             and "\0" not in name
             and not self.pins.get((scope, name), _NOTHING).has(tool)
         }
         if new:
-            await self._store.write(partial(self._note, scope, new))
+            await self._host.store.write(partial(self._note, scope, new))
 
-    async def load(self, db: Reader) -> Pins:
+    async def load(self, db: Reader) -> PinsByTool:
         rows = await db.fetch("SELECT scope, tool, hash, accepted, at_ms FROM pins ORDER BY at_ms")
         texts = self._definitions
         if any(row[2] not in texts for row in rows):
@@ -163,28 +143,19 @@ class PinRegistry:
         for scope, tool, hash, accepted, at_ms in rows:
             found[scope, tool] = (*found.get((scope, tool), ()), Pin(hash, bool(accepted), at_ms, texts[hash]))
         pins = {
-            key: Known(own, found.get((EVERYWHERE, key[1]), ())) for key, own in found.items() if key[0] != EVERYWHERE
+            key: ToolPins(own, found.get((EVERYWHERE, key[1]), ()))
+            for key, own in found.items()
+            if key[0] != EVERYWHERE
         }
         # Those that have not changed keep what they have worked out.
         return {key: old if (old := self.pins.get(key)) and old == known else known for key, known in pins.items()}
 
-    def _applies(self, handle: ProviderHandle, name: str, tool: Tool) -> bool:
-        return handle.plan.pinned and tool.listed and not _patterns(self._config()[UNPINNED]).allows(name)
-
-    def _noticed(self, notice: Notice) -> None:
-        handle = (
-            self._catalogue.handle(notice.provider or "", notice.session) if notice.kind == "tools_changed" else None
-        )
-        if handle and handle.plan.pinned:
-            self._tasks.spawn(self._see_quietly(handle, notice.agent or ""))
-
-    async def _see_quietly(self, handle: ProviderHandle, agent: str) -> None:
-        with suppress(SubstrateError):  # the gate tries again at the first call
-            await self.see(handle, agent, handle.provider.tools(agent) if handle.provider else {})
+    def applies(self, handle: ProviderHandle, name: str, tool: Tool) -> bool:
+        return handle.plan.pinned and tool.listed and not _patterns(self._host.config()[UNPINNED]).allows(name)
 
     async def _note(self, scope: str, tools: Mapping[str, Tool], tx: Transaction) -> None:
         await self.replica.lock(tx)
-        pins, now = await self.load(tx), self._store.now_ms()
+        pins, now = await self.load(tx), self._host.store.now_ms()
         known = {name: pins.get((scope, name), _NOTHING) for name in tools}
         new = {name: tool for name, tool in tools.items() if not known[name].has(tool)}
         texts = {tool.hash: strictjson.dump(tool.definition) for tool in new.values()}
@@ -203,16 +174,16 @@ class PinRegistry:
         text = " ".join(f"{kind}: {_some(names)}." for kind, names in kinds.items() if names)
         text += f" That is for {scope}." * bool(scope) + " `substrate pins` shows how."
         facts = {"tools": {name: tool.hash for name, tool in changed.items()}, "withheld": withheld}
-        await self._ledger.add_note(tx, "tools_changed", facts)
+        await self._host.ledger.add_note(tx, "tools_changed", facts)
         await self._webhook.tell(tx, "tools_changed", text, facts)
         tx.after_commit(lambda: log.warning("%s", text))
 
-    def _adopt(self, pins: Pins) -> None:
+    def _adopt(self, pins: PinsByTool) -> None:
         before, self.pins = self.pins, pins
         changed = ((key[1], old, pins.get(key, _NOTHING)) for key, old in before.items() if old is not pins.get(key))
         freed = (name for name, old, new in changed if (old.accepted, old.everywhere) != (new.accepted, new.everywhere))
         for provider in {name.partition(".")[0] for name in freed}:
-            self._catalogue.notify(Notice(provider, "tools_changed"))
+            self._host.catalogue.notify(Notice(provider, "tools_changed"))
 
 
 def _scope_of(handle: ProviderHandle, agent: str) -> str:
@@ -222,7 +193,7 @@ def _scope_of(handle: ProviderHandle, agent: str) -> str:
     return f"the login of {holder}" + f" in {folder}" * bool(folder) if holder else folder
 
 
-def _is_news(known: Known, tool: Tool) -> bool:
+def _is_news(known: ToolPins, tool: Tool) -> bool:
     """People are told once, however often it changes again before they look, and once more if it is then withheld."""
     if known.accepts(tool):
         return False
@@ -231,8 +202,3 @@ def _is_news(known: Known, tool: Tool) -> bool:
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-
-
-UNPINNED = Setting[Patterns](
-    "unpinned", Patterns, (), "Tools whose definitions may change without an operator's consent.", shared=True
-)

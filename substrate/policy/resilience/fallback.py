@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.request import Request, StandingIn
+from substrate.kernel.calls.record import Note
+from substrate.kernel.calls.request import HELD_BY, Request, StandingIn
 from substrate.kernel.providers import methods
-from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.kernel.providers.plan import UnusableProvider
 from substrate.model.provider import Invocation, NotDelivered, Tool
 from substrate.policy.resilience.settings import RESILIENCE, settings_for
 
-FALLBACK_FOR = "fallback_for"
-"""The claim that names the tool which a call stands in for."""
+FALLBACK_FOR = Note[str]("fallback_for")
+"""The tool that a call stands in for."""
 
 
 @dataclass(slots=True)
@@ -35,40 +35,37 @@ def arguments_for(fallback: Tool, first: Tool, arguments: JsonObject) -> JsonObj
     return {name: value for name, value in arguments.items() if name not in unknown}
 
 
-class _Absent(UnusableProvider):
+class Absent(UnusableProvider):
+    """Lets a call reach its fallback although its own provider cannot say what its tools are.
+
+    The call passes the checks and is recorded under this. It is never given to the real provider, even if that comes
+    up meanwhile, as nothing has checked it against the tool's definition.
+    """
+
     def __init__(self, name: str, trouble: NotDelivered) -> None:
         super().__init__(name, trouble.message)
-        self.trouble = trouble
+        self._trouble = trouble
 
     async def call(self, invocation: Invocation) -> JsonObject:
-        raise self.trouble
+        raise self._trouble
+
+    def refuse_if_held(self, request: Request) -> None:
+        """An approval is for a tool as it is defined, and this one's definition is not known."""
+        if request.holds:
+            raise self._trouble
 
 
-def stand_in_for_absent(request: Request, catalogue: Catalogue, trouble: NotDelivered) -> tuple[ProviderHandle, Tool]:
-    """Raises `trouble` unless the call is new and has a fallback."""
-    provider, _, own_name = request.header.tool.partition(".")
-    handle = catalogue.handle(provider)
-    if handle is None or "held_by" in request.claims or isinstance(request.caller, StandingIn):
-        raise trouble
-    if own_name in methods.TOOLS and not methods.TOOLS[own_name].recorded:
-        raise trouble  # a listing has no fallback
+def stand_in_for(request: Request, handle: ProviderHandle, trouble: NotDelivered) -> tuple[ProviderHandle, Tool] | None:
+    """A placeholder for an absent provider and its tool, if the call is new and has a fallback."""
+    own_name = request.header.tool.partition(".")[2]
+    is_listing = own_name in methods.TOOLS and not methods.TOOLS[own_name].recorded
     stated = settings_for(request.header.tool, request.config[RESILIENCE])
     if stated and "fallback" in stated.model_fields_set:
         fallback = stated.fallback
     else:
         fallback = handle.plan.fallback and f"{handle.plan.fallback}.{own_name}"
-    if not fallback:
-        raise trouble
+    if not fallback or is_listing or HELD_BY.on(request) or isinstance(request.caller, StandingIn):
+        return None
     placeholder = ProviderHandle(handle.name, handle.kind, replace(handle.plan, pinned=False))
-    placeholder.provider = _Absent(handle.name, trouble)
+    placeholder.provider = Absent(handle.name, trouble)
     return placeholder, Tool({"name": own_name, "inputSchema": {"type": "object"}}, listed=False, fallback=fallback)
-
-
-def is_absent(request: Request) -> bool:
-    return isinstance(request.handle.provider, _Absent)
-
-
-async def absent_is_not_held(request: Request) -> None:
-    """A check of the gate. An approval is for a tool as it is defined, and this one's definition is not known."""
-    if request.holds and isinstance(request.handle.provider, _Absent):
-        raise request.handle.provider.trouble

@@ -11,11 +11,10 @@ from substrate.base.clock import now_ms
 from substrate.base.errors import SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
-from substrate.kernel.agents.registry import Registry
 from substrate.kernel.calls.gate import LOOKUP, run_checks
-from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.request import Hold, Request
 from substrate.kernel.calls.route import OTHERS, Check
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.model.envelope import Draft
 
@@ -48,9 +47,8 @@ _GrantText = Annotated[str | None, Field(description="A grant to call under.")]
 
 
 class ExplainTools:
-    def __init__(self, registry: Registry, gateway: Gateway) -> None:
-        self._registry = registry
-        self._gateway = gateway
+    def __init__(self, host: Host) -> None:
+        self._host = host
 
     @builtin("admin.policy_explain", Kind.QUERY, object="agent")
     async def explain(
@@ -68,9 +66,9 @@ class ExplainTools:
 
         `involved` are the agents that caused or delegated it, and `at` is the time that the checks are to assume.
         """
-        who, when = self._registry.roster.active(agent), round(at.timestamp() * 1000) if at else now_ms()
+        who, when = self._host.registry.roster.active(agent), round(at.timestamp() * 1000) if at else now_ms()
         draft = Draft(tool, strictjson.dump(arguments or {}), grants=grant)
-        about = {"agent": "The agent is not paused.", **self._gateway.routes.order.checks}
+        about = {"agent": "The agent is not paused.", **self._host.gateway.routes.order.checks}
         steps = {
             name: Step(check=name.partition(".")[0], about=text, outcome="not reached") for name, text in about.items()
         }
@@ -78,9 +76,9 @@ class ExplainTools:
         error = join = None
         at_check = "agent"
         try:
-            self._registry.current(caller := Caller(agent, door, did=who.did))
+            self._host.registry.current(caller := Caller(agent, door, did=who.did))
             at_check = "signature"
-            request = self._gateway.dry_request(caller, who, draft, when)
+            request = self._host.gateway.dry_request(caller, who, draft, when)
             request.record.involve(*involved)
             for check in _checks_of(request):
                 at_check = check.name if check.name in steps else OTHERS
@@ -89,9 +87,7 @@ class ExplainTools:
                     join = await run_checks(request, [check])
                 finally:
                     found = _added(before, request.record.to_claims()) if check.name != LOOKUP else {}
-                    steps[at_check].found = steps[at_check].found | {
-                        k: v for k, v in found.items() if k not in _ENVELOPE
-                    }
+                    steps[at_check].found |= {name: value for name, value in found.items() if name not in _ENVELOPE}
                     holds = request.holds
                 if join:
                     break

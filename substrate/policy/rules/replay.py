@@ -2,10 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from functools import partial
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
@@ -14,24 +12,23 @@ from substrate.base import strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.config.model import Config, DeclaredAgent, DeclaredGroup
+from substrate.config.model import DeclaredAgent, DeclaredGroup
 from substrate.config.types import Name, Section
 from substrate.kernel.agents.agent import Agent
-from substrate.kernel.agents.registry import Registry
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.checks.rights import permits
+from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.feature import Host
 from substrate.kernel.ledger.queries import Filter, search
 from substrate.kernel.providers.builtin import Kind, builtin
-from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.provider import Tool
-from substrate.policy.rules.check import with_decided
-from substrate.policy.rules.defaults import readings_of
-from substrate.policy.rules.scope import DECISIONS, Target
+from substrate.policy.facts import facts_of, target_of
+from substrate.policy.grants.chain import issuers_of
 from substrate.policy.rules.settings import RULES, Rule, Rules
-from substrate.policy.rules.verdict import facts, judge
-from substrate.store import Store
+from substrate.policy.rules.verdict import judge, reaching
+from substrate.policy.scope import Target
 
 _PAGE = 200
 _SECONDS_AT_A_STRETCH = 0.005
@@ -70,40 +67,28 @@ class Replayed(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class _Past:
-    claims: JsonObject
-    arguments: JsonObject
-    tool: Tool | None
-    target: Target
-    listed: Tool | None
-    """Its tool as the provider lists it now, where `tool` is only a built-in."""
+    """A call that has ended, and whose arguments are still kept."""
 
-    @property
-    def parties(self) -> list[str]:
-        """Its delegators and then its caller, so the first is the one whose right it rests on."""
-        return [*(link["issuer"] for link in self.claims.get("grants", ())), self.claims["agent"]]
+    record: CallRecord
+    arguments: JsonObject
+    target: Target
+    builtin: Tool | None
+    listed: Tool | None
+    """Its tool as the provider lists it now."""
 
     def allowed_to(self, agent: Agent) -> bool:
-        return agent.state == "active" and permits(agent, self.target.tool, self.tool, self.arguments)
+        return agent.state == "active" and permits(agent, self.record.tool, self.builtin, self.arguments)
 
     def fate(self, rules: Sequence[Rule], parties: Sequence[Agent]) -> Fate:
-        enforced = [rule for rule in rules if rule.mode == "enforce"]
-        findings = [found for agent in parties for found in judge(enforced, self.target, partial(self._facts, agent))]
+        record, findings = self.record, []
+        enforced = reaching((rule for rule in rules if rule.mode == "enforce"), self.target)
+        for agent in parties if enforced else ():
+            facts = facts_of(record, agent, record.started_ms, record.tool, self.listed, self.arguments)
+            findings += judge(enforced, self.target, facts)
         if refusing := next((finding for finding in findings if finding.refusal), None):
             return Fate(verdict=refusing.then, rules=[refusing.rule])
         holding = sorted({finding.rule for finding in findings if finding.hold})
         return Fate(verdict="hold" if holding else "allow", rules=holding)
-
-    def _facts(self, agent: Agent) -> list[JsonObject]:
-        known = facts(
-            agent,
-            self.target.tool,
-            self.arguments,
-            signed=self.claims["assurance"] == "signed",
-            door=self.claims["door"],
-            involved=self.claims.get("involved", ()),
-            now_ms=round(datetime.fromisoformat(self.claims["started"]).timestamp() * 1000),
-        )
-        return [known | {"args": reading} for reading in readings_of(self.listed, self.arguments)]
 
 
 _Proposed = Annotated[JsonObject, Field(description="The proposed config.")]
@@ -111,11 +96,8 @@ _Since = Annotated[AwareDatetime | None, Field(description="Nothing earlier than
 
 
 class ReplayTools:
-    def __init__(self, config: Callable[[], Config], registry: Registry, catalogue: Catalogue, store: Store) -> None:
-        self._config = config
-        self._registry = registry
-        self._catalogue = catalogue
-        self._store = store
+    def __init__(self, host: Host) -> None:
+        self._host = host
 
     @builtin("admin.policy_test", Kind.QUERY)
     async def test(
@@ -128,32 +110,31 @@ class ReplayTools:
 
         Ask again with the page's `next` as `cursor` until that is null.
         """
-        proposal, roster = _read(config), self._registry.roster
+        proposal, roster = _read(config), self._host.registry.roster
         wanted = Filter(since=rfc3339(round(since.timestamp() * 1000)) if since else None)
-        found = await search(self._store, wanted, cursor=cursor, limit=_PAGE, oldest_first=False)
+        found = await search(self._host.store, wanted, cursor=cursor, limit=_PAGE, oldest_first=False)
         page, rested = Replayed(next=found.next), time.monotonic()
         for claims in (entry.claims for entry in found.entries):
             if time.monotonic() - rested > _SECONDS_AT_A_STRETCH:
                 await asyncio.sleep(0.001)
                 rested = time.monotonic()
-            if past := await self._recall(claims):
+            if past := await self._recall(CallRecord.from_claims(claims)):
                 page.replayed += 1
-                page.changes += filter(None, [_change(past, self._config()[RULES], roster, proposal)])
+                if change := _change(past, claims["time"], self._host.config()[RULES], roster, proposal):
+                    page.changes.append(change)
             elif claims["state"] == "refused":
                 page.refused += 1
             else:
                 page.pruned += 1
         return page
 
-    async def _recall(self, claims: JsonObject) -> _Past | None:
-        if not (body := (await rows.load_kept(self._store, claims["id"])).body):
+    async def _recall(self, record: CallRecord) -> _Past | None:
+        if not (body := (await rows.load_kept(self._host.store, record.id)).body):
             return None
-        arguments = strictjson.parse(body, max_depth=strictjson.DEEPEST)
-        tool = self._catalogue.builtin(claims["tool"])
-        target = Target.of(claims["tool"], tool, arguments)
-        if target.tool in DECISIONS:
-            target = await with_decided(self._store, target, arguments)
-        return _Past(claims, arguments, tool, target, self._catalogue.known(claims["tool"], claims["agent"]))
+        arguments, catalogue = strictjson.parse(body, max_depth=strictjson.DEEPEST), self._host.catalogue
+        builtin = catalogue.builtin(record.tool)
+        target = await target_of(self._host, record.tool, builtin, arguments)
+        return _Past(record, arguments, target, builtin, catalogue.known(record.tool, record.agent))
 
 
 def _read(config: JsonObject) -> Proposal:
@@ -165,8 +146,9 @@ def _read(config: JsonObject) -> Proposal:
         raise SubstrateError(Reason.BAD_ARGUMENTS, f"The config is wrong at {where}: {fault['msg']}.") from None
 
 
-def _change(past: _Past, rules: Sequence[Rule], roster: Roster, proposal: Proposal) -> Change | None:
-    parties = [roster.agents[name] for name in past.parties]
+def _change(past: _Past, ended: str, rules: Sequence[Rule], roster: Roster, proposal: Proposal) -> Change | None:
+    record = past.record
+    parties = [roster.agents[name] for name in (*issuers_of(record), record.agent)]  # it rests on the first one's right
     future = [_as_proposed(agent, roster, proposal) for agent in parties]
     now, proposed = past.fate(rules, parties), past.fate(proposal.rules, future)
     # If neither config gives the right, an OIDC group may have, and the rules are still worth comparing.
@@ -177,7 +159,7 @@ def _change(past: _Past, rules: Sequence[Rule], roster: Roster, proposal: Propos
             now = Fate(verdict="not_allowed")
     if now == proposed:
         return None
-    return Change(**{name: past.claims[name] for name in ("id", "time", "agent", "tool")}, now=now, proposed=proposed)
+    return Change(id=record.id, time=ended, agent=record.agent, tool=record.tool, now=now, proposed=proposed)
 
 
 def _as_proposed(agent: Agent, roster: Roster, proposal: Proposal) -> Agent:

@@ -17,15 +17,9 @@ from pydantic_core import InitErrorDetails
 
 from substrate.base.expressions import Expression
 from substrate.config.types import Duration, Name, Pattern, Section, Setting, Text, one_or_many
-from substrate.kernel.calls.request import Hold
-from substrate.policy.rules.scope import DECISIONS, RELOAD, Scope
+from substrate.policy.facts import NAMES
+from substrate.policy.scope import DECISIONS, RELOAD, Scope
 
-NAMES: dict[str, tuple[str, ...]] = {
-    "agent": ("name", "groups"),
-    "call": ("tool", "signed", "attested", "door", "involved"),
-    "args": (),
-    "now": (),
-}
 OPA = "opa"
 """What refusals and receipts call the OPA server, where they would name a rule."""
 
@@ -80,9 +74,6 @@ class Verdict(Section):
         if info.data.get("then") == "deny":
             raise ValueError("nobody can approve what is denied. Remove this, or write `then: hold`")
         return value
-
-    def hold(self, name: str) -> Hold:
-        return Hold(name, self.approvers, self.approvals, self.expires)
 
 
 class Rule(Verdict):

@@ -1,17 +1,15 @@
 """What the rules make of one call. No I/O."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.expressions import Undecided
 from substrate.base.strictjson import JsonObject
-from substrate.kernel.agents.agent import Agent
 from substrate.kernel.calls.request import Hold
-from substrate.policy.rules.scope import Target
 from substrate.policy.rules.settings import Rule, Verdict
+from substrate.policy.scope import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +25,8 @@ class Finding:
     @classmethod
     def of(cls, rule: str, verdict: Verdict, observed: bool) -> "Finding":
         if verdict.then == "hold":
-            return cls(rule, "hold", observed, hold=replace(verdict.hold(rule), message=verdict.message))
+            hold = Hold(rule, verdict.approvers, verdict.approvals, verdict.expires, verdict.message)
+            return cls(rule, "hold", observed, hold=hold)
         message = f"The rule {rule} denies this call. {verdict.message or 'Ask an operator if you need it.'}"
         return cls(rule, "deny", observed, SubstrateError(Reason.DENIED, message, {"rule": rule}))
 
@@ -37,37 +36,30 @@ class Finding:
         return cls(rule, "error", observed, SubstrateError(reason, message, {"rule": rule}))
 
 
-def facts(
-    agent: Agent, tool: str, arguments: JsonObject, *, signed: bool, door: str, involved: Sequence[str], now_ms: int
-) -> JsonObject:
-    return {
-        "agent": {"name": agent.name, "groups": list(agent.groups)},
-        "call": {"tool": tool, "signed": signed, "attested": not signed, "door": door, "involved": list(involved)},
-        "args": arguments,
-        "now": datetime.fromtimestamp(now_ms / 1000, UTC),
-    }
+def reaching(rules: Iterable[Rule], target: Target) -> list[tuple[Rule, Target]]:
+    """The rules that have a say in a call, each with what it sees: the call itself, or the read that it amounts to."""
+    able = (rule for rule in rules if rule.then != "hold" or rule.scope.can_hold(target))
+    return [(rule, seen) for rule in able if (seen := rule.scope.reaches_as(target))]
 
 
-def judge(rules: Iterable[Rule], target: Target, facts_of: Callable[[], list[JsonObject]]) -> Iterator[Finding]:
-    """`facts_of` gives the facts for each reading of the call. A rule applies if it does to any."""
-    known: list[JsonObject] | None = None
-    for rule in rules:
-        reached = rule.scope.reaches_as(target)
-        if reached is None or (rule.then == "hold" and not rule.scope.can_hold(target)):
-            continue
-        observed = rule.mode == "observe"
+def judge(rules: Iterable[tuple[Rule, Target]], target: Target, readings: list[JsonObject]) -> list[Finding]:
+    """What is said by those that do not simply allow the call. A rule applies if it does to any reading's facts."""
+    findings = []
+    for rule, seen in rules:
+        applies, observed = False, rule.mode == "observe"
         try:
-            known = facts_of() if known is None else known
             # Every reading is tried, or one that is held would hide one on which the rule cannot decide.
-            applies = sum(not rule.condition or rule.condition.holds(_seen_as(reached, target, one)) for one in known)
+            for facts in readings:
+                if rule.condition is None or rule.condition.holds(facts if seen is target else _as_read(seen, facts)):
+                    applies = True
         except Undecided as why:
-            yield Finding.undecided(rule.name, str(why), observed)
+            findings.append(Finding.undecided(rule.name, str(why), observed))
         else:
-            yield Finding.of(rule.name, rule, observed) if applies else Finding(rule.name, "allow", observed)
+            if applies:
+                findings.append(Finding.of(rule.name, rule, observed))
+    return findings
 
 
-def _seen_as(reached: Target, target: Target, known: JsonObject) -> JsonObject:
+def _as_read(read: Target, facts: JsonObject) -> JsonObject:
     """A rule that is written for reads sees a read's tool and arguments."""
-    if reached is target:
-        return known
-    return known | {"call": known["call"] | {"tool": reached.tool}, "args": {"uri": reached.object}}
+    return facts | {"call": facts["call"] | {"tool": read.tool}, "args": {"uri": read.object}}

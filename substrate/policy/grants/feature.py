@@ -1,18 +1,30 @@
-"""Depositing, listing and revoking grants. Issuing one needs no broker, and so is no tool."""
+"""Grants as a feature of the broker. Issuing one needs no broker, and so is no tool."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import Reason, SubstrateError
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.calls.record import Note
+from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Check, Route, Stage
+from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin, page_of
+from substrate.kernel.retention.schedule import Pruner
+from substrate.model.provider import Notice, Tool
+from substrate.policy.facts import ANSWER
 from substrate.policy.grants import rows
-from substrate.policy.grants.chain import AS_OPERATOR, Chain, bad_grant
-from substrate.policy.grants.registry import Grants
-from substrate.store import Reader
+from substrate.policy.grants.chain import AS_OPERATOR, GRANTS, Chain, bad_grant
+from substrate.policy.grants.check import UnderGrant
+from substrate.policy.grants.registry import GrantRegistry
 from substrate_identity import Grant, IdentityError
+
+REVOKES = Note[str]("revokes")
+"""The id of the link that a call has revoked."""
 
 MOST_DEPOSITS = 32
 MOST_REVOCATIONS = 1000
@@ -51,19 +63,54 @@ class Revoked(BaseModel):
     """None if the broker has never seen a grant with this id."""
 
 
-class GrantTools:
-    def __init__(self, grants: Grants, store: Reader) -> None:
-        self._grants = grants
-        self._store = store
+class Grants(Feature):
+    """Adds the check of a chain to the routes that may have one, and the tools that deposit, list and revoke grants."""
+
+    tables = "substrate.grants"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self.registry = GrantRegistry(host)
+        self._check = UnderGrant(host, self.registry)
+
+    def access_checks(self, route: Route) -> Iterator[Check]:
+        if route.delegated:
+            yield Check("grants", self._check, again=self._check.again)
+
+    def checks(self, route: Route) -> Iterator[Check]:
+        if route.name == ANSWER:
+            yield Check("grants.answers", self._check.answering, again=self._check.answering)
+
+    def stages(self, route: Route) -> Iterator[Stage]:
+        if route.delegated and not route.tool.stored:
+            yield Stage("grants", self.registry.while_standing)
+
+    def delegation(self) -> GrantRegistry:
+        return self.registry
+
+    def goes_by_arguments(self, request: Request, name: str, tool: Tool | None) -> bool:
+        return GRANTS.on(request)
+
+    def before_start(self, request: Request) -> None:
+        self.registry.maker_of(request.caller, request.notes)
+
+    def roster_changed(self, before: Roster, after: Roster) -> None:
+        self.registry.roster_changed(before, after)
+
+    def noticed(self, notice: Notice) -> None:
+        self.registry.pass_on(notice)
+
+    def pruners(self) -> dict[str, Pruner]:
+        return {"grants": rows.prune}
 
     @builtin("substrate.grant_accept", Kind.CHANGE, personal=True)
     async def accept(self, call: BuiltinCall, grant: _Text) -> GrantView:
         """Leave a grant that you were given with the broker. You can then list and call its tools like your own."""
-        chain = self._grants.read(_found(grant), call.agent)
-        self._grants.check(chain)
-        async with self._grants.changing(call.tx) as standing:
+        chain = self.registry.read(_found(grant), call.agent)
+        self.registry.check(chain)
+        async with self.registry.changing(call.tx) as standing:
             others = [one for one in standing.deposits.get(call.agent, ()) if one.last.id != chain.last.id]
-            dead = [one for one in others if (fault := self._grants.fault(one)) and not fault.retryable]
+            dead = [one for one in others if (fault := self.registry.fault(one)) and not fault.retryable]
             if len(others) - len(dead) >= MOST_DEPOSITS:
                 message = f"You have deposited {MOST_DEPOSITS} grants, which is the limit. Revoke one of them."
                 raise SubstrateError(Reason.CONFLICT, message)
@@ -94,7 +141,7 @@ class GrantTools:
         return await self._revoke(call, grant, AS_OPERATOR)
 
     async def _list(self, party: str | None, cursor: str | None) -> GrantList:
-        found = await rows.unexpired(self._store, party, cursor or "", _PAGE + 1)
+        found = await rows.unexpired(self.host.store, party, cursor or "", _PAGE + 1)
         page, following = page_of(found, _PAGE, lambda one: one[0].last.id)
         return GrantList(grants=[self._view(chain, deposited=deposited) for chain, deposited in page], next=following)
 
@@ -103,12 +150,12 @@ class GrantTools:
         if re.fullmatch("[0-9a-f]{32}", link_id):
             chain = await rows.find(call.tx, link_id)
         else:
-            chain = self._grants.read(_found(given))
+            chain = self.registry.read(_found(given))
             link_id = chain.last.id
         if chain and by not in (AS_OPERATOR, *chain.parties):
             message = "A grant is revoked by its holder, its issuer, anyone above it, or an operator. Ask one of them."
             raise SubstrateError(Reason.NOT_ALLOWED, message)
-        async with self._grants.changing(call.tx):
+        async with self.registry.changing(call.tx):
             await rows.revoke(call.tx, link_id, by, chain.expires_ms if chain else None)
             if by != AS_OPERATOR and await rows.count_revocations(call.tx, by) > MOST_REVOCATIONS:
                 raise SubstrateError(
@@ -118,12 +165,12 @@ class GrantTools:
                 )
             if chain:
                 await rows.remember(call.tx, chain)
-        call.claims["revokes"] = link_id
+        REVOKES.set(call, link_id)
         view = self._view(chain, deposited=False).model_copy(update={"state": "revoked"}) if chain else None
         return Revoked(id=link_id, grant=view)
 
     def _view(self, chain: Chain, *, deposited: bool) -> GrantView:
-        link, fault = chain.last, self._grants.fault(chain)
+        link, fault = chain.last, self.registry.fault(chain)
         return GrantView(
             id=link.id,
             parent=chain.steps[-2].id if len(chain.steps) > 1 else None,

@@ -1,4 +1,4 @@
-"""Which calls a rule's patterns reach. They read as rights do, but no wildcard can lock anybody in."""
+"""Which calls the patterns of a rule or filter reach. They read as rights do, but no wildcard locks anybody in."""
 
 import re
 from collections.abc import Iterable
@@ -9,8 +9,8 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.rights import Rights, in_each_reading
 from substrate.kernel.providers import methods
 from substrate.model.provider import Tool
-from substrate.policy.approvals.quorum import RIGHT as APPROVE
 
+APPROVE = "admin.approve"
 RELOAD = "admin.reload"
 """No rule reaches it, as it is the way to be rid of a bad one."""
 DECISIONS = (APPROVE, "admin.deny")
@@ -51,11 +51,24 @@ class Target:
         return cls(name, right, thing, tool.personal and thing is None, listing, reading, tool.housekeeping)
 
 
+def has_one_target(name: str, tool: Tool) -> bool:
+    """Whether all calls of the tool are alike to patterns, whatever their arguments."""
+    return not (tool.object_of or tool.reads or methods.is_method(name) or name in DECISIONS)
+
+
 class Scope:
+    """The `tools` of one rule or filter."""
+
     def __init__(self, patterns: Iterable[str]) -> None:
         self._all = Rights(patterns)
         self._pointed = Rights(pattern for pattern in self._all.patterns if not _is_blanket(pattern))
         self._scoped = [(Rights([pattern]), pattern.partition(":")[2]) for pattern in self._all.patterns]
+
+    def may_reach(self, name: str, tool: Tool) -> bool:
+        """Whether it could reach a call of this tool, with some arguments. In doubt, it could."""
+        if has_one_target(name, tool):
+            return self._all.names(name)
+        return any(self._all.reaches(right.partition(".")[0]) for right in (name, tool.within or name))
 
     def reaches(self, target: Target) -> bool:
         return self.reaches_as(target) is not None

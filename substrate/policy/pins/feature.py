@@ -1,17 +1,26 @@
-"""The operator's tools for changed definitions."""
+"""Pins as a check: a tool's schemas and annotations are those first seen, or that an operator has accepted since."""
 
 import difflib
+from collections.abc import Awaitable, Iterator
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from substrate.base import strictjson
+from substrate.base.background import spawn
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
+from substrate.kernel.calls.checks.lookup import tool_changed
+from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Check, Route
+from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model import meaning
-from substrate.policy.pins.registry import EVERYWHERE, Known, Pin, PinRegistry
-from substrate.store import Store
+from substrate.model.provider import Notice, Tool
+from substrate.policy.approvals.feature import Approvals
+from substrate.policy.pins.registry import EVERYWHERE, UNPINNED, Pin, PinRegistry, ToolPins
 
 _ACCEPT = "INSERT INTO pins VALUES ($1, $2, $3, TRUE, $4, $5) ON CONFLICT DO NOTHING"
 # difflib's time grows with the square of the lines.
@@ -43,10 +52,46 @@ _ToolName = Annotated[str, Field(description="provider.tool")]
 _ChangeHash = Annotated[str, Field(description="As admin.pins lists it.")]
 
 
-class PinTools:
-    def __init__(self, pins: PinRegistry, store: Store) -> None:
-        self._pins = pins
-        self._store = store
+class Pins(Feature):
+    """Keeps a changed tool from being listed or called, and lets an operator accept it."""
+
+    settings = (UNPINNED,)
+    tables = "substrate.pins"
+
+    def __init__(self, host: Host, approvals: Approvals) -> None:
+        super().__init__(host)
+        self._pins = PinRegistry(host, approvals.webhook)
+
+    def checks(self, route: Route) -> Iterator[Check]:
+        if self._pins.applies(route.handle, route.name, route.tool):
+            yield Check("pin", self._check, again=self._check)
+
+    def shown(self, handle: ProviderHandle, agent: str, name: str, tool: Tool) -> Tool | None:
+        return self._pins.shows(handle, agent, name, tool)
+
+    def shown_by(self) -> tuple[object, ...]:
+        return self._pins.pins, self.host.config()
+
+    def noticed(self, notice: Notice) -> None:
+        handle = self.host.catalogue.handle(notice.provider or "", notice.session)
+        if notice.kind == "tools_changed" and handle and handle.plan.pinned:
+            spawn(self.host.tasks, self._see_quietly(handle, notice.agent or ""))
+
+    async def _see_quietly(self, handle: ProviderHandle, agent: str) -> None:
+        with suppress(SubstrateError):  # the check tries again at the first call
+            await self._pins.see(handle, agent, handle.tools(agent))
+
+    def _check(self, request: Request) -> Awaitable[None] | None:
+        """It looks each time, since which pins count also goes by the caller's login to the server."""
+        known = self._pins.known(request.handle, request.agent.name, request.header.tool)
+        return None if request.tool.hash in known.accepted_hashes else self._check_new(request)
+
+    async def _check_new(self, request: Request) -> None:
+        handle, agent, name, tool = request.handle, request.agent.name, request.header.tool, request.tool
+        if not request.dry:
+            await self._pins.see(handle, agent, {tool.name: tool})
+        if self._pins.shows(handle, agent, name, tool) is None:
+            raise tool_changed(name, " and ".join(self._pins.known(handle, agent, name).changed_terms(tool)))
 
     @builtin("admin.pins", Kind.QUERY)
     async def list_changes(self) -> Changes:
@@ -68,13 +113,13 @@ class PinTools:
         sql = "DELETE FROM pins WHERE scope = $1 AND tool = $2 AND NOT accepted"
         await call.tx.execute_many(sql, [(scope, tool) for scope in scopes])
         scopes += [EVERYWHERE] if any(scopes) else []
-        now = self._store.now_ms()
+        now = self.host.store.now_ms()
         await call.tx.execute_many(_ACCEPT, [(scope, tool, hash, now, chosen.definition) for scope in scopes])
         await self._pins.replica.changed(call.tx)
         return Accepted(tool=tool, hash=hash)
 
 
-def _change(scope: str, tool: str, known: Known, pin: Pin) -> Change:
+def _change(scope: str, tool: str, known: ToolPins, pin: Pin) -> Change:
     listed = known.with_terms_of(pin.tool)
     return Change(
         tool=tool,

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 from pydantic import BaseModel
 
 from substrate.config.model import Config
 from substrate.config.source import Source
-from substrate.kernel.agents.registry import Registry
-from substrate.kernel.providers.catalogue import NOTHING, Catalogue
+from substrate.kernel.agents.roster import Roster
+from substrate.kernel.feature import Feature, Host
+from substrate.kernel.providers.catalogue import NOTHING
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.provider import Notice, ProviderState, Tool
 from substrate.policy.naming import mentions
@@ -50,18 +51,15 @@ class UnmatchedName(BaseModel):
         return cls(name=found.mention.name, message=message, fatal=found.fatal, withheld=withheld)
 
 
-class Watch:
+class Naming(Feature):
+    """Judges the config's names whenever something changes, logs what it finds, and says which tools that withholds."""
+
     def __init__(
-        self,
-        config: Callable[[], Config],
-        registry: Registry,
-        catalogue: Catalogue,
-        paths: Callable[[], Collection[str]],
-        protocols: Callable[[Config], Collection[str]],
+        self, host: Host, paths: Callable[[], Collection[str]], protocols: Callable[[Config], Collection[str]]
     ) -> None:
-        self._config = config
-        self._registry = registry
-        self._catalogue = catalogue
+        """`paths` gives those that the HTTP listener can serve, and `protocols` a config's, with the library's."""
+        super().__init__(host)
+        self._config, self._catalogue = host.config, host.catalogue
         self._paths = paths
         self._protocols = protocols
         self._mentions: tuple[Config | None, Sequence[Mention]] = None, ()
@@ -69,7 +67,7 @@ class Watch:
         """The config last found to have no guard that names a tool."""
         self._own_listings: dict[str, set[str]] = {}
         """By provider, the agents for which it has listed tools of their own."""
-        self._verdicts: LRUCache[object, tuple[Config, Mapping[str, Tool], int, Mapping[str, str]]] = LRUCache(4096)
+        self._verdicts: FIFOCache[object, tuple[Config, Mapping[str, Tool], Mapping[str, str]]] = FIFOCache(4096)
         """Each holds on to the objects whose ids are its key."""
         self._reported: set[str] = set()
         self._withheld: set[str] = set()
@@ -77,12 +75,9 @@ class Watch:
         self._switching = False
         self.has_config = False
         """Whether this node has put one in force yet."""
-        catalogue.misnamed = self._misnamed
-        catalogue.listeners.add(self._noticed)
-        registry.on_change.append(lambda *_: self.changed())
 
     def known(self, config: Config, listings: Mapping[str, Listing]) -> Known:
-        return Known(config, listings, self._registry.roster, partial(self._protocols, config), self._paths)
+        return Known(config, listings, self.host.registry.roster, partial(self._protocols, config), self._paths)
 
     def listings(self) -> dict[str, Listing]:
         handles = (*map(self._catalogue.handle, BUILT_IN), *self._catalogue.configured())
@@ -113,12 +108,15 @@ class Watch:
             self.changed()
 
     def changed(self) -> None:
-        self._verdicts.clear()
+        self._verdicts = FIFOCache(4096)
         if not self._review_is_due:
             self._review_is_due = True
             asyncio.get_running_loop().call_soon(self._review)
 
-    def _noticed(self, notice: Notice) -> None:
+    def roster_changed(self, before: Roster, after: Roster) -> None:
+        self.changed()
+
+    def noticed(self, notice: Notice) -> None:
         if notice.kind == "tools_changed":
             if notice.provider and notice.agent:
                 self._own_listings.setdefault(notice.provider, set()).add(notice.agent)
@@ -145,15 +143,17 @@ class Watch:
                 self._unguarded = config
         return self._mentions[1]
 
-    def _misnamed(self, handle: ProviderHandle, agent: str, config: Config | None) -> Mapping[str, str]:
+    def withheld(self, handle: ProviderHandle, agent: str, config: Config | None) -> Mapping[str, str]:
         """Judged by the very listing that the caller is about to use, so that no call can get in ahead of it."""
         config = config or self._config()
         if config is self._unguarded and not handle.plan.excluded:
             return NOTHING
         tools = handle.tools(agent)
-        kept = self._verdicts.get(key := (id(config), handle.name, id(tools)))
-        if kept and kept[2] == len(tools):
-            return kept[3]
+        key = id(config), handle.name, id(tools), len(tools)
+        try:
+            return self._verdicts[key][2]
+        except KeyError:
+            pass
         if handle.name in BUILT_IN or not tools:
             return NOTHING
         listings = self.listings() | {handle.name: self.listing(handle, tools)}
@@ -170,7 +170,7 @@ class Watch:
         }
         # A provider that fails to start tells nobody, and that may change the verdict.
         if not (verdict and any(listing.state is ProviderState.STARTING for listing in listings.values())):
-            self._verdicts[key] = config, tools, len(tools), verdict or NOTHING
+            self._verdicts[key] = config, tools, verdict or NOTHING
         return verdict or NOTHING
 
 

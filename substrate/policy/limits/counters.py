@@ -1,4 +1,4 @@
-"""Which counters a call charges on, and what it is told if one of them has too little. No I/O."""
+"""Which counters a call takes from, and what it is told if one of them has too little. No I/O."""
 
 import hashlib
 import math
@@ -9,17 +9,26 @@ from typing import Literal
 from substrate.base import money, strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
-from substrate.kernel.agents.agent import Agent
+from substrate.kernel.calls.checks.cause import CHAINS
+from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Budget, Request
-from substrate.policy.limits.settings import DAY_MS, LIMITS, Allowance, Limit
+from substrate.model.provider import Tool
+from substrate.model.toolschema import input_schema
+from substrate.policy.limits.settings import COSTS, DAY_MS, Allowance, Limit, price_of
 
-PURSES = "purse"
+BUDGETS = Note[list[str]]("budgets")
+"""The keys of the counters that a call's cost is reserved against, in order."""
+
+LIFELONG = "purse"
+"""Begins the stored key of a budget that a check has asked for, such as a grant's."""
 NEVER = 2**62
 _IDLE_CHAIN_MS = 30 * DAY_MS
 
 
 @dataclass(frozen=True, slots=True)
 class Counter:
+    """One row of the store: a rate or budget, for one owner and period."""
+
     key: str
     kind: Literal["rate", "repeats", "budget"]
     name: str
@@ -45,7 +54,9 @@ class Count:
 
 
 @dataclass(frozen=True, slots=True)
-class Charge:
+class Debit:
+    """What one call takes from one counter."""
+
     counter: Counter
     amount: int
     refusable: bool = True
@@ -71,7 +82,7 @@ class Charge:
             return SubstrateError(Reason.LOOPING, message, details)
         left = money.show(max(counter.most - before.used, 0))
         details = {"limit": counter.name, "maximum": money.show(counter.most), "left": left}
-        limit = f"The budget of {counter.name} is {counter.text}" if counter.key.startswith(f"{PURSES}/") else limit
+        limit = f"The budget of {counter.name} is {counter.text}" if counter.key.startswith(f"{LIFELONG}/") else limit
         costs = f"{'may cost up to' if self.cost == 'up to' else 'costs'} {money.show(self.amount)}"
         spent = "overdrawn" if before.used > counter.most else "spent"
         lack = f"This call {costs}, and {left} is left" if self.amount else f"That is {spent}"
@@ -85,30 +96,33 @@ def worst(faults: Iterable[SubstrateError | None]) -> SubstrateError | None:
     return max(filter(None, faults), key=lambda fault: fault.details.get("retry_after", math.inf), default=None)
 
 
-def name_of(limit: Limit, index: int) -> str:
-    return limit.name or f"limits[{index}]"
+def named(limits: Sequence[Limit]) -> list[tuple[str, Limit]]:
+    return [(limit.name or f"limits[{index}]", limit) for index, limit in enumerate(limits)]
 
 
-def charges_of(request: Request, parties: Sequence[Agent], price: int | None, now_ms: int) -> list[Charge]:
-    """In the order of their keys, in which every transaction locks them. `parties` all answer for the call."""
+def debits_of(request: Request, limits: Iterable[tuple[str, Limit]], price: int | None, now_ms: int) -> list[Debit]:
+    """What a call takes under these limits, each with its name, and under the budgets that a check has asked for."""
     # A tool with no price may still report a cost, so an overdrawn budget stops it. A built-in reports none.
     costs = not request.is_exempt and (price is not None or request.handle.kind != "builtin")
-    counters = [purse_counter(purse) for purse in request.budgets]
-    for index, limit in enumerate(request.config[LIMITS]):
-        counters += _counters(limit, name_of(limit, index), request, parties, now_ms)
-    if len(counters) > 1:  # of those with one key, the strictest
-        counters = [*{one.key: one for one in sorted(counters, key=lambda one: (one.key, -one.most))}.values()]
+    counters = [counter_of(budget) for budget in request.budgets]
+    for name, limit in limits:
+        counters += _counters(limit, name, request, now_ms)
+    strictest = {one.key: one for one in sorted(counters, key=lambda one: (one.key, -one.most))}
     return [
-        Charge(counter, price or 0, refusable=price != 0) if counter.kind == "budget" else Charge(counter, 1)
-        for counter in counters
+        Debit(counter, price or 0, refusable=price != 0) if counter.kind == "budget" else Debit(counter, 1)
+        for counter in strictest.values()
         if costs or counter.kind != "budget"
     ]
 
 
-def chains_begun(request: Request, parties: Sequence[Agent]) -> dict[str, str]:
-    """Each limit `per: chain` that covers this call itself, with the call's id."""
-    limits = request.config[LIMITS]
-    return {limit.id: request.id for limit in limits if limit.per == "chain" and _owners(limit, request, parties)}
+def likely_debit(budget: Counter, request: Request, tool: Tool | None) -> Debit:
+    """What a call is likely to need of a budget, for one whose arguments have not been checked yet."""
+    price = price_of(request.header.tool, request.config[COSTS])
+    if tool is None or tool.most_cost is None:
+        return Debit(budget, price or 0, refusable=price != 0)
+    arguments = input_schema(tool).reading(request.arguments)
+    bound = None if arguments is None else money.bound(tool.most_cost(arguments))
+    return Debit(budget, price or 0, cost="at least") if bound is None else Debit(budget, bound, cost="up to")
 
 
 def budget_counter(limit: Limit, name: str, owner: str, now_ms: int) -> Counter:
@@ -124,20 +138,20 @@ def budget_counter(limit: Limit, name: str, owner: str, now_ms: int) -> Counter:
 
 
 def stored_budget(key: str, name: str, most: int, ends_ms: int) -> Counter:
-    """From its row, whose key is that of `budget_counter` or of `purse_counter`."""
+    """From its row, whose key is that of `budget_counter` or of `counter_of`."""
     text = money.show(most)
-    if not key.startswith(f"{PURSES}/"):
+    if not key.startswith(f"{LIFELONG}/"):
         _, _, when, per, owner = key.split("/", 4)
         text += ("" if ends_ms == NEVER else f"/{when.partition('@')[0]}") + f" {_whose(per, owner)}"
     return Counter(key, "budget", name, most, text, ends_ms)
 
 
-def _counters(limit: Limit, name: str, request: Request, parties: Sequence[Agent], now_ms: int) -> Iterator[Counter]:
+def _counters(limit: Limit, name: str, request: Request, now_ms: int) -> Iterator[Counter]:
     if limit.per == "chain":
-        begun = None if request.is_exempt else request.claims.get("chains", {}).get(limit.id)
+        begun = None if request.is_exempt else CHAINS.get(request, {}).get(limit.id)
         owners = {begun} if begun else set()
     else:
-        owners = _owners(limit, request, parties)
+        owners = owners_of(limit, request)
     for owner in owners:
         if limit.rate:
             yield _window("rate", limit, name, limit.rate, owner, _whose(limit.per, owner))
@@ -151,10 +165,11 @@ def _counters(limit: Limit, name: str, request: Request, parties: Sequence[Agent
             yield _window("repeats", limit, name, limit.repeats, f"{owner}/{asked}", "of the same")
 
 
-def _owners(limit: Limit, request: Request, parties: Sequence[Agent]) -> set[str]:
+def owners_of(limit: Limit, request: Request) -> set[str]:
+    """Whose counts the call itself adds to. Its agent answers for it, and so do all that delegated it."""
     tool = request.header.tool
     covered = tool in limit.tools if request.is_exempt else limit.covers.names(tool)
-    return {owner for party in parties for owner in limit.owners(party)} if covered else set()
+    return {owner for party in (request.agent, *request.issuers) for owner in limit.owners(party)} if covered else set()
 
 
 def _window(
@@ -165,10 +180,10 @@ def _window(
     return Counter(key, kind, name, rate.most, f"{rate.text} {whose}", period_ms=max(rate.period.ms, 1))
 
 
-def purse_counter(purse: Budget) -> Counter:
-    most = money.allowed(purse.amount)
-    keep_ms = NEVER if purse.expires_ms is None else min(purse.expires_ms + DAY_MS, NEVER)
-    return Counter(f"{PURSES}/{purse.key}", "budget", purse.label, most, money.show(most), keep_ms=keep_ms)
+def counter_of(budget: Budget) -> Counter:
+    most = money.allowed(budget.amount)
+    keep_ms = NEVER if budget.expires_ms is None else min(budget.expires_ms + DAY_MS, NEVER)
+    return Counter(f"{LIFELONG}/{budget.key}", "budget", budget.label, most, money.show(most), keep_ms=keep_ms)
 
 
 def _whose(per: str, owner: str) -> str:

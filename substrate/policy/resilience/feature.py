@@ -4,29 +4,36 @@ import asyncio
 import hashlib
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
 
 from cachetools import LRUCache
 
 from substrate.base import backoff, strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.client.context import TICKET_KEY
-from substrate.kernel.calls.gateway import Gateway
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.request import StandingIn
+from substrate.kernel.calls.record import Note
+from substrate.kernel.calls.request import Request, StandingIn
+from substrate.kernel.calls.route import Check, Dispatch, Route, Stage
+from substrate.kernel.feature import Feature, Host
+from substrate.kernel.providers.handle import ProviderHandle
 from substrate.model.call import Call, State
 from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate.model.provider import PINNED, NotDelivered, Tool
 from substrate.model.questions import CAPABILITIES
-from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed, arguments_for, is_absent
+from substrate.policy.resilience.fallback import FALLBACK_FOR, Absent, Relayed, arguments_for, stand_in_for
 from substrate.policy.resilience.settings import IS_FALLBACK, RESILIENCE, BreakerSettings, Resilience, settings_for
 
-_Dispatch: TypeAlias = Callable[[], Awaitable[Outcome]]
+CACHED_FROM = Note[str]("cached_from")
+"""The call whose result this one was given."""
+FALLBACK = Note[str]("fallback")
+"""The call that stood in for this one."""
+ATTEMPTS = Note[int]("attempts")
 
 _UNANSWERED = (Reason.PROVIDER_UNAVAILABLE, Reason.PROVIDER_LOST, Reason.TIMEOUT)
 _LONGEST_PAUSE = 30.0
@@ -77,25 +84,38 @@ class Breaker:
         self.open_until = now + settings.cooldown
 
 
-class Resilient:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+class Resilient(Feature):
+    """Adds its stage to the routes of tools that have such settings. It owns this node's cache and breakers."""
+
+    settings = (RESILIENCE,)
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
         self._cache = Cache()
         self._breakers: dict[tuple[str, str | None], Breaker] = {}
 
-    def __call__(self, live: LiveCall, dispatch: _Dispatch) -> Awaitable[Outcome]:
-        request = live.request
-        settings = _settings_of(request.header.tool, request.tool, request.config[RESILIENCE])
-        if settings is None or request.tool.stored or request.handle.kind == "builtin" or not request.tool.recorded:
-            return dispatch()
-        if live.resumed:  # its work is under way, and it is too late for a cache, a retry or a fallback
-            return dispatch()
-        return self._resiliently(live, settings, dispatch)
+    def checks(self, route: Route) -> Iterator[Check]:
+        if route.within:
+            yield Check("filters", _note_fallback)
+        if isinstance(route.handle.provider, Absent):
+            yield Check("absent", route.handle.provider.refuse_if_held)
 
-    async def _resiliently(self, live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
+    def stages(self, route: Route) -> Iterator[Stage]:
+        settings = _settings_of(route.name, route.tool, route.config[RESILIENCE])
+        if settings and not route.tool.stored and route.handle.kind != "builtin":
+            yield Stage("resilience", partial(self._resiliently, settings))
+
+    def stand_in(self, request: Request, trouble: NotDelivered) -> tuple[ProviderHandle, Tool] | None:
+        handle = self.host.catalogue.handle(request.header.tool.partition(".")[0])
+        return stand_in_for(request, handle, trouble) if handle else None
+
+    async def _resiliently(self, settings: Resilience, live: LiveCall, dispatch: Dispatch) -> Outcome:
+        # The work of a resumed call is under way, and it is too late for a cache, a retry or a fallback.
+        if live.resumed or not live.request.tool.recorded:
+            return await dispatch()
         key = _key(live) if settings.cache else b""
         if settings.cache and (cached := self._cache.get(key, settings.cache, time.monotonic())):
-            live.claims["cached_from"] = cached.call_id
+            CACHED_FROM.set(live, cached.call_id)
             live.charge(0)
             return Outcome(State.SUCCEEDED, cached.result)
         outcome = await self._guarded(live, settings, dispatch)
@@ -105,9 +125,9 @@ class Resilient:
             return await live.unless_cancelled(self._fall_back(live, settings.fallback, outcome), may_have_run=True)
         return outcome
 
-    async def _guarded(self, live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
-        if is_absent(live.request):  # no retry would reach the provider, and its breaker has nothing to learn
-            return await dispatch()
+    async def _guarded(self, live: LiveCall, settings: Resilience, dispatch: Dispatch) -> Outcome:
+        if isinstance(live.request.handle.provider, Absent):
+            return await dispatch()  # no retry would reach the provider, and its breaker has nothing to learn
         if settings.breaker is None:
             return await _retried(live, settings, dispatch)
         # An agent that crashes a process of its own says nothing of anybody else's.
@@ -130,7 +150,7 @@ class Resilient:
         meta = {key: value for key, value in live.meta.items() if key != CAPABILITIES} | {IS_FALLBACK: True}
         header, body = request.header, request.envelope.body
         with suppress(SubstrateError):  # the gate judges the arguments as they are
-            if request.tool.unlisted_arguments and (fallback := self._gateway.view(live.caller).tool(tool)):
+            if request.tool.unlisted_arguments and (fallback := self.host.gateway.view(live.caller).tool(tool)):
                 body = strictjson.dump(arguments_for(fallback, request.tool, request.arguments))
         draft = Draft(tool, body, timeout_ms=header.timeout_ms, cause=live.id, meta=meta, grants=header.grants)
         try:
@@ -139,7 +159,7 @@ class Resilient:
             lost = SubstrateError(Reason.PROVIDER_LOST, f"The outcome of the fallback {tool} is lost ({error.reason}).")
             return Outcome.interrupted(lost, dispatched=True)
         if call.id:
-            live.claims["fallback"] = call.id
+            FALLBACK.set(live, call.id)
         # A cancelled fallback may have begun, so the call must not end as `refused`.
         if call.state is State.REFUSED or (call.state is State.CANCELLED and outcome.state is not State.REFUSED):
             return outcome
@@ -149,12 +169,24 @@ class Resilient:
 
     async def _call_to_its_end(self, caller: StandingIn, draft: Draft) -> Call:
         try:
-            call = await self._gateway.call_within(caller, draft)
+            call = await self.host.gateway.call_within(caller, draft)
         except SubstrateError as error:
             if (call_id := error.details.get("id")) is None:
                 raise
-            call = await despite_outages(lambda: self._gateway.watch(caller, call_id))  # it ran, and awaits its record
-        return call if call.state.final else await self._gateway.cancel_any(call.id, "A fallback cannot ask for input.")
+            call = await despite_outages(
+                lambda: self.host.gateway.watch(caller, call_id)
+            )  # it ran, and awaits its record
+        return (
+            call
+            if call.state.final
+            else await self.host.gateway.cancel_any(call.id, "A fallback cannot ask for input.")
+        )
+
+
+def _note_fallback(request: Request) -> None:
+    """Its arguments are what the first tool's filters left. All that it answers is still to pass them."""
+    if isinstance(request.caller, StandingIn):
+        FALLBACK_FOR.set(request, request.caller.tool)
 
 
 def _settings_of(name: str, tool: Tool, entries: Sequence[Resilience]) -> Resilience | None:
@@ -167,7 +199,7 @@ def _settings_of(name: str, tool: Tool, entries: Sequence[Resilience]) -> Resili
     return stated.model_copy(update={key: value for key, value in own.items() if key not in stated.model_fields_set})
 
 
-async def _retried(live: LiveCall, settings: Resilience, dispatch: _Dispatch) -> Outcome:
+async def _retried(live: LiveCall, settings: Resilience, dispatch: Dispatch) -> Outcome:
     request = live.request
     deadline = time.monotonic() + request.timeout if request.header.timeout_ms else math.inf
     in_doubt: Outcome | None = None
@@ -176,7 +208,7 @@ async def _retried(live: LiveCall, settings: Resilience, dispatch: _Dispatch) ->
         live.begin_attempt(timeout, firm=settings.timeout is not None)
         outcome = await dispatch()
         if attempt:
-            live.claims["attempts"] = attempt + 1
+            ATTEMPTS.set(live, attempt + 1)
         in_doubt = outcome if outcome.state is State.UNKNOWN else in_doubt
         asked = outcome.error.details.get("retry_after", 0) if outcome.error else 0
         pause = min(max(backoff.pause(attempt + 1, settings.backoff, jitter=0.25), asked), _LONGEST_PAUSE)
@@ -205,7 +237,7 @@ def _key(live: LiveCall) -> bytes:
     own_meta = {key: value for key, value in live.meta.items() if not key.startswith("io.modelcontextprotocol/")}
     own_meta.pop(TICKET_KEY, None)
     # An answer names the call that it is from, which must not be one that other filters let through.
-    tool = [live.record.tool, live.request.tool.hash, live.claims.get(FALLBACK_FOR)]
+    tool = [live.record.tool, live.request.tool.hash, FALLBACK_FOR.get(live)]
     session = live.request.handle.session
     asked = [session.id if session else live.caller.principal, tool, live.request.config.hash, live.arguments, own_meta]
     return hashlib.sha256(strictjson.canonical(asked)).digest()
