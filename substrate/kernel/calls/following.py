@@ -6,13 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.config.model import Config
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.live import LiveCall, NoOutcome
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.runner import Runner
 from substrate.model.call import Call, Event, State
-from substrate.policy.approvals.settings import APPROVALS
 
 
 @dataclass(slots=True)
@@ -35,8 +33,7 @@ class Follow:
 
 
 class Follower:
-    def __init__(self, config: Callable[[], Config], recorder: Recorder, runner: Runner) -> None:
-        self._config = config
+    def __init__(self, recorder: Recorder, runner: Runner) -> None:
         self._recorder = recorder
         self._runner = runner
         self._store = recorder.store
@@ -85,7 +82,8 @@ class Follower:
 
     async def _through_store(self, call_id: str, follow: Follow) -> Call:
         after, seen = follow.after, False
-        give_up = asyncio.get_running_loop().time() + self._config()[APPROVALS].wait if follow.briefly else None
+        waits = (feature.held_wait() for feature in self._recorder.hooks.features)
+        give_up = asyncio.get_running_loop().time() + max(waits) if follow.briefly else None
         with self._store.signals.watch(rows.topic_of(call_id)) as moved:
             while True:
                 moved.clear()

@@ -67,7 +67,7 @@ class Gateway:
         self._hooks = routes.hooks
         self._shared = recorder.store.shared
         self._refuse = runner.refusals.record
-        self._follower = Follower(config, recorder, runner)
+        self._follower = Follower(recorder, runner)
 
     @property
     def restored(self) -> str | None:

@@ -124,6 +124,10 @@ class CallHooks:
     async def charged_late(self, tx: Transaction, record: CallRecord, settled: int, cost: int) -> None:
         """A tool that outlived its call has by now reported a higher cost than was `settled`."""
 
+    def held_wait(self) -> float:
+        """Seconds for which a caller that follows a held call only `briefly` is kept waiting."""
+        return 0
+
     async def fetched(self, call: Call) -> Call:
         """Each outcome passes through this to anyone who joined the call, or waited for it in the store."""
         return call

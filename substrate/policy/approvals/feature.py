@@ -85,6 +85,9 @@ class Approvals(Feature):
         await self.host.store.write(write)
         return True
 
+    def held_wait(self) -> float:
+        return self.host.config()[APPROVALS].wait
+
     async def fetched(self, call: Call) -> Call:
         claims = call.receipt.claims if call.receipt else {}
         if HELD_BY.name not in claims:
