@@ -1,6 +1,5 @@
 """Each workflow of the config is a provider with one tool, `run`. And what a caller's workflows may call."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -16,8 +15,9 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.checks.rights import permits
 from substrate.kernel.calls.record import Note
 from substrate.kernel.feature import Host
+from substrate.kernel.providers.builtin import LocalProvider
 from substrate.kernel.providers.view import View
-from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
+from substrate.model.provider import Invocation, Tool
 from substrate.policy.filters.settings import FILTERS
 from substrate.policy.limits.settings import LIMITS
 from substrate.policy.resilience.settings import RESILIENCE, settings_for
@@ -99,18 +99,9 @@ def tool_of(workflow: Workflow, version: str) -> Tool:
     return Tool(definition, stored=True, claims={VERSION.name: version})
 
 
-class _Provider(Provider):
+class _Provider(LocalProvider):
     def __init__(self, tools: Callable[[], Mapping[str, Tool]]) -> None:
         self._tools = tools
-
-    async def run(self) -> None:
-        await asyncio.Future()
-
-    async def settled(self) -> None:
-        return
-
-    def status(self) -> ProviderStatus:
-        return ProviderStatus(ProviderState.READY)
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
         return self._tools()

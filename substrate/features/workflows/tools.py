@@ -160,7 +160,7 @@ class RunTools:
     @builtin("admin.workflow_undo", Kind.CHANGE)
     async def undo(self, call: BuiltinCall, id: Id) -> Steered:
         """Call, with your own rights, the undos that an ended run has left. Read them first: its trace has `undos`."""
-        stored = await self._lock(call, id)
+        stored = owned(await self._engine.lock(call.tx, id), id, None)
         if await calls.unfinished(call.tx, id):
             raise SubstrateError(Reason.CONFLICT, "The run has not ended. Wait for it, or cancel it.")
         async for later in rows.forks_since(call.tx, await rows.lock_family(call.tx, id), stored):
@@ -300,11 +300,8 @@ class RunTools:
         replay.compare(stored.run)
         return Replayed(events=replay.events, divergence=replay.divergence)
 
-    async def _lock(self, call: BuiltinCall, id: str) -> rows.StoredRun:
-        return owned(await self._engine.lock(call.tx, id), id, None)
-
     async def _steer(self, call: BuiltinCall, id: str, event: Event) -> Steered:
-        stored = await self._lock(call, id)
+        stored = owned(await self._engine.lock(call.tx, id), id, None)
         if stored.ended_ms is not None and event.kind != "resolved":
             raise SubstrateError(Reason.CONFLICT, f"The run has ended already: {stored.status}.")
         await self._engine.apply(call.tx, stored, event)

@@ -149,7 +149,20 @@ class _Tools(Mapping[str, Tool]):
         return len(self.methods)
 
 
-class Builtins(Provider):
+class LocalProvider(Provider):
+    """A provider inside the broker, which has nothing to start and is always ready."""
+
+    async def run(self) -> None:
+        await asyncio.Future()
+
+    async def settled(self) -> None:
+        return
+
+    def status(self) -> ProviderStatus:
+        return ProviderStatus(ProviderState.READY)
+
+
+class Builtins(LocalProvider):
     """The marked methods, of any number of objects, whose names begin with one provider's."""
 
     def __init__(self, name: str) -> None:
@@ -167,15 +180,6 @@ class Builtins(Provider):
 
     def is_change(self, tool: str) -> bool:
         return self._methods[tool].marks.kind is Kind.CHANGE
-
-    async def run(self) -> None:
-        await asyncio.Future()
-
-    async def settled(self) -> None:
-        return
-
-    def status(self) -> ProviderStatus:
-        return ProviderStatus(ProviderState.READY)
 
     def tools(self, agent: str) -> Mapping[str, Tool]:
         return self._tools
