@@ -119,7 +119,7 @@ class McpAdapter(Adapter, ClientFileReader):
         return [self._oauth.tools]
 
     async def close(self) -> None:
-        self._door.close()
+        self._door.sessions.close()
         await self._oauth.close()
         await self._reaper.close()
 

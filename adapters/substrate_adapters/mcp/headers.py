@@ -32,9 +32,10 @@ def mismatch(headers: Mapping[str, str], method: str, params: JsonObject, mirror
     """The first header of a request that is missing, or says something else than the body."""
     if headers.get("mcp-method") != method:
         return "mcp-method"
-    return next(
-        (name for name, value in _repeated(method, params, mirrors) if not _says(headers.get(name), value)), None
-    )
+    for name, value in _repeated(method, params, mirrors):
+        if not _says(headers.get(name), value):
+            return name
+    return None
 
 
 def _repeated(method: str, params: JsonObject, mirrors: Mirrors | None) -> Iterator[tuple[str, _Value | None]]:
@@ -89,7 +90,7 @@ def _says(header: str | None, value: _Value | None) -> bool:
             header = b64decode(header[9:-2], validate=True).decode()
     except ValueError:
         return False
-    return (header if isinstance(value, str) else re.sub(r"\.0+\Z", "", header)) == _text(value)
+    return header == value if isinstance(value, str) else re.sub(r"\.0+\Z", "", header) == _text(value)
 
 
 def _text(value: _Value) -> str:

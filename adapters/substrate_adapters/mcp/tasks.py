@@ -4,11 +4,9 @@ Within the broker a task is a call, which lasts until the server's task has ende
 and record. What the server says of the task meanwhile becomes events of the call.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from substrate.adapter import JsonObject
-from substrate_adapters.mcp.protocol import CAPABILITIES
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 """The modern era's form. In the legacy era they are the capability `tasks`."""
@@ -24,13 +22,9 @@ ENDED = ("completed", "failed", "cancelled")
 REQUIRED: JsonObject = {"extensions": {EXTENSION: {}}}
 
 
-def has_extension(capabilities: Any) -> bool:
+def has_extension(capabilities: Any, name: str = EXTENSION) -> bool:
     extensions = capabilities.get("extensions") if isinstance(capabilities, dict) else None
-    return isinstance(extensions, dict) and EXTENSION in extensions
-
-
-def declared_in(meta: Mapping[str, Any]) -> bool:
-    return has_extension(meta.get(CAPABILITIES))
+    return isinstance(extensions, dict) and name in extensions
 
 
 def with_extension(capabilities: JsonObject) -> JsonObject:

@@ -190,7 +190,7 @@ class Connection(asyncio.Protocol):
         wanted = [value.lower() for name, value in self._headers if name == b"upgrade"]
         websocket = self.server.websocket if wanted == [b"websocket"] and not self._exchanges else None
         fields = [b"%b: %b\r\n" % field for field in self._headers if websocket or field[0] != b"upgrade"]
-        request = b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self._target, version, b"".join(fields), rest)
+        request = b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, bytes(self._target), version, b"".join(fields), rest)
         if method == b"CONNECT":
             self.refuse(405, "The broker is not a proxy.")
         elif websocket:
@@ -306,7 +306,7 @@ class Exchange:
         return any(name == b"expect" and value.lower() == b"100-continue" for name, value in self._scope["headers"])
 
     def _head_of(self, status: int, headers: Any) -> bytes:
-        fields = []
+        fields: list[bytes] = []
         for name, value in headers:
             name = name.lower()
             if name == b"content-length":

@@ -1,23 +1,26 @@
 """The door's HTTP: who is asking, at which path, and in which era."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import anyio
+from starlette.types import Receive, Scope, Send
+
 from substrate.adapter import Caller, Host, Reason, SubstrateError
 from substrate.base.clock import now_ms
-from substrate.base.cutoff import Cutoff
+from substrate.base.strictjson import JsonObject
 from substrate.base.tracecontext import traceparent_or_none
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp import jsonrpc
 from substrate_adapters.mcp.door import legacy, modern, streams
-from substrate_adapters.mcp.door.endpoints import McpEndpoint
+from substrate_adapters.mcp.door.endpoints import McpEndpoint, endpoint_for
 from substrate_adapters.mcp.door.failures import WRAPPING, fault_for, too_large
 from substrate_adapters.mcp.door.handler import pass_on
 from substrate_adapters.mcp.door.reply import Reply
-from substrate_adapters.mcp.door.searching import endpoint_for
 from substrate_adapters.mcp.door.sessions import LegacySession, LegacySessions
 from substrate_adapters.mcp.jsonrpc import Fault, Message
 from substrate_adapters.mcp.oauth.resource import challenge
@@ -26,95 +29,176 @@ from substrate_adapters.mcp.protocol import INVALID_REQUEST, LEGACY, SINCE, VERS
 PATH = "/mcp"
 
 _LARGEST_BATCH = 100
+# Lets the answer to a revocation reach a caller that revoked itself.
+_PARTING_SECONDS = 0.1
 
-_Receive = Callable[[], Awaitable[Any]]
-_StandIn = Callable[[str], ClientSession]
+_Response = tuple[Any, int]
+"""A body and a status."""
 
 
 class Door:
-    def __init__(self, host: Host, stand_in: _StandIn) -> None:
+    """The ASGI app at `/mcp`. It owns the legacy sessions of HTTP clients."""
+
+    def __init__(self, host: Host, stand_in: Callable[[str], ClientSession]) -> None:
         """`stand_in` gives the session that counts as a caller's when its requests come in none."""
-        self._host = host
-        self._stand_in = stand_in
-        self._sessions = LegacySessions()
-        self._started_ms = now_ms()
+        self.host = host
+        self.stand_in = stand_in
+        self.sessions = LegacySessions()
+        self.started_ms = now_ms()
 
-    def close(self) -> None:
-        self._sessions.close()
-
-    async def __call__(self, scope: Any, receive: _Receive, send: Callable[[Any], Awaitable[None]]) -> None:
-        headers = _headers(scope)
-        reply = Reply(receive, send, headers.get("accept", ""))
-        exchange = _Exchange(self._host, self._sessions, scope, headers, reply)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = _Request(self, scope, receive, send)
         try:
-            if SINCE in headers:
-                reply.headers.append((SINCE.encode(), b"%d" % max(now_ms(), self._started_ms)))
-            if _is_before(headers.get(SINCE, ""), self._started_ms):
-                await reply.finish(None, 412)
-            else:
-                await reply.finish(*await exchange.answer(receive, self._stand_in))
+            await request.reply.finish(*await request.response())
         finally:
-            reply.close()
+            request.reply.close()
 
 
-class _Exchange:
-    def __init__(
-        self, host: Host, sessions: LegacySessions, scope: Any, headers: Mapping[str, str], reply: Reply
-    ) -> None:
-        self._host = host
-        self._sessions = sessions
+class _Request:
+    """One HTTP request, from its credential to the message that answers it."""
+
+    _id: str | int | None = None
+    _session: LegacySession | None = None
+    _caller: Caller
+    _client: ClientSession
+
+    def __init__(self, door: Door, scope: Scope, receive: Receive, send: Send) -> None:
+        self._headers: dict[str, str] = {}
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            # One that is given twice is joined, and so matches nothing that either copy claims.
+            self._headers[name] = f"{self._headers[name]}, {value}" if name in self._headers else value
+        self.reply = Reply(receive, send, self._headers.get("accept", ""), door.host.tasks)
+        self._door = door
+        self._host = door.host
+        self._sessions = door.sessions
         self._scope = scope
-        self._headers = headers
-        self._reply = reply
+        self._receive = receive
         self._provider: str | None = scope["path"].removeprefix(PATH).strip("/") or None
-        self._request_id: str | int | None = None
 
-    async def answer(self, receive: _Receive, stand_in: _StandIn) -> tuple[Any, int]:
-        """The body and the status."""
-        gateway = self._host.gateway
+    async def response(self) -> _Response:
+        reply, headers = self.reply, self._headers
+        if SINCE in headers and self._is_from_before_the_start():
+            return None, 412
         try:
-            caller = await gateway.authenticate(self._headers.get("authorization"), "mcp")
-            if session := self._sessions.known(caller, self._provider, self._headers.get("mcp-session-id")):
-                caller = replace(caller, session=session.client)
-            endpoint = self._endpoint(caller)
-            async with gateway.while_valid(caller):
-                with Cutoff() as cutoff, (caller.session or stand_in(caller.principal)).connected():
-                    self._reply.on_hang_up = cutoff.now
-                    return await self._serve(endpoint, receive)
+            caller = await self._host.gateway.authenticate(headers.get("authorization"), "mcp")
+            if "mcp-session-id" in headers:
+                self._session = self._sessions.find(caller.name, self._provider, headers["mcp-session-id"])
+            if self._session:
+                caller = self._session.with_client(caller)
+            self._caller, self._client = caller, caller.session or self._door.stand_in(caller.principal)
+            self._client.last_seen = time.monotonic()
+            endpoint = endpoint_for(self._host, caller, self._provider, self._scope["query_string"].split(b"&"))
+            reply.on_hang_up = reply.stop
+            reply.begin(self._guard)
+            return await (self._post(endpoint) if self._scope["method"] == "POST" else self._get_or_delete(endpoint))
+        except asyncio.CancelledError:
+            if not (reply.stopped and reply.serving) or reply.serving.uncancel():
+                raise
+            if reply.stopped_by:
+                return self._failure(reply.stopped_by)
+            reply.push(None)  # a cancelled request gets no answer, which only a stream can give
             return None, 202
         except Exception as error:
-            fault = fault_for(error, self._reply.made)
-            if fault.status == 401:
-                self._reply.headers.append((b"www-authenticate", challenge(self._host.config(), self._scope).encode()))
-            return fault.response(self._request_id), fault.status or 200
+            return self._failure(error)
+        finally:
+            reply.serving = None
 
-    def _endpoint(self, caller: Caller) -> McpEndpoint:
-        options = self._scope["query_string"].split(b"&")
-        endpoint = endpoint_for(self._host.gateway, caller, self._provider, search=b"tools=search" in options)
-        endpoint.with_receipts = b"receipts=true" in options
-        return endpoint
+    async def _guard(self) -> None:
+        """Beside a request that lasts: count its client as present, and stop it if its credential ends."""
+        was_valid = False
+        try:
+            async with self._host.gateway.while_valid(self._caller):
+                was_valid = True
+                with self._client.connected():
+                    await anyio.sleep_forever()
+        except SubstrateError as error:
+            await asyncio.sleep(0 if was_valid else _PARTING_SECONDS)
+            self.reply.stop(error)
 
-    async def _serve(self, endpoint: McpEndpoint, receive: _Receive) -> tuple[Any, int]:
-        method = self._scope["method"]
-        if method == "POST":
-            parsed = jsonrpc.parse(await self._body(receive))
-            self._reply.attend()
-            return await (self._batch(endpoint, parsed) if isinstance(parsed, list) else self._post(endpoint, parsed))
-        session = self._session(endpoint) if method in ("GET", "DELETE") else None
-        if session and method == "DELETE":
-            self._sessions.end(endpoint, session)
-        elif session and self._reply.can_stream and self._reply.on_hang_up:
-            return await self._stream(endpoint, session, self._reply.on_hang_up)
-        else:
-            self._reply.headers.append((b"allow", b"POST"))
-            raise Fault(INVALID_REQUEST, "This is MCP over streamable HTTP. POST a request here.", status=405)
-        return None, 200
+    def _is_from_before_the_start(self) -> bool:
+        since, started_ms = self._headers[SINCE], self._door.started_ms
+        self.reply.headers.append((SINCE.encode(), b"%d" % max(now_ms(), started_ms)))
+        return since.isascii() and since.isdigit() and len(since) < 20 and 0 < int(since) < started_ms
 
-    async def _stream(self, endpoint: McpEndpoint, session: LegacySession, stop: Callable[[], None]) -> tuple[Any, int]:
+    def _failure(self, error: Exception) -> _Response:
+        fault = fault_for(error, self.reply.made)
+        if fault.status == 401:
+            self.reply.headers.append((b"www-authenticate", challenge(self._host.config(), self._scope).encode()))
+        return fault.response(self._id), fault.status or 200
+
+    async def _post(self, endpoint: McpEndpoint) -> _Response:
+        part, headers = await self._receive(), self._headers
+        is_small = part.get("more_body") is False and len(part["body"]) <= WRAPPING
+        parsed = jsonrpc.parse(part["body"] if is_small else await self._whole_body(part))
+        self.reply.body_read = True
+        if isinstance(parsed, list):
+            return await self._batch(endpoint, parsed)
+        message = Message(parsed, strict=True)
+        self._id = message.id
+        if "traceparent" in headers and traceparent_or_none(headers["traceparent"]):
+            message.meta.setdefault("traceparent", headers["traceparent"])
+        if VERSION in message.meta or headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
+            if message.method is not None and message.id is not None:
+                return await modern.serve(endpoint, message, headers, self.reply)
+            if message.method:
+                await pass_on(endpoint, message)
+            return None, 202
+        if message.method == "initialize" and message.id is not None:
+            return await self._initialize(endpoint, message)
+        response = await legacy.serve(endpoint, message, self._lasting_session(), self.reply, self.reply.stop)
+        return response, 200 if response else 202
+
+    async def _whole_body(self, part: Mapping[str, Any]) -> bytes:
+        limit, body = self._host.config().settings.caps.body, bytearray()
+        while part["type"] != "http.disconnect":
+            body += part.get("body", b"")
+            if len(body) > limit + WRAPPING:
+                raise too_large(limit)
+            if not part.get("more_body"):
+                return bytes(body)
+            part = await self._receive()
+        raise Fault(INVALID_REQUEST, "The request was cut off.", status=400)
+
+    async def _initialize(self, endpoint: McpEndpoint, request: Message) -> _Response:
+        endpoint.caller = replace(endpoint.caller, session=ClientSession())
+        self.reply.can_stream = False  # a stream would begin without the session's header if a server were slow
+        session, initialized = await legacy.initialize(endpoint, request, self._sessions)
+        self.reply.headers.append((b"mcp-session-id", session.id.encode()))
+        return initialized, 200
+
+    async def _batch(self, endpoint: McpEndpoint, parsed: list[Any]) -> _Response:
+        """Only 2025-03-26 has batches."""
+        if self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY or not 0 < len(parsed) <= _LARGEST_BATCH:
+            raise Fault(INVALID_REQUEST, "Send each message in a request of its own.", status=400)
+        batch, session = [Message(one, strict=True) for one in parsed], self._lasting_session()
+
+        async def serve(message: Message) -> JsonObject | None:
+            with anyio.CancelScope() as scope:
+                return await legacy.serve(endpoint, message, session, self.reply, scope.cancel)
+            self.reply.push(None)
+            return None
+
+        answers = [response for response in await asyncio.gather(*map(serve, batch)) if response]
+        return answers or None, 200 if answers else 202
+
+    async def _get_or_delete(self, endpoint: McpEndpoint) -> _Response:
+        method, self.reply.body_read = self._scope["method"], True
+        if method in ("GET", "DELETE") and not self._session and self._headers.get("mcp-session-id"):
+            raise _session_ended()
+        if self._session and method == "DELETE":
+            self._sessions.end(self._session)
+            return None, 200
+        if self._session and method == "GET" and self.reply.can_stream:
+            return await self._stream(endpoint, self._session)
+        self.reply.headers.append((b"allow", b"POST"))
+        raise Fault(INVALID_REQUEST, "This is MCP over streamable HTTP. POST a request here.", status=405)
+
+    async def _stream(self, endpoint: McpEndpoint, session: LegacySession) -> _Response:
         """The session's standing stream, or the rest of a request's."""
-        reply, last_id = self._reply, self._headers.get("last-event-id", "")
+        reply, last_id = self.reply, self._headers.get("last-event-id", "")
         found = self._sessions.trails.find(endpoint.caller.name, session.id, last_id)
-        self._number_events(endpoint, session, None)
+        self._number_events(session, None)
         if streams.is_of_a_request(last_id):
             if found is None:
                 message = "That stream is no longer kept. Its call may have run: check before you make it again."
@@ -123,12 +207,12 @@ class _Exchange:
         if found:
             reply.take_over(*found)
         try:
-            await session.stream(endpoint, reply, stop, resumed=bool(found and found[0].has_all_after(found[1])))
+            await session.stream(endpoint, reply, resumed=bool(found and found[0].has_all_after(found[1])))
         except Fault as fault:
             return None if reply.streaming else fault.response(None), 503
         return None, 200
 
-    async def _resume(self, endpoint: McpEndpoint, trail: streams.Trail, after: int) -> tuple[Any, int]:
+    async def _resume(self, endpoint: McpEndpoint, trail: streams.Trail, after: int) -> _Response:
         if trail.is_over_after(after):
             return None, 204  # which tells a client to stop coming back
         try:
@@ -139,80 +223,23 @@ class _Exchange:
                 raise Fault(INVALID_REQUEST, error.message, {"reason": error.reason}, status=403) from None
             if error.reason != Reason.NOT_FOUND:  # it was refused before it was recorded
                 raise
-        self._reply.take_over(trail, after)
-        await self._reply.until_written()
+        self.reply.take_over(trail, after)
+        await self.reply.until_written()
         return None, 200
 
-    def _number_events(self, endpoint: McpEndpoint, session: LegacySession, calls: list[str] | None) -> None:
-        begin_trail = partial(self._sessions.trails.begin, endpoint.caller.name, session.id, calls)
-        self._reply.number_events(begin_trail, marks=self._headers.get("mcp-protocol-version") == LEGACY[0])
+    def _number_events(self, session: LegacySession, calls: list[str] | None) -> None:
+        self.reply.begin_trail = partial(self._sessions.trails.begin, session.agent, session.id, calls)
+        self.reply.marks = self._headers.get("mcp-protocol-version") == LEGACY[0]
 
-    async def _post(self, endpoint: McpEndpoint, parsed: Any) -> tuple[Any, int]:
-        message = Message(parsed, strict=True)
-        self._request_id = message.id
-        if traceparent := traceparent_or_none(self._headers.get("traceparent")):
-            message.meta.setdefault("traceparent", traceparent)
-        if VERSION in message.meta or self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
-            if message.method is not None and message.id is not None:
-                return await modern.serve(endpoint, message, self._headers, self._reply)
-            if message.method:
-                await pass_on(endpoint, message)
-            return None, 202
-        if message.method == "initialize" and message.id is not None:
-            endpoint = self._endpoint(replace(endpoint.caller, session=ClientSession()))
-            self._reply.can_stream = False  # a stream would begin without the session's header if a server were slow
-            session, initialized = await legacy.initialize(endpoint, message, self._sessions)
-            self._reply.headers.append((b"mcp-session-id", session.id.encode()))
-            return initialized, 200
-        response = await legacy.serve(endpoint, message, self._lasting_session(endpoint), self._reply)
-        return response, 200 if response else 202
-
-    async def _batch(self, endpoint: McpEndpoint, parsed: list[Any]) -> tuple[Any, int]:
-        """Only 2025-03-26 has batches."""
-        if self._headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY or not 0 < len(parsed) <= _LARGEST_BATCH:
-            raise Fault(INVALID_REQUEST, "Send each message in a request of its own.", status=400)
-        batch, session = [Message(one, strict=True) for one in parsed], self._lasting_session(endpoint)
-        responses = await asyncio.gather(*(legacy.serve(endpoint, message, session, self._reply) for message in batch))
-        answers = [response for response in responses if response]
-        return answers or None, 200 if answers else 202
-
-    def _session(self, endpoint: McpEndpoint) -> LegacySession | None:
-        session_id = self._headers.get("mcp-session-id")
-        return self._sessions.find(endpoint, session_id) if session_id else None
-
-    def _lasting_session(self, endpoint: McpEndpoint) -> LegacySession | None:
+    def _lasting_session(self) -> LegacySession | None:
         """Within a session a client cancels by saying so, and a broken connection must not be taken for that."""
-        if session := self._session(endpoint):
-            self._reply.on_hang_up = None
-            self._number_events(endpoint, session, self._reply.made)
-        return session
-
-    async def _body(self, receive: _Receive) -> bytes:
-        limit = self._host.config().settings.caps.body
-        chunks: list[bytes] = []
-        size, more = 0, True
-        while more:
-            part = await receive()
-            if part["type"] == "http.disconnect":
-                raise Fault(INVALID_REQUEST, "The request was cut off.", status=400)
-            chunks.append(part.get("body", b""))
-            size, more = size + len(chunks[-1]), part.get("more_body", False)
-            if size > limit + WRAPPING:
-                raise too_large(limit)
-        return b"".join(chunks)
+        if self._session and not self._session.client.ended:
+            self.reply.on_hang_up = None
+            self._number_events(self._session, self.reply.made)
+        elif self._headers.get("mcp-session-id"):
+            raise _session_ended()
+        return self._session
 
 
-def _is_before(since: str, started_ms: int) -> bool:
-    return since.isascii() and since.isdigit() and len(since) < 20 and 0 < int(since) < started_ms
-
-
-def _headers(scope: Any) -> dict[str, str]:
-    """A header that is given twice is joined, and so matches nothing that either copy claims."""
-    headers = {name.decode("latin-1"): value.decode("latin-1").strip(" \t") for name, value in scope["headers"]}
-    if len(headers) == len(scope["headers"]):
-        return headers
-    headers = {}
-    for raw_name, raw_value in scope["headers"]:
-        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    return headers
+def _session_ended() -> Fault:
+    return Fault(INVALID_REQUEST, "The session has ended. Initialize again.", status=404)

@@ -12,15 +12,10 @@ from substrate_adapters.mcp.jsonrpc import Fault
 from substrate_adapters.mcp.protocol import INVALID_PARAMS
 
 EXTENSION = "io.modelcontextprotocol/ui"
+"""A client that declares it shows apps, and so keeps app-only tools from its model."""
 
 # Beside `ui.resourceUri`: its earlier spelling, which the official SDK still writes, and ChatGPT's.
 _FLAT_KEYS = ("ui/resourceUri", "openai/outputTemplate")
-
-
-def are_shown(capabilities: object) -> bool:
-    """Whether a client with these capabilities shows apps, and so keeps app-only tools from its model."""
-    extensions = capabilities.get("extensions") if isinstance(capabilities, dict) else None
-    return isinstance(extensions, dict) and EXTENSION in extensions
 
 
 class Apps:

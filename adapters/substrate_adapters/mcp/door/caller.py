@@ -32,11 +32,11 @@ class RelayHello:
     def read(cls, line: bytes) -> "RelayHello":
         with suppress(ValueError, RecursionError):
             match relay_wire.read_remark(line):
-                case "hello", {"server": str() | None, "folder": str(folder), "environment": dict(variables)} as said:
+                case "hello", {"server": str() | None, "folder": str(folder), "environment": dict(variables)} as hello:
                     environment = {_native(name): _native(value) for name, value in variables.items() if name}
-                    if folder.startswith("/") and "=" not in "".join(environment) and said.get("umask") in _UMASKS:
-                        workspace = Workspace(Path(_native(folder)), environment, int(said["umask"]))
-                        return cls(said.get("credential"), said["server"], said.get("search") is True, workspace)
+                    if folder.startswith("/") and "=" not in "".join(environment) and hello.get("umask") in _UMASKS:
+                        workspace = Workspace(Path(_native(folder)), environment, int(hello["umask"]))
+                        return cls(hello.get("credential"), hello["server"], hello.get("search") is True, workspace)
         advice = "This socket is for `substrate stdio` of the broker's own release. Restart the broker."
         raise SubstrateError(Reason.BAD_USAGE, advice)
 
@@ -51,7 +51,7 @@ class SocketCaller:
         self._name: str | None = None
         self._turn = asyncio.Lock()
 
-    async def caller(self) -> Caller:
+    async def current(self) -> Caller:
         """Raises if the agent may do nothing now. Messages keep their order while they wait here."""
         async with self._turn:
             try:

@@ -5,47 +5,81 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
-from substrate.adapter import Call, Caller, Draft, Gateway, JsonObject
+from substrate.adapter import Call, Caller, Draft, Host, JsonObject, SubstrateError, Tool
 from substrate.base import strictjson
 from substrate.kernel.providers import methods
-from substrate.kernel.providers.view import Offer
-from substrate_adapters.mcp.door import extensions, instructions, names, shapes
-from substrate_adapters.mcp.door import uris as links
+from substrate.kernel.providers.view import Offer, View
+from substrate_adapters.mcp.door import extensions, instructions, names, shapes, uris
 from substrate_adapters.mcp.door.apps import Apps
 from substrate_adapters.mcp.door.definitions import beside_others
 from substrate_adapters.mcp.door.instructions import Instructions
 from substrate_adapters.mcp.door.uris import Uris
 from substrate_adapters.mcp.jsonrpc import Fault, no_such_method
-from substrate_adapters.mcp.protocol import BESIDE_TOOLS, BROKER, INVALID_PARAMS, INVALID_REQUEST, LISTS
+from substrate_adapters.mcp.protocol import (
+    BESIDE_TOOLS,
+    BROKER,
+    CAPABILITIES,
+    CLIENT_INFO,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    LISTS,
+    VERSION,
+)
 
 _MOST_PAGES = 1000
 _LISTING_TIMEOUT = 15.0
 _TIMEOUT_BESIDE_A_RESULT = 2.0
 _TASKS: JsonObject = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 _EVERYTHING: JsonObject = {"resources": {"subscribe": True}, "prompts": {}, "completions": {}, "tasks": _TASKS}
+_CALL_TOOL: JsonObject = {
+    "name": "call_tool",
+    "description": "Call a tool that substrate__find_tools has found, with arguments that fit its input schema.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+        "required": ["name"],
+    },
+}
 
 
 class McpEndpoint(ABC):
-    def __init__(self, gateway: Gateway, caller: Caller, provider: str | None) -> None:
-        self.gateway = gateway
+    """One path of the door as one caller sees it, for one request."""
+
+    own_names: tuple[str, ...] = ()
+    """The tools that are the door's own."""
+    client_meta: JsonObject | None = None
+    """The `_meta` of a modern client's request."""
+
+    def __init__(self, host: Host, caller: Caller, provider: str | None, *, with_receipts: bool) -> None:
+        self.gateway = host.gateway
+        self.group = host.tasks
+        """For work that may outlast the request. Whoever starts some cancels it."""
         self.caller = caller
         self.provider = provider
-        self.view = gateway.view(caller)
-        self.with_receipts = False
+        self.with_receipts = with_receipts
         """Whether the URL asks for them. A session or a request may say otherwise."""
-        self.introduction: JsonObject | None = None
+
+    @property
+    def view(self) -> View:
+        return self.gateway.view(self.caller)
+
+    @property
+    def introduction(self) -> JsonObject | None:
         """What a modern client said of itself, as `meta` for the calls that the door makes on its behalf."""
+        meta = self.client_meta
+        return meta and {key: meta[key] for key in (VERSION, CAPABILITIES, CLIENT_INFO) if key in meta}
 
     @abstractmethod
     async def about(self) -> JsonObject:
         """`serverInfo`, `capabilities` and perhaps `instructions`."""
 
     @abstractmethod
-    async def tools(self) -> list[JsonObject]: ...
+    async def tools(self, *, with_apps: bool) -> list[JsonObject]:
+        """`with_apps` says that the client shows MCP Apps."""
 
     @abstractmethod
     async def listing(self, method: str, cursor: str | None, meta: JsonObject) -> JsonObject:
@@ -66,12 +100,8 @@ class McpEndpoint(ABC):
         """What else goes into the answer that lists them."""
         return {} if self.provider is None else dict(self.view.about(self.provider).get(BESIDE_TOOLS, {}))
 
-    async def tools_with_apps(self) -> list[JsonObject]:
-        """As `tools`, for a client that shows MCP Apps."""
-        return await self.tools()
-
     async def tool_with_apps(self, name: str) -> str:
-        """As `tool`, for such a client."""
+        """As `tool`, for a client that shows MCP Apps."""
         return await self.tool(name)
 
     async def with_clear_links(self, provider: str, result: JsonObject, asked: str | None = None) -> JsonObject:
@@ -79,7 +109,9 @@ class McpEndpoint(ABC):
         return result
 
     async def tool_result(self, call: Call, with_receipt: bool) -> JsonObject:
-        result = shapes.tool_result(call, self.view.tool(call.tool), with_receipt)
+        result = shapes.tool_result(call, self._tool_called, with_receipt)
+        if call.result_bytes is None or b'"uri"' not in call.result_bytes:
+            return result
         return await self.with_clear_links(call.tool.partition(".")[0], result)
 
     async def own_result(self, name: str, arguments: JsonObject) -> JsonObject | None:
@@ -103,6 +135,9 @@ class McpEndpoint(ABC):
         )
         return shapes.method_result(await self.gateway.call(self.caller, draft))
 
+    def _tool_called(self, name: str) -> Tool | None:
+        return self.view.tool(name)
+
 
 class ProviderEndpoint(McpEndpoint):
     """`/mcp/PROVIDER`: one server as it is, less what the agent may not use."""
@@ -113,7 +148,7 @@ class ProviderEndpoint(McpEndpoint):
         about = {key: said for key, said in (await self._offer()).about.items() if key != BESIDE_TOOLS}
         return about | {"serverInfo": self.server_info(), "capabilities": _capabilities(about.get("capabilities", {}))}
 
-    async def tools(self) -> list[JsonObject]:
+    async def tools(self, *, with_apps: bool) -> list[JsonObject]:
         offer, tools = await self._offer(), await self.view.tools(self.provider)
         if offer.trouble and not tools:
             raise shapes.fault_of(offer.trouble)
@@ -158,16 +193,12 @@ class ProviderEndpoint(McpEndpoint):
 class CombinedEndpoint(McpEndpoint):
     """`/mcp`: all that the agent may use."""
 
+    own_names: tuple[str, ...] = (instructions.TOOL,)
+
     async def about(self) -> JsonObject:
         offers = await self.view.offers()
         about = {"serverInfo": BROKER, "capabilities": _capabilities(_EVERYTHING | extensions.side_by_side(offers))}
         return about | {"instructions": told} if (told := Instructions(offers).text) else about
-
-    async def tools(self) -> list[JsonObject]:
-        return await self._tools(with_apps=False)
-
-    async def tools_with_apps(self) -> list[JsonObject]:
-        return await self._tools(with_apps=True)
 
     async def tool_with_apps(self, name: str) -> str:
         tool = await self.tool(name)
@@ -192,7 +223,7 @@ class CombinedEndpoint(McpEndpoint):
         provider, rest = names.split(name)
         if not provider:
             return name
-        if names.may_be_changed(name) and not self.view.tool(f"{provider}.{rest}"):
+        if names.HASHED.search(name) and not self.view.tool(f"{provider}.{rest}"):
             await self.view.offer(provider)  # it may be starting
             known = (full for full, _ in await self.view.tools() if full.startswith(provider))
             return names.tool_meant(name, known) or f"{provider}.{rest}"
@@ -202,7 +233,7 @@ class CombinedEndpoint(McpEndpoint):
         provider, rest = names.split(name)
         if not provider:
             raise Fault(INVALID_PARAMS, f"There is no prompt {name[:100]}. Here their names are provider__prompt.")
-        if names.may_be_changed(name) and provider in await self._having(methods.GET):
+        if names.HASHED.search(name) and provider in await self._having(methods.GET):
             known = (prompt["name"] for _, prompt in await self._gather([provider], "prompts/list"))
             rest = names.original(name, provider, known) or rest
         return provider, rest
@@ -215,15 +246,15 @@ class CombinedEndpoint(McpEndpoint):
         return await self._uris(_LISTING_TIMEOUT).provider_of(uri), uri
 
     async def with_clear_links(self, provider: str, result: JsonObject, asked: str | None = None) -> JsonObject:
-        uris = set(links.uris_in(result)) - {asked}
-        if uris and (unclear := await self._uris(_TIMEOUT_BESIDE_A_RESULT).given(provider, uris)):
-            return links.with_uris(result, lambda uri: names.qualified(provider, uri) if uri in unclear else uri)
+        linked = set(uris.uris_in(result)) - {asked}
+        if linked and (unclear := await self._uris(_TIMEOUT_BESIDE_A_RESULT).given(provider, linked)):
+            return uris.with_uris(result, lambda uri: names.qualified(provider, uri) if uri in unclear else uri)
         return result
 
     async def own_result(self, name: str, arguments: JsonObject) -> JsonObject | None:
         return Instructions(await self.view.offers()).result(arguments) if name == instructions.TOOL else None
 
-    async def _tools(self, *, with_apps: bool) -> list[JsonObject]:
+    async def tools(self, *, with_apps: bool) -> list[JsonObject]:
         apps = Apps(tools := await self.view.tools())
         own_names = apps.own_names() if with_apps else {}
         named = {
@@ -240,7 +271,7 @@ class CombinedEndpoint(McpEndpoint):
         return [offer.name for offer in await self.view.offers() if right in offer.methods]
 
     def _uris(self, timeout: float) -> Uris:
-        return Uris(self.view, links.given_to(self.caller.name, self.gateway), partial(self._gather, timeout=timeout))
+        return Uris(self.view, uris.given_to(self.caller.name, self.gateway), partial(self._gather, timeout=timeout))
 
     async def _gather(
         self, providers: Iterable[str], method: str, timeout: float = _LISTING_TIMEOUT
@@ -264,6 +295,34 @@ class CombinedEndpoint(McpEndpoint):
                         break
                     cursors.append(cursor)
         return [(provider, item) for items in pages for item in items]
+
+
+class SearchEndpoint(CombinedEndpoint):
+    """`/mcp?tools=search`: two tools in place of thousands, for clients that let a model call only what was listed."""
+
+    own_names = (instructions.TOOL, _CALL_TOOL["name"])
+
+    async def tools(self, *, with_apps: bool) -> list[JsonObject]:
+        find = self.view.tool("substrate.find_tools")
+        finding = [find.definition | {"name": "substrate__find_tools"}] if find else []
+        return [*finding, _CALL_TOOL, *await self._own_tools()]
+
+    def unwrap(self, name: str, arguments: JsonObject) -> tuple[str, JsonObject]:
+        if name != _CALL_TOOL["name"]:
+            return name, arguments
+        inner, given = arguments.get("name"), arguments.get("arguments") or {}
+        if isinstance(given, str):  # a near miss, as the gate would admit it
+            with suppress(ValueError, SubstrateError):
+                given = strictjson.parse(given.encode())
+        if not isinstance(inner, str) or not isinstance(given, dict):
+            raise Fault(INVALID_PARAMS, "call_tool takes `name`, a string, and `arguments`, an object.")
+        return inner, given
+
+
+def endpoint_for(host: Host, caller: Caller, provider: str | None, options: Collection[bytes]) -> McpEndpoint:
+    """`options` are the parts of the URL's query."""
+    kind = ProviderEndpoint if provider else SearchEndpoint if b"tools=search" in options else CombinedEndpoint
+    return kind(host, caller, provider, with_receipts=b"receipts=true" in options)
 
 
 def _capabilities(offered: JsonObject) -> JsonObject:

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
+from anyio import TaskHandle
+
 from substrate.adapter import Draft, Event, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
+from substrate.base.background import spawn
 from substrate.base.backoff import Backoff
-from substrate.base.tasks import Tasks
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers import methods
 from substrate_adapters.mcp.door import names, shapes
@@ -25,12 +27,12 @@ class Feed:
     def __init__(self, endpoint: McpEndpoint, tell: Callable[[Event], None]) -> None:
         self._endpoint = endpoint
         self._tell = tell
-        self._tasks = Tasks()
+        self._tasks: list[TaskHandle[None]] = []
 
-    async def of_notices(self) -> asyncio.Task[None]:
+    async def of_notices(self) -> TaskHandle[None]:
         return await self._open("substrate.listen", {"provider": self._endpoint.provider}, self._tell, None)
 
-    async def of_resource(self, asked: str) -> asyncio.Task[None]:
+    async def of_resource(self, asked: str) -> TaskHandle[None]:
         provider, uri = await self._endpoint.resource(asked)
 
         def tell(event: Event) -> None:
@@ -40,15 +42,16 @@ class Feed:
         missed = Event(0, "resource_updated", {"uri": uri})
         return await self._open(f"{provider}.{methods.SUBSCRIBE}", {"uri": uri}, tell, missed)
 
-    async def of_extension(self, provider: str, name: str, value: object) -> asyncio.Task[None]:
+    async def of_extension(self, provider: str, name: str, value: object) -> TaskHandle[None]:
         return await self._open(f"{provider}.{methods.LISTEN}", {"filter": name, "value": value}, self._tell, None)
 
     def close(self) -> None:
-        self._tasks.cancel()
+        for task in self._tasks:
+            task.cancel()
 
     async def _open(
         self, tool: str, arguments: JsonObject, tell: Callable[[Event], None], missed: Event | None
-    ) -> asyncio.Task[None]:
+    ) -> TaskHandle[None]:
         """`missed` is told after a gap, in which anything may have happened."""
         opened: asyncio.Future[SubstrateError | None] = asyncio.get_running_loop().create_future()
 
@@ -61,7 +64,8 @@ class Feed:
                 tell(missed)
 
         draft = Draft(tool, strictjson.dump(arguments), meta=self._endpoint.introduction)
-        keeping = self._tasks.spawn(self._keep(draft, heard, opened))
+        keeping = spawn(self._endpoint.group, self._keep(draft, heard, opened))
+        self._tasks.append(keeping)
         try:
             async with asyncio.timeout(_CONFIRM_TIMEOUT):
                 refusal = await opened

@@ -13,10 +13,9 @@ from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers import methods
 from substrate.model.pending import despite_outages
 from substrate_adapters.mcp import tasks
-from substrate_adapters.mcp.door import apps, extensions, names, shapes
-from substrate_adapters.mcp.door import uris as links
+from substrate_adapters.mcp.door import apps, extensions, names, shapes, uris
 from substrate_adapters.mcp.door.endpoints import McpEndpoint
-from substrate_adapters.mcp.door.outlet import Outlet
+from substrate_adapters.mcp.door.streams import Outlet
 from substrate_adapters.mcp.jsonrpc import Fault, Message, no_such_method
 from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_PARAMS, LOG_LEVEL, OURS, RECEIPT
 
@@ -33,25 +32,27 @@ _NOT_FOR_THE_TOOL = {
 
 
 class Handler(ABC):
-    """One request. `meta` is its `_meta` as a modern client would have sent it."""
+    """Serves one request. Each era adds its own methods, and its way of putting a tool's questions to the client."""
 
+    meta: JsonObject
+    """The request's `_meta`, as a modern client would have sent it."""
+    endpoint: McpEndpoint
+    request: Message
+    reply: Outlet
+    after = 0
+    """The last of the call's events that has been seen."""
+    takes_task = False
+    """The client would take a task in place of the result."""
+    task_began: Event | None = None
+    """Set once the server has made one. From then on the call goes on without this request."""
     passed_on: tuple[str, ...] = ("progress", "log", "extension")
     """The kinds of a call's events that the era has notifications for."""
     unstated_log_level: str | None = None
     """From which level up a client that has stated none is sent the server's logs."""
 
-    def __init__(self, endpoint: McpEndpoint, request: Message, meta: JsonObject, reply: Outlet) -> None:
-        self.endpoint = endpoint
-        self.request = request
-        self.reply = reply
-        self.after = 0
-        """The last of the call's events that has been seen."""
-        self.takes_task = False
-        """The client would take a task in place of the result."""
-        self.task_began: Event | None = None
-        """Set once the server has made one. From then on the call goes on without this request."""
-        self._meta = meta
-        self._with_receipt = meta.get(RECEIPT, endpoint.with_receipts) is True
+    @property
+    def with_receipt(self) -> bool:
+        return self.meta.get(RECEIPT, self.endpoint.with_receipts) is True
 
     @abstractmethod
     async def see_through(self, tool: str, arguments: JsonObject) -> Call:
@@ -62,16 +63,15 @@ class Handler(ABC):
         return None
 
     async def result(self) -> JsonObject:
+        """Of any method but `tools/call`."""
         request, endpoint = self.request, self.endpoint
         match request.method:
-            case "tools/call":
-                return await self._call_tool()
             case "tools/list":
-                tools = await (endpoint.tools_with_apps() if self._shows_apps else endpoint.tools())
+                tools = await endpoint.tools(with_apps=tasks.has_extension(self.meta.get(CAPABILITIES), apps.EXTENSION))
                 return {"tools": tools} | endpoint.beside_tools()
             case str(method) if method in methods.LISTINGS:
                 cursor = None if request.params.get("cursor") is None else request.text("cursor")
-                meta = {key: value for key, value in self._meta.items() if not key.startswith(OURS)}
+                meta = {key: value for key, value in self.meta.items() if not key.startswith(OURS)}
                 return await endpoint.listing(method, cursor, meta)
             case methods.READ:
                 return await self._read()
@@ -79,28 +79,30 @@ class Handler(ABC):
                 provider, name = await endpoint.prompt(request.text("name"))
                 given = {"arguments": request.members("arguments")} if "arguments" in request.params else {}
                 call = await self.see_through(f"{provider}.{methods.GET}", {"name": name} | given)
-                return await endpoint.with_clear_links(provider, shapes.method_result(call, self._with_receipt))
+                return await endpoint.with_clear_links(provider, shapes.method_result(call, self.with_receipt))
             case methods.COMPLETE:
                 return await self._complete()
             case str(method) if methods.is_extension(method):
                 provider = await extensions.provider_for(endpoint.view, endpoint.provider, request)
                 call = await self.see_through(f"{provider}.{methods.EXTENSION}", extensions.arguments_of(request))
-                return shapes.method_result(call, self._with_receipt)
+                return shapes.method_result(call, self.with_receipt)
         raise no_such_method(request.method)
 
     async def start(self, tool: str, arguments: JsonObject) -> Call:
-        meta = {key: value for key, value in self._meta.items() if key not in _NOT_FOR_THE_TOOL}
+        meta = self.meta.copy()
+        for key in _NOT_FOR_THE_TOOL.intersection(meta):
+            del meta[key]
         if not meta.get(CAPABILITIES):
             meta.pop(CAPABILITIES, None)
-        traceparent = self._meta.get("traceparent")
+        traceparent = self.meta.get("traceparent")
         draft = Draft(
             tool,
             strictjson.dump(arguments),
-            idempotency_key=self._meta.get(KEY),
-            timeout_ms=self._meta.get(_TIMEOUT),
+            idempotency_key=self.meta.get(KEY),
+            timeout_ms=self.meta.get(_TIMEOUT),
             traceparent=traceparent if isinstance(traceparent, str) and 0 < len(traceparent) <= 128 else None,
             meta=meta,
-            grants=self._meta.get(_GRANTS),
+            grants=self.meta.get(_GRANTS),
         )
         try:
             return await self.endpoint.gateway.call(self.endpoint.caller, draft, self._follow(0))
@@ -123,21 +125,21 @@ class Handler(ABC):
     def notice_of(self, event: Event) -> JsonObject | None:
         """The notification for one of the call's events, if the client has a use for it."""
         if event.kind == "progress":
-            if "progressToken" not in self._meta:
+            if "progressToken" not in self.meta:
                 return None
-            event = Event(event.seq, event.kind, event.data | {"progressToken": self._meta["progressToken"]})
-        log_level = self._meta.get(LOG_LEVEL, self.unstated_log_level)
+            event = Event(event.seq, event.kind, event.data | {"progressToken": self.meta["progressToken"]})
+        log_level = self.meta.get(LOG_LEVEL, self.unstated_log_level)
         return shapes.announcement(event, log_level) if event.kind in self.passed_on else None
 
-    @property
-    def _shows_apps(self) -> bool:
-        return apps.are_shown(self._meta.get(CAPABILITIES))
-
-    async def _call_tool(self) -> JsonObject:
-        name, arguments = self.endpoint.unwrap(self.request.text("name"), self.request.members("arguments"))
-        if own := await self.endpoint.own_result(name, arguments):
-            return own
-        tool = await (self.endpoint.tool_with_apps(name) if self._shows_apps else self.endpoint.tool(name))
+    async def call_tool(self) -> JsonObject:
+        endpoint, capabilities = self.endpoint, self.meta.get(CAPABILITIES)
+        name, arguments = self.request.text("name"), self.request.members("arguments")
+        if name in endpoint.own_names:
+            name, arguments = endpoint.unwrap(name, arguments)
+            if own := await endpoint.own_result(name, arguments):
+                return own
+        shows_apps = capabilities and tasks.has_extension(capabilities, apps.EXTENSION)
+        tool = await (endpoint.tool_with_apps(name) if shows_apps else endpoint.tool(name))
         if methods.is_method(tool):
             raise Fault(INVALID_PARAMS, "That is a method of MCP, not a tool.")
         try:
@@ -145,13 +147,13 @@ class Handler(ABC):
             if self.takes_task and (task := self.as_task(call)):
                 return task
             if call.state.final:
-                return await self.endpoint.tool_result(call, self._with_receipt)
+                return await self.endpoint.tool_result(call, self.with_receipt)
             events: list[Event] = []
             now = await self.endpoint.gateway.watch(
                 self.endpoint.caller, call.id, Follow(wait=False, on_event=events.append)
             )
             if now.state.final:
-                return await self.endpoint.tool_result(now, self._with_receipt)
+                return await self.endpoint.tool_result(now, self.with_receipt)
             return shapes.held_result(call, events)
         except SubstrateError as error:
             if error.reason != Reason.NOT_ALLOWED:
@@ -162,9 +164,9 @@ class Handler(ABC):
         asked = self.request.text("uri")
         provider, uri = await self.endpoint.resource(asked)
         call = await self.see_through(f"{provider}.{methods.READ}", {"uri": uri})
-        result = shapes.method_result(call, self._with_receipt)
+        result = shapes.method_result(call, self.with_receipt)
         if uri != asked:
-            return links.with_uris(result, partial(names.qualified, provider))
+            return uris.with_uris(result, partial(names.qualified, provider))
         return await self.endpoint.with_clear_links(provider, result, asked)
 
     async def _complete(self) -> JsonObject:
@@ -185,7 +187,7 @@ class Handler(ABC):
 
     def _follow(self, known_round: int) -> Follow:
         return Follow(
-            on_event=self._heard,
+            on_event=self._on_event,
             after=self.after,
             on_id=self.reply.made.append,
             known_round=known_round,
@@ -193,7 +195,7 @@ class Handler(ABC):
             until=tasks.EVENT if self.takes_task else None,
         )
 
-    def _heard(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if self.task_began:
             return
         self.after = event.seq

@@ -5,21 +5,21 @@ A request with no session is served too, as a script would send it. Nothing can 
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from substrate.adapter import Call, JsonObject, State, SubstrateError
 from substrate.base import strictjson
-from substrate.base.cutoff import Cutoff
+from substrate.base.background import background, spawn
 from substrate.model import questions
 from substrate.model.questions import Questions
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.handler import Handler, pass_on
-from substrate_adapters.mcp.door.outlet import Outlet
 from substrate_adapters.mcp.door.sessions import UNREACHABLE, LegacySession, LegacySessions
+from substrate_adapters.mcp.door.streams import Outlet
 from substrate_adapters.mcp.door.tasks import Task
 from substrate_adapters.mcp.jsonrpc import Fault, Message, no_such_method
 from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, LEGACY
@@ -35,17 +35,17 @@ async def initialize(
         raise Fault(INVALID_PARAMS, f"The capabilities are over {_LARGEST_CAPABILITIES} bytes. Declare less.")
     wanted = request.params.get("protocolVersion")
     version = wanted if wanted in LEGACY else LEGACY[0]
-    said = request.params.get("clientInfo")
+    info = request.params.get("clientInfo")
     hello = {"protocolVersion": version, "capabilities": request.members("capabilities")}
-    if isinstance(said, dict) and len(strictjson.dump(said)) <= _LARGEST_CAPABILITIES:
-        hello["clientInfo"] = said
+    if isinstance(info, dict) and len(strictjson.dump(info)) <= _LARGEST_CAPABILITIES:
+        hello["clientInfo"] = info
     session = sessions.begin(endpoint, request.members("capabilities"))
     session.client.hello = hello
     try:
         with session.client.connected():
             about = await endpoint.about()
     except BaseException:
-        sessions.end(endpoint, session)
+        sessions.end(session)
         raise
     if protocol.RECEIPT in request.meta:
         session.meta[protocol.RECEIPT] = request.meta[protocol.RECEIPT]
@@ -53,27 +53,27 @@ async def initialize(
 
 
 async def serve(
-    endpoint: McpEndpoint, message: Message, session: LegacySession | None, reply: Outlet
+    endpoint: McpEndpoint, message: Message, session: LegacySession | None, reply: Outlet, stop: Callable[[], None]
 ) -> JsonObject | None:
-    """The response, unless the message needs none or the client has cancelled it."""
+    """The response, unless the message needs none. `stop` cancels this, which the client may ask for."""
     if message.method is None or message.id is None:
         if session:
             _take(session, message)
         if message.method:
             await pass_on(endpoint, message)
         return None
-    if session is None:
-        return await _respond(_LegacyHandler(endpoint, message, None, reply))
-    if message.id in session.open:
+    open_requests = session.open if session else {}
+    if message.id in open_requests:
         return Fault(INVALID_REQUEST, "This id belongs to an open request. Give each its own.").response(message.id)
-    with Cutoff() as cutoff:
-        session.open[message.id] = cutoff.now
-        try:
-            return await _respond(_LegacyHandler(endpoint, message, session, reply))
-        finally:
-            del session.open[message.id]
-    reply.push(None)  # a cancelled request gets no answer, which only a stream can give
-    return None
+    handler = _LegacyHandler(endpoint, message, session, reply)
+    open_requests[message.id] = stop
+    try:
+        result = await (handler.call_tool() if message.method == "tools/call" else handler.result())
+        return message.answered(shapes.for_legacy(message.method, result))
+    except Fault as fault:
+        return fault.response(message.id)
+    finally:
+        del open_requests[message.id]
 
 
 def _take(session: LegacySession, message: Message) -> None:
@@ -89,14 +89,6 @@ def _take(session: LegacySession, message: Message) -> None:
         waiting.set_result(message.whole)
 
 
-async def _respond(serving: _LegacyHandler) -> JsonObject:
-    request = serving.request
-    try:
-        return request.answered(shapes.for_legacy(request.method, await serving.result()))
-    except Fault as fault:
-        return fault.response(request.id)
-
-
 class _LegacyHandler(Handler):
     passed_on = (*Handler.passed_on, "elicitation_complete")
 
@@ -108,7 +100,7 @@ class _LegacyHandler(Handler):
             meta[questions.ANY_METHOD] = True
         else:
             meta[CAPABILITIES] = {}
-        super().__init__(endpoint, request, meta, reply)
+        self.endpoint, self.request, self.meta, self.reply = endpoint, request, meta, reply
         if request.method == "tools/call" and isinstance(request.params.get("task"), dict):
             meta[tasks.ASKED], self.takes_task = request.params["task"], True
         self._session = session
@@ -134,9 +126,7 @@ class _LegacyHandler(Handler):
 
     async def see_through(self, tool: str, arguments: JsonObject) -> Call:
         call = await self.start(tool, arguments)
-        return (
-            await self._attend(call, lambda known_round: self.resume(call.id, known_round)) if call.questions else call
-        )
+        return await self._ask_client(call, partial(self.resume, call.id)) if call.questions else call
 
     def as_task(self, call: Call) -> JsonObject | None:
         """A client that has asked for a task can read nothing else, also where the broker answers for the server."""
@@ -150,7 +140,7 @@ class _LegacyHandler(Handler):
         task = Task.begun(self.endpoint, call, self.task_began)
         created = {"task": task.as_legacy()} | task.meta()
         if self._session:
-            self._session.tasks.announce(task, self.notice_of)
+            self._session.tasks.announce(task, self.notice_of, self.endpoint.group)
         return created
 
     async def _about_tasks(self) -> JsonObject:
@@ -167,24 +157,23 @@ class _LegacyHandler(Handler):
             self._session.tasks.note(task.call.id)
         if verb == "result":
             self.reply.made.append(task.call.id)
-            call = await self._attend(await task.next_stop(0), task.next_stop, task.call.id)
-            return tasks.related_to(await self.endpoint.tool_result(call, self._with_receipt), call.id)
+            call = await self._ask_client(await task.next_stop(0), task.next_stop, task.call.id)
+            return tasks.related_to(await self.endpoint.tool_result(call, self.with_receipt), call.id)
         if verb == "cancel":
             if task.call.state.final:
                 raise Fault(INVALID_PARAMS, f"Cannot cancel task in terminal status: {task.as_legacy()['status']}")
             await task.cancel()
         return task.as_legacy()
 
-    async def _attend(self, call: Call, go_on: Callable[[int], Awaitable[Call]], task_id: str | None = None) -> Call:
+    async def _ask_client(
+        self, call: Call, go_on: Callable[[int], Awaitable[Call]], task_id: str | None = None
+    ) -> Call:
         """Put the call's questions to the client, until it has ended or become a task."""
         while call.questions and not self.task_began:
             # The call may end, or the server withdraw its question, while the client is still thinking.
-            asking = asyncio.create_task(self._put(call.id, call.questions, task_id))
-            try:
+            async with background() as asking:
+                spawn(asking, self._put(call.id, call.questions, task_id))
                 call = await go_on(call.questions.round)
-            finally:
-                asking.cancel()
-                await asyncio.wait([asking])
         return call
 
     async def _put(self, call_id: str, questions: Questions, task_id: str | None) -> None:
@@ -200,8 +189,8 @@ class _LegacyHandler(Handler):
             if error is None and (refusal := await self.answer(call_id, questions.round, responses=responses)):
                 error = {"code": INTERNAL_ERROR, "message": refusal.message}
             if error is not None:
-                said = error if isinstance(error, dict) and error else {"message": str(error)}
-                await self.answer(call_id, questions.round, error=said)
+                info = error if isinstance(error, dict) and error else {"message": str(error)}
+                await self.answer(call_id, questions.round, error=info)
 
     async def _ask(self, request: JsonObject) -> JsonObject:
         session = self._session

@@ -33,7 +33,7 @@ class SocketConnection:
         self._host = host
         self._reader = reader
         self._writer = writer
-        self._stay: SocketSession | None = None
+        self._session: SocketSession | None = None
         self._credential: asyncio.Future[Any] | None = None
         writer.transport.set_write_buffer_limits(_BEHIND, _BEHIND // 2)
 
@@ -44,28 +44,28 @@ class SocketConnection:
     async def serve(self) -> None:
         lines = self._lines()
         try:
-            self._stay = stay = await self._admit(lines)
+            self._session = session = await self._admit(lines)
             self.remark("ready")
             async for line in lines:
                 if line == _LEAVE:
-                    await self._see_off(stay, lines)
+                    await self._see_off(session, lines)
                 else:
-                    self._take(stay, line)
+                    self._take(session, line)
         except SubstrateError as error:
             self.remark("refused", {"reason": error.reason, "message": error.message})
         except (OSError, Oversized, StopAsyncIteration):  # a timeout is an OSError
             pass
         finally:
             self._writer.close()
-            if self._stay:
-                self._stay.end()
+            if self._session:
+                self._session.end()
 
     async def close_within(self, seconds: float) -> None:
         """The broker's calls have all ended, and their responses are on the way."""
         with suppress(OSError):
             async with asyncio.timeout(seconds):
-                if self._stay:
-                    await self._stay.settle()
+                if self._session:
+                    await self._session.settle()
                 self._writer.close()
                 await self._writer.wait_closed()
         self._writer.transport.abort()
@@ -90,26 +90,26 @@ class SocketConnection:
         async with asyncio.timeout(_HELLO_TIMEOUT):
             line = await anext(lines)
         hello = RelayHello.read(line if isinstance(line, bytes) else b"")
-        visitor = SocketCaller(self._host.gateway, hello.credential, self._read_credential_again)
-        await visitor.caller()
-        return SocketSession(self._host.gateway, self, visitor, hello.workspace, hello.server, search=hello.search)
+        caller = SocketCaller(self._host.gateway, hello.credential, self._read_credential_again)
+        await caller.current()
+        return SocketSession(self._host, self, caller, hello)
 
-    async def _see_off(self, stay: SocketSession, lines: AsyncIterator[bytes | Clipped]) -> None:
+    async def _see_off(self, session: SocketSession, lines: AsyncIterator[bytes | Clipped]) -> None:
         """Hang up once the client's own servers have exited. If the relay does so first, they are stopped."""
-        self._stay, patience = None, asyncio.get_running_loop().create_future()
-        stay.leave(patience).add_done_callback(lambda _: self._writer.close())
+        self._session, patience = None, asyncio.get_running_loop().create_future()
+        session.leave(patience).add_done_callback(lambda _: self._writer.close())
         try:
             async for _ in lines:
                 pass
         finally:
             patience.set_result(None)
 
-    def _take(self, stay: SocketSession, line: bytes | Clipped) -> None:
+    def _take(self, session: SocketSession, line: bytes | Clipped) -> None:
         if isinstance(line, Clipped):
             fault = too_large(self._host.config().settings.caps.body)
-            stay.turn_down(relay_wire.read_labelled(line.head)[0], fault)
+            session.turn_down(relay_wire.read_labelled(line.head)[0], fault)
         elif not line.startswith(b"#"):
-            stay.take(*relay_wire.read_labelled(line))
+            session.take(*relay_wire.read_labelled(line))
         elif self._credential and not self._credential.done():
             with suppress(ValueError, RecursionError):
                 self._credential.set_result(relay_wire.read_remark(line)[1])
@@ -123,7 +123,7 @@ class SocketConnection:
             self._credential = None
 
     async def _lines(self) -> AsyncIterator[bytes | Clipped]:
-        lines = Lines(lambda: self._host.config().settings.caps.body + WRAPPING if self._stay else _LARGEST_HELLO)
+        lines = Lines(lambda: self._host.config().settings.caps.body + WRAPPING if self._session else _LARGEST_HELLO)
         while chunk := await self._reader.read(_READ_SIZE):
             for line in lines.feed(chunk):
                 yield line

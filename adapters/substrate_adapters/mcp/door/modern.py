@@ -10,16 +10,18 @@ from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+import anyio
+
 from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool
 from substrate.base import strictjson
-from substrate.base.tasks import Tasks
+from substrate.base.background import background, spawn
 from substrate.model import questions
 from substrate_adapters.mcp import protocol, tasks
 from substrate_adapters.mcp.door import extensions, shapes
 from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.feed import Feed
 from substrate_adapters.mcp.door.handler import KEY, Handler
-from substrate_adapters.mcp.door.outlet import Outlet
+from substrate_adapters.mcp.door.streams import Outlet
 from substrate_adapters.mcp.door.tasks import Task, visible
 from substrate_adapters.mcp.headers import Mirrors, mirrors_of, mismatch
 from substrate_adapters.mcp.jsonrpc import Fault, Message, notification
@@ -27,7 +29,6 @@ from substrate_adapters.mcp.protocol import CAPABILITIES, INVALID_PARAMS, MODERN
 
 _MOST_NAMED = 1000
 _NEXT_ROUND_TIMEOUT = 5.0
-_INTRODUCTION = (VERSION, CAPABILITIES, protocol.CLIENT_INFO)
 _STATE = re.compile(r"([\w-]{1,64})\.([0-9]{1,4})\.([0-9]{1,9})\.[0-9a-f]+")
 _STATUS = {
     protocol.METHOD_NOT_FOUND: 404,
@@ -53,9 +54,9 @@ async def serve(endpoint: McpEndpoint, request: Message, headers: _Headers, repl
     """The response to a request, and its HTTP status."""
     try:
         _check(request, headers)
-        endpoint.introduction = {key: request.meta[key] for key in _INTRODUCTION if key in request.meta}
+        endpoint.client_meta, handler = request.meta, _ModernHandler(endpoint, request, headers, reply)
         try:
-            result = await _ModernHandler(endpoint, request, headers, reply).result()
+            result = await (handler.call_tool() if request.method == "tools/call" else handler.result())
         except _Parked as parked:
             result = parked.result
     except Fault as fault:
@@ -86,9 +87,9 @@ def _check_headers(request: Message, headers: _Headers, mirrors: Mirrors | None)
 
 class _ModernHandler(Handler):
     def __init__(self, endpoint: McpEndpoint, request: Message, headers: _Headers, reply: Outlet) -> None:
-        super().__init__(endpoint, request, request.meta, reply)
+        self.endpoint, self.request, self.meta, self.reply = endpoint, request, request.meta, reply
         self._headers = headers
-        self.takes_task = request.method == "tools/call" and tasks.declared_in(request.meta)
+        self.takes_task = request.method == "tools/call" and tasks.has_extension(request.meta[CAPABILITIES])
 
     async def result(self) -> JsonObject:
         if self.request.method == "server/discover":
@@ -111,7 +112,7 @@ class _ModernHandler(Handler):
 
     async def see_through(self, tool: str, arguments: JsonObject) -> Call:
         self._check_mirrored(tool, arguments)
-        responses = self._responses()
+        responses = self._responses() if "inputResponses" in self.request.params else {}
         if self.request.params.get("requestState") is not None:
             call = await self._go_on(*self._read_state(tool, arguments), responses)
             if call.tool != tool:
@@ -144,7 +145,7 @@ class _ModernHandler(Handler):
         return responses
 
     def _check_takes_tasks(self) -> None:
-        if not tasks.declared_in(self.request.meta):
+        if not tasks.has_extension(self.meta[CAPABILITIES]):
             message = f"Declare the extension {tasks.EXTENSION} among the client's capabilities."
             raise Fault(protocol.MISSING_CAPABILITY, message, {"requiredCapabilities": tasks.REQUIRED})
 
@@ -152,7 +153,7 @@ class _ModernHandler(Handler):
         self._check_takes_tasks()
         task = await Task.find(self.endpoint, self.request.text("taskId"))
         if self.request.method == "tasks/get":
-            return await task.with_result(self._with_receipt)
+            return await task.with_result(self.with_receipt)
         if self.request.method == "tasks/update":
             await self._update(task, self._responses())
         elif not task.call.state.final:
@@ -169,17 +170,16 @@ class _ModernHandler(Handler):
                     raise shapes.fault_of(refusal)
             if asked.keys() <= responses.keys():
                 return
-            try:
-                async with asyncio.timeout(_NEXT_ROUND_TIMEOUT):
-                    await task.next_stop(round)
-            except TimeoutError:
+            with anyio.move_on_after(_NEXT_ROUND_TIMEOUT) as waiting:
+                await task.next_stop(round)
+            if waiting.cancelled_caught:
                 return
 
     def _ask_to_visit(self, visits: Mapping[str, JsonObject], responses: JsonObject) -> None:
         """The call has failed, and the retry is a new one. Under an idempotency key it would be this one again."""
         declined = any(responses[key].get("action") != "accept" for key in responses.keys() & visits.keys())
-        unable = any(questions.lacking(self.request.meta, visit) for visit in visits.values())
-        if not (declined or unable or KEY in self.request.meta):
+        unable = any(questions.lacking(self.meta, visit) for visit in visits.values())
+        if not (declined or unable or KEY in self.meta):
             raise _Parked({"resultType": "input_required", "inputRequests": visits})
 
     async def _go_on(self, call_id: str, round: int, responses: JsonObject) -> Call:
@@ -239,9 +239,9 @@ class _ModernHandler(Handler):
 
         async def follow(task: Task) -> None:
             if await task.follow(lambda: announce(task.as_modern())):
-                announce(await task.with_result(self._with_receipt))
+                announce(await task.with_result(self.with_receipt))
 
-        feed, following = Feed(self.endpoint, tell), Tasks()
+        feed = Feed(self.endpoint, tell)
         try:
             notices, followed = await feed.of_notices(), await visible(self.endpoint, task_ids)
             opened = await asyncio.gather(*map(feed.of_resource, uris), return_exceptions=True)
@@ -262,13 +262,13 @@ class _ModernHandler(Handler):
             acknowledged = True
             for event in early:
                 tell(event)
-            for task in followed:
-                following.spawn(follow(task))
-            await asyncio.wait([notices])
+            async with background() as following:
+                for task in followed:
+                    spawn(following, follow(task))
+                await notices.wait()
             return tag
         finally:
             feed.close()
-            following.cancel()
 
 
 def _named(wanted: JsonObject, key: str, what: str) -> list[str]:

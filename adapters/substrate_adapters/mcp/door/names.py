@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 
 SAME_SCHEME, EXPANDS, EXACT = 1, 2, 3
+HASHED = re.compile(r"_[0-9a-f]{8}\Z")
+"""How a name ends that had to be changed."""
 
 _LONGEST = 64
 _LONGEST_TOOL = 50
@@ -12,7 +14,6 @@ _LONGEST_TOOL = 50
 _LONGEST_PREFIX = 20
 _FITS = re.compile(r"[A-Za-z0-9_-]+")
 _JOINED = re.compile(r"([A-Za-z0-9_-]+?)(?:__|\.)(.+)", re.DOTALL)
-_HASHED = re.compile(r"_[0-9a-f]{8}\Z")
 _QUALIFIED = re.compile(r"(?:substrate://|ui://substrate/)([A-Za-z0-9_-]+)/(.+)", re.DOTALL)
 
 
@@ -44,10 +45,6 @@ def split(name: str) -> tuple[str, str]:
     """The provider, or nothing if there is none, and the rest. Refusals spell it `provider.name`, so that works too."""
     found = _JOINED.fullmatch(name)
     return (found[1], found[2]) if found else ("", name)
-
-
-def may_be_changed(name: str) -> bool:
-    return _HASHED.search(name) is not None
 
 
 def original(name: str, provider: str, known: Iterable[str]) -> str | None:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
+
+import anyio
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+from starlette.types import Receive, Send
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
-from substrate.base.tasks import Tasks
-from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.streams import Trail
+from substrate.base.background import spawn
+from substrate.base.errors import SubstrateError
+from substrate_adapters.mcp.door.streams import Outlet, Trail
 
 # Most answers come sooner, and never pay for the tasks that watch the connection.
 _QUICK = 0.05
@@ -25,42 +30,62 @@ _STREAM_HEADERS = [
 
 
 class Reply(Outlet):
-    def __init__(self, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]], accept: str):
-        super().__init__()
+    """Owns the response to one request, and the tasks that look after its connection if it is slow to come."""
+
+    streaming = False
+    body_read = False
+    """From then on it may listen for a hang-up."""
+    on_hang_up: Callable[[], None] | None = None
+    serving: asyncio.Task[Any] | None = None
+    """The task that works out the answer, for as long as it does."""
+    stopped = False
+    stopped_by: SubstrateError | None = None
+    begin_trail: Callable[[], Trail] | None = None
+    """Set if a stream may be resumed."""
+    marks = False
+    """The client can read an event with no data."""
+    _broken = _finished = False
+    _guard: Callable[[], Coroutine[Any, Any, None]] | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _guarding: TaskHandle[None] | None = None
+    _listener: TaskHandle[None] | None = None
+    _pump: TaskHandle[None] | None = None
+    _queued = 0
+
+    def __init__(self, receive: Receive, send: Send, accept: str, group: TaskGroup) -> None:
+        self.made = []
         self.headers: list[tuple[bytes, bytes]] = []
         self.can_stream = "text/event-stream" in accept or "*/*" in accept
-        self.streaming = False
-        self.on_hang_up: Callable[[], None] | None = None
-        self._begin_trail: Callable[[], Trail] | None = None
-        self._marks = False
-        self._broken = False
         self._receive = receive
         self._send = send
-        self._timer: asyncio.TimerHandle | None = None
-        self._tasks: Tasks | None = None
-        self._pump: asyncio.Task[None] | None = None
+        self._group = group
         self._queue: list[bytes] = []
-        self._queued = 0
-        self._filled = asyncio.Event()
-        self._finished = False
 
-    def attend(self) -> None:
-        """Begin to look after the connection. The request's body has been read."""
-        self._timer = asyncio.get_running_loop().call_later(_QUICK, self._taking_long)
+    def begin(self, guard: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """The current task now works out the answer. If that takes long, `guard` runs beside it."""
+        loop = asyncio.get_running_loop()
+        self.serving, self._guard = asyncio.current_task(loop), guard
+        self._timer = loop.call_later(_QUICK, self._taking_long)
 
-    def number_events(self, begin_trail: Callable[[], Trail], *, marks: bool) -> None:
-        """If it becomes a stream, let that be resumed. `marks` says that the client can read an event with no data."""
-        self._begin_trail, self._marks = begin_trail, marks
+    def stop(self, error: SubstrateError | None = None) -> None:
+        """With `error`, that is the answer."""
+
+        def cancel() -> None:
+            if self.serving and not self.stopped:
+                self.stopped, self.stopped_by = True, error
+                self.serving.cancel()
+
+        asyncio.get_running_loop().call_soon(cancel)  # since the task itself may be the one that asks
 
     def take_over(self, trail: Trail, after: int) -> None:
         """Carry on a stream from another connection, from the event after this one."""
         self.trail = trail
-        self.write(trail.marker(after) if self._marks else _SIGN_OF_LIFE)
+        self.write(trail.marker(after) if self.marks else _SIGN_OF_LIFE)
         trail.attach(self, after)
 
     async def until_written(self) -> None:
         if self._pump:
-            await asyncio.wait([self._pump])
+            await self._pump.wait()
 
     def push(self, message: JsonObject | None) -> None:
         if self.gone or not self.can_stream:
@@ -80,13 +105,16 @@ class Reply(Outlet):
             return
         self._queue.append(frame)
         self._queued += len(frame)
-        self.streaming = True
+        if not self.streaming:
+            self.streaming, self._filled = True, asyncio.Event()
+            self._pump = spawn(self._group, self._write())
+            self._listen()
         self._filled.set()
-        self._start_tasks()
 
     def stop_reading(self) -> None:
         self._finished = True
-        self._filled.set()
+        if self.streaming:
+            self._filled.set()
 
     async def finish(self, answer: Any, status: int = 200) -> None:
         if self.streaming:
@@ -96,7 +124,7 @@ class Reply(Outlet):
             self.stop_reading()
             await self.until_written()
             return
-        self.close()
+        self._finished = True
         body = b"" if answer is None else strictjson.dump(answer)
         headers = [(b"content-type", b"application/json")] if body else []
         headers += [(b"content-length", b"%d" % len(body)), *self.headers]
@@ -104,44 +132,48 @@ class Reply(Outlet):
         await self._send({"type": "http.response.body", "body": body})
 
     def close(self) -> None:
-        self._leave_trail()
-        self._stop_tasks()
+        self._finished, self.begin_trail = True, None
+        self._guard = self.on_hang_up = None  # so that no cycle keeps the request in memory
+        if self.trail:
+            self._leave_trail()
+        if self._timer:
+            self._timer.cancel()
+        for task in (self._guarding, self._listener, self._pump):
+            if task:
+                task.cancel()
 
     def _new_trail(self) -> Trail | None:
-        if self._begin_trail:
-            self.trail = self._begin_trail()
+        if self.begin_trail:
+            self.trail = self.begin_trail()
             self.trail.attach(self, 0)
         return self.trail
 
     def _leave_trail(self) -> None:
         """A request's stream ends with that request, and not with a connection that has resumed it."""
-        trail, self.trail, self._begin_trail = self.trail, None, None
+        trail, self.trail, self.begin_trail = self.trail, None, None
         if trail and trail.calls is self.made:
             trail.end()
         elif trail:
             trail.detach(self)
 
-    def _stop_tasks(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if self._tasks is not None:
-            self._tasks.cancel()
-
     def _taking_long(self) -> None:
         """Give the client an id, so that a break costs it no answer. Until there is a call, HTTP may yet say no."""
-        self._start_tasks()
-        if not self._marks or self.trail or self.gone or not self.can_stream:
+        if self._guard and self.serving and not self._guarding:
+            self._guarding = spawn(self._group, self._guard())
+        if self._finished or self._broken:
             return
-        if not self.made:
+        self._listen()
+        wants_id = self.marks and self.can_stream and not (self.trail or self.gone)
+        if not self.body_read or (wants_id and not self.made):
             self._timer = asyncio.get_running_loop().call_later(_QUICK, self._taking_long)
-        elif trail := self._new_trail():
+        elif wants_id and (trail := self._new_trail()):
             self.write(trail.marker(0))
+        elif not self.streaming:
+            self._timer = asyncio.get_running_loop().call_later(_KEEP_ALIVE, self.push, None)
 
-    def _start_tasks(self) -> None:
-        if self._tasks is None:
-            self._tasks = Tasks()
-            self._tasks.spawn(self._notice_hang_up())
-            self._pump = self._tasks.spawn(self._write())
+    def _listen(self) -> None:
+        if self.body_read and not self._listener:
+            self._listener = spawn(self._group, self._notice_hang_up())
 
     async def _notice_hang_up(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -151,27 +183,23 @@ class Reply(Outlet):
     def _hang_up(self) -> None:
         self._broken, self.gone = True, self.trail is None
         self._queue.clear()
-        self._stop_tasks()
+        for task in (self._listener, self._pump):
+            if task:
+                task.cancel()
         if self.trail:
             self.trail.detach(self)
         if self.on_hang_up:
             self.on_hang_up()
 
     async def _write(self) -> None:
-        started = False
-        while not (started and self._finished and not self._queue):
-            try:
-                async with asyncio.timeout(_KEEP_ALIVE):
+        await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS + self.headers})
+        while self._queue or not self._finished:
+            if not self._queue:
+                self._filled.clear()
+                with anyio.move_on_after(_KEEP_ALIVE) as silence:
                     await self._filled.wait()
-            except TimeoutError:
-                self.push(None)  # proxies and clients give up on a silent response
-                continue
-            self._filled.clear()
-            if not started:
-                started = True
-                await self._send(
-                    {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS + self.headers}
-                )
+                if silence.cancelled_caught:
+                    self.push(None)  # proxies and clients give up on a silent response
             chunk, self._queue, self._queued = b"".join(self._queue), [], 0
             await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
         await self._send({"type": "http.response.body"})

@@ -6,18 +6,20 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
+
+import anyio
+from anyio import TaskHandle
 
 from substrate.adapter import Caller, Event, JsonObject
 from substrate.base import strictjson
-from substrate.base.tasks import Tasks
+from substrate.base.background import spawn
 from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.door import shapes
 from substrate_adapters.mcp.door.endpoints import McpEndpoint
 from substrate_adapters.mcp.door.feed import Feed
-from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.streams import Trail, Trails
+from substrate_adapters.mcp.door.streams import Outlet, Trail, Trails
 from substrate_adapters.mcp.door.tasks import SessionTasks
 from substrate_adapters.mcp.jsonrpc import Fault, notification
 from substrate_adapters.mcp.protocol import (
@@ -44,14 +46,17 @@ UNREACHABLE: JsonObject = {"error": {"code": INTERNAL_ERROR, "message": "The cli
 
 
 class _Subscription(NamedTuple):
-    keeping: asyncio.Task[None]
+    keeping: TaskHandle[None]
     caller: Caller
     """It ends with this credential."""
 
 
 class LegacySession:
+    """Owns what one legacy client has open: requests both ways, subscriptions, tasks and its standing stream."""
+
     def __init__(self, endpoint: McpEndpoint, capabilities: JsonObject) -> None:
         self.id = secrets.token_urlsafe(24)
+        self.agent = endpoint.caller.name
         self.provider = endpoint.provider
         self.client = endpoint.caller.session or ClientSession()
         self.client.ask = self._ask
@@ -63,7 +68,8 @@ class LegacySession:
         self.asked: dict[str | int, asyncio.Future[JsonObject]] = {}
         """Ours to the client."""
         self.tasks = SessionTasks(self.send)
-        self._stream: tuple[Outlet, Callable[[], None]] | None = None
+        self._callers: tuple[Caller, Caller] | None = None
+        self._stream: Outlet | None = None
         self._streaming = asyncio.Event()
         self._feed: Feed | None = None
         self._broken: Trail | None = None
@@ -79,9 +85,11 @@ class LegacySession:
     def busy(self) -> bool:
         return bool(self.open or self._stream)
 
-    @property
-    def stale(self) -> bool:
-        return not self.busy and time.monotonic() - self.used > _FORGOTTEN_AFTER
+    def with_client(self, caller: Caller) -> Caller:
+        """The caller as it is within this session. Nearly always it is the same as the last time."""
+        if self._callers is None or self._callers[0] is not caller:
+            self._callers = caller, replace(caller, session=self.client)
+        return self._callers[1]
 
     def roots_changed(self) -> None:
         if "roots" in self.meta[CAPABILITIES]:
@@ -90,7 +98,7 @@ class LegacySession:
     def send(self, message: JsonObject) -> None:
         """Tell the client something that belongs to none of its open requests."""
         if self._stream:
-            self._stream[0].push(message)
+            self._stream.push(message)
         elif self._broken:
             self._broken.add(strictjson.dump(message))
 
@@ -128,19 +136,16 @@ class LegacySession:
         if subscription := self._subscriptions.pop(uri, None):
             subscription.keeping.cancel()
 
-    async def stream(
-        self, endpoint: McpEndpoint, reply: Outlet, stop: Callable[[], None], *, resumed: bool = False
-    ) -> None:
+    async def stream(self, endpoint: McpEndpoint, reply: Outlet, *, resumed: bool = False) -> None:
         """Carry what belongs to no request, until the broker stops. A later stream replaces this one.
 
         `resumed` says that the client has been sent all that was kept for it since the last one broke.
         """
         if self._stream:
-            self._stream[1]()
-        self._stream = ours = (reply, stop)
-        self._broken = None
+            self._stream.stop()
+        self._stream, self._broken = reply, None
         feed: Feed = Feed(endpoint, lambda event: self._tell(event) if self._feed is feed else None)
-        resuming = Tasks()
+        resuming: list[TaskHandle[None]] = []
         try:
             notices = await feed.of_notices()
             missed_nothing = resumed and self._feed is not None
@@ -148,22 +153,24 @@ class LegacySession:
             self._feed = feed
             reply.push(None)
             self._streaming.set()
-            self._catch_up(endpoint, resuming, missed_nothing)
-            await asyncio.wait([notices])
+            stale = self._catch_up(endpoint.caller, missed_nothing)
+            resuming = [spawn(endpoint.group, self._resume(endpoint, uri)) for uri in stale]
+            await notices.wait()
         finally:
-            if reply.trail and self._feed is feed and not notices.done():
+            if reply.trail and self._feed is feed and notices.status is TaskHandle.Status.PENDING:
                 asyncio.get_running_loop().call_later(_STILL_LISTENING, self._stop_listening, feed)
             else:
                 self._stop_listening(feed)
-            resuming.cancel()
-            if self._stream is ours:
+            for task in resuming:
+                task.cancel()
+            if self._stream is reply:
                 self._broken = reply.trail
                 self._stream, self.used = None, time.monotonic()
                 self._streaming.clear()
                 self._pause_unless_heard()
 
     def close(self) -> None:
-        for stop in [*self.open.values(), *([self._stream[1]] if self._stream else [])]:
+        for stop in [*self.open.values(), *([self._stream.stop] if self._stream else [])]:
             stop()
         for uri in list(self._subscriptions):
             self.unsubscribe(uri)
@@ -177,20 +184,22 @@ class LegacySession:
         self.client.end()
 
     async def _ask(self, request: JsonObject) -> JsonObject:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_STREAM_TIMEOUT):
-                await self._streaming.wait()
-        return await self.ask_through(self._stream[0], request) if self._stream else UNREACHABLE
+        with anyio.move_on_after(_STREAM_TIMEOUT):
+            await self._streaming.wait()
+        return await self.ask_through(self._stream, request) if self._stream else UNREACHABLE
 
-    def _catch_up(self, endpoint: McpEndpoint, resuming: Tasks, missed_nothing: bool) -> None:
+    def _catch_up(self, caller: Caller, missed_nothing: bool) -> list[str]:
+        """Returns the subscriptions that have to be made anew."""
         if missed_nothing:
             self._unheard.clear()
         for name in LISTS if self._has_streamed and not missed_nothing else ():
             self._tell(Event(0, f"{name}_changed", {}))
         self._has_streamed = True
-        for uri, (keeping, caller) in self._subscriptions.items():
-            if keeping.done() or caller != endpoint.caller or uri in self._unheard:
-                resuming.spawn(self._resume(endpoint, uri))
+        return [
+            uri
+            for uri, held in self._subscriptions.items()
+            if held.keeping.status is not TaskHandle.Status.PENDING or held.caller != caller or uri in self._unheard
+        ]
 
     async def _resume(self, endpoint: McpEndpoint, uri: str) -> None:
         try:
@@ -221,7 +230,7 @@ class LegacySession:
 
 
 class LegacySessions:
-    """A session's id is of no use to another agent, nor at another path."""
+    """Those of one door, by agent. A session's id is of no use to another agent, nor at another path."""
 
     def __init__(self) -> None:
         self.trails = Trails()
@@ -233,25 +242,22 @@ class LegacySessions:
             self._sweep()
         sessions = self._by_agent.setdefault(endpoint.caller.name, {})
         if len(sessions) >= MOST_PER_AGENT:
-            self.end(endpoint, min(sessions.values(), key=lambda session: (session.busy, session.used)))
+            self.end(min(sessions.values(), key=lambda session: (session.busy, session.used)))
         session = LegacySession(endpoint, capabilities)
         sessions[session.id] = session
         return session
 
-    def known(self, caller: Caller, provider: str | None, session_id: str | None) -> LegacySession | None:
-        session = self._by_agent.get(caller.name, {}).get(session_id) if session_id else None
-        return session if session and not session.stale and session.provider == provider else None
-
-    def find(self, endpoint: McpEndpoint, session_id: str) -> LegacySession:
-        session = self.known(endpoint.caller, endpoint.provider, session_id)
-        if session is None:
-            raise Fault(INVALID_REQUEST, "The session has ended. Initialize again.", status=404)
-        session.used = time.monotonic()
+    def find(self, agent: str, provider: str | None, session_id: str) -> LegacySession | None:
+        """This counts as a use of it."""
+        session, now = self._by_agent.get(agent, {}).get(session_id), time.monotonic()
+        if not session or session.provider != provider or (now - session.used > _FORGOTTEN_AFTER and not session.busy):
+            return None
+        session.used = now
         return session
 
-    def end(self, endpoint: McpEndpoint, session: LegacySession) -> None:
-        self._by_agent.get(endpoint.caller.name, {}).pop(session.id, None)
-        self.trails.drop_session(endpoint.caller.name, session.id)
+    def end(self, session: LegacySession) -> None:
+        self._by_agent.get(session.agent, {}).pop(session.id, None)
+        self.trails.drop_session(session.agent, session.id)
         session.close()
 
     def close(self) -> None:
@@ -263,7 +269,8 @@ class LegacySessions:
         """Every agent's, since one that is revoked or gone never begins another."""
         self._swept = time.monotonic()
         for agent, sessions in list(self._by_agent.items()):
-            for session in [session for session in sessions.values() if session.stale]:
-                sessions.pop(session.id).close()
+            for session in list(sessions.values()):
+                if self._swept - session.used > _FORGOTTEN_AFTER and not session.busy:
+                    self.end(session)
             if not sessions:
                 del self._by_agent[agent]

@@ -1,6 +1,7 @@
 """How calls, results and refusals look to an MCP client of either era."""
 
 from base64 import b64encode
+from collections.abc import Callable
 from typing import Any
 
 from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool
@@ -21,6 +22,7 @@ from substrate_adapters.mcp.protocol import (
 )
 
 _CALL = "substrate/call"
+_ONLY_MODERN = ("resultType", "ttlMs", "cacheScope")
 _CACHEABLE = {"server/discover", "tools/list", methods.READ, *methods.LISTINGS}
 _CALLERS_FAULT = (Reason.NOT_ALLOWED, Reason.BAD_ARGUMENTS, Reason.NOT_FOUND, Reason.TOO_DEEP, Reason.BAD_ENVELOPE)
 _AS_TEXT = (
@@ -29,7 +31,7 @@ _AS_TEXT = (
 )
 
 
-def tool_result(call: Call, tool: Tool | None, with_receipt: bool) -> JsonObject:
+def tool_result(call: Call, tool_called: Callable[[str], Tool | None], with_receipt: bool) -> JsonObject:
     """Whatever the broker has to say goes to the model as a tool error. A server's protocol error stays one."""
     result = call.result
     if result is None:
@@ -38,7 +40,7 @@ def tool_result(call: Call, tool: Tool | None, with_receipt: bool) -> JsonObject
         if said and call.error.reason == Reason.PROVIDER_ERROR:
             raise _fault_with_notice(call.error, call.notice)
         result = tool_error(call.error)
-    if tool and _meta(result).get(NOT_FINITE):
+    if "_meta" in result and _meta(result).get(NOT_FINITE) and (tool := tool_called(call.tool)):
         result = _past_validation(result, tool)
     if call.notice:
         result = _with_text(result, call.notice)
@@ -103,8 +105,9 @@ def for_modern(method: str | None, result: JsonObject, server_info: JsonObject) 
 
 def for_legacy(method: str | None, result: JsonObject) -> JsonObject:
     """Legacy clients reject a whole answer over structured output that is not an object."""
-    result = {key: value for key, value in result.items() if key not in ("resultType", "ttlMs", "cacheScope")}
-    if SERVER_INFO in _meta(result):  # a modern server says it with every result, and this client has been told once
+    result = dict(result) if result.keys().isdisjoint(_ONLY_MODERN) else _without(result, *_ONLY_MODERN)
+    # A modern server says this with every result, and this client has been told once.
+    if isinstance(result.get("_meta"), dict) and SERVER_INFO in result["_meta"]:
         meta = _without(result.pop("_meta"), SERVER_INFO)
         result |= {"_meta": meta} if meta else {}
     if method == "tools/list":
@@ -156,7 +159,7 @@ def _held(call: Call) -> str:
 def _record(call: Call, with_receipt: bool) -> JsonObject:
     """Some clients put `_meta` into their model's prompt, so beside a tool's own result the id is all that is said."""
     record: JsonObject = {"id": call.id} | ({"notice": call.notice} if call.notice else {})
-    if with_receipt or call.result is None:
+    if with_receipt or call.result_bytes is None:
         record |= {"state": call.state.value} | ({"error": call.error.to_json()} if call.error else {})
     if with_receipt and call.receipt:
         return {RECEIPT: call.receipt.to_json(), _CALL: record | {"salt": b64encode(call.salt).decode()}}
@@ -164,7 +167,8 @@ def _record(call: Call, with_receipt: bool) -> JsonObject:
 
 
 def _with_record(result: JsonObject, call: Call, with_receipt: bool) -> JsonObject:
-    meta = _without(_meta(result), RECEIPT, _CALL, NOT_FINITE)  # nobody else may speak for the broker
+    # Nobody else may speak for the broker.
+    meta = _without(_meta(result), RECEIPT, _CALL, NOT_FINITE) if "_meta" in result else {}
     if call.receipt or call.error:
         meta |= _record(call, with_receipt)
     return result | {"_meta": meta} if meta or "_meta" in result else result

@@ -1,26 +1,28 @@
-"""One client's stay at the home's socket. Its messages are served as they are over HTTP, less the headers."""
+"""One client's session at the home's socket. Its messages are served as they are over HTTP, less the headers."""
 
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from substrate.adapter import Gateway, JsonObject, Reason, SubstrateError
+import anyio
+from anyio import TaskHandle
+
+from substrate.adapter import Host, JsonObject, Reason, SubstrateError
+from substrate.base.background import spawn
 from substrate.base.backoff import Backoff
-from substrate.base.tasks import Tasks
-from substrate.model.clientsession import Workspace
 from substrate_adapters.mcp import jsonrpc
 from substrate_adapters.mcp.door import legacy, modern
-from substrate_adapters.mcp.door.caller import SocketCaller
-from substrate_adapters.mcp.door.endpoints import McpEndpoint
+from substrate_adapters.mcp.door.caller import RelayHello, SocketCaller
+from substrate_adapters.mcp.door.endpoints import McpEndpoint, endpoint_for
 from substrate_adapters.mcp.door.failures import fault_for, refused_for_shutdown
 from substrate_adapters.mcp.door.handler import pass_on
-from substrate_adapters.mcp.door.outlet import Outlet
-from substrate_adapters.mcp.door.searching import endpoint_for
 from substrate_adapters.mcp.door.sessions import LegacySession, LegacySessions
+from substrate_adapters.mcp.door.streams import Outlet
 from substrate_adapters.mcp.jsonrpc import Fault, Message
 from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, LISTEN, MODERN, VERSION
 from substrate_adapters.mcp.upstream.probe import ProbingClient
@@ -32,8 +34,10 @@ if TYPE_CHECKING:
 class _LineOutlet(Outlet):
     """On a socket, what precedes a response goes the same way as everything else."""
 
+    task: TaskHandle[None]
+
     def __init__(self, connection: SocketConnection, on_life: Callable[[], None] | None = None) -> None:
-        super().__init__()
+        self.made = []
         self._connection = connection
         self._on_life = on_life
 
@@ -43,34 +47,29 @@ class _LineOutlet(Outlet):
         elif self._on_life:
             self._on_life()
 
+    def stop(self) -> None:
+        self.task.cancel()
+
 
 class SocketSession:
     """Owns the client's `ClientSession`, its legacy session if it begins one, and its open requests."""
 
-    def __init__(
-        self,
-        gateway: Gateway,
-        connection: SocketConnection,
-        visitor: SocketCaller,
-        workspace: Workspace,
-        server: str | None,
-        *,
-        search: bool,
-    ) -> None:
-        self._gateway = gateway
+    def __init__(self, host: Host, connection: SocketConnection, caller: SocketCaller, hello: RelayHello) -> None:
+        self._host = host
+        self._gateway = host.gateway
         self._connection = connection
-        self._visitor = visitor
-        self._workspace = workspace
-        self._server = server
-        self._search = search
+        self._caller = caller
+        self._workspace = hello.workspace
+        self._server = hello.server
+        self._options = [b"tools=search"] if hello.search else []
         self._sessions = LegacySessions()
         self._session: LegacySession | None = None
         self._presence = ExitStack()
         self._client = self._new_client()
         self._probe: Message | None = None
-        self._tasks = Tasks()
-        self._streams = Tasks()
-        self._open: dict[str | int, asyncio.Task[None]] = {}
+        self._working: dict[_LineOutlet, bool] = {}
+        """All that has a task, with whether that ends by itself."""
+        self._open: dict[str | int, _LineOutlet] = {}
         self._handshake = asyncio.Lock()
         """Held from `initialize` until the session hears of changes. What was sent behind it waits."""
 
@@ -82,24 +81,26 @@ class SocketSession:
             return
         if message.method == "notifications/cancelled":
             cancelled = message.params.get("requestId")
-            if isinstance(cancelled, str | int) and (work := self._open.pop(cancelled, None)):
-                work.cancel()
+            if isinstance(cancelled, str | int) and cancelled in self._open:
+                self._open.pop(cancelled).stop()
             return
-        work = (self._streams if message.method == LISTEN else self._tasks).spawn(self._serve(message))
+        reply = _LineOutlet(self._connection)
+        reply.task = spawn(self._host.tasks, self._serve(message, reply))
+        self._working[reply] = message.method != LISTEN
         if message.method and message.id is not None:
-            self._open[message.id] = work
+            self._open[message.id] = reply
 
     def turn_down(self, request_id: str | int | None, fault: Fault) -> None:
         if request_id is not None:
             self._connection.push(fault.response(request_id))
 
     async def settle(self) -> None:
-        while not await self._tasks.wait(1):
-            pass
+        while ending := [reply for reply, ends in self._working.items() if ends]:
+            await ending[0].task.wait()
 
     def end(self) -> None:
-        self._tasks.cancel()
-        self._streams.cancel()
+        for reply in self._working:
+            reply.stop()
         self._end_client()
 
     def leave(self, patience: asyncio.Future[None]) -> asyncio.Future[list[int]]:
@@ -109,9 +110,15 @@ class SocketSession:
         self.end()
         return exits
 
-    async def _serve(self, message: Message) -> None:
-        reply = _LineOutlet(self._connection)
+    async def _serve(self, message: Message, reply: _LineOutlet) -> None:
         try:
+            await self._answer(message, reply)
+        finally:
+            del self._working[reply]
+
+    async def _answer(self, message: Message, reply: _LineOutlet) -> None:
+        try:
+            await anyio.lowlevel.checkpoint_if_cancelled()
             async with self._handshake:
                 endpoint = await self._endpoint()
                 if message.method == "initialize" and message.id is not None and VERSION not in message.meta:
@@ -122,7 +129,7 @@ class SocketSession:
         except Exception as error:
             response = fault_for(error, reply.made).response(message.id)
         finally:
-            if message.method and message.id is not None and self._open.get(message.id) is asyncio.current_task():
+            if message.method and message.id is not None and self._open.get(message.id) is reply:
                 del self._open[message.id]
         if response and refused_for_shutdown(response):
             self._connection.remark("unsent", message.id)
@@ -131,7 +138,7 @@ class SocketSession:
 
     async def _response(self, endpoint: McpEndpoint, message: Message, reply: Outlet) -> JsonObject | None:
         if VERSION not in message.meta:
-            return await legacy.serve(endpoint, message, self._session, reply)
+            return await legacy.serve(endpoint, message, self._session, reply, reply.stop)
         if message.id is None:
             await pass_on(endpoint, message)
             return None
@@ -165,8 +172,11 @@ class SocketSession:
                 self._end_client()
                 self._client = self._new_client()
         await self._connection.respond(response)
+        await anyio.lowlevel.checkpoint_if_cancelled()
         tried = asyncio.Event()
-        self._streams.spawn(self._keep_stream(self._session, tried))
+        stream = _LineOutlet(self._connection, tried.set)
+        stream.task = spawn(self._host.tasks, self._keep_stream(self._session, stream, tried))
+        self._working[stream] = False
         await tried.wait()
 
     def _refuse_probe(self, error: JsonObject) -> None:
@@ -175,33 +185,33 @@ class SocketSession:
 
     def _drop_probe(self) -> bool:
         """Returns whether the client was still waiting for its answer."""
-        work = self._open.pop(self._probe.id, None) if self._probe and self._probe.id is not None else None
-        return bool(work and work.cancel())
+        if self._probe is None or self._probe.id is None or self._probe.id not in self._open:
+            return False
+        self._open.pop(self._probe.id).stop()
+        return True
 
-    async def _keep_stream(self, session: LegacySession, tried: asyncio.Event) -> None:
+    async def _keep_stream(self, session: LegacySession, stream: _LineOutlet, tried: asyncio.Event) -> None:
         """What belongs to no request. It ends with the agent's key or rights, and may then begin again."""
-        backoff, loop, task = Backoff(), asyncio.get_running_loop(), asyncio.current_task()
-        assert task
-
-        def stop() -> None:
-            task.cancel()
-
-        while session is self._session:
-            began = loop.time()
-            try:
-                endpoint = await self._endpoint()
-                async with self._gateway.while_valid(endpoint.caller):
-                    await session.stream(endpoint, _LineOutlet(self._connection, tried.set), stop)
-            except (Fault, SubstrateError) as error:
-                if fault_for(error, []).error.get("data", {}).get("reason") == Reason.SHUTTING_DOWN:
-                    return
-            finally:
+        backoff = Backoff()
+        try:
+            while session is self._session:
+                began = time.monotonic()
+                try:
+                    endpoint = await self._endpoint()
+                    async with self._gateway.while_valid(endpoint.caller):
+                        await session.stream(endpoint, stream)
+                except (Fault, SubstrateError) as error:
+                    if fault_for(error, []).error.get("data", {}).get("reason") == Reason.SHUTTING_DOWN:
+                        return
                 tried.set()
-            await asyncio.sleep(backoff.after_lasting(loop.time() - began))
+                await asyncio.sleep(backoff.after_lasting(time.monotonic() - began))
+        finally:
+            tried.set()
+            del self._working[stream]
 
     async def _endpoint(self) -> McpEndpoint:
-        caller = replace(await self._visitor.caller(), session=self._client)
-        return endpoint_for(self._gateway, caller, self._server, search=self._search)
+        caller = replace(await self._caller.current(), session=self._client)
+        return endpoint_for(self._host, caller, self._server, self._options)
 
     def _new_client(self) -> ProbingClient:
         client = ProbingClient(self._workspace)

@@ -1,12 +1,15 @@
-"""What was sent on a legacy client's event streams, kept so that it can ask for the rest with `Last-Event-ID`."""
+"""The ways to a client, and what was sent on a legacy client's, kept so that it can resume with `Last-Event-ID`."""
 
 from __future__ import annotations
 
 import asyncio
 import re
 import secrets
+from abc import ABC, abstractmethod
 from collections import Counter, deque
 from typing import Protocol
+
+from substrate.base.strictjson import JsonObject
 
 _EVENT_ID = re.compile(r"([rs][0-9a-f]{16})-([0-9]{1,18})")
 """The name of a request's stream or of a session's standing one, and a number."""
@@ -23,6 +26,25 @@ _KEPT_SENT = 120.0
 
 def is_of_a_request(event_id: str) -> bool:
     return event_id.startswith("r") and bool(_EVENT_ID.fullmatch(event_id))
+
+
+class Outlet(ABC):
+    """The way to the client for what precedes one request's response, or for what belongs to no request."""
+
+    can_stream = True
+    gone = False
+    """Nothing more can reach the client: its connection broke, and it has no event id to come back with."""
+    trail: Trail | None = None
+    made: list[str]
+    """The ids of the calls that the request has made. With one, no status may invite the client to repeat it."""
+
+    @abstractmethod
+    def push(self, message: JsonObject | None) -> None:
+        """Send a message ahead of the answer, or with None, only a sign of life."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Cancel the request, which then gets no answer."""
 
 
 class Reader(Protocol):

@@ -7,9 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+from cachetools import FIFOCache
+
 from substrate.adapter import Call, Event, JsonObject, Reason, State, SubstrateError
+from substrate.base.background import spawn
 from substrate.base.clock import now_ms, rfc3339
-from substrate.base.tasks import Tasks
 from substrate.kernel.calls.following import Follow
 from substrate.model.pending import despite_outages
 from substrate_adapters.mcp import tasks
@@ -197,15 +201,13 @@ class SessionTasks:
 
     def __init__(self, tell: Callable[[JsonObject], None]) -> None:
         self._tell = tell
-        self._ids: dict[str, None] = {}
-        self._announcing = Tasks()
+        self._ids: FIFOCache[str, None] = FIFOCache(_MOST_LISTED)
+        self._announcing: dict[str, TaskHandle[None]] = {}
 
     def note(self, task_id: str) -> None:
-        self._ids[task_id] = None
-        if len(self._ids) > _MOST_LISTED:
-            del self._ids[next(iter(self._ids))]
+        self._ids.setdefault(task_id, None)
 
-    def announce(self, task: Task, notice_of: Callable[[Event], JsonObject | None]) -> None:
+    def announce(self, task: Task, notice_of: Callable[[Event], JsonObject | None], group: TaskGroup) -> None:
         told = task.as_legacy()
 
         def changed() -> None:
@@ -218,11 +220,14 @@ class SessionTasks:
                 self._tell(message | {"params": tasks.related_to(message.get("params", {}), task.call.id)})
 
         async def follow() -> None:
-            if await task.follow(changed, heard):
-                changed()
+            try:
+                if await task.follow(changed, heard):
+                    changed()
+            finally:
+                del self._announcing[task.call.id]
 
-        if task.call.id not in self._ids:
-            self._announcing.spawn(follow())
+        if task.call.id not in self._ids and task.call.id not in self._announcing:
+            self._announcing[task.call.id] = spawn(group, follow())
         self.note(task.call.id)
 
     async def page(self, endpoint: McpEndpoint, cursor: object) -> JsonObject:
@@ -235,7 +240,8 @@ class SessionTasks:
         return listed | {"nextCursor": rest[_PAGE]} if len(rest) > _PAGE else listed
 
     def close(self) -> None:
-        self._announcing.cancel()
+        for task in self._announcing.values():
+            task.cancel()
         self._tell = lambda _: None  # so that the session is freed at once
 
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from cachetools import LRUCache
 
 from substrate.adapter import Gateway, JsonObject
 from substrate.kernel.providers import methods
@@ -17,28 +19,15 @@ from substrate_adapters.mcp.protocol import RESOURCE_NOT_FOUND
 _MOST = 10_000
 
 
-class Links:
-    """Which provider gave one agent which URI. The latest are kept, in memory."""
-
-    def __init__(self) -> None:
-        self._givers: OrderedDict[bytes, str] = OrderedDict()
-
-    def giver(self, uri: str) -> str | None:
-        return self._givers.get(_key(uri))
-
-    def note(self, uri: str, provider: str) -> None:
-        self._givers[key := _key(uri)] = provider
-        self._givers.move_to_end(key)
-        if len(self._givers) > _MOST:
-            self._givers.popitem(last=False)
-
+Links = LRUCache[bytes, str]
+"""Which provider gave one agent which URI, by the URI's digest. A server need not list what it links to."""
 
 _of_brokers: WeakKeyDictionary[Gateway, defaultdict[str, Links]] = WeakKeyDictionary()
 
 
 def given_to(agent: str, gateway: Gateway) -> Links:
     """They outlast a request, since a modern client has no session."""
-    return _of_brokers.setdefault(gateway, defaultdict(Links))[agent]
+    return _of_brokers.setdefault(gateway, defaultdict(lambda: LRUCache(_MOST)))[agent]
 
 
 def uris_in(result: JsonObject) -> list[str]:
@@ -94,7 +83,7 @@ class Uris:
 
     async def provider_of(self, uri: str) -> str:
         """Where it is unclear whose a URI is, no server is asked: the URI itself may be a secret from the others."""
-        everyone, giver = await self._with_resources(), self._links.giver(uri)
+        everyone, giver = await self._with_resources(), self._links.get(_key(uri))
         providers = self._allowing(everyone, uri)
         if giver and providers != [giver]:
             providers = _likeliest(await self._listed(providers), uri, names.EXPANDS) or [giver]
@@ -117,8 +106,8 @@ class Uris:
         for uri in set(uris) - unclear:
             allowing = self._allowing(everyone, uri)
             owners = _likeliest([one for one in listed if one[0] in allowing], uri, names.EXPANDS)
-            if (owners or [self._links.giver(uri) or provider]) == [provider]:
-                self._links.note(uri, provider)
+            if (owners or [self._links.get(_key(uri)) or provider]) == [provider]:
+                self._links[_key(uri)] = provider
             else:
                 unclear.add(uri)
         return unclear

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from substrate.adapter import Caller
+from substrate.base.background import background
 from substrate.daemon.config import load_config
 from substrate.doors.http import listener as http
 from substrate_adapters.mcp.door import reply, sessions
-from substrate_adapters.mcp.jsonrpc import Fault
 from tests.adapters.mcp.door.callers import ERAS, META, versatile
 from tests.adapters.mcp.upstream.support import unruly
 from tests.harness import PATIENCE, eventually
@@ -74,14 +74,11 @@ def test_sessions_are_bounded_for_each_agent_and_forgotten_after_a_day(monkeypat
     ada, bob = (SimpleNamespace(provider=None, caller=Caller(name, "mcp")) for name in ("ada", "bob"))
     known = sessions.LegacySessions()
     used, unused = known.begin(ada, {}), known.begin(ada, {})
-    known.find(ada, used.id)
+    known.find("ada", None, used.id)
     newest = weakref.ref(known.begin(ada, {}))
-    assert known.find(ada, used.id) is used
-    with pytest.raises(Fault):
-        known.find(ada, unused.id)
+    assert (known.find("ada", None, used.id), known.find("ada", None, unused.id)) == (used, None)
     clock.monotonic = itertools.count(25 * 3600).__next__
-    with pytest.raises(Fault):
-        known.find(ada, used.id)
+    assert known.find("ada", None, used.id) is None
     known.begin(bob, {})
     gc.collect()
     assert newest() is None
@@ -91,13 +88,14 @@ def test_sessions_are_bounded_for_each_agent_and_forgotten_after_a_day(monkeypat
 async def test_a_stream_that_is_not_read_is_given_up_before_its_backlog_grows_large(monkeypatch):
     monkeypatch.setattr(reply, "_LARGEST_BACKLOG", 10_000)
     tasks, hung_up = asyncio.all_tasks(), []
-    stream = reply.Reply(asyncio.Event().wait, lambda message: asyncio.Event().wait(), "text/event-stream")
-    stream.on_hang_up = lambda: hung_up.append(True)
-    for _ in range(20):
-        stream.push({"data": "x" * 1000})
-        await asyncio.sleep(0)
-    await asyncio.wait_for(stream.finish(None), PATIENCE)
-    assert (hung_up, asyncio.all_tasks() - tasks) == ([True], set())
+    async with background() as group:
+        stream = reply.Reply(asyncio.Event().wait, lambda message: asyncio.Event().wait(), "text/event-stream", group)
+        stream.body_read, stream.on_hang_up = True, lambda: hung_up.append(True)
+        for _ in range(20):
+            stream.push({"data": "x" * 1000})
+            await asyncio.sleep(0)
+        await asyncio.wait_for(stream.finish(None), PATIENCE)
+        assert (hung_up, asyncio.all_tasks() - tasks) == ([True], set())
 
 
 @pytest.mark.anyio
