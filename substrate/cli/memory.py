@@ -95,7 +95,7 @@ def watch(
     after: Annotated[int | None, option("N", "Begin after this version, not now.", min=0)] = None,
     most: Annotated[int | None, option("--max N", "Stop after so many changes.", min=1)] = None,
     wait: Annotated[str | None, option("DURATION", "Stop after so long without one.")] = None,
-) -> Answer:
+) -> None:
     """Print each change as it happens, a line each, until Ctrl-C."""
     memory, idle = session.client.memory, duration(wait, "--wait")
     is_prefix = target.endswith(("/", "*")) or "/" not in target

@@ -110,11 +110,8 @@ def _row(one: JsonObject) -> list[object]:
 
 
 def _offered(session: Session) -> list[JsonObject]:
-    try:
+    with session.if_running():
         return list(session.ask("substrate.protocol_list")["protocols"])
-    except SubstrateError as error:
-        if session.url or error.reason != Reason.BROKER_UNREACHABLE:
-            raise
     from substrate.features.conversations.tools import view_of
 
     remark("No broker is running, so these are only the library's.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -84,17 +85,22 @@ class Session:
         """Found out without trying, since a refusal would be recorded in the ledger."""
         return any(one["name"] == tool for one in self.client.tools())
 
+    @contextmanager
+    def if_running(self) -> Iterator[None]:
+        """For what can be done without: the block ends quietly if the home has no broker. One at --url must answer."""
+        try:
+            yield
+        except SubstrateError as error:
+            if self.url or error.reason != Reason.BROKER_UNREACHABLE:
+                raise
+
     def is_running(self) -> bool:
         """Whether the home has a broker that answers."""
-        if self.home.announcement() is None:
-            return False
-        try:
-            self.ask("admin.status")
-        except SubstrateError as error:
-            if error.reason != Reason.BROKER_UNREACHABLE:
-                raise
-            return False
-        return True
+        if self.home.announcement():
+            with self.if_running():
+                self.ask("admin.status")
+                return True
+        return False
 
     def close(self) -> None:
         if self._client is not None:

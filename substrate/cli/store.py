@@ -111,8 +111,8 @@ def copy(
     if not is_postgres(target):
         raise misuse("Give a URL like postgresql://USER@HOST/NAME, or use `store backup`.")
     if is_postgres(source):
-        advice = "Name a SQLite file with --from, or use `store backup` and `store restore`."
-        raise misuse(f"The store is on PostgreSQL already. {advice}")
+        remedy = "Name a SQLite file with --from, or use `store backup` and `store restore`."
+        raise misuse(f"The store is on PostgreSQL already. {remedy}")
     if not (path := sqlite_path(source)).is_file():
         raise SubstrateError(Reason.BAD_FILE, f"There is no store at {path}. Give --home or --from.")
     is_backup = last is not None and is_unserved(path)

@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -54,7 +55,7 @@ def verify(
         for claims in [saved.load_receipt(path, lineage).claims for path in receipt or ()]:
             session.show(Answer(claims, genuine.format_map(claims), line=True))
         return Remark("No ledger was checked.")
-    with open_ledger(session, file, store) as ledger:
+    with _open_ledger(session, file, store) as ledger:
         lineage = given or ledger.lineage(trusted)
         receipts = [saved.load_receipt(path, lineage) for path in receipt or ()]
         witnesses = [witness for path in checkpoint or () for witness in saved.load_checkpoints(path, lineage)]
@@ -66,74 +67,48 @@ def verify(
     return Answer(asdict(report) | {"root": to_base64(report.root)}, _summary(report))
 
 
-if TYPE_CHECKING:
-    from substrate.store import Reader
+class _Ledger(NamedTuple):
+    """A place that has a ledger. It is read twice: for the keys that a broker has had, and then for the entries."""
 
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True)
-class InFile:
-    path: Path
-    name: str
-
-    def lineage(self, did: str) -> Lineage:
-        return Lineage.of(did, exportfile.handovers_in(exportfile.file_lines(self.path)))
-
-    def verify(self, verifier: Verifier) -> Report:
-        return _verify_export(exportfile.file_lines(self.path), self.name, verifier)
-
-
-@dataclass(frozen=True, slots=True)
-class AtBroker:
-    session: Session
-
-    def lineage(self, did: str) -> Lineage:
-        return Lineage.of(did, self.session.client.handovers())
-
-    def verify(self, verifier: Verifier) -> Report:
-        lines = remote.Export(self.session.ask)
-        return replace(_verify_export(lines, "The broker's answer", verifier), unsealed=lines.unsealed)
-
-
-@dataclass(frozen=True, slots=True)
-class InStore:
-    """Its imports are late, because no other command of the client loads a database driver."""
-
-    url: str
-
-    def lineage(self, did: str) -> Lineage:
-        from substrate.kernel.ledger.inspection import lineage_in
-
-        return asyncio.run(self._visit(lambda store: lineage_in(store, did)))
-
-    def verify(self, verifier: Verifier) -> Report:
-        from substrate.kernel.ledger.inspection import verify_store
-
-        return asyncio.run(self._visit(lambda store: verify_store(store, verifier)))
-
-    async def _visit(self, work: Callable[["Reader"], Awaitable[T]]) -> T:
-        from substrate.store import visiting
-        from substrate.store.migrate import applied_scripts
-        from substrate.store.transfer import require_written
-
-        async with visiting(self.url, read_only=True) as store:
-            await require_written(store)
-            await applied_scripts(store, store.url)  # or a newer version's tables might be taken for tampering
-            return await work(store)
+    lineage: Callable[[str], Lineage]
+    verify: Callable[[Verifier], Report]
 
 
 @contextmanager
-def open_ledger(session: Session, file: Path | None, store: str | None) -> Iterator[InFile | AtBroker | InStore]:
+def _open_ledger(session: Session, file: Path | None, store: str | None) -> Iterator[_Ledger]:
     if file:
         with exportfile.rereadable(file) as path:
-            yield InFile(path, str(file))
+            yield _Ledger(
+                lambda did: Lineage.of(did, exportfile.handovers_in(exportfile.file_lines(path))),
+                lambda verifier: _verify_export(exportfile.file_lines(path), str(file), verifier),
+            )
     elif session.url:
-        yield AtBroker(session)
+        yield _Ledger(lambda did: Lineage.of(did, session.client.handovers()), partial(_verify_remote, session))
     elif store or session.home.announcement() or session.home.broker_key.exists():
-        yield InStore(store_of(session.home, store))
+        yield _in_store(store_of(session.home, store))
     else:
         raise _no_broker(session, "an export file")
+
+
+def _in_store(url: str) -> _Ledger:
+    """Its imports are late, because no other command of the client loads a database driver."""
+    from substrate.kernel.ledger.inspection import lineage_in, verify_store
+    from substrate.store import visiting
+    from substrate.store.migrate import applied_scripts
+    from substrate.store.transfer import require_written
+
+    async def visit(work: Callable[..., Awaitable[Any]], given: object) -> Any:
+        async with visiting(url, read_only=True) as store:
+            await require_written(store)
+            await applied_scripts(store, store.url)  # or a newer version's tables might be taken for tampering
+            return await work(store, given)
+
+    return _Ledger(lambda did: asyncio.run(visit(lineage_in, did)), lambda by: asyncio.run(visit(verify_store, by)))
+
+
+def _verify_remote(session: Session, verifier: Verifier) -> Report:
+    lines = remote.Export(session.ask)
+    return replace(_verify_export(lines, "The broker's answer", verifier), unsealed=lines.unsealed)
 
 
 def _no_broker(session: Session, alternative: str) -> SubstrateError:

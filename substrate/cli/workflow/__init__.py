@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from substrate.base import strictjson
-from substrate.base.errors import Reason, SubstrateError
+from substrate.base.errors import Reason as Reason
+from substrate.base.errors import SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.printable import remark
 from substrate.base.strictjson import JsonObject
@@ -106,11 +107,8 @@ def schema() -> View:
 
 
 def _runner_if_running(session: Session) -> str | None:
-    try:
+    with session.if_running():
         return session.widest("workflow_run")
-    except SubstrateError as error:
-        if session.url or error.reason != Reason.BROKER_UNREACHABLE:
-            raise
     return None
 
 

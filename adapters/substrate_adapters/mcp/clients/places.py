@@ -6,20 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from substrate.adapter import JsonObject
-from substrate_adapters.mcp.clients.dialects import (
-    CLAUDE_CODE,
-    CLAUDE_DESKTOP,
-    CODEX,
-    CURSOR,
-    DIALECTS,
-    GEMINI,
-    OPENCODE,
-    OTHER,
-    VSCODE,
-    WINDSURF,
-    ZED,
-    Dialect,
-)
+from substrate_adapters.mcp.clients import dialects
+from substrate_adapters.mcp.clients.dialects import DIALECTS, OTHER, Dialect
 from substrate_adapters.mcp.clients.files import Document
 from substrate_adapters.mcp.clients.files.toml import TomlDocument
 
@@ -29,18 +17,18 @@ _INNER_FOLDERS = ("settings", "mcp", "agents", "cli-agents")
 
 # For a copy that lies anywhere: the top-level keys, and the text among its servers, that give its client away.
 _SIGNS: tuple[tuple[Dialect, set[str], str], ...] = (
-    (CLAUDE_CODE, {"numStartups"}, r"'headersHelper':"),
-    (CLAUDE_DESKTOP, {"globalShortcut"}, r"(?!)"),
-    (GEMINI, {"selectedAuthType"}, r"'(httpUrl|includeTools|excludeTools|trust)':"),
-    (WINDSURF, set(), r"'serverUrl':|\$\{file:"),
-    (CURSOR, set(), r"'envFile':|\$\{(userHome|workspaceFolder\w*)\}"),
+    (dialects.CLAUDE_CODE, {"numStartups"}, r"'headersHelper':"),
+    (dialects.CLAUDE_DESKTOP, {"globalShortcut"}, r"(?!)"),
+    (dialects.GEMINI, {"selectedAuthType"}, r"'(httpUrl|includeTools|excludeTools|trust)':"),
+    (dialects.WINDSURF, set(), r"'serverUrl':|\$\{file:"),
+    (dialects.CURSOR, set(), r"'envFile':|\$\{(userHome|workspaceFolder\w*)\}"),
 )
 
 
 def detect(document: Document) -> Dialect | None:
     """None if nothing but `mcpServers` marks it as a client's."""
     usual, data = by_path(document.path), document.data
-    shape = CODEX if isinstance(document, TomlDocument) else by_root(data)
+    shape = dialects.CODEX if isinstance(document, TomlDocument) else by_root(data)
     if usual and (shape.roots == usual.roots if shape else "mcpServers" not in data or usual.roots == OTHER.roots):
         return usual
     if _is_a_programs(document.path):
@@ -65,10 +53,10 @@ def by_root(data: JsonObject) -> Dialect | None:
     mcp = _mapping(data.get("mcp"))
     servers = [*mcp.values(), *_mapping(mcp.get("servers")).values()]
     if any(_mapping(server).get("type") in ("local", "remote") for server in servers):
-        return OPENCODE
+        return dialects.OPENCODE
     if "servers" in data or "servers" in mcp or "servers" in _mapping(_mapping(data.get("settings")).get("mcp")):
-        return VSCODE
-    return ZED if "context_servers" in data else CODEX if "mcp_servers" in data else None
+        return dialects.VSCODE
+    return dialects.ZED if "context_servers" in data else dialects.CODEX if "mcp_servers" in data else None
 
 
 def project_of(path: Path) -> Path | None:
@@ -105,9 +93,9 @@ def _is_users(path: Path, beginnings: tuple[str, ...]) -> bool:
 
 def _by_signs(data: JsonObject) -> Dialect | None:
     if any("mcpServers" in _mapping(project) for project in _mapping(data.get("projects")).values()):
-        return CLAUDE_CODE
+        return dialects.CLAUDE_CODE
     if _mapping(data.get("mcp")).keys() & {"allowed", "excluded"}:
-        return GEMINI
+        return dialects.GEMINI
     servers = repr(data.get("mcpServers"))
     return next((dialect for dialect, keys, text in _SIGNS if keys & data.keys() or re.search(text, servers)), None)
 
