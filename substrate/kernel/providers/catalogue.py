@@ -87,22 +87,25 @@ class Catalogue:
             )
 
     @cached_property
-    def _screens(self) -> list[CatalogueHooks]:
+    def _showing(self) -> list[CatalogueHooks]:
         """The few features that do have a say. Their list is complete before any tool is asked for."""
-        plain = CatalogueHooks.shown, CatalogueHooks.withheld
-        return [one for one in self._features if (type(one).shown, type(one).withheld) != plain]
+        return [one for one in self._features if type(one).shown is not CatalogueHooks.shown]
+
+    @cached_property
+    def _withholding(self) -> list[CatalogueHooks]:
+        return [one for one in self._features if type(one).withheld is not CatalogueHooks.withheld]
 
     def shows(self, handle: ProviderHandle, agent: str, name: str, tool: Tool) -> Tool | None:
         """A tool as it is listed to an agent, which may be in the words that were pinned. None if it is withheld."""
         shown: Tool | None = tool
-        for feature in self._screens:
+        for feature in self._showing:
             shown = shown and feature.shown(handle, agent, name, shown)
         return shown
 
     def misnamed(self, handle: ProviderHandle, agent: str, config: Config | None) -> Mapping[str, str]:
         """What the features have `withheld`."""
         found = NOTHING
-        for feature in self._screens:
+        for feature in self._withholding:
             if more := feature.withheld(handle, agent, config):
                 found = {**found, **more} if found else more
         return found
@@ -159,7 +162,7 @@ class Catalogue:
         for name in self._handles:
             if provider in (None, name) and agent.rights.reaches(name) and (handle := self.handle(name, session)):
                 misnamed = self.misnamed(handle, agent.name, None)
-                grounds = (one for feature in self._screens for one in feature.shown_by())
+                grounds = (one for feature in self._showing for one in feature.shown_by())
                 shown = partial(self._shown, handle, agent.name, misnamed)
                 yield handle.listings.of(agent.rights, handle.tools(agent.name), shown, misnamed, *grounds)
 

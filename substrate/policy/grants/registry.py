@@ -67,6 +67,8 @@ class GrantRegistry:
         A grant that is `sent` counts even if it has ended, so that the gate gets to say so.
         """
         agent = self._host.registry.current(caller)
+        if not (sent or agent.name in self._standing.deposits):
+            return agent
         lent = [chain.rights(self.roster, caller) for chain in self.deposits(agent.name) if not self.fault(chain)]
         with suppress(SubstrateError):
             lent += [self.read(sent, agent.name).rights(self.roster, caller)] if sent else []
