@@ -15,6 +15,10 @@ from types import CodeType, FrameType
 import apsw
 
 from substrate.cli.main import main
+from substrate_adapters.mcp.door import reply
+
+_SLOWDOWN = 20
+"""The door begins to watch a request that has lasted 50 ms. Tracing, on a busy machine, must not make them all so."""
 
 entries: Counter[tuple[CodeType, int]] = Counter()
 """By function, and by the instruction at which it was entered."""
@@ -47,6 +51,7 @@ def report(number: int, frame: FrameType | None) -> None:
 
 if __name__ == "__main__":
     apsw.connection_hooks.append(lambda opened: opened.trace_v2(apsw.SQLITE_TRACE_STMT, count_statement, id="counts"))
+    reply._QUICK *= _SLOWDOWN
     threading.settrace(count_entry)
     signal.signal(signal.SIGUSR2, report)
     sys.exit(main())

@@ -68,7 +68,7 @@ class _Request:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
             # One that is given twice is joined, and so matches nothing that either copy claims.
             self._headers[name] = f"{self._headers[name]}, {value}" if name in self._headers else value
-        self.reply = Reply(receive, send, self._headers.get("accept", ""), door.host.tasks)
+        self.reply = Reply(receive, send, self._headers.get("accept", ""))
         self._door = door
         self._host = door.host
         self._sessions = door.sessions
@@ -111,7 +111,7 @@ class _Request:
             async with self._host.gateway.while_valid(self._caller):
                 was_valid = True
                 with self._client.connected():
-                    await anyio.sleep_forever()
+                    await asyncio.Future()
         except SubstrateError as error:
             await asyncio.sleep(0 if was_valid else _PARTING_SECONDS)
             self.reply.stop(error)

@@ -6,14 +6,10 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-import anyio
-from anyio import TaskHandle
-from anyio.abc import TaskGroup
 from starlette.types import Receive, Send
 
 from substrate.adapter import JsonObject
 from substrate.base import strictjson
-from substrate.base.background import spawn
 from substrate.base.errors import SubstrateError
 from substrate_adapters.mcp.door.streams import Outlet, Trail
 
@@ -30,7 +26,10 @@ _STREAM_HEADERS = [
 
 
 class Reply(Outlet):
-    """Owns the response to one request, and the tasks that look after its connection if it is slow to come."""
+    """Owns the response to one request, and the tasks that look after its connection if it is slow to come.
+
+    Most real tools are slow, so these are bare tasks, which `close` cancels. A task group's cost more than the call.
+    """
 
     streaming = False
     body_read = False
@@ -47,18 +46,17 @@ class Reply(Outlet):
     _broken = _finished = False
     _guard: Callable[[], Coroutine[Any, Any, None]] | None = None
     _timer: asyncio.TimerHandle | None = None
-    _guarding: TaskHandle[None] | None = None
-    _listener: TaskHandle[None] | None = None
-    _pump: TaskHandle[None] | None = None
+    _guarding: asyncio.Task[None] | None = None
+    _listener: asyncio.Task[None] | None = None
+    _pump: asyncio.Task[None] | None = None
     _queued = 0
 
-    def __init__(self, receive: Receive, send: Send, accept: str, group: TaskGroup) -> None:
+    def __init__(self, receive: Receive, send: Send, accept: str) -> None:
         self.made = []
         self.headers: list[tuple[bytes, bytes]] = []
         self.can_stream = "text/event-stream" in accept or "*/*" in accept
         self._receive = receive
         self._send = send
-        self._group = group
         self._queue: list[bytes] = []
 
     def begin(self, guard: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -85,7 +83,7 @@ class Reply(Outlet):
 
     async def until_written(self) -> None:
         if self._pump:
-            await self._pump.wait()
+            await asyncio.wait([self._pump])
 
     def push(self, message: JsonObject | None) -> None:
         if self.gone or not self.can_stream:
@@ -107,7 +105,7 @@ class Reply(Outlet):
         self._queued += len(frame)
         if not self.streaming:
             self.streaming, self._filled = True, asyncio.Event()
-            self._pump = spawn(self._group, self._write())
+            self._pump = asyncio.create_task(self._write())
             self._listen()
         self._filled.set()
 
@@ -125,6 +123,8 @@ class Reply(Outlet):
             await self.until_written()
             return
         self._finished = True
+        if self._listener:
+            self._listener.cancel()
         body = b"" if answer is None else strictjson.dump(answer)
         headers = [(b"content-type", b"application/json")] if body else []
         headers += [(b"content-length", b"%d" % len(body)), *self.headers]
@@ -159,7 +159,7 @@ class Reply(Outlet):
     def _taking_long(self) -> None:
         """Give the client an id, so that a break costs it no answer. Until there is a call, HTTP may yet say no."""
         if self._guard and self.serving and not self._guarding:
-            self._guarding = spawn(self._group, self._guard())
+            self._guarding = asyncio.create_task(self._guard())
         if self._finished or self._broken:
             return
         self._listen()
@@ -173,7 +173,7 @@ class Reply(Outlet):
 
     def _listen(self) -> None:
         if self.body_read and not self._listener:
-            self._listener = spawn(self._group, self._notice_hang_up())
+            self._listener = asyncio.create_task(self._notice_hang_up())
 
     async def _notice_hang_up(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -193,13 +193,13 @@ class Reply(Outlet):
 
     async def _write(self) -> None:
         await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS + self.headers})
-        while self._queue or not self._finished:
-            if not self._queue:
-                self._filled.clear()
-                with anyio.move_on_after(_KEEP_ALIVE) as silence:
-                    await self._filled.wait()
-                if silence.cancelled_caught:
-                    self.push(None)  # proxies and clients give up on a silent response
-            chunk, self._queue, self._queued = b"".join(self._queue), [], 0
-            await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
-        await self._send({"type": "http.response.body"})
+        loop, more = asyncio.get_running_loop(), True
+        while more:
+            silence = loop.call_later(_KEEP_ALIVE, self.push, None)  # proxies and clients give up on a silent response
+            try:
+                await self._filled.wait()
+            finally:
+                silence.cancel()
+            self._filled.clear()
+            chunk, self._queue, self._queued, more = b"".join(self._queue), [], 0, not self._finished
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": more})

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import pytest
 
 from substrate.adapter import Caller
-from substrate.base.background import background
 from substrate.daemon.config import load_config
 from substrate.doors.http import listener as http
 from substrate_adapters.mcp.door import reply, sessions
@@ -88,14 +87,13 @@ def test_sessions_are_bounded_for_each_agent_and_forgotten_after_a_day(monkeypat
 async def test_a_stream_that_is_not_read_is_given_up_before_its_backlog_grows_large(monkeypatch):
     monkeypatch.setattr(reply, "_LARGEST_BACKLOG", 10_000)
     tasks, hung_up = asyncio.all_tasks(), []
-    async with background() as group:
-        stream = reply.Reply(asyncio.Event().wait, lambda message: asyncio.Event().wait(), "text/event-stream", group)
-        stream.body_read, stream.on_hang_up = True, lambda: hung_up.append(True)
-        for _ in range(20):
-            stream.push({"data": "x" * 1000})
-            await asyncio.sleep(0)
-        await asyncio.wait_for(stream.finish(None), PATIENCE)
-        assert (hung_up, asyncio.all_tasks() - tasks) == ([True], set())
+    stream = reply.Reply(asyncio.Event().wait, lambda message: asyncio.Event().wait(), "text/event-stream")
+    stream.body_read, stream.on_hang_up = True, lambda: hung_up.append(True)
+    for _ in range(20):
+        stream.push({"data": "x" * 1000})
+        await asyncio.sleep(0)
+    await asyncio.wait_for(stream.finish(None), PATIENCE)
+    assert (hung_up, asyncio.all_tasks() - tasks) == ([True], set())
 
 
 @pytest.mark.anyio
