@@ -56,6 +56,7 @@ class McpEndpoint(ABC):
 
     def __init__(self, host: Host, caller: Caller, provider: str | None, *, with_receipts: bool) -> None:
         self.gateway = host.gateway
+        self.catalogue = host.catalogue
         self.group = host.tasks
         """For work that may outlast the request. Whoever starts some cancels it."""
         self.caller = caller

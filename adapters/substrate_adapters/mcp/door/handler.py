@@ -103,6 +103,7 @@ class Handler(ABC):
             traceparent=traceparent if isinstance(traceparent, str) and 0 < len(traceparent) <= 128 else None,
             meta=meta,
             grants=self.meta.get(_GRANTS),
+            arguments=arguments,
         )
         try:
             return await self.endpoint.gateway.call(self.endpoint.caller, draft, self._follow(0))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from weakref import WeakKeyDictionary
+from functools import lru_cache
 
 import anyio
 
@@ -37,7 +37,6 @@ _STATUS = {
     protocol.UNSUPPORTED_VERSION: 400,
 }
 _MOST_FILTERS = 16
-_mirrors: WeakKeyDictionary[Tool, Mirrors] = WeakKeyDictionary()
 
 _Headers = Mapping[str, str] | None
 """None on the home's socket, which has none."""
@@ -202,15 +201,13 @@ class _ModernHandler(Handler):
         return found[1], int(found[2])
 
     def _check_mirrored(self, name: str, arguments: JsonObject) -> None:
+        endpoint, caller = self.endpoint, self.endpoint.caller
         wrapped = self.request.params.get("arguments") is not arguments and bool(arguments)
-        if self.request.method != "tools/call" or wrapped or (tool := self.endpoint.view.tool(name)) is None:
+        if self.request.method != "tools/call" or wrapped:
             return
-        if tool not in _mirrors:
-            _mirrors[tool] = {}
-            with suppress(ValueError, RecursionError):  # clients leave such a tool out
-                _mirrors[tool] = mirrors_of(tool.definition.get("inputSchema"))
-        if _mirrors[tool]:
-            _check_headers(self.request, self._headers, _mirrors[tool])
+        tool = endpoint.catalogue.known(name, caller.name, caller.session)
+        if tool and _mirrors_in(tool) and endpoint.view.tool(name):
+            _check_headers(self.request, self._headers, _mirrors_in(tool))
 
     async def _listen(self) -> JsonObject:
         wanted = self.request.members("notifications")
@@ -269,6 +266,14 @@ class _ModernHandler(Handler):
             return tag
         finally:
             feed.close()
+
+
+@lru_cache(maxsize=1024)
+def _mirrors_in(tool: Tool) -> Mirrors:
+    try:
+        return mirrors_of(tool.definition.get("inputSchema"))
+    except (ValueError, RecursionError):  # clients leave such a tool out
+        return {}
 
 
 def _named(wanted: JsonObject, key: str, what: str) -> list[str]:
