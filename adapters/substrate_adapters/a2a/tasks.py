@@ -13,6 +13,7 @@ ENDED = (
     TaskState.TASK_STATE_CANCELED,
 )
 WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
+STOPPED = (*ENDED, *WAITING)
 
 STATES = {
     State.HELD: TaskState.TASK_STATE_AUTH_REQUIRED,
@@ -62,9 +63,15 @@ def artifacts_since(old: Task, new: Task) -> Iterator[StreamResponse]:
         if goes_on and len(artifact.parts) == len(had or ()):
             continue
         update = TaskArtifactUpdateEvent(task_id=new.id, context_id=new.context_id, artifact=artifact, append=goes_on)
-        update.last_chunk = new.status.state in (*ENDED, *WAITING)
+        update.last_chunk = new.status.state in STOPPED
         del update.artifact.parts[: len(had or ()) if goes_on else 0]
         yield StreamResponse(artifact_update=update)
+
+
+def updates_between(old: Task, new: Task) -> list[StreamResponse]:
+    """The same, and then its status if that has moved."""
+    moved = (new.status.state, new.status.message) != (old.status.state, old.status.message)
+    return [*artifacts_since(old, new), *([status_of(new)] if moved else [])]
 
 
 def status_of(task: Task) -> StreamResponse:

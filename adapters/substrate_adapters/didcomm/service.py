@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from substrate.adapter import AsgiApp, Host, Name, SubstrateError
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate.kernel.adapter import SocketDoor
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
@@ -118,7 +118,7 @@ class DidcommService(DidcommAdapter):
         self.host.register(DOOR, providers, partial(PeerProvider, self._transport, self._requests, self._doors_open))
         for name, peer in peers.items() if self._doors_open.is_set() else ():
             if name not in before.agents or before.agents[name].rights.patterns != peer.rights.patterns:
-                self.host.tasks.create_task(logged(self._announce_tools(name)))
+                spawn(self.host.tasks, self._announce_tools(name))
 
     async def run(self) -> None:
         self._doors_open.set()

@@ -1,17 +1,7 @@
-"""Language models behind OpenAI's chat-completions API, as providers.
+"""Language models behind OpenAI's chat-completions API, as providers. Begin with `provider`.
 
-entry       A model as the config spells it, and with its variables expanded.
-tools       The definitions of `ask` and `chat`.
-provider    Gives each call its result, and repairs answers that miss their schema.
-errand      One call's requests: retries, and the bill.
-progress    Streamed text as progress.
-link        One request through the guard, with every way in which it fails reduced to a `Fault`.
-requests    Our messages and tools in the API's form. No I/O.
-reply       An answer, put together from its pieces. No I/O.
-endings     Whether an answer is whole. No I/O.
-tokens      How many a request can take, and how many it took. No I/O.
-faults      What a failure means, and whether to try again. No I/O.
-structured  Finding the JSON in an answer, and telling the model what is wrong with it. No I/O.
+`entry` is the config's, and `tools` defines `ask` and `chat`. A call's `completions` go one at a time through the
+`client`: `requests` has their form, and `reply` puts each answer together.
 """
 
 import os
@@ -28,6 +18,8 @@ from substrate_adapters.models.entry import SECTION, Endpoint, ModelEntry, Model
 
 
 class ModelsAdapter(EntriesAdapter[Endpoint]):
+    """One provider for each entry of `models`."""
+
     kind = "model"
     section = SECTION
     local = True

@@ -52,10 +52,10 @@ def of_status(status: int, headers: Mapping[str, str], body: bytes, now: float) 
     if status in (401, 403, 407):
         # Such a body often shows a part of the key.
         return Fault(Kind.BARRED, f"It answered with HTTP {status}. Check `api_key` and `headers`.")
-    said = ""
+    text = ""
     with suppress(ValueError, SubstrateError):
-        said = message_in(strictjson.parse(body))
-    cause = f"It answered with HTTP {status}{said and ': '}{said.rstrip('.')}."
+        text = message_in(strictjson.parse(body))
+    cause = f"It answered with HTTP {status}{text and ': '}{text.rstrip('.')}."
     if status in (404, 405) or status < 400:
         kind = Kind.BARRED if turned_away(status) else Kind.ASTRAY
         return Fault(kind, f"{cause} Check `model`, and `url`, which usually ends in /v1.")
@@ -100,6 +100,8 @@ def _date(text: str) -> float | None:
 
 
 class ModelClient:
+    """Sends requests to one server, and remembers which dialect of the API it speaks."""
+
     def __init__(self, endpoint: Endpoint, host: Host) -> None:
         self._endpoint = endpoint
         self._host = host
@@ -118,14 +120,16 @@ class ModelClient:
 
     def learn(self, rejection: Fault) -> None:
         """Strict servers refuse `stream_options`, and OpenAI's reasoning models refuse `max_tokens`."""
-        said = str(rejection)
-        if "stream_options" in said:
+        text = str(rejection)
+        if "stream_options" in text:
             self._asks_for_usage = False
-        if all(word in said.lower() for word in ("max_tokens", "max_completion_tokens", "support")):
+        if all(word in text.lower() for word in ("max_tokens", "max_completion_tokens", "support")):
             self._renames_max_tokens = True
 
-    async def send(self, body: JsonObject, reply: Reply, hear: Callable[[str], None], traceparent: str | None) -> None:
-        """Fills in `reply`, which keeps whatever came before a `Fault`. `hear` is given a stream's text."""
+    async def send(
+        self, body: JsonObject, reply: Reply, on_text: Callable[[str], None], traceparent: str | None
+    ) -> None:
+        """Fills in `reply`, which keeps whatever came before a `Fault`. `on_text` is given a stream's text."""
         endpoint, trace = self._endpoint, {"traceparent": traceparent} if traceparent else {}
         try:
             async with self._host.guard.stream(
@@ -136,7 +140,7 @@ class ModelClient:
                 trusted=[endpoint.url.origin],
                 limit=self._host.config().settings.caps.result + _STREAM_OVERHEAD,
             ) as answer:
-                await _read(answer, reply, hear)
+                await _read(answer, reply, on_text)
         except NotConnected as error:
             raise Fault(Kind.BUSY, error.message) from None
         except Oversized as error:
@@ -149,7 +153,7 @@ class ModelClient:
             raise Fault(Kind.BROKEN, f"It gave up while answering ({reply.finish_reason}).")
 
 
-async def _read(answer: Streamed, reply: Reply, hear: Callable[[str], None]) -> None:
+async def _read(answer: Streamed, reply: Reply, on_text: Callable[[str], None]) -> None:
     kind = answer.headers.get("content-type", "").lower()
     if not 200 <= answer.status < 300:
         body = b""
@@ -160,7 +164,7 @@ async def _read(answer: Streamed, reply: Reply, hear: Callable[[str], None]) -> 
         raise Fault(Kind.ASTRAY, "It answered with a web page. Check `url`, which usually ends in /v1.")
     reply.begun = True
     if kind.startswith("text/event-stream"):
-        closed = await _follow(answer, reply, hear)
+        closed = await _follow(answer, reply, on_text)
     else:
         _take(await _whole(answer), reply)
         closed = True
@@ -172,7 +176,7 @@ async def _whole(answer: Streamed) -> bytes:
     return b"".join([chunk async for chunk in answer.chunks])
 
 
-async def _follow(answer: Streamed, reply: Reply, hear: Callable[[str], None]) -> bool:
+async def _follow(answer: Streamed, reply: Reply, on_text: Callable[[str], None]) -> bool:
     """Returns whether the stream had its closing mark, which not every server sends."""
     response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=answer.chunks)
     response.request = httpx2.Request("POST", "/")
@@ -180,7 +184,7 @@ async def _follow(answer: Streamed, reply: Reply, hear: Callable[[str], None]) -
         if event.data.strip() == "[DONE]":
             return True
         if event.data.strip():
-            hear(_take(event.data.encode(), reply))
+            on_text(_take(event.data.encode(), reply))
     return False
 
 

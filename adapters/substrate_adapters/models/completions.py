@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-import random
 import string
 import time
 from collections import Counter
 
 from substrate.adapter import Invocation, JsonObject, NoAnswer, NotDelivered, Reason, Secrets, SubstrateError
+from substrate.base.backoff import pause
 from substrate_adapters.models import requests
 from substrate_adapters.models.client import Fault, Kind, ModelClient
 from substrate_adapters.models.entry import Endpoint
@@ -25,11 +25,13 @@ _LONGEST_KEY = 2048
 
 
 class Completions:
-    def __init__(self, name: str, endpoint: Endpoint, link: ModelClient, invocation: Invocation) -> None:
+    """Makes one call's requests. It knows whether any of them may have reached the model, and what they have cost."""
+
+    def __init__(self, name: str, endpoint: Endpoint, client: ModelClient, invocation: Invocation) -> None:
         self.progress = Progress(invocation, endpoint.keys)
         self._name = name
         self._endpoint = endpoint
-        self._link = link
+        self._client = client
         self._invocation = invocation
         self._parameters = requests.parameters(endpoint.entry.defaults, invocation.arguments)
         self._retried = 0
@@ -50,7 +52,7 @@ class Completions:
             except Fault as fault:
                 self._reached |= fault.kind in (Kind.BROKEN, Kind.ASTRAY)
                 if fault.kind is Kind.REJECTED:
-                    self._link.learn(fault)
+                    self._client.learn(fault)
                 if self._body(request) == body and _may_blame_format(fault):
                     # For this call alone, since a server may take one schema and not the next.
                     self._format_refused = True
@@ -59,12 +61,12 @@ class Completions:
 
     def _body(self, request: JsonObject) -> JsonObject:
         left_out = {"response_format": None} if self._format_refused else {}
-        return self._link.body_of(self._parameters | request | left_out)
+        return self._client.body_of(self._parameters | request | left_out)
 
     async def _attempt(self, body: JsonObject) -> Reply:
         reply = Reply(requests.longest_answer(body))
         try:
-            await self._link.send(body, reply, self.progress.hear, self._invocation.traceparent)
+            await self._client.send(body, reply, self.progress.add, self._invocation.traceparent)
         except asyncio.CancelledError:
             reply.begun = True  # a server that does not stream is silent while it works
             raise
@@ -78,13 +80,12 @@ class Completions:
     async def _pause(self, fault: Fault) -> None:
         """Until the request may be made again. Raises the call's error if it may not."""
         cause = self._endpoint.secrets.hide(str(fault))[:_LONGEST_CAUSE]
-        backoff = min(_FIRST_PAUSE * 2**self._retried, _LONGEST_PAUSE) * random.uniform(0.75, 1.25)
-        pause = max(backoff, fault.retry_after or 0)
-        if not fault.passing or self._retried == self._endpoint.entry.retries or pause >= self._invocation.time_left:
+        delay = max(pause(self._retried + 1, _FIRST_PAUSE, _LONGEST_PAUSE, jitter=0.25), fault.retry_after or 0)
+        if not fault.passing or self._retried == self._endpoint.entry.retries or delay >= self._invocation.time_left:
             raise self._error(fault, cause) from None
         self._retried += 1
-        self.progress.warn(f"{cause} Trying again in {pause:.1f}s.")
-        await asyncio.sleep(pause)
+        self.progress.warn(f"{cause} Trying again in {delay:.1f}s.")
+        await asyncio.sleep(delay)
 
     def _error(self, fault: Fault, cause: str) -> SubstrateError:
         if fault.kind is Kind.REJECTED:
@@ -118,34 +119,37 @@ def _may_blame_format(fault: Fault) -> bool:
 
 
 class Progress:
-    """Events are stored, so they come ever more seldom: about 120 in ten minutes. Each has the text since the last."""
+    """Turns a stream of tokens into events. As those are stored, they come ever more seldom.
+
+    Each has the text since the last, and ten minutes make about 120.
+    """
 
     def __init__(self, invocation: Invocation, keys: Secrets) -> None:
         self._invocation = invocation
         self._keys = keys
         self._began = self._due = time.monotonic()
         self._pending: list[str] = []
-        self._told = 0
+        self._reported = 0
 
-    def hear(self, text: str) -> None:
+    def add(self, text: str) -> None:
         self._pending.append(text)
         if text and time.monotonic() >= self._due:
             pending = self._keys.hide("".join(self._pending))
             # A key can be hidden only when it is whole, so the last word waits.
-            self._tell(pending, max(len(pending.rstrip(_WORD)), len(pending) - _LONGEST_KEY))
+            self._report(pending, max(len(pending.rstrip(_WORD)), len(pending) - _LONGEST_KEY))
 
     def flush(self) -> None:
         pending = self._keys.hide("".join(self._pending))
-        self._tell(pending, len(pending))
+        self._report(pending, len(pending))
 
     def warn(self, text: str) -> None:
         """Between two answers, so a watcher knows that the text begins anew."""
         self._invocation.emit("log", {"level": "warning", "data": text})
 
-    def _tell(self, pending: str, length: int) -> None:
+    def _report(self, pending: str, length: int) -> None:
         self._pending = [pending[length:]]
         if length:
             now = time.monotonic()
             self._due = now + max(_SOONEST, _SHARE_OF_TIME * (now - self._began))
-            self._told += length
-            self._invocation.progress(self._told, message=pending[:length])
+            self._reported += length
+            self._invocation.progress(self._reported, message=pending[:length])

@@ -34,7 +34,7 @@ class ModelProvider(Provider):
     def __init__(self, name: str, endpoint: Endpoint, host: Host) -> None:
         self._name = name
         self._endpoint = endpoint
-        self._link = ModelClient(endpoint, host)
+        self._client = ModelClient(endpoint, host)
         self._tools = tools_of(endpoint.entry, self._most_cost)
         self._trouble: str | None = None
 
@@ -51,10 +51,10 @@ class ModelProvider(Provider):
         return self._tools
 
     async def call(self, invocation: Invocation) -> JsonObject:
-        errand = Completions(self._name, self._endpoint, self._link, invocation)
+        completions = Completions(self._name, self._endpoint, self._client, invocation)
         request = self._first_request(invocation.tool, invocation.arguments)
         try:
-            result = await (self._ask if invocation.tool == "ask" else self._chat)(errand, invocation, request)
+            result = await (self._ask if invocation.tool == "ask" else self._chat)(completions, invocation, request)
         except asyncio.CancelledError:
             invocation.confirm_cancelled()  # the connection is closed, which is how this API is told
             raise
@@ -77,8 +77,8 @@ class ModelProvider(Provider):
         request = requests.parameters(entry.defaults, arguments) | self._first_request(tool, arguments)
         return most_cost(entry.prices, request) if entry.prices else None
 
-    async def _chat(self, errand: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
-        reply = await errand.complete(request)
+    async def _chat(self, completions: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
+        reply = await completions.complete(request)
         names = {requests.wire_name(tool["name"]): tool["name"] for tool in invocation.arguments.get("tools", ())}
         calls = [
             {
@@ -91,18 +91,18 @@ class ModelProvider(Provider):
         # Unlike that of `ask`, this value says itself how the answer ended.
         return result_of({"content": reply.text, "tool_calls": calls, "finish_reason": reply.ending})
 
-    async def _ask(self, errand: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
+    async def _ask(self, completions: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
         if "schema" in invocation.arguments:
-            return await self._ask_for_json(errand, invocation, request)
-        reply = await errand.complete(request)
+            return await self._ask_for_json(completions, invocation, request)
+        reply = await completions.complete(request)
         return _unfinished(reply) or result_of(reply.text)
 
-    async def _ask_for_json(self, errand: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
+    async def _ask_for_json(self, completions: Completions, invocation: Invocation, request: JsonObject) -> JsonObject:
         shape, messages = Shape(invocation.arguments["schema"]), request["messages"]
         for repairs in range(1 + self._endpoint.entry.repairs):
             if repairs:
                 invocation.claim("repairs", repairs)
-            reply = await errand.complete(request)
+            reply = await completions.complete(request)
             if reply.ending == "content_filter":
                 return _declined(reply)
             try:
@@ -111,7 +111,7 @@ class ModelProvider(Provider):
                 return result_of(shape.value_in(reply.text))
             except Misfit as misfit:
                 fault = str(misfit)
-            errand.progress.warn(self._endpoint.keys.hide(f"The answer {fault}."))
+            completions.progress.warn(self._endpoint.keys.hide(f"The answer {fault}."))
             request |= {"messages": messages + correction(reply.text, fault)}
         return _failure(f"The model gave no answer that fits `schema`. Its last one {fault}.\n\n{reply.text}", reply)
 

@@ -93,6 +93,8 @@ class ToolCall:
 
 
 class Reply:
+    """What has come of one answer so far."""
+
     def __init__(self, longest: int | None) -> None:
         """`longest` is the request's `max_tokens`."""
         self._longest = longest

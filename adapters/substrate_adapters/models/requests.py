@@ -91,6 +91,8 @@ class Misfit(Exception):
 
 
 class Shape:
+    """The JSON Schema that an answer must fit."""
+
     def __init__(self, schema: JsonObject) -> None:
         self._schema = Schema(schema)
         if broken := self._schema.broken:

@@ -1,10 +1,6 @@
 """Folders of Agent Skills, served as prompts, resources and a pair of tools.
 
-skill     A skill as it is served: its files, their URIs and its version.
-front     What a SKILL.md says of itself.
-folder    Takes a snapshot of a folder, within bounds. Nothing else touches the disk.
-shapes    How skills look in MCP.
-provider  Answers calls from one snapshot.
+`folder` reads each `skill` into a snapshot, and nothing else touches the disk. `provider` answers calls from that.
 """
 
 from collections.abc import Mapping

@@ -82,7 +82,7 @@ class _Reader:
         if not self._stays_within(folder, main):
             return
         text = textfile.decode(_read(main, _LARGEST_MAIN), str(main))
-        front = read_front(text, main)
+        skill, description, instructions = _read_front(text, main)
         files = {MAIN: File(text.encode(), True, "text/markdown")}
         size = len(files[MAIN].data)
         for path in self._paths(folder):
@@ -95,7 +95,7 @@ class _Reader:
                 raise _fault(folder, f"with this skill, the provider would hold over {most}. Move it to another.")
         self._bytes_left -= size
         self._files_left -= len(files)
-        self.skills[front.name] = Skill(front.name, front.description, front.instructions, files)
+        self.skills[skill] = Skill(skill, description, instructions, files)
 
     def _paths(self, skill: Path) -> Iterator[Path]:
         folders, seen = [skill], 0
@@ -155,35 +155,24 @@ def _crowded(folder: Path) -> SubstrateError:
     return _fault(folder, f"it has over {_MOST_ENTRIES} files and folders. Move some elsewhere.")
 
 
-def _fault(path: Path, problem: str) -> SubstrateError:
+def _fault(path: Path | str, problem: str) -> SubstrateError:
     return SubstrateError(Reason.BAD_FILE, f"{path}: {problem}")
 
 
-@dataclass(frozen=True, slots=True)
-class Front:
-    name: str
-    description: str
-    instructions: str
-
-
-def read_front(text: str, path: Path) -> Front:
-    """Raises with the file and line of the first fault."""
-    opening = _OPENING.match(text)
+def _read_front(text: str, path: Path) -> tuple[str, str, str]:
+    """The name, the description and the instructions. Raises with the file and line of the first fault."""
+    opening, top = _OPENING.match(text), f"{path}:1"
     if not opening:
-        raise _front_fault(
-            path, "it has no front matter. Begin with `name:` and `description:` between two lines of ---."
-        )
+        raise _fault(top, "it has no front matter. Begin with `name:` and `description:` between two lines of ---.")
     closing = _CLOSING.search(text, opening.end())
     if not closing:
-        raise _front_fault(path, "its front matter never ends. Put a line of --- after it.")
+        raise _fault(top, "its front matter never ends. Put a line of --- after it.")
     if closing.start() > _LONGEST_FRONT:
-        raise _front_fault(
-            path, f"its front matter is over {_LONGEST_FRONT} characters. Move text below the second ---."
-        )
+        raise _fault(top, f"its front matter is over {_LONGEST_FRONT} characters. Move text below the second ---.")
     source = _parse("\n" * opening[0].count("\n") + text[opening.end() : closing.start()], path)
     if not isinstance(source.data, dict):
         raise source.error((), "the front matter must have the lines `name: ...` and `description: ...`.")
-    return Front(_name(source), _description(source), text[closing.end() :].strip("\n"))
+    return _name(source), _description(source), text[closing.end() :].strip("\n")
 
 
 def _parse(front: str, path: Path) -> Source:
@@ -230,7 +219,3 @@ def _text(source: Source, key: str) -> str:
     if not value or not value.strip():
         raise source.error((key,), "this is empty. Fill it in.")
     return value.strip()
-
-
-def _front_fault(path: Path, problem: str) -> SubstrateError:
-    return SubstrateError(Reason.BAD_FILE, f"{path}:1: {problem}")

@@ -52,6 +52,8 @@ PROMPT_ARGUMENTS = {"task": "What to use the skill for.", "version": _VERSION}
 
 
 class SkillsProvider(Provider):
+    """Serves the skills of one folder, and shows each caller only the files that it may read."""
+
     def __init__(self, snapshot: Snapshot, name: str) -> None:
         self._skills = snapshot.skills
         self._faults = snapshot.faults
@@ -118,7 +120,7 @@ class SkillsProvider(Provider):
             raise SubstrateError(Reason.NOT_FOUND, f"There is no skill {name[:80]}.{hint or ' List the prompts.'}")
         if not all(key in PROMPT_ARGUMENTS and isinstance(value, str) for key, value in given.items()):
             raise SubstrateError(Reason.BAD_ARGUMENTS, "A skill's prompt takes only `task` and `version`, as text.")
-        skill.insist_on(given.get("version"))
+        skill.check_version(given.get("version"))
         invocation.claim("skill", identity(skill))
         return prompt(skill, self._readable(invocation, skill), given.get("task"))
 
@@ -133,8 +135,8 @@ class SkillsProvider(Provider):
         if not (address and skill):
             raise _no_such_file(uri)
         # First, because a file that has gone since is best explained by the new version.
-        skill.insist_on(address.version)
-        skill.insist_on(invocation.arguments.get("version"))
+        skill.check_version(address.version)
+        skill.check_version(invocation.arguments.get("version"))
         if address.path not in skill.files:
             raise _no_such_file(uri)
         invocation.claim("skill", identity(skill))

@@ -43,6 +43,8 @@ class File:
 
 @dataclass(frozen=True)
 class Skill:
+    """One skill's files, as they were when its folder was read."""
+
     name: str
     description: str
     instructions: str
@@ -59,7 +61,7 @@ class Skill:
     def uri(self, path: str = MAIN) -> str:
         return f"skill://{self.name}/{quote(path)}"
 
-    def insist_on(self, version: str | None) -> None:
+    def check_version(self, version: str | None) -> None:
         if version and version != self.version:
             message = (
                 f"The skill {self.name} is now at version {self.version}, not {version[:80]}. "

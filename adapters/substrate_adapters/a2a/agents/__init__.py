@@ -1,19 +1,11 @@
-"""A2A agents as providers.
+"""A2A agents as providers. Begin with `provider`. Only `entry`, the config's, works without the extra `a2a`.
 
-entry          An agent as the config spells it, and with its variables expanded. It alone needs no a2a-sdk.
-provider       Keeps the card fresh.
-calls          Gives each call its outcome, and cancels the tasks that nobody follows.
-card, tool     Finding and checking the card, and the one tool that it becomes.
-link, wire     One request at a time through a2a-sdk's client, and beneath it through the guard. See `grpc_wire`.
-near_misses    Mends answers that are slightly off the spec. No I/O.
-errand         One call: a message, and the task that it starts, followed to its end.
-observer       Follows that task: by a stream while one works, and otherwise by polling.
-task           What is known of that task. No I/O.
-audience       Whom an errand is run for: `toolcall` for a caller of the tool, `turn` for a client of A2A.
-pieces         Withholds and joins streamed text, so that nothing secret gets out in halves.
-asking         The agent's question as an elicitation, and the answer as a message. No I/O.
-conversations  Which remote context each caller's names stand for.
-turns, aliases A client's ids of tasks and messages at the agent's end: as stored, and as put in each other's place.
+card, tool                  Finding and checking the card, and the one tool that it becomes.
+remote_call, observer, task One call: its message is sent, and the task that this starts is followed.
+requester, turn             Whom that is done for: a caller of the tool, or a client of A2A.
+client, transports, repair  One request through a2a-sdk and the guard, and answers that are slightly off the spec.
+chunks                      Withholds and joins streamed text, so that nothing secret gets out in halves.
+conversations               Which remote context and task each caller's names stand for.
 """
 
 import os
@@ -31,6 +23,8 @@ _NO_EXTRA = f"`{SECTION}` needs the extra `a2a`. Install it with: pip install 's
 
 
 class AgentsAdapter(EntriesAdapter[Remote]):
+    """One provider for each entry of `a2aAgents`."""
+
     kind = "a2a"
     section = SECTION
     sections: ClassVar[Mapping[str, Any]] = {

@@ -21,15 +21,15 @@ _LAG_SECONDS = 1
 class ChunkScreen:
     """Under a filter no chunk is passed on, since any may begin a match, and status messages wait a moment for more."""
 
-    def __init__(self, secrets: Secrets, invocation: Invocation, hear: Callable[[StreamResponse | None], None]) -> None:
+    def __init__(self, secrets: Secrets, invocation: Invocation, emit: Callable[[StreamResponse | None], None]) -> None:
         self._secrets = secrets
         self._invocation = invocation
-        self._hear = hear
+        self._emit = emit
         self._tails: dict[str | None, str | None] = {}
         """The end of each artifact's text and, under None, of the status messages'. None once it is withheld."""
         self._lagging: deque[tuple[StreamResponse | None, asyncio.TimerHandle]] = deque()
 
-    def tell(self, given: StreamResponse) -> None:
+    def report(self, given: StreamResponse) -> None:
         update = StreamResponse()
         update.CopyFrom(given)
         if not self.heed(update) and update.HasField("task"):
@@ -104,7 +104,7 @@ class ChunkScreen:
                 update = None
             else:
                 (update.task if update.HasField("task") else update.status_update).status.ClearField("message")
-        self._hear(update)
+        self._emit(update)
 
 
 def joined(chunks: Iterable[Part]) -> Iterable[Part]:

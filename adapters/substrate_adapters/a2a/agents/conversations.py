@@ -50,7 +50,7 @@ class TaskIds:
 
 
 class Turns:
-    """Those of one caller with one agent."""
+    """Owns the rows of `a2a_turns` of one caller with one agent."""
 
     def __init__(self, provider: str, address: str, principal: str) -> None:
         self.owner = provider, address, principal
@@ -85,16 +85,16 @@ class Turns:
         return bool(await tx.fetch(_CLAIMED, _digest(message_id), *self.owner[1:], _storable(message_id[:32])))
 
     async def begin(
-        self, tx: Transaction, call_id: str, tie: TaskIds, message_id: str, state: str, now_ms: int
+        self, tx: Transaction, call_id: str, ids: TaskIds, message_id: str, state: str, now_ms: int
     ) -> None:
         """`message_id` is the one that the agent gets."""
-        known = tie.task_id, _storable(tie.conversation), _digest(message_id), now_ms
-        await tx.execute(_BEGIN, *self.owner, call_id, *known, tie.remote_task, tie.remote_context, state)
-        tx.signal(topic_of(tie.task_id))
+        known = ids.task_id, _storable(ids.conversation), _digest(message_id), now_ms
+        await tx.execute(_BEGIN, *self.owner, call_id, *known, ids.remote_task, ids.remote_context, state)
+        tx.signal(topic_of(ids.task_id))
 
-    async def update(self, tx: Transaction, call_id: str, tie: TaskIds, state: str) -> None:
+    async def update(self, tx: Transaction, call_id: str, ids: TaskIds, state: str) -> None:
         sql = "UPDATE a2a_turns SET remote_task = $2, remote_context = $3, question = $4, state = $5 WHERE call_id = $1"
-        await tx.execute(sql, call_id, tie.remote_task, tie.remote_context, tie.question, state)
+        await tx.execute(sql, call_id, ids.remote_task, ids.remote_context, ids.question, state)
 
     async def is_latest(self, db: Reader, call_id: str) -> bool:
         sql = """SELECT 1 FROM a2a_turns own JOIN a2a_turns other ON other.task_id = own.task_id
@@ -125,6 +125,8 @@ class Conversation:
 
 
 class Conversations:
+    """Those of all callers with one agent."""
+
     def __init__(self, host: Host, provider: str, url: str) -> None:
         self.address = sha256(url.encode()).hexdigest()[:16]
         """A remote id means nothing at another address. The address may hold a credential, so it is not stored."""
@@ -135,11 +137,9 @@ class Conversations:
 
     async def find(self, call: Invocation, name: str) -> Conversation:
         place = _places(await self._vault.get(self._label(call))).get(name, Conversation())
-        return (
-            place
-            if place.context_id or place.task_id
-            else Conversation(await self.turns_of(call).context(self._store, name))
-        )
+        if place.context_id or place.task_id:
+            return place
+        return Conversation(await self.turns_of(call).context(self._store, name))
 
     def turns_of(self, call: Invocation) -> Turns:
         return Turns(self._provider, self.address, call.principal)

@@ -7,13 +7,14 @@ two are never mixed: the whole task is taken in only once the stream is closed, 
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
+from typing import Any
 
+import anyio
 from a2a.types import StreamResponse, Task, TaskState
 from a2a.utils.errors import MethodNotFoundError, UnsupportedOperationError
 
-from substrate.base.tasks import Tasks
 from substrate_adapters.a2a import tasks
 from substrate_adapters.a2a.agents.client import AgentClient, Fault, Kind
 from substrate_adapters.a2a.agents.task import RemoteTask
@@ -30,6 +31,11 @@ _KEPT_SECONDS = 5
 
 
 class Stream:
+    """An agent's stream, which can outlast the turn that opened it.
+
+    A turn ends at `auth-required`, but the agent may go on in the same stream, which is then kept for the next turn.
+    """
+
     def __init__(self, events: AsyncGenerator[StreamResponse]) -> None:
         self._events = events
         self._ahead: asyncio.Task[StreamResponse | None] | None = None
@@ -58,8 +64,8 @@ class Stream:
 class KeptStreams:
     """Those of one agent on this node, by the broker's ids for their tasks. One that is not soon taken is closed."""
 
-    def __init__(self, tasks: Tasks) -> None:
-        self._tasks = tasks
+    def __init__(self, start: Callable[[Coroutine[Any, Any, None]], object]) -> None:
+        self._start = start
         self._kept: dict[str, tuple[Task, Stream, asyncio.Event]] = {}
 
     def keep(self, task_id: str, known: Task, stream: Stream) -> None:
@@ -68,16 +74,15 @@ class KeptStreams:
 
         async def expire() -> None:
             try:
-                await asyncio.wait_for(kept[2].wait(), _KEPT_SECONDS)
-            except TimeoutError:
-                pass
+                with anyio.move_on_after(_KEPT_SECONDS):
+                    await kept[2].wait()
             finally:
                 if self._kept.get(task_id) is kept:
                     del self._kept[task_id]
                 if not kept[2].is_set():
                     await stream.close()
 
-        self._tasks.spawn(expire())
+        self._start(expire())
 
     def take(self, task_id: str) -> tuple[Task, Stream] | None:
         """Whoever takes a stream must close it."""
@@ -89,15 +94,16 @@ class KeptStreams:
 
 
 class Observer:
+    """Follows one remote task, and finds out when its stream has died in silence."""
+
     def __init__(
         self,
-        link: Callable[[], AgentClient],
+        client: Callable[[], AgentClient],
         task: RemoteTask,
-        extensions: Sequence[str],
         reconnect: float,
-        tell: Callable[[list[StreamResponse]], Awaitable[None]],
+        report: Callable[[list[StreamResponse]], Awaitable[None]],
     ) -> None:
-        """`tell` is given the news of each event or poll. `reconnect` is how long the agent may be out of reach."""
+        """`report` gets the updates of each event or poll. `reconnect` is how long the agent may be out of reach."""
         self.events = 0
         """How many events the streams have brought."""
         self.subscribed = False
@@ -105,14 +111,13 @@ class Observer:
         """One that the agent has kept open while the task waits for authorisation. It has yet to be closed."""
         self.is_in_doubt = False
         """Whether the agent may never have had the last message. It has not, if the task stays as it was."""
-        self._link = link
+        self._client = client
         self._task = task
-        self._extensions = extensions
         self._reconnect = reconnect
-        self._tell = tell
+        self._report = report
         self._failing_since: float | None = None
         self._vain_subscriptions = 0
-        self._telling = False
+        self._reporting = False
 
     async def listen(self, stream: Stream, waits: Callable[[], bool] = lambda: False) -> None:
         """Until the task stops, or the stream ends or proves to be dead. Raises `Fault` if it breaks.
@@ -125,12 +130,12 @@ class Observer:
             async with closing:
                 while (event := await stream.next()) is not None:
                     closing.reschedule(None)
-                    self.events, self._failing_since, self._telling = self.events + 1, None, True
-                    await self._tell(self._task.hear(event))
+                    self.events, self._failing_since, self._reporting = self.events + 1, None, True
+                    await self._report(self._task.hear(event))
                     if self._task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED and not waits():
                         self._task.stream_stays_open = await stream.stays_open(_CLOSING_SECONDS)
                         self.open_stream = stream if self._task.stream_stays_open else None
-                    self._telling = False
+                    self._reporting = False
                     if not (self._task.working or waits()):
                         return
         except TimeoutError:
@@ -139,13 +144,13 @@ class Observer:
             if not self._task.id:
                 raise Fault(Kind.LOST, "It answered neither the message nor any other request.") from None
         finally:
-            self._telling = False
+            self._reporting = False
             watch.cancel()
             if stream is not self.open_stream:
                 await stream.close()
 
     async def look(self) -> None:
-        await self._tell(self._task.see(await self._get()))
+        await self._report(self._task.see(await self._client().get(self._task.id)))
 
     async def follow_while(self, unchanged: Callable[[], bool]) -> None:
         """Raises `Fault` if the task is forgotten, too large, or out of reach for too long."""
@@ -175,9 +180,9 @@ class Observer:
     async def _subscribe(self, waits: Callable[[], bool]) -> int:
         """Returns how many events came of it."""
         before = self.events
-        if self._vain_subscriptions < _MOST_VAIN_SUBSCRIPTIONS and self._link().streams:
+        if self._vain_subscriptions < _MOST_VAIN_SUBSCRIPTIONS and self._client().streams:
             with suppress(Fault):
-                events = _from_whole_task(self._link().subscribe(self._task.id, self._extensions))
+                events = _from_whole_task(self._client().subscribe(self._task.id))
                 await self.listen(Stream(events), waits)
             self._vain_subscriptions = 0 if self.events > before else self._vain_subscriptions + 1
             self.subscribed |= self.events > before
@@ -194,12 +199,12 @@ class Observer:
                 elif not self._task.id and self._has_failed_for_long():
                     closing.reschedule(0)
                 probed = time.monotonic()
-            if events != self.events or self._telling or not self._task.id:
+            if events != self.events or self._reporting or not self._task.id:
                 pause, events, earlier = _FIRST_SILENCE, self.events, None
                 continue
             pause = min(1.5 * pause, _LONGEST_SILENCE)
             try:
-                seen = await self._get()
+                seen = await self._client().get(self._task.id)
             except Fault as fault:
                 if isinstance(fault.error, MethodNotFoundError | UnsupportedOperationError):
                     return  # the stream is all that it has
@@ -211,17 +216,14 @@ class Observer:
                 is_dead = has_stopped or (earlier is not None and earlier.artifacts != seen.artifacts)
                 earlier = seen
                 if not is_dead and events == self.events and self._task.has_new_words_in(seen):
-                    await self._tell(self._task.hear(tasks.status_of(seen)))
+                    await self._report(self._task.hear(tasks.status_of(seen)))
             if is_dead and events == self.events:
                 closing.reschedule(0)
 
     async def _answers(self) -> bool:
         """Whether the agent is there, while it has named no task. It is asked for one that it cannot have."""
         try:
-            async with asyncio.timeout(min(self._reconnect, _POLL_SECONDS)):
-                await self._link().get(str(uuid.uuid4()))
-        except TimeoutError:
-            return False
+            await self._client().get(str(uuid.uuid4()), min(self._reconnect, _POLL_SECONDS))
         except Fault as fault:
             return fault.status not in _GATEWAY_STATUSES and (fault.status or fault.error) is not None
         return True
@@ -229,13 +231,6 @@ class Observer:
     def _has_failed_for_long(self) -> bool:
         self._failing_since = self._failing_since or time.monotonic()
         return time.monotonic() - self._failing_since >= self._reconnect
-
-    async def _get(self) -> Task:
-        try:
-            async with asyncio.timeout(_POLL_SECONDS):
-                return await self._link().get(self._task.id, self._extensions)
-        except TimeoutError:
-            raise Fault(Kind.LOST, f"It did not answer within {_POLL_SECONDS} seconds.") from None
 
 
 async def _from_whole_task(stream: AsyncGenerator[StreamResponse]) -> AsyncGenerator[StreamResponse]:

@@ -3,10 +3,14 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
 
+import anyio
 from a2a.types import AgentCard, TaskState
+from anyio import TaskHandle
 
 from substrate.adapter import (
     Host,
@@ -23,8 +27,8 @@ from substrate.adapter import (
     Suspended,
     Tool,
 )
+from substrate.base.background import background, cancelled_once, spawn
 from substrate.base.backoff import Backoff
-from substrate.base.tasks import Tasks
 from substrate.base.units import format_size
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
@@ -53,169 +57,14 @@ _SOONEST_REREAD = 1
 _PARTING_SECONDS = 3
 
 
-class Calls:
-    def __init__(
-        self,
-        name: str,
-        remote: Remote,
-        host: Host,
-        tasks: Tasks,
-        note: Callable[[Fault | None], None],
-        link: Callable[[], AgentClient | None],
-        has_successor: Callable[[], bool],
-    ) -> None:
-        self._has_successor = has_successor
-        self._name = name
-        self._remote = remote
-        self._host = host
-        self._tasks = tasks
-        self._note = note
-        self._link = link
-        self._kept = KeptStreams(tasks)
-        self._conversations = Conversations(host, name, str(remote.url))
-        self._address = self._conversations.address
-        self.cancels = RemoteCancels(host.store, host.queue, f"a2a-cancels:{name}", self._send_cancel)
-
-    async def run(self, invocation: Invocation, handle: JsonObject | None = None) -> JsonObject:
-        """With a handle the call is resumed, and nothing is sent."""
-        audience, opening = self._audience_of(invocation), None
-        if handle is None:
-            opening = await self._prepare(audience)
-        else:
-            audience.take_up(handle)
-        errand = RemoteCall(self._link, audience, self._kept, lambda: self._write(audience, ended=False))
-        errand.handle, errand.delivered = handle, handle is not None
-        try:
-            await self._follow(errand, opening)
-        except BaseException as error:
-            if not (invocation.suspended or isinstance(error, Suspended)):
-                await audience.broke_off(error)
-            raise
-        finally:
-            audience.pieces.flush()
-        if errand.noted or audience.is_a2a:
-            await self._write(audience, ended=True)
-        return await audience.conclude()
-
-    def _audience_of(self, invocation: Invocation) -> Requester:
-        if invocation.tool == passthrough.TASK or passthrough.ARGUMENT in invocation.arguments:
-            return Turn(self._name, self._remote, invocation, self._conversations, self._host)
-        return ToolCall(self._name, self._remote, invocation, self._conversations)
-
-    async def _prepare(self, audience: Requester) -> FirstRequest:
-        try:
-            with audience.invocation.preparing():
-                return await audience.prepare()
-        except SubstrateError as error:
-            if error.reason in (Reason.BAD_ARGUMENTS, Reason.PROVIDER_ERROR):
-                raise
-            raise NotDelivered(f"The message was not sent to {self._name}. {error.message}") from None
-
-    async def _write(self, audience: Requester, *, ended: bool) -> None:
-        """From when the call has a task until it has ended, the task is owed a cancel if the call is given up."""
-
-        async def write(tx: Transaction) -> None:
-            call_id, work = audience.invocation.id, self._work(audience.task)
-            await self.cancels.settle(tx, call_id, work)  # a call that is resumed has a note already
-            if not ended:
-                await self.cancels.note(tx, call_id, work)
-            await audience.keep(tx)
-
-        await despite_outages(lambda: self._host.store.write(write))
-
-    def _work(self, task: RemoteTask) -> JsonObject:
-        return {"task": task.id, "address": self._address}
-
-    async def _send_cancel(self, work: JsonObject) -> bool:
-        if work["address"] != self._address:
-            return True
-        if (link := self._link()) is None:
-            return False
-        try:
-            await link.cancel(work["task"])
-        except Fault as fault:
-            return fault.final
-        return True
-
-    async def _follow(self, errand: RemoteCall, opening: FirstRequest) -> None:
-        """The errand outlives a cancel, because only its first answer says which task there is to cancel."""
-        running, invocation = self._tasks.spawn(_attempt(errand, opening)), errand.audience.invocation
-        try:
-            await asyncio.wait([running])
-        except asyncio.CancelledError:
-            if invocation.suspended:
-                running.cancel()
-                raise
-            await asyncio.wait([self._abandon(errand, running, invocation)], timeout=_CONFIRM_SECONDS)
-            if errand.task.status.state == TaskState.TASK_STATE_CANCELED:
-                invocation.confirm_cancelled()
-            raise
-        if running.cancelled():
-            if errand.handle is not None and self._has_successor():
-                raise Suspended
-            self._abandon(errand, running, invocation)
-            raise NoAnswer(f"{self._name} was stopped while its agent was working.")
-        fault = running.result()
-        self._note(fault if isinstance(fault, Fault) and fault.kind in (Kind.UNSENT, Kind.LOST) else None)
-        if isinstance(fault, SubstrateError):
-            error: SubstrateError | None = fault
-        else:
-            error = errand.audience.error(fault) or (self._error(fault, errand) if fault else None)
-        if error:
-            if not isinstance(error, NotDelivered):
-                self._abandon(errand, running, invocation)
-            raise error
-
-    def _abandon(self, errand: RemoteCall, running: asyncio.Task[object], invocation: Invocation) -> asyncio.Task[None]:
-        async def conclude(owed: bool) -> None:
-            if owed or errand.noted:
-                await self.cancels.conclude(invocation.id, self._work(errand.task), owed=owed)
-
-        async def stop() -> None:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_STOP_SECONDS):
-                    try:
-                        await errand.heard()
-                    finally:
-                        running.cancel()
-                    if not errand.audience.has_touched_task:
-                        return
-                    await errand.stop(conclude)
-            if errand.task.ended and errand.task.status.state != TaskState.TASK_STATE_CANCELED:
-                invocation.answered_late(errand.audience.result())
-
-        return self._tasks.spawn(stop())
-
-    def _error(self, fault: Fault, errand: RemoteCall) -> SubstrateError:
-        agent = f"The agent {self._name}"
-        match fault.kind:
-            case Kind.UNSENT if not errand.delivered:
-                return NotDelivered(f"{agent} did not take the message. {SEE_STATUS}", retry_after=fault.retry_after)
-            case Kind.UNSENT:
-                return SubstrateError(Reason.PROVIDER_ERROR, f"{agent} did not take the answer. {SEE_STATUS}")
-            case Kind.ANSWERED | Kind.FORGOTTEN:
-                return SubstrateError(Reason.PROVIDER_ERROR, f"{agent} answered with an error: {fault}")
-            case Kind.OVERSIZED:
-                limit = self._host.config().settings.caps.result
-                message = f"{agent} answered with more than {format_size(limit)}. Ask for less, or raise caps.result."
-                return SubstrateError(Reason.TOO_LARGE, message, {"limit": "caps.result", "maximum": limit})
-        return NoAnswer(f"{agent} gave no usable answer, so it may or may not have done the work. {SEE_STATUS}")
-
-
-async def _attempt(errand: RemoteCall, opening: FirstRequest) -> Fault | SubstrateError | None:
-    try:
-        await errand.run(opening)
-    except (Fault, SubstrateError) as fault:
-        return fault
-    return None
-
-
 class AgentProvider(Provider):
+    """Offers one agent's tool, runs a `RemoteCall` for each call of it, and gives that its outcome."""
+
     def __init__(self, name: str, remote: Remote, host: Host) -> None:
         self._name = name
         self._remote = remote
         self._host = host
-        self._link: AgentClient | None = None
+        self._client: AgentClient | None = None
         self._tools: Mapping[str, Tool] = {}
         self._about: JsonObject = {}
         self._protocol: str | None = None
@@ -223,22 +72,33 @@ class AgentProvider(Provider):
         self._call_fault: str | None = None
         self._settled = asyncio.Event()
         self._doubted = asyncio.Event()
-        self._tasks = Tasks()
-        self._calls = Calls(name, remote, host, self._tasks, self._note, lambda: self._link, self._has_successor)
+        self._running = WeakSet[TaskHandle[None]]()
+        self._kept = KeptStreams(self._start)
+        self._conversations = Conversations(host, name, str(remote.url))
+        self._cancels = RemoteCancels(host.store, host.queue, f"a2a-cancels:{name}", self._send_cancel)
 
     async def run(self) -> None:
-        backoff, cancels = Backoff(), self._tasks.spawn(self._calls.cancels.run())
         try:
-            while True:
-                if await self._read_card():
-                    backoff = Backoff()
-                    await self._until_card_is_due()
-                else:
-                    await asyncio.sleep(backoff.after_failure())
+            async with background() as tasks:
+                tasks.start_soon(self._cancels.run)
+                await self._keep_card_fresh()
         finally:
-            cancels.cancel()
-            await self._tasks.wait(_PARTING_SECONDS)
-            await self._tasks.close()
+            with anyio.move_on_after(_PARTING_SECONDS, shield=True):
+                for task in list(self._running):
+                    await task.wait()
+            for task in self._running:
+                task.cancel()
+
+    async def _keep_card_fresh(self) -> None:
+        backoff = Backoff()
+        while True:
+            if await self._read_card():
+                backoff = Backoff()
+                await asyncio.sleep(_SOONEST_REREAD)
+                with anyio.move_on_after(self._remote.entry.refresh - _SOONEST_REREAD):
+                    await self._doubted.wait()
+            else:
+                await asyncio.sleep(backoff.after_failure())
 
     async def settled(self) -> None:
         await self._settled.wait()
@@ -256,12 +116,9 @@ class AgentProvider(Provider):
         return self._about
 
     async def call(self, invocation: Invocation) -> JsonObject:
-        if self._link is None:
+        if self._client is None:
             raise NotDelivered(f"The agent {self._name} has no usable card. {SEE_STATUS}")
-        return await self._calls.run(invocation)
-
-    async def resume(self, invocation: Invocation, handle: JsonObject) -> JsonObject:
-        return await self._calls.run(invocation, handle)
+        return await self.resume(invocation, None)
 
     def _has_successor(self) -> bool:
         """Whether a reload or a restart has put another provider of the same agent in this one's place."""
@@ -276,21 +133,15 @@ class AgentProvider(Provider):
             log.warning("%s: A call failed. `substrate status` has the cause.", self._name)
             self._doubted.set()
 
-    async def _until_card_is_due(self) -> None:
-        await asyncio.sleep(_SOONEST_REREAD)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._doubted.wait(), self._remote.entry.refresh - _SOONEST_REREAD)
-
     async def _read_card(self) -> bool:
         """While it fails, calls go by the last card that was good."""
         self._doubted.clear()
         try:
             async with asyncio.timeout(_CARD_SECONDS):
                 card, offers_grpc = await find_card(self._remote, self._host.guard)
-                link = AgentClient(
-                    card, self._remote, self._host.guard, lambda: self._host.config().settings.caps.result
-                )
-                described = await self._fullest(card, link)
+                streams = self._remote.entry.streaming and card.capabilities.streaming
+                client = AgentClient(card, self._remote, self._host, streams)
+                described = await self._fullest(card, client)
         except (BadCard, TimeoutError) as error:
             cause = self._remote.secrets.hide(str(error)) or f"Its card did not come within {_CARD_SECONDS} seconds."
             if cause != self._card_fault:
@@ -298,18 +149,18 @@ class AgentProvider(Provider):
             self._card_fault = cause
         else:
             interface = card.supported_interfaces[0]
-            self._link, self._card_fault = link, None
+            self._client, self._card_fault = client, None
             self._protocol = f"A2A {interface.protocol_version} {interface.protocol_binding}"
             self._offer(described, offers_grpc)
         self._settled.set()
         return self._card_fault is None
 
-    async def _fullest(self, card: AgentCard, link: AgentClient) -> AgentCard:
+    async def _fullest(self, card: AgentCard, client: AgentClient) -> AgentCard:
         """An agent may show more skills to a client with credentials."""
         if not (card.capabilities.extended_agent_card and self._remote.headers):
             return card
         try:
-            extended = await link.extended_card()
+            extended = await client.extended_card()
         except Fault as fault:
             if fault.kind is Kind.ANSWERED:
                 return card
@@ -325,3 +176,141 @@ class AgentProvider(Provider):
         if tool.NAME not in self._tools or self._tools[tool.NAME].hash != offered[tool.NAME].hash:
             self._tools = offered
             self._host.notify(Notice(self._name, "tools_changed"))
+
+    async def resume(self, invocation: Invocation, handle: JsonObject | None) -> JsonObject:
+        """With a handle nothing is sent. Without one, this is the whole of a new call."""
+        shared, first = (self._name, self._remote, invocation, self._conversations), None
+        is_turn = invocation.tool == passthrough.TASK or passthrough.ARGUMENT in invocation.arguments
+        requester = Turn(*shared, self._host) if is_turn else ToolCall(*shared)
+        if handle is None:
+            first = await self._prepare(requester)
+        else:
+            requester.resume(handle)
+        call = RemoteCall(lambda: self._client, requester, self._kept, lambda: self._write(requester, ended=False))
+        call.handle, call.delivered = handle, handle is not None
+        try:
+            await self._follow(call, first)
+        except BaseException as error:
+            if not (invocation.suspended or isinstance(error, Suspended)):
+                await requester.abort(error)
+            raise
+        finally:
+            requester.chunks.flush()
+        if call.noted or requester.is_a2a:
+            await self._write(requester, ended=True)
+        return await requester.conclude()
+
+    async def _prepare(self, requester: Requester) -> FirstRequest:
+        try:
+            with requester.invocation.preparing():
+                return await requester.prepare()
+        except SubstrateError as error:
+            if error.reason in (Reason.BAD_ARGUMENTS, Reason.PROVIDER_ERROR):
+                raise
+            raise NotDelivered(f"The message was not sent to {self._name}. {error.message}") from None
+
+    async def _write(self, requester: Requester, *, ended: bool) -> None:
+        """From when the call has a task until it has ended, the task is owed a cancel if the call is given up."""
+
+        async def write(tx: Transaction) -> None:
+            call_id, work = requester.invocation.id, self._work(requester.task)
+            await self._cancels.settle(tx, call_id, work)  # a call that is resumed has a note already
+            if not ended:
+                await self._cancels.note(tx, call_id, work)
+            await requester.keep(tx)
+
+        await despite_outages(lambda: self._host.store.write(write))
+
+    def _work(self, task: RemoteTask) -> JsonObject:
+        return {"task": task.id, "address": self._conversations.address}
+
+    async def _send_cancel(self, work: JsonObject) -> bool:
+        if work["address"] != self._conversations.address:
+            return True
+        if (client := self._client) is None:
+            return False
+        try:
+            await client.cancel(work["task"])
+        except Fault as fault:
+            return fault.final
+        return True
+
+    async def _follow(self, call: RemoteCall, first: FirstRequest) -> None:
+        """The remote call outlives a cancel, because only its first answer says which task there is to cancel."""
+        invocation, faults = call.requester.invocation, list[Exception]()
+
+        async def attempt() -> None:
+            try:
+                await call.run(first)
+            except Exception as fault:
+                faults.append(fault)
+
+        running = self._start(attempt())
+        try:
+            await running.wait()
+        except asyncio.CancelledError:
+            if invocation.suspended:
+                running.cancel()
+                raise
+            with anyio.move_on_after(_CONFIRM_SECONDS, shield=True):
+                await self._abandon(call, running).wait()
+            if call.task.status.state == TaskState.TASK_STATE_CANCELED:
+                invocation.confirm_cancelled()
+            raise
+        if running.status is TaskHandle.Status.CANCELLED:
+            if call.handle is not None and self._has_successor():
+                raise Suspended
+            self._abandon(call, running)
+            raise NoAnswer(f"{self._name} was stopped while its agent was working.")
+        fault = faults[0] if faults else None
+        self._note(fault if isinstance(fault, Fault) and fault.kind in (Kind.UNSENT, Kind.LOST) else None)
+        error: Exception | None = fault
+        if fault is None or isinstance(fault, Fault):
+            error = call.requester.error(fault) or (self._error(fault, call) if fault else None)
+        if error:
+            if not isinstance(error, NotDelivered):
+                self._abandon(call, running)
+            raise error
+
+    def _abandon(self, call: RemoteCall, running: TaskHandle[None]) -> TaskHandle[None]:
+        invocation = call.requester.invocation
+
+        async def conclude(owed: bool) -> None:
+            if owed or call.noted:
+                await self._cancels.conclude(invocation.id, self._work(call.task), owed=owed)
+
+        async def stop() -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_STOP_SECONDS):
+                    try:
+                        await call.heard()
+                    finally:
+                        running.cancel()
+                    if not call.requester.has_touched_task:
+                        return
+                    await call.stop(conclude)
+            if call.task.ended and call.task.status.state != TaskState.TASK_STATE_CANCELED:
+                invocation.answered_late(call.requester.result())
+
+        return self._start(stop())
+
+    def _error(self, fault: Fault, call: RemoteCall) -> SubstrateError:
+        agent = f"The agent {self._name}"
+        match fault.kind:
+            case Kind.UNSENT if not call.delivered:
+                return NotDelivered(f"{agent} did not take the message. {SEE_STATUS}", retry_after=fault.retry_after)
+            case Kind.UNSENT:
+                return SubstrateError(Reason.PROVIDER_ERROR, f"{agent} did not take the answer. {SEE_STATUS}")
+            case Kind.ANSWERED | Kind.FORGOTTEN:
+                return SubstrateError(Reason.PROVIDER_ERROR, f"{agent} answered with an error: {fault}")
+            case Kind.OVERSIZED:
+                limit = self._host.config().settings.caps.result
+                message = f"{agent} answered with more than {format_size(limit)}. Ask for less, or raise caps.result."
+                return SubstrateError(Reason.TOO_LARGE, message, {"limit": "caps.result", "maximum": limit})
+        return NoAnswer(f"{agent} gave no usable answer, so it may or may not have done the work. {SEE_STATUS}")
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> TaskHandle[None]:
+        """Work that outlives its call, and may outlive this provider by a moment. It runs a2a-sdk's code."""
+        task = spawn(self._host.tasks, cancelled_once(work))
+        self._running.add(task)
+        return task

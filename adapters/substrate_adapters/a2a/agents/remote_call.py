@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from a2a.types import CancelTaskRequest, SendMessageRequest, StreamResponse, Task, TaskState
 
@@ -12,68 +13,68 @@ from substrate_adapters.a2a.agents.client import AgentClient, Fault, Kind
 from substrate_adapters.a2a.agents.observer import KeptStreams, Observer, Stream
 from substrate_adapters.a2a.agents.requester import FirstRequest, Requester
 
-_CANCEL_SECONDS = _HISTORY_SECONDS = 10
+_LOOK_SECONDS = 10
 
 
 class RemoteCall:
+    """Drives one call at the agent, and stores what is needed to resume it or to cancel its task."""
+
     def __init__(
         self,
-        link: Callable[[], AgentClient | None],
-        audience: Requester,
+        client: Callable[[], AgentClient | None],
+        requester: Requester,
         kept: KeptStreams,
         note: Callable[[], Awaitable[None]],
     ) -> None:
-        """`note` is awaited when there is a task that would need a cancel, and before any news of it is told."""
+        """`note` is awaited when there is a task that would need a cancel, and before any update of it is passed on."""
         self.noted = ""
         """The id of that task."""
         self.handle: JsonObject | None = None
         """What the call can be resumed from, once it can."""
         self._note = note
         self._kept = kept
-        self.audience = audience
-        self.task = audience.task
+        self.requester = requester
+        self.task = requester.task
         self.delivered = False
         """Whether the agent has shown that it has the call's first message."""
-        self._current_link = link
-        self._extensions = audience.extensions
+        self._current_client = client
         self._heard = asyncio.Event()
         self._has_gone_on = False
-        reconnect = audience.remote.entry.reconnect
-        self._observer = Observer(lambda: self._link, self.task, self._extensions, reconnect, self._tell)
+        reconnect = requester.remote.entry.reconnect
+        self._observer = Observer(lambda: self._client, self.task, reconnect, self._report)
 
     @property
-    def _link(self) -> AgentClient:
+    def _client(self) -> AgentClient:
         """By the latest card, since a task may outlast its agent's address. A resumed call may begin with none."""
-        if (link := self._current_link()) is None:
+        if (client := self._current_client()) is None:
             raise Fault(Kind.UNSENT, "Its card cannot be read.")
-        return link
+        return replace(client, extensions=self.requester.extensions)
 
-    async def run(self, opening: FirstRequest) -> None:
+    async def run(self, first: FirstRequest) -> None:
         """Raises `Fault` or `Unanswered`."""
         try:
-            known, self._observer.open_stream = self._kept.take(self.audience.task_name) or (None, None)
-            if opening is not None or self.handle is not None:
+            known, self._observer.open_stream = self._kept.take(self.requester.task_name) or (None, None)
+            if first is not None or self.handle is not None:
                 await self._close_stream()
             if self.handle is not None:
-                await self.audience.recall()
-                await self._tell([])
-            elif isinstance(opening, SendMessageRequest):
-                await self._send(opening)
-            elif isinstance(opening, CancelTaskRequest):
-                await self._cancel(opening)
+                await self.requester.recall()
+                await self._report([])
+            elif isinstance(first, SendMessageRequest):
+                await self._send(first)
+            elif isinstance(first, CancelTaskRequest):
+                await self._report(self.task.see(await self._client.cancel(first.id, first.metadata or None)))
             elif known is not None:
-                await self._tell(self.task.see(known))
+                await self._report(self.task.see(known))
             else:
                 await self._observer.look()
             while not self.task.ended and await self._go_on():
                 pass
             streamed = self.task.known
             # Some agents stream only the states of a task, and a subscription may overlap with its beginning.
-            may_lack = self.audience.is_a2a or self._observer.subscribed or self.task.is_bare
+            may_lack = self.requester.is_a2a or self._observer.subscribed or self.task.is_bare
             if may_lack and not (self.task.is_whole or self.task.reply):
-                with suppress(Fault, TimeoutError):
-                    async with asyncio.timeout(_HISTORY_SECONDS):
-                        self.task.complete_from(await self._link.get(self.task.id, self._extensions))
+                with suppress(Fault):
+                    self.task.complete_from(await self._client.get(self.task.id, _LOOK_SECONDS))
             self._keep_stream(streamed)
         finally:
             self._heard.set()
@@ -89,32 +90,27 @@ class RemoteCall:
 
         `conclude` is told, as soon as that is known, whether the cancel is still owed.
         """
-        if not self.task.id or self.task.ended:
-            await conclude(False)
-            return
         try:
-            self.task.see(await asyncio.wait_for(self._link.cancel(self.task.id, self._extensions), _CANCEL_SECONDS))
+            if self.task.id and not self.task.ended:
+                self.task.see(await self._client.cancel(self.task.id))
         except Fault as fault:  # perhaps because it has just ended
-            with suppress(Fault, TimeoutError):
-                self.task.see(await asyncio.wait_for(self._link.get(self.task.id, self._extensions), _CANCEL_SECONDS))
+            with suppress(Fault):
+                self.task.see(await self._client.get(self.task.id, _LOOK_SECONDS))
             await conclude(not (fault.final or self.task.ended))
-            return
-        except TimeoutError:
-            await conclude(True)
             return
         await conclude(False)
         with suppress(Fault):
-            while not self.task.ended:
+            while self.task.id and not self.task.ended:
                 await asyncio.sleep(0.25)
-                self.task.see(await self._link.get(self.task.id, self._extensions))
+                self.task.see(await self._client.get(self.task.id))
 
     def _keep_stream(self, streamed: Task) -> None:
         """For a client that streams, whose door has the task watched as soon as this turn has ended."""
-        stream, audience = self._observer.open_stream, self.audience
-        if stream is not None and audience.is_a2a and not passthrough.is_unstreamed(audience.invocation.meta):
+        stream, requester = self._observer.open_stream, self.requester
+        if stream is not None and requester.is_a2a and not passthrough.is_unstreamed(requester.invocation.meta):
             known, self._observer.open_stream = Task(), None
             known.CopyFrom(streamed)
-            self._kept.keep(audience.task_name, known, stream)
+            self._kept.keep(requester.task_name, known, stream)
 
     async def _close_stream(self) -> None:
         stream, self._observer.open_stream = self._observer.open_stream, None
@@ -128,7 +124,7 @@ class RemoteCall:
             await self._observer.follow_while(lambda: self.task.working)
         elif state == TaskState.TASK_STATE_AUTH_REQUIRED:
             return await self._wait_for_authorisation()
-        elif reply := await self.audience.answer():
+        elif reply := await self.requester.answer():
             self.task.answer()
             await self._send(reply)
         else:
@@ -137,7 +133,7 @@ class RemoteCall:
 
     async def _wait_for_authorisation(self) -> bool:
         """Whether the task has gone on, if only to wait again."""
-        if self.audience.is_a2a and self.audience.has_touched_task:
+        if self.requester.is_a2a and self.requester.has_touched_task:
             return False  # the next turn watches it
         self._has_gone_on = False
 
@@ -145,24 +141,23 @@ class RemoteCall:
             return not self._has_gone_on
 
         polling = asyncio.create_task(self._observer.follow_while(waits))
-        patience = asyncio.create_task(self.audience.patience())
+        auth_timeout = asyncio.create_task(self.requester.auth_timeout())
         try:
-            await asyncio.wait([polling, patience], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([polling, auth_timeout], return_when=asyncio.FIRST_COMPLETED)
             if polling.done() or not waits():
                 await polling
         finally:
             polling.cancel()
-            patience.cancel()
+            auth_timeout.cancel()
         return not waits()
 
     async def _send(self, request: SendMessageRequest) -> None:
         """Once only. Whatever becomes of the stream, the rest is learned by asking for the task."""
-        audience, observer, before = self.audience, self._observer, self._observer.events
+        requester, observer, before = self.requester, self._observer, self._observer.events
         self.task.may_be_replaced = True
         try:
-            link = self._link if audience.wants_stream else self._link.unstreamed()
-            traceparent = audience.invocation.traceparent
-            await observer.listen(Stream(link.send(request, traceparent, self._extensions, audience.activated)))
+            client = self._client if requester.wants_stream else replace(self._client, streams=False)
+            await observer.listen(Stream(client.send(request, requester.invocation.traceparent, requester.activated)))
         except Fault as fault:
             if not self.task.id or not (observer.events > before or fault.kind is Kind.LOST):
                 raise
@@ -174,35 +169,27 @@ class RemoteCall:
         if not self.task.id and self.task.working:
             raise Fault(Kind.LOST, "Its answer ended without a task or a message.")
         self.delivered, observer.is_in_doubt = True, observer.events == before
-        await self._tell([])
+        await self._report([])
 
-    async def _cancel(self, request: CancelTaskRequest) -> None:
-        try:
-            async with asyncio.timeout(_CANCEL_SECONDS):
-                task = await self._link.cancel(request.id, self._extensions, request.metadata or None)
-        except TimeoutError:
-            raise Fault(Kind.LOST, f"It did not answer a cancel within {_CANCEL_SECONDS} seconds.") from None
-        await self._tell(self.task.see(task))
-
-    async def _tell(self, news: list[StreamResponse]) -> None:
+    async def _report(self, updates: list[StreamResponse]) -> None:
         self._has_gone_on |= self.task.status.state != TaskState.TASK_STATE_AUTH_REQUIRED
         if self.task.id:
             self._heard.set()
             if not self.task.ended:
                 await self._store()
-        for update in news:
-            self.audience.tell(update)
+        for update in updates:
+            self.requester.report(update)
 
     async def _store(self) -> None:
         """Whatever has changed. The writes share a commit, and either is of use without the other."""
         writes = []
-        if self.audience.has_touched_task and self.noted != self.task.id:
+        if self.requester.has_touched_task and self.noted != self.task.id:
             self.noted = self.task.id
             writes.append(self._note())
         is_unconfirmed = self._observer.is_in_doubt and self.task.answered is not None
-        if not is_unconfirmed and (handle := self.audience.handle()) != self.handle:
+        if not is_unconfirmed and (handle := self.requester.handle()) != self.handle:
             self.handle = handle
-            writes.append(self.audience.invocation.resumable(handle))
+            writes.append(self.requester.invocation.resumable(handle))
         if writes:
             await asyncio.gather(*writes)
 

@@ -1,4 +1,4 @@
-"""Mends an agent's JSON where it misses A2A's form and has only one reading, before a2a-sdk parses it. No I/O.
+"""Repairs an agent's JSON where it misses A2A's form and has only one reading, before a2a-sdk parses it. No I/O.
 
 The SDK rejects some of these, such as a time without a zone. Others it drops in silence, such as a state or a file that
 is spelled as in the other version. The walk follows the protocol's own schema, and never enters data or metadata.
@@ -83,16 +83,16 @@ class Repairer:
             self._unnamed = 0
         if schema is types.Part.DESCRIPTOR:
             value = _current_part(value)
-        mended: JsonObject = {}
+        repaired: JsonObject = {}
         fields = _fields(schema)
         for key, member in value.items():
             if field := fields.get(key):
                 if member is not None or (key == "data" and not any(name in value for name in _CONTENT)):
-                    mended[field.json_name] = self._member(member, field, f"{path}.{key}")
+                    repaired[field.json_name] = self._member(member, field, f"{path}.{key}")
             elif member is not None:
-                mended[key] = member
-        self._complete(mended, schema.name, path)
-        return _old_part(mended) if self._old and schema.name == "Part" else mended
+                repaired[key] = member
+        self._complete(repaired, schema.name, path)
+        return _old_part(repaired) if self._old and schema.name == "Part" else repaired
 
     def _member(self, value: Any, field: Any, path: str) -> Any:
         if field.message_type and field.message_type.GetOptions().map_entry:
@@ -132,28 +132,28 @@ class Repairer:
         old = name.removeprefix("TASK_STATE_").removeprefix("ROLE_").lower().replace("_", "-")
         return old if old != "unspecified" else "agent" if schema.name == "Role" else "unknown"
 
-    def _complete(self, mended: JsonObject, kind: str, path: str) -> None:
+    def _complete(self, repaired: JsonObject, kind: str, path: str) -> None:
         """Fill in what A2A requires and agents leave out, and insist on what cannot be done without."""
         for needed in {"Task": ("id",), "TaskStatusUpdateEvent": ("status",)}.get(kind, ()):
-            if needed not in mended:
+            if needed not in repaired:
                 raise Malformed(f"{path}.{needed}", "is missing")
-        if kind == "Part" and self._old and not any(key in mended for key in (*_CONTENT, "data")):
+        if kind == "Part" and self._old and not any(key in repaired for key in (*_CONTENT, "data")):
             raise Malformed(path, "has no text, file or data")
         if kind == "Message":
-            mended.setdefault("role", "agent" if self._old else "ROLE_AGENT")
-            if not mended.get("messageId"):  # the same each time that the message is seen
-                mended["messageId"] = sha256(ascii(mended).encode()).hexdigest()[:32]
+            repaired.setdefault("role", "agent" if self._old else "ROLE_AGENT")
+            if not repaired.get("messageId"):  # the same each time that the message is seen
+                repaired["messageId"] = sha256(ascii(repaired).encode()).hexdigest()[:32]
         elif kind == "TaskArtifactUpdateEvent":
-            if "artifact" not in mended:
+            if "artifact" not in repaired:
                 raise Malformed(f"{path}.artifact", "is missing")
-            self._name(mended["artifact"], is_new=not mended.get("append"))
+            self._name(repaired["artifact"], is_new=not repaired.get("append"))
         elif kind == "Task":
-            for artifact in mended.get("artifacts", ()):
+            for artifact in repaired.get("artifacts", ()):
                 self._name(artifact, is_new=True)
         if self._old:
-            mended.pop("kind", None)
+            repaired.pop("kind", None)
             for key, default in _OLD_DEFAULTS.get(kind, {}).items():
-                mended.setdefault(key, default)
+                repaired.setdefault(key, default)
 
     def _name(self, artifact: JsonObject, *, is_new: bool) -> None:
         if not artifact.get("artifactId"):

@@ -21,7 +21,7 @@ from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.task import RemoteTask
 
 FirstRequest = SendMessageRequest | CancelTaskRequest | None
-"""What an errand begins with. None only follows the task."""
+"""What a remote call begins with. None only follows the task."""
 
 META = "org.a2a-protocol/task"
 
@@ -31,16 +31,15 @@ _FAILURES = {
     TaskState.TASK_STATE_CANCELED: "The task was cancelled at the agent's end.",
 }
 _TOLD_OTHERWISE = (*_FAILURES, TaskState.TASK_STATE_COMPLETED, TaskState.TASK_STATE_INPUT_REQUIRED)
-_LONGEST_NEWS = 1000
+_LONGEST_PROGRESS = 1000
 _MOST_CHUNKED = 32
 
 
 class Requester(ABC):
-    """It gives the errand its messages, is told what becomes of the task, and makes the call's result."""
+    """It gives the remote call its messages, is told what becomes of the task, and makes the call's result."""
 
-    def __init__(self, name: str, remote: Remote, invocation: Invocation, address: str) -> None:
-        """`address` stands for the agent's `url`."""
-        self._address = address
+    def __init__(self, name: str, remote: Remote, invocation: Invocation, conversations: Conversations) -> None:
+        self._conversations = conversations
         self.task = RemoteTask()
         self.extensions: Sequence[str] = ()
         """Those that every request asks for."""
@@ -48,7 +47,7 @@ class Requester(ABC):
         self.name = name
         self.remote = remote
         self.invocation = invocation
-        self.pieces = ChunkScreen(remote.secrets, invocation, self.hear)
+        self.chunks = ChunkScreen(remote.secrets, invocation, self.emit)
 
     @property
     def is_a2a(self) -> bool:
@@ -75,28 +74,28 @@ class Requester(ABC):
         """Find the caller's context and task, and set `task`. Nothing has been sent yet."""
 
     def handle(self) -> JsonObject:
-        """What `take_up` needs, on any node and after a restart. It is stored whenever it changes."""
-        task = self.task
-        return {"address": self._address, "task": task.id, "context": task.context_id, "answered": task.answered}
+        """What `resume` needs, on any node and after a restart. It is stored whenever it changes."""
+        task, address = self.task, self._conversations.address
+        return {"address": address, "task": task.id, "context": task.context_id, "answered": task.answered}
 
-    def take_up(self, handle: JsonObject) -> None:
+    def resume(self, handle: JsonObject) -> None:
         """In place of `prepare`, for a call that is resumed."""
-        if handle["address"] != self._address:
+        if handle["address"] != self._conversations.address:
             raise NoAnswer(f"{self.name} has another `url` now, so its task may or may not have been done.")
         self.task = RemoteTask(handle["context"], handle["task"], handle["answered"])
 
     async def recall(self) -> None:  # noqa: B027
-        """After `take_up`: read whatever else it needs from the store."""
+        """After `resume`: read whatever else it needs from the store."""
 
     async def keep(self, tx: Transaction) -> None:  # noqa: B027
         """Store what is known of the task. It is called before the first update is told, and at the end."""
 
-    def tell(self, update: StreamResponse) -> None:
-        """News of the task, which has been applied to it."""
-        self.pieces.tell(update)
+    def report(self, update: StreamResponse) -> None:
+        """An update of the task, which has been applied to it."""
+        self.chunks.report(update)
 
     @abstractmethod
-    def hear(self, update: StreamResponse | None) -> None:
+    def emit(self, update: StreamResponse | None) -> None:
         """What was told, once it is safe to pass on. None stands for an update that never will be."""
 
     @abstractmethod
@@ -104,7 +103,7 @@ class Requester(ABC):
         """The reply to the task's request for input, or None if that ends this call. May raise `Unanswered`."""
 
     @abstractmethod
-    async def patience(self) -> None:
+    async def auth_timeout(self) -> None:
         """Return when the call is to wait no longer for the task to be authorised."""
 
     @abstractmethod
@@ -116,10 +115,10 @@ class Requester(ABC):
         """Of a task that has ended."""
 
     def error(self, fault: Fault | None) -> SubstrateError | None:
-        """The call's error, where this audience has its own for an errand that has ended so."""
+        """The call's error, where this requester has its own for a remote call that has ended so."""
         return None
 
-    async def broke_off(self, error: BaseException) -> None:  # noqa: B027
+    async def abort(self, error: BaseException) -> None:  # noqa: B027
         """The call ends without a result."""
 
     def check_known(self) -> None:
@@ -131,9 +130,10 @@ class Requester(ABC):
 
 
 class ToolCall(Requester):
+    """A call of `send` as a tool: updates are progress, questions are elicitations, and the task is an MCP result."""
+
     def __init__(self, name: str, remote: Remote, invocation: Invocation, conversations: Conversations) -> None:
-        super().__init__(name, remote, invocation, conversations.address)
-        self._conversations = conversations
+        super().__init__(name, remote, invocation, conversations)
         self._conversation: str | None = invocation.arguments.get("conversation")
         self._sent, self._reported = 0, invocation.events_so_far
         self._status = TaskStatus()
@@ -152,16 +152,16 @@ class ToolCall(Requester):
             self._chunked = sorted(chunked)
         return super().handle() | {"sent": self._sent, "chunked": self._chunked}
 
-    def take_up(self, handle: JsonObject) -> None:
-        super().take_up(handle)
+    def resume(self, handle: JsonObject) -> None:
+        super().resume(handle)
         self._sent, self.task.chunked = handle["sent"], set(handle["chunked"])
 
-    def hear(self, update: StreamResponse | None) -> None:
+    def emit(self, update: StreamResponse | None) -> None:
         if update is None:
             self.invocation.keep_alive()
-        elif news := self._news(update):
+        elif progress := self._progress_in(update):
             self._reported += 1
-            self.invocation.progress(self._reported, message=self.remote.secrets.hide(news)[:_LONGEST_NEWS])
+            self.invocation.progress(self._reported, message=self.remote.secrets.hide(progress)[:_LONGEST_PROGRESS])
 
     async def answer(self) -> SendMessageRequest | None:
         question = self.task.status.message
@@ -170,7 +170,7 @@ class ToolCall(Requester):
             return None
         return self._addressed(tool.reply_of(question, await self.invocation.ask(requests)))
 
-    async def patience(self) -> None:
+    async def auth_timeout(self) -> None:
         await asyncio.sleep(self.remote.entry.auth_wait)
 
     def error(self, fault: Fault | None) -> SubstrateError | None:
@@ -180,7 +180,7 @@ class ToolCall(Requester):
         message = f"The agent {self.name} needs authorisation, and had none within {waited} (auth_wait)."
         return SubstrateError(Reason.LOGIN_REQUIRED, f"{message} {self.last_words()}".strip())
 
-    async def broke_off(self, error: BaseException) -> None:
+    async def abort(self, error: BaseException) -> None:
         if self._conversation and not isinstance(error, NotDelivered):
             with suppress(SubstrateError):  # it must not take the place of what became of the call
                 await self._conversations.keep(self.invocation, self._conversation, Conversation(self.task.context_id))
@@ -199,7 +199,7 @@ class ToolCall(Requester):
 
     def result(self) -> JsonObject:
         task = self.task
-        self.pieces.mend_artifacts(task.known)
+        self.chunks.mend_artifacts(task.known)
         produced = [
             part
             for artifact in task.known.artifacts
@@ -222,7 +222,7 @@ class ToolCall(Requester):
         self._sent += 1
         return SendMessageRequest(message=message)
 
-    def _news(self, update: StreamResponse) -> str | None:
+    def _progress_in(self, update: StreamResponse) -> str | None:
         if update.HasField("artifact_update"):
             artifact = update.artifact_update.artifact
             pieces = list(joined(artifact.parts) if update.artifact_update.append else artifact.parts)
@@ -231,10 +231,8 @@ class ToolCall(Requester):
         if update.HasField("message"):
             return None if self.task.ended else parts.text_in(update.message.parts)
         old, self._status = self._status, (update.task if update.HasField("task") else update.status_update).status
-        if self._status.state in _TOLD_OTHERWISE or (self._status.state, self._status.message) == (
-            old.state,
-            old.message,
-        ):
+        is_same = (self._status.state, self._status.message) == (old.state, old.message)
+        if is_same or self._status.state in _TOLD_OTHERWISE:
             return None
         return parts.text_in(self._status.message.parts) or _name(self._status)
 

@@ -45,7 +45,7 @@ class RemoteTask:
 
     @property
     def working(self) -> bool:
-        return not self.ended and self.status.state not in tasks.WAITING
+        return self.status.state not in tasks.STOPPED
 
     @property
     def is_bare(self) -> bool:
@@ -70,20 +70,20 @@ class RemoteTask:
 
     def stops_at(self, task: Task) -> bool:
         """Whether the task, as the agent has it now, has ended or waits anew."""
-        return task.status.state in (*tasks.ENDED, *tasks.WAITING) and not self._is_stale(task.status)
+        return task.status.state in tasks.STOPPED and not self._is_stale(task.status)
 
     def has_new_words_in(self, task: Task) -> bool:
         """Whether it is at work, with a status message that has not been heard."""
         said = task.status.message
         is_new = bool(said.parts) and said != self.status.message and said not in self.known.history
-        return self.heard and is_new and task.status.state not in (*tasks.ENDED, *tasks.WAITING)
+        return self.heard and is_new and task.status.state not in tasks.STOPPED
 
     def answer(self) -> None:
         self.answered, self.said, self.closing = self.question, [], None
         self.known.ClearField("status")
 
     def hear(self, event: StreamResponse) -> list[StreamResponse]:
-        """Each of these returns the updates that are news."""
+        """Take in an event of a stream, and return the updates that it amounts to."""
         if self.may_be_replaced and event.task.id not in ("", self.id):
             self.id, self.answered = event.task.id, None
         self.may_be_replaced = False
@@ -107,10 +107,10 @@ class RemoteTask:
         self.is_whole = False
         for message in tasks.messages_in(event):
             self.said = list(message.parts) or self.said
-        return self._news([event])
+        return self._noted([event])
 
     def see(self, task: Task) -> list[StreamResponse]:
-        """Of the whole task. After the first time, the news is how it differs from what was known."""
+        """The same for the whole task. After the first time, the updates say how it differs from what was known."""
         self._identify(task.id, task.context_id)
         old, self.known, stale = self.known, Task(), self._is_stale(task.status)
         self.known.CopyFrom(task)
@@ -124,9 +124,8 @@ class RemoteTask:
                 self.said = list(task.history[-1].parts)
             self.said = list(task.status.message.parts) or self.said
         if not self.heard:
-            return self._news([StreamResponse(task=task)])
-        moved = not stale and (task.status.state, task.status.message) != (old.status.state, old.status.message)
-        return self._news([*tasks.artifacts_since(old, task), *([tasks.status_of(task)] if moved else [])])
+            return self._noted([StreamResponse(task=task)])
+        return self._noted(list(tasks.artifacts_since(old, task)) if stale else tasks.updates_between(old, task))
 
     def complete_from(self, task: Task) -> None:
         """Take the agent's own record of a task that has stopped, unless that lags behind its stream or is ahead."""
@@ -139,7 +138,7 @@ class RemoteTask:
             if not task.status.HasField("message"):
                 task.status.CopyFrom(known.status)
 
-    def _news(self, updates: list[StreamResponse]) -> list[StreamResponse]:
+    def _noted(self, updates: list[StreamResponse]) -> list[StreamResponse]:
         self.heard = True
         if self.working:
             self.closing = None

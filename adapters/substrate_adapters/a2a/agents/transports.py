@@ -35,9 +35,9 @@ _AS_A2A = {
 class HttpTransport(httpx2.AsyncBaseTransport):
     """For one operation, so that no cookie passes between callers, and so that `status` is that operation's."""
 
-    def __init__(self, guard: Guard, remote: Remote, limit: int, mend: Callable[[Any], Any] | None) -> None:
-        """`mend` is given each JSON document of a successful answer."""
-        self._mend = mend
+    def __init__(self, guard: Guard, remote: Remote, limit: int, repair: Callable[[Any], Any] | None) -> None:
+        """`repair` is given each JSON document of a successful answer."""
+        self._repair = repair
         self.status: int | None = None
         self.retry_after: float | None = None
         self._guard = guard
@@ -62,9 +62,9 @@ class HttpTransport(httpx2.AsyncBaseTransport):
         with suppress(ValueError):
             self.retry_after = min(max(int(answer.headers.get("retry-after", "")), 0), 86400)
         media_type, body = answer.headers.get("content-type", ""), digits.protected(answer.chunks)
-        if self._mend and answer.status < 300:
+        if self._repair and answer.status < 300:
             streamed = media_type.partition(";")[0].strip().lower() == "text/event-stream"
-            body = (_events if streamed else _document)(body, self._mend)
+            body = (_events if streamed else _document)(body, self._repair)
         kept = [(b"content-type", media_type.encode(errors="replace"))]
         return httpx2.Response(answer.status, headers=kept, stream=_Body(body))
 
@@ -76,11 +76,11 @@ class HttpTransport(httpx2.AsyncBaseTransport):
         await self._opened.aclose()
 
 
-async def _document(chunks: AsyncIterator[bytes], mend: Callable[[Any], Any]) -> AsyncIterator[bytes]:
-    yield _mended(b"".join([chunk async for chunk in chunks]), mend)
+async def _document(chunks: AsyncIterator[bytes], repair: Callable[[Any], Any]) -> AsyncIterator[bytes]:
+    yield _repaired(b"".join([chunk async for chunk in chunks]), repair)
 
 
-async def _events(chunks: AsyncIterator[bytes], mend: Callable[[Any], Any]) -> AsyncIterator[bytes]:
+async def _events(chunks: AsyncIterator[bytes], repair: Callable[[Any], Any]) -> AsyncIterator[bytes]:
     async def closed() -> AsyncIterator[bytes]:
         async for chunk in chunks:
             yield chunk
@@ -90,16 +90,16 @@ async def _events(chunks: AsyncIterator[bytes], mend: Callable[[Any], Any]) -> A
         if name == "error":
             yield b"event: error\ndata: %b\n\n" % data.replace("\n", " ").encode()
         elif data.lstrip().startswith("{"):  # and not a ping, or `[DONE]`
-            yield b"data: %b\n\n" % _mended(data.replace("\n", " ").encode(), mend)
+            yield b"data: %b\n\n" % _repaired(data.replace("\n", " ").encode(), repair)
 
 
-def _mended(text: bytes, mend: Callable[[Any], Any]) -> bytes:
+def _repaired(text: bytes, repair: Callable[[Any], Any]) -> bytes:
     """This reads JSON as the SDK does next. Long numbers are strings by now, and so keep their digits."""
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
         return text
-    return json.dumps(mend(document)).encode()
+    return json.dumps(repair(document)).encode()
 
 
 class _Body(httpx2.AsyncByteStream):

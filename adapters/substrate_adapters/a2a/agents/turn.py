@@ -1,6 +1,5 @@
 """A call by a client of A2A, for which the agent's updates and its task are carried as they are. See `passthrough`."""
 
-import asyncio
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -19,7 +18,7 @@ from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate_adapters.a2a import parts, passthrough, tasks
 from substrate_adapters.a2a.agents.client import Fault, Kind
-from substrate_adapters.a2a.agents.conversations import NO_TASK, Conversations, TaskIds, topic_of
+from substrate_adapters.a2a.agents.conversations import LONGEST_ID, NO_TASK, Conversations, TaskIds, topic_of
 from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.requester import FirstRequest, Requester
 from substrate_adapters.a2a.agents.task import RemoteTask
@@ -28,10 +27,14 @@ _PREFIXED = re.compile(r"[0-9a-f]{16}~")
 
 _CALL_STATES = {shown: state for state, shown in reversed(tasks.STATES.items())}
 _FAILURES = (TaskState.TASK_STATE_FAILED, TaskState.TASK_STATE_REJECTED, TaskState.TASK_STATE_CANCELED)
-_LONGEST_ID = 1024
 
 
 class Aliases:
+    """The ids that a caller knows, and those that the agent knows in their place.
+
+    The agent would show any task or context to whoever names it, so no caller's id of one reaches it as it is.
+    """
+
     def __init__(self, *owner: str) -> None:
         """`owner` tells this caller from any other that the agent may have, at this broker or another."""
         self.remote_tasks: Mapping[str, str] = {}
@@ -65,18 +68,19 @@ class Aliases:
 
 
 class Turn(Requester):
+    """One call in the series that makes up a client's task: a message, a cancel, or a watch on a task that waits."""
+
     def __init__(
         self, name: str, remote: Remote, invocation: Invocation, conversations: Conversations, host: Host
     ) -> None:
-        super().__init__(name, remote, invocation, conversations.address)
-        self._conversations = conversations
+        super().__init__(name, remote, invocation, conversations)
         self._turns = conversations.turns_of(invocation)
         self._host = host
         self._aliases = Aliases(host.gateway.did, *self._turns.owner)
         self._sends = invocation.tool == passthrough.SEND
         self._carried: JsonObject = invocation.arguments[passthrough.ARGUMENT] if self._sends else invocation.arguments
         self._watches = not (self._sends or self._carried.get("cancel"))
-        self._tie = TaskIds(invocation.id, invocation.arguments.get("conversation", invocation.id))
+        self._ids = TaskIds(invocation.id, invocation.arguments.get("conversation", invocation.id))
         self._told = 0
         self._is_spared = self._has_moved = self._is_announced = False
         self.extensions = self._carried.get("extensions", ())
@@ -91,13 +95,13 @@ class Turn(Requester):
         if self._sends:
             return not self._is_spared
         state = self.task.status.state
-        asks_the_same = state == TaskState.TASK_STATE_INPUT_REQUIRED and self.task.question == self._tie.question
+        asks_the_same = state == TaskState.TASK_STATE_INPUT_REQUIRED and self.task.question == self._ids.question
         waits = self._watches and (asks_the_same or state == TaskState.TASK_STATE_AUTH_REQUIRED)
         return self._has_moved or (self.task.heard and not waits)
 
     @property
     def task_name(self) -> str:
-        return self._tie.task_id
+        return self._ids.task_id
 
     @property
     def wants_stream(self) -> bool:
@@ -109,53 +113,53 @@ class Turn(Requester):
         request = passthrough.request_of(call.arguments, call.meta) if self._sends else SendMessageRequest()
         message = request.message
         if (task_id := message.task_id or None if self._sends else self._carried["id"]) is not None:
-            self._tie = await self._tie_of(task_id)
+            self._ids = await self._ids_of(task_id)
         elif self._carried.get("namesContext"):
-            known = (await self._conversations.find(call, self._tie.conversation)).context_id
-            self._tie = replace(self._tie, remote_context=known or self._aliases.context_for(self._tie.conversation))
-        tie = self._tie
-        self.task = RemoteTask(tie.remote_context, tie.remote_task, tie.question if self._sends else None)
-        if tie.remote_context or message.reference_task_ids:
+            known = (await self._conversations.find(call, self._ids.conversation)).context_id
+            self._ids = replace(self._ids, remote_context=known or self._aliases.context_for(self._ids.conversation))
+        ids = self._ids
+        self.task = RemoteTask(ids.remote_context, ids.remote_task, ids.question if self._sends else None)
+        if ids.remote_context or message.reference_task_ids:
             named = message.reference_task_ids
-            self._aliases.remote_tasks = await self._turns.remote_tasks(store, tie.conversation, named)
+            self._aliases.remote_tasks = await self._turns.remote_tasks(store, ids.conversation, named)
         message.message_id = await store.write(lambda tx: self._begin(tx, message.message_id or call.id))
         if self._watches:
             return None
         if not self._sends:
             metadata = self._carried.get("metadata")
-            return CancelTaskRequest(id=tie.remote_task, metadata=metadata and parts.from_json(metadata, Struct()))
-        message.task_id = tie.remote_task
-        message.context_id = tie.remote_context if self._carried.get("namesContext") else ""
+            return CancelTaskRequest(id=ids.remote_task, metadata=metadata and parts.from_json(metadata, Struct()))
+        message.task_id = ids.remote_task
+        message.context_id = ids.remote_context if self._carried.get("namesContext") else ""
         self._aliases.refer(message)
         return request
 
     def handle(self) -> JsonObject:
-        own = {"tie": [self._tie.task_id, self._tie.conversation], "activated": list(self.activated)}
+        own = {"tie": [self._ids.task_id, self._ids.conversation], "activated": list(self.activated)}
         return super().handle() | own | {"touched": self.has_touched_task}
 
-    def take_up(self, handle: JsonObject) -> None:
-        super().take_up(handle)
-        self._tie, self._has_moved = TaskIds(*handle["tie"]), handle["touched"]
+    def resume(self, handle: JsonObject) -> None:
+        super().resume(handle)
+        self._ids, self._has_moved = TaskIds(*handle["tie"]), handle["touched"]
         self.activated.extend(handle["activated"])
 
     async def recall(self) -> None:
         named = self._carried.get("message", {}).get("referenceTaskIds", ())
-        find = partial(self._turns.remote_tasks, self._host.store, self._tie.conversation, named)
+        find = partial(self._turns.remote_tasks, self._host.store, self._ids.conversation, named)
         self._aliases.remote_tasks = await despite_outages(find)
 
     async def keep(self, tx: Transaction) -> None:
         task = self.task
         remote_task = task.id or (task.reply.task_id if task.reply else "")
-        if any(len(one) > _LONGEST_ID or "\0" in one for one in (remote_task, task.context_id)):
-            message = f"The agent {self.name} gave an id with a NUL, or with over {_LONGEST_ID} characters."
+        if any(len(one) > LONGEST_ID or "\0" in one for one in (remote_task, task.context_id)):
+            message = f"The agent {self.name} gave an id with a NUL, or with over {LONGEST_ID} characters."
             raise SubstrateError(Reason.PROVIDER_ERROR, message, {"ran": True})
         question = task.question if task.status.state in tasks.WAITING else None
-        tie = replace(self._tie, remote_task=remote_task, remote_context=task.context_id, question=question)
+        ids = replace(self._ids, remote_task=remote_task, remote_context=task.context_id, question=question)
         state = _CALL_STATES.get(task.status.state, State.RUNNING)
         untouched = task.reply is not None or not self.has_touched_task
-        await self._turns.update(tx, self.invocation.id, tie, NO_TASK if untouched else state.value)
+        await self._turns.update(tx, self.invocation.id, ids, NO_TASK if untouched else state.value)
 
-    def hear(self, update: StreamResponse | None) -> None:
+    def emit(self, update: StreamResponse | None) -> None:
         self.invocation.keep_alive()
         if update is not None:
             with suppress(ValueError):  # the result will say what is wrong with it
@@ -165,29 +169,28 @@ class Turn(Requester):
         self._told += 1
         self._announce()
 
-    def tell(self, update: StreamResponse) -> None:
+    def report(self, update: StreamResponse) -> None:
         """The one that ends the turn comes with the result, so that whoever hears of it can go on with the task."""
         self._has_moved = self.has_touched_task
         if not self._has_moved:
             self._announce()
         elif update is not self.task.closing:
-            self.pieces.tell(update)
+            self.chunks.report(update)
         else:
-            self.pieces.heed(update)
+            self.chunks.heed(update)
 
     async def answer(self) -> None:
         return None
 
-    async def patience(self) -> None:
+    async def auth_timeout(self) -> None:
         """A watch lasts for as long as a person is given to answer, unless the caller goes on with the task."""
         if self.has_touched_task:
             return
-        store, patience = self._host.store, self._host.config().settings.timeouts.input
-        with suppress(TimeoutError), store.signals.watch(topic_of(self._tie.task_id)) as turned:
-            async with asyncio.timeout(max(patience, self.remote.entry.auth_wait)):
-                while await despite_outages(lambda: self._turns.is_latest(store, self.invocation.id)):
-                    await turned.wait()
-                    turned.clear()
+        store, timeout = self._host.store, max(self._host.config().settings.timeouts.input, self.remote.entry.auth_wait)
+        is_latest = partial(self._turns.is_latest, store, self.invocation.id)
+        with store.signals.watch(topic_of(self._ids.task_id), timeout=timeout) as watch:
+            while await despite_outages(is_latest) and await watch.again():
+                pass
 
     def error(self, fault: Fault | None) -> SubstrateError | None:
         if not (fault and fault.error and fault.kind in (Kind.ANSWERED, Kind.FORGOTTEN)):
@@ -195,7 +198,7 @@ class Turn(Requester):
         self._is_spared = not self.task.heard
         return self._raised(fault.error)
 
-    async def broke_off(self, error: BaseException) -> None:
+    async def abort(self, error: BaseException) -> None:
         if self._is_spared:
             await despite_outages(lambda: self._host.store.write(self.keep))
 
@@ -216,7 +219,7 @@ class Turn(Requester):
     def result(self) -> JsonObject:
         task = self.task
         said = StreamResponse(message=task.reply) if task.reply else StreamResponse(task=task.known)
-        self.pieces.mend(said)
+        self.chunks.mend(said)
         closing = None
         if task.closing and task.closing.HasField("status_update"):
             closing = self._shown(StreamResponse(status_update=task.closing.status_update))
@@ -233,33 +236,31 @@ class Turn(Requester):
             self._is_announced = True
             self.invocation.progress(self.invocation.events_so_far + 1)
 
-    async def _tie_of(self, task_id: str) -> TaskIds:
-        if (tie := await self._turns.task(self._host.store, task_id)) is None:
+    async def _ids_of(self, task_id: str) -> TaskIds:
+        if (ids := await self._turns.task(self._host.store, task_id)) is None:
             raise self._raised(TaskNotFoundError(f"The agent has no task of yours with the id {task_id[:64]!r}."))
-        if self.invocation.arguments.get("conversation", tie.conversation) != tie.conversation:
+        if self.invocation.arguments.get("conversation", ids.conversation) != ids.conversation:
             raise self._raised(InvalidParamsError("The task is in another context. Give its own, or none."))
-        return tie
+        return ids
 
     async def _begin(self, tx: Transaction, message_id: str) -> str:
         """Returns the id that the message has for the agent."""
         is_anothers = message_id != self.invocation.id and await self._turns.is_anothers(tx, message_id)
         message_id = self._aliases.message_id(message_id, is_anothers=is_anothers)
         state = State.RUNNING.value if self._sends else NO_TASK
-        await self._turns.begin(tx, self.invocation.id, self._tie, message_id, state, self._host.store.now_ms())
+        await self._turns.begin(tx, self.invocation.id, self._ids, message_id, state, self._host.store.now_ms())
         return message_id
 
     def _shown(self, update: StreamResponse) -> StreamResponse:
         """It is changed in place. An agent's complaint may quote the request, with any of its headers."""
         context = self.invocation.meta.get(passthrough.CONTEXT)
-        self._aliases.restore(
-            update, self._tie.task_id, context if isinstance(context, str) else self._tie.conversation
-        )
+        context = context if isinstance(context, str) else self._ids.conversation
+        self._aliases.restore(update, self._ids.task_id, context)
         secrets, complains = self.remote.secrets, self.task.status.state in _FAILURES
         for message in tasks.messages_in(update):
+            hide = secrets.hide_within if complains and message.role != Role.ROLE_USER else None
             for part in message.parts:
-                _hide_in(
-                    part, secrets.hide_within if complains and message.role != Role.ROLE_USER else None, secrets.screen
-                )
+                _hide_in(part, hide, secrets.screen)
         for part in parts.parts_of(tasks.artifacts_in(update)):
             _hide_in(part, None, secrets.screen)
         return update

@@ -1,52 +1,58 @@
 """The A2A door: each provider as an A2A agent at `/a2a/NAME`, whose tasks are the caller's calls.
 
-    app        HTTP: who is asking, how much they may send, and for how long they are served.
-    endpoints  a2a-sdk's JSON-RPC and REST routes, and the card's. `legacy_http` has those of A2A 0.3.
-    grpc_door  As `app`, for gRPC. `grpc_methods` is its `endpoints`.
-    legacy     A2A 0.3 in terms of 1.0.
-    handler    A2A's operations and errors.
-    desk       One caller's tasks at one provider. `window` finds and follows their calls through the gateway.
-               A task is one call (`call_tasks`), or at a wrapped agent a series of them (`agent_tasks`).
-    messages   What a message asks for. `answers` does the same for a reply to a tool's question.
-    relaying   Messages for a provider that is an A2A agent itself.
-    keys       The ids that make a message that is sent again the same call.
-    shapes     How a call looks as a task, and `showing` how a wrapped agent's does.
-    card       The card, which `signatures` signs.
-    index      Which calls are tasks, and in which context.
+A request passes these in order. Only `app`, `request` and `index` work without the extra `a2a`.
 
-Push notifications are in `a2a.push`.
-
-Only `app`, `grpc_door`, `visit` and `index` work without the extra `a2a`. `extra` imports the rest when needed.
+    app                      Admits it.
+    endpoints, grpc_methods  Have a2a-sdk read it. `legacy` translates A2A 0.3, and `card` makes the signed card.
+    handler                  A2A's operations and errors. Those on push notifications go on to `a2a.push`.
+    service, agent_tasks     A task is one call, or at a wrapped agent a series of them. `reader` follows those calls.
+    messages, answers        What a message asks for, or answers.
+    views, index             How a call looks as a task, and which calls are tasks.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+import logging
+import sys
+from collections.abc import Mapping
+from functools import partial
 
-from substrate.adapter import Adapter, AsgiApp, Host
+from substrate.adapter import Adapter, AsgiApp, SubstrateError
+from substrate.kernel.feature import GrpcService
+from substrate.kernel.retention.schedule import Pruner
+from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door import index
-from substrate_adapters.a2a.door.app import Door, GrpcDoor
-from substrate_adapters.a2a.door.request import PATH
-from substrate_adapters.a2a.push.sender import Sender
-from substrate_adapters.a2a.push.webhooks import PushTools, Webhooks
+from substrate_adapters.a2a.door.app import GRPC_SERVICES, Door
+from substrate_adapters.a2a.door.request import PATH, load_module
+from substrate_adapters.a2a.push.webhooks import QUEUE, Webhooks
+
+log = logging.getLogger("substrate.a2a")
 
 
 class DoorAdapter(Adapter):
+    """Serves the door over HTTP and gRPC, and sends its push notifications."""
+
     tables = "substrate_adapters.a2a"
     kind = "a2a"
 
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
-        host.retention.pruners["a2a_tasks"] = lambda: index.prune(host.store)
-        host.retention.pruners["a2a_webhooks"] = Webhooks(host).prune
-
     def toolsets(self) -> list[object]:
-        return [PushTools(Webhooks(self.host))]
+        return [Webhooks(self.host)]
 
-    async def run(self) -> None:
-        await Sender(self.host).run()
+    def pruners(self) -> Mapping[str, Pruner]:
+        return {"a2a_tasks": index.prune(self.host.store), "a2a_webhooks": Webhooks(self.host).prune()}
 
     def routes(self) -> Mapping[str, AsgiApp]:
         return {PATH: Door(self.host)}
 
-    def grpc_services(self) -> Mapping[str, Callable[[str, bytes, Any], Awaitable[None]]]:
-        return {} if self.host.config().settings.doors.get("a2a") == "off" else GrpcDoor(self.host).services()
+    def grpc_services(self) -> Mapping[str, GrpcService]:
+        if self.host.config().settings.doors.get("a2a") == "off":
+            return {}
+        door = Door(self.host)
+        return {name: partial(door.serve_grpc, version) for name, version in GRPC_SERVICES.items()}
+
+    async def run(self) -> None:
+        await despite_outages(lambda: self.host.queue.until_due(QUEUE))
+        try:
+            notifier = (await load_module("push.delivery")).Notifier(self.host)
+        except SubstrateError as error:
+            log.error("Push notifications are waiting. %s", error.message)
+        else:  # each webhook has a task for as long as its A2A task runs, and `caps.webhooks` bounds them
+            await self.host.queue.serve(QUEUE, notifier.deliver, at_once=sys.maxsize)

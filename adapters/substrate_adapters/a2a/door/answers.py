@@ -26,7 +26,7 @@ def asking(asked: Questions) -> list[Part]:
     return [parts.to_part({"type": "text", "text": words}), parts.data_part(in_full)]
 
 
-def responses_to(asked: Questions, said: Content, action: Any) -> JsonObject:
+def responses_to(asked: Questions, content: Content, action: Any) -> JsonObject:
     """`action` is the metadata's, if it has one."""
     if action not in (None, *_ACTIONS):
         raise InvalidParamsError(f"The metadata's `action` must be one of {', '.join(_ACTIONS)}.")
@@ -37,27 +37,27 @@ def responses_to(asked: Questions, said: Content, action: Any) -> JsonObject:
     }
     if action in ("decline", "cancel"):
         return {key: {"action": action} for key in forms}
-    match said.data:
+    match content.data:
         case {"responses": dict(responses), **rest} if not rest and responses.keys() <= asked.requests.keys():
             return responses
     if len(forms) != 1 or len(asked.requests) != 1:
         raise InvalidParamsError(_IN_FULL)
-    return {key: _filled(params.get("requestedSchema"), said, action) for key, params in forms.items()}
+    return {key: _filled(params.get("requestedSchema"), content, action) for key, params in forms.items()}
 
 
-def _filled(schema: Any, said: Content, action: str | None) -> JsonObject:
-    fields, word = properties_of(schema), (said.text or "").strip().lower()
-    if not fields and said.data is None:
+def _filled(schema: Any, content: Content, action: str | None) -> JsonObject:
+    fields, word = properties_of(schema), (content.text or "").strip().lower()
+    if not fields and content.data is None:
         # Nothing is asked but consent, which no other words may be taken for.
         if action is None and word not in _YES_OR_NO:
             raise InvalidParamsError("Answer yes or no.")
         return {"action": action or ("accept" if _YES_OR_NO[word] else "decline")}
-    if len(fields) == 1 and said.data is None and not text_argument(schema):
+    if len(fields) == 1 and content.data is None and not text_argument(schema):
         with suppress(ValueError, SubstrateError):
             value = _YES_OR_NO[word] if word in _YES_OR_NO else strictjson.parse(word.encode())
             if isinstance(value, int | float):
                 return {"action": "accept", "content": dict.fromkeys(fields, value)}
-    return {"action": "accept", "content": said.fill(schema, "the form that the tool asks for")}
+    return {"action": "accept", "content": content.fill(schema, "the form that the tool asks for")}
 
 
 def _params(request: JsonObject) -> JsonObject:

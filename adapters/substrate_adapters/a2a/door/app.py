@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from anyio.abc import TaskGroup
+from starlette.types import Receive, Send
 
 from substrate.adapter import AsgiApp, Host, JsonObject, Reason, SubstrateError
 from substrate.base import longnumber, strictjson
+from substrate.base.background import background
 from substrate.base.errors import internal_error
-from substrate.base.tasks import Tasks
 from substrate.base.tracecontext import traceparent_or_none
+from substrate.base.units import format_size
 from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a import digits
 from substrate_adapters.a2a.door.request import (
@@ -19,13 +21,13 @@ from substrate_adapters.a2a.door.request import (
     REQUEST,
     DoorRequest,
     Version,
-    check_size,
     could_be_provider,
     load_module,
 )
 
 if TYPE_CHECKING:
     from substrate_adapters.a2a.door.endpoints import Endpoints
+    from substrate_adapters.a2a.door.grpc_methods import Methods
 
 log = logging.getLogger("substrate.a2a")
 
@@ -33,6 +35,8 @@ _WOULD_ROUND = (
     "A2A holds every number as a double, which would round one in this request. Send the JSON as a text part with the "
     "media type application/json, which keeps every digit."
 )
+# What a request may have beside its arguments. The gate holds those to the limit exactly.
+_WRAPPING = 64 * 1024
 _INVALID, _INTERNAL = -32600, -32603
 # The HTTP status, its name in a REST error, and the JSON-RPC code.
 _STRANGER = 401, "UNAUTHENTICATED", _INVALID
@@ -48,51 +52,61 @@ _STATUS: dict[str, tuple[int, str, int]] = {
     Reason.BAD_CONFIG: (501, "UNIMPLEMENTED", _INTERNAL),
 }
 
-_Receive = Callable[[], Awaitable[Any]]
-_Send = Callable[[Any], Awaitable[None]]
 
-if TYPE_CHECKING:
-    from substrate_adapters.a2a.door.grpc_methods import Methods
-
-_SERVICES: dict[str, Version] = {"lf.a2a.v1.A2AService": "1.0", "a2a.v1.A2AService": "0.3"}
+GRPC_SERVICES: dict[str, Version] = {"lf.a2a.v1.A2AService": "1.0", "a2a.v1.A2AService": "0.3"}
 
 
 class Door:
+    """Admits requests, and hands them to a2a-sdk, which is loaded with the first."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._endpoints: Endpoints | None = None
+        self._methods: Methods | None = None
 
-    async def __call__(self, scope: Any, receive: _Receive, send: _Send) -> None:
+    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
         provider, _, rest = scope["path"].removeprefix(f"{PATH}/").partition("/")
         exchange = _Exchange(scope | {"path": f"/{rest}"}, receive, send)
         try:
-            await self._serve(provider, exchange)
+            async with background() as tasks:
+                await self._serve(provider, exchange, tasks)
         except SubstrateError as error:
             await exchange.refuse(error)
         except Exception:
             log.exception("A request at the A2A door failed")
             await exchange.refuse(internal_error())
-        finally:
-            exchange.tasks.cancel()
 
-    async def _serve(self, provider: str, exchange: "_Exchange") -> None:
+    async def serve_grpc(self, version: Version, method: str, request: bytes, context: Any) -> None:
+        gateway = self._host.gateway
+        authorization = ", ".join(value for name, value in context.invocation_metadata() if name == "authorization")
+        caller = await gateway.authenticate(authorization, "a2a")
+        made: list[str] = []
+        try:
+            async with background() as tasks, gateway.while_valid(caller):
+                _check_size(len(request), self._host.config().settings.caps.body)
+                self._methods = self._methods or (await load_module("door.grpc_methods")).Methods(self._host)
+                await self._methods.serve(DoorRequest("", caller, tasks, None, version, made), method, request, context)
+        except SubstrateError as error:
+            raise outcome_pending(made[-1], error) if made else error from None
+
+    async def _serve(self, provider: str, exchange: "_Exchange", tasks: TaskGroup) -> None:
         if not could_be_provider(provider):
             raise SubstrateError(Reason.NOT_FOUND, f"An A2A agent is at {PATH}/NAME, where NAME is a provider's.")
         scope, gateway = exchange.scope, self._host.gateway
         scope["path_params"] = {"provider": provider}
         authorization = b", ".join(value for name, value in scope["headers"] if name == b"authorization")
         if scope["path"] in PUBLIC_CARD_PATHS and scope["method"] in ("GET", "HEAD") and not authorization:
-            await exchange.hand_to(await self._loaded())
+            await exchange.hand_to(await self._loaded(), tasks)
             return
         caller = await gateway.authenticate(authorization.decode("latin-1"), "a2a")
         traceparent = traceparent_or_none(dict(scope["headers"]).get(b"traceparent", b"").decode("latin-1"))
         async with gateway.while_valid(caller):
             await exchange.read(self._host.config().settings.caps.body)
-            visit = scope[REQUEST] = DoorRequest(provider, caller, exchange.tasks, traceparent, exchange.version)
+            incoming = scope[REQUEST] = DoorRequest(provider, caller, tasks, traceparent, exchange.version)
             endpoints = await self._loaded()
             if exchange.may_have_long_numbers:
-                exchange.keep_digits(await endpoints.takes_long_numbers(visit, scope["path"]))
-            await exchange.hand_to(endpoints)
+                exchange.keep_digits(await endpoints.takes_long_numbers(incoming, scope["path"]))
+            await exchange.hand_to(endpoints, tasks)
 
     async def _loaded(self) -> "Endpoints":
         if self._endpoints is None:
@@ -103,9 +117,8 @@ class Door:
 class _Exchange:
     """One request and its response. The scope's path is what follows `/a2a/NAME`."""
 
-    def __init__(self, scope: Any, receive: _Receive, send: _Send) -> None:
+    def __init__(self, scope: Any, receive: Receive, send: Send) -> None:
         self.scope = scope
-        self.tasks = Tasks()
         self._receive = receive
         self._send = send
         self._body: bytes | None = b""
@@ -142,39 +155,38 @@ class _Exchange:
                 raise SubstrateError(Reason.BAD_USAGE, "The request was cut off.")
             chunks.append(part.get("body", b""))
             size, more = size + len(chunks[-1]), part.get("more_body", False)
-            check_size(size, limit)
+            _check_size(size, limit)
         self._body = b"".join(chunks)
         if self._body:
             self._parsed = _parsed(self._body)
 
-    async def hand_to(self, app: AsgiApp) -> None:
-        """Returns early if the client leaves."""
-        try:
-            async with asyncio.timeout(None) as patience:
-                watcher = self.tasks.spawn(self._notice_hang_up(patience))
-                try:
-                    await app(self.scope, self._replay, self._pass_on)
-                finally:
-                    watcher.cancel()
-        except TimeoutError:
-            if not patience.expired():
-                raise
+    async def hand_to(self, app: AsgiApp, tasks: TaskGroup) -> None:
+        """If the client leaves, the whole group is cancelled."""
+
+        async def notice_hang_up() -> None:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            if not self._finished:
+                tasks.cancel_scope.cancel()
+
+        tasks.start_soon(notice_hang_up)
+        await app(self.scope, self._replay, self._pass_on)
 
     async def refuse(self, error: SubstrateError) -> None:
         """In place of the response, or as the last event of a stream."""
-        visit = self.scope.get(REQUEST)
-        if visit and visit.made and not self._started:  # a stream has told of its task already
-            error = outcome_pending(visit.made[-1], error)
+        incoming = self.scope.get(REQUEST)
+        if incoming and incoming.made and not self._started:  # a stream has told of its task already
+            error = outcome_pending(incoming.made[-1], error)
         usual = (503, "UNAVAILABLE", _INTERNAL) if error.retryable else (500, "INTERNAL", _INTERNAL)
         status, name, code = _STATUS.get(error.reason, usual)
         info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": error.reason, "domain": "substrate"}
-        said: JsonObject = {"error": {"code": status, "status": name, "message": str(error), "details": [info]}}
+        payload: JsonObject = {"error": {"code": status, "status": name, "message": str(error), "details": [info]}}
         fault = {"code": code, "message": str(error), "data": [info]}
         if self.scope["path"] == "/":
-            said = {"jsonrpc": "2.0", "id": _request_id(self._parsed), "error": fault}
+            payload = {"jsonrpc": "2.0", "id": _request_id(self._parsed), "error": fault}
         elif self.version == "0.3":
-            said = fault
-        body = strictjson.dump(said)
+            payload = fault
+        body = strictjson.dump(payload)
         if not self._started:
             headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
             headers += [(b"www-authenticate", b'Bearer realm="substrate"')] if status == 401 else []
@@ -204,16 +216,10 @@ class _Exchange:
     def _headers(self, length: int) -> list[tuple[bytes, bytes]]:
         given = self._head["headers"]
         headers = [(name, b"%d" % length if name == b"content-length" else value) for name, value in given]
-        visit = self.scope.get(REQUEST)
-        if visit and (extensions := visit.extensions_header()):
+        incoming = self.scope.get(REQUEST)
+        if incoming and (extensions := incoming.extensions_header()):
             headers.append((extensions[0].encode(), extensions[1].encode()))
         return headers
-
-    async def _notice_hang_up(self, patience: asyncio.Timeout) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        if not self._finished:
-            patience.reschedule(0)
 
 
 def _parsed(body: bytes) -> Any:
@@ -229,26 +235,8 @@ def _request_id(parsed: Any) -> str | int | None:
     return request_id if type(request_id) in (str, int) else None
 
 
-class GrpcDoor:
-    """The services of both versions, which need no a2a-sdk until a caller has been authenticated."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._methods: Methods | None = None
-
-    def services(self) -> Mapping[str, Callable[[str, bytes, Any], Awaitable[None]]]:
-        return {name: partial(self._serve, version) for name, version in _SERVICES.items()}
-
-    async def _serve(self, version: Version, method: str, request: bytes, context: Any) -> None:
-        gateway = self._host.gateway
-        authorization = ", ".join(value for name, value in context.invocation_metadata() if name == "authorization")
-        caller = await gateway.authenticate(authorization, "a2a")
-        made: list[str] = []
-        try:
-            async with gateway.while_valid(caller):
-                check_size(len(request), self._host.config().settings.caps.body)
-                if self._methods is None:
-                    self._methods = (await load_module("door.grpc_methods")).Methods(self._host)
-                await self._methods.serve(version, method, request, context, caller, made)
-        except SubstrateError as error:
-            raise outcome_pending(made[-1], error) if made else error from None
+def _check_size(size: int, limit: int) -> None:
+    """`limit` is `caps.body`."""
+    if size > limit + _WRAPPING:
+        message = f"The request is over the limit of {format_size(limit)} (caps.body). Send less at a time."
+        raise SubstrateError(Reason.TOO_LARGE, message)

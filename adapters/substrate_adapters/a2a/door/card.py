@@ -7,18 +7,7 @@ from copy import deepcopy
 from typing import Any, cast
 from urllib.parse import urlsplit
 
-from a2a.types import (
-    AgentCapabilities,
-    AgentCard,
-    AgentCardSignature,
-    AgentExtension,
-    AgentInterface,
-    AgentSkill,
-    HTTPAuthSecurityScheme,
-    SecurityRequirement,
-    SecurityScheme,
-    StringList,
-)
+from a2a import types
 from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, TransportProtocol
 from a2a.utils.signing import ProtectedHeader, create_agent_card_signer
 from jwt import api_jws
@@ -28,8 +17,8 @@ from substrate.base import strictjson
 from substrate_adapters.a2a import passthrough
 from substrate_adapters.a2a.door import legacy, messages
 from substrate_adapters.a2a.door.messages import text_argument
-from substrate_adapters.a2a.door.request import PATH
-from substrate_adapters.a2a.door.views import EXACT, text_for
+from substrate_adapters.a2a.door.request import EXACT, PATH
+from substrate_adapters.a2a.door.views import text_for
 from substrate_adapters.a2a.parts import JSON
 from substrate_identity import Key
 
@@ -42,7 +31,7 @@ _USAGE = (
     'Or send {"skill": ID, "arguments": {...}} as data or as text.'
 )
 # A card must have a skill.
-_PLACEHOLDER = AgentSkill(
+_PLACEHOLDER = types.AgentSkill(
     id="unlisted",
     name="Unlisted",
     description="Skills are shown only to a caller that may use them. Ask for the extended card with a credential.",
@@ -50,12 +39,12 @@ _PLACEHOLDER = AgentSkill(
 )
 
 
-async def signed(host: Host, provider: str, reader: Caller) -> AgentCard:
+async def signed(host: Host, provider: str, reader: Caller) -> types.AgentCard:
     """The extended card."""
     return await _card(host, provider, reader, f"{host.door_url(PATH)}/{provider}", extended=True)
 
 
-async def well_known(host: Host, provider: str, reader: Caller | None, asked_at: str | None) -> AgentCard:
+async def well_known(host: Host, provider: str, reader: Caller | None, asked_at: str | None) -> types.AgentCard:
     """The card that a client starts from. `asked_at` is the host name in its request.
 
     Google's ADK refuses a card that has any address off the origin that it came from. So this one says `localhost` to a
@@ -68,7 +57,7 @@ async def well_known(host: Host, provider: str, reader: Caller | None, asked_at:
     return await _card(host, provider, reader, url.geturl(), extended=False)
 
 
-async def _card(host: Host, provider: str, reader: Caller | None, url: str, *, extended: bool) -> AgentCard:
+async def _card(host: Host, provider: str, reader: Caller | None, url: str, *, extended: bool) -> types.AgentCard:
     """A stranger gets the same card for every name, and so does an agent with no right there."""
     tools: list[Tool] = []
     about: JsonObject = {}
@@ -84,33 +73,39 @@ async def _card(host: Host, provider: str, reader: Caller | None, url: str, *, e
     return await asyncio.to_thread(_sign, card, host.key)
 
 
-def _http_interfaces(url: str) -> list[AgentInterface]:
+def _http_interfaces(url: str) -> list[types.AgentInterface]:
     return [
-        AgentInterface(url=url, protocol_binding=binding.value, protocol_version=version)
+        types.AgentInterface(url=url, protocol_binding=binding.value, protocol_version=version)
         for version in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
         for binding in (TransportProtocol.JSONRPC, TransportProtocol.HTTP_JSON)
     ]
 
 
-def _grpc_interfaces(address: str | None, provider: str) -> list[AgentInterface]:
+def _grpc_interfaces(address: str | None, provider: str) -> list[types.AgentInterface]:
     """For 1.0 alone: a card of 0.3 has no `tenant`."""
     if address is None:
         return []
-    return [AgentInterface(url=address, protocol_binding=_GRPC, protocol_version=PROTOCOL_VERSION_1_0, tenant=provider)]
+    return [
+        types.AgentInterface(
+            url=address, protocol_binding=_GRPC, protocol_version=PROTOCOL_VERSION_1_0, tenant=provider
+        )
+    ]
 
 
-def _brokers_part(host: Host, interfaces: list[AgentInterface]) -> AgentCard:
-    bearer = HTTPAuthSecurityScheme(scheme="Bearer", description="An API token, an agent's own JWT, or an OIDC token.")
+def _brokers_part(host: Host, interfaces: list[types.AgentInterface]) -> types.AgentCard:
+    bearer = types.HTTPAuthSecurityScheme(
+        scheme="Bearer", description="An API token, an agent's own JWT, or an OIDC token."
+    )
     pushes = host.config().settings.caps.webhooks > 0
-    return AgentCard(
+    return types.AgentCard(
         supported_interfaces=interfaces,
-        capabilities=AgentCapabilities(push_notifications=pushes, extended_agent_card=True),
-        security_schemes={"bearer": SecurityScheme(http_auth_security_scheme=bearer)},
-        security_requirements=[SecurityRequirement(schemes={"bearer": StringList()})],
+        capabilities=types.AgentCapabilities(push_notifications=pushes, extended_agent_card=True),
+        security_schemes={"bearer": types.SecurityScheme(http_auth_security_scheme=bearer)},
+        security_requirements=[types.SecurityRequirement(schemes={"bearer": types.StringList()})],
     )
 
 
-def _describe(provider: str, tools: Sequence[Tool], about: JsonObject) -> AgentCard:
+def _describe(provider: str, tools: Sequence[Tool], about: JsonObject) -> types.AgentCard:
     """The provider's part, from its tools as they are pinned. That of a wrapped agent is its own."""
     words = about.get("instructions") if tools else None
     if len(tools) == 1 and messages.takes_messages(tools[0]):
@@ -121,20 +116,20 @@ def _describe(provider: str, tools: Sequence[Tool], about: JsonObject) -> AgentC
             own.version = own.version or __version__
             return own
         words = tools[0].definition.get("description")
-    return AgentCard(
+    return types.AgentCard(
         name=provider,
         description=text_for(words) or f"Tools behind a Substrate broker. {_USAGE}",
         version=__version__,
-        capabilities=AgentCapabilities(streaming=True, extensions=_extensions(tools)),
+        capabilities=types.AgentCapabilities(streaming=True, extensions=_extensions(tools)),
         default_input_modes=[JSON, _TEXT],
         default_output_modes=[JSON, _TEXT],
         skills=[_skill(provider, tool) for tool in tools] or [_PLACEHOLDER],
     )
 
 
-def _skill(provider: str, tool: Tool) -> AgentSkill:
+def _skill(provider: str, tool: Tool) -> types.AgentSkill:
     name = text_for(tool.name)
-    return AgentSkill(
+    return types.AgentSkill(
         id=name,
         name=text_for(tool.definition.get("title")) or name,
         description=text_for(tool.definition.get("description")) or name,
@@ -143,17 +138,19 @@ def _skill(provider: str, tool: Tool) -> AgentSkill:
     )
 
 
-def _extensions(tools: Sequence[Tool]) -> list[AgentExtension]:
+def _extensions(tools: Sequence[Tool]) -> list[types.AgentExtension]:
     # As text, because a card would round a schema's numbers, and its signature would not cover empty values.
     schemas = {text_for(tool.name): strictjson.dump(tool.definition.get("inputSchema", {})).decode() for tool in tools}
-    skills = AgentExtension(uri=SKILLS, description=f"{_USAGE} `inputSchemas` has each one's JSON Schema, as text.")
+    skills = types.AgentExtension(
+        uri=SKILLS, description=f"{_USAGE} `inputSchemas` has each one's JSON Schema, as text."
+    )
     if schemas:
         skills.params.get_or_create_struct("inputSchemas").update(schemas)
     exact = "A task's metadata then has `substrate/result`: the result as JSON text, exactly as its receipt covers it."
-    return [skills, AgentExtension(uri=EXACT, description=exact)]
+    return [skills, types.AgentExtension(uri=EXACT, description=exact)]
 
 
-def _sign(card: AgentCard, key: Key) -> AgentCard:
+def _sign(card: types.AgentCard, key: Key) -> types.AgentCard:
     """In place. It can take long, since canonical forms are made in Python."""
     header = {"alg": "EdDSA", "kid": f"{key.did}#{key.did.removeprefix('did:key:')}", "typ": "JOSE"}
     # PyJWT takes the key as it is, though the SDK's annotation does not say so.
@@ -163,11 +160,11 @@ def _sign(card: AgentCard, key: Key) -> AgentCard:
     without_schemes.ClearField("security_schemes")
     protected, _, signature = api_jws.encode(_as_0_3_hashes(card), key.ed25519, "EdDSA", header).split(".")
     signed(card).signatures.extend(signed(without_schemes).signatures)
-    card.signatures.append(AgentCardSignature(protected=protected, signature=signature))
+    card.signatures.append(types.AgentCardSignature(protected=protected, signature=signature))
     return card
 
 
-def _as_0_3_hashes(card: AgentCard) -> bytes:
+def _as_0_3_hashes(card: types.AgentCard) -> bytes:
     """What a2a-sdk 0.3 verifies: the card in its own form, less all that is empty or a default."""
     fields = legacy.card_of(card).model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
     return json.dumps(_filled(fields), separators=(",", ":"), sort_keys=True).encode()

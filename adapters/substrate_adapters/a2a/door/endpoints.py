@@ -85,25 +85,25 @@ class Endpoints:
         with at_the_door():
             await self._routers[scope[REQUEST].version if REQUEST in scope else "1.0"](scope, receive, send)
 
-    async def takes_long_numbers(self, visit: DoorRequest, path: str) -> bool:
+    async def takes_long_numbers(self, incoming: DoorRequest, path: str) -> bool:
         """An agent is given what its client wrote. A tool is only where that cannot have been rounded on its way."""
-        if visit.version == "0.3" and path == "/":  # the one binding that does not come from protobuf
+        if incoming.version == "0.3" and path == "/":  # the one binding that does not come from protobuf
             return True
-        view = self._host.gateway.view(visit.caller)
-        await view.offer(visit.provider)
-        return messages.takes_messages(view.tool(f"{visit.provider}.{messages.TOOL}"))
+        view = self._host.gateway.view(incoming.caller)
+        await view.offer(incoming.provider)
+        return messages.takes_messages(view.tool(f"{incoming.provider}.{messages.TOOL}"))
 
     async def _card(self, request: Request) -> Response:
-        visit, provider = request.scope.get(REQUEST), request.path_params["provider"]
+        incoming, provider = request.scope.get(REQUEST), request.path_params["provider"]
         if request.scope["path"] in PUBLIC_CARD_PATHS:
-            signed = await card.well_known(self._host, provider, visit and visit.caller, request.url.hostname)
+            signed = await card.well_known(self._host, provider, incoming and incoming.caller, request.url.hostname)
         else:
             signed = await card.signed(self._host, provider, request.scope[REQUEST].caller)
         body = strictjson.canonical(_form_for(request, signed))
         tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
         headers = {
             "etag": tag,
-            "cache-control": f"private, max-age={0 if visit else _FRESH_FOR_STRANGERS}, must-revalidate",
+            "cache-control": f"private, max-age={0 if incoming else _FRESH_FOR_STRANGERS}, must-revalidate",
             "vary": f"Authorization, {VERSION_HEADER}",
         }
         held = {one.strip().removeprefix("W/") for one in ",".join(request.headers.getlist("if-none-match")).split(",")}

@@ -1,7 +1,7 @@
 """a2a-sdk's gRPC handlers, set up once for all providers: a request's bytes in, and its replies or its status out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, NoReturn, TypeGuard
 
 import grpc
@@ -10,14 +10,7 @@ from a2a.compat.v0_3.grpc_handler import CompatGrpcHandler
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.grpc_handler import DefaultGrpcServerCallContextBuilder, GrpcHandler
 from a2a.types import a2a_pb2
-from a2a.utils.errors import (
-    A2A_ERROR_MAPPING,
-    A2AError,
-    InternalError,
-    InvalidParamsError,
-    InvalidRequestError,
-    VersionNotSupportedError,
-)
+from a2a.utils import errors
 from a2a.utils.proto_utils import validation_errors_to_bad_request
 from google.protobuf import message_factory
 from google.protobuf.message import DecodeError, Message
@@ -25,8 +18,7 @@ from google.protobuf.struct_pb2 import Value
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from substrate.adapter import Caller, Host
-from substrate.base.tasks import Tasks
+from substrate.adapter import Host
 from substrate.base.tracecontext import traceparent_or_none
 from substrate_adapters.a2a import digits
 from substrate_adapters.a2a.door import legacy
@@ -52,35 +44,32 @@ class Methods:
         self._handler = Handler(host)
         quiet_sdk()
 
-    async def serve(
-        self, version: Version, name: str, data: bytes, context: Any, caller: Caller, made: list[str]
-    ) -> None:
-        if (method := _SERVICES[version].methods_by_name.get(name)) is None:
-            await context.abort(grpc.StatusCode.UNIMPLEMENTED, f"A2A {version} has no such method.")
+    async def serve(self, incoming: DoorRequest, name: str, data: bytes, context: Any) -> None:
+        """This fills in the provider and the trace context, which only the request itself tells."""
+        if (method := _SERVICES[incoming.version].methods_by_name.get(name)) is None:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, f"A2A {incoming.version} has no such method.")
             return
-        metadata, tasks = dict(context.invocation_metadata()), Tasks()
+        metadata = dict(context.invocation_metadata())
         try:
-            _check_version(metadata.get("a2a-version"), version)
+            _check_version(metadata.get("a2a-version"), incoming.version)
             request = _parsed(message_factory.GetMessageClass(method.input_type), data)
-            traceparent = traceparent_or_none(metadata.get("traceparent", ""))
-            visit = DoorRequest(_provider(request, metadata), caller, tasks, traceparent, version, made)
-            with at_the_door(), legacy.unreadable_as_invalid(visit):
-                answer = getattr(self._servicer(visit), name)(request, context)
-                replies = _Replies(context, visit)
-                if method.server_streaming:
-                    async for reply in answer:
-                        await replies.send(reply)
-                else:
-                    await replies.send(await answer)
-        except A2AError as error:
-            await context.abort_with_status(_status(error, version))
-        finally:
-            tasks.cancel()
+            incoming.provider = _provider(request, metadata)
+            incoming.traceparent = traceparent_or_none(metadata.get("traceparent", ""))
+            with at_the_door(), legacy.unreadable_as_invalid(incoming):
+                answer = getattr(self._servicer(incoming), name)(request, context)
+                is_first = True
+                async for reply in answer if method.server_streaming else _only(await answer):
+                    if is_first and (header := incoming.extensions_header()):
+                        await context.send_initial_metadata([header])
+                    is_first = False
+                    await context.write(_serialized(reply))
+        except errors.A2AError as error:
+            await context.abort_with_status(_status(error, incoming.version))
 
-    def _servicer(self, visit: DoorRequest) -> GrpcHandler | CompatGrpcHandler:
-        if visit.version == "1.0":
-            return _Servicer(self._handler, _Contexts(visit))
-        servicer = _LegacyServicer(self._handler, _Contexts(visit))
+    def _servicer(self, incoming: DoorRequest) -> GrpcHandler | CompatGrpcHandler:
+        if incoming.version == "1.0":
+            return _Servicer(self._handler, _Contexts(incoming))
+        servicer = _LegacyServicer(self._handler, _Contexts(incoming))
         servicer.handler03 = legacy.LegacyHandler(self._handler)
         return servicer
 
@@ -88,7 +77,7 @@ class Methods:
 class _LeavesErrors:
     """The SDK's own status would leave out an error's data, and could be too long to arrive."""
 
-    async def abort_context(self, error: A2AError, context: Any) -> NoReturn:
+    async def abort_context(self, error: errors.A2AError, context: Any) -> NoReturn:
         raise error
 
 
@@ -101,55 +90,55 @@ class _LegacyServicer(_LeavesErrors, CompatGrpcHandler):
 
 
 class _Contexts(DefaultGrpcServerCallContextBuilder):
-    def __init__(self, visit: DoorRequest) -> None:
-        self._visit = visit
+    def __init__(self, incoming: DoorRequest) -> None:
+        self._incoming = incoming
 
     def build(self, context: Any) -> ServerCallContext:
         built = super().build(context)
-        built.state[REQUEST] = self._visit
+        built.state[REQUEST] = self._incoming
         return built
 
 
-class _Replies:
-    """Writes one request's replies, after the header that names the extensions in use."""
+async def _only(reply: Message) -> AsyncIterator[Message]:
+    yield reply
 
-    def __init__(self, context: Any, visit: DoorRequest) -> None:
-        self._context = context
-        self._visit = visit
-        self._begun = False
 
-    async def send(self, reply: Message) -> None:
-        if not self._begun and (header := self._visit.extensions_header()):
-            await self._context.send_initial_metadata([header])
-        self._begun = True
-        if digits.has_marks(data := reply.SerializeToString()):
-            rounded = type(reply).FromString(data)  # a copy, since the handler may still use what it gave
-            for value in _values(rounded):
-                if value.HasField("string_value") and (number := digits.as_double(value.string_value)) is not None:
-                    value.number_value = number
-            data = rounded.SerializeToString()
-        await self._context.write(data)
+def _serialized(reply: Message) -> bytes:
+    """Protobuf has only doubles, so long numbers are rounded here."""
+    if not digits.has_marks(data := reply.SerializeToString()):
+        return data
+    rounded = type(reply).FromString(data)  # a copy, since the handler may still use what it gave
+    for value in _values(rounded):
+        if value.HasField("string_value") and (number := digits.as_double(value.string_value)) is not None:
+            value.number_value = number
+    return rounded.SerializeToString()
 
 
 def _check_version(asked: str | None, served: Version) -> None:
     if asked and asked.partition(".")[0] != served.partition(".")[0]:
-        raise VersionNotSupportedError(f"This service is that of A2A {served}, and not of {asked[:20]}.")
+        raise errors.VersionNotSupportedError(f"This service is that of A2A {served}, and not of {asked[:20]}.")
 
 
 def _parsed(kind: type[Message], data: bytes) -> Message:
     try:
         request = kind.FromString(data)
     except DecodeError:
-        raise InvalidRequestError(f"The request is not a {kind.DESCRIPTOR.full_name}, or is nested too deep.") from None
+        raise errors.InvalidRequestError(
+            f"The request is not a {kind.DESCRIPTOR.full_name}, or is nested too deep."
+        ) from None
     if not all(math.isfinite(value.number_value) for value in _values(request)):
-        raise InvalidParamsError("The request has a number that is not finite, which JSON cannot hold. Send a string.")
+        raise errors.InvalidParamsError(
+            "The request has a number that is not finite, which JSON cannot hold. Send a string."
+        )
     return request
 
 
 def _provider(request: Message, metadata: dict[str, Any]) -> str:
     name: str = getattr(request, "tenant", "") or metadata.get(PROVIDER, "")
     if not (name and could_be_provider(name)):
-        raise InvalidParamsError(f"Name a provider: as `tenant`, which its card gives, or in the metadata {PROVIDER}.")
+        raise errors.InvalidParamsError(
+            f"Name a provider: as `tenant`, which its card gives, or in the metadata {PROVIDER}."
+        )
     return name
 
 
@@ -167,8 +156,8 @@ def _values(message: Message) -> Iterator[Value]:
                 waiting.extend(member for member in members if isinstance(member, Message))
 
 
-def _status(error: A2AError, version: Version) -> Any:
-    mapping = A2A_ERROR_MAPPING.get(type(error)) or A2A_ERROR_MAPPING[InternalError]
+def _status(error: errors.A2AError, version: Version) -> Any:
+    mapping = errors.A2A_ERROR_MAPPING.get(type(error)) or errors.A2A_ERROR_MAPPING[errors.InternalError]
     # A client of 0.3 tells errors apart by the name before the message.
     words = error.message if version == "1.0" else f"{type(error).__name__}: {error.message}"
     status = status_pb2.Status(code=grpc.StatusCode[mapping.grpc_status].value[0], message=_short(words))
@@ -185,10 +174,10 @@ def _status(error: A2AError, version: Version) -> Any:
     return rpc_status.to_status(status)
 
 
-def _names_fields(errors: Any) -> TypeGuard[list[Any]]:
+def _names_fields(fields: Any) -> TypeGuard[list[Any]]:
     """A wrapped agent's error may have anything under that name."""
-    return isinstance(errors, list) and all(
-        isinstance(one, dict) and all(isinstance(one.get(key), str) for key in ("field", "message")) for one in errors
+    return isinstance(fields, list) and all(
+        isinstance(one, dict) and all(isinstance(one.get(key), str) for key in ("field", "message")) for one in fields
     )
 
 

@@ -7,32 +7,11 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 
+from a2a import types
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.request_handler import RequestHandler
-from a2a.types import (
-    AgentCard,
-    CancelTaskRequest,
-    DeleteTaskPushNotificationConfigRequest,
-    GetExtendedAgentCardRequest,
-    GetTaskPushNotificationConfigRequest,
-    GetTaskRequest,
-    ListTaskPushNotificationConfigsRequest,
-    ListTaskPushNotificationConfigsResponse,
-    ListTasksRequest,
-    ListTasksResponse,
-    Message,
-    SendMessageRequest,
-    SubscribeToTaskRequest,
-    Task,
-    TaskPushNotificationConfig,
-)
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
-from a2a.utils.errors import (
-    A2AError,
-    InternalError,
-    InvalidParamsError,
-    TaskNotFoundError,
-)
+from a2a.utils.errors import A2AError, InternalError, InvalidParamsError, TaskNotFoundError
 from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 from google.protobuf.message import Message as Proto
@@ -41,7 +20,7 @@ from substrate.adapter import Host, Reason, SubstrateError
 from substrate.base.errors import internal_error
 from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a import tasks
-from substrate_adapters.a2a.door import card, index, views
+from substrate_adapters.a2a.door import card, index
 from substrate_adapters.a2a.door.messages import checked_id
 from substrate_adapters.a2a.door.reader import TaskRef
 from substrate_adapters.a2a.door.request import REQUEST, DoorRequest
@@ -56,56 +35,60 @@ _PAGE_BYTES = 8 * 2**20
 
 
 class Handler(RequestHandler):
+    """What a2a-sdk calls for each operation, whatever the binding and the version."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task | Message:
-        with self._desk(params, context) as desk:
-            validate_history_length(params.configuration)
-            found = await self._accept(desk, params, context)
-            reply = await desk.of(found).reply(found, at_once=params.configuration.return_immediately)
-            return apply_history_length(reply, params.configuration) if isinstance(reply, Task) else reply
+    async def on_message_send(
+        self, params: types.SendMessageRequest, context: ServerCallContext
+    ) -> types.Task | types.Message:
+        with self._service(params, context) as service:
+            found = await self._accept(service, params, context)
+            reply = await service.of(found).reply(found, at_once=params.configuration.return_immediately)
+            return apply_history_length(reply, params.configuration) if isinstance(reply, types.Task) else reply
 
     async def on_message_send_stream(
-        self, params: SendMessageRequest, context: ServerCallContext
+        self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
-        with self._desk(params, context, streams=True) as desk:
-            validate_history_length(params.configuration)
-            found = await self._accept(desk, params, context)
-            async for update in desk.of(found).stream(found):
-                yield apply_history_length(update, params.configuration) if isinstance(update, Task) else update
+        with self._service(params, context, streams=True) as service:
+            found = await self._accept(service, params, context)
+            async for update in service.of(found).stream(found):
+                yield apply_history_length(update, params.configuration) if isinstance(update, types.Task) else update
 
     async def on_subscribe_to_task(
-        self, params: SubscribeToTaskRequest, context: ServerCallContext
+        self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
-        with self._desk(params, context) as desk:
-            found = await desk.find(params.id)
-            async for update in desk.of(found).subscribe(found):
+        with self._service(params, context) as service:
+            found = await service.find(params.id)
+            async for update in service.of(found).subscribe(found):
                 yield update
 
-    async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
-        with self._desk(params, context) as desk:
+    async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
+        with self._service(params, context) as service:
             validate_history_length(params)
-            found = await desk.find(params.id)
-            return apply_history_length(await desk.of(found).get(found), params)
+            found = await service.find(params.id)
+            return apply_history_length(await service.of(found).get(found), params)
 
-    async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
-        with self._desk(params, context) as desk:
-            found = await desk.find(params.id)
-            return await desk.of(found).cancel(found, params)
+    async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
+        with self._service(params, context) as service:
+            found = await service.find(params.id)
+            return await service.of(found).cancel(found, params)
 
-    async def on_list_tasks(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
-        with self._desk(params, context) as desk:
+    async def on_list_tasks(
+        self, params: types.ListTasksRequest, context: ServerCallContext
+    ) -> types.ListTasksResponse:
+        with self._service(params, context) as service:
             size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
             validate_page_size(size)
             validate_history_length(params)
             search, store = _search(params, context.state[REQUEST]), self._host.store
             rows = await index.page(store, search, _position(params.page_token), size + 1)
-            page, filled = ListTasksResponse(page_size=size, total_size=await index.count(store, search)), 0
+            page, filled = types.ListTasksResponse(page_size=size, total_size=await index.count(store, search)), 0
             for number, (changed_ms, task_id) in enumerate(rows[:size], 1):
                 with suppress(TaskNotFoundError):  # the right to it has gone
-                    found = await desk.find(task_id)
-                    task = await desk.of(found).show(found, artifacts=params.include_artifacts)
+                    found = await service.find(task_id)
+                    task = await service.of(found).show(found, artifacts=params.include_artifacts)
                     page.tasks.append(apply_history_length(task, params))
                     filled += page.tasks[-1].ByteSize()
                 if number < len(rows) and (number == size or filled > _PAGE_BYTES):
@@ -114,60 +97,62 @@ class Handler(RequestHandler):
             return page
 
     async def on_get_extended_agent_card(
-        self, params: GetExtendedAgentCardRequest, context: ServerCallContext
-    ) -> AgentCard:
-        visit: DoorRequest = context.state[REQUEST]
+        self, params: types.GetExtendedAgentCardRequest, context: ServerCallContext
+    ) -> types.AgentCard:
+        incoming: DoorRequest = context.state[REQUEST]
         with _as_a2a_errors():
-            return await card.signed(self._host, visit.provider, visit.caller)
+            return await card.signed(self._host, incoming.provider, incoming.caller)
 
     async def on_create_task_push_notification_config(
-        self, params: TaskPushNotificationConfig, context: ServerCallContext
-    ) -> TaskPushNotificationConfig:
-        with self._desk(params, context) as desk:
-            configs, mark = self._configs(context), await desk.mark(params.task_id)
+        self, params: types.TaskPushNotificationConfig, context: ServerCallContext
+    ) -> types.TaskPushNotificationConfig:
+        with self._service(params, context) as service:
+            configs, mark = self._configs(context), await service.mark(params.task_id)
             return await configs.keep(await configs.check(params, params.task_id), params.task_id, mark)
 
     async def on_get_task_push_notification_config(
-        self, params: GetTaskPushNotificationConfigRequest, context: ServerCallContext
-    ) -> TaskPushNotificationConfig:
-        with self._desk(params, context) as desk:
-            await desk.find(params.task_id)
+        self, params: types.GetTaskPushNotificationConfigRequest, context: ServerCallContext
+    ) -> types.TaskPushNotificationConfig:
+        with self._service(params, context) as service:
+            await service.find(params.task_id)
             return await self._configs(context).get(params.task_id, params.id)
 
     async def on_list_task_push_notification_configs(
-        self, params: ListTaskPushNotificationConfigsRequest, context: ServerCallContext
-    ) -> ListTaskPushNotificationConfigsResponse:
-        with self._desk(params, context) as desk:
-            await desk.find(params.task_id)
+        self, params: types.ListTaskPushNotificationConfigsRequest, context: ServerCallContext
+    ) -> types.ListTaskPushNotificationConfigsResponse:
+        with self._service(params, context) as service:
+            await service.find(params.task_id)
             return await self._configs(context).page(params)
 
     async def on_delete_task_push_notification_config(
-        self, params: DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
+        self, params: types.DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> None:
-        with self._desk(params, context) as desk:
-            await desk.find(params.task_id)
+        with self._service(params, context) as service:
+            await service.find(params.task_id)
             await self._configs(context).delete(params.task_id, params.id)
 
-    async def _accept(self, desk: TaskService, request: SendMessageRequest, context: ServerCallContext) -> TaskRef:
+    async def _accept(
+        self, service: TaskService, request: types.SendMessageRequest, context: ServerCallContext
+    ) -> TaskRef:
+        validate_history_length(request.configuration)
         configs, task_id = self._configs(context), request.message.task_id
         if (config := await configs.take_from(request)) is None:
-            return await desk.accept(request)
+            return await service.accept(request)
         if not task_id:
-            return await desk.accept(request, partial(configs.keep, config))
-        await configs.keep(config, task_id, await desk.mark(task_id))
-        return await desk.accept(request)
+            return await service.accept(request, partial(configs.keep, config))
+        await configs.keep(config, task_id, await service.mark(task_id))
+        return await service.accept(request)
 
     def _configs(self, context: ServerCallContext) -> Configs:
-        return Configs(self._host, context.state[REQUEST], exact=views.EXACT in context.requested_extensions)
+        return Configs(self._host, context.state[REQUEST])
 
     @contextmanager
-    def _desk(self, params: Proto, context: ServerCallContext, *, streams: bool = False) -> Iterator[TaskService]:
-        with _as_a2a_errors(context.state[REQUEST].made):
+    def _service(self, params: Proto, context: ServerCallContext, *, streams: bool = False) -> Iterator[TaskService]:
+        incoming: DoorRequest = context.state[REQUEST]
+        incoming.extensions, incoming.streams = context.requested_extensions, streams
+        with _as_a2a_errors(incoming.made):
             validate_proto_required_fields(_without_data(params))
-            asked = context.requested_extensions
-            yield TaskService(
-                self._host, context.state[REQUEST], exact=views.EXACT in asked, extensions=asked, streams=streams
-            )
+            yield TaskService(self._host, incoming)
 
 
 @contextmanager
@@ -188,7 +173,7 @@ def _as_a2a_errors(made: Sequence[str] = ()) -> Iterator[None]:
 
 def _without_data(params: Proto) -> Proto:
     """The SDK looks for required fields in every JSON value too, which is most of the work for a large request."""
-    if not isinstance(params, SendMessageRequest):
+    if not isinstance(params, types.SendMessageRequest):
         return params
     bare = deepcopy(params)
     bare.ClearField("metadata")
@@ -200,14 +185,11 @@ def _without_data(params: Proto) -> Proto:
     return bare
 
 
-def _search(params: ListTasksRequest, visit: DoorRequest) -> index.Search:
+def _search(params: types.ListTasksRequest, incoming: DoorRequest) -> index.Search:
     states = [state.value for state, shown in tasks.STATES.items() if shown == params.status]
+    context_id, since_ms = checked_id(params.context_id, "contextId"), params.status_timestamp_after.ToMilliseconds()
     return index.Search(
-        visit.caller.name,
-        visit.provider,
-        checked_id(params.context_id, "contextId"),
-        states if params.status else None,
-        params.status_timestamp_after.ToMilliseconds(),
+        incoming.caller.name, incoming.provider, context_id, states if params.status else None, since_ms
     )
 
 

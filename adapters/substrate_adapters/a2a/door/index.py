@@ -105,24 +105,17 @@ async def page(db: Reader, search: Search, before: tuple[int, str] | None, size:
 
 async def prune(store: Store) -> AsyncIterator[int]:
     """Forget the tasks and the turns whose calls have been pruned."""
+
+    async def delete(table: str, ids: list[Any], tx: Transaction) -> None:
+        await tx.execute_many(f"DELETE FROM {table} WHERE call_id = $1", ids)
+
+    gone = f"call_id > $1 AND NOT EXISTS (SELECT 1 FROM {_CALLS} WHERE id = call_id) ORDER BY call_id LIMIT {_BATCH}"
     for table in ("a2a_tasks", "a2a_turns"):
-        async for pruned in _prune(store, table):
-            yield pruned
-
-
-async def _prune(store: Store, table: str) -> AsyncIterator[int]:
-    sql = f"""SELECT call_id FROM {table}
-              WHERE call_id > $1 AND NOT EXISTS (SELECT 1 FROM {_CALLS} WHERE id = call_id)
-              ORDER BY call_id LIMIT {_BATCH}"""
-    after = ""
-    while orphans := await store.fetch(sql, after):
-        await store.write(partial(_delete, table, orphans))
-        after = orphans[-1][0]
-        yield len(orphans)
-
-
-async def _delete(table: str, ids: list[Any], tx: Transaction) -> None:
-    await tx.execute_many(f"DELETE FROM {table} WHERE call_id = $1", ids)
+        after = ""
+        while orphans := await store.fetch(f"SELECT call_id FROM {table} WHERE {gone}", after):
+            await store.write(partial(delete, table, orphans))
+            after = orphans[-1][0]
+            yield len(orphans)
 
 
 def _matching(search: Search) -> tuple[str, list[Any]]:

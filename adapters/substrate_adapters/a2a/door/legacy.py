@@ -67,12 +67,12 @@ class LegacyHandler(RequestHandler03):
 
 
 @contextmanager
-def unreadable_as_invalid(visit: DoorRequest) -> Iterator[None]:
+def unreadable_as_invalid(incoming: DoorRequest) -> Iterator[None]:
     """For the bindings that come from protobuf, whose requests the SDK translates before it asks `LegacyHandler`."""
     try:
         yield
     except (ParseError, ValueError) as error:
-        if visit.made or visit.version != "0.3":
+        if incoming.made or incoming.version != "0.3":
             raise
         raise InvalidParamsError(f"This is not a request of A2A 0.3: {error!s:.200}") from None
 

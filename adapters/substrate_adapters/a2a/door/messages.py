@@ -4,7 +4,7 @@ A provider that is an A2A agent itself has one tool that takes a whole message, 
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,7 @@ from substrate.kernel.providers import methods
 from substrate.kernel.providers.view import View
 from substrate.model import questions
 from substrate_adapters.a2a import parts, passthrough
+from substrate_adapters.a2a.door.request import EXACT, DoorRequest
 
 _LONGEST_ID = 256
 
@@ -71,17 +72,14 @@ def is_carried(request: SendMessageRequest, view: View, provider: str) -> bool:
     return passthrough.takes(tool) and (_given(request, SKILL) != TOOL or TOOL in _skills(tool))
 
 
-def turn_of(
-    request: SendMessageRequest,
-    view: View,
-    provider: str,
-    context_id: str,
-    traced: str | None,
-    extensions: Iterable[str],
-    *,
-    streams: bool,
-) -> Draft:
-    """The turn that a message makes. `traced` is the trace context that came beside the request."""
+def agents_extensions(incoming: DoorRequest) -> list[str]:
+    """Those that a wrapped agent is asked for."""
+    return sorted(uri for uri in incoming.extensions if uri != EXACT)
+
+
+def turn_of(request: SendMessageRequest, view: View, incoming: DoorRequest, context_id: str) -> Draft:
+    """The call that a message makes at an agent that this broker wraps."""
+    provider = incoming.provider
     name, skill, passed_on = f"{provider}.{TOOL}", _given(request, SKILL), SendMessageRequest()
     passed_on.CopyFrom(request)
     for metadata in (passed_on.metadata, passed_on.message.metadata):
@@ -89,7 +87,7 @@ def turn_of(
             if key in metadata:
                 del metadata[key]
     try:
-        arguments = passthrough.arguments_of(passed_on, extensions) | conversation(context_id)
+        arguments = passthrough.arguments_of(passed_on, agents_extensions(incoming)) | conversation(context_id)
     except ValueError:
         raise InvalidParamsError("The message has NaN or infinity, which JSON has not. Send it as a string.") from None
     return Draft(
@@ -98,8 +96,8 @@ def turn_of(
         idempotency_key=key_of(provider, request.message),
         timeout_ms=_given(request, TIMEOUT),
         detach=True,
-        traceparent=_given(request, TRACE) or traced,
-        meta=passthrough.meta_of(request, streams=streams) | {passthrough.CONTEXT: context_id},
+        traceparent=_given(request, TRACE) or incoming.traceparent,
+        meta=passthrough.meta_of(request, streams=incoming.streams) | {passthrough.CONTEXT: context_id},
         grants=_given(request, GRANTS),
     )
 
@@ -168,17 +166,15 @@ class Content:
         raise InvalidParamsError(f"There is no place for plain text in {what}. Send one JSON object, as a data part.")
 
 
-async def draft_of(
-    request: SendMessageRequest, view: View, provider: str, context_id: str, traced: str | None
-) -> Draft:
-    """`traced` is the trace context that came beside the request."""
-    meta = metadata_of(request)
+async def draft_of(request: SendMessageRequest, view: View, incoming: DoorRequest, context_id: str) -> Draft:
+    """The call that a message makes anywhere else."""
+    meta, provider = metadata_of(request), incoming.provider
     named, given = meta.pop(SKILL, None), request.message.parts
     is_agent = takes_messages(view.tool(f"{provider}.{TOOL}"))
     if is_agent and named != TOOL:
-        said = Content.read([part for part in given if not passthrough.is_file(part)])
+        content = Content.read([part for part in given if not passthrough.is_file(part)])
         files = [part for part in given if passthrough.is_file(part)]
-        name, arguments = f"{provider}.{TOOL}", _tool_arguments(said.text, said.data, files, named)
+        name, arguments = f"{provider}.{TOOL}", _tool_arguments(content.text, content.data, files, named)
     else:
         name, arguments = await _call_in(Content.read(given), named, view, provider, granted=GRANTS in meta)
     if is_agent:
@@ -190,7 +186,7 @@ async def draft_of(
         idempotency_key=key_of(provider, request.message),
         timeout_ms=timeout_ms,
         detach=True,
-        traceparent=traceparent or traced,
+        traceparent=traceparent or incoming.traceparent,
         meta=({} if methods.is_method(name) else _ANSWERABLE) | meta | {passthrough.CONTEXT: context_id},
         grants=grants,
     )
@@ -220,16 +216,16 @@ def properties_of(schema: Any) -> JsonObject:
     return properties if isinstance(properties, dict) else {}
 
 
-async def _call_in(said: Content, named: Any, view: View, provider: str, *, granted: bool) -> tuple[str, JsonObject]:
-    skill, said = await _skill_of(named, said, view, provider)
+async def _call_in(content: Content, named: Any, view: View, provider: str, *, granted: bool) -> tuple[str, JsonObject]:
+    skill, content = await _skill_of(named, content, view, provider)
     name = f"{provider}.{skill}"
-    if said.text is None:
-        return name, said.data or {}
+    if content.text is None:
+        return name, content.data or {}
     tool = view.tool(name) or dict(await view.tools(provider)).get(name)
     if tool or granted:  # a grant that comes with the message shows no schema
-        return name, said.fill(tool and tool.definition.get("inputSchema"), f"the arguments of {skill[:100]}")
+        return name, content.fill(tool and tool.definition.get("inputSchema"), f"the arguments of {skill[:100]}")
     await _check_usable(view, provider)
-    return name, said.data or {}  # the gate will refuse it, in the words that it has for every door
+    return name, content.data or {}  # the gate will refuse it, in the words that it has for every door
 
 
 async def _check_usable(view: View, provider: str) -> None:
@@ -237,23 +233,23 @@ async def _check_usable(view: View, provider: str) -> None:
         raise offer.trouble
 
 
-async def _skill_of(named: Any, said: Content, view: View, provider: str) -> tuple[str, Content]:
+async def _skill_of(named: Any, content: Content, view: View, provider: str) -> tuple[str, Content]:
     """The skill, and what is left of the message to be its arguments."""
     if named is not None:
         if not isinstance(named, str):
             raise InvalidParamsError("The metadata's `skill` must be the id of a skill, as a string.")
-        return named, said
+        return named, content
     tools = [tool for _, tool in await view.tools(provider)]
     sole = tools[0] if len(tools) == 1 else None
     schema = sole and sole.definition.get("inputSchema")
-    spelled_out = said.data is None and not text_argument(schema)
-    wrapper = (said.text_as_object() if spelled_out else said.data) or {}
+    spelled_out = content.data is None and not text_argument(schema)
+    wrapper = (content.text_as_object() if spelled_out else content.data) or {}
     if SKILL not in properties_of(schema) and wrapper.keys() <= {SKILL, "arguments"}:
         match {"arguments": {}} | wrapper:
             case {"skill": str(skill), "arguments": dict(arguments)}:
-                return skill, Content(arguments, None if spelled_out else said.text)
+                return skill, Content(arguments, None if spelled_out else content.text)
     if sole:
-        return sole.name, said
+        return sole.name, content
     if not tools:
         await _check_usable(view, provider)
     yours = ", ".join(tool.name for tool in tools[:20]) + (", ..." if tools[20:] else "")

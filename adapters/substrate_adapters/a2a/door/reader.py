@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
+from anyio import TaskHandle
 
 from substrate.adapter import Call, Draft, Event, Host, Reason, SubstrateError
 from substrate.base.clock import now_ms
@@ -51,10 +52,13 @@ def event_at(mark: str) -> str:
 
 
 class CallReader:
-    def __init__(self, host: Host, visit: DoorRequest) -> None:
+    """Finds, follows and cancels the calls behind tasks, for one request. Each kind of task builds on it."""
+
+    def __init__(self, host: Host, incoming: DoorRequest) -> None:
+        self._host = host
         self._gateway = host.gateway
         self._store = host.store
-        self._visit = visit
+        self._incoming = incoming
 
     async def find(self, task_id: str) -> TaskRef:
         """Another's task, or another provider's, is missing just like one that never was."""
@@ -72,8 +76,8 @@ class CallReader:
     ) -> TaskRef:
         """As it stands. `on_event` is given the events that it has had, and an error names `task_id`."""
         try:
-            call = await self._gateway.watch(self._visit.caller, call_id, Follow(wait=False, on_event=on_event))
-            if call.tool.startswith(f"{self._visit.provider}."):
+            call = await self._gateway.watch(self._incoming.caller, call_id, Follow(wait=False, on_event=on_event))
+            if call.tool.startswith(f"{self._incoming.provider}."):
                 return await self.found(call, turn)
         except SubstrateError as error:
             if error.reason == Reason.NOT_ALLOWED:
@@ -82,10 +86,10 @@ class CallReader:
                 raise
         raise _missing(task_id or call_id)
 
-    async def cancel(self, found: TaskRef) -> TaskRef:
+    async def cancel_call(self, found: TaskRef) -> TaskRef:
         call = found.call
         if not call.state.final:
-            call = await self._gateway.cancel(self._visit.caller, call.id)
+            call = await self._gateway.cancel(self._incoming.caller, call.id)
         if not (call.error and call.error.reason == Reason.CANCELLED):
             raise TaskNotCancelableError(f"The task has ended already: its call is {call.state}.")
         return await self.found(call, found.turn)
@@ -99,7 +103,7 @@ class CallReader:
         self, found: TaskRef, on_event: Callable[[Event], None] | None = None, after: int = 0
     ) -> TaskRef:
         """Wait until the call has ended, or has questions that it did not have."""
-        asked, caller = found.call.questions, self._visit.caller
+        asked, caller = found.call.questions, self._incoming.caller
         follow = Follow(on_event=on_event, after=after, known_round=asked.round if asked else found.answered)
         if found.unrecorded:
             call = await self._gateway.call(caller, found.unrecorded, follow)
@@ -108,27 +112,31 @@ class CallReader:
         return await despite_outages(lambda: self.found(call, found.turn))
 
     async def moves(self, found: TaskRef, after: int, most: int | None = None) -> AsyncGenerator[Event | TaskRef]:
-        """The call's events after that one, and then its next stop. A reader `most` behind misses the oldest."""
+        """The call's events after that one, and then its next stop. A reader `most` behind misses the oldest.
+
+        The wait belongs to the request's tasks, so it ends even if nobody closes this generator.
+        """
         backlog: deque[Event] = deque(maxlen=most)
         moved = asyncio.Event()
 
-        def hear(event: Event) -> None:
+        def keep(event: Event) -> None:
             nonlocal after
             if event.seq > after:  # or it has come again, after an outage
                 after = event.seq
                 backlog.append(event)
                 moved.set()
 
-        async def wait() -> TaskRef | SubstrateError:
+        async def wait() -> TaskRef | Exception:
             try:
-                return await self.next_stop(found, hear, after)
-            except SubstrateError as error:  # a task that raises is logged as a crash, which a refusal is not
+                return await self.next_stop(found, keep, after)
+            except Exception as error:  # it is for the reader, and must not end the group
                 return error
+            finally:
+                moved.set()
 
-        stop = self._visit.tasks.spawn(wait())
-        stop.add_done_callback(lambda _: moved.set())
+        stop = self._incoming.tasks.create_task(wait())
         try:
-            while backlog or not stop.done():
+            while backlog or stop.status is TaskHandle.Status.PENDING:
                 if backlog:
                     yield backlog.popleft()
                 else:
@@ -136,7 +144,7 @@ class CallReader:
                     await moved.wait()
         finally:
             stop.cancel()
-        if isinstance(outcome := stop.result(), SubstrateError):
+        if isinstance(outcome := await stop, Exception):
             raise outcome
         yield outcome
 

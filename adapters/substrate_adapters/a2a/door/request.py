@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -10,32 +10,35 @@ from importlib import import_module
 from types import ModuleType
 from typing import Literal
 
+from anyio.abc import TaskGroup
+
 from substrate.adapter import Caller, Reason, SubstrateError
 from substrate.base.names import fit_name
-from substrate.base.tasks import Tasks
-from substrate.base.units import format_size
 
 PATH = "/a2a"
 CARD_PATH = "/.well-known/agent-card.json"
 PUBLIC_CARD_PATHS = (CARD_PATH, "/.well-known/agent.json", "/")
 """The second is that of A2A 0.2. The last is for clients such as CrewAI, which take a URL with a path for a card's."""
-REQUEST = "substrate.visit"
+REQUEST = "substrate.request"
 """Its key in the ASGI scope, and in the state of the SDK's context."""
+
+EXACT = "urn:substrate:a2a:exact:1"
+"""The extension by which a client asks for a result's very bytes."""
 
 Version = Literal["0.3", "1.0"]
 
-# What a request may have beside its arguments. The gate holds those to the limit exactly.
-_WRAPPING = 64 * 1024
 
 _TALKATIVE = ("a2a.compat", "a2a.server.routes", "a2a.utils", "sse_starlette")
 _AT_THE_DOOR = ContextVar("at_the_a2a_door", default=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class DoorRequest:
+    """Who is asking which provider, and what the request has done so far."""
+
     provider: str
     caller: Caller
-    tasks: Tasks
+    tasks: TaskGroup
     """Work that ends with the request."""
     traceparent: str | None
     """From the HTTP header. One in the metadata wins."""
@@ -43,8 +46,16 @@ class DoorRequest:
     """Of A2A, as the client speaks it."""
     made: list[str] = field(default_factory=list)
     """The id of the call that the request has made. From then on, no error may read as if it had been turned away."""
+    extensions: Collection[str] = ()
+    """Those that the client asks for."""
+    streams: bool = False
+    """Whether its message is answered with a stream."""
     activated: list[str] = field(default_factory=list)
     """The extensions that are in use for the response. They are known before its first event."""
+
+    @property
+    def exact(self) -> bool:
+        return EXACT in self.extensions
 
     def extensions_header(self) -> tuple[str, str] | None:
         """The name and value that tell the client of them, over HTTP or gRPC."""
@@ -56,13 +67,6 @@ class DoorRequest:
 def could_be_provider(name: str) -> bool:
     """Any such name is served alike, so that nobody learns at this door which exist."""
     return fit_name(name) == name or name in ("admin", "substrate")
-
-
-def check_size(size: int, limit: int) -> None:
-    """`limit` is `caps.body`."""
-    if size > limit + _WRAPPING:
-        message = f"The request is over the limit of {format_size(limit)} (caps.body). Send less at a time."
-        raise SubstrateError(Reason.TOO_LARGE, message)
 
 
 async def load_module(name: str) -> ModuleType:

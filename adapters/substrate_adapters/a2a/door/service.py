@@ -1,13 +1,12 @@
 """One caller's tasks at one provider, in terms of the gateway's calls."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
 
 from a2a.types import CancelTaskRequest, SendMessageRequest, Task
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 
-from substrate.adapter import Call, Draft, Event, Host, State
+from substrate.adapter import Call, Draft, Event, State
 from substrate.base import strictjson
 from substrate.base.clock import new_id, now_ms
 from substrate.kernel.calls import lookup as call_lookup
@@ -18,32 +17,26 @@ from substrate_adapters.a2a.door.agent_tasks import AgentTasks
 from substrate_adapters.a2a.door.index import TaskFacts
 from substrate_adapters.a2a.door.messages import context_of, key_of
 from substrate_adapters.a2a.door.reader import CallReader, TaskRef, mark_of
-from substrate_adapters.a2a.door.request import DoorRequest
 from substrate_adapters.a2a.door.views import Update
 
 _NOT_PROGRESS = ("log", "held", "input_required")
 _BACKLOG = 1024
 
 
-class CallTasks:
-    def __init__(self, host: Host, visit: DoorRequest, window: CallReader, *, exact: bool) -> None:
-        self._gateway = host.gateway
-        self._store = host.store
-        self._visit = visit
-        self._window = window
-        self._exact = exact
+class CallTasks(CallReader):
+    """Tasks that are each the view of one call, as those of every provider but a wrapped agent are."""
 
     async def show(self, found: TaskRef, *, artifacts: bool = True) -> Task:
-        return views.task_of(found.call, found.facts, exact=self._exact, artifacts=artifacts)
+        return views.task_of(found.call, found.facts, exact=self._incoming.exact, artifacts=artifacts)
 
     async def get(self, found: TaskRef) -> Task:
         return await self.show(found)
 
     async def go_on(self, found: TaskRef, request: SendMessageRequest) -> TaskRef:
         """Give the answer that a message holds to the tool's questions."""
-        caller, key = self._visit.caller, key_of(self._visit.provider, request.message)
+        caller, key = self._incoming.caller, key_of(self._incoming.provider, request.message)
         if await call_lookup.key_is_taken(self._store, caller.name, key):
-            return await self._window.find(found.facts.id)  # sent again, and must not answer a later question
+            return await self.find(found.facts.id)  # sent again, and must not answer a later question
         if (asked := found.call.questions) is None:
             raise UnsupportedOperationError(
                 f"The task is not waiting for input: its call is {found.call.state}. Leave taskId out to start another."
@@ -57,7 +50,7 @@ class CallTasks:
 
     async def reply(self, found: TaskRef, *, at_once: bool) -> Task:
         if found.unrecorded or (found.call.state is State.RUNNING and not at_once):
-            found = await self._window.next_stop(found)
+            found = await self.next_stop(found)
         return await self.show(found)
 
     async def stream(self, found: TaskRef) -> AsyncGenerator[Update]:
@@ -83,49 +76,35 @@ class CallTasks:
         found, seq = TaskRef(begun, found.facts if state is State.HELD else replace(found.facts, latest=None)), 0
         yield await self.show(found), mark_of(0, 0, 0)
         while not found.call.state.final:
-            async with aclosing(self._window.moves(found, seq)) as moves:
-                async for move in moves:
-                    if isinstance(move, TaskRef):
-                        found = move
-                        for place, update in enumerate(views.updates_to(await self.show(found)), 1):
-                            yield update, mark_of(0, None if found.call.state.final else seq, place)
-                        break
+            async for move in self.moves(found, seq):
+                if isinstance(move, TaskRef):
+                    found = move
+                    for place, update in enumerate(views.updates_to(await self.show(found)), 1):
+                        yield update, mark_of(0, None if found.call.state.final else seq, place)
+                else:
                     seq = move.seq
                     if move.kind not in _NOT_PROGRESS:
                         yield views.update_of(move, found.facts), mark_of(0, seq, 0)
 
     async def cancel(self, found: TaskRef, request: CancelTaskRequest) -> Task:
-        return await self.show(await self._window.cancel(found))
+        return await self.show(await self.cancel_call(found))
 
     async def _until_next_stop(self, found: TaskRef) -> AsyncGenerator[Update]:
         latest = found.facts.latest
-        async with aclosing(self._window.moves(found, latest.seq if latest else 0, _BACKLOG)) as moves:
-            async for move in moves:
-                if not isinstance(move, Event):
-                    for update in views.updates_to(await self.show(move)):
-                        yield update
-                elif move.kind not in _NOT_PROGRESS:
-                    yield views.update_of(move, found.facts)
+        async for move in self.moves(found, latest.seq if latest else 0, _BACKLOG):
+            if not isinstance(move, Event):
+                for update in views.updates_to(await self.show(move)):
+                    yield update
+            elif move.kind not in _NOT_PROGRESS:
+                yield views.update_of(move, found.facts)
 
 
-class TaskService:
-    def __init__(
-        self, host: Host, visit: DoorRequest, *, exact: bool, extensions: Collection[str] = (), streams: bool = False
-    ) -> None:
-        """`extensions` are those that the request's header asks for. `streams` says that a message gets a stream."""
-        self._gateway = host.gateway
-        self._host = host
-        self._visit = visit
-        self._window = CallReader(host, visit)
-        self._calls = CallTasks(host, visit, self._window, exact=exact)
-        self._agent = AgentTasks(host, visit, self._window, extensions, exact=exact, streams=streams)
+class TaskService(CallReader):
+    """Turns a message into a task, and gives each task to the class for its kind."""
 
     def of(self, found: TaskRef) -> AgentTasks | CallTasks:
         """What can be done with a task of its kind."""
-        return self._agent if found.turn else self._calls
-
-    async def find(self, task_id: str) -> TaskRef:
-        return await self._window.find(task_id)
+        return (AgentTasks if found.turn else CallTasks)(self._host, self._incoming)
 
     async def accept(
         self, request: SendMessageRequest, on_task: Callable[[str], Awaitable[object]] | None = None
@@ -144,35 +123,34 @@ class TaskService:
         found, events = await self.find(task_id), list[Event]()
         if found.call.state.final:
             return mark_of(found.turn, None)
-        await self._window.call(found.call.id, found.turn, events.append)
+        await self.call(found.call.id, found.turn, events.append)
         return mark_of(found.turn, events[-1].seq if events else 0)
 
     async def follow(self, task_id: str, mark: str) -> AsyncGenerator[tuple[Update, str]]:
         """The updates after the one with this mark, or all for "", until the task has no call that is unfinished."""
         found = await self.find(task_id)
-        async with aclosing(self.of(found).follow(found, mark)) as updates:
-            async for update, at in updates:
-                if at > mark:
-                    yield update, at
+        async for update, at in self.of(found).follow(found, mark):
+            if at > mark:
+                yield update, at
 
     async def _begin(self, request: SendMessageRequest) -> TaskRef:
-        caller, provider = self._visit.caller, self._visit.provider
+        caller, provider = self._incoming.caller, self._incoming.provider
         view, context_id = self._gateway.view(caller), context_of(caller.name, provider, request.message)
         granted = self._gateway.view(caller, messages.grants_in(request))
         await granted.offer(provider)  # waits for one that is starting
         if is_turn := messages.is_carried(request, granted, provider):
-            draft = self._agent.draft_of(request, context_id)
+            draft = messages.turn_of(request, granted, self._incoming, context_id)
         else:
-            draft = await messages.draft_of(request, view, provider, context_id, self._visit.traceparent)
+            draft = await messages.draft_of(request, view, self._incoming, context_id)
         passing = TaskFacts(new_id(), context_id, now_ms())
         if (tool := view.tool(draft.tool)) and not tool.recorded:
             return TaskRef(Call("", caller.name, draft.tool, State.RUNNING), passing, draft)
-        call = await self._gateway.call(caller, draft, Follow(wait=False, on_id=self._visit.made.append))
+        call = await self._gateway.call(caller, draft, Follow(wait=False, on_id=self._incoming.made.append))
         if not call.id:
             return TaskRef(call, passing)
         turn_of = call.id if is_turn else None
         is_new = await despite_outages(lambda: index.add(self._host, call, provider, context_id, turn_of))
-        found = replace(await despite_outages(lambda: self._window.found(call, int(is_turn))), repeated=not is_new)
+        found = replace(await despite_outages(lambda: self.found(call, int(is_turn))), repeated=not is_new)
         # Its sender is to hear of all its progress, also of what came while the index was written.
         return found if call.state is State.HELD else replace(found, facts=replace(found.facts, latest=None))
 

@@ -5,18 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from a2a.types import (
-    Artifact,
-    Message,
-    Part,
-    Role,
-    StreamResponse,
-    Task,
-    TaskArtifactUpdateEvent,
-    TaskState,
-    TaskStatus,
-    TaskStatusUpdateEvent,
-)
+from a2a import types
 from a2a.utils.errors import A2AError, InternalError, InvalidParamsError
 from google.protobuf.struct_pb2 import Struct, Value
 
@@ -27,49 +16,47 @@ from substrate_adapters.a2a.door.answers import asking
 from substrate_adapters.a2a.door.index import TaskFacts
 from substrate_adapters.a2a.tasks import STATES
 
-EXACT = "urn:substrate:a2a:exact:1"
-"""The extension by which a client asks for a result's very bytes."""
-
 HAS_ENDED = "The task has ended. Fetch it with GetTask."
 
-Update = Task | Message | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
+Update = types.Task | types.Message | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
 
 _HELD = "HELD: This needs a person's approval, and has not run yet. The task goes on by itself once that is given."
 
 _OURS = "substrate/"
 
 
-def task_of(call: Call, facts: TaskFacts, *, exact: bool = False, artifacts: bool = True) -> Task:
+def task_of(call: Call, facts: TaskFacts, *, exact: bool = False, artifacts: bool = True) -> types.Task:
     result = call.result or {}
-    task = Task(
-        id=facts.id,
-        context_id=facts.context_id,
-        status=_status(
-            facts, STATES[call.state], _news(call, result, facts.latest), _step(call, facts), facts.changed_ms
-        ),
-        metadata=record_of(call, exact=exact and artifacts),
+    status = _status(
+        facts, STATES[call.state], _status_parts(call, result, facts.latest), _step(call, facts), facts.changed_ms
     )
+    task = types.Task(id=facts.id, context_id=facts.context_id, status=status)
+    task.metadata.CopyFrom(record_of(call, exact=exact and artifacts))
     if artifacts and call.state is State.SUCCEEDED and (content := parts.to_parts(result)):
         meta = result.get("_meta")
         metadata = _struct(meta) if isinstance(meta, dict) else None
-        task.artifacts.append(Artifact(artifact_id="result", name="result", parts=content, metadata=metadata))
+        task.artifacts.append(types.Artifact(artifact_id="result", name="result", parts=content, metadata=metadata))
     return task
 
 
-def updates_to(task: Task) -> Iterator[TaskArtifactUpdateEvent | TaskStatusUpdateEvent]:
+def updates_to(task: types.Task) -> Iterator[types.TaskArtifactUpdateEvent | types.TaskStatusUpdateEvent]:
     """What brings a stream's reader up to this."""
     for artifact in task.artifacts:
-        yield TaskArtifactUpdateEvent(task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True)
-    yield TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=task.status, metadata=task.metadata)
+        yield types.TaskArtifactUpdateEvent(
+            task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True
+        )
+    yield types.TaskStatusUpdateEvent(
+        task_id=task.id, context_id=task.context_id, status=task.status, metadata=task.metadata
+    )
 
 
-def update_of(event: Event, facts: TaskFacts) -> TaskStatusUpdateEvent:
-    status = _status(facts, TaskState.TASK_STATE_WORKING, _words(event.data.get("message")), event.seq, now_ms())
+def update_of(event: Event, facts: TaskFacts) -> types.TaskStatusUpdateEvent:
+    status = _status(facts, types.TaskState.TASK_STATE_WORKING, _words(event.data.get("message")), event.seq, now_ms())
     metadata = _struct({"substrate/event": {"seq": event.seq, "kind": event.kind, "data": event.data}})
-    return TaskStatusUpdateEvent(task_id=facts.id, context_id=facts.context_id, status=status, metadata=metadata)
+    return types.TaskStatusUpdateEvent(task_id=facts.id, context_id=facts.context_id, status=status, metadata=metadata)
 
 
-def payload(response: StreamResponse) -> Update:
+def payload(response: types.StreamResponse) -> Update:
     update: Update = getattr(response, response.WhichOneof("payload") or "task")
     return update
 
@@ -79,7 +66,7 @@ def text_for(value: object) -> str:
     return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
-def _news(call: Call, result: JsonObject, latest: Event | None) -> list[Part]:
+def _status_parts(call: Call, result: JsonObject, latest: Event | None) -> list[types.Part]:
     if call.state is State.FAILED and (own := parts.to_parts(result)):
         return own
     if call.error:
@@ -115,18 +102,20 @@ def record_of(call: Call, *, exact: bool) -> Struct:
     return _struct(record)
 
 
-def _status(facts: TaskFacts, state: TaskState, news: Sequence[Part], step: object, time_ms: int) -> TaskStatus:
-    status = TaskStatus(state=state)
+def _status(
+    facts: TaskFacts, state: types.TaskState, news: Sequence[types.Part], step: object, time_ms: int
+) -> types.TaskStatus:
+    status = types.TaskStatus(state=state)
     status.timestamp.FromMilliseconds(time_ms)
     if news:
-        message = Message(task_id=facts.id, context_id=facts.context_id, role=Role.ROLE_AGENT, parts=news)
+        message = types.Message(task_id=facts.id, context_id=facts.context_id, role=types.Role.ROLE_AGENT, parts=news)
         message.message_id = f"{facts.id}-{step}"
         status.message.CopyFrom(message)
     return status
 
 
-def _words(text: object) -> list[Part]:
-    return [Part(text=words)] if (words := text_for(text)) else []
+def _words(text: object) -> list[types.Part]:
+    return [types.Part(text=words)] if (words := text_for(text)) else []
 
 
 def _struct(members: Mapping[str, Any]) -> Struct:
@@ -144,14 +133,16 @@ class TurnView:
     first gap on no chunk is passed on, and the end gives the reader what it lacks.
     """
 
-    def __init__(self, call: Call, facts: TaskFacts, before: Task | None, *, begun: bool, exact: bool = False) -> None:
+    def __init__(
+        self, call: Call, facts: TaskFacts, before: types.Task | None, *, begun: bool, exact: bool = False
+    ) -> None:
         """`before` is the task as earlier turns left it. `begun` says that the reader has been shown that."""
         self._call = replace(call, state=State.RUNNING, result_bytes=None, error=None, receipt=None)
         self._facts = replace(facts, latest=None)
         self.task = task_of(self._call, self._facts)
         if before is not None:
             self.task.CopyFrom(before)
-        self.reply: Message | None = None
+        self.reply: types.Message | None = None
         """The message that the agent gave in place of a task."""
         self.heard = False
         """Whether the agent is known to have taken the turn."""
@@ -168,7 +159,7 @@ class TurnView:
         self._held = False
         self._next, self._has_gap = 0, False
 
-    def hear(self, event: Event) -> list[StreamResponse]:
+    def take(self, event: Event) -> list[types.StreamResponse]:
         self.seq = event.seq
         if event.kind == "held":
             self._held = True
@@ -199,7 +190,7 @@ class TurnView:
             self._move(self._call, self._facts)
         self._stamp(self.task.metadata, call)
 
-    def end(self, call: Call, facts: TaskFacts) -> list[StreamResponse]:
+    def end(self, call: Call, facts: TaskFacts) -> list[types.StreamResponse]:
         if (answer := passthrough.Answer.of(call.result)) is None:
             return self._move(call, facts)
         self.activated, self.goes_on = list(answer.activated), answer.goes_on
@@ -220,40 +211,39 @@ class TurnView:
             self._stamp(last.status_update.metadata, call)
         return [*lacking, last]
 
-    def undo(self) -> list[StreamResponse]:
+    def undo(self) -> list[types.StreamResponse]:
         """For a turn that has ended without touching the task, though its reader may have seen it held."""
         if not (self._held and self._before):
             return []
         self.task.CopyFrom(self._before)
         return [tasks.status_of(self.task)]
 
-    def _end_with(self, message: Message, call: Call, facts: TaskFacts) -> list[StreamResponse]:
+    def _end_with(self, message: types.Message, call: Call, facts: TaskFacts) -> list[types.StreamResponse]:
         self.reply = message
         self._stamp(message.metadata, call)
         if self._before is not None:
-            return [*self.undo(), StreamResponse(message=message)]
+            return [*self.undo(), types.StreamResponse(message=message)]
         self.task = task_of(replace(call, result_bytes=None), facts)
         self._stamp(self.task.metadata, call)
         self.task.status.message.CopyFrom(message)
         if not self.begun:
-            return [StreamResponse(message=message)]
+            return [types.StreamResponse(message=message)]
         last = tasks.status_of(self.task)  # it was held, and so its sender has a task
         self._stamp(last.status_update.metadata, call)
         return [last]
 
-    def _become(self, task: Task) -> list[StreamResponse]:
-        old, self.task = self.task, Task()
+    def _become(self, task: types.Task) -> list[types.StreamResponse]:
+        old, self.task = self.task, types.Task()
         self.task.CopyFrom(task)
         self.task.artifacts.extend(() if task.artifacts else old.artifacts)
         if not self.begun:
             self.begun = True
             if "substrate/call" not in task.metadata:
                 self._stamp(task.metadata, self._call)
-            return [StreamResponse(task=task)]
-        moved = (task.status.state, task.status.message) != (old.status.state, old.status.message)
-        return [*tasks.artifacts_since(old, task), *([tasks.status_of(task)] if moved else [])]
+            return [types.StreamResponse(task=task)]
+        return tasks.updates_between(old, task)
 
-    def _move(self, call: Call, facts: TaskFacts) -> list[StreamResponse]:
+    def _move(self, call: Call, facts: TaskFacts) -> list[types.StreamResponse]:
         """Show the state of the call, where the agent has not said what that of its task is."""
         shown = task_of(call, facts, exact=self._exact)
         updates = [*tasks.artifacts_since(self.task, shown), tasks.status_of(shown)]
@@ -265,9 +255,9 @@ class TurnView:
         if self.begun:
             return updates
         self.begun = True
-        return [StreamResponse(task=self.task)]
+        return [types.StreamResponse(task=self.task)]
 
-    def _adopt(self, update: StreamResponse) -> None:
+    def _adopt(self, update: types.StreamResponse) -> None:
         """Ids that a filter or a cache has changed are put right, and no agent speaks for this broker."""
         tasks.set_ids(update, self._facts.id, self._facts.context_id)
         metadata = getattr(update, update.WhichOneof("payload") or "task").metadata
@@ -284,7 +274,7 @@ class TurnView:
         metadata.MergeFrom(record_of(call, exact=self._exact))
 
 
-def is_ended(task: Task) -> bool:
+def is_ended(task: types.Task) -> bool:
     return task.status.state in tasks.ENDED
 
 

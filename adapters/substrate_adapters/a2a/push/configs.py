@@ -4,13 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 
-from a2a.types import (
-    AuthenticationInfo,
-    ListTaskPushNotificationConfigsRequest,
-    ListTaskPushNotificationConfigsResponse,
-    SendMessageRequest,
-    TaskPushNotificationConfig,
-)
+from a2a import types
 from a2a.utils.errors import InvalidParamsError, PushNotificationNotSupportedError, TaskNotFoundError
 
 from substrate.adapter import Draft, Host, Reason, State, SubstrateError
@@ -35,15 +29,15 @@ class Checked:
 class Configs:
     """Those of one caller at one provider, for one request."""
 
-    def __init__(self, host: Host, visit: DoorRequest, *, exact: bool) -> None:
+    def __init__(self, host: Host, incoming: DoorRequest) -> None:
         self._host = host
         self._webhooks = Webhooks(host)
-        self._caller = visit.caller
-        self._provider = visit.provider
-        self._legacy = visit.version == "0.3"
-        self._exact = exact
+        self._caller = incoming.caller
+        self._provider = incoming.provider
+        self._legacy = incoming.version == "0.3"
+        self._exact = incoming.exact
 
-    async def take_from(self, request: SendMessageRequest) -> Checked | None:
+    async def take_from(self, request: types.SendMessageRequest) -> Checked | None:
         """The request is left without its config, which must reach neither the record nor the provider."""
         if not request.configuration.HasField("task_push_notification_config"):
             return None
@@ -52,7 +46,7 @@ class Configs:
         request.configuration.ClearField("task_push_notification_config")
         return checked
 
-    async def check(self, config: TaskPushNotificationConfig, task_id: str, message_id: str = "") -> Checked:
+    async def check(self, config: types.TaskPushNotificationConfig, task_id: str, message_id: str = "") -> Checked:
         if not (most := self._host.config().settings.caps.webhooks):
             advice = "Use SubscribeToTask, or poll with GetTask."
             raise PushNotificationNotSupportedError(f"Push notifications are turned off here (caps.webhooks). {advice}")
@@ -70,10 +64,10 @@ class Configs:
         if await self._webhooks.count_active(self._caller.name) >= most and not await self._replaces(checked, task_id):
             advice = "Delete some, wait until they have been notified, or ask an operator to raise the cap."
             raise _refusal(Reason.TOO_MANY_CALLS, f"You have {most:,} webhooks waiting (caps.webhooks). {advice}")
-        await self._ask_leave(target, {"task": task_id} if task_id else {"message": message_id})
+        await self._ask_permission(target, {"task": task_id} if task_id else {"message": message_id})
         return checked
 
-    async def keep(self, checked: Checked, task_id: str, mark: str = "") -> TaskPushNotificationConfig:
+    async def keep(self, checked: Checked, task_id: str, mark: str = "") -> types.TaskPushNotificationConfig:
         """It is told of the task's updates after `mark`, and by default of all."""
         config_id = checked.id or task_id
         put = partial(self._webhooks.put, self._provider, task_id, config_id, checked.target, mark)
@@ -82,13 +76,15 @@ class Configs:
             raise _refusal(Reason.TOO_LARGE, f"The task has {MOST_FOR_A_TASK} already, which is the most. {advice}")
         return _shown(task_id, config_id, checked.target)
 
-    async def get(self, task_id: str, config_id: str) -> TaskPushNotificationConfig:
+    async def get(self, task_id: str, config_id: str) -> types.TaskPushNotificationConfig:
         webhook = (await self._of(task_id)).get(config_id)
         if webhook is None or (target := await self._webhooks.target_of(webhook)) is None:
             raise TaskNotFoundError(f"The task has no push notification config with the id {config_id[:64]!r}.")
         return _shown(task_id, config_id, target)
 
-    async def page(self, request: ListTaskPushNotificationConfigsRequest) -> ListTaskPushNotificationConfigsResponse:
+    async def page(
+        self, request: types.ListTaskPushNotificationConfigsRequest
+    ) -> types.ListTaskPushNotificationConfigsResponse:
         """A page's token is the id of its first config."""
         webhooks = await self._of(request.task_id)
         ids, token = list(webhooks), request.page_token
@@ -96,7 +92,7 @@ class Configs:
             raise InvalidParamsError("pageSize is negative, or pageToken is out of date. Leave both out to get all.")
         ids = ids[ids.index(token) :] if token else ids
         size = request.page_size or len(ids)
-        page = ListTaskPushNotificationConfigsResponse(next_page_token=ids[size] if size < len(ids) else "")
+        page = types.ListTaskPushNotificationConfigsResponse(next_page_token=ids[size] if size < len(ids) else "")
         for config_id in ids[:size]:
             if target := await self._webhooks.target_of(webhooks[config_id]):
                 page.configs.append(_shown(request.task_id, config_id, target))
@@ -107,7 +103,7 @@ class Configs:
         if webhook := (await self._of(task_id)).get(config_id):
             await self._webhooks.delete(webhook)
 
-    async def _ask_leave(self, target: Target, which: dict[str, str]) -> None:
+    async def _ask_permission(self, target: Target, which: dict[str, str]) -> None:
         """By a call, so that rules judge the origin and the record has it. One that was held is found by its key."""
         body = strictjson.dump({"provider": self._provider, "origin": target.origin} | which)
         draft = Draft(WEBHOOK, body, idempotency_key=f"a2a-webhook:{sha256(body).hexdigest()[:32]}")
@@ -125,10 +121,10 @@ class Configs:
         return known is not None and (known.agent, known.state) == (self._caller.name, "active")
 
 
-def _shown(task_id: str, config_id: str, target: Target) -> TaskPushNotificationConfig:
-    config = TaskPushNotificationConfig(id=config_id, task_id=task_id, url=target.url, token=target.token)
+def _shown(task_id: str, config_id: str, target: Target) -> types.TaskPushNotificationConfig:
+    config = types.TaskPushNotificationConfig(id=config_id, task_id=task_id, url=target.url, token=target.token)
     if target.scheme or target.credentials:
-        config.authentication.CopyFrom(AuthenticationInfo(scheme=target.scheme, credentials=target.credentials))
+        config.authentication.CopyFrom(types.AuthenticationInfo(scheme=target.scheme, credentials=target.credentials))
     return config
 
 

@@ -3,21 +3,23 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from weakref import WeakValueDictionary
 
 from a2a.utils.errors import TaskNotFoundError
+from anyio.abc import TaskGroup
 
 from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base.background import background
+from substrate.base.backoff import pause
 from substrate.base.errors import internal_error
 from substrate.base.units import format_duration
 from substrate.store import Transaction
+from substrate.store.cluster.queue import Item
 from substrate_adapters.a2a.push.notifications import Notification, Notifications
-from substrate_adapters.a2a.push.sender import Lease
 from substrate_adapters.a2a.push.webhooks import Target, Webhook, Webhooks
 
 _LONGEST_FAILURE_MS = 24 * 3_600_000
@@ -53,6 +55,8 @@ class Fault:
 
 
 class Step(Enum):
+    """What follows a failed attempt."""
+
     RETRY = auto()
     SKIP = auto()
     """Go on to the next notification."""
@@ -77,7 +81,7 @@ def pause_ms(fault: Fault, failures: int) -> int:
     """It doubles with each failure in a row. A webhook may ask for a longer one, in seconds."""
     asked = fault.retry_after
     asked_ms = 1000 * int(asked) if asked.isdecimal() and len(asked) < 10 else 0
-    return min(max(_FIRST_PAUSE_MS << min(failures - 1, 20), asked_ms), _LONGEST_PAUSE_MS)
+    return min(max(round(pause(failures, _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS)), asked_ms), _LONGEST_PAUSE_MS)
 
 
 class _Superseded(Exception):
@@ -85,21 +89,24 @@ class _Superseded(Exception):
 
 
 class Notifier:
-    """What the deliveries of one node share."""
+    """Handles the queue's items, one for each webhook, and bounds the requests that are under way."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._webhooks = Webhooks(host)
-        self._handles: WeakValueDictionary[tuple[str, str], asyncio.Semaphore] = WeakValueDictionary()
+        self._semaphores: WeakValueDictionary[tuple[str, str], asyncio.Semaphore] = WeakValueDictionary()
 
-    async def deliver(self, lease: Lease) -> None:
+    async def deliver(self, item: Item) -> float | None:
         """Raises `SubstrateError` only if the store is away."""
-        if (webhook := await self._webhooks.get(self._host.store, lease.item.data["webhook"])) is None:
-            return
+        if (webhook := await self._webhooks.get(self._host.store, item.data["webhook"])) is None:
+            return None
         target, fault = await self._webhooks.target_of(webhook), None
         try:
-            await self._notify_all(lease, webhook, target)
-            return
+            if target is None:
+                raise SubstrateError(Reason.REVOKED, f"The agent {webhook.agent} was revoked or removed.")
+            async with background() as group:
+                await self._notify_all(item, webhook, target, group)
+            return None
         except _Superseded:
             pass
         except TaskNotFoundError:
@@ -113,43 +120,29 @@ class Notifier:
             fault = Fault(internal_error().message)
         # One that has been replaced meanwhile may have a credential that still holds.
         if fault and await self._webhooks.target_of(webhook) == target:
-            await self._failed(lease, fault)
-        else:
-            await self._host.store.write(lambda tx: self._host.queue.give_back(tx, lease.item.id, lease.item.lease, 0))
+            await self._failed(item, fault)
+            return None
+        return 0
 
-    async def _notify_all(self, lease: Lease, webhook: Webhook, target: Target | None) -> None:
-        if target is None:
-            raise SubstrateError(Reason.REVOKED, f"The agent {webhook.agent} was revoked or removed.")
-        notifications = Notifications(self._host, webhook, target)
-        async with aclosing(notifications.due()) as due:
-            async for notification in due:
-                async with self._slot(webhook):
-                    await notifications.check_right(notification)
-                    await self._check(lease, webhook, target)
-                    fault = await self._post(webhook, target, notification)
-                if fault is None:
-                    await self._host.store.write(partial(self._advance, lease, notification.mark))
-                    continue
-                has_later = notification.is_followed or await notifications.any_after(notification.mark)
-                if (
-                    await self._failed(lease, replace(fault, mark=notification.mark, has_later=has_later))
-                    is not Step.SKIP
-                ):
-                    return
-        await self._host.store.write(partial(self._finish, lease, webhook.wakes))
-
-    @asynccontextmanager
-    async def _slot(self, webhook: Webhook) -> AsyncIterator[None]:
-        origin = self._handles.setdefault((webhook.agent, webhook.origin), asyncio.Semaphore(_AT_ONCE_FOR_AN_ORIGIN))
-        agent = self._handles.setdefault((webhook.agent, ""), asyncio.Semaphore(_AT_ONCE_FOR_AN_AGENT))
-        async with origin, agent:
-            yield
-
-    async def _check(self, lease: Lease, webhook: Webhook, target: Target) -> None:
-        if await self._webhooks.target_of(webhook) != target or lease.lapsed:
-            raise _Superseded
-        if not self._host.config().settings.caps.webhooks:
-            raise SubstrateError(Reason.NOT_ALLOWED, "Push notifications have been turned off (caps.webhooks).")
+    async def _notify_all(self, item: Item, webhook: Webhook, target: Target, group: TaskGroup) -> None:
+        notifications, semaphores = Notifications(self._host, webhook, target, group), self._semaphores
+        of_origin = semaphores.setdefault((webhook.agent, webhook.origin), asyncio.Semaphore(_AT_ONCE_FOR_AN_ORIGIN))
+        of_agent = semaphores.setdefault((webhook.agent, ""), asyncio.Semaphore(_AT_ONCE_FOR_AN_AGENT))
+        async for notification in notifications.due():
+            async with of_origin, of_agent:
+                await notifications.check_right(notification)
+                if await self._webhooks.target_of(webhook) != target:
+                    raise _Superseded
+                if not self._host.config().settings.caps.webhooks:
+                    raise SubstrateError(Reason.NOT_ALLOWED, "Push notifications have been turned off (caps.webhooks).")
+                fault = await self._post(webhook, target, notification)
+            if fault is None:
+                await self._host.store.write(partial(self._advance, item, notification.mark))
+                continue
+            has_later = notification.is_followed or await notifications.any_after(notification.mark)
+            if await self._failed(item, replace(fault, mark=notification.mark, has_later=has_later)) is not Step.SKIP:
+                return
+        await self._host.store.write(partial(self._finish, item, webhook.wakes))
 
     async def _post(self, webhook: Webhook, target: Target, notification: Notification) -> Fault | None:
         headers = target.headers | {"substrate-notification": f"{webhook.id}-{notification.mark}"}
@@ -168,18 +161,18 @@ class Notifier:
             return Fault(str(error))
         return fault
 
-    async def _failed(self, lease: Lease, fault: Fault) -> Step | None:
+    async def _failed(self, item: Item, fault: Fault) -> Step | None:
         """Record the fault, and say what follows from it. None if the webhook is no longer this node's."""
         with suppress(_Superseded):
-            step, webhook = await self._host.store.write(partial(self._record, lease, fault))
+            step, webhook = await self._host.store.write(partial(self._record, item, fault))
             if step is Step.GIVE_UP or webhook.failures == 1:
                 outlook = "is given up" if step is Step.GIVE_UP else "is failing"
                 log.warning("A webhook for the task %s %s: %s", webhook.task_id, outlook, fault.message)
             return step
         return None
 
-    async def _record(self, lease: Lease, fault: Fault, tx: Transaction) -> tuple[Step, Webhook]:
-        webhook, now, item = await self._locked(lease, tx), self._host.store.now_ms(), lease.item
+    async def _record(self, item: Item, fault: Fault, tx: Transaction) -> tuple[Step, Webhook]:
+        webhook, now = await self._locked(item, tx), self._host.store.now_ms()
         failures, since = webhook.failures + 1, webhook.failing_since_ms or now
         webhook = replace(webhook, failures=failures, failing_since_ms=since, fault=fault.message, fault_ms=now)
         step = next_step(fault, failures, now - since)
@@ -194,18 +187,18 @@ class Notifier:
         await self._webhooks.update(tx, webhook)
         return step, webhook
 
-    async def _advance(self, lease: Lease, mark: str, tx: Transaction) -> None:
-        webhook = await self._locked(lease, tx)
+    async def _advance(self, item: Item, mark: str, tx: Transaction) -> None:
+        webhook = await self._locked(item, tx)
         await self._webhooks.update(tx, replace(webhook, mark=mark, failures=0, failing_since_ms=0))
 
-    async def _finish(self, lease: Lease, wakes: int, tx: Transaction) -> None:
-        if (webhook := await self._locked(lease, tx)).wakes != wakes:
+    async def _finish(self, item: Item, wakes: int, tx: Transaction) -> None:
+        if (webhook := await self._locked(item, tx)).wakes != wakes:
             raise _Superseded
         await self._webhooks.update(tx, replace(webhook, state="idle", failing_since_ms=0))
-        await self._host.queue.finish(tx, lease.item.id, lease.item.lease)
+        await self._host.queue.finish(tx, item.id, item.lease)
 
-    async def _locked(self, lease: Lease, tx: Transaction) -> Webhook:
-        held = await self._host.queue.held(tx, [lease.item.id], lease.item.lease)
-        if not held or (webhook := await self._webhooks.get(tx, lease.item.data["webhook"])) is None:
+    async def _locked(self, item: Item, tx: Transaction) -> Webhook:
+        held = await self._host.queue.held(tx, [item.id], item.lease)
+        if not held or (webhook := await self._webhooks.get(tx, item.data["webhook"])) is None:
             raise _Superseded
         return webhook

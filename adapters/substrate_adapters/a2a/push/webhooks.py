@@ -1,7 +1,5 @@
 """A webhook: its secret target, its row and its item in the queue, and the tools by which an operator governs it."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass, fields
@@ -34,6 +32,8 @@ WEBHOOK = "substrate.a2a_webhook"
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Target:
+    """Where and how a webhook is called, and in whose name. All of it is kept secret, since a URL often is one."""
+
     url: str
     token: str
     scheme: str
@@ -44,13 +44,6 @@ class Target:
     """Its caller asked for results' very bytes."""
     caller: JsonObject
     """As `Caller.to_json` gives it. Each notification needs this caller's right to the task."""
-
-    @classmethod
-    def load(cls, stored: bytes) -> Target:
-        return cls(**strictjson.load(stored))
-
-    def dump(self) -> bytes:
-        return strictjson.dump(asdict(self))
 
     @property
     def address(self) -> str:
@@ -134,8 +127,42 @@ WHERE id = $1
 """
 
 
+class Destination(BaseModel):
+    origin: str
+
+
+class Undelivered(BaseModel):
+    task: str
+    config: str
+    agent: str
+    provider: str
+    origin: str
+    """The rest of the URL may be a secret."""
+    state: Literal["retrying", "given up", "skipped some"]
+    attempts: int
+    """How many have failed in a row."""
+    skipped: int
+    fault: str
+    time: str
+
+
+class UndeliveredList(BaseModel):
+    webhooks: list[Undelivered]
+
+
+_OnlyAgent = Annotated[Name | None, Field(description="Only this agent's.")]
+_Limit = Annotated[int, Field(ge=1, le=10_000, description="The most to list.")]
+_ProviderName = Annotated[str, Field(description="The provider's name.")]
+_WebhookOrigin = Annotated[str, Field(description="The webhook's scheme, host and port.")]
+_TaskId = Annotated[str, Field(description="The task's id.")]
+_MessageId = Annotated[str, Field(description="The id of the task's first message.")]
+
+
 class Webhooks:
-    """A transaction locks a webhook's item before its row, so that none waits for another in a circle."""
+    """Owns `a2a_webhooks`, whose rows change together with their secrets and their items. It checks no right.
+
+    A transaction locks a webhook's item before its row, so that none waits for another in a circle.
+    """
 
     def __init__(self, host: Host) -> None:
         self._store = host.store
@@ -155,16 +182,27 @@ class Webhooks:
         sql = "SELECT COUNT(*) FROM a2a_webhooks WHERE agent = $1 AND state = 'active'"
         return int((await self._store.fetch(sql, agent))[0][0])
 
-    async def in_trouble(self, agent: str | None, most: int) -> list[Webhook]:
-        """Those that are failing or have missed something, by their latest fault."""
+    @builtin(WEBHOOK, Kind.CHANGE, personal=True, listed=False)
+    async def webhook(
+        self, provider: _ProviderName, origin: _WebhookOrigin, task: _TaskId = "", message: _MessageId = ""
+    ) -> Destination:
+        """Ask leave to have an A2A task posted to a webhook. The door does so before it takes a config.
+
+        A task that has no id yet is named by the id of its first message.
+        """
+        return Destination(origin=origin)
+
+    @builtin("admin.a2a_undelivered", Kind.QUERY)
+    async def undelivered(self, agent: _OnlyAgent = None, limit: _Limit = 100) -> UndeliveredList:
+        """List the A2A webhooks that are failing, were given up, or missed a notification, latest fault first."""
         troubled = "fault_ms > 0 AND (failing_since_ms > 0 OR skipped > 0) AND agent = COALESCE($1, agent)"
-        rows = await self._store.fetch(f"{_SELECT} WHERE {troubled} ORDER BY fault_ms DESC LIMIT $2", agent, most)
-        return [Webhook(*row) for row in rows]
+        rows = await self._store.fetch(f"{_SELECT} WHERE {troubled} ORDER BY fault_ms DESC LIMIT $2", agent, limit)
+        return UndeliveredList(webhooks=[_undelivered(Webhook(*row)) for row in rows])
 
     async def target_of(self, webhook: Webhook) -> Target | None:
         """None once the webhook is deleted, or its agent is revoked."""
         kept = await self._vault.get(webhook.label)
-        return Target.load(kept.value) if kept else None
+        return Target(**strictjson.load(kept.value)) if kept else None
 
     async def put(self, provider: str, task_id: str, config_id: str, target: Target, mark: str) -> bool:
         """False if the task has no room for another. One that is replaced keeps its mark, and is tried at once."""
@@ -177,7 +215,7 @@ class Webhooks:
                 return False
             new = known.get(config_id) or Webhook(new_id(), task_id, config_id, agent, provider, origin, "active", mark)
             await tx.execute(_PUT, new.id, task_id, config_id, agent, provider, origin, mark, self._store.now_ms())
-            await self._vault.put_within(tx, new.label, target.dump())
+            await self._vault.put_within(tx, new.label, strictjson.dump(asdict(target)))
             own = _own(new, items)
             if not any(item.lease for item in own):
                 await self._queue.remove(tx, own)
@@ -223,57 +261,6 @@ class Webhooks:
 
 def _own(webhook: Webhook, items: list[Item]) -> list[Item]:
     return [item for item in items if item.data["webhook"] == webhook.id]
-
-
-class Destination(BaseModel):
-    origin: str
-
-
-class Undelivered(BaseModel):
-    task: str
-    config: str
-    agent: str
-    provider: str
-    origin: str
-    """The rest of the URL may be a secret."""
-    state: Literal["retrying", "given up", "skipped some"]
-    attempts: int
-    """How many have failed in a row."""
-    skipped: int
-    fault: str
-    time: str
-
-
-class UndeliveredList(BaseModel):
-    webhooks: list[Undelivered]
-
-
-_OnlyAgent = Annotated[Name | None, Field(description="Only this agent's.")]
-_Limit = Annotated[int, Field(ge=1, le=10_000, description="The most to list.")]
-_ProviderName = Annotated[str, Field(description="The provider's name.")]
-_WebhookOrigin = Annotated[str, Field(description="The webhook's scheme, host and port.")]
-_TaskId = Annotated[str, Field(description="The task's id.")]
-_MessageId = Annotated[str, Field(description="The id of the task's first message.")]
-
-
-class PushTools:
-    def __init__(self, webhooks: Webhooks) -> None:
-        self._webhooks = webhooks
-
-    @builtin(WEBHOOK, Kind.CHANGE, personal=True, listed=False)
-    async def webhook(
-        self, provider: _ProviderName, origin: _WebhookOrigin, task: _TaskId = "", message: _MessageId = ""
-    ) -> Destination:
-        """Ask leave to have an A2A task posted to a webhook. The door does so before it takes a config.
-
-        A task that has no id yet is named by the id of its first message.
-        """
-        return Destination(origin=origin)
-
-    @builtin("admin.a2a_undelivered", Kind.QUERY)
-    async def undelivered(self, agent: _OnlyAgent = None, limit: _Limit = 100) -> UndeliveredList:
-        """List the A2A webhooks that are failing, were given up, or missed a notification, latest fault first."""
-        return UndeliveredList(webhooks=list(map(_undelivered, await self._webhooks.in_trouble(agent, limit))))
 
 
 def _undelivered(webhook: Webhook) -> Undelivered:

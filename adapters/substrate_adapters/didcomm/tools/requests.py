@@ -11,7 +11,7 @@ from anyio import TaskHandle
 
 from substrate.adapter import JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.outgoing.cancels import RemoteCancels
@@ -119,7 +119,7 @@ class Requests(Component):
 
     def _afterwards(self, work: Awaitable[None]) -> None:
         """For what must be done although the request was cancelled."""
-        self._ending.add(self._host.tasks.create_task(logged(work)))
+        self._ending.add(spawn(self._host.tasks, work))
 
     async def _keep(self, inbound: Inbound) -> bool:
         thread, answer = _thread_answered(inbound.message) or "", inbound.message.to_bytes().decode()
