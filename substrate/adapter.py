@@ -8,11 +8,14 @@ from substrate.base.home import Home
 from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.config.secrets import Secrets
-from substrate.config.types import Duration, FilePath, Name, Section, Size, Text
+from substrate.config.types import Duration, FilePath, Name, Section, Setting, Size, Text
 from substrate.kernel.adapter import Adapter, Lack
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.gateway import Gateway
+from substrate.kernel.calls.request import Request
+from substrate.kernel.calls.route import Check, Route
 from substrate.kernel.feature import AsgiApp, Host
+from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.plan import ProviderPlan, UnusableProvider
 from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Draft
@@ -35,8 +38,10 @@ from substrate.version import __version__
 __all__ = [
     "Adapter",
     "AsgiApp",
+    "BuiltinCall",
     "Call",
     "Caller",
+    "Check",
     "Config",
     "Draft",
     "Duration",
@@ -47,6 +52,7 @@ __all__ = [
     "Host",
     "Invocation",
     "JsonObject",
+    "Kind",
     "Lack",
     "Name",
     "NoAnswer",
@@ -57,8 +63,11 @@ __all__ = [
     "ProviderState",
     "ProviderStatus",
     "Reason",
+    "Request",
+    "Route",
     "Secrets",
     "Section",
+    "Setting",
     "Size",
     "State",
     "SubstrateError",
@@ -69,5 +78,6 @@ __all__ = [
     "Unanswered",
     "UnusableProvider",
     "__version__",
+    "builtin",
     "result_of",
 ]

@@ -315,16 +315,15 @@ class Provider(ABC):
     An instance is started once and stopped once: to restart a provider, the broker builds another.
     """
 
-    @abstractmethod
     async def run(self) -> None:
         """Find the tools and stay healthy until cancelled, then release everything. Report trouble in `status`."""
+        await asyncio.Future()
 
-    @abstractmethod
-    async def settled(self) -> None:
+    async def settled(self) -> None:  # noqa: B027
         """Return once the first attempt to find the tools has succeeded or failed, which must take bounded time."""
 
-    @abstractmethod
-    def status(self) -> ProviderStatus: ...
+    def status(self) -> ProviderStatus:
+        return ProviderStatus(ProviderState.READY)
 
     @abstractmethod
     def tools(self, agent: str) -> Mapping[str, Tool]:

@@ -11,16 +11,25 @@ from functools import cached_property
 BUILT = {
     *("AsyncBroker", "AsyncClient", "Broker", "Client", "Signed", "Steps", "SubstrateError", "Unanswered", "Workflow"),
     *("Adapter", "Draft", "Lack", "NoAnswer", "NotDelivered", "Notice", "ProviderPlan", "ProviderStatus", "Secrets"),
-    *("Ref", "Tool", "UnusableProvider"),
+    *("Check", "Ref", "Setting", "Tool", "UnusableProvider"),
 }
 # Of these, the broker uses more than is promised. docs/reference/compatibility.md has the same table.
 IN_PART = {
+    "Adapter": [
+        *("check", "checks", "close", "host", "kind", "lacks", "plan", "routes", "run"),
+        *("sections", "settings", "tables", "toolsets"),
+    ],
+    "BuiltinCall": ["agent", "id", "tx"],
     "Caller": ["name"],
     "Config": ["folder", "sections"],
     "Gateway": ["authenticate", "call", "cancel", "tools", "while_valid"],
     "Home": ["path"],
-    "Host": ["config", "door_url", "gateway", "home", "notify"],
+    "Host": ["config", "door_url", "gateway", "home", "notify", "store"],
+    "Kind": ["ACTION", "CHANGE", "QUERY"],
+    "Request": ["arguments", "caller", "route"],
+    "Route": ["config", "name"],
     "Section": [],
+    "Setting": ["default", "description", "key", "kind", "shared"],
     "Tool": ["definition", "idempotent", "listed", "name", "timeout"],
 }
 PROVISIONAL = {"python substrate.adapter.Gateway .call follow", "python substrate.Ref () closed"}

@@ -38,12 +38,6 @@ class ModelProvider(Provider):
         self._tools = tools_of(endpoint.entry, self._most_cost)
         self._trouble: str | None = None
 
-    async def run(self) -> None:
-        await asyncio.Future()
-
-    async def settled(self) -> None:
-        pass
-
     def status(self) -> ProviderStatus:
         return ProviderStatus(ProviderState.READY, self._trouble, protocol="chat completions")
 

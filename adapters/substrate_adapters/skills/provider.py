@@ -1,6 +1,5 @@
 """Answers calls from one snapshot. A reload that finds a change replaces the whole provider."""
 
-import asyncio
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -64,12 +63,6 @@ class SkillsProvider(Provider):
             methods.GET: replace(methods.TOOLS[methods.GET], reads=self._instructions_of),
         }
         del self._tools[methods.SUBSCRIBE]
-
-    async def run(self) -> None:
-        await asyncio.Future()
-
-    async def settled(self) -> None:
-        pass
 
     def status(self) -> ProviderStatus:
         state = ProviderState.READY if self._skills else ProviderState.FAILED

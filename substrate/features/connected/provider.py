@@ -177,9 +177,6 @@ class AgentProvider(Provider):
             for assignment in self._running:
                 assignment.lose("was cut off by the broker")
 
-    async def settled(self) -> None:
-        return
-
     def status(self) -> ProviderStatus:
         if not (count := len(self._offers())):
             return ProviderStatus(ProviderState.OFFLINE)

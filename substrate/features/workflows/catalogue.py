@@ -17,7 +17,7 @@ from substrate.kernel.calls.record import Note
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import LocalProvider
 from substrate.kernel.providers.view import View
-from substrate.model.provider import Invocation, Tool
+from substrate.model.provider import Invocation, Provider, Tool
 from substrate.policy.filters.settings import FILTERS
 from substrate.policy.limits.settings import LIMITS
 from substrate.policy.resilience.settings import RESILIENCE, settings_for

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -15,7 +14,7 @@ from pydantic import Field
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
 from substrate.model.envelope import Envelope
-from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
+from substrate.model.provider import Invocation, Provider, Tool
 from substrate.model.typed import TypedFunction
 from substrate.store import Transaction
 

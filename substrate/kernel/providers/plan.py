@@ -57,9 +57,6 @@ class UnusableProvider(Provider):
         log.warning("%s: %s", self._name, self._cause)
         await asyncio.Event().wait()
 
-    async def settled(self) -> None:
-        return
-
     def status(self) -> ProviderStatus:
         return ProviderStatus(ProviderState.FAILED, self._cause)
 
