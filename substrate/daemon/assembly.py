@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from anyio.abc import TaskGroup
 
-from substrate.base.background import background, cancelled_once, logged
+from substrate.base.background import background, cancelled_once, spawn
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
 from substrate.base.lockfile import exclusive
@@ -56,7 +56,7 @@ class Assembly:
     def run(self) -> None:
         """Begin the features' background work. Call it once the doors are open, so that they know their addresses."""
         for feature in self.features:
-            self._work.create_task(logged(cancelled_once(feature.run())))
+            spawn(self._work, cancelled_once(feature.run()))
 
     async def drain(self, hurry: asyncio.Event | None = None) -> None:
         for feature in self.features:

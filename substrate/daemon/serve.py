@@ -15,7 +15,7 @@ from pathlib import Path
 from starlette.responses import JSONResponse
 
 from substrate.base import textfile
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate.base.errors import SubstrateError
 from substrate.base.home import Announcement, Home
 from substrate.base.network.addresses import Address
@@ -176,7 +176,7 @@ class _Signals:
 
     async def until_stopped(self, broker: Assembly) -> None:
         async with background() as tasks:
-            tasks.create_task(logged(self._reload_on_request(broker)))
+            spawn(tasks, self._reload_on_request(broker))
             await self._stop.wait()
 
     async def _reload_on_request(self, broker: Assembly) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import lookup
 from substrate.kernel.calls.inbox import Inbox
@@ -55,7 +55,7 @@ class Calls(Feature):
         host = self.host
         inbox = Inbox(host.replicas, host.catalogue, host.recorder, host.runner, host.placement, host.recall)
         async with background() as tasks:
-            tasks.create_task(logged(host.retention.run()))
+            spawn(tasks, host.retention.run())
             await host.queue.serve(inbox_of(host.membership.id), inbox.handle)
 
     def access_checks(self, route: Route) -> Iterator[Check]:

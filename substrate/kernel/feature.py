@@ -60,7 +60,7 @@ class Host:
     key: Key
     """The broker's own. Sign only what carries a type that nothing else has."""
     tasks: TaskGroup
-    """For work with no narrower owner: `tasks.create_task(logged(work))`. It is cancelled after every `close`."""
+    """For work with no narrower owner: `spawn(tasks, work)`. It is cancelled after every `close`."""
     door_url: Callable[[str], str | None]
     """How outsiders reach a path of `routes`. None where it is not served."""
     grpc_address: Callable[[str], str | None]
@@ -122,9 +122,9 @@ class Feature(CallHooks, CatalogueHooks):
 
     # What it adds
 
-    def toolsets(self) -> Iterable[object]:
+    def toolsets(self) -> list[object]:
         """Objects whose `@builtin` methods join the tools of `admin` and `substrate`. Its own always do."""
-        return ()
+        return []
 
     def routes(self) -> Mapping[str, AsgiApp]:
         """Doors on the HTTP listener, by the path that they serve together with all below it."""

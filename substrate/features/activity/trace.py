@@ -122,8 +122,8 @@ def _sentence(call: _Stored) -> str | None:
     error = _object(call.error)
     content = _object(call.result).get("content") if error.get("reason") == Reason.TOOL_ERROR else None
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
-    said = [*(block.get("text") for block in blocks), error.get("message")]
-    return next((text for text in said if text and isinstance(text, str)), None)
+    texts = [*(block.get("text") for block in blocks), error.get("message")]
+    return next((text for text in texts if text and isinstance(text, str)), None)
 
 
 def _object(stored: bytes | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import anyio
 
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.base.errors import Reason, SubstrateError
 from substrate.features.agents.tools import AgentTools, TokenTools
 from substrate.kernel.agents.roster import Roster
@@ -26,7 +26,7 @@ class Agents(Feature):
             if agent.state == "active" and now.state != "active":
                 host.runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, f"The agent was {now.state}."))
                 host.catalogue.forget(name)
-                host.tasks.create_task(logged(self._forget_secrets(name)))
+                spawn(host.tasks, self._forget_secrets(name))
             elif now.paused and not agent.paused:
                 host.runner.interrupt_agent(name, SubstrateError(Reason.CANCELLED, "The agent was paused."))
 

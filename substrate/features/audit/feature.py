@@ -26,7 +26,6 @@ from substrate.kernel.ledger.tree import span_hashes, tree_at
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.model.call import State
 from substrate.store import Reader
-from substrate.store.waiting import Patience
 from substrate_identity import Signed
 
 _PAGE_BYTES = 512 * 1024
@@ -142,13 +141,13 @@ class Audit(Feature):
         With no cursor, `next` is the ledger's end. At the end, the answer is empty, and comes when there is more
         or after `wait` seconds.
         """
-        with self._store.signals.watch(SEALED) as sealed:
+        with self._store.signals.watch(SEALED, timeout=wait) as sealed:
             size = await sealed_size(self._store)
             if cursor is None:
                 return LogPage(entries=[], next=size)
             if cursor == _within(cursor, size):
                 # What it waited for is left to the next request, which the gate checks against the rights of that time.
-                await Patience(wait).wait(sealed, None)
+                await sealed.again()
                 return LogPage(entries=[], next=cursor)
         wanted = Filter(agent=agent, tool=tool, state=state and state.value, since=_as_stored(since), notes=notes)
         found = await sealed_from(self._store, wanted, position=cursor, size=size, limit=_FOLLOWED_AT_ONCE)

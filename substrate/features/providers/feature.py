@@ -40,17 +40,17 @@ class NoticeTools:
         `unsubscribed_update` of a resource, and `extension`, which is a notification that MCP does not define.
         """
 
-        def heard(notice: Notice) -> None:
+        def pass_on(notice: Notice) -> None:
             wanted = provider is None or notice.provider in (None, provider)
             if wanted and notice.agent in (None, call.agent) and self._concerns(call, notice):
                 call.emit(notice.kind, notice.data or ({"provider": notice.provider} if notice.provider else {}))
 
-        self._catalogue.listeners.add(heard)
+        self._catalogue.listeners.add(pass_on)
         try:
             call.emit("listening", {})
             await asyncio.Future()
         finally:
-            self._catalogue.listeners.discard(heard)
+            self._catalogue.listeners.discard(pass_on)
 
     def _concerns(self, call: BuiltinCall, notice: Notice) -> bool:
         session = call.caller.session

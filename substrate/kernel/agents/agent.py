@@ -88,6 +88,11 @@ class Caller:
     def to_json(self) -> dict[str, Any]:
         """For a call that is taken up later, or on another node. `Registry.recall` reads it."""
         who = self.vouched
-        said = who and {"issuer": who.issuer, "subject": who.subject, "groups": who.groups, "providers": who.providers}
-        stored = {"name": self.name, "door": self.door, "did": self.did, "token_id": self.token_id, "vouched": said}
+        vouched = who and {
+            "issuer": who.issuer,
+            "subject": who.subject,
+            "groups": who.groups,
+            "providers": who.providers,
+        }
+        stored = {"name": self.name, "door": self.door, "did": self.did, "token_id": self.token_id, "vouched": vouched}
         return stored | {name: value for name, value in (("behind", self.behind), ("lasting", self.lasting)) if value}

@@ -1,13 +1,15 @@
 """The roster in force: authentication against it, changes to it, and the end of what a change revokes."""
 
+import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
+from cachetools import FIFOCache
+
 from substrate.base.clock import now_ms
-from substrate.base.cutoff import Cutoff
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.agent import Agent, Caller
@@ -25,6 +27,8 @@ _PARTING_SECONDS = 0.1
 
 
 class Registry:
+    """Holds the roster in force on this node, says who a credential belongs to, and makes changes to the roster."""
+
     def __init__(self, broker_did: str, replicas: Replicas) -> None:
         self.roster = Roster()
         self.on_change: list[Callable[[Roster, Roster], None]] = []
@@ -33,12 +37,12 @@ class Registry:
         """The OIDC issuers that are trusted, by name."""
         self._broker_did = broker_did
         self._replica = replicas.add("roster", rows.load, self._adopt)
-        self._proofs: dict[str, Proof] = {}
+        self._proofs: FIFOCache[str, Proof] = FIFOCache(_REMEMBERED_JWTS)
+        self.open_requests: set[_OpenRequest] = set()
         self._by_bearer: dict[tuple[str, str], Caller] = {}
         """By API token and door."""
         self._in_force: dict[tuple[str, str | None, str | None], tuple[Agent, float]] = {}
         """By name, key and token: the agent, and until when that holds. Both last as long as the roster."""
-        self._stays: set[_Stay] = set()
 
     def authenticate(self, bearer: str | None, door: str) -> Caller:
         if not bearer or len(bearer) > _LONGEST_CREDENTIAL:
@@ -87,7 +91,7 @@ class Registry:
         """Ends the block, with the reason, when the caller is revoked or paused, or its token expires."""
         self.current(caller)
         expires_ms = self.roster.tokens[caller.token_id].expires_ms if caller.token_id else None
-        return _Stay(self, caller, caller.vouched.expires_ms if caller.vouched else expires_ms, self._stays)
+        return _OpenRequest(self, caller, caller.vouched.expires_ms if caller.vouched else expires_ms)
 
     async def locked(self, tx: Transaction) -> Roster:
         await self._replica.lock(tx)
@@ -105,8 +109,8 @@ class Registry:
     def _adopt(self, roster: Roster) -> None:
         before, self.roster = self.roster, roster
         self._by_bearer, self._in_force = {}, {}
-        for stay in self._stays:
-            stay.review()
+        for request in self.open_requests:
+            request.review()
         for listener in self.on_change:
             listener(before, roster)
 
@@ -118,7 +122,7 @@ class Registry:
 
     def _by_key(self, jwt: str, door: str) -> Caller:
         now = time.time()
-        proof = self._proofs.get(jwt)
+        proof = known = self._proofs.get(jwt)
         if proof is None or proof.expires <= now:
             try:
                 proof = verify_jwt(jwt, self._broker_did, now)
@@ -130,52 +134,67 @@ class Registry:
                 raise _stranger(str(error)) from None
         if proof.did not in self.roster.key_owners:
             raise _stranger(f"This key is not enrolled. An operator runs `substrate agent add NAME --did {proof.did}`.")
-        if len(self._proofs) >= _REMEMBERED_JWTS:
-            self._proofs.clear()
-        self._proofs[jwt] = proof
+        if proof is not known:
+            self._proofs[jwt] = proof
         return Caller(self.roster.key_owners[proof.did], door, did=proof.did)
 
 
-class _Stay:
-    """One open request or stream of a caller's."""
+class _OpenRequest:
+    """A request or a stream, whose task is cancelled once its caller's credential no longer holds.
 
-    def __init__(self, registry: Registry, caller: Caller, expires_ms: int | None, stays: "set[_Stay]") -> None:
-        self._registry = registry
-        self._caller = caller
-        self._expires_ms = expires_ms
-        self._stays = stays
-        self._cutoff = Cutoff()
+    It is cancelled natively and only once, because the block is a door's, which may be a third party's.
+    """
+
+    __slots__ = ("_caller", "_cancels_before", "_ended", "_expires_ms", "_registry", "_task", "_timer", "_why")
+
+    def __init__(self, registry: Registry, caller: Caller, expires_ms: int | None) -> None:
+        self._registry, self._caller, self._expires_ms = registry, caller, expires_ms
+        self._timer: asyncio.TimerHandle | None = None
         self._why: SubstrateError | None = None
+        self._ended = False
 
     async def __aenter__(self) -> None:
-        self._cutoff.__enter__()
-        self._stays.add(self)
-        self._last_until_expiry()
+        task = asyncio.current_task()
+        assert task
+        self._task, self._cancels_before = task, task.cancelling()
+        self._registry.open_requests.add(self)
+        if self._expires_ms:
+            self._end_at(self._expires_ms)
 
     async def __aexit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
-        self._stays.discard(self)
-        if self._cutoff.__exit__(kind, error, traceback):
+        self._registry.open_requests.discard(self)
+        if self._timer:
+            self._timer.cancel()
+        if self._ended and self._task.uncancel() <= self._cancels_before and kind is asyncio.CancelledError:
             if self._why:  # a pause may be over by now
                 raise self._why from None
             self._registry.current(self._caller)
             raise SubstrateError(Reason.REVOKED, "This credential was withdrawn. Connect again.") from None
 
     def review(self) -> None:
-        if self._cutoff.reached:
+        if self._ended:
             return
         try:
             self._registry.current(self._caller)
         except SubstrateError as why:
             if self._why is None:
                 self._why = why
-                self._cutoff.after(_PARTING_SECONDS)
+                self._end_at(now_ms())
         else:
             if self._why:  # resumed already, so its next request must not fail
                 self._why = None
-                self._last_until_expiry()
+                self._end_at(self._expires_ms)
 
-    def _last_until_expiry(self) -> None:
-        self._cutoff.after(self._expires_ms and (self._expires_ms - now_ms()) / 1000 + _PARTING_SECONDS)
+    def _end_at(self, time_ms: int | None) -> None:
+        """In place of any earlier time. None means never."""
+        if self._timer:
+            self._timer.cancel()
+        if time_ms:
+            self._timer = self._task.get_loop().call_later((time_ms - now_ms()) / 1000 + _PARTING_SECONDS, self._end)
+
+    def _end(self) -> None:
+        self._ended = True
+        self._task.cancel()
 
 
 def _stranger(message: str) -> SubstrateError:

@@ -122,8 +122,8 @@ def _notice(call: KeptCall) -> SubstrateError:
     gone = f"Its {', '.join(parts[:-1])} and events" if parts[:-1] else "Its events"
     message = f"{gone} have been pruned since (retention.content)."
     if call.error is None:
-        said = f"The call {call.id} {call.state} at {rfc3339(call.ended_ms)}, and is not run again."
-        return SubstrateError(Reason.PRUNED, f"{said} {message}", {"pruned": parts})
+        ended = f"The call {call.id} {call.state} at {rfc3339(call.ended_ms)}, and is not run again."
+        return SubstrateError(Reason.PRUNED, f"{ended} {message}", {"pruned": parts})
     error = SubstrateError.from_json(strictjson.load(call.error))
     return SubstrateError(error.reason, f"{error.message} {message}", {"pruned": parts})
 

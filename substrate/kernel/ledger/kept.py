@@ -179,9 +179,9 @@ class CallChecker:
         while self._pruned_through < time and self._unread > 0:
             for row in await self._store.fetch(_PRUNING_NOTES, self._unread - _WINDOW, self._unread):
                 note = Record.stored(NOTE, *row)
-                said = note.claims
-                if (said.get("event"), said.get("what")) == (PRUNED, CONTENT) and note.is_genuine(self._lineage):
-                    self._pruned_through = max(self._pruned_through, said["through"])
+                claims = note.claims
+                if (claims.get("event"), claims.get("what")) == (PRUNED, CONTENT) and note.is_genuine(self._lineage):
+                    self._pruned_through = max(self._pruned_through, claims["through"])
             self._unread -= _WINDOW
             await asyncio.sleep(0)
         return self._pruned_through >= time

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from substrate.base import strictjson
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate.base.clock import new_id
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
@@ -54,8 +54,8 @@ class Ledger:
         await self.sealer.try_to_seal()
         try:
             async with background() as tasks:
-                tasks.create_task(logged(self.sealer.run()))
-                tasks.create_task(logged(self._publisher.run()))
+                spawn(tasks, self.sealer.run())
+                spawn(tasks, self._publisher.run())
                 yield
         finally:
             await self.sealer.try_to_seal()

@@ -16,7 +16,7 @@ from substrate_identity import Key
 log = logging.getLogger("substrate.ledger")
 
 _RETRY_SECONDS = 10.0
-_PATIENCE_SECONDS = 10.0
+_TIMEOUT_SECONDS = 10.0
 
 
 class Publisher:
@@ -65,7 +65,7 @@ class Publisher:
         try:
             head = await self._head()
             # In a thread, because the folder is best on another machine, and that may hang.
-            await asyncio.wait_for(asyncio.to_thread(self._save, folder, head), _PATIENCE_SECONDS)
+            await asyncio.wait_for(asyncio.to_thread(self._save, folder, head), _TIMEOUT_SECONDS)
         except SubstrateError as error:
             return error.message
         except OSError as error:

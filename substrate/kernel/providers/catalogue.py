@@ -10,7 +10,7 @@ from types import MappingProxyType
 from anyio import TaskHandle
 from anyio.abc import TaskGroup
 
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.providers.builtin import Builtins
@@ -179,24 +179,24 @@ class Catalogue:
         return (tool := self.builtin(name)) is not None and tool.personal
 
     async def find(
-        self, name: str, agent: str, patience: float, caller: Caller | None = None
+        self, name: str, agent: str, timeout: float, caller: Caller | None = None
     ) -> tuple[ProviderHandle | None, Tool | None]:
         """Waits for a provider that is starting. Raises PROVIDER_UNAVAILABLE if it cannot say what its tools are."""
         provider, _, own_name = name.partition(".")
         handle = self.open(provider, caller)
         tool = handle.tools(agent).get(own_name) if handle else None
         if handle and not tool:
-            trouble = await self.trouble_of(handle, agent, patience)
+            trouble = await self.trouble_of(handle, agent, timeout)
             tool = handle.tools(agent).get(own_name)
             if trouble and not tool:
                 raise trouble
         return handle, tool
 
     async def trouble_of(
-        self, handle: ProviderHandle, agent: str, patience: float = _LONGEST_START_WAIT
+        self, handle: ProviderHandle, agent: str, timeout: float = _LONGEST_START_WAIT
     ) -> NotDelivered | None:
         """Waits for a provider that is starting, and says why it is not ready if it is not."""
-        await handle.settled(min(max(patience, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
+        await handle.settled(min(max(timeout, _SHORTEST_START_WAIT), _LONGEST_START_WAIT))
         try:
             state = await handle.provider.state_for(agent) if handle.provider else handle.status().state
         except NotDelivered as trouble:
@@ -306,7 +306,7 @@ class Catalogue:
 
     def _end_session(self, handle: ProviderHandle, session: ClientSession) -> None:
         if not self.closed:
-            self._tasks.create_task(logged(handle.end_session(session)))
+            spawn(self._tasks, handle.end_session(session))
 
     def _replan_sessions(self, handle: ProviderHandle, drain: float) -> None:
         """Replace the provider of each session that has gained or lost the right to run it in its own folder."""
@@ -340,7 +340,7 @@ class Catalogue:
             finally:
                 self._retiring.pop(handle, None)
 
-        stopping = self._retiring[handle] = self._tasks.create_task(logged(stop()))
+        stopping = self._retiring[handle] = spawn(self._tasks, stop())
         return stopping
 
 

@@ -12,7 +12,7 @@ from anyio import TaskHandle
 from anyio.abc import TaskGroup
 from pydantic import BaseModel
 
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.base.clock import new_id, rfc3339
 from substrate.base.errors import SubstrateError
 from substrate.store import Store, Transaction
@@ -68,11 +68,11 @@ class Membership:
 
         await self._store.write(write)
         if self._store.shared:
-            self._work.append(self._tasks.create_task(logged(self._beat())))
+            self._work.append(spawn(self._tasks, self._beat()))
         await self._sweep()
         if self._store.shared:
             self._store.signals.send(EVERYTHING)  # for those that our predecessor may have died before sending
-            self._work.append(self._tasks.create_task(logged(self._clear_up())))
+            self._work.append(spawn(self._tasks, self._clear_up()))
 
     async def leave(self) -> None:
         for task in self._work:

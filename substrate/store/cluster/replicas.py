@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from anyio.abc import TaskGroup
 
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.base.errors import SubstrateError, internal_error
 from substrate.store import Reader, Store, Transaction
 
@@ -75,7 +75,7 @@ class Replicas:
     async def start(self) -> None:
         await self._catch_up()
         if self._store.shared:
-            self._tasks.create_task(logged(self._follow()))
+            spawn(self._tasks, self._follow())
 
     async def fresh(self) -> None:
         """Return once this node has every change that was committed before now. Callers that coincide share a query.
@@ -89,7 +89,7 @@ class Replicas:
         waiting = self._next
         if not self._checking:
             self._checking = True
-            self._tasks.create_task(self._check())
+            spawn(self._tasks, self._check())
         if error := await asyncio.shield(waiting):
             raise SubstrateError(error.reason, error.message, error.details)
 
