@@ -172,6 +172,7 @@ async def _open_kernel(
         registry=registry,
         agents=Enrolment(registry, catalogue.has),
         catalogue=catalogue,
+        notify=catalogue.notify,
         recorder=recorder,
         placement=placement,
         runner=runner,

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from substrate.kernel.ledger.ledger import Ledger
     from substrate.kernel.providers.catalogue import Catalogue
     from substrate.kernel.retention.schedule import Pruner, Retention
-    from substrate.model.provider import Notice, Provider
+    from substrate.model.provider import Notice
     from substrate.store import Reader, Store, Transaction
     from substrate.store.cluster.membership import Membership
     from substrate.store.cluster.queue import Queue
@@ -90,16 +90,8 @@ class Host:
     recall: Recall
     gateway: Gateway
     """Where a door hands in its requests."""
-
-    def notify(self, notice: Notice) -> None:
-        """For what a provider has to say outside a call, such as that its `tools` have changed."""
-        self.catalogue.notify(notice)
-
-    def register(self, kind: str, names: Collection[str], build: Callable[[str], Provider]) -> None:
-        self.catalogue.register(kind, names, build)
-
-    def providers(self, name: str) -> list[Provider]:
-        return self.catalogue.providers(name)
+    notify: Callable[[Notice], None]
+    """For what a provider has to say outside a call, such as that its `tools` have changed."""
 
 
 class Feature(CallHooks, CatalogueHooks):

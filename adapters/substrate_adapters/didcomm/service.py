@@ -115,7 +115,9 @@ class DidcommService(DidcommAdapter):
         self._transport.peers.adopt(after)
         peers = self._transport.peers.with_services
         providers = [name for name, peer in peers.items() if provides(peer)]
-        self.host.register(DOOR, providers, partial(PeerProvider, self._transport, self._requests, self._doors_open))
+        self.host.catalogue.register(
+            DOOR, providers, partial(PeerProvider, self._transport, self._requests, self._doors_open)
+        )
         for name, peer in peers.items() if self._doors_open.is_set() else ():
             if name not in before.agents or before.agents[name].rights.patterns != peer.rights.patterns:
                 spawn(self.host.tasks, self._announce_tools(name))

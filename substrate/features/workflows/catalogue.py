@@ -15,7 +15,6 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.checks.rights import permits
 from substrate.kernel.calls.record import Note
 from substrate.kernel.feature import Host
-from substrate.kernel.providers.builtin import LocalProvider
 from substrate.kernel.providers.view import View
 from substrate.model.provider import Invocation, Provider, Tool
 from substrate.policy.filters.settings import FILTERS
@@ -99,7 +98,7 @@ def tool_of(workflow: Workflow, version: str) -> Tool:
     return Tool(definition, stored=True, claims={VERSION.name: version})
 
 
-class _Provider(LocalProvider):
+class _Provider(Provider):
     def __init__(self, tools: Callable[[], Mapping[str, Tool]]) -> None:
         self._tools = tools
 

@@ -148,20 +148,7 @@ class _Tools(Mapping[str, Tool]):
         return len(self.methods)
 
 
-class LocalProvider(Provider):
-    """A provider inside the broker, which has nothing to start and is always ready."""
-
-    async def run(self) -> None:
-        await asyncio.Future()
-
-    async def settled(self) -> None:
-        return
-
-    def status(self) -> ProviderStatus:
-        return ProviderStatus(ProviderState.READY)
-
-
-class Builtins(LocalProvider):
+class Builtins(Provider):
     """The marked methods, of any number of objects, whose names begin with one provider's."""
 
     def __init__(self, name: str) -> None:

@@ -122,7 +122,7 @@ class AgentProvider(Provider):
 
     def _has_successor(self) -> bool:
         """Whether a reload or a restart has put another provider of the same agent in this one's place."""
-        others = (one for one in self._host.providers(self._name) if one is not self)
+        others = (one for one in self._host.catalogue.providers(self._name) if one is not self)
         return any(isinstance(one, AgentProvider) and one._remote.url == self._remote.url for one in others)
 
     def _note(self, fault: Fault | None) -> None:

@@ -93,7 +93,7 @@ class LoginTools:
         raise _no_such_server(name)
 
     def _running(self, name: str) -> list[LoginProvider]:
-        return [provider for provider in self._host.providers(name) if isinstance(provider, LoginProvider)]
+        return [provider for provider in self._host.catalogue.providers(name) if isinstance(provider, LoginProvider)]
 
     async def _finish(self, ways: list[LoginProvider], agent: str | None, redirect: str) -> LoggedIn:
         """A session that has begun meanwhile may have another address for the server."""
