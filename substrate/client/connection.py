@@ -192,7 +192,7 @@ class Connection:
 
         It offers no way to wait for them, but answers a request on the same connection only after them.
         """
-        with suppress(grpc.aio.BaseError):
+        with suppress(grpc.aio.BaseError, grpc.RpcError):
             await self._stub.GetInfo(pb.GetInfoRequest(), timeout=_CLEANUP_SECONDS)
 
     async def _write(self, stream: Any) -> None:

@@ -1,6 +1,7 @@
 """`substrate demo --console`: a small shop's day, left running. Each scene leaves something on a console's page."""
 
 import itertools
+import logging
 import shlex
 import shutil
 import threading
@@ -114,7 +115,9 @@ class Shop:
             return parcel
 
         def serve() -> None:
-            with suppress(SubstrateError):  # Ctrl-C stops the broker under it
+            # Ctrl-C stops the broker under it, which is worth neither a warning nor an error.
+            logging.getLogger("substrate.client").setLevel(logging.ERROR)
+            with suppress(SubstrateError):
                 packer.provide([pack], drain=1, on_ready=lambda _: ready.set())
 
         threading.Thread(target=serve, daemon=True).start()
