@@ -16,7 +16,7 @@ import substrate_adapters
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.units import format_duration
 from substrate.cli.commands import app
-from substrate.config.descriptions import descriptions_of
+from substrate.config.types import descriptions_of
 from substrate.daemon.config import config_schema
 from substrate.kernel.providers.builtin import Kind, typed_builtin
 

@@ -13,8 +13,7 @@ from substrate.base.strictjson import DEEPEST, MAX_DEPTH
 from substrate.config.documents import Document
 from substrate.config.source import Source
 from substrate.config.types import Did, Duration, FilePath, Name, Patterns, Section, Setting, Size, Text, one_or_many
-from substrate.config.url import expand_url, is_path
-from substrate.config.variables import UnsetVariable
+from substrate.config.variables import UnsetVariable, expand_url, is_path
 
 T = TypeVar("T")
 

@@ -1,9 +1,14 @@
 """The kinds of value that a config holds."""
 
+import ast
+import inspect
 import re
+import textwrap
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
@@ -21,10 +26,33 @@ from pydantic_core import CoreSchema
 
 from substrate.base.names import check_name
 from substrate.base.units import parse_duration, parse_size
-from substrate.config.descriptions import descriptions_of
 from substrate.config.documents import Document
 from substrate.config.source import Source, Spelled
 from substrate_identity import PublicKey
+
+
+@cache
+def descriptions_of(model: type) -> dict[str, str]:
+    """Fields' descriptions, from the docstrings below them, with those of the fields that it inherits.
+
+    pydantic can read these itself, but does so as each class is made, which took a fifth of the broker's start.
+    """
+    found: dict[str, str] = {}
+    for base in reversed(model.__bases__):
+        found |= descriptions_of(base)
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    except (OSError, TypeError, SyntaxError):  # it was made without source, or its indentation cannot be undone
+        return found
+    for statements in pairwise(getattr(definition, "body", ())):
+        match statements:
+            case (
+                ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]),
+                ast.Expr(value=ast.Constant(value=str(text))),
+            ):
+                found[name] = inspect.cleandoc(text)
+    return found
+
 
 T = TypeVar("T")
 

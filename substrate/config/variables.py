@@ -1,10 +1,12 @@
 """`${NAME}`, `${NAME:-default}` and `${file:PATH}`, which keep secrets out of the config file."""
 
 import io
+import os
 import os.path
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 from substrate.base import textfile
 from substrate.base.errors import Reason, SubstrateError
@@ -83,3 +85,18 @@ def _read(path: Path) -> str:
     if os.path.exists(path) and (not path.is_file() or path.stat().st_size > _LARGEST_FILE):  # noqa: PTH110
         raise SubstrateError(Reason.BAD_FILE, f"Cannot read {path}: it must be an ordinary file of 1 MiB at most.")
     return textfile.read_text(path)
+
+
+_PASSWORD = re.compile(r"(?<=:)\$\{[^}]+\}(?=@)")
+_NO_PATH = re.compile(r"^(?!sqlite:)[^/]*://|^postgres(ql)?:|\b(host|dbname|password)\s*=", re.IGNORECASE)
+
+
+def expand_url(url: str, folder: Path) -> str:
+    """Fill in `${NAME}` and `${file:PATH}`. One that stands for the password is escaped."""
+    url = _PASSWORD.sub(lambda found: quote(expand(found[0], os.environ, folder=folder), safe=""), url)
+    return expand(url, os.environ, folder=folder)
+
+
+def is_path(url: str) -> bool:
+    """False too for what was meant for a server, so that no file is ever named after a password."""
+    return not _NO_PATH.search(url)

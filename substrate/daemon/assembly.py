@@ -13,10 +13,11 @@ from substrate.base.home import Home
 from substrate.base.lockfile import exclusive
 from substrate.base.logrecords import withhold_exception_text
 from substrate.base.tasks import Tasks
-from substrate.daemon.configurator import ActiveConfig, Configurator
+from substrate.daemon.configurator import Configurator
 from substrate.daemon.features import BUILT_IN, TABLES
 from substrate.daemon.keys import broker_key
 from substrate.daemon.order import ORDER
+from substrate.daemon.shared_config import ActiveConfig
 from substrate.daemon.status import Addresses, NodeStatus
 from substrate.features.restore.evidence import mark_if_replaced
 from substrate.kernel.adapter import installed_adapters
@@ -88,15 +89,13 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         for kind in (*BUILT_IN, *installed_adapters()):
             needed = (services.get(one) or features.get(one) for one in BUILT_IN.get(kind, ()))
             _add(kind(host, *needed), features, stack)
-        configurator = Configurator(host, config, features)
+        configurator = Configurator(host, config)
         _add(configurator, features, stack)
         _add(configurator.names, features, stack)
         _add(NodeStatus(host, addresses, configurator.names), features, stack)
         stack.push_async_callback(host.catalogue.close)  # providers stop before their features close
 
-        toolsets = [
-            *(toolset for feature in features for toolset in (feature, *feature.toolsets())),
-        ]
+        toolsets = [toolset for feature in features for toolset in (feature, *feature.toolsets())]
         for builtins in host.catalogue.builtins.values():
             builtins.add(toolsets)
 
@@ -140,8 +139,7 @@ async def _open_kernel(
     )
     stack.push_async_callback(membership.leave)
     queue, replicas = Queue(store), Replicas(store, tasks)
-    registry, catalogue = Registry(key.did, replicas), Catalogue(tasks, features)
-    registry.on_change.append(features.roster_changed)
+    registry, catalogue = Registry(key.did, replicas, features.roster_changed), Catalogue(tasks, features)
 
     hooks = AllHooks(features)
     recorder, placement = Recorder(store, ledger, hooks, membership.id), Placement(store, queue, membership)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from pydantic import BaseModel
@@ -11,7 +11,7 @@ from substrate.base.names import fit_name
 from substrate.config.model import Config
 from substrate.daemon.foresight import Foresight
 from substrate.daemon.keys import key_at
-from substrate.daemon.policy import InForce, SharedPolicy
+from substrate.daemon.shared_config import ActiveConfig, InForce, SharedPolicy
 from substrate.doors.http.listener import names_of
 from substrate.features.conversations.checker import library_names
 from substrate.features.history.versions import History, Loader
@@ -19,7 +19,7 @@ from substrate.kernel.adapter import Adapter
 from substrate.kernel.agents import rows
 from substrate.kernel.agents.declared import apply_declared
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.feature import Feature, Features, Host
+from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.providers.catalogue import Planned
 from substrate.policy.naming.feature import Naming, UnmatchedName
@@ -28,25 +28,6 @@ from substrate.store import Transaction
 log = logging.getLogger("substrate.config")
 
 _AT_START, _BY_SIGNAL = Loader("start"), Loader("signal")
-
-
-class ActiveConfig:
-    """Call it for the config in force."""
-
-    def __init__(self, load: Callable[[], Config]) -> None:
-        self.load = load
-        self.at_start = self._own = self._current = load()
-        self._shared: InForce | None = None
-
-    def __call__(self) -> Config:
-        return self._current
-
-    def set_own(self, config: Config) -> None:
-        self._own = config
-        self.set_shared(self._shared)
-
-    def set_shared(self, shared: InForce | None) -> None:
-        self._shared, self._current = shared, shared.over(self._own) if shared else self._own
 
 
 class Reloaded(BaseModel):
@@ -58,10 +39,10 @@ class Reloaded(BaseModel):
 class Configurator(Feature):
     """Checks a config against the providers that it asks for, has each feature publish its part, and switches over."""
 
-    def __init__(self, host: Host, config: ActiveConfig, features: Features) -> None:
+    def __init__(self, host: Host, config: ActiveConfig) -> None:
         super().__init__(host)
+        features = host.features
         self._config = config
-        self._features = features
         self._adapters = [feature for feature in features if isinstance(feature, Adapter)]
         self._history = features.get(History)
         self.names = Naming(host, cache(lambda: list(names_of(features.routes()))), _protocol_names)
@@ -92,7 +73,7 @@ class Configurator(Feature):
                 of_agents = await apply_declared(tx, self.host.registry, config, self._local_did)
                 warnings.extend(_leave_out_namesakes(wanted, await rows.load(tx), config))
                 await self._policy.publish(tx, config)
-                for feature in self._features:
+                for feature in self.host.features:
                     await feature.publish(tx, config, wanted)
                 version = await self._history.add(tx, config, kept, by)
                 loaded = {"config_hash": config.hash, "version": version} | ({"by": by.agent} if by.agent else {})

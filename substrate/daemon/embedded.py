@@ -25,7 +25,7 @@ from substrate.client.transport import Info, OnEvent, Progress
 from substrate.config.model import Config
 from substrate.daemon.assembly import Assembly, assemble, claim_home
 from substrate.daemon.config import load_config, parse_config
-from substrate.daemon.configurator import ActiveConfig
+from substrate.daemon.shared_config import ActiveConfig
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.calls.gateway import Gateway

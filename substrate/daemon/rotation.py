@@ -4,16 +4,15 @@ The new key is on disk before the store names it, and one transaction makes the 
 the old broker, or the new one with its key in `broker.next.pem`, which the next start or rotation puts in place.
 """
 
-import json
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home, read_key
 from substrate.base.lockfile import exclusive
 from substrate.daemon.keys import adopt_next_key, key_at
+from substrate.kernel.calls.rows import rename_broker
 from substrate.kernel.ledger.sealer import hand_over, stored_lineage
 from substrate.model.lineage import Handover
 from substrate.store import Store, Transaction, visiting
@@ -67,10 +66,7 @@ async def _change(store: Store, home: Home, tx: Transaction) -> str:
     await tx.execute("DELETE FROM nodes")
     await hand_over(tx, old, new)
     await reseal(tx, old, new)
-    # Their receipts are still to be signed, and a receipt names the key that signs it.
-    for call_id, claims in await tx.fetch("SELECT id, claims FROM calls WHERE ended_ms IS NULL"):
-        renamed = strictjson.dump(json.loads(claims) | {"broker": new.did})
-        await tx.execute("UPDATE calls SET claims = $1 WHERE id = $2", renamed, call_id)
+    await rename_broker(tx, new.did)
     return new.did
 
 

@@ -23,7 +23,8 @@ from substrate.client.doors import IDENTITY
 from substrate.config.model import Config
 from substrate.daemon.assembly import Assembly, assemble, claim_home
 from substrate.daemon.config import load_config
-from substrate.daemon.configurator import ActiveConfig, Configurator
+from substrate.daemon.configurator import Configurator
+from substrate.daemon.shared_config import ActiveConfig
 from substrate.doors.http.health import Health
 from substrate.doors.http.listener import HttpListener, place
 from substrate.doors.http.sockets import listen, listen_on_loopback, tls_context

@@ -12,10 +12,10 @@ from substrate.base.expressions import Expression
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Route
 from substrate.kernel.feature import Host
+from substrate.kernel.record import CallRecord
 from substrate.model.provider import Tool
 from substrate.policy.defaults import readings_of
 from substrate.policy.scope import APPROVE, DECISIONS, Target

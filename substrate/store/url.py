@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.config.url import is_path
+from substrate.config.variables import is_path
 
 _POSTGRES = re.compile(r"postgres(ql)?://", re.IGNORECASE)
 

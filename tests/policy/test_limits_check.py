@@ -10,8 +10,8 @@ import pytest
 from substrate import SubstrateError
 from substrate.daemon.config import parse_config
 from substrate.kernel.calls.gate import run_checks
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Budget, Request
+from substrate.kernel.record import CallRecord
 from substrate.model.provider import Tool
 from substrate.policy.limits import rows
 from substrate.policy.limits.counters import Counter, Debit

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from substrate.adapter import JsonObject
 from substrate.base import longnumber
-from substrate.config.headers import HEADER_NAME
+from substrate.config.secrets import HEADER_NAME
 from substrate_adapters.mcp.protocol import MODERN
 
 Mirrors: TypeAlias = dict[str, tuple[str, ...]]

@@ -12,8 +12,7 @@ from substrate.adapter import Duration, JsonObject, Secrets, Section, Text
 from substrate.base import longnumber, strictjson
 from substrate.base.names import suggestion
 from substrate.base.network.url import Url
-from substrate.config.headers import header_fault
-from substrate.config.secrets import in_command, in_request
+from substrate.config.secrets import header_fault, in_command, in_request
 from substrate.config.variables import expand_key
 
 SECTION = "models"

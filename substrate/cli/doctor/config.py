@@ -113,7 +113,8 @@ def foreseen(config: Config, home: Home, store: str | None) -> list["UnmatchedNa
 async def _foreseen(config: Config, roster: Roster) -> list["UnmatchedName"]:
     """Only a broker knows its built-in tools and its doors, so an empty one is asked. It listens nowhere."""
     from substrate.daemon.assembly import assemble, claim_home
-    from substrate.daemon.configurator import ActiveConfig, Configurator
+    from substrate.daemon.configurator import Configurator
+    from substrate.daemon.shared_config import ActiveConfig
 
     async with AsyncExitStack() as stack:
         home = Home(Path(stack.enter_context(TemporaryDirectory())))

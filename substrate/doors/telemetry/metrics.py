@@ -13,10 +13,10 @@ from starlette.types import Receive, Scope, Send
 from substrate.base.errors import Reason, SubstrateError
 from substrate.config.types import Section, Setting
 from substrate.features.workflows.catalogue import KIND as WORKFLOW
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.refusals import SKIPPED
 from substrate.kernel.feature import AsgiApp, Feature, Gauge, Host
 from substrate.kernel.providers.builtin import Kind, builtin
+from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, State
 from substrate.model.envelope import Draft
 from substrate.model.provider import ProviderState

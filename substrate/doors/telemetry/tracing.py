@@ -20,8 +20,8 @@ from substrate.doors.telemetry import spans
 from substrate.doors.telemetry.export import Wanted
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.record import CallRecord, Note
 from substrate.kernel.providers.catalogue import Catalogue
+from substrate.kernel.record import CallRecord, Note
 from substrate.model.call import Call
 from substrate.store import Transaction
 from substrate.version import __version__

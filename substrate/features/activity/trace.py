@@ -1,12 +1,13 @@
 """`admin.trace`: a call with all that caused it and all that it caused."""
 
 import asyncio
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
+from substrate.kernel.calls.lookup import ChainCall, chain_of
 from substrate.kernel.feature import Feature
 from substrate.kernel.ledger.kept import CallChecker, CallFinding
 from substrate.kernel.ledger.records import RECEIPT, Record
@@ -15,35 +16,6 @@ from substrate.kernel.providers.builtin import Kind, builtin
 _MOST_SPANS = 500
 _LONGEST_ERROR = 1000
 _COPIED = ("id", "agent", "tool", "state")
-
-
-def _select(largest_read: int) -> str:
-    return f"""
-    SELECT calls.id, calls.agent, calls.tool, calls.state, started_ms, ended_ms, claims, error,
-           CASE WHEN length(result) <= {largest_read} THEN result END, payload, ledger.signature, position
-    FROM calls LEFT JOIN ledger ON ledger.id = calls.id
-    """
-
-
-_ROOT = "SELECT COALESCE(root, id) FROM calls WHERE id = $1"
-_ONE = f"{_select(2**22)} WHERE calls.id = $1"
-# All their results are in memory at once, for the words of those that are errors.
-_CAUSED = f"{_select(2**15)} WHERE root = $1 ORDER BY calls.id LIMIT {_MOST_SPANS + 1}"
-
-
-class _Stored(NamedTuple):
-    id: str
-    agent: str
-    tool: str
-    state: str
-    started_ms: int
-    ended_ms: int | None
-    opening: bytes | None
-    error: bytes | None
-    result: bytes | None
-    payload: bytes | None
-    signature: bytes | None
-    position: int | None
 
 
 class Span(BaseModel):
@@ -80,19 +52,16 @@ class Traces(Feature):
     @builtin("admin.trace", Kind.QUERY)
     async def trace(self, id: _CallId) -> Trace:
         """Get the whole chain of calls that one call belongs to, ended or not, each with its receipt checked."""
-        found = await self.host.store.fetch_one(_ROOT, id)
-        if found is None:
+        chain = await chain_of(self.host.store, id, _MOST_SPANS)
+        if chain is None:
             raise SubstrateError(Reason.NOT_FOUND, f"There is no call {id}, or its record has been pruned.")
-        (root,) = found
-        caused = await self.host.store.fetch(_CAUSED, root)
-        ends = [row for one in {root, id} for row in await self.host.store.fetch(_ONE, one)]
-        calls = {row[0]: _Stored(*row) for row in (*caused[:_MOST_SPANS], *ends)}
+        root, calls, more = chain
         checker = CallChecker(self.host.store, self.host.ledger.lineage)
-        spans = [self._span(call, await _checked(call, checker)) for call in calls.values()]
+        spans = [self._span(call, await _checked(call, checker)) for call in calls]
         spans.sort(key=lambda span: (span.started_ms, span.id))
-        return Trace(root=root, spans=spans, more=len(caused) > _MOST_SPANS)
+        return Trace(root=root, spans=spans, more=more)
 
-    def _span(self, call: _Stored, finding: CallFinding | None) -> Span:
+    def _span(self, call: ChainCall, finding: CallFinding | None) -> Span:
         claims, error = _object(call.payload or call.opening), _sentence(call)
         handle = self.host.catalogue.handle(call.tool.partition(".")[0])
         return Span(
@@ -109,7 +78,7 @@ class Traces(Feature):
         )
 
 
-async def _checked(call: _Stored, checker: CallChecker) -> CallFinding | None:
+async def _checked(call: ChainCall, checker: CallChecker) -> CallFinding | None:
     """None for a call that has not ended."""
     if call.payload is None:
         return None if call.ended_ms is None else CallFinding("its receipt was removed")
@@ -117,7 +86,7 @@ async def _checked(call: _Stored, checker: CallChecker) -> CallFinding | None:
     return await checker.check(call.id, Record.stored(RECEIPT, call.payload, call.signature, call.position))
 
 
-def _sentence(call: _Stored) -> str | None:
+def _sentence(call: ChainCall) -> str | None:
     """Where the tool itself reported the error, its words say more than the broker's."""
     error = _object(call.error)
     content = _object(call.result).get("content") if error.get("reason") == Reason.TOOL_ERROR else None

@@ -25,8 +25,8 @@ from substrate.features.conversations.service import CONVERSATIONS, Conversation
 from substrate.features.conversations.visibility import leaks_in
 from substrate.kernel.calls import lookup
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.record import Note
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.record import Note
 from substrate.model.call import Call, State
 from substrate.model.receipt import Receipt
 

@@ -15,10 +15,10 @@ from substrate.features.mail.boxes import Posting
 from substrate.features.mail.settings import MAIL
 from substrate.features.mail.subscriptions import MailTools
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Request
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.record import CallRecord
 from substrate.model import mailboxes as names
 from substrate.model.call import State
 from substrate.store import Reader

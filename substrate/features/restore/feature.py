@@ -118,7 +118,6 @@ class Restores(Feature):
             async with self._registry.changing(tx) as roster:
                 await agents.close_after_restore(tx, self._store.now_ms())
                 await self._keep_operators_key(tx, roster)
-            await tx.execute("DELETE FROM queue WHERE name = 'webhook'")
             for feature in self.host.features:
                 await feature.restored(tx)
             await self.host.ledger.add_note(tx, "store_restored", {"signs": found})

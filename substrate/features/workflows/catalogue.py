@@ -13,9 +13,9 @@ from substrate.features.workflows.toolcheck import CallerTools, covers
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.checks.rights import permits
-from substrate.kernel.calls.record import Note
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.view import View
+from substrate.kernel.record import Note
 from substrate.model.provider import Invocation, Provider, Tool
 from substrate.policy.filters.settings import FILTERS
 from substrate.policy.limits.settings import LIMITS

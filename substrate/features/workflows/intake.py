@@ -24,8 +24,8 @@ from substrate.features.workflows.state import Cancelled, Caps, Started, has_end
 from substrate.features.workflows.toolcheck import misfits
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.states import STORED
+from substrate.kernel.record import CallRecord
 from substrate.model.envelope import Envelope, Header
 from substrate.policy.grants.chain import GRANTS
 from substrate.store import Transaction

@@ -10,9 +10,9 @@ from substrate.store import Transaction
 
 
 class Enrolment:
+    """Adds, moves and dismisses agents within a transaction. It keeps their names apart from providers'."""
+
     def __init__(self, registry: Registry, is_provider: Callable[[str], bool]) -> None:
-        self.on_change = registry.on_change
-        """Each is called with the roster before and after, on every node."""
         self.recall = registry.recall
         """Reads what `Caller.to_json` wrote, for work that is done later in that caller's name."""
         self._registry = registry

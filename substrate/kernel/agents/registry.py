@@ -29,10 +29,10 @@ _PARTING_SECONDS = 0.1
 class Registry:
     """Holds the roster in force on this node, says who a credential belongs to, and makes changes to the roster."""
 
-    def __init__(self, broker_did: str, replicas: Replicas) -> None:
+    def __init__(self, broker_did: str, replicas: Replicas, on_change: Callable[[Roster, Roster], None]) -> None:
+        """`on_change` is called with the roster before and after."""
         self.roster = Roster()
-        self.on_change: list[Callable[[Roster, Roster], None]] = []
-        """Each is called with the roster before and after."""
+        self._on_change = on_change
         self.issuers: Mapping[str, Issuer] = {}
         """The OIDC issuers that are trusted, by name."""
         self._broker_did = broker_did
@@ -111,8 +111,7 @@ class Registry:
         self._by_bearer, self._in_force = {}, {}
         for request in self.open_requests:
             request.review()
-        for listener in self.on_change:
-            listener(before, roster)
+        self._on_change(before, roster)
 
     def _by_token(self, token: str, door: str) -> Caller:
         token_id = self.roster.token_ids.get(hash_api_token(token))

@@ -22,7 +22,6 @@ from substrate.kernel.calls.dialogue import MOST_ROUNDS
 from substrate.kernel.calls.following import Follow, Follower, no_such_call
 from substrate.kernel.calls.gate import run_checks
 from substrate.kernel.calls.live import LiveCall
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Routes
@@ -30,6 +29,7 @@ from substrate.kernel.calls.runner import Runner
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
+from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, Event
 from substrate.model.envelope import Draft, Envelope, attested
 from substrate.store import Reader

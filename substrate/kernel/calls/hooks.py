@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from substrate.base.errors import SubstrateError
     from substrate.base.strictjson import JsonObject
     from substrate.kernel.agents.agent import Agent, Caller
-    from substrate.kernel.calls.record import CallRecord, Note
     from substrate.kernel.calls.request import Request
     from substrate.kernel.calls.route import Check, Route, Stage
     from substrate.kernel.providers.handle import ProviderHandle
+    from substrate.kernel.record import CallRecord, Note
     from substrate.model.call import Call
     from substrate.model.envelope import Envelope
     from substrate.model.provider import NotDelivered, Tool

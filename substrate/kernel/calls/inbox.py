@@ -8,11 +8,11 @@ from substrate.kernel.calls.checks.lookup import tool_changed
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import Placement
 from substrate.kernel.calls.recall import Recall
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.request import HELD_BY, Request
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.providers.catalogue import Catalogue
+from substrate.kernel.record import CallRecord
 from substrate.model.envelope import Envelope
 from substrate.model.provider import NotDelivered
 from substrate.store.cluster.queue import Item

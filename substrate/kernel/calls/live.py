@@ -24,12 +24,12 @@ from substrate.kernel.calls.countdown import Countdown, Timer
 from substrate.kernel.calls.dialogue import Dialogue
 from substrate.kernel.calls.events import LARGEST_EVENT, Events, Spawn
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.resumption import Resumed, Resumption, facts_of
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.builtin import BuiltinCall
+from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, State
 from substrate.model.pending import despite_outages
 from substrate.model.provider import NoAnswer, NotDelivered, Suspended

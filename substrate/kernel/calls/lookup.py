@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
-from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.record import CallRecord
 from substrate.model.call import Event
 from substrate.model.envelope import Envelope
 from substrate.store import Reader, Row
@@ -109,3 +109,36 @@ async def held(db: Reader, after: str) -> list[CallRecord]:
 def has_ended(column: str) -> str:
     """An SQL condition, for another table's column that has a call's id or null."""
     return f"NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = {column} AND calls.ended_ms IS NULL)"
+
+
+class ChainCall(NamedTuple):
+    """A call's row beside its receipt, as they are stored, which may be damaged."""
+
+    id: str
+    agent: str
+    tool: str
+    state: str
+    started_ms: int
+    ended_ms: int | None
+    opening: bytes | None
+    error: bytes | None
+    result: bytes | None
+    payload: bytes | None
+    signature: bytes | None
+    position: int | None
+
+
+async def chain_of(db: Reader, call_id: str, most: int) -> tuple[str, list[ChainCall], bool] | None:
+    """The root of a call's chain, the call and the root with `most` others of the chain, and whether it has more."""
+    select = """
+    SELECT calls.id, calls.agent, calls.tool, calls.state, started_ms, ended_ms, claims, error,
+           CASE WHEN length(result) <= $2 THEN result END, payload, ledger.signature, position
+    FROM calls LEFT JOIN ledger ON ledger.id = calls.id
+    """
+    found = await db.fetch_one("SELECT COALESCE(root, id) FROM calls WHERE id = $1", call_id)
+    if found is None:
+        return None
+    # All their results are in memory at once, so only small ones are read.
+    caused = await db.fetch(f"{select} WHERE root = $1 ORDER BY calls.id LIMIT $3", found[0], 2**15, most + 1)
+    ends = [row for one in {found[0], call_id} for row in await db.fetch(f"{select} WHERE calls.id = $1", one, 2**22)]
+    return found[0], list({row[0]: ChainCall(*row) for row in (*caused[:most], *ends)}.values()), len(caused) > most

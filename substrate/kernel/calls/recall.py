@@ -11,10 +11,10 @@ from substrate.base.strictjson import JsonObject
 from substrate.config.model import Config
 from substrate.kernel.agents.agent import Agent, Caller
 from substrate.kernel.agents.registry import Registry
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import SESSION, Request
 from substrate.kernel.calls.route import Routes
 from substrate.kernel.providers.handle import ProviderHandle
+from substrate.kernel.record import CallRecord
 from substrate.model.clientsession import open_session
 from substrate.model.envelope import Envelope, Header
 from substrate.model.provider import Tool

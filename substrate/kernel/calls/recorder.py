@@ -13,10 +13,10 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.hooks import AllHooks, OutcomeHook, Refusal
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.states import LEGAL, NOWHERE
 from substrate.kernel.ledger.ledger import Ledger
+from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, State
 from substrate.model.envelope import salted_hash
 from substrate.model.receipt import error_hash

@@ -8,10 +8,10 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import Placement, inbox_of
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.calls.states import STORED
+from substrate.kernel.record import CallRecord
 from substrate.model.provider import NotDelivered
 from substrate.store import Store, Transaction
 from substrate.store.cluster.membership import IS_GONE

@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 
 from substrate.base.errors import SubstrateError
-from substrate.kernel.calls.record import CallRecord, Note
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.request import Request
+from substrate.kernel.record import CallRecord, Note
 from substrate.model.call import Call, State
 
 log = logging.getLogger("substrate.calls")

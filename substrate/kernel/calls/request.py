@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent, Caller
-from substrate.kernel.calls.record import Assurance, CallRecord, Note
+from substrate.kernel.record import Assurance, CallRecord, Note
 from substrate.model.envelope import Envelope, Header
 from substrate.model.provider import RENEWED_TIMEOUT
 from substrate.store import Transaction

@@ -6,10 +6,10 @@ from itertools import compress
 
 from substrate.base import strictjson
 from substrate.base.errors import SubstrateError
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.resumption import Resumed, Resumption
 from substrate.kernel.calls.states import NOWHERE, STORED, Move
+from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Envelope
 from substrate.model.questions import Questions
@@ -279,3 +279,10 @@ async def keep_late_answer(tx: Transaction, call_id: str, result: bytes | None) 
     return bool(
         await tx.execute("UPDATE calls SET late_result = $1 WHERE id = $2 AND late_result IS NULL", result, call_id)
     )
+
+
+async def rename_broker(tx: Transaction, did: str) -> None:
+    """The receipts of unfinished calls are still to be signed, and a receipt names the key that signs it."""
+    for call_id, claims in await tx.fetch("SELECT id, claims FROM calls WHERE ended_ms IS NULL"):
+        renamed = strictjson.dump(strictjson.load(claims) | {"broker": did})
+        await tx.execute("UPDATE calls SET claims = $1 WHERE id = $2", renamed, call_id)

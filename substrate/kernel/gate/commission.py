@@ -2,8 +2,8 @@
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import WITHIN
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Request
+from substrate.kernel.record import CallRecord
 from substrate.store import Transaction
 
 PREFIX = "broker/"

@@ -31,7 +31,7 @@ def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], C]) -> tupl
 
 
 if TYPE_CHECKING:
-    from substrate.kernel.calls.record import CallRecord
+    from substrate.kernel.record import CallRecord
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 _Finder: TypeAlias = Callable[[JsonObject], str | None]

@@ -84,8 +84,9 @@ class Pruned(BaseModel):
 
 
 class Retention:
+    """Says how long things are kept, and runs the pruners that the features have `declared`, one at a time."""
+
     def __init__(self, store: Store, config: Callable[[], Config], declared: Callable[[], dict[str, Pruner]]) -> None:
-        self.pruners: dict[str, Callable[[], Pruner]] = {}
         self._declared = declared
         self._store = store
         self._config = config
@@ -99,9 +100,6 @@ class Retention:
         """What ended before this time has been kept for `period` seconds."""
         return self._store.now_ms() - round(period * 1000)
 
-    def add(self, name: str, batch: Callable[[Transaction], Awaitable[int]]) -> None:
-        self.pruners[name] = lambda: batch
-
     async def _in_batches(self, name: str, batch: Callable[[Transaction], Awaitable[int]]) -> AsyncIterator[int]:
         async def locked(tx: Transaction) -> int:
             await tx.lock(f"retention:{name}")
@@ -113,7 +111,7 @@ class Retention:
     @builtin("admin.store_prune", Kind.ACTION, timeout=3600)
     async def prune(self) -> Pruned:
         """Prune now what the config's `retention` no longer keeps."""
-        pruners = self._declared() | {name: make() for name, make in self.pruners.items()}
+        pruners = self._declared()
         done = Pruned(pruned=dict.fromkeys(pruners, 0), faults=[])
         async with self._one_at_a_time:
             for name, pruner in pruners.items():

@@ -11,12 +11,12 @@ from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.gate import check_again
 from substrate.kernel.calls.hooks import OutcomeHook
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import HELD_BY, Hold, Request
 from substrate.kernel.calls.route import Check, Route
 from substrate.kernel.calls.states import NOWHERE
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.gate.commission import CLAIM
+from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, State
 from substrate.policy.approvals import rows
 from substrate.policy.approvals.hold import TOOL, TOOL_TERMS, Holder, asks_for_approval, join_if_retry
@@ -97,6 +97,9 @@ class Approvals(Feature):
             await self.host.store.write(partial(rows.forget, call_id=call.id))
         kept = await self.host.vault.get(_label(call.id, call.agent)) if call.state is State.SUCCEEDED else None
         return replace(call, secrets=strictjson.load(kept.value)) if kept else call
+
+    async def restored(self, tx: Transaction) -> None:
+        await self.webhook.drop_all(tx)  # its notices may have been posted since the backup
 
     async def run(self) -> None:
         async with background() as tasks:

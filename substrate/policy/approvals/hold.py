@@ -12,10 +12,10 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.calls import lookup
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.record import CallRecord, Note
 from substrate.kernel.calls.request import HELD_BY, SESSION, Hold, LostRace, Request
 from substrate.kernel.calls.route import Join, Verdict
 from substrate.kernel.feature import Host
+from substrate.kernel.record import CallRecord, Note
 from substrate.model.call import Call, Event, State
 from substrate.policy.approvals import rows
 from substrate.policy.approvals.quorum import Held

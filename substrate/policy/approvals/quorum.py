@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
-from substrate.kernel.calls.record import CallRecord, Note
 from substrate.kernel.calls.request import Hold
 from substrate.kernel.feature import Host
+from substrate.kernel.record import CallRecord, Note
 from substrate.policy.scope import APPROVE
 from substrate.store import Reader, Transaction
 

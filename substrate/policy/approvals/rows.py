@@ -7,8 +7,8 @@ from dataclasses import asdict
 from substrate.base import strictjson
 from substrate.kernel.calls import lookup
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Hold
+from substrate.kernel.record import CallRecord
 from substrate.policy.approvals.quorum import Approval, Held
 from substrate.store import Reader, Transaction
 

@@ -12,10 +12,10 @@ from substrate.config.types import Name
 from substrate.kernel.calls import lookup
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.states import NOWHERE
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin
+from substrate.kernel.record import Note
 from substrate.model.provider import Tool
 from substrate.policy.approvals import rows
 from substrate.policy.approvals.hold import REPEATS, TOOL

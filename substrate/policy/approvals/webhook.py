@@ -39,6 +39,9 @@ class Webhook:
             notice = {"id": new_id(), "event": event, "time": rfc3339(now_ms())}
             await self._host.queue.put(tx, _QUEUE, notice | {"text": html.escape(text, quote=False)} | facts)
 
+    async def drop_all(self, tx: Transaction) -> None:
+        await tx.execute("DELETE FROM queue WHERE name = $1", _QUEUE)
+
     async def run(self) -> None:
         await self._host.queue.serve(_QUEUE, self._deliver, at_once=8)
 

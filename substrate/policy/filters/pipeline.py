@@ -8,11 +8,11 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.threads import off_the_loop
 from substrate.kernel.agents.agent import Agent
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Route
 from substrate.kernel.feature import Host
 from substrate.kernel.providers import methods
+from substrate.kernel.record import Note
 from substrate.policy.facts import ANSWER
 from substrate.policy.filters.judge import NoVerdict, ask, without_quotes
 from substrate.policy.filters.scan import Scan, TooSlow

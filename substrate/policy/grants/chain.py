@@ -16,7 +16,7 @@ from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.agents.vouched import rights_within
-from substrate.kernel.calls.record import Note, Noted
+from substrate.kernel.record import Note, Noted
 from substrate.model.lineage import Lineage
 from substrate.policy.facts import NAMES
 from substrate_identity import Grant, IdentityError

@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.roster import Roster
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Check, Route, Stage
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, builtin, page_of
+from substrate.kernel.record import Note
 from substrate.kernel.retention.schedule import Pruner
 from substrate.model.provider import Notice, Tool
 from substrate.policy.facts import ANSWER

@@ -14,9 +14,9 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.route import Dispatch
 from substrate.kernel.feature import Host
+from substrate.kernel.record import CallRecord
 from substrate.model.provider import LIST_CHANGES, Notice
 from substrate.policy.grants import rows
 from substrate.policy.grants.chain import GRANTS, AnyOf, Chain, bad_grant

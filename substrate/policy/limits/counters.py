@@ -10,8 +10,8 @@ from substrate.base import money, strictjson
 from substrate.base.clock import rfc3339
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls.checks.cause import CHAINS
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Budget, Request
+from substrate.kernel.record import Note
 from substrate.model.provider import Tool
 from substrate.model.toolschema import input_schema
 from substrate.policy.limits.settings import COSTS, DAY_MS, Allowance, Limit, price_of

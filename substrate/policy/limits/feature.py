@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Iterator, Sequence
 
 from substrate.kernel.calls.checks.cause import CHAINS
 from substrate.kernel.calls.hooks import OutcomeHook, Refusal
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.calls.request import Charge, Request
 from substrate.kernel.calls.route import Check, Route, Stage
 from substrate.kernel.feature import Feature, Host
+from substrate.kernel.record import CallRecord
 from substrate.kernel.retention.schedule import Pruner
 from substrate.model.call import Call
 from substrate.model.provider import Tool

@@ -9,7 +9,7 @@ from enum import StrEnum, auto
 
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls import rows as calls
-from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.record import CallRecord
 from substrate.policy.limits import rows
 from substrate.policy.limits.counters import BUDGETS, Count, Counter, Debit, stored_budget, worst
 from substrate.store import Transaction

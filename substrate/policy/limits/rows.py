@@ -13,7 +13,7 @@ from substrate.base import money
 from substrate.base.errors import SubstrateError
 from substrate.kernel.calls import lookup
 from substrate.kernel.calls import rows as call_rows
-from substrate.kernel.calls.record import CallRecord
+from substrate.kernel.record import CallRecord
 from substrate.kernel.retention.schedule import BATCH
 from substrate.policy.limits.counters import LIFELONG, Count, Counter, Debit, worst
 from substrate.policy.limits.settings import DAY_MS

@@ -17,10 +17,10 @@ from substrate.client.context import TICKET, TICKET_KEY
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import CallRecord, Metering
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Dispatch
 from substrate.kernel.feature import Host
+from substrate.kernel.record import CallRecord, Metering
 from substrate.model.call import State
 from substrate.model.envelope import Header
 from substrate.policy.limits import reservations, rows

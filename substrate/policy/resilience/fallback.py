@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import HELD_BY, Request, StandingIn
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.handle import ProviderHandle
 from substrate.kernel.providers.plan import UnusableProvider
+from substrate.kernel.record import Note
 from substrate.model.provider import Invocation, NotDelivered, Tool
 from substrate.policy.resilience.settings import RESILIENCE, settings_for
 

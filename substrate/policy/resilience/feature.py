@@ -16,11 +16,11 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.client.context import TICKET_KEY
 from substrate.kernel.calls.live import LiveCall
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Request, StandingIn
 from substrate.kernel.calls.route import Check, Dispatch, Route, Stage
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.providers.handle import ProviderHandle
+from substrate.kernel.record import Note
 from substrate.model.call import Call, State
 from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages

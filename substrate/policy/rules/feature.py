@@ -6,10 +6,10 @@ from dataclasses import replace
 from substrate.base.clock import rfc3339
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Hold, Request
 from substrate.kernel.calls.route import Check, Route
 from substrate.kernel.feature import Feature, Host
+from substrate.kernel.record import Note
 from substrate.model.provider import Tool
 from substrate.model.toolschema import input_schema
 from substrate.policy.facts import ANSWER, NAMES, answer_in, facts_of, may_have_issuers, target_of

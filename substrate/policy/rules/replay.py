@@ -19,10 +19,10 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.checks.rights import permits
-from substrate.kernel.calls.record import CallRecord
 from substrate.kernel.feature import Host
 from substrate.kernel.ledger.queries import Filter, search
 from substrate.kernel.providers.builtin import Kind, builtin
+from substrate.kernel.record import CallRecord
 from substrate.model.provider import Tool
 from substrate.policy.facts import facts_of, target_of
 from substrate.policy.grants.chain import issuers_of

@@ -9,8 +9,7 @@ from pydantic import AfterValidator, Field
 
 from substrate.adapter import Duration, Secrets, Section, Text
 from substrate.base.network.url import Origin, Url
-from substrate.config.headers import header_fault
-from substrate.config.secrets import in_request
+from substrate.config.secrets import header_fault, in_request
 from substrate.config.variables import expand_key
 
 SECTION = "a2aAgents"

@@ -13,7 +13,7 @@ from substrate.adapter import Host, JsonObject, Name
 from substrate.base import strictjson
 from substrate.base.clock import new_id, rfc3339
 from substrate.base.network.url import Url
-from substrate.config.headers import HEADER_NAME, header_fault
+from substrate.config.secrets import HEADER_NAME, header_fault
 from substrate.kernel.calls import lookup as call_lookup
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.store import Reader, Transaction

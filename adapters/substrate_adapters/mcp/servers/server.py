@@ -12,8 +12,7 @@ from urllib.parse import urlsplit
 
 from substrate.adapter import Secrets, SubstrateError
 from substrate.base.network.proxies import Network
-from substrate.config.headers import header_fault
-from substrate.config.secrets import in_command, in_request
+from substrate.config.secrets import header_fault, in_command, in_request
 from substrate.config.variables import UnsetVariable, expand, read_env_file
 from substrate.model import questions
 from substrate.model.clientsession import ClientSession, Workspace

@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.calls import rows
-from substrate.kernel.calls.record import CallRecord, Note
 from substrate.kernel.calls.request import Request
+from substrate.kernel.record import CallRecord, Note
 from substrate.model.provider import DEPTH
 from substrate.store import Reader
 

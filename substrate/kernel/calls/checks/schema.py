@@ -15,8 +15,8 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.calls.gate import check_changed
 from substrate.kernel.calls.hooks import AllHooks
 from substrate.kernel.calls.pruning import arguments_digest
-from substrate.kernel.calls.record import Note
 from substrate.kernel.calls.request import Request, StandingIn
+from substrate.kernel.record import Note
 from substrate.model.envelope import body_too_large
 from substrate.model.toolschema import ToolSchema, input_schema
 from substrate_identity import Key

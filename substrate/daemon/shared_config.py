@@ -36,7 +36,28 @@ class InForce:
         return replace(config, settings=settings, policy_from=self.config_hash)
 
 
+class ActiveConfig:
+    """Call it for the config in force: this node's own, with the shared keys of whichever was loaded last."""
+
+    def __init__(self, load: Callable[[], Config]) -> None:
+        self.load = load
+        self.at_start = self._own = self._current = load()
+        self._shared: InForce | None = None
+
+    def __call__(self) -> Config:
+        return self._current
+
+    def set_own(self, config: Config) -> None:
+        self._own = config
+        self.set_shared(self._shared)
+
+    def set_shared(self, shared: InForce | None) -> None:
+        self._shared, self._current = shared, shared.over(self._own) if shared else self._own
+
+
 class SharedPolicy:
+    """Keeps the shared keys in the store, and has each node `adopt` them when they change."""
+
     def __init__(self, replicas: Replicas, adopt: Callable[[InForce | None], None]) -> None:
         self._replica = replicas.add("policy", _load, adopt)
 
@@ -57,9 +78,8 @@ async def _load(db: Reader) -> InForce | None:
     if row is None:
         return None
     try:
-        return InForce(
-            config_format().shared_model.model_validate(json.loads(row[2]), context={"folder": Path(row[1])}), row[0]
-        )
+        policy = config_format().shared_model.model_validate(json.loads(row[2]), context={"folder": Path(row[1])})
     except ValidationError:
         message = "Another node has loaded rules that this one does not understand, so it serves nothing. Upgrade it."
         raise SubstrateError(Reason.STORE_UNAVAILABLE, message) from None
+    return InForce(policy, row[0])
