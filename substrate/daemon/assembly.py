@@ -12,7 +12,6 @@ from substrate.base.errors import Reason, SubstrateError
 from substrate.base.home import Home
 from substrate.base.lockfile import exclusive
 from substrate.base.logrecords import withhold_exception_text
-from substrate.base.tasks import Tasks
 from substrate.daemon.configurator import Configurator
 from substrate.daemon.features import BUILT_IN, TABLES
 from substrate.daemon.keys import broker_key
@@ -31,7 +30,6 @@ from substrate.kernel.calls.recall import Recall
 from substrate.kernel.calls.recorder import Recorder
 from substrate.kernel.calls.route import Routes
 from substrate.kernel.calls.runner import Runner
-from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Features, Host
 from substrate.kernel.ledger.ledger import Ledger
 from substrate.kernel.providers.catalogue import Catalogue
@@ -83,11 +81,8 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         features, addresses = Features(), Addresses(config)
         host = await _open_kernel(home, config, store_url, addresses, features, stack)
 
-        commissions = Commissions(host.queue, host.registry, host.recorder, host.runner, host.gateway)
-
-        services: dict[type, object] = {Commissions: commissions}
         for kind in (*BUILT_IN, *installed_adapters()):
-            needed = (services.get(one) or features.get(one) for one in BUILT_IN.get(kind, ()))
+            needed = map(features.get, BUILT_IN.get(kind, ()))
             _add(kind(host, *needed), features, stack)
         configurator = Configurator(host, config)
         _add(configurator, features, stack)
@@ -105,9 +100,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         await host.membership.join()
         await configurator.apply(config.at_start)
 
-        unconverted = Tasks()
-        stack.push_async_callback(unconverted.close)
-        unconverted.spawn(commissions.run())
         yield Assembly(host, features, addresses, await stack.enter_async_context(background()))
 
 

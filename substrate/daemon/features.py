@@ -21,8 +21,8 @@ from substrate.features.memory.feature import Memory
 from substrate.features.providers.feature import Providers
 from substrate.features.restore.feature import Restores
 from substrate.features.workflows.feature import Workflows
-from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature
+from substrate.kernel.scheduler.feature import Scheduler
 from substrate.policy.approvals.feature import Approvals
 from substrate.policy.filters.feature import Filters
 from substrate.policy.grants.feature import Grants
@@ -50,13 +50,14 @@ BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
     Resilient: (),
     Filters: (),
     # What agents do together
+    Scheduler: (),
     Connected: (),
     Memory: (),
     Mail: (),
     Documents: (),
-    Workflows: (Commissions, Grants, Approvals),
-    Conversations: (Commissions, Workflows),
-    Restores: (Commissions, Mail),
+    Workflows: (Scheduler, Grants, Approvals),
+    Conversations: (Scheduler, Workflows),
+    Restores: (Scheduler, Mail),
     # What operators see
     History: (),
     Traces: (),
@@ -72,6 +73,6 @@ SETTINGS: tuple[Setting[Any], ...] = (OUTGOING,)
 """The config keys that belong to no feature."""
 
 TABLES = [
-    *(f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "retention", "commissions")),
+    *(f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "retention")),
 ]
 """The tables that belong to no feature."""

@@ -1,7 +1,5 @@
 """The kernel's own work on calls, declared like any feature's."""
 
-from collections.abc import Iterator
-
 from substrate.base.background import background, spawn
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import lookup
@@ -9,10 +7,8 @@ from substrate.kernel.calls.inbox import Inbox
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.pruning import CallPruners
 from substrate.kernel.calls.recovery import adopt, recover
-from substrate.kernel.calls.route import Check, Route
 from substrate.kernel.calls.tools import CallTools
 from substrate.kernel.feature import Feature, Gauge
-from substrate.kernel.gate.commission import is_commissioned, note_idempotent
 from substrate.kernel.retention.schedule import RETENTION, Pruner
 from substrate.store import Reader, Transaction
 
@@ -57,11 +53,3 @@ class Calls(Feature):
         async with background() as tasks:
             spawn(tasks, host.retention.run())
             await host.queue.serve(inbox_of(host.membership.id), inbox.handle)
-
-    def access_checks(self, route: Route) -> Iterator[Check]:
-        if route.repeatable:
-            yield Check("commission", is_commissioned)
-
-    def checks(self, route: Route) -> Iterator[Check]:
-        if route.within and route.tool.idempotent:
-            yield Check("tool", note_idempotent)

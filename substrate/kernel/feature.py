@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from substrate.kernel.ledger.ledger import Ledger
     from substrate.kernel.providers.catalogue import Catalogue
     from substrate.kernel.retention.schedule import Pruner, Retention
+    from substrate.model.call import Call
     from substrate.model.provider import Notice
     from substrate.store import Reader, Store, Transaction
     from substrate.store.cluster.membership import Membership
@@ -40,6 +41,8 @@ _Message: TypeAlias = MutableMapping[str, Any]
 AsgiApp: TypeAlias = Callable[
     [_Message, Callable[[], Awaitable[_Message]], Callable[[_Message], Awaitable[None]]], Awaitable[None]
 ]
+CallListener: TypeAlias = Callable[["Transaction", str, "Call"], Awaitable[None]]
+"""Is given a broker call's key and its outcome. It must not raise, or that outcome could never be recorded."""
 GrpcService: TypeAlias = Callable[[str, bytes, Any], Awaitable[None]]
 """Given a method's name, its one request and a `grpc.aio.ServicerContext`, it writes each reply's bytes to that."""
 
@@ -138,6 +141,10 @@ class Feature(CallHooks, CatalogueHooks):
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
         """A config with these providers is being put in force. Store what all nodes must agree on, or raise."""
+
+    def call_listeners(self) -> Mapping[str, CallListener]:
+        """Who is told of the calls that it has the scheduler make, by the part of their keys before the first slash."""
+        return {}
 
     def roster_changed(self, before: Roster, after: Roster) -> None:
         """Agents or their rights have changed, on this node or another."""

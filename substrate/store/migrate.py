@@ -20,6 +20,8 @@ CREATE TABLE IF NOT EXISTS migrations (
 )
 """
 _APPLIED = "SELECT feature, number, written_by FROM migrations ORDER BY applied_ms"
+_STORED_AS = {"scheduler": "commissions"}
+"""Folders that were renamed after a release had stored their migrations."""
 
 _Scripts = dict[tuple[str, int], str]
 
@@ -57,7 +59,8 @@ def _own_folders() -> dict[str, str]:
     """The packages that have migrations, by the name under which those are stored."""
     top = Path(__file__).parents[1]
     folders = [*top.glob("*/migrations"), *top.glob("*/*/migrations")]
-    return {f"substrate.{one.parent.name}": ".".join(one.parent.relative_to(top.parent).parts) for one in folders}
+    packages = (one.parent.relative_to(top.parent).parts for one in folders)
+    return {f"substrate.{_STORED_AS.get(parts[-1], parts[-1])}": ".".join(parts) for parts in packages}
 
 
 def _scripts_of(features: Iterable[str]) -> _Scripts:

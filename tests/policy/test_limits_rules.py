@@ -12,6 +12,7 @@ from substrate import SubstrateError
 from substrate.base import money
 from substrate.base.clock import rfc3339
 from substrate.daemon.config import parse_config
+from substrate.kernel.record import CallRecord
 from substrate.model.call import State
 from substrate.policy.limits.settings import Period, price_of
 
@@ -45,8 +46,9 @@ def test_a_charge_is_rounded_up_and_a_cap_down():
     ],
 )
 def test_the_final_cost_follows_the_outcome_and_the_providers_report(state, unreported, reported):
-    assert money.final_cost({"reserved": "0.50"}, State(state)) == unreported
-    assert money.final_cost({"reserved": "0.50", "cost": "0.20"}, State(state)) == reported
+    for cost, expected in ((None, unreported), (200_000_000, reported)):
+        record = CallRecord(*"abcdefg", 0, reserved=500_000_000, cost=cost)
+        assert record.settled(State(state)).to_claims()["cost"] == expected
 
 
 def test_the_most_specific_price_wins_in_any_order():

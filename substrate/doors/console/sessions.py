@@ -13,6 +13,7 @@ from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.vouched import Vouched
 from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.policy.approvals.quorum import APPROVED
 from substrate.store import Transaction
 
 PATH = "/console"
@@ -106,7 +107,7 @@ def _check_may_link(call: BuiltinCall) -> None:
         why = "Only the CLI and the SDK can ask for a link. Run `substrate console`."
     elif caller.did and call.record.assurance != "signed":
         why = "A session would outlast this JWT. Sign the request with your key, as `substrate console` does."
-    elif caller.vouched and call.claims.get("approvals"):
+    elif caller.vouched and APPROVED.on(call):
         why = "Your JWT may have expired while this was held. Log in with it at /console."
     else:
         return

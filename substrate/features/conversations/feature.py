@@ -1,6 +1,6 @@
 """Conversations as a feature of the broker."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from substrate.config.model import Config
 from substrate.config.types import Paths, Setting
@@ -10,9 +10,9 @@ from substrate.features.conversations.service import CONVERSATIONS, Conversation
 from substrate.features.conversations.tools import PlayTools
 from substrate.features.conversations.views import ViewTools
 from substrate.kernel.calls.route import Route
-from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.feature import Feature, Gauge, Host
+from substrate.kernel.feature import CallListener, Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
+from substrate.kernel.scheduler.feature import Scheduler
 from substrate.store import Reader, Transaction
 
 _FILES = "Files that define protocols for conversations, or folders of them."
@@ -22,9 +22,9 @@ class Conversations(Feature):
     settings = (CONVERSATIONS, Setting[Paths]("protocols", Paths, (), _FILES, read=read_configured_protocol))
     tables = "substrate.conversations"
 
-    def __init__(self, host: Host, commissions: Commissions, *listeners: EndListener) -> None:
+    def __init__(self, host: Host, scheduler: Scheduler, *listeners: EndListener) -> None:
         super().__init__(host)
-        self._service = ConversationService(host, commissions, listeners)
+        self._service = ConversationService(host, scheduler, listeners)
 
     def toolsets(self) -> list[object]:
         return [PlayTools(self._service), ViewTools(self._service)]
@@ -47,6 +47,9 @@ class Conversations(Feature):
 
     async def publish(self, tx: Transaction, config: Config, providers: Collection[str]) -> None:
         await self._service.protocols.publish(tx, config.documents["protocols"])
+
+    def call_listeners(self) -> Mapping[str, CallListener]:
+        return self._service.call_listeners
 
     async def run(self) -> None:
         await self._service.run()

@@ -18,8 +18,8 @@ from substrate.features.conversations.protocol import Protocol
 from substrate.features.conversations.referee import Ruling
 from substrate.features.conversations.rows import Conversation
 from substrate.features.documents.store import DocumentStore
-from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Host
+from substrate.kernel.scheduler.feature import Scheduler
 from substrate.model.call import Call
 from substrate.model.envelope import Draft
 from substrate.store import Reader, Transaction
@@ -74,13 +74,13 @@ class EndListener(typing.Protocol):
 class ConversationService:
     """Puts each event to the referee and stores the ruling, with the deadline and the judge's call that follow."""
 
-    def __init__(self, host: Host, commissions: Commissions, listeners: Sequence[EndListener]) -> None:
+    def __init__(self, host: Host, scheduler: Scheduler, listeners: Sequence[EndListener]) -> None:
         self.host = host
         self.store = host.store
         self.protocols = DocumentStore("protocol", host.replicas, parse_protocol)
-        self._commissions = commissions
+        self._scheduler = scheduler
         self._listeners = listeners
-        commissions.listeners[_OWNER] = self._judged
+        self.call_listeners = {_OWNER: self._judged}
 
     async def run(self) -> None:
         await self.host.queue.serve(_DEADLINES, self._elapse)
@@ -133,7 +133,7 @@ class ConversationService:
     async def _close_turn(self, tx: Transaction, id: str, position: Position) -> None:
         await self.host.queue.drop(tx, _DEADLINES, id)
         if position.question:
-            await self._commissions.withdraw(tx, f"{_OWNER}/{id}/{position.turn}")
+            await self._scheduler.withdraw(tx, f"{_OWNER}/{id}/{position.turn}")
         tx.signal(topic_of(id))
 
     async def _open_turn(self, tx: Transaction, id: str, position: Position, awaited: list[str]) -> None:
@@ -146,7 +146,7 @@ class ConversationService:
             config = self.host.config()
             timeout_ms = min(position.due_ms - position.entered_ms, round(config.settings.timeouts.longest_call * 1000))
             draft = Draft(question["tool"], strictjson.dump(question["arguments"]), timeout_ms=timeout_ms)
-            await self._commissions.order(tx, f"{_OWNER}/{id}/{position.turn}", config[CONVERSATIONS].referee, draft)
+            await self._scheduler.order(tx, f"{_OWNER}/{id}/{position.turn}", config[CONVERSATIONS].referee, draft)
 
     async def _end(self, tx: Transaction, ended: Conversation, outcome: Outcome) -> None:
         facts = {"conversation": ended.id, "protocol": ended.protocol, "version": ended.version, "head": ended.head}

@@ -17,10 +17,10 @@ from substrate.kernel.agents.roster import REOPEN, Roster
 from substrate.kernel.calls import lookup
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Feature, Host
 from substrate.kernel.ledger.sealer import SEALED
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.kernel.scheduler.feature import Scheduler
 from substrate.store import Transaction
 from substrate.store.mark import take_mark
 
@@ -44,12 +44,12 @@ class Restores(Feature):
 
     tables = "substrate.restore"
 
-    def __init__(self, host: Host, commissions: Commissions, mail: Mail) -> None:
+    def __init__(self, host: Host, scheduler: Scheduler, mail: Mail) -> None:
         super().__init__(host)
         self._home, self._store, self._registry = host.home, host.store, host.registry
         # Each takes a batch, and says whether there was any.
         self._steps: list[_Step] = [
-            lambda tx: commissions.give_up(tx, _UNKNOWN.error or _WHY, _BATCH),
+            lambda tx: scheduler.give_up(tx, _UNKNOWN.error or _WHY, _BATCH),
             self._close_calls,
             mail.boxes.set_aside,
         ]
@@ -129,7 +129,7 @@ class Restores(Feature):
         found = await lookup.not_ended(tx, but="runs", limit=_BATCH)
         for call_id, node in found:
             if waiting := await calls.unfinished(tx, call_id):
-                await self.host.recorder.closing(waiting[0], _UNKNOWN, node)(tx)
+                await self.host.recorder.finish(tx, waiting[0], _UNKNOWN, node)
         return bool(found)
 
     async def _keep_operators_key(self, tx: Transaction, roster: Roster) -> None:

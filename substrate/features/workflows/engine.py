@@ -27,8 +27,8 @@ from substrate.features.workflows.state import (
 from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.states import STORED
-from substrate.kernel.commissions.agency import Commissions
 from substrate.kernel.feature import Host
+from substrate.kernel.scheduler.feature import IDEMPOTENT, Scheduler
 from substrate.model.call import Call, State
 from substrate.model.call import Event as Report
 from substrate.model.envelope import Draft
@@ -57,15 +57,15 @@ class Engine:
     A run belongs to the agent that started it, and is stopped once that agent may no longer have it.
     """
 
-    def __init__(self, host: Host, commissions: Commissions, grants: GrantRegistry, webhook: Webhook) -> None:
+    def __init__(self, host: Host, scheduler: Scheduler, grants: GrantRegistry, webhook: Webhook) -> None:
         self.host = host
         self.store = host.store
         self.grants = grants
         self.catalogue = WorkflowCatalogue(host)
         self.documents = self.catalogue.documents
-        self._commissions = commissions
+        self._scheduler = scheduler
         self._webhook = webhook
-        commissions.listeners[_OWNER] = self._call_ended
+        self.call_listeners = {_OWNER: self._call_ended}
 
     async def run(self) -> None:
         async with background() as tasks:
@@ -124,7 +124,7 @@ class Engine:
                 return self._not_made(effect, "unknown", Reason.RESTORED, _MAYBE_MADE)
             case Order():
                 await self._order(tx, stored, effect)
-            case Withdraw() if await self._commissions.withdraw(tx, _key(stored.id, effect.number), running=False):
+            case Withdraw() if await self._scheduler.withdraw(tx, _key(stored.id, effect.number), running=False):
                 return self._not_made(effect, "cancelled", Reason.CANCELLED, "")
             case state.Attend():
                 return await self._attend(tx, stored, effect)
@@ -158,7 +158,7 @@ class Engine:
             grants=None if undoer else stored.starter["grants"],
         )
         caller = _lasting(undoer or stored.starter["caller"])
-        await self._commissions.order(tx, _key(stored.id, order.number), caller, draft)
+        await self._scheduler.order(tx, _key(stored.id, order.number), caller, draft)
 
     async def _attend(self, tx: Transaction, stored: StoredRun, effect: state.Attend) -> Event | None:
         conversation = await lock_conversation(tx, effect.conversation)
@@ -245,7 +245,7 @@ class Engine:
             call=call.id,
             state=call.state.value,
             cost=claims.get("cost"),
-            idempotent="idempotent" in claims or self.catalogue.is_idempotent(agent, call.tool),
+            idempotent=IDEMPOTENT.name in claims or self.catalogue.is_idempotent(agent, call.tool),
             reads=self.catalogue.only_reads(agent, call.tool),
             nested=compensation.handed_over(call.id, inner.run) if inner else None,
             **outcomes.answer_in(call, stored.run["caps"]["value"]),

@@ -1,7 +1,7 @@
 """Workflows as a feature of the broker."""
 
 import asyncio
-from collections.abc import Awaitable, Collection, Iterator
+from collections.abc import Awaitable, Collection, Iterator, Mapping
 from functools import partial
 
 from substrate.base.background import background, logged
@@ -22,9 +22,9 @@ from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.placement import inbox_of
 from substrate.kernel.calls.route import Dispatch, Route, Stage
 from substrate.kernel.calls.states import STORED
-from substrate.kernel.commissions.agency import Commissions
-from substrate.kernel.feature import Feature, Gauge, Host
+from substrate.kernel.feature import CallListener, Feature, Gauge, Host
 from substrate.kernel.retention.schedule import Pruner
+from substrate.kernel.scheduler.feature import Scheduler
 from substrate.model.clientsession import ClientSession
 from substrate.policy.approvals.feature import Approvals
 from substrate.policy.grants.feature import Grants
@@ -37,9 +37,9 @@ class Workflows(Feature):
     settings = (RUNS, Setting[Paths]("workflows", Paths, (), _FILES, read=read_workflow))
     tables = "substrate.workflows"
 
-    def __init__(self, host: Host, commissions: Commissions, grants: Grants, approvals: Approvals) -> None:
+    def __init__(self, host: Host, scheduler: Scheduler, grants: Grants, approvals: Approvals) -> None:
         super().__init__(host)
-        self._engine = Engine(host, commissions, grants.registry, approvals.webhook)
+        self._engine = Engine(host, scheduler, grants.registry, approvals.webhook)
         self.conversation_ended = self._engine.conversation_ended
         self._sessions: dict[str, ClientSession] = {}
         self._new_sessions: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
@@ -75,6 +75,9 @@ class Workflows(Feature):
                 clash = f"an agent or a provider is called {name} too. Rename the workflow."
                 raise config.source.error(("workflows",), clash)
         await self._engine.documents.publish(tx, documents)
+
+    def call_listeners(self) -> Mapping[str, CallListener]:
+        return self._engine.call_listeners
 
     async def run(self) -> None:
         async with background() as tasks:

@@ -92,7 +92,7 @@ class Intake:
                 outcome = Outcome.refused(refusal)
             else:
                 return
-            await self._host.recorder.closing(waiting[0], outcome, STORED)(tx)
+            await self._host.recorder.finish(tx, waiting[0], outcome, STORED)
 
     async def _begin(
         self, tx: Transaction, call: CallRecord, envelope: Envelope, caller: JsonObject

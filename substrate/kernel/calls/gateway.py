@@ -212,9 +212,9 @@ class Gateway:
 
     def _check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
         if live.request.tool.recorded:
-            maker = self._hooks.delegation.follower_of(caller, live.claims, is_running=True)
+            maker = self._hooks.delegation.follower_of(caller, live.notes, is_running=True)
         else:
-            maker = self._hooks.delegation.maker_of(caller, live.claims)
+            maker = self._hooks.delegation.maker_of(caller, live.notes)
         if not permits(maker, live.record.tool, live.request.tool, live.arguments):
             raise no_longer_allowed(live.record.tool)
 
@@ -222,7 +222,7 @@ class Gateway:
         if not self._keeps_right(live):
             return
         if event.kind == "resource_updated":
-            rights = self._hooks.delegation.maker_of(live.caller, live.claims).rights
+            rights = self._hooks.delegation.maker_of(live.caller, live.notes).rights
             event = replace(event, data=methods.screened_update(rights, live.record.tool, live.arguments, event.data))
         on_event(event)
 

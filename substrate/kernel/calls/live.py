@@ -116,9 +116,9 @@ class LiveCall(BuiltinCall):
         caller, header, tool = request.caller, request.header, request.tool
         self.request = request
         self.services = services
-        self.record = self.opening = record = request.record
+        self.record = record = request.record
         self.id = record.id
-        self.notes = self.claims = record.notes
+        self.notes = record.notes
         self.caller = caller
         self.agent, self.behind, self.session = caller.name, caller.behind, caller.session
         self.tool = tool.definition["name"]

@@ -1,7 +1,7 @@
 """What is written of calls, within a transaction: their records, and their outcomes together with their receipts."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -9,7 +9,6 @@ from typing import Any
 
 from substrate.base.clock import now_ms, rfc3339
 from substrate.base.errors import SubstrateError
-from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.hooks import AllHooks, OutcomeHook, Refusal
 from substrate.kernel.calls.outcome import Outcome
@@ -43,15 +42,6 @@ class Recorder:
         self.ledger = ledger
         self.hooks = hooks
         self.node = node
-        self.on_close: list[Callable[[Transaction, Call, JsonObject], Awaitable[None]]] = []
-        self.open_span: Callable[[str | None], JsonObject] | None = None
-
-    def trace(self, record: CallRecord, cause_span: str | None) -> None:
-        if tracer := self.hooks.tracer:
-            tracer(record, record.traceparent or cause_span)
-        elif self.open_span:
-            record.notes |= self.open_span(record.traceparent or cause_span)
-            record.span = record.notes.pop("span")
 
     async def admit(self, tx: Transaction, requests: Sequence[Request], node: str) -> list[bool]:
         """Record and charge them, all but those for which a duplicate got there first. Raises to refuse them all."""
@@ -77,11 +67,6 @@ class Recorder:
                 kept = feature.edit_refusal(request, kept)
         await rows.insert_unadmitted(tx, kept.record, self.node, kept.envelope)
         return await self.finish(tx, kept.record, Outcome.refused(kept.error))
-
-    def closing(
-        self, record: CallRecord, outcome: Outcome, node: str | None = None
-    ) -> Callable[[Transaction], Awaitable[Call | None]]:
-        return partial(self.finish, record=record, outcome=outcome, node=node)
 
     async def finish(
         self, tx: Transaction, record: CallRecord, outcome: Outcome, node: str | None = None
@@ -121,8 +106,6 @@ class Recorder:
         for ending in ended:
             for hook in ending.hooks:
                 await hook.run(tx, ending.call, ending.record)
-            for work in self.on_close:
-                await work(tx, ending.call, ending.call.receipt.claims)
         tx.after_commit(partial(self._announce, ended))
         return written
 

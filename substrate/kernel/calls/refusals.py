@@ -40,7 +40,8 @@ class Refusals:
 
     async def record(self, record: CallRecord, request: Request | None, error: SubstrateError) -> Call:
         """The refusal stands whether or not it could be recorded. The next one that is says how many were not."""
-        self._recorder.trace(record, request.cause_span if request else None)
+        if tracer := self._recorder.hooks.tracer:
+            tracer(record, record.traceparent or (request.cause_span if request else None))
         allowance = self._allowances.setdefault(record.agent, _Allowance())
         if allowance.take(time.monotonic()):
             log.info("Refused %s to %s: %s", record.tool or "a request", record.agent, error.reason)

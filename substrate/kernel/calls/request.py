@@ -25,6 +25,8 @@ Work: TypeAlias = Callable[[Transaction, CallRecord], Awaitable[None]]
 
 HELD_BY = Note[list[str]]("held_by")
 """The rules of the holds that a call was recorded with."""
+ORDERED_AS = Note[str]("commission")
+"""The key of a call that the broker undertook to make. Nobody waits for its answer."""
 SESSION = Note[JsonObject]("session")
 """The client session of a call that does not run at once: its `id`, and whether the call has `required` it."""
 
@@ -123,7 +125,7 @@ class Request:
         self.tool = route.tool
         self.record = record
         self.id = record.id
-        self.notes = self.claims = record.notes
+        self.notes = record.notes
         self.envelope = envelope
         self.header = header
         self.arguments = arguments
@@ -133,7 +135,7 @@ class Request:
         """For a question such as how it would fare under another agent. Nothing noted on the copy is kept."""
         other = copy(self)
         other.record = self.record.copy()
-        other.notes = other.claims = other.record.notes
+        other.notes = other.record.notes
         return other
 
     @property

@@ -83,6 +83,7 @@ class Route:
     """The call may be under a grant: it brings one, or is not plainly `allowed`, or is `recalled`."""
     repeatable: bool
     """It may have been sent before: it has an idempotency key, or its agent signed it."""
+    keyed: bool
     within: bool
     """The broker makes the call itself, on the agent's behalf."""
     behind: bool
@@ -138,7 +139,8 @@ class Routes:
             self._config, self._revision = config, self._catalogue.revision
             self._routes = FIFOCache(_MOST_ROUTES)
         name, granted = header.tool, recalled or header.grants is not None
-        flags = signed or header.idempotency_key is not None, caller.door == WITHIN, caller.behind is not None, recalled
+        keyed = header.idempotency_key is not None
+        flags = signed or keyed, keyed, caller.door == WITHIN, caller.behind is not None, recalled
         key = agent.name, agent.groups, name, granted, flags
         try:
             route = self._routes[key]

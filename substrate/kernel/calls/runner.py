@@ -88,8 +88,8 @@ class Runner:
 
     def start(self, request: Request, resumed: Resumed | None = None) -> LiveCall:
         """It is recorded first, unless its route is `recalled`."""
-        if not request.route.recalled:
-            self._recorder.trace(request.record, request.cause_span)
+        if (tracer := self._recorder.hooks.tracer) and not request.route.recalled:
+            tracer(request.record, request.record.traceparent or request.cause_span)
         self._live[request.id] = live = LiveCall(request, self._services)
         live.recorded = request.route.recalled
         if resumed:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, cached_property
 from types import MethodType
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import Field
 
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Caller
+from substrate.kernel.record import CallRecord
 from substrate.model.envelope import Envelope
 from substrate.model.provider import Invocation, Provider, Tool
 from substrate.model.typed import TypedFunction
@@ -29,9 +30,6 @@ def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], C]) -> tupl
     """A page and its `next`. `found` was fetched with room for one more than `limit`, to tell if it is the last."""
     return list(found[:limit]), cursor_of(found[limit - 1]) if len(found) > limit else None
 
-
-if TYPE_CHECKING:
-    from substrate.kernel.record import CallRecord
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 _Finder: TypeAlias = Callable[[JsonObject], str | None]
@@ -64,7 +62,6 @@ class BuiltinCall(Invocation):
     record: CallRecord
     notes: JsonObject
     """Those of its record, which the receipt will say. A built-in may add to them."""
-    claims: JsonObject
 
 
 @dataclass(frozen=True, slots=True)

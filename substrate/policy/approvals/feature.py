@@ -11,11 +11,10 @@ from substrate.kernel.calls import rows as calls
 from substrate.kernel.calls.gate import check_again
 from substrate.kernel.calls.hooks import OutcomeHook
 from substrate.kernel.calls.outcome import Outcome
-from substrate.kernel.calls.request import HELD_BY, Hold, Request
+from substrate.kernel.calls.request import HELD_BY, ORDERED_AS, Hold, Request
 from substrate.kernel.calls.route import Check, Route
 from substrate.kernel.calls.states import NOWHERE
 from substrate.kernel.feature import Feature, Host
-from substrate.kernel.gate.commission import CLAIM
 from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, State
 from substrate.policy.approvals import rows
@@ -165,7 +164,7 @@ class Approvals(Feature):
         queue, now_ms, live = self.host.queue, self.host.store.now_ms(), self.host.runner.live(call.id)
         await queue.remove(tx, await queue.about(tx, rows.QUEUE, [call.id]))
         # A run's step has nobody to show a secret to.
-        if live and live.secrets and call.state is State.SUCCEEDED and CLAIM not in record.notes:
+        if live and live.secrets and call.state is State.SUCCEEDED and not ORDERED_AS.on(record):
             await self.host.vault.put_within(tx, _label(call.id, call.agent), strictjson.dump(live.secrets))
             await queue.put(tx, _SECRETS, {"call": call.id, "agent": call.agent}, due_ms=now_ms + _SECRETS_MS)
         if not await rows.give_way(tx, call.id):  # it has no key, and so its retries must still find it

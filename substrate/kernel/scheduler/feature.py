@@ -1,31 +1,35 @@
-"""Orders, makes and reports commissions."""
+"""Orders, makes and reports broker calls. Their table, queue and claim are stored under the name `commission`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
-from functools import partial
-from typing import TypeAlias
+from functools import cached_property, partial
 
+import anyio
+
+from substrate.base.background import cancelled_once, logged
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
-from substrate.base.tasks import Tasks
-from substrate.kernel.agents.registry import Registry
+from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.following import Follow
-from substrate.kernel.calls.gateway import Gateway
-from substrate.kernel.calls.recorder import Recorder
-from substrate.kernel.calls.runner import Runner
+from substrate.kernel.calls.gate import LOOKUP
+from substrate.kernel.calls.hooks import OutcomeHook
+from substrate.kernel.calls.request import ORDERED_AS, Request
+from substrate.kernel.calls.route import Check, Route
 from substrate.kernel.calls.states import NOWHERE, STORED
-from substrate.kernel.gate.commission import CLAIM, PREFIX
+from substrate.kernel.feature import CallListener, Feature, Host
+from substrate.kernel.record import CallRecord, Note
 from substrate.model.call import Call, State
 from substrate.model.envelope import Draft
 from substrate.store import Transaction
-from substrate.store.cluster.queue import Item, Queue
+from substrate.store.cluster.queue import Item
 
-Listener: TypeAlias = Callable[[Transaction, str, Call], Awaitable[None]]
-"""Is given the key and the ended call. It must not raise, or that outcome could never be recorded."""
+IDEMPOTENT = Note[bool]("idempotent")
+"""Its tool is safe to repeat, which whoever closes the call after a crash may not know yet."""
 
+_PREFIX = "broker/"
 _QUEUE = "commissions"
 # The node that ordered one makes it at once. The queue is for when that node dies, or the broker cannot take it yet.
 _AGAIN_MS = 3000
@@ -36,19 +40,31 @@ _UNMADE = "SELECT 1 FROM commissions WHERE key = $1 AND call_id IS NULL"
 _WITHDRAWN = SubstrateError(Reason.CANCELLED, "What this call was made for no longer waits for it.")
 
 
-class Commissions:
-    def __init__(self, queue: Queue, registry: Registry, recorder: Recorder, runner: Runner, gateway: Gateway) -> None:
-        self.listeners: dict[str, Listener] = {}
-        """By the part of a key before its first slash."""
-        self._store = recorder.store
-        self._queue = queue
-        self._registry = registry
-        self._runner = runner
-        self._gateway = gateway
-        self._making: dict[str, asyncio.Task[None]] = {}
+class Scheduler(Feature):
+    """Owns the broker calls that have been ordered and not yet reported."""
+
+    tables = "substrate.commissions"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._store, self._queue, self._runner = host.store, host.queue, host.runner
+        self._making: dict[str, anyio.CancelScope] = {}
         self._serving = asyncio.Event()
-        self._tasks = Tasks()
-        recorder.on_close.append(self._closed)
+
+    def access_checks(self, route: Route) -> Iterator[Check]:
+        if route.keyed:
+            yield Check("commission", _check_key)
+
+    def checks(self, route: Route) -> Iterator[Check]:
+        if route.within and route.tool.idempotent:
+            yield Check(LOOKUP, _note_idempotent)
+
+    def outcome_hooks(self) -> Iterator[OutcomeHook]:
+        yield OutcomeHook(lambda tx, call, record: self._report(tx, ORDERED_AS.get(record, ""), call), [ORDERED_AS])
+
+    @cached_property
+    def _listeners(self) -> dict[str, CallListener]:
+        return {owner: listener for one in self.host.features for owner, listener in one.call_listeners().items()}
 
     async def order(self, tx: Transaction, key: str, who: JsonObject | str, draft: Draft) -> None:
         """`key` is `OWNER/anything`, and is never used twice. `who` is a stored caller, or an agent's name."""
@@ -82,7 +98,8 @@ class Commissions:
         try:
             await self._queue.serve(_QUEUE, self._handle)
         finally:
-            await self._tasks.close()
+            for making in self._making.values():
+                making.cancel()
 
     async def _handle(self, item: Item) -> None:
         async def remind(tx: Transaction) -> None:
@@ -104,12 +121,17 @@ class Commissions:
     def _start(self, order: JsonObject) -> None:
         key = order["key"]
         if key not in self._making and not self._runner.draining:
-            self._making[key] = self._tasks.spawn(self._make(order))
-            self._making[key].add_done_callback(lambda _: self._making.pop(key))
+            self._making[key] = anyio.CancelScope()
+            self.host.tasks.start_soon(self._make_unless_struck, order)
+
+    async def _make_unless_struck(self, order: JsonObject) -> None:
+        with self._making[order["key"]]:
+            await logged(cancelled_once(self._make(order)))
+        del self._making[order["key"]]
 
     async def _make(self, order: JsonObject) -> None:
         key, who, said = order["key"], order["who"], order["draft"]
-        draft = replace(Draft(**said), body=said["body"].encode(), idempotency_key=PREFIX + key, detach=True)
+        draft = replace(Draft(**said), body=said["body"].encode(), idempotency_key=_PREFIX + key, detach=True)
         # A node that starts closes the calls of its predecessor, and so may order more, before it has its providers.
         await self._serving.wait()
         call = await self._call(who, draft)
@@ -117,7 +139,7 @@ class Commissions:
             if not await self._has_its_turn(key, call.agent, most):
                 return
             call = await self._call(who, draft)
-        if not call.id:  # it left no record, so `_closed` has not heard of it
+        if not call.id:  # it left no record, so no hook has heard of it
             with suppress(SubstrateError):
                 await self._store.write(lambda tx: self._report(tx, key, call))
 
@@ -138,19 +160,15 @@ class Commissions:
 
     async def _call(self, who: JsonObject | str, draft: Draft) -> Call:
         try:
-            caller = who if isinstance(who, str) else self._registry.recall(who)
-            return await self._gateway.call_within(caller, draft, Follow(wait=False))
+            caller = who if isinstance(who, str) else self.host.registry.recall(who)
+            return await self.host.gateway.call_within(caller, draft, Follow(wait=False))
         except SubstrateError as error:
             return Call("", "", draft.tool, State.REFUSED, error=error)
-
-    async def _closed(self, tx: Transaction, call: Call, claims: JsonObject) -> None:
-        if CLAIM in claims:
-            await self._report(tx, claims[CLAIM], call)
 
     async def _report(self, tx: Transaction, key: str, call: Call) -> None:
         may_pass = call.error is not None and call.error.reason in _NOT_NOW and call.state is not State.UNKNOWN
         if await self._strike(tx, key, call.id) or (not may_pass and await self._strike(tx, key, None)):
-            await self.listeners[key.partition("/")[0]](tx, key, call)
+            await self._listeners[key.partition("/")[0]](tx, key, call)
 
     async def _strike(self, tx: Transaction, key: str, call_id: str | None) -> bool:
         if call_id is None:
@@ -159,7 +177,7 @@ class Commissions:
             struck = await tx.execute("DELETE FROM commissions WHERE key = $1 AND call_id = $2", key, call_id)
         if struck:
             await self._queue.drop(tx, _QUEUE, key)
-            if call_id is None and (making := self._making.get(key)) and making is not asyncio.current_task():
+            if call_id is None and (making := self._making.get(key)):
                 tx.after_commit(making.cancel)  # it may be a wait that leaves no record
         return bool(struck)
 
@@ -168,3 +186,26 @@ def _cap_met_by(call: Call) -> int | None:
     """The most calls in flight that its agent may have, if that is why it was refused."""
     details = call.error.details if call.error and call.state is State.REFUSED else {}
     return details.get("maximum") if details.get("limit") == "caps.calls_in_flight" else None
+
+
+def _check_key(request: Request) -> None:
+    """A request under such a key is the broker's own, and is the only call that the order becomes."""
+    key = request.header.idempotency_key
+    if not (key and key.startswith(_PREFIX)):
+        return
+    if request.caller.door != WITHIN:
+        advice = f"Idempotency keys that begin with {_PREFIX} are the broker's own. Choose another."
+        raise SubstrateError(Reason.IDEMPOTENCY_CONFLICT, advice)
+    ORDERED_AS.set(request, key.removeprefix(_PREFIX))
+    request.on_record += (_take,)
+
+
+async def _take(tx: Transaction, record: CallRecord) -> None:
+    sql = "UPDATE commissions SET call_id = $2 WHERE key = $1 AND call_id IS NULL"
+    if not await tx.execute(sql, ORDERED_AS.get(record), record.id):
+        raise SubstrateError(Reason.CANCELLED, "The call is no longer wanted.")
+
+
+def _note_idempotent(request: Request) -> None:
+    if ORDERED_AS.on(request):
+        IDEMPOTENT.set(request, True)

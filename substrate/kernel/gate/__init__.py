@@ -1,1 +1,0 @@
-"""Checks that have yet to move into their features."""
