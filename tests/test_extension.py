@@ -2,7 +2,9 @@
 
 import ast
 import os
+import re
 import tomllib
+from importlib import import_module
 
 import pytest
 
@@ -80,3 +82,12 @@ def test_a_slip_in_its_section_is_reported_by_file_and_line(broker, tmp_path):
 def test_its_table_is_known_to_whatever_reads_the_store(broker):
     assert broker.sql("SELECT number FROM migrations WHERE feature = 'acme.freeze'") == [(1,)]
     broker.run("audit", "verify")
+
+
+def test_each_provisional_name_is_in_the_module_that_the_manual_gives():
+    table = (ROOT / "docs/internals/adapters.md").read_text().partition("| From `substrate.` |")[2]
+    rows = re.findall(r"^\|.*\|(.*)\| (`.*`) \|$", table, re.MULTILINE)
+    assert len(rows) > 10
+    for use, modules in rows:
+        for module in re.findall("`(.*?)`", modules):
+            assert set(re.findall(r"`(\w+)", use)) & set(dir(import_module(f"substrate.{module}"))), module
