@@ -286,10 +286,8 @@ def restored_card(definition: JsonObject, version: object) -> AgentCard | None:
 
 
 def _clear_the_brokers_part(card: AgentCard) -> None:
-    card.ClearField("supported_interfaces")
-    card.ClearField("security_schemes")
-    card.ClearField("security_requirements")
-    card.ClearField("signatures")
+    for name in ("supported_interfaces", "security_schemes", "security_requirements", "signatures"):
+        card.ClearField(name)
     card.capabilities.ClearField("push_notifications")
     card.capabilities.ClearField("extended_agent_card")
     for skill in card.skills:

@@ -6,9 +6,9 @@ own, and one for each agent. A peer's ordinary mailbox is its outbox too.
 Begin with `service`, which puts the parts together, and then `dispatch`, which every incoming message passes.
 
     dids, resolver, envelopes/   Resolving, sealing and opening. They know nothing of the broker.
-    addresses, peers, enrolment  Our DIDs, theirs, and how a DID becomes a peer.
+    parties, enrolment           Our DIDs, theirs, and how a DID becomes a peer.
     door, inbound, replay        HTTP and WebSocket, a message as its handler gets it, and handling it only once.
-    transport, outbox            Posting a message to a peer, now or from the queue.
+    transport                    Posting a message to a peer, now or from the queue.
     discovery, mail/, tools/     The protocols. Their handlers ask the gateway, and decide no right themselves.
     mediator/, federation/       Keeping forwards for those who are offline, and pairing with other brokers.
 """

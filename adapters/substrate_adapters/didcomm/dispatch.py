@@ -9,7 +9,6 @@ from typing import Any
 from substrate.adapter import Reason, SubstrateError
 from substrate.base.errors import internal_error
 from substrate.model.pending import outcome_pending
-from substrate_adapters.didcomm.addresses import BROKER, Address
 from substrate_adapters.didcomm.dids import digest_of
 from substrate_adapters.didcomm.enrolment import Identifier
 from substrate_adapters.didcomm.envelopes.message import Message, type_key
@@ -27,10 +26,10 @@ from substrate_adapters.didcomm.inbound import (
     wants_return,
 )
 from substrate_adapters.didcomm.mediator.strangers import Strangers
-from substrate_adapters.didcomm.outbox import Outbox
+from substrate_adapters.didcomm.parties import BROKER, Address
 from substrate_adapters.didcomm.problems import BUSY, REPORT, Problem
 from substrate_adapters.didcomm.replay import ReplayGuard, stranger_name
-from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
+from substrate_adapters.didcomm.transport import Component, Outbox, Transport, Undelivered
 
 log = logging.getLogger("substrate.didcomm")
 

@@ -17,10 +17,10 @@ from substrate.features.agents.tools import check_grant
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
-from substrate_adapters.didcomm.addresses import BROKER, WithWebsocket
 from substrate_adapters.didcomm.envelopes.unseal import Unpacked, prior_of
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import DOOR
+from substrate_adapters.didcomm.parties import BROKER, WithWebsocket
 from substrate_adapters.didcomm.problems import Problem, value_of
 from substrate_adapters.didcomm.settings import PATH
 from substrate_adapters.didcomm.transport import Component, Transport

@@ -11,8 +11,8 @@ from anyio.abc import TaskGroup
 from pydantic import BaseModel, ValidationError
 
 from substrate.adapter import Caller, JsonObject
-from substrate_adapters.didcomm.addresses import Address
 from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.parties import Address
 from substrate_adapters.didcomm.problems import malformed
 
 M = TypeVar("M", bound=BaseModel)

@@ -15,7 +15,6 @@ from substrate.kernel.agents.roster import Roster
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.retention.schedule import BATCH, Pruner
 from substrate_adapters.didcomm import DidcommAdapter
-from substrate_adapters.didcomm.addresses import BROKER, WithWebsocket
 from substrate_adapters.didcomm.discovery import with_basics
 from substrate_adapters.didcomm.dispatch import Dispatcher
 from substrate_adapters.didcomm.door import Door
@@ -27,12 +26,12 @@ from substrate_adapters.didcomm.mail.bounces import Bounces
 from substrate_adapters.didcomm.mail.letters import BASIC, MAIL
 from substrate_adapters.didcomm.mail.mailboxes import IncomingMail
 from substrate_adapters.didcomm.mail.sender import MailSender
-from substrate_adapters.didcomm.mediator.coordination import VERSIONS, Coordination
+from substrate_adapters.didcomm.mediator.clients import VERSIONS, Coordination
 from substrate_adapters.didcomm.mediator.forwards import Forwards
 from substrate_adapters.didcomm.mediator.pickup import Pickup
 from substrate_adapters.didcomm.mediator.recipients import Recipients
 from substrate_adapters.didcomm.mediator.strangers import Strangers
-from substrate_adapters.didcomm.outbox import Outbox
+from substrate_adapters.didcomm.parties import BROKER, WithWebsocket
 from substrate_adapters.didcomm.problems import Problem
 from substrate_adapters.didcomm.replay import ReplayGuard
 from substrate_adapters.didcomm.settings import PATH, settings_of
@@ -40,7 +39,7 @@ from substrate_adapters.didcomm.tools.handler import Results, ToolHandler
 from substrate_adapters.didcomm.tools.messages import CHANGED, PROTOCOL
 from substrate_adapters.didcomm.tools.provider import PeerProvider, provides, topic_of
 from substrate_adapters.didcomm.tools.requests import Requests
-from substrate_adapters.didcomm.transport import Transport, Undelivered
+from substrate_adapters.didcomm.transport import Outbox, Transport, Undelivered
 
 
 class AddressView(BaseModel):

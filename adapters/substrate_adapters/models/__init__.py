@@ -1,7 +1,7 @@
 """Language models behind OpenAI's chat-completions API, as providers. Begin with `provider`.
 
-`entry` is the config's, and `tools` defines `ask` and `chat`. A call's `completions` go one at a time through the
-`client`: `requests` has their form, and `reply` puts each answer together.
+`entry` is the config's. A call's `completions` go one at a time through the `client`: `requests` has the tools and
+the form of what is sent, and `reply` puts each answer together.
 """
 
 import os

@@ -22,8 +22,7 @@ from substrate_adapters.models.client import ModelClient
 from substrate_adapters.models.completions import Completions
 from substrate_adapters.models.entry import Endpoint
 from substrate_adapters.models.reply import Reply, most_cost
-from substrate_adapters.models.requests import Misfit, Shape, correction
-from substrate_adapters.models.tools import tools_of
+from substrate_adapters.models.requests import Misfit, Shape, correction, tools_of
 
 log = logging.getLogger("substrate.models")
 

@@ -1,6 +1,6 @@
 """Folders of Agent Skills, served as prompts, resources and a pair of tools.
 
-`folder` reads each `skill` into a snapshot, and nothing else touches the disk. `provider` answers calls from that.
+`folder` reads the skills into a snapshot, and nothing else touches the disk. `provider` answers calls from that.
 """
 
 from collections.abc import Mapping

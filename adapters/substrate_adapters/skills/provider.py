@@ -17,8 +17,7 @@ from substrate.adapter import (
 from substrate.base import strictjson
 from substrate.base.names import suggestion
 from substrate.kernel.providers import methods
-from substrate_adapters.skills.folder import Snapshot
-from substrate_adapters.skills.skill import MAIN, Address, Skill
+from substrate_adapters.skills.folder import MAIN, Address, Skill, Snapshot
 
 _CAPABILITIES: JsonObject = {"tools": {}, "resources": {}, "prompts": {}}
 _RESOURCE_NOT_FOUND = -32002

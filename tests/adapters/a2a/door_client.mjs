@@ -3,7 +3,7 @@ import { createPublicKey, randomUUID } from "node:crypto";
 import { createRequire } from "node:module";
 import { writeFileSync } from "node:fs";
 
-const require = createRequire(new URL("../node/", import.meta.url));
+const require = createRequire(new URL("../../node/", import.meta.url));
 const { ListTasksRequest, SendMessageRequest, Task, verifyAgentCardSignature } = require("@a2a-js/sdk");
 const { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory, RestTransportFactory } =
   require("@a2a-js/sdk/client");

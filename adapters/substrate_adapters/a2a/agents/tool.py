@@ -80,11 +80,8 @@ def definition(card: AgentCard) -> JsonObject:
         schemas = _schemas(card)
         lines += ["", "Its skills:", *(_describe(skill, schemas.get(skill.id)) for skill in card.skills)]
     if ids := list(dict.fromkeys(skill.id for skill in card.skills if skill.id)):
-        properties["skill"] = {
-            "type": "string",
-            "enum": ids,
-            "description": "The skill meant. The agent may ignore it.",
-        }
+        hint = "The skill meant. The agent may ignore it."
+        properties["skill"] = {"type": "string", "enum": ids, "description": hint}
     return {
         "name": NAME,
         "title": card.name[:200],

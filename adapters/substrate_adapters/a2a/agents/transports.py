@@ -21,10 +21,7 @@ from substrate_adapters.a2a.agents.entry import Remote
 # The guard sets these for the request that it makes.
 _PER_HOP = ("host", "connection", "user-agent", "content-length")
 
-_AS_HTTP = {
-    grpc.StatusCode.UNAUTHENTICATED: 401,
-    grpc.StatusCode.PERMISSION_DENIED: 403,
-}
+_AS_HTTP = {grpc.StatusCode.UNAUTHENTICATED: 401, grpc.StatusCode.PERMISSION_DENIED: 403}
 _AS_A2A = {
     grpc.StatusCode.NOT_FOUND: errors.TaskNotFoundError,
     grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidParamsError,

@@ -6,7 +6,7 @@ A request passes these in order. Only `app`, `request` and `index` work without 
     endpoints, grpc_methods  Have a2a-sdk read it. `legacy` translates A2A 0.3, and `card` makes the signed card.
     handler                  A2A's operations and errors. Those on push notifications go on to `a2a.push`.
     service, agent_tasks     A task is one call, or at a wrapped agent a series of them. `reader` follows those calls.
-    messages, answers        What a message asks for, or answers.
+    messages                 What a message asks for, or answers.
     views, index             How a call looks as a task, and which calls are tasks.
 """
 

@@ -24,7 +24,6 @@ from substrate_identity import Key
 
 SKILLS = "urn:substrate:a2a:skills:1"
 
-_GRPC = TransportProtocol.GRPC.value
 _TEXT = "text/plain"
 _USAGE = (
     'Name the skill in the message\'s metadata, as {"skill": ID}, and give its arguments in a data part. '
@@ -65,31 +64,17 @@ async def _card(host: Host, provider: str, reader: Caller | None, url: str, *, e
         view = host.gateway.view(reader)
         await view.offer(provider)  # waits for one that is starting
         tools, about = [tool for _, tool in await view.tools(provider)], view.about(provider)
-    interfaces = _http_interfaces(url)
-    if extended or (tools and about.get(passthrough.OFFERS_GRPC)):
-        interfaces += _grpc_interfaces(host.grpc_address(PATH), provider)
-    card = _describe(provider, tools, about)
-    card.MergeFrom(_brokers_part(host, interfaces))
-    return await asyncio.to_thread(_sign, card, host.key)
-
-
-def _http_interfaces(url: str) -> list[types.AgentInterface]:
-    return [
+    interfaces = [
         types.AgentInterface(url=url, protocol_binding=binding.value, protocol_version=version)
         for version in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
         for binding in (TransportProtocol.JSONRPC, TransportProtocol.HTTP_JSON)
     ]
-
-
-def _grpc_interfaces(address: str | None, provider: str) -> list[types.AgentInterface]:
-    """For 1.0 alone: a card of 0.3 has no `tenant`."""
-    if address is None:
-        return []
-    return [
-        types.AgentInterface(
-            url=address, protocol_binding=_GRPC, protocol_version=PROTOCOL_VERSION_1_0, tenant=provider
-        )
-    ]
+    if (extended or (tools and about.get(passthrough.OFFERS_GRPC))) and (address := host.grpc_address(PATH)):
+        grpc = {"protocol_binding": TransportProtocol.GRPC.value, "protocol_version": PROTOCOL_VERSION_1_0}
+        interfaces.append(types.AgentInterface(url=address, tenant=provider, **grpc))  # 0.3 has no `tenant`
+    card = _describe(provider, tools, about)
+    card.MergeFrom(_brokers_part(host, interfaces))
+    return await asyncio.to_thread(_sign, card, host.key)
 
 
 def _brokers_part(host: Host, interfaces: list[types.AgentInterface]) -> types.AgentCard:

@@ -12,7 +12,7 @@ from substrate.base.clock import new_id, now_ms
 from substrate.kernel.calls import lookup as call_lookup
 from substrate.kernel.calls.following import Follow
 from substrate.model.pending import despite_outages
-from substrate_adapters.a2a.door import answers, index, messages, views
+from substrate_adapters.a2a.door import index, messages, views
 from substrate_adapters.a2a.door.agent_tasks import AgentTasks
 from substrate_adapters.a2a.door.index import TaskFacts
 from substrate_adapters.a2a.door.messages import context_of, key_of
@@ -42,7 +42,7 @@ class CallTasks(CallReader):
                 f"The task is not waiting for input: its call is {found.call.state}. Leave taskId out to start another."
             )
         action = messages.metadata_of(request).get("action")
-        responses = answers.responses_to(asked, messages.Content.read(request.message.parts), action)
+        responses = messages.responses_to(asked, messages.Content.read(request.message.parts), action)
         body = strictjson.dump({"id": found.call.id, "round": asked.round, "responses": responses})
         if error := (await self._gateway.call(caller, Draft("substrate.call_answer", body, key))).error:
             raise error

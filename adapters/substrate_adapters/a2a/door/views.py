@@ -12,8 +12,8 @@ from google.protobuf.struct_pb2 import Struct, Value
 from substrate.adapter import Call, Event, JsonObject, Reason, State, SubstrateError
 from substrate.base.clock import now_ms
 from substrate_adapters.a2a import parts, passthrough, tasks
-from substrate_adapters.a2a.door.answers import asking
 from substrate_adapters.a2a.door.index import TaskFacts
+from substrate_adapters.a2a.door.messages import question_parts
 from substrate_adapters.a2a.tasks import STATES
 
 HAS_ENDED = "The task has ended. Fetch it with GetTask."
@@ -72,7 +72,7 @@ def _status_parts(call: Call, result: JsonObject, latest: Event | None) -> list[
     if call.error:
         return _words(str(call.error))
     if call.questions:
-        return asking(call.questions)
+        return question_parts(call.questions)
     if call.state is State.HELD:
         return _words(f"{_HELD} {latest.data.get('message', '') if latest else ''}".strip())
     if call.state is State.RUNNING and latest and latest.kind == "progress":

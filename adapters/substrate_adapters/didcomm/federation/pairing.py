@@ -15,13 +15,12 @@ from substrate.features.agents.tools import check_grant
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Transaction
-from substrate_adapters.didcomm.addresses import BROKER
 from substrate_adapters.didcomm.enrolment import INVITATION
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.unseal import from_prior
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import Inbound, Protocol, compose
-from substrate_adapters.didcomm.peers import Pair
+from substrate_adapters.didcomm.parties import BROKER, Pair
 from substrate_adapters.didcomm.problems import Problem, malformed
 from substrate_adapters.didcomm.resolver import resolve_offline
 from substrate_adapters.didcomm.settings import PATH

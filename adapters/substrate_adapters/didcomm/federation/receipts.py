@@ -13,7 +13,7 @@ from substrate.model.lineage import Lineage
 from substrate.model.pending import despite_outages
 from substrate.model.receipt import Receipt
 from substrate.store import Transaction
-from substrate_adapters.didcomm.peers import Pair
+from substrate_adapters.didcomm.parties import Pair
 from substrate_adapters.didcomm.problems import value_of
 from substrate_adapters.didcomm.tools.messages import BUILT_IN, Outcome
 from substrate_adapters.didcomm.transport import Component

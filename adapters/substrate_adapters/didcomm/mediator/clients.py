@@ -1,19 +1,25 @@
-"""The mediator's two kinds of client, as coordination and pickup see them."""
+"""The mediator's two kinds of client, and the protocol by which they ask for mediation and register their DIDs."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from pydantic import BaseModel, Field
 
 from substrate.adapter import Draft, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.kernel.calls.following import Follow
 from substrate.store import Transaction
 from substrate_adapters.didcomm.dids import DidError, Document, did_of, digest_of, is_did_url, same_did
-from substrate_adapters.didcomm.inbound import Inbound, Received
+from substrate_adapters.didcomm.envelopes.message import Message
+from substrate_adapters.didcomm.inbound import Inbound, Protocol, Received
 from substrate_adapters.didcomm.mail.mailboxes import OutgoingMail
 from substrate_adapters.didcomm.mediator.recipients import (
     LIST,
     LOCK,
+    MOST_RECIPIENTS,
+    MOST_UPDATES,
     UPDATE,
     Outcomes,
     Page,
@@ -24,6 +30,7 @@ from substrate_adapters.didcomm.mediator.recipients import (
     label_of,
 )
 from substrate_adapters.didcomm.mediator.strangers import LONGEST_WAIT, Listing, StrangerMail, Strangers, Waiting
+from substrate_adapters.didcomm.parties import BROKER
 from substrate_adapters.didcomm.problems import value_of
 from substrate_adapters.didcomm.resolver import resolve_offline
 from substrate_adapters.didcomm.settings import MEDIATE
@@ -203,3 +210,68 @@ def _offline(did: str) -> Document:
 
 def _no_client() -> SubstrateError:
     return SubstrateError(Reason.UNAUTHENTICATED, "This DID is no client of the mediator. Send a `mediate-request`.")
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    uri: str
+    noun: str
+    """What the names of its messages call the registered DIDs."""
+    listed_as: str
+    grants_list: bool
+
+
+VERSIONS = (
+    Version("https://didcomm.org/coordinate-mediation/2.0", "keylist", "keys", grants_list=False),
+    Version("https://didcomm.org/coordinate-mediation/3.0", "recipient", "dids", grants_list=True),
+)
+
+
+class _Updates(BaseModel):
+    updates: list[Update] = Field(max_length=MOST_UPDATES)
+
+
+class _Paginate(BaseModel):
+    limit: int = Field(ge=0)
+    offset: int = Field(ge=0)
+
+
+class _Query(BaseModel):
+    paginate: _Paginate | None = None
+
+
+class Coordination(Component):
+    """One version of coordinate-mediation. 2.0 and 3.0 differ in a few names, and in the form of the grant."""
+
+    def __init__(self, transport: Transport, version: Version) -> None:
+        super().__init__(transport)
+        self._version = version
+        update, query = f"{version.noun}-update", f"{version.noun}-query"
+        handlers = {"mediate-request": self._request, update: self._update, query: self._query}
+        self.protocol = Protocol(version.uri, ("mediator",), handlers, for_strangers=handlers, harmless={query})
+
+    async def _request(self, received: Received) -> Message:
+        if not await client_of(self._transport, received).ask_for_mediation():
+            return self._reply(received, "mediate-deny", {})
+        did = await self._addresses.of(BROKER, websocket=True)
+        if did != received.address.did:
+            did = await self._addresses.of(BROKER)
+        return self._reply(received, "mediate-grant", {"routing_did": [did] if self._version.grants_list else did})
+
+    async def _update(self, received: Received) -> Message:
+        outcomes = await client_of(self._transport, received).update(received.body(_Updates).updates)
+        return self._reply(received, f"{self._version.noun}-update-response", outcomes.model_dump())
+
+    async def _query(self, received: Received) -> Message:
+        asked = received.body(_Query).paginate
+        limit, offset = (asked.limit, asked.offset) if asked else (MOST_RECIPIENTS, 0)
+        page = await client_of(self._transport, received).page(
+            min(limit, MOST_RECIPIENTS), min(offset, MOST_RECIPIENTS)
+        )
+        body: JsonObject = {self._version.listed_as: [{"recipient_did": did} for did in page.dids]}
+        if asked:
+            body["pagination"] = {"count": len(page.dids), "offset": offset, "remaining": page.remaining}
+        return self._reply(received, self._version.noun, body)
+
+    def _reply(self, received: Received, name: str, body: JsonObject) -> Message:
+        return received.reply(f"{self._version.uri}/{name}", body)

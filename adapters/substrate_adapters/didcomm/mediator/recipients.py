@@ -13,7 +13,7 @@ from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Reader, Row, Transaction
 from substrate_adapters.didcomm.dids import did_of, digest_of, is_did_url, same_did, short_form
 from substrate_adapters.didcomm.inbound import DOOR
-from substrate_adapters.didcomm.peers import PEERS_CHANGED
+from substrate_adapters.didcomm.parties import PEERS_CHANGED
 from substrate_adapters.didcomm.settings import MEDIATE, SEND, may_be_mediated
 from substrate_adapters.didcomm.transport import Component
 

@@ -20,12 +20,11 @@ from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.inbound import DOOR, Handler, Inbound, compose, id_digest, key_of
-from substrate_adapters.didcomm.outbox import Outbox
 from substrate_adapters.didcomm.problems import REPORT, Problem
 from substrate_adapters.didcomm.settings import PROVIDE
 from substrate_adapters.didcomm.tools import messages
 from substrate_adapters.didcomm.tools.messages import GetBody
-from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
+from substrate_adapters.didcomm.transport import Component, Outbox, Transport, Undelivered
 
 # After an event, so that a burst of them, or a result that follows at once, goes in the same answer.
 _LINGER_SECONDS = 0.02

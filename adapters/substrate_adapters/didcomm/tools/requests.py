@@ -15,10 +15,10 @@ from substrate.base.background import spawn
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.outgoing.cancels import RemoteCancels
-from substrate_adapters.didcomm.addresses import BROKER
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import Inbound, compose
+from substrate_adapters.didcomm.parties import BROKER
 from substrate_adapters.didcomm.problems import REPORT, Problem, is_warning
 from substrate_adapters.didcomm.tools import messages
 from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
