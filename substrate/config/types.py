@@ -139,6 +139,18 @@ def check_pattern(pattern: str) -> str:
     return pattern
 
 
+def distinct_names(kind: str) -> AfterValidator:
+    """For a list of entries that may have a `name`. `kind` is what they are, in the plural."""
+
+    def check(entries: tuple[Any, ...]) -> tuple[Any, ...]:
+        names = [entry.name for entry in entries if entry.name]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two {kind} are called {twice[0]}; rename one")
+        return entries
+
+    return AfterValidator(check)
+
+
 def one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 

@@ -60,15 +60,15 @@ class Scope:
     """The `tools` of one rule or filter."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._all = Rights(patterns)
-        self._pointed = Rights(pattern for pattern in self._all.patterns if not _is_blanket(pattern))
-        self._scoped = [(Rights([pattern]), pattern.partition(":")[2]) for pattern in self._all.patterns]
+        self.rights = Rights(patterns)
+        self._pointed = Rights(pattern for pattern in self.rights.patterns if not _is_blanket(pattern))
+        self._scoped = [(Rights([pattern]), pattern.partition(":")[2]) for pattern in self.rights.patterns]
 
     def may_reach(self, name: str, tool: Tool) -> bool:
         """Whether it could reach a call of this tool, with some arguments. In doubt, it could."""
         if has_one_target(name, tool):
-            return self._all.names(name)
-        return any(self._all.reaches(right.partition(".")[0]) for right in (name, tool.within or name))
+            return self.rights.names(name)
+        return any(self.rights.reaches(right.partition(".")[0]) for right in (name, tool.within or name))
 
     def reaches(self, target: Target) -> bool:
         return self.reaches_as(target) is not None
@@ -80,7 +80,7 @@ class Scope:
         return target.reading if target.reading and self._matches(target.reading) else None
 
     def _matches(self, target: Target) -> bool:
-        rights = self._pointed if target.personal else self._all
+        rights = self._pointed if target.personal else self.rights
         if target.tool == RELOAD:
             return False
         if target.housekeeping:
@@ -94,7 +94,7 @@ class Scope:
 
     def can_hold(self, target: Target) -> bool:
         """A listing cannot be held, and would be refused. So a hold passes it by, unless it spells out its name."""
-        return target.tool not in DECISIONS and (not target.listing or target.tool in self._all.patterns)
+        return target.tool not in DECISIONS and (not target.listing or target.tool in self.rights.patterns)
 
 
 def _is_blanket(pattern: str) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 from substrate import Grant, load_key
 from substrate.model.provider import Tool
-from substrate.policy.defaults import filled_in, with_defaults
+from substrate.policy.facts import filled_in, with_defaults
 
 RECURSIVE = "has(args.recursive) && args.recursive"
 CONFIG = {

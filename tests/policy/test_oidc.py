@@ -13,7 +13,7 @@ from substrate import SubstrateError
 from substrate.daemon.config import parse_config
 from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.vouched import rights_within
-from substrate.policy.oidc import keys
+from substrate.policy.oidc import issuer as keys
 from substrate.policy.oidc.settings import Issuer
 from substrate.store.outgoing.guard import Guard
 from substrate.v1 import broker_pb2, broker_pb2_grpc

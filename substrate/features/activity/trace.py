@@ -12,6 +12,7 @@ from substrate.kernel.feature import Feature
 from substrate.kernel.ledger.kept import CallChecker, CallFinding
 from substrate.kernel.ledger.records import RECEIPT, Record
 from substrate.kernel.providers.builtin import Kind, builtin
+from substrate.policy.resilience.feature import ATTEMPTS
 
 _MOST_SPANS = 500
 _LONGEST_ERROR = 1000
@@ -70,7 +71,7 @@ class Traces(Feature):
             door=claims.get("door", ""),
             kind=handle and handle.kind,
             error=error and error[:_LONGEST_ERROR],
-            attempts=claims.get("attempts", 1),
+            attempts=claims.get(ATTEMPTS.name, 1),
             verified=finding and finding.fault is None,
             fault=finding and finding.fault,
             uncovered=finding.uncovered if finding else [],

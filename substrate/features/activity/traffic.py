@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, Field
 
 from substrate.base.clock import milliseconds, now_ms, rfc3339
+from substrate.kernel.calls.request import HELD_BY
 from substrate.kernel.feature import Feature
 from substrate.kernel.ledger.queries import latest
 from substrate.kernel.providers.builtin import Kind, builtin
@@ -74,7 +75,7 @@ def _ended(payload: bytes) -> _Ended:
     claims = json.loads(payload)
     ended_ms, way = milliseconds(claims["time"]), (claims["agent"], claims["door"], claims["tool"].partition(".")[0])
     # What was refused never ran, and what was held measures a person.
-    is_timed = claims["state"] != "refused" and "held_by" not in claims
+    is_timed = claims["state"] != "refused" and HELD_BY.name not in claims
     return _Ended(way, claims["state"], ended_ms, ended_ms - milliseconds(claims["started"]) if is_timed else None)
 
 

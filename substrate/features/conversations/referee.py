@@ -23,7 +23,7 @@ from substrate.features.conversations.position import (
     Position,
 )
 from substrate.features.conversations.protocol import Move, Protocol, Route, State
-from substrate.policy.approvals.hold import TOOL as APPROVAL
+from substrate.policy.approvals.checks import TOOL as APPROVAL
 
 _LARGEST_VARS = 2**22
 

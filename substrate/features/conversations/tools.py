@@ -29,6 +29,7 @@ from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.record import Note
 from substrate.model.call import Call, State
 from substrate.model.receipt import Receipt
+from substrate.policy.resilience.feature import CACHED_FROM
 
 _CONVERSATION = Note[str]("conversation")
 
@@ -206,7 +207,7 @@ class PlayTools:
         cited, sent = await calls.load(call.tx, id), (await lookup.sent(call.tx, [id])).get(id)
         if cited is None or sent is None or cited.agent != call.agent:
             return None
-        spent = "cached_from" in receipt.claims or await rows.is_spent(call.tx, id)
+        spent = CACHED_FROM.name in receipt.claims or await rows.is_spent(call.tx, id)
         evidence = Evidence(
             id=id, agent=cited.agent, tool=cited.tool, state=cited.state.value, started_ms=sent.started_ms, spent=spent
         )

@@ -17,7 +17,7 @@ from substrate.features.workflows.side_effects import is_in_doubt, is_within, ra
 from substrate.features.workflows.state import Alert, Attempt, Attend, Node, Order, Withdraw, is_first_edition
 from substrate.features.workflows.templates import as_text
 from substrate.features.workflows.toolcheck import OPEN_CONVERSATION
-from substrate.policy.approvals.hold import TOOL as APPROVAL
+from substrate.policy.approvals.checks import TOOL as APPROVAL
 
 _ONCE = Retry()
 # What certainly had no effect, or may have it twice, is tried so often even where the step asks for no retries.

@@ -32,7 +32,7 @@ from substrate.kernel.scheduler.feature import IDEMPOTENT, Scheduler
 from substrate.model.call import Call, State
 from substrate.model.call import Event as Report
 from substrate.model.envelope import Draft
-from substrate.policy.approvals.hold import TOOL as APPROVAL
+from substrate.policy.approvals.checks import TOOL as APPROVAL
 from substrate.policy.approvals.webhook import Webhook
 from substrate.policy.grants.registry import GRANTS_CHANGED, GrantRegistry
 from substrate.store import Transaction

@@ -23,7 +23,7 @@ from substrate.features.workflows.state import Node, is_first_edition
 from substrate.features.workflows.templates import as_text
 from substrate.features.workflows.toolcheck import BOUNDLESS
 from substrate.kernel.agents.rights import Rights
-from substrate.policy.approvals.hold import TOOL as APPROVAL
+from substrate.policy.approvals.checks import TOOL as APPROVAL
 
 DECISIONS = ("accept", "retry", "replan", "escalate")
 UNDECIDED = "undecided"

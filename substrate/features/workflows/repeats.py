@@ -18,8 +18,8 @@ from substrate.features.workflows.needs import in_order
 from substrate.features.workflows.side_effects import has_succeeded, is_done, is_within, standing, undo_node, unsettled
 from substrate.features.workflows.state import MadeCall, Node, Run, has_ended
 from substrate.model.provider import Tool
-from substrate.policy.approvals.hold import TOOL as APPROVAL
-from substrate.policy.defaults import with_defaults
+from substrate.policy.approvals.checks import TOOL as APPROVAL
+from substrate.policy.facts import with_defaults
 
 
 def digest_as_read(described: JsonObject, arguments: JsonObject) -> str:

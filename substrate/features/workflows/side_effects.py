@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from substrate.base.errors import Reason
 from substrate.features.workflows.state import UNFINISHED, MadeCall, Node, Run, Undo
-from substrate.policy.approvals.hold import TOOL as APPROVAL
+from substrate.policy.approvals.checks import TOOL as APPROVAL
 
 DESCRIBE = "substrate.workflow_tools"
 CHECK = "substrate.workflow_check"

@@ -18,7 +18,7 @@ from substrate.kernel.feature import Feature, Host
 from substrate.kernel.record import CallRecord
 from substrate.model.call import Call, State
 from substrate.policy.approvals import rows
-from substrate.policy.approvals.hold import TOOL, TOOL_TERMS, Holder, asks_for_approval, join_if_retry
+from substrate.policy.approvals.checks import TOOL, TOOL_TERMS, Holder, asks_for_approval, join_if_retry
 from substrate.policy.approvals.quorum import note_lapses, review
 from substrate.policy.approvals.settings import APPROVALS
 from substrate.policy.approvals.tools import DENIAL, ApprovalTools

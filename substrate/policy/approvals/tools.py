@@ -18,9 +18,9 @@ from substrate.kernel.providers.builtin import BuiltinCall, IdCursor, Kind, buil
 from substrate.kernel.record import Note
 from substrate.model.provider import Tool
 from substrate.policy.approvals import rows
-from substrate.policy.approvals.hold import REPEATS, TOOL
+from substrate.policy.approvals.checks import REPEATS, TOOL
 from substrate.policy.approvals.quorum import APPROVED, Approval, Held, check_independent, note_lapses, review
-from substrate.policy.defaults import filled_in, with_defaults
+from substrate.policy.facts import filled_in, with_defaults
 from substrate.policy.grants.chain import GRANTS, issuers_of
 from substrate.policy.scope import APPROVE
 

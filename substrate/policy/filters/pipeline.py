@@ -1,21 +1,26 @@
 """Which filters hold for a call, which part of it they see, and what they make of that."""
 
+import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
+from pydantic import BaseModel, model_validator
+
+from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.threads import off_the_loop
-from substrate.kernel.agents.agent import Agent
+from substrate.kernel.agents.agent import WITHIN, Agent, Caller
 from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.route import Route
 from substrate.kernel.feature import Host
 from substrate.kernel.providers import methods
 from substrate.kernel.record import Note
+from substrate.model.envelope import Draft
+from substrate.model.provider import Tool
 from substrate.policy.facts import ANSWER
-from substrate.policy.filters.judge import NoVerdict, ask, without_quotes
-from substrate.policy.filters.scan import Scan, TooSlow
+from substrate.policy.filters.scan import Scan, TooSlow, strings_in
 from substrate.policy.filters.settings import CONTENT, FILTERS, Filter, Judge, Side, is_builtin
 from substrate.policy.resilience.fallback import FALLBACK_FOR
 from substrate.policy.scope import Target
@@ -25,8 +30,76 @@ FILTERED = Note[list[JsonObject]]("filters")
 
 _READ = "substrate.memory_get"
 _OTHER_READS = ("substrate.memory_history", "substrate.memory_watch")
-_LONGEST_REASON = 4096
 _SECONDS, _SECONDS_ON_THE_LOOP = 30.0, 0.1
+_SECONDS_TO_START = 20
+_LONGEST_REASON, _MOST_MASKED = 200, 4096
+_SHORTEST_QUOTE = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Judging(Caller):
+    """The caller of a judge. Its call passes the gate but no filter, and is not recorded: it holds the content."""
+
+
+class Verdict(BaseModel):
+    verdict: Literal["pass", "block", "replace"]
+    reason: str | None = None
+    content: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.verdict == "replace" and self.content is None:
+            raise ValueError("`replace` needs `content`")
+        return self
+
+
+class NoVerdict(Exception):
+    """It says why in the broker's own words, since the judge's could quote the content."""
+
+
+async def ask(host: Host, judge: Judge, case: JsonObject) -> Verdict:
+    """Raises `NoVerdict`."""
+    try:
+        async with asyncio.timeout(judge.timeout + _SECONDS_TO_START):
+            caller = Judging(judge.agent, WITHIN, did=host.registry.roster.active(judge.agent).did)
+            _, tool = await host.catalogue.find(judge.tool, judge.agent, judge.timeout)
+            body = await asyncio.to_thread(_arguments_for, tool, case)
+            draft = Draft(judge.tool, body, timeout_ms=max(round(judge.timeout * 1000), 1))
+            call = await host.gateway.call_within(caller, draft)
+    except TimeoutError:
+        raise NoVerdict(f"the call ended with {Reason.TIMEOUT}") from None
+    except SubstrateError as error:
+        raise NoVerdict(f"the call could not be made as {judge.agent} ({error.reason})") from None
+    if call.error:
+        raise NoVerdict(f"the call ended with {call.error.reason}")
+    try:
+        answer = call.value
+        return Verdict.model_validate(strictjson.parse(answer.encode()) if isinstance(answer, str) else answer)
+    except (ValueError, TypeError, KeyError, SubstrateError):
+        raise NoVerdict("its answer does not follow the verdict schema") from None
+
+
+def _arguments_for(tool: Tool | None, case: JsonObject) -> bytes:
+    """A judge is given what its input schema names. If that is neither `content` nor `text`, it would judge blind."""
+    schema = tool.definition.get("inputSchema") if tool else None
+    named = schema.get("properties") if isinstance(schema, dict) else None
+    if not (isinstance(named, dict) and ("content" in named or "text" in named)):
+        return strictjson.dump(case)
+    text = {"text": "\n".join(dict.fromkeys(strings_in(case["content"])))} if "text" in named else {}
+    return strictjson.dump({name: value for name, value in case.items() if name in named} | text)
+
+
+def without_quotes(reason: str, content: JsonObject) -> str:
+    """A reason is stored and shown to the caller, so it must not carry the content there."""
+    reason, text = reason[:_LONGEST_REASON], "\n".join(strings_in(content))
+    quoted = {
+        place
+        for start in range(len(reason) - _SHORTEST_QUOTE + 1)
+        if reason[start : start + _SHORTEST_QUOTE] in text
+        for place in range(start, start + _SHORTEST_QUOTE)
+    }
+    kept = (sign if place not in quoted else "" if place - 1 in quoted else "…" for place, sign in enumerate(reason))
+    return "".join(kept)
 
 
 def may_filter(route: Route, side: Side) -> bool:
@@ -49,25 +122,27 @@ def filters_for(request: Request, side: Side, issuers: Sequence[Agent], asker: s
         one
         for one in held
         if _reaches(one, request)
-        or (asker and one.covers.names(asker))
+        or (asker and one.scope.rights.names(asker))
         or (first and _reaches_first(one, first, request.arguments))
     ]
 
 
 def _reaches_first(one: Filter, name: str, arguments: JsonObject) -> bool:
     """Whether it holds for the tool that a fallback stands in for."""
-    return one.scope.reaches(Target.of(name, None, arguments)) if methods.is_method(name) else one.covers.names(name)
+    return (
+        one.scope.reaches(Target.of(name, None, arguments)) if methods.is_method(name) else one.scope.rights.names(name)
+    )
 
 
 def _reaches(one: Filter, request: Request) -> bool:
     """Where the object is not known, a filter on any object holds."""
     name = request.header.tool
     if not request.route.found:
-        return one.covers.names(name)
+        return one.scope.rights.names(name)
     target = replace(Target.of(name, request.tool, request.arguments), personal=False, housekeeping=False)
     if name in _OTHER_READS:
         if request.arguments.get("prefix"):
-            return one.covers.names(name) or one.covers.names(_READ)
+            return one.scope.rights.names(name) or one.scope.rights.names(_READ)
         target = replace(target, right=_READ)
     return one.scope.reaches(target)
 
@@ -151,7 +226,7 @@ class Pipeline:
             raise Blocked(one.name, f"its judge {judge.tool} gave no verdict, as {why}") from None
         if answer.verdict == "block":
             self._note(one, on, "blocked")
-            reason = masked(self.filters, (answer.reason or "its judge gave no reason")[:_LONGEST_REASON])
+            reason = masked(self.filters, (answer.reason or "its judge gave no reason")[:_MOST_MASKED])
             raise Blocked(one.name, await off_the_loop(size, without_quotes, reason, content))
         replaced = answer.verdict == "replace" and answer.content != content
         self._note(one, on, "replaced" if replaced else "passed")

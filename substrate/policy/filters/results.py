@@ -19,8 +19,7 @@ from substrate.model.call import State
 from substrate.model.provider import Tool
 from substrate.model.questions import Unanswered
 from substrate.model.toolschema import output_schema
-from substrate.policy.filters.judge import Judging
-from substrate.policy.filters.pipeline import Blocked, Pipeline, content_of, filters_for, masked, with_content
+from substrate.policy.filters.pipeline import Blocked, Judging, Pipeline, content_of, filters_for, masked, with_content
 from substrate.policy.filters.settings import is_builtin
 from substrate.policy.grants.chain import issuers_of
 from substrate.policy.resilience.fallback import FALLBACK_FOR, Relayed

@@ -7,7 +7,17 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from substrate.base.names import suggestion
-from substrate.config.types import Duration, Name, Pattern, Patterns, Section, Setting, Text, one_or_many
+from substrate.config.types import (
+    Duration,
+    Name,
+    Pattern,
+    Patterns,
+    Section,
+    Setting,
+    Text,
+    distinct_names,
+    one_or_many,
+)
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 from substrate.policy.filters.patterns import GROUPS, KINDS, Finder, compiled
@@ -113,10 +123,6 @@ class Filter(Section):
         return Scope(self.tools)
 
     @cached_property
-    def covers(self) -> Rights:
-        return Rights(self.tools)
-
-    @cached_property
     def finder(self) -> Finder:
         return Finder(self.find, self.patterns)
 
@@ -126,18 +132,12 @@ class Filter(Section):
         return named or grouped or not (self.agents or self.groups)
 
 
-def _distinct(filters: tuple[Filter, ...]) -> tuple[Filter, ...]:
-    names = [one.name for one in filters]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"two filters are called {twice[0]}; rename one")
-    return filters
-
-
-Filters = Annotated[tuple[Filter, ...], AfterValidator(_distinct)]
-
-
-FILTERS = Setting[Filters](
-    "filters", Filters, (), "Each can redact or block arguments, results and mail. They run in this order.", shared=True
+FILTERS = Setting[tuple[Filter, ...]](
+    "filters",
+    Annotated[tuple[Filter, ...], distinct_names("filters")],
+    (),
+    "Each can redact or block arguments, results and mail. They run in this order.",
+    shared=True,
 )
 
 

@@ -22,6 +22,11 @@ from substrate.policy.facts import NAMES
 from substrate_identity import Grant, IdentityError
 from substrate_identity.grants import Link
 
+Revocations: TypeAlias = Mapping[str, Collection[str]]
+"""For a link's id, who has revoked it."""
+
+AS_OPERATOR = ""
+"""Stands among those for whoever used `admin.grant_revoke`."""
 GRANTS = Note[list[JsonObject]]("grants")
 """The `Chain.claim` of the chain that a call is made under."""
 
@@ -70,13 +75,6 @@ class Delegated(_Combined):
 
     def allows(self, tool: str, thing: str | None = None) -> bool:
         return tool not in NEVER_DELEGATED and super().allows(tool, thing)
-
-
-Revocations: TypeAlias = Mapping[str, Collection[str]]
-"""For a link's id, who has revoked it."""
-
-AS_OPERATOR = ""
-"""Stands among those for whoever used `admin.grant_revoke`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,18 @@ class Phase(StrEnum):
     """Its tool has answered, or has not been asked yet."""
 
 
+_LOCK = "UPDATE limit_counters SET used = used WHERE key = $1 RETURNING name, most, used, ends_ms"
+_UNDER = "SELECT call_id, state, alone, amount, unspent FROM limit_reservations WHERE key = $1"
+_PUT = """
+INSERT INTO limit_reservations VALUES ($1, $2, $3, $4, $5, $6, $7)
+ON CONFLICT (call_id, key) DO UPDATE SET state = $3, alone = $4, amount = $5, unspent = $6
+"""
+_LEND = f"""
+UPDATE limit_reservations SET state = '{Phase.LENT}'
+WHERE (call_id = $1 OR ticket = $1) AND state IN ('{Phase.RUNNING}', '{Phase.LENT}') RETURNING call_id, key
+"""
+
+
 @dataclass(frozen=True, slots=True)
 class Reservation:
     call_id: str
@@ -81,18 +93,6 @@ class _Balance:
         """No nested call waits for any that has lent, or two that each need the other's budget would never end."""
         phases = (Phase.RUNNING,) if need.nested else (Phase.RUNNING, Phase.LENT)
         return [one for one in self.reservations if one.call_id != need.call_id and one.phase in phases]
-
-
-_LOCK = "UPDATE limit_counters SET used = used WHERE key = $1 RETURNING name, most, used, ends_ms"
-_UNDER = "SELECT call_id, state, alone, amount, unspent FROM limit_reservations WHERE key = $1"
-_PUT = """
-INSERT INTO limit_reservations VALUES ($1, $2, $3, $4, $5, $6, $7)
-ON CONFLICT (call_id, key) DO UPDATE SET state = $3, alone = $4, amount = $5, unspent = $6
-"""
-_LEND = f"""
-UPDATE limit_reservations SET state = '{Phase.LENT}'
-WHERE (call_id = $1 OR ticket = $1) AND state IN ('{Phase.RUNNING}', '{Phase.LENT}') RETURNING call_id, key
-"""
 
 
 def topic_of(key: str) -> str:

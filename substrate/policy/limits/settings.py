@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Wit
 
 from substrate.base import money, strictjson
 from substrate.base.units import format_duration, parse_duration
-from substrate.config.types import Name, Pattern, Section, Setting, Text, one_or_many
+from substrate.config.types import Name, Pattern, Section, Setting, Text, distinct_names, one_or_many
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.rights import Rights
 
@@ -25,6 +25,7 @@ _NAMED = {"s": 1000, "min": 60_000, "hour": 3_600_000, "day": DAY_MS, "week": 7 
 _UNITS = {"second": "s", "minute": "m", "hour": "h", "hr": "h", "day": "d", "week": "w", "sec": "s", "min": "m"}
 _WORD = re.compile(rf"({'|'.join(_UNITS)})s?\b")
 _A_MONDAY_MS = 4 * DAY_MS
+_WILDCARD = re.compile(r"[*?]|\[[^]]*]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +59,6 @@ class Period:
 
 def _first_of(months: int) -> int:
     return int(datetime(months // 12, months % 12 + 1, 1, tzinfo=UTC).timestamp()) * 1000
-
-
-_WILDCARD = re.compile(r"[*?]|\[[^]]*]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,13 +162,6 @@ class Limit(Section):
         return shared if self.per == "group" else (agent.name if self.per == "agent" else "",)
 
 
-def distinct_names(limits: tuple[Limit, ...]) -> tuple[Limit, ...]:
-    names = [limit.name for limit in limits if limit.name]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"two limits are called {twice[0]}; rename one")
-    return limits
-
-
 def price_of(tool: str, costs: Mapping[str, int]) -> int | None:
     """The tool's own name wins, then the pattern that spells out the most, then the higher price."""
     if tool in costs:
@@ -199,7 +190,7 @@ COSTS = Setting[Costs](
 
 LIMITS = Setting[tuple[Limit, ...]](
     "limits",
-    Annotated[tuple[Limit, ...], AfterValidator(distinct_names)],
+    Annotated[tuple[Limit, ...], distinct_names("limits")],
     (),
     "Rates and budgets. A call must fit every one that holds for it.",
     shared=True,

@@ -15,7 +15,7 @@ from substrate.kernel.providers.plan import ProviderPlan
 from substrate.policy.filters.settings import CHECKED_RESULTS, FILTERS
 from substrate.policy.limits.settings import COSTS, LIMITS
 from substrate.policy.oidc.settings import OIDC
-from substrate.policy.pins.registry import UNPINNED
+from substrate.policy.pins.feature import UNPINNED
 from substrate.policy.resilience.settings import RESILIENCE
 from substrate.policy.rules.settings import OPA_SERVER, RULES, Rule
 from substrate.policy.scope import DECISIONS

@@ -12,7 +12,7 @@ from substrate.kernel.calls.hooks import Authenticator
 from substrate.kernel.feature import Feature, Host
 from substrate.model.principal import check_length
 from substrate.policy.oidc.claims import ALGORITHMS, names_for, peek, stranger, verified, vouched
-from substrate.policy.oidc.keys import KeySet
+from substrate.policy.oidc.issuer import KeySet
 from substrate.policy.oidc.settings import OIDC, Issuer
 from substrate.store import Transaction
 from substrate_identity import Key

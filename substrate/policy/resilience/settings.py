@@ -40,7 +40,7 @@ class Resilience(Section):
     idempotent: bool = False
     """Running one of these twice does no more than running it once."""
     retries: int = Field(0, ge=0, le=20)
-    """How a call that failed is tried again."""
+    """How many times a call that got no answer is tried again."""
     backoff: Duration = 0.2
     """The pause before the first retry. Each later one is twice as long."""
     breaker: BreakerSettings | None = None
@@ -62,7 +62,7 @@ class Resilience(Section):
 
 
 def settings_for(tool: str, entries: Sequence[Resilience]) -> Resilience | None:
-    return next((entry for entry in entries if entry.covers.allows(tool)), None) if entries else None
+    return next((entry for entry in entries if entry.covers.allows(tool)), None)
 
 
 RESILIENCE = Setting[tuple[Resilience, ...]](

@@ -13,10 +13,9 @@ from substrate.kernel.record import Note
 from substrate.model.provider import Tool
 from substrate.model.toolschema import input_schema
 from substrate.policy.facts import ANSWER, NAMES, answer_in, facts_of, may_have_issuers, target_of
-from substrate.policy.rules.explain import ExplainTools
 from substrate.policy.rules.opa import Opa
-from substrate.policy.rules.replay import ReplayTools
 from substrate.policy.rules.settings import OPA_SERVER, RULES, Rule
+from substrate.policy.rules.tools import PolicyTools
 from substrate.policy.rules.verdict import Finding, judge, reaching
 from substrate.policy.scope import DECISIONS, Target, has_one_target
 
@@ -37,7 +36,7 @@ class Rules(Feature):
         self._opa = Opa()
 
     def toolsets(self) -> list[object]:
-        return [ExplainTools(self.host), ReplayTools(self.host)]
+        return [PolicyTools(self.host)]
 
     def checks(self, route: Route) -> Iterator[Check]:
         rules = _RouteRules(self.host, self._opa, route)

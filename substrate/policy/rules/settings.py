@@ -113,7 +113,7 @@ def _distinct(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
     return rules
 
 
-Rules = Annotated[tuple[Rule, ...], AfterValidator(_distinct)]
+RuleList = Annotated[tuple[Rule, ...], AfterValidator(_distinct)]
 
 
 class OpaSettings(Section):
@@ -133,8 +133,8 @@ class OpaSettings(Section):
         return Scope(self.tools)
 
 
-RULES = Setting[Rules](
-    "rules", Rules, (), "Each can deny a call that the rights allow, or hold it for approval.", shared=True
+RULES = Setting[RuleList](
+    "rules", RuleList, (), "Each can deny a call that the rights allow, or hold it for approval.", shared=True
 )
 
 

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from substrate.adapter import JsonObject, SubstrateError
 from substrate.base.network.url import Origin, Url
-from substrate.policy.oidc.discovery import issuer_metadata, published_metadata, same_issuer
+from substrate.policy.oidc.issuer import issuer_metadata, published_metadata, same_issuer
 from substrate_adapters.mcp.oauth import entra
 from substrate_adapters.mcp.oauth.authority import OFFLINE, Authority
 from substrate_adapters.mcp.oauth.challenge import Challenge, scopes_in, union
