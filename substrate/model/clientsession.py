@@ -44,7 +44,7 @@ class ClientSession:
         """Is told the provider's name and the return code when such a process ends by itself."""
         self.exits: set[asyncio.Future[int]] = set()
         """One for each such process that still runs."""
-        self.patience: asyncio.Future[None] | None = None
+        self.client_gone: asyncio.Future[None] | None = None
         """Set if the client has ended its input and waits for those to exit. It is done once the client has gone."""
         self.on_roots_changed: set[Callable[[], None]] = set()
         """Each is called when a legacy MCP client announces that."""

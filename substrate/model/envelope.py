@@ -204,9 +204,9 @@ def _check_members(members: JsonObject) -> None:
         kind, longest = _MEMBERS[name]
         if type(value) is not kind:
             raise _malformed(f"member {name} must be {_TYPE_NAMES[kind]}")
-        if type(value) is str and not (0 < len(value) <= longest and "\0" not in value):
+        if kind is str and not (0 < len(value) <= longest and "\0" not in value):
             raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")
-        if type(value) is int and not 0 < value < 2**53:
+        if kind is int and not 0 < value < 2**53:
             raise _malformed(f"member {name} must be a positive number of milliseconds")
 
 

@@ -10,7 +10,7 @@ M = TypeVar("M")
 # Well under the 4 MiB that gRPC clients accept by default, so batching alone never breaks one.
 _BATCH_BYTES = 2**20
 # With no bound, all callers end up in one batch, and each side idles while the other works on it.
-_BATCH_MESSAGES = 8
+_BATCH_MESSAGES = 16
 _BACKLOG_BYTES = 32 * 2**20
 _MESSAGE_OVERHEAD = 1024
 

@@ -105,7 +105,7 @@ class SocketSession:
 
     def leave(self, patience: asyncio.Future[None]) -> asyncio.Future[list[int]]:
         """End, and give the client's own servers time to save their work. The result is done once they have exited."""
-        self._client.patience = patience
+        self._client.client_gone = patience
         exits = asyncio.gather(*self._client.exits)
         self.end()
         return exits

@@ -115,7 +115,7 @@ class StdioTransport(Transport):
             return
         self._input.close()
         try:
-            await self._process.stop(self._client.patience if self._client else None)
+            await self._process.stop(self._client.client_gone if self._client else None)
         finally:
             self._reaper.release(self._process)
             for output in self._outputs:
