@@ -82,10 +82,10 @@ TASK_SCHEMA = _only({"id": _TEXT, "cancel": {"type": "boolean"}, "metadata": _OB
 class Answer:
     """What a turn ends with."""
 
-    said: StreamResponse
+    response: StreamResponse
     """The whole task, or the message that came in place of one."""
     closing: StreamResponse | None = None
-    """The status update that ended the turn, less the status, which is the task's. None if `said` itself did."""
+    """The status update that ended the turn, less the status, which is the task's. None if `response` itself did."""
     updates: int = 0
     """How many came before that."""
     goes_on: bool = False
@@ -99,7 +99,7 @@ class Answer:
             "goesOn": self.goes_on,
             "activated": list(self.activated),
         }
-        answer = parts.to_json(self.said) | {key: value for key, value in about.items() if value}
+        answer = parts.to_json(self.response) | {key: value for key, value in about.items() if value}
         return {"content": [], "structuredContent": {ARGUMENT: answer}}
 
     @staticmethod
@@ -120,10 +120,10 @@ class Answer:
         """None for a result of another kind, such as one that a filter's judge has put in its place."""
         match result:
             case {"structuredContent": {"a2a": dict(answer)}}:
-                said = update_in({key: answer[key] for key in ("task", "message") if key in answer})
+                response = update_in({key: answer[key] for key in ("task", "message") if key in answer})
                 closing, updates = update_in(answer.get("closing")), answer.get("updates", 0)
-                if said is not None:
-                    return cls(said, closing, updates, "goesOn" in answer, activated_in(answer))
+                if response is not None:
+                    return cls(response, closing, updates, "goesOn" in answer, activated_in(answer))
         return None
 
 
@@ -236,15 +236,15 @@ def update_in(value: Any) -> StreamResponse | None:
     return None
 
 
-def activated_in(said: JsonObject) -> list[str]:
-    uris = said.get("activated")
+def activated_in(data: JsonObject) -> list[str]:
+    uris = data.get("activated")
     return [uri for uri in uris if isinstance(uri, str)] if isinstance(uris, list) else []
 
 
 def details_of(error: A2AError) -> JsonObject:
     """An agent's own error, for the details of its call's."""
-    said = {"reason": A2A_ERROR_REASONS.get(type(error), "INTERNAL_ERROR"), "message": str(error.message)}
-    return {ARGUMENT: said | {"data": strictjson.load(digits.unprotected(strictjson.dump(error.data)))}}
+    fields = {"reason": A2A_ERROR_REASONS.get(type(error), "INTERNAL_ERROR"), "message": str(error.message)}
+    return {ARGUMENT: fields | {"data": strictjson.load(digits.unprotected(strictjson.dump(error.data)))}}
 
 
 def error_in(error: SubstrateError | None) -> A2AError | None:

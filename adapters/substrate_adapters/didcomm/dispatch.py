@@ -33,6 +33,7 @@ from substrate_adapters.didcomm.transport import Component, Outbox, Transport, U
 
 log = logging.getLogger("substrate.didcomm")
 
+
 _NO_PROTOCOL = Protocol("", ())
 
 

@@ -25,10 +25,11 @@ from substrate_adapters.didcomm.problems import Problem
 from substrate_adapters.didcomm.resolver import RationedResolver, Resolver
 from substrate_adapters.didcomm.settings import Settings, settings_of
 
+log = logging.getLogger("substrate.didcomm")
+
+
 _WORTH_RETRYING = (408, 425, 429)
 _SMALL_ANSWER = 2**20
-
-log = logging.getLogger("substrate.didcomm")
 
 _QUEUE = "didcomm-outbox"
 _KEPT_MS = 86400 * 1000

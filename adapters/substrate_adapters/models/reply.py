@@ -117,12 +117,12 @@ class Reply:
     @property
     def ending(self) -> str:
         """`finish_reason` in OpenAI's words, mended where a server hides a refusal, a cut or calls behind `stop`."""
-        said = _usual_word(self.finish_reason or "stop")
-        if said not in ("stop", "tool_calls"):
-            return said
+        reason = _usual_word(self.finish_reason or "stop")
+        if reason not in ("stop", "tool_calls"):
+            return reason
         if self._declined:
             return "content_filter"
-        return "length" if self._ran_out() else "tool_calls" if self.tool_calls else said
+        return "length" if self._ran_out() else "tool_calls" if self.tool_calls else reason
 
     @property
     def shortfall(self) -> str | None:

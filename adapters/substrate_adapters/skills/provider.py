@@ -145,8 +145,8 @@ def _uri_in(arguments: JsonObject) -> str | None:
 
 def _no_such_file(uri: str) -> SubstrateError:
     message = f"There is no file {uri[:200]!r}. A URI is skill://SKILL/PATH, perhaps with ?version=HASH."
-    said = {"code": _RESOURCE_NOT_FOUND, "message": message, "data": {"reason": Reason.NOT_FOUND, "uri": uri[:200]}}
-    return SubstrateError(Reason.NOT_FOUND, message, {"jsonrpc": said})
+    error = {"code": _RESOURCE_NOT_FOUND, "message": message, "data": {"reason": Reason.NOT_FOUND, "uri": uri[:200]}}
+    return SubstrateError(Reason.NOT_FOUND, message, {"jsonrpc": error})
 
 
 def identity(skill: Skill) -> JsonObject:

@@ -1,7 +1,7 @@
 """Keeps a credential, or what a filter looks for, from getting out in pieces that are each harmless.
 
 An agent streams text as the chunks of an artifact, or as one status message after another. An update that is withheld
-here is not lost, since the call's result has the whole task, which `mend` makes fit to be searched.
+here is not lost, since the call's result has the whole task, which `rejoin` makes fit to be searched.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ class ChunkScreen:
     def report(self, given: StreamResponse) -> None:
         update = StreamResponse()
         update.CopyFrom(given)
-        if not self.heed(update) and update.HasField("task"):
+        if not self.screen(update) and update.HasField("task"):
             del update.task.history[:]
         passing = [self._passes_on(artifact) for artifact in tasks.artifacts_in(update)]
         if not all(passing) and update.HasField("task"):
@@ -40,7 +40,7 @@ class ChunkScreen:
             self._pass(update)
         self._pass(update if all(passing) else None)
 
-    def heed(self, update: StreamResponse) -> bool:
+    def screen(self, update: StreamResponse) -> bool:
         """Whether the agent's messages can still be passed on, now that it has said this too."""
         return self._passes(None, _words(update))
 
@@ -48,15 +48,15 @@ class ChunkScreen:
         while self._lagging:
             self._release()
 
-    def mend(self, whole: StreamResponse) -> None:
+    def rejoin(self, whole: StreamResponse) -> None:
         """Join the pieces of a task or a message between which something may hide."""
-        self.mend_artifacts(whole.task)
+        self.rejoin_artifacts(whole.task)
         for by_user, run in groupby(tasks.messages_in(whole), lambda message: message.role == Role.ROLE_USER):
             pieces = [part for message in run for part in message.parts]
             if not by_user and self._hides(list(map(_text, pieces))):
                 _gather(pieces)
 
-    def mend_artifacts(self, task: Task) -> None:
+    def rejoin_artifacts(self, task: Task) -> None:
         for artifact in task.artifacts:
             if self._invocation.judged or self._hides(list(map(_text, artifact.parts))):
                 whole = list(joined(artifact.parts))
@@ -141,5 +141,5 @@ def _text(part: Part) -> str:
 
 
 def _words(update: StreamResponse) -> list[Part]:
-    said = (message for message in tasks.messages_in(update) if message.role != Role.ROLE_USER)
-    return [part for message in said for part in message.parts if _text(part)]
+    messages = (message for message in tasks.messages_in(update) if message.role != Role.ROLE_USER)
+    return [part for message in messages for part in message.parts if _text(part)]

@@ -131,7 +131,7 @@ class Observer:
                 while (event := await stream.next()) is not None:
                     closing.reschedule(None)
                     self.events, self._failing_since, self._reporting = self.events + 1, None, True
-                    await self._report(self._task.hear(event))
+                    await self._report(self._task.take(event))
                     if self._task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED and not waits():
                         self._task.stream_stays_open = await stream.stays_open(_CLOSING_SECONDS)
                         self.open_stream = stream if self._task.stream_stays_open else None
@@ -216,7 +216,7 @@ class Observer:
                 is_dead = has_stopped or (earlier is not None and earlier.artifacts != seen.artifacts)
                 earlier = seen
                 if not is_dead and events == self.events and self._task.has_new_words_in(seen):
-                    await self._report(self._task.hear(tasks.status_of(seen)))
+                    await self._report(self._task.take(tasks.status_of(seen)))
             if is_dead and events == self.events:
                 closing.reschedule(0)
 

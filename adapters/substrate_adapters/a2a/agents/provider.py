@@ -45,13 +45,13 @@ from substrate_adapters.a2a.agents.requester import FirstRequest, Requester, Too
 from substrate_adapters.a2a.agents.task import RemoteTask
 from substrate_adapters.a2a.agents.turn import Turn
 
+log = logging.getLogger("substrate.a2a")
+
+
 SEE_STATUS = "An operator can see why with `substrate status`."
 
 _CONFIRM_SECONDS = 3
 _STOP_SECONDS = 30
-
-log = logging.getLogger("substrate.a2a")
-
 _CARD_SECONDS = 20
 _SOONEST_REREAD = 1
 _PARTING_SECONDS = 3
@@ -283,7 +283,7 @@ class AgentProvider(Provider):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_STOP_SECONDS):
                     try:
-                        await call.heard()
+                        await call.until_identified()
                     finally:
                         running.cancel()
                     if not call.requester.has_touched_task:

@@ -38,7 +38,7 @@ class RemoteCall:
         self.delivered = False
         """Whether the agent has shown that it has the call's first message."""
         self._current_client = client
-        self._heard = asyncio.Event()
+        self._identified = asyncio.Event()
         self._has_gone_on = False
         reconnect = requester.remote.entry.reconnect
         self._observer = Observer(lambda: self._client, self.task, reconnect, self._report)
@@ -77,13 +77,13 @@ class RemoteCall:
                     self.task.complete_from(await self._client.get(self.task.id, _LOOK_SECONDS))
             self._keep_stream(streamed)
         finally:
-            self._heard.set()
+            self._identified.set()
             await self._close_stream()
 
-    async def heard(self) -> None:
+    async def until_identified(self) -> None:
         """Wait until the task has its id, or will never have one."""
         if not self.task.id:
-            await self._heard.wait()
+            await self._identified.wait()
 
     async def stop(self, conclude: Callable[[bool], Awaitable[None]]) -> None:
         """Ask the agent to cancel the task, and wait until it has ended. The caller bounds the time.
@@ -174,7 +174,7 @@ class RemoteCall:
     async def _report(self, updates: list[StreamResponse]) -> None:
         self._has_gone_on |= self.task.status.state != TaskState.TASK_STATE_AUTH_REQUIRED
         if self.task.id:
-            self._heard.set()
+            self._identified.set()
             if not self.task.ended:
                 await self._store()
         for update in updates:

@@ -199,7 +199,7 @@ class ToolCall(Requester):
 
     def result(self) -> JsonObject:
         task = self.task
-        self.chunks.mend_artifacts(task.known)
+        self.chunks.rejoin_artifacts(task.known)
         produced = [
             part
             for artifact in task.known.artifacts
@@ -209,10 +209,10 @@ class ToolCall(Requester):
             failed = self._unfinished(failure, [*task.status.message.parts, *produced])
             failed["_meta"] |= {"substrate/ran": True} if task.only_result_lost else {}
             return failed
-        said = parts.text_in(task.status.message.parts) if produced else ""
-        about = self._about() | ({"message": said} if said else {})
+        text = parts.text_in(task.status.message.parts) if produced else ""
+        about = self._about() | ({"message": text} if text else {})
         result: JsonObject = self.remote.secrets.screen(
-            parts.to_result(produced or task.said) | {"_meta": {META: about}}
+            parts.to_result(produced or task.last_parts) | {"_meta": {META: about}}
         )
         return result
 

@@ -19,11 +19,11 @@ class RemoteTask:
         self.known = Task()
         self.reply: Message | None = None
         """The message that came in place of a task."""
-        self.said: list[Part] = []
+        self.last_parts: list[Part] = []
         """The agent's last message."""
         self.chunked: set[str] = set()
         """The artifacts that were streamed in chunks."""
-        self.heard = False
+        self.has_answered = False
         self.is_whole = False
         """Whether `known` is as the agent keeps it, and not put together from updates."""
         self.closing: StreamResponse | None = None
@@ -74,15 +74,15 @@ class RemoteTask:
 
     def has_new_words_in(self, task: Task) -> bool:
         """Whether it is at work, with a status message that has not been heard."""
-        said = task.status.message
-        is_new = bool(said.parts) and said != self.status.message and said not in self.known.history
-        return self.heard and is_new and task.status.state not in tasks.STOPPED
+        message = task.status.message
+        is_new = bool(message.parts) and message != self.status.message and message not in self.known.history
+        return self.has_answered and is_new and task.status.state not in tasks.STOPPED
 
     def answer(self) -> None:
-        self.answered, self.said, self.closing = self.question, [], None
+        self.answered, self.last_parts, self.closing = self.question, [], None
         self.known.ClearField("status")
 
-    def hear(self, event: StreamResponse) -> list[StreamResponse]:
+    def take(self, event: StreamResponse) -> list[StreamResponse]:
         """Take in an event of a stream, and return the updates that it amounts to."""
         if self.may_be_replaced and event.task.id not in ("", self.id):
             self.id, self.answered = event.task.id, None
@@ -106,7 +106,7 @@ class RemoteTask:
         tasks.apply(self.known, event)
         self.is_whole = False
         for message in tasks.messages_in(event):
-            self.said = list(message.parts) or self.said
+            self.last_parts = list(message.parts) or self.last_parts
         return self._noted([event])
 
     def see(self, task: Task) -> list[StreamResponse]:
@@ -121,9 +121,9 @@ class RemoteTask:
         else:
             self.answered = None
             if task.history and task.history[-1].role == Role.ROLE_AGENT and self.ended:
-                self.said = list(task.history[-1].parts)
-            self.said = list(task.status.message.parts) or self.said
-        if not self.heard:
+                self.last_parts = list(task.history[-1].parts)
+            self.last_parts = list(task.status.message.parts) or self.last_parts
+        if not self.has_answered:
             return self._noted([StreamResponse(task=task)])
         return self._noted(list(tasks.artifacts_since(old, task)) if stale else tasks.updates_between(old, task))
 
@@ -133,13 +133,13 @@ class RemoteTask:
             known, self.known, self.is_whole = self.known, task, True
             task.artifacts.extend(() if task.artifacts else known.artifacts)
             if not known.status.message.parts and task.history and task.history[-1].role == Role.ROLE_AGENT:
-                self.said = list(task.history[-1].parts)
-            self.said = list(task.status.message.parts) or self.said
+                self.last_parts = list(task.history[-1].parts)
+            self.last_parts = list(task.status.message.parts) or self.last_parts
             if not task.status.HasField("message"):
                 task.status.CopyFrom(known.status)
 
     def _noted(self, updates: list[StreamResponse]) -> list[StreamResponse]:
-        self.heard = True
+        self.has_answered = True
         if self.working:
             self.closing = None
         elif updates and not updates[-1].HasField("artifact_update"):
@@ -148,8 +148,8 @@ class RemoteTask:
 
     def _brokers(self, name: str) -> JsonObject:
         """What another broker's door says of the call behind the task."""
-        said = parts.plain(self.known.metadata).get(f"substrate/{name}")
-        return said if isinstance(said, dict) else {}
+        record = parts.plain(self.known.metadata).get(f"substrate/{name}")
+        return record if isinstance(record, dict) else {}
 
     def _identify(self, task_id: str, context_id: str) -> None:
         self.id, self.context_id = self.id or task_id, context_id or self.context_id

@@ -81,7 +81,7 @@ class Turn(Requester):
         self._carried: JsonObject = invocation.arguments[passthrough.ARGUMENT] if self._sends else invocation.arguments
         self._watches = not (self._sends or self._carried.get("cancel"))
         self._ids = TaskIds(invocation.id, invocation.arguments.get("conversation", invocation.id))
-        self._told = 0
+        self._emitted = 0
         self._is_spared = self._has_moved = self._is_announced = False
         self.extensions = self._carried.get("extensions", ())
 
@@ -97,7 +97,7 @@ class Turn(Requester):
         state = self.task.status.state
         asks_the_same = state == TaskState.TASK_STATE_INPUT_REQUIRED and self.task.question == self._ids.question
         waits = self._watches and (asks_the_same or state == TaskState.TASK_STATE_AUTH_REQUIRED)
-        return self._has_moved or (self.task.heard and not waits)
+        return self._has_moved or (self.task.has_answered and not waits)
 
     @property
     def task_name(self) -> str:
@@ -163,10 +163,10 @@ class Turn(Requester):
         self.invocation.keep_alive()
         if update is not None:
             with suppress(ValueError):  # the result will say what is wrong with it
-                said = {"number": self._told, "update": parts.to_json(self._shown(update))}
-                said |= {"activated": self.activated} if self.activated and not self._told else {}
-                self.invocation.emit(passthrough.EVENT, self.remote.secrets.screen(said))
-        self._told += 1
+                event = {"number": self._emitted, "update": parts.to_json(self._shown(update))}
+                event |= {"activated": self.activated} if self.activated and not self._emitted else {}
+                self.invocation.emit(passthrough.EVENT, self.remote.secrets.screen(event))
+        self._emitted += 1
         self._announce()
 
     def report(self, update: StreamResponse) -> None:
@@ -177,7 +177,7 @@ class Turn(Requester):
         elif update is not self.task.closing:
             self.chunks.report(update)
         else:
-            self.chunks.heed(update)
+            self.chunks.screen(update)
 
     async def answer(self) -> None:
         return None
@@ -195,7 +195,7 @@ class Turn(Requester):
     def error(self, fault: Fault | None) -> SubstrateError | None:
         if not (fault and fault.error and fault.kind in (Kind.ANSWERED, Kind.FORGOTTEN)):
             return None
-        self._is_spared = not self.task.heard
+        self._is_spared = not self.task.has_answered
         return self._raised(fault.error)
 
     async def abort(self, error: BaseException) -> None:
@@ -218,13 +218,15 @@ class Turn(Requester):
 
     def result(self) -> JsonObject:
         task = self.task
-        said = StreamResponse(message=task.reply) if task.reply else StreamResponse(task=task.known)
-        self.chunks.mend(said)
+        response = StreamResponse(message=task.reply) if task.reply else StreamResponse(task=task.known)
+        self.chunks.rejoin(response)
         closing = None
         if task.closing and task.closing.HasField("status_update"):
             closing = self._shown(StreamResponse(status_update=task.closing.status_update))
             closing.status_update.ClearField("status")
-        answer = passthrough.Answer(self._shown(said), closing, self._told, task.stream_stays_open, self.activated)
+        answer = passthrough.Answer(
+            self._shown(response), closing, self._emitted, task.stream_stays_open, self.activated
+        )
         result: JsonObject = self.remote.secrets.screen(answer.to_result())
         if self._sends and task.status.state in _FAILURES:
             return result | {"isError": True} | ({"_meta": {"substrate/ran": True}} if task.only_result_lost else {})

@@ -32,7 +32,7 @@ class AgentTasks(CallReader):
         """A task that waits can go on without a word from its caller, so its agent is asked."""
         is_due = needs_authorisation(found.call) or (needs_input(found.call) and await self._has_rested(found))
         if is_due and (watch := await self._watch(found)):
-            await self._until_heard(watch)
+            await self._until_answered(watch)
             found = await self.find(found.facts.id)
         return await self.show(found)
 
@@ -48,7 +48,7 @@ class AgentTasks(CallReader):
 
     async def reply(self, found: TaskRef, *, at_once: bool) -> Task | Message:
         if found.call.state is State.RUNNING and at_once:
-            found, view = await self._until_heard(found)
+            found, view = await self._until_answered(found)
         else:
             if found.call.state is State.RUNNING:
                 found = await self.next_stop(found)
@@ -102,14 +102,14 @@ class AgentTasks(CallReader):
             await self._gateway.cancel(self._incoming.caller, found.call.id)
             found = await self.find(found.facts.id)
         view, has_ended = await self._look(found), found.call.state.final
-        has_task = _has_answer(found) if has_ended else view.heard or found.turn > 1
+        has_task = _has_answer(found) if has_ended else view.has_answered or found.turn > 1
         if has_task and view.reply is None:
             given = parts.to_json(request.metadata)
             asked = {"cancel": True, "metadata": {key: one for key, one in given.items() if key not in messages.OURS}}
             draft = replace(self._about(found, asked), grants=given.get(messages.GRANTS))
             call = await self._gateway.call(self._incoming.caller, draft, Follow(wait=False))
             if call.state is not State.REFUSED:
-                turn, view = await self._until_heard(await self._indexed(found, call))
+                turn, view = await self._until_answered(await self._indexed(found, call))
                 if (call := turn.call).error is None:
                     return view.task
             if call.error and (has_ended or call.error.reason == Reason.DENIED or passthrough.error_in(call.error)):
@@ -200,7 +200,7 @@ class AgentTasks(CallReader):
             for place, update in enumerate(updates):
                 yield update, mark_of(found.turn, seq, place)
 
-    async def _until_heard(self, found: TaskRef) -> tuple[TaskRef, TurnView]:
+    async def _until_answered(self, found: TaskRef) -> tuple[TaskRef, TurnView]:
         """As the turn stands when the agent first says anything."""
         view = await self._begin(found, begun=False)
         if found.call.state is not State.HELD:
@@ -210,7 +210,7 @@ class AgentTasks(CallReader):
                         view.end(move.call, move.facts)
                         return move, view
                     view.take(move)
-                    if view.heard:
+                    if view.has_answered:
                         break
         view.stands_at(found.call)
         return found, view

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("substrate.a2a")
 
+
 _WOULD_ROUND = (
     "A2A holds every number as a double, which would round one in this request. Send the JSON as a text part with the "
     "media type application/json, which keeps every digit."

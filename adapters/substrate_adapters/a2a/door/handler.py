@@ -30,6 +30,7 @@ from substrate_adapters.a2a.push.configs import Configs
 
 log = logging.getLogger("substrate.a2a")
 
+
 _PAGE_TOKEN = re.compile(r"([0-9]{1,15})-([0-9a-f]{32})")
 _PAGE_BYTES = 8 * 2**20
 

@@ -144,7 +144,7 @@ class TurnView:
             self.task.CopyFrom(before)
         self.reply: types.Message | None = None
         """The message that the agent gave in place of a task."""
-        self.heard = False
+        self.has_answered = False
         """Whether the agent is known to have taken the turn."""
         self.goes_on = False
         """The task waits for authorisation, and its stream is to stay open."""
@@ -165,7 +165,7 @@ class TurnView:
             self._held = True
             return self._move(replace(self._call, state=State.HELD), replace(self._facts, latest=event))
         if event.kind == "progress":
-            self.heard = True
+            self.has_answered = True
             return self._move(self._call, self._facts) if self._sends and not self._next else []
         if event.kind != passthrough.EVENT:
             return []
@@ -194,10 +194,10 @@ class TurnView:
         if (answer := passthrough.Answer.of(call.result)) is None:
             return self._move(call, facts)
         self.activated, self.goes_on = list(answer.activated), answer.goes_on
-        self._adopt(answer.said)
-        if answer.said.HasField("message"):
-            return self._end_with(answer.said.message, call, facts)
-        whole, closing = answer.said.task, answer.closing
+        self._adopt(answer.response)
+        if answer.response.HasField("message"):
+            return self._end_with(answer.response.message, call, facts)
+        whole, closing = answer.response.task, answer.closing
         self._stamp(whole.metadata, call)
         if closing is None and not self.begun:
             return self._become(whole)

@@ -34,6 +34,9 @@ from substrate_adapters.a2a.door.request import EXACT, DoorRequest
 from substrate_adapters.a2a.door.service import TaskService
 from substrate_adapters.a2a.push.webhooks import Target, Webhook, Webhooks
 
+log = logging.getLogger("substrate.a2a")
+
+
 # The whole task for every update is quadratic work. Past this many, one may stand for all the progress before it.
 _WHOLE_TASKS_ONE_BY_ONE = 100
 
@@ -43,8 +46,6 @@ _ATTEMPTS_BEFORE_SKIPPING = 8
 
 _BUSY = frozenset({408, 425, 429, 502, 503, 504})
 _ABOUT_THE_BODY = frozenset({400, 413, 415, 422})
-
-log = logging.getLogger("substrate.a2a")
 
 _ANSWER_SECONDS = 15
 # Requests under way. They are counted for each agent, so that webhooks which hang cost no other agent anything.

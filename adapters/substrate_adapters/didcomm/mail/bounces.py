@@ -21,6 +21,7 @@ from substrate_adapters.didcomm.transport import Component, Transport
 
 log = logging.getLogger("substrate.didcomm")
 
+
 _PROMPT_MS = 30_000
 _NOTICES_AT_ONCE = 8
 

@@ -26,6 +26,9 @@ from substrate_adapters.didcomm.parties import PEERS_CHANGED
 from substrate_adapters.didcomm.problems import REPLAYED, Problem
 from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
+log = logging.getLogger("substrate.didcomm")
+
+
 _OPENED = "didcomm-lanes"
 _SWEEP_SECONDS = 2
 _PARKED_MS = 100 * 365 * 86400 * 1000
@@ -43,8 +46,6 @@ _ROW = "peer = $1 AND call_id = $2"
 _RETURNS = "didcomm-returns"
 # By then the door would turn the message down as too old.
 _RETURNS_KEPT_MS = 7 * 86400 * 1000
-
-log = logging.getLogger("substrate.didcomm")
 
 # A did:web may gain or lose its endpoint.
 _LOOK_AGAIN_SECONDS = 300

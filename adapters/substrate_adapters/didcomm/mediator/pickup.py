@@ -24,6 +24,9 @@ from substrate_adapters.didcomm.mediator.strangers import Listing, Waiting
 from substrate_adapters.didcomm.problems import Problem, malformed
 from substrate_adapters.didcomm.transport import Component, Transport, Undelivered
 
+log = logging.getLogger("substrate.didcomm")
+
+
 PICKUP = "https://didcomm.org/messagepickup/3.0"
 MOST_DELIVERED = 100
 
@@ -31,8 +34,6 @@ MOST_DELIVERED = 100
 _LARGEST_REPEATED = 16 * 2**20
 # A JWE needs six levels at most.
 _DEEPEST_REPEATED = 8
-
-log = logging.getLogger("substrate.didcomm")
 
 _MOST_FOR_ONE = 8
 _RETRY_SECONDS = 1

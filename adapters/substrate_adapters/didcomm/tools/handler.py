@@ -26,10 +26,11 @@ from substrate_adapters.didcomm.tools import messages
 from substrate_adapters.didcomm.tools.messages import GetBody
 from substrate_adapters.didcomm.transport import Component, Outbox, Transport, Undelivered
 
+log = logging.getLogger("substrate.didcomm")
+
+
 # After an event, so that a burst of them, or a result that follows at once, goes in the same answer.
 _LINGER_SECONDS = 0.02
-
-log = logging.getLogger("substrate.didcomm")
 
 _QUEUE = "didcomm-results"
 _WATCH = messages.GetBody(wait=5, round=2**31 - 1)
