@@ -19,8 +19,9 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message import Message as Proto
 from google.protobuf.struct_pb2 import Struct, Value
 
-from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import longnumber, strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.a2a import digits
 
 JSON = "application/json"

@@ -27,8 +27,10 @@ from a2a.types import AgentCard, Part, SendMessageRequest, StreamResponse
 from a2a.utils.errors import A2A_ERROR_REASONS, A2A_REASON_TO_ERROR, A2AError, InternalError
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
-from substrate.adapter import JsonObject, Reason, SubstrateError, Tool
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.model.provider import Tool
 from substrate_adapters.a2a import digits, parts
 
 SEND, TASK = "send", "task"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from a2a.types import Artifact, Message, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
 
-from substrate.adapter import State
+from substrate.model.call import State
 
 ENDED = (
     TaskState.TASK_STATE_COMPLETED,

@@ -20,7 +20,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 from starlette.responses import JSONResponse
 
-from substrate.adapter import Adapter, AsgiApp, Config, Home, Host, Lack, Reason
+from substrate.base.errors import Reason
+from substrate.base.home import Home
+from substrate.config.model import Config
+from substrate.kernel.adapter import Adapter, Lack
+from substrate.kernel.feature import AsgiApp, Host
 from substrate_adapters.didcomm.settings import PATH, SECTION, Settings
 
 MISSING = "DIDComm needs an extra where the broker runs: pip install 'substrate-broker[didcomm]', and restart it."

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from substrate.adapter import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.cli.arguments import misuse
 from substrate.cli.options import Commands, argument, option
 from substrate.cli.output import Answer, Json, Remark, Table, View, shortened

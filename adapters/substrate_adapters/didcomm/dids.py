@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey, OKPKey
 
-from substrate.adapter import JsonObject
+from substrate.base.strictjson import JsonObject
 
 LONGEST = 8192
 """A peer DID holds a whole document, and base58 takes quadratic time to read."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, model_validator
 
-from substrate.adapter import JsonObject
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.inbound import Protocol, Received
 

@@ -6,8 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from substrate.adapter import Reason, SubstrateError
-from substrate.base.errors import internal_error
+from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.model.pending import outcome_pending
 from substrate_adapters.didcomm.dids import digest_of
 from substrate_adapters.didcomm.enrolment import Identifier

@@ -9,9 +9,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from substrate.adapter import Host, Reason
 from substrate.base.background import background
+from substrate.base.errors import Reason
 from substrate.base.units import format_size
+from substrate.kernel.feature import Host
 from substrate_adapters.didcomm.dispatch import Answer, Dispatcher
 from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED
 from substrate_adapters.didcomm.inbound import Socket

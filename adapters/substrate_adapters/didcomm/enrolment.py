@@ -9,13 +9,16 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Caller, Draft, Duration, JsonObject, Name, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.base.clock import rfc3339
-from substrate.config.types import Did, Pattern
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.config.types import Did, Duration, Name, Pattern
 from substrate.features.agents.tools import check_grant
+from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model.envelope import Draft
 from substrate.store import Transaction
 from substrate_adapters.didcomm.envelopes.unseal import Unpacked, prior_of
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError

@@ -10,7 +10,8 @@ from anyio import TaskHandle
 from anyio.abc import TaskGroup
 from pydantic import BaseModel, ValidationError
 
-from substrate.adapter import Caller, JsonObject
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.agents.agent import Caller
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.parties import Address
 from substrate_adapters.didcomm.problems import malformed

@@ -12,9 +12,10 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import Field
 
-from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.roster import Roster
+from substrate.kernel.feature import Host
 from substrate.store import Store, Transaction
 from substrate.store.vault import Label
 from substrate_adapters.didcomm.dids import DidError, Service, derive_key, short_form

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from substrate.adapter import Call, JsonObject, Reason, State, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import Call, State
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 

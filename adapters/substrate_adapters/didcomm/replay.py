@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import anyio
 
-from substrate.adapter import SubstrateError
 from substrate.base.background import background
+from substrate.base.errors import SubstrateError
 from substrate.store import Transaction
 from substrate_adapters.didcomm.dids import digest_of
 from substrate_adapters.didcomm.envelopes.message import Message

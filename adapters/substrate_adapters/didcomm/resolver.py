@@ -17,9 +17,10 @@ import did_peer_4
 from cachetools import TLRUCache
 from joserfc.jwk import OKPKey
 
-from substrate.adapter import JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.url import Url
+from substrate.base.strictjson import JsonObject
 from substrate.store.outgoing.exchange import Fetched
 from substrate.store.outgoing.guard import Guard
 from substrate_adapters.didcomm.dids import (

@@ -8,10 +8,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import AsgiApp, Host, Name, SubstrateError
 from substrate.base.background import background, spawn
+from substrate.base.errors import SubstrateError
+from substrate.config.types import Name
 from substrate.kernel.adapter import SocketDoor
 from substrate.kernel.agents.roster import Roster
+from substrate.kernel.feature import AsgiApp, Host
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.kernel.retention.schedule import BATCH, Pruner
 from substrate_adapters.didcomm import DidcommAdapter

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from substrate.adapter import Config, Duration, Section, Size
+from substrate.config.model import Config
+from substrate.config.types import Duration, Section, Size
 from substrate.kernel.agents.agent import Agent
 
 SECTION = "didcomm"

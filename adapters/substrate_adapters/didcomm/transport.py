@@ -7,10 +7,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from substrate.adapter import Host, JsonObject, Reason, SubstrateError
 from substrate.base.backoff import pause
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.features.mail.settings import MAIL
 from substrate.kernel.agents.roster import Roster
+from substrate.kernel.feature import Host
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item

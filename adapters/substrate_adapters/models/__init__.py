@@ -11,9 +11,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from substrate.adapter import Config, Provider, ProviderPlan
 from substrate.base.names import fit_name
+from substrate.config.model import Config
 from substrate.kernel.adapter import EntriesAdapter
+from substrate.kernel.providers.plan import ProviderPlan
+from substrate.model.provider import Provider
 from substrate_adapters.models.entry import SECTION, Endpoint, ModelEntry, Models, resolve
 
 

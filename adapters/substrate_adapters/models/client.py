@@ -10,8 +10,10 @@ from typing import Any
 
 import httpx2
 
-from substrate.adapter import Host, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.feature import Host
 from substrate.store.outgoing.exchange import NotConnected, Oversized, Streamed, turned_away
 from substrate_adapters.models.entry import Endpoint
 from substrate_adapters.models.reply import Reply

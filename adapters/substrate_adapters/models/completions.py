@@ -6,8 +6,11 @@ import string
 import time
 from collections import Counter
 
-from substrate.adapter import Invocation, JsonObject, NoAnswer, NotDelivered, Reason, Secrets, SubstrateError
 from substrate.base.backoff import pause
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.config.secrets import Secrets
+from substrate.model.provider import Invocation, NoAnswer, NotDelivered
 from substrate_adapters.models import requests
 from substrate_adapters.models.client import Fault, Kind, ModelClient
 from substrate_adapters.models.entry import Endpoint

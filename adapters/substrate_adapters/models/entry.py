@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from substrate.adapter import Duration, JsonObject, Secrets, Section, Text
 from substrate.base import longnumber, strictjson
 from substrate.base.names import suggestion
 from substrate.base.network.url import Url
-from substrate.config.secrets import header_fault, in_command, in_request
+from substrate.base.strictjson import JsonObject
+from substrate.config.secrets import Secrets, header_fault, in_command, in_request
+from substrate.config.types import Duration, Section, Text
 from substrate.config.variables import expand_key
 
 SECTION = "models"

@@ -5,18 +5,10 @@ import logging
 from collections.abc import Mapping
 from decimal import Decimal
 
-from substrate.adapter import (
-    Host,
-    Invocation,
-    JsonObject,
-    NoAnswer,
-    NotDelivered,
-    Provider,
-    ProviderState,
-    ProviderStatus,
-    Tool,
-    result_of,
-)
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.feature import Host
+from substrate.model.provider import Invocation, NoAnswer, NotDelivered, Provider, ProviderState, ProviderStatus, Tool
+from substrate.model.typed import result_of
 from substrate_adapters.models import requests
 from substrate_adapters.models.client import ModelClient
 from substrate_adapters.models.completions import Completions

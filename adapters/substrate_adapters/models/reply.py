@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.models.entry import Prices
 from substrate_adapters.models.requests import longest_answer
 

@@ -7,10 +7,12 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from substrate.adapter import JsonObject, Reason, SubstrateError, Tool
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import fit_name
 from substrate.base.schema import Schema
+from substrate.base.strictjson import JsonObject
+from substrate.model.provider import Tool
 from substrate_adapters.models.entry import ModelEntry
 
 _TEXT = {"type": "string"}

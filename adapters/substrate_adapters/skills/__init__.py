@@ -10,7 +10,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from substrate.adapter import Adapter, Config, FilePath, ProviderPlan, Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
+from substrate.config.model import Config
+from substrate.config.types import FilePath
+from substrate.kernel.adapter import Adapter
+from substrate.kernel.providers.plan import ProviderPlan
 from substrate_adapters.skills.folder import take_snapshot
 from substrate_adapters.skills.provider import SkillsProvider
 

@@ -16,8 +16,8 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
-from substrate.adapter import Reason, SubstrateError
 from substrate.base import textfile
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
 from substrate.base.units import format_size
 from substrate.config.source import Source

@@ -4,19 +4,12 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from substrate.adapter import (
-    Invocation,
-    JsonObject,
-    Provider,
-    ProviderState,
-    ProviderStatus,
-    Reason,
-    SubstrateError,
-    Tool,
-)
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import suggestion
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.providers import methods
+from substrate.model.provider import Invocation, Provider, ProviderState, ProviderStatus, Tool
 from substrate_adapters.skills.folder import MAIN, Address, Skill, Snapshot
 
 _CAPABILITIES: JsonObject = {"tools": {}, "resources": {}, "prompts": {}}

@@ -15,8 +15,12 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from substrate.adapter import Config, Provider, Reason, SubstrateError, Text, UnusableProvider
+from substrate.base.errors import Reason, SubstrateError
+from substrate.config.model import Config
+from substrate.config.types import Text
 from substrate.kernel.adapter import EntriesAdapter
+from substrate.kernel.providers.plan import UnusableProvider
+from substrate.model.provider import Provider
 from substrate_adapters.a2a.agents.entry import SECTION, AgentEntry, Remote, resolve
 
 _NO_EXTRA = f"`{SECTION}` needs the extra `a2a`. Install it with: pip install 'substrate-broker[a2a]'"

@@ -18,8 +18,9 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 from google.protobuf.json_format import ParseError
 
-from substrate.adapter import JsonObject, SubstrateError
+from substrate.base.errors import SubstrateError
 from substrate.base.network.url import Url
+from substrate.base.strictjson import JsonObject
 from substrate.store.outgoing.guard import Guard
 from substrate_adapters.a2a.agents.client import refusal
 from substrate_adapters.a2a.agents.entry import Remote

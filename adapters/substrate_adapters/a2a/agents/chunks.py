@@ -11,7 +11,8 @@ from itertools import groupby
 
 from a2a.types import Artifact, Part, Role, StreamResponse, Task
 
-from substrate.adapter import Invocation, Secrets
+from substrate.config.secrets import Secrets
+from substrate.model.provider import Invocation
 from substrate_adapters.a2a import tasks
 
 _REMEMBERED = 4096

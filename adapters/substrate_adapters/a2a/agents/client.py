@@ -16,8 +16,9 @@ from google.protobuf.json_format import ParseError
 from google.protobuf.struct_pb2 import Struct
 from pydantic import ValidationError
 
-from substrate.adapter import Host, Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.network.url import Url
+from substrate.kernel.feature import Host
 from substrate.store.outgoing.exchange import NotConnected, Oversized, turned_away
 from substrate_adapters.a2a.agents.entry import Remote
 from substrate_adapters.a2a.agents.repair import Dialect, Malformed, Repairer

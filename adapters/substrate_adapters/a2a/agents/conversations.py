@@ -8,9 +8,11 @@ from collections.abc import Collection
 from dataclasses import astuple, dataclass
 from hashlib import sha256
 
-from substrate.adapter import Host, Invocation, Reason, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls import lookup as call_lookup
+from substrate.kernel.feature import Host
+from substrate.model.provider import Invocation
 from substrate.store import Reader, Transaction
 from substrate.store.vault import Kept, Label
 

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from substrate.adapter import Duration, Secrets, Section, Text
 from substrate.base.network.url import Origin, Url
-from substrate.config.secrets import header_fault, in_request
+from substrate.config.secrets import Secrets, header_fault, in_request
+from substrate.config.types import Duration, Section, Text
 from substrate.config.variables import expand_key
 
 SECTION = "a2aAgents"

@@ -12,25 +12,24 @@ import anyio
 from a2a.types import AgentCard, TaskState
 from anyio import TaskHandle
 
-from substrate.adapter import (
-    Host,
+from substrate.base.background import background, cancelled_once, spawn
+from substrate.base.backoff import Backoff
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.base.units import format_size
+from substrate.kernel.feature import Host
+from substrate.model.pending import despite_outages
+from substrate.model.provider import (
     Invocation,
-    JsonObject,
     NoAnswer,
     NotDelivered,
     Notice,
     Provider,
     ProviderState,
     ProviderStatus,
-    Reason,
-    SubstrateError,
     Suspended,
     Tool,
 )
-from substrate.base.background import background, cancelled_once, spawn
-from substrate.base.backoff import Backoff
-from substrate.base.units import format_size
-from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.outgoing.cancels import RemoteCancels
 from substrate_adapters.a2a import passthrough

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from a2a.types import CancelTaskRequest, SendMessageRequest, StreamResponse, Task, TaskState
 
-from substrate.adapter import JsonObject
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.a2a import passthrough
 from substrate_adapters.a2a.agents.client import AgentClient, Fault, Kind
 from substrate_adapters.a2a.agents.observer import KeptStreams, Observer, Stream

@@ -16,7 +16,7 @@ from a2a import types
 from a2a.compat.v0_3 import a2a_v0_3_pb2 as old_types
 from google.protobuf.descriptor import FieldDescriptor
 
-from substrate.adapter import JsonObject
+from substrate.base.strictjson import JsonObject
 
 _KINDS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
 _TELLING_KEYS = {"artifact": "artifactUpdate", "parts": "message", "id": "task", "status": "statusUpdate"}

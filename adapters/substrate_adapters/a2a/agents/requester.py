@@ -7,10 +7,12 @@ from contextlib import suppress
 
 from a2a.types import CancelTaskRequest, Message, Part, SendMessageRequest, StreamResponse, TaskState, TaskStatus
 
-from substrate.adapter import Invocation, JsonObject, NoAnswer, NotDelivered, Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
 from substrate.model import questions
 from substrate.model.pending import despite_outages
+from substrate.model.provider import Invocation, NoAnswer, NotDelivered
 from substrate.store import Transaction
 from substrate_adapters.a2a import parts
 from substrate_adapters.a2a.agents import tool

@@ -4,7 +4,8 @@ from hashlib import sha256
 
 from a2a.types import Message, Part, Role, StreamResponse, Task, TaskState, TaskStatus
 
-from substrate.adapter import JsonObject, State
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import State
 from substrate.model.pending import only_result_lost
 from substrate_adapters.a2a import parts, tasks
 

@@ -11,8 +11,11 @@ from typing import Any
 
 from a2a.types import AgentCard, AgentSkill, Message, Part, Role
 
-from substrate.adapter import JsonObject, Reason, SubstrateError, Tool, Unanswered
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.model import questions
+from substrate.model.provider import Tool
+from substrate.model.questions import Unanswered
 from substrate_adapters.a2a import parts, passthrough
 
 NAME = passthrough.SEND

@@ -12,9 +12,13 @@ from a2a.types import CancelTaskRequest, Message, Part, Role, SendMessageRequest
 from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
 from google.protobuf.struct_pb2 import Struct, Value
 
-from substrate.adapter import Host, Invocation, JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.feature import Host
+from substrate.model.call import State
 from substrate.model.pending import despite_outages
+from substrate.model.provider import Invocation
 from substrate.store import Transaction
 from substrate_adapters.a2a import parts, passthrough, tasks
 from substrate_adapters.a2a.agents.client import Fault, Kind

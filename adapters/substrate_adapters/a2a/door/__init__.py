@@ -15,8 +15,9 @@ import sys
 from collections.abc import Mapping
 from functools import partial
 
-from substrate.adapter import Adapter, AsgiApp, SubstrateError
-from substrate.kernel.feature import GrpcService
+from substrate.base.errors import SubstrateError
+from substrate.kernel.adapter import Adapter
+from substrate.kernel.feature import AsgiApp, GrpcService
 from substrate.kernel.retention.schedule import Pruner
 from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door import index

@@ -7,9 +7,12 @@ from dataclasses import replace
 from a2a.types import CancelTaskRequest, Message, SendMessageRequest, StreamResponse, Task
 from a2a.utils.errors import TaskNotFoundError, UnsupportedOperationError
 
-from substrate.adapter import Call, Draft, Event, JsonObject, Reason, State
 from substrate.base import strictjson
+from substrate.base.errors import Reason
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls.following import Follow
+from substrate.model.call import Call, Event, State
+from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate_adapters.a2a import parts, passthrough
 from substrate_adapters.a2a.door import index, messages, views

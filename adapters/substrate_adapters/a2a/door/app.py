@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 from anyio.abc import TaskGroup
 from starlette.types import Receive, Send
 
-from substrate.adapter import AsgiApp, Host, JsonObject, Reason, SubstrateError
 from substrate.base import longnumber, strictjson
 from substrate.base.background import background
-from substrate.base.errors import internal_error
+from substrate.base.errors import Reason, SubstrateError, internal_error
+from substrate.base.strictjson import JsonObject
 from substrate.base.tracecontext import traceparent_or_none
 from substrate.base.units import format_size
+from substrate.kernel.feature import AsgiApp, Host
 from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a import digits
 from substrate_adapters.a2a.door.request import (

@@ -12,8 +12,12 @@ from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, Tran
 from a2a.utils.signing import ProtectedHeader, create_agent_card_signer
 from jwt import api_jws
 
-from substrate.adapter import Caller, Host, JsonObject, Tool, __version__
 from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.agents.agent import Caller
+from substrate.kernel.feature import Host
+from substrate.model.provider import Tool
+from substrate.version import __version__
 from substrate_adapters.a2a import passthrough
 from substrate_adapters.a2a.door import legacy, messages
 from substrate_adapters.a2a.door.messages import text_argument

@@ -28,8 +28,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from substrate.adapter import Host, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.feature import Host
 from substrate_adapters.a2a import parts
 from substrate_adapters.a2a.door import card, legacy, messages
 from substrate_adapters.a2a.door.handler import Handler

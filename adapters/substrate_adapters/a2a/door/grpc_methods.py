@@ -18,8 +18,8 @@ from google.protobuf.struct_pb2 import Value
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from substrate.adapter import Host
 from substrate.base.tracecontext import traceparent_or_none
+from substrate.kernel.feature import Host
 from substrate_adapters.a2a import digits
 from substrate_adapters.a2a.door import legacy
 from substrate_adapters.a2a.door.handler import Handler

@@ -16,8 +16,8 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 from google.protobuf.message import Message as Proto
 
-from substrate.adapter import Host, Reason, SubstrateError
-from substrate.base.errors import internal_error
+from substrate.base.errors import Reason, SubstrateError, internal_error
+from substrate.kernel.feature import Host
 from substrate.model.pending import outcome_pending
 from substrate_adapters.a2a import tasks
 from substrate_adapters.a2a.door import card, index

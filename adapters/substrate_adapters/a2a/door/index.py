@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from substrate.adapter import Call, Event, Host
 from substrate.kernel.calls import lookup as call_lookup
+from substrate.kernel.feature import Host
+from substrate.model.call import Call, Event
 from substrate.store import Reader, Store, Transaction
 from substrate_adapters.a2a.push.webhooks import Webhooks
 

@@ -19,7 +19,7 @@ from a2a.utils.proto_utils import to_stream_response
 from google.protobuf.json_format import ParseError
 from pydantic import BaseModel
 
-from substrate.adapter import JsonObject
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.a2a import digits
 from substrate_adapters.a2a.door.request import DoorRequest
 

@@ -12,11 +12,14 @@ from typing import Any
 from a2a.types import Message, Part, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
-from substrate.adapter import Draft, JsonObject, SubstrateError, Tool
 from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.view import View
 from substrate.model import questions
+from substrate.model.envelope import Draft
+from substrate.model.provider import Tool
 from substrate.model.questions import Questions
 from substrate_adapters.a2a import parts, passthrough
 from substrate_adapters.a2a.door.request import EXACT, DoorRequest

@@ -9,9 +9,12 @@ from dataclasses import dataclass, replace
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
 from anyio import TaskHandle
 
-from substrate.adapter import Call, Draft, Event, Host, Reason, SubstrateError
 from substrate.base.clock import now_ms
+from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls.following import Follow
+from substrate.kernel.feature import Host
+from substrate.model.call import Call, Event
+from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door import index
 from substrate_adapters.a2a.door.index import TaskFacts

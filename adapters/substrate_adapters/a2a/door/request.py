@@ -12,8 +12,9 @@ from typing import Literal
 
 from anyio.abc import TaskGroup
 
-from substrate.adapter import Caller, Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.base.names import fit_name
+from substrate.kernel.agents.agent import Caller
 
 PATH = "/a2a"
 CARD_PATH = "/.well-known/agent-card.json"

@@ -6,11 +6,12 @@ from dataclasses import replace
 from a2a.types import CancelTaskRequest, SendMessageRequest, Task
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 
-from substrate.adapter import Call, Draft, Event, State
 from substrate.base import strictjson
 from substrate.base.clock import new_id, now_ms
 from substrate.kernel.calls import lookup as call_lookup
 from substrate.kernel.calls.following import Follow
+from substrate.model.call import Call, Event, State
+from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door import index, messages, views
 from substrate_adapters.a2a.door.agent_tasks import AgentTasks

@@ -9,8 +9,10 @@ from a2a import types
 from a2a.utils.errors import A2AError, InternalError, InvalidParamsError
 from google.protobuf.struct_pb2 import Struct, Value
 
-from substrate.adapter import Call, Event, JsonObject, Reason, State, SubstrateError
 from substrate.base.clock import now_ms
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import Call, Event, State
 from substrate_adapters.a2a import parts, passthrough, tasks
 from substrate_adapters.a2a.door.index import TaskFacts
 from substrate_adapters.a2a.door.messages import question_parts

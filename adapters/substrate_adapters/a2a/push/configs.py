@@ -7,9 +7,12 @@ from hashlib import sha256
 from a2a import types
 from a2a.utils.errors import InvalidParamsError, PushNotificationNotSupportedError, TaskNotFoundError
 
-from substrate.adapter import Draft, Host, Reason, State, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls.following import Follow
+from substrate.kernel.feature import Host
+from substrate.model.call import State
+from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate_adapters.a2a.door.messages import checked_id
 from substrate_adapters.a2a.door.request import DoorRequest

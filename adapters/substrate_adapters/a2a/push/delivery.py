@@ -19,12 +19,13 @@ from a2a.utils.proto_utils import to_stream_response
 from anyio.abc import TaskGroup
 from google.protobuf.json_format import MessageToDict
 
-from substrate.adapter import Host, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
 from substrate.base.background import background
 from substrate.base.backoff import pause
-from substrate.base.errors import internal_error
+from substrate.base.errors import Reason, SubstrateError, internal_error
+from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_duration
+from substrate.kernel.feature import Host
 from substrate.store import Transaction
 from substrate.store.cluster.queue import Item
 from substrate_adapters.a2a import digits, tasks

@@ -9,12 +9,14 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Host, JsonObject, Name
 from substrate.base import strictjson
 from substrate.base.clock import new_id, rfc3339
 from substrate.base.network.url import Url
+from substrate.base.strictjson import JsonObject
 from substrate.config.secrets import HEADER_NAME, header_fault
+from substrate.config.types import Name
 from substrate.kernel.calls import lookup as call_lookup
+from substrate.kernel.feature import Host
 from substrate.kernel.providers.builtin import Kind, builtin
 from substrate.store import Reader, Transaction
 from substrate.store.cluster.queue import Item

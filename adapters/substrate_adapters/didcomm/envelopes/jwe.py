@@ -12,8 +12,8 @@ from joserfc.drafts.jwe_chacha20 import XC20P
 from joserfc.drafts.jwe_ecdh_1pu import JWE_ALG_MODELS
 from joserfc.errors import JoseError
 
-from substrate.adapter import JsonObject
 from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.didcomm.dids import AGREEMENT_CURVES, Key, Method, from_jwk
 from substrate_adapters.didcomm.envelopes import wire
 from substrate_adapters.didcomm.envelopes.wire import MALFORMED, EnvelopeError, undecryptable

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives.asymmetric.ec import SECP256K1
 from joserfc.jws import JWSRegistry
 
-from substrate.adapter import JsonObject
 from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.didcomm.dids import Method
 from substrate_adapters.didcomm.envelopes import wire
 from substrate_adapters.didcomm.envelopes.wire import MALFORMED, UNTRUSTED, EnvelopeError

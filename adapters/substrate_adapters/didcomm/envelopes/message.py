@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from substrate.adapter import JsonObject
 from substrate.base import strictjson
 from substrate.base.clock import new_id
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.didcomm.dids import is_did_url, same_did
 from substrate_adapters.didcomm.envelopes import wire
 from substrate_adapters.didcomm.envelopes.wire import MALFORMED, UNTIMELY, UNTRUSTED, EnvelopeError

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from substrate.adapter import JsonObject
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.didcomm.dids import Method, did_of, is_did, same_did
 from substrate_adapters.didcomm.envelopes import wire
 from substrate_adapters.didcomm.envelopes.jwe import Encrypted

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
-from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
 from substrate_adapters.didcomm.dids import is_did_url
 

@@ -8,12 +8,16 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from substrate.adapter import Caller, Draft, JsonObject, Name, Reason, State, SubstrateError
 from substrate.base import strictjson
-from substrate.config.types import Did, Pattern
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.config.types import Did, Name, Pattern
 from substrate.features.agents.tools import check_grant
+from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model.call import State
+from substrate.model.envelope import Draft
 from substrate.store import Transaction
 from substrate_adapters.didcomm.enrolment import INVITATION
 from substrate_adapters.didcomm.envelopes.message import Message

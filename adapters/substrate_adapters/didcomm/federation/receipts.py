@@ -6,11 +6,15 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Call, Draft, Invocation, JsonObject, NoAnswer, Reason, State, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
+from substrate.model.call import Call, State
+from substrate.model.envelope import Draft
 from substrate.model.lineage import Lineage
 from substrate.model.pending import despite_outages
+from substrate.model.provider import Invocation, NoAnswer
 from substrate.model.receipt import Receipt
 from substrate.store import Transaction
 from substrate_adapters.didcomm.parties import Pair

@@ -6,12 +6,14 @@ Nothing is done in the name of a peer that was unpaired or revoked, so then the 
 import logging
 from dataclasses import dataclass
 
-from substrate.adapter import Draft, JsonObject, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.features.mail.peers import UNDELIVERABLE
 from substrate.kernel.calls import lookup as call_lookup
 from substrate.kernel.calls.checks.rights import Entitled
 from substrate.kernel.calls.following import Follow
+from substrate.model.envelope import Draft
 from substrate.model.principal import principal_of
 from substrate.store.cluster.queue import Item
 from substrate_adapters.didcomm.inbound import DOOR

@@ -5,8 +5,8 @@ from base64 import b64decode, b64encode
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from substrate.adapter import JsonObject
 from substrate.base import strictjson
+from substrate.base.strictjson import JsonObject
 from substrate.store import Store
 from substrate_adapters.didcomm.envelopes.message import Message, type_key
 from substrate_adapters.didcomm.problems import REPORT, Problem

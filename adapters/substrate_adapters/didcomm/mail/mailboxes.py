@@ -7,11 +7,15 @@ is sealed for it.
 from collections.abc import Sequence
 from typing import Any
 
-from substrate.adapter import Call, Caller, Draft, JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.base.tracecontext import traceparent_or_none
 from substrate.features.mail.peers import PeerMail
+from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls.following import Follow
+from substrate.model.call import Call, State
+from substrate.model.envelope import Draft
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.inbound import Inbound, compose
 from substrate_adapters.didcomm.mail.bounces import Bounces

@@ -13,8 +13,9 @@ from functools import partial
 import anyio
 from anyio import TaskHandle
 
-from substrate.adapter import JsonObject, SubstrateError
 from substrate.base.background import background
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.features.mail.peers import PeerMail, position_of
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction

@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Draft, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.calls.following import Follow
+from substrate.model.envelope import Draft
 from substrate.store import Transaction
 from substrate_adapters.didcomm.dids import DidError, Document, did_of, digest_of, is_did_url, same_did
 from substrate_adapters.didcomm.envelopes.message import Message

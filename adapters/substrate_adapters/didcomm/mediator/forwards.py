@@ -6,10 +6,12 @@ from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from substrate.adapter import Draft, JsonObject, Reason, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.calls.following import Follow
+from substrate.model.envelope import Draft
 from substrate_adapters.didcomm.dids import did_of, digest_of, is_did_url
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.inbound import Protocol

@@ -13,8 +13,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from substrate.adapter import JsonObject, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate_adapters.didcomm.dids import is_did_url
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.wire import ENCRYPTED

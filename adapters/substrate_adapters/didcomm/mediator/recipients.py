@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Reason, SubstrateError
+from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.agents.agent import Agent
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin

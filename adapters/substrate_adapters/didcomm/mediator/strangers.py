@@ -10,8 +10,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from substrate.adapter import Reason, SubstrateError
 from substrate.base.clock import rfc3339
+from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.providers.builtin import BuiltinCall, Kind, builtin
 from substrate.store import Store, Transaction
 from substrate_adapters.didcomm.dids import digest_of, same_did

@@ -9,10 +9,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from substrate.adapter import Call, Caller, Draft, Event, Gateway, JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.kernel.agents.agent import Caller
 from substrate.kernel.calls import lookup as call_lookup
 from substrate.kernel.calls.following import Follow
+from substrate.kernel.calls.gateway import Gateway
+from substrate.model.call import Call, Event, State
+from substrate.model.envelope import Draft
 from substrate.model.pending import despite_outages
 from substrate.model.principal import CALLER, name_behind
 from substrate.model.provider import RENEWED_TIMEOUT

@@ -6,13 +6,15 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from substrate.adapter import Call, Event, JsonObject, NoAnswer, NotDelivered, Reason, State, SubstrateError
 from substrate.base import strictjson
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.features.connected.reports import tool_result_in
 from substrate.model import questions
+from substrate.model.call import Call, Event, State
 from substrate.model.definitions import MOST_TOOLS, fault_of, tidied
 from substrate.model.pending import only_result_lost
-from substrate.model.provider import RENEWED_TIMEOUT, Verbatim
+from substrate.model.provider import RENEWED_TIMEOUT, NoAnswer, NotDelivered, Verbatim
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.problems import Problem
 

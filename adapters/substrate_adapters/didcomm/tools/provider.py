@@ -6,18 +6,11 @@ from contextlib import suppress
 
 import anyio
 
-from substrate.adapter import (
-    Invocation,
-    JsonObject,
-    Notice,
-    Provider,
-    ProviderState,
-    ProviderStatus,
-    SubstrateError,
-    Tool,
-)
 from substrate.base import strictjson
+from substrate.base.errors import SubstrateError
+from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import Agent
+from substrate.model.provider import Invocation, Notice, Provider, ProviderState, ProviderStatus, Tool
 from substrate_adapters.didcomm.federation.receipts import RemoteReceipts
 from substrate_adapters.didcomm.settings import PROVIDE
 from substrate_adapters.didcomm.tools import messages

@@ -8,13 +8,16 @@ from dataclasses import replace
 
 import anyio
 
-from substrate.adapter import Invocation, JsonObject, NoAnswer, NotDelivered, Reason, State, SubstrateError, Unanswered
 from substrate.base.background import background
 from substrate.base.backoff import Backoff
 from substrate.base.clock import new_id
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import State
 from substrate.model.pending import despite_outages
 from substrate.model.principal import CALLER
-from substrate.model.provider import DEPTH
+from substrate.model.provider import DEPTH, Invocation, NoAnswer, NotDelivered
+from substrate.model.questions import Unanswered
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.problems import REPLAYED, Problem
 from substrate_adapters.didcomm.tools import messages

@@ -9,9 +9,11 @@ from weakref import WeakSet
 import anyio
 from anyio import TaskHandle
 
-from substrate.adapter import JsonObject, Reason, State, SubstrateError
 from substrate.base import strictjson
 from substrate.base.background import spawn
+from substrate.base.errors import Reason, SubstrateError
+from substrate.base.strictjson import JsonObject
+from substrate.model.call import State
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
 from substrate.store.outgoing.cancels import RemoteCancels
