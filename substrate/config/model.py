@@ -163,6 +163,8 @@ class Settings(SharedSettings):
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """One checked config, with all the files that it names. A reload makes a new one."""
+
     settings: Settings
     sections: Mapping[str, Any]
     """The adapters' sections that the file has, validated, by their keys."""

@@ -36,6 +36,8 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 
 class Secrets:
+    """Hides one server's credentials in text and in JSON."""
+
     screens = True
     """False only where `screen` is known to have nothing to hide."""
 

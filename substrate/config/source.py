@@ -44,6 +44,8 @@ class _Fraction(Decimal, Spelled): ...
 
 @dataclass(frozen=True, slots=True)
 class Source:
+    """A file's data with the line of each key, so that an error can say where it is."""
+
     path: Path
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)

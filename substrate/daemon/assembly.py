@@ -81,13 +81,15 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         features, addresses = Features(), Addresses(config)
         host = await _open_kernel(home, config, store_url, addresses, features, stack)
 
+        def add(*built: Feature) -> None:
+            for feature in built:
+                features.append(feature)
+                stack.push_async_callback(feature.close)
+
         for kind in (*BUILT_IN, *installed_adapters()):
-            needed = map(features.get, BUILT_IN.get(kind, ()))
-            _add(kind(host, *needed), features, stack)
+            add(kind(host, *map(features.get, BUILT_IN.get(kind, ()))))
         configurator = Configurator(host, config)
-        _add(configurator, features, stack)
-        _add(configurator.names, features, stack)
-        _add(NodeStatus(host, addresses, configurator.names), features, stack)
+        add(configurator, configurator.names, NodeStatus(host, addresses, configurator.names))
         stack.push_async_callback(host.catalogue.close)  # providers stop before their features close
 
         toolsets = [toolset for feature in features for toolset in (feature, *feature.toolsets())]
@@ -101,11 +103,6 @@ async def assemble(home: Home, config: ActiveConfig, store_url: str | None = Non
         await configurator.apply(config.at_start)
 
         yield Assembly(host, features, addresses, await stack.enter_async_context(background()))
-
-
-def _add(feature: Feature, features: Features, stack: AsyncExitStack) -> None:
-    features.append(feature)
-    stack.push_async_callback(feature.close)
 
 
 async def _open_kernel(

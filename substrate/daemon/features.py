@@ -33,7 +33,7 @@ from substrate.policy.resilience.feature import Resilient
 from substrate.policy.rules.feature import Rules
 from substrate.store.outgoing.policy import OUTGOING
 
-BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
+BUILT_IN: dict[type[Feature], tuple[type[Feature], ...]] = {
     # The kernel's own
     Calls: (),
     Agents: (),
@@ -67,12 +67,11 @@ BUILT_IN: dict[type[Feature], tuple[type, ...]] = {
     Metrics: (Tally,),
     Health: (),
 }
-"""Each feature, with the earlier ones that its constructor takes after the host. They close in reverse order."""
+"""Each feature, with the earlier ones that its constructor takes after the host. They start in this order, and
+close in the reverse. The installed adapters follow them."""
 
 SETTINGS: tuple[Setting[Any], ...] = (OUTGOING,)
 """The config keys that belong to no feature."""
 
-TABLES = [
-    *(f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "retention")),
-]
-"""The tables that belong to no feature."""
+TABLES = [f"substrate.{name}" for name in ("daemon", "cluster", "vault", "agents", "calls", "retention")]
+"""The migrations of the store and the kernel, which come before any feature's."""

@@ -26,6 +26,8 @@ _LISTING_SECONDS = 5
 
 
 class Foresight:
+    """Starts the providers that a new config's rules name, where that is safe, to see that those tools exist."""
+
     def __init__(self, catalogue: Catalogue, watch: Naming) -> None:
         self._catalogue = catalogue
         self._watch = watch

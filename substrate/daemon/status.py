@@ -79,6 +79,8 @@ class Status(BaseModel):
 
 
 class NodeStatus(Feature):
+    """Describes this node, and stops it taking calls if it finds that the broker's key was rotated."""
+
     def __init__(self, host: Host, addresses: Addresses, names: Naming) -> None:
         super().__init__(host)
         self._addresses = addresses

@@ -35,6 +35,8 @@ class LoginLink(BaseModel):
 
 
 class Sessions:
+    """Issues and checks the console's secrets, of which the store has only hashes."""
+
     def __init__(self, host: Host) -> None:
         self._store, self._registry, self._door_url = host.store, host.registry, host.door_url
 

@@ -14,8 +14,6 @@ _FORGETTING_SECONDS = 30
 class Agents(Feature):
     """The operator's tools for agents, and the end of what an agent had going once it is paused or gone."""
 
-    tables = "substrate.agents"
-
     def toolsets(self) -> list[object]:
         return [AgentTools(self.host), TokenTools(self.host.registry)]
 

@@ -15,6 +15,8 @@ _UNRESERVED_ESCAPE = re.compile(r"%(2[DdEe]|3[0-9]|[46][1-9A-Fa-f]|[57][0-9Aa]|5
 
 
 class Rights:
+    """A set of patterns, and which tools and objects they allow."""
+
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
         self._objects_by_tool: dict[str, tuple[str, ...]] = {}

@@ -15,6 +15,8 @@ REOPEN = "admin.store_reopen"
 
 @dataclass(frozen=True, slots=True)
 class Roster:
+    """All agents, groups and tokens at one revision. It is never changed, only replaced."""
+
     agents: Mapping[str, Agent] = field(default_factory=dict)
     groups: Mapping[str, Group] = field(default_factory=dict)
     key_owners: Mapping[str, str] = field(default_factory=dict)

@@ -20,6 +20,8 @@ _TIMEOUT_SECONDS = 10.0
 
 
 class Publisher:
+    """Saves a signed checkpoint whenever one is due, and logs once if it cannot."""
+
     def __init__(self, key: Key, config: Callable[[], Config], head: Callable[[], Awaitable[Checkpoint]]) -> None:
         self._key = key
         self._config = config

@@ -35,6 +35,8 @@ NOTHING: Mapping[str, str] = MappingProxyType({})
 
 @dataclass(frozen=True, slots=True)
 class Planned:
+    """A plan, with the kind of the adapter that made it."""
+
     kind: str
     plan: ProviderPlan
 

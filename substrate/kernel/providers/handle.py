@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from operator import is_
 
 from anyio import TaskHandle
+from cachetools import LRUCache
 
 from substrate.kernel.agents.agent import Caller
 from substrate.kernel.agents.rights import Rights
@@ -15,7 +16,10 @@ from substrate.kernel.providers.plan import ProviderPlan
 from substrate.model.clientsession import ClientSession
 from substrate.model.provider import Provider, ProviderState, ProviderStatus, Tool
 
+log = logging.getLogger("substrate.providers")
+
 _MOST_LISTINGS = 32
+_STOP_SECONDS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +31,11 @@ class Listing:
 
 
 class Listings:
-    """Of one provider. Agents with the same rights share a listing."""
+    """What each set of rights shows of one provider, remembered so that a listing costs only what it holds."""
 
     def __init__(self, provider: str) -> None:
         self._provider = provider
-        self._kept: dict[Hashable, Listing] = {}
+        self._kept: LRUCache[Hashable, Listing] = LRUCache(_MOST_LISTINGS)
 
     def clear(self) -> None:
         self._kept.clear()
@@ -42,14 +46,11 @@ class Listings:
         """`shown` gives a tool as callers are to see it, or None if it is withheld."""
         # A subclass goes by more than its patterns.
         key, grounds = (rights.patterns if type(rights) is Rights else rights, id(tools), len(tools)), (tools, *grounds)
-        listing = self._kept.pop(key, None)
+        listing = self._kept.get(key)
         if listing is None or not all(map(is_, listing.grounds, grounds)):
             named = ((f"{self._provider}.{own_name}", tool) for own_name, tool in tools.items())
             allowed = ((name, shown(name, tool)) for name, tool in named if _shows(rights, name, tool))
-            listing = Listing({name: tool for name, tool in allowed if tool}, grounds)
-        self._kept[key] = listing
-        if len(self._kept) > _MOST_LISTINGS:
-            del self._kept[next(iter(self._kept))]
+            listing = self._kept[key] = Listing({name: tool for name, tool in allowed if tool}, grounds)
         return listing
 
 
@@ -57,13 +58,10 @@ def _shows(rights: Rights, name: str, tool: Tool) -> bool:
     return tool.listed and bool(rights.names(name) or (tool.within and rights.names(tool.within)))
 
 
-log = logging.getLogger("substrate.providers")
-
-_STOP_SECONDS = 15
-
-
 class ProviderHandle:
-    """`provider` is None once it is stopped, and if it is disabled or has crashed.
+    """Owns one provider and the task that runs it, and counts its calls so that it can be stopped once they have ended.
+
+    `provider` is None once it is stopped, and if it is disabled or has crashed.
 
     If the plan asks for a provider for each client session, each has a handle of its own under this one. This one then
     serves the callers that have no session, and tells the operator of them all.

@@ -26,6 +26,8 @@ class Offer:
 
 
 class View:
+    """Lists and looks up tools for one caller, by its rights as they are at each moment."""
+
     def __init__(self, catalogue: Catalogue, agent: Callable[[], Agent], caller: Caller | None = None) -> None:
         self._caller = caller
         self._session = caller.session if caller else None
