@@ -143,3 +143,33 @@ def test_a_tool_is_judged_by_the_definition_and_the_pins_of_the_moment(broker, t
     (change,) = eventually(lambda: broker.admin("pins")["changes"])
     broker.admin("pin_accept", tool="moody.echo", hash=change["hash"])
     assert reason() == "DENIED"
+
+
+CAUTIOUS = """
+from decimal import Decimal
+
+from substrate.adapter import Adapter, Check
+from substrate.kernel.calls.request import Budget, Hold
+
+
+class Cautious(Adapter):
+    def checks(self, route):
+        if route.name.startswith("lab."):
+            yield Check("cautious", self.demand)
+
+    def demand(self, request):
+        request.holds += (Hold("cautious"),)
+        request.budgets += (Budget("cautious", Decimal(1), "caution"),)
+"""
+
+
+def test_an_installed_check_gets_its_hold_and_its_budget_where_no_rule_or_limit_is_configured(serve, tmp_path):
+    (tmp_path / "cautious.py").write_text(CAUTIOUS)
+    (about := tmp_path / "cautious-1.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: cautious\nVersion: 1.0\n")
+    (about / "entry_points.txt").write_text("[substrate.adapters]\ncautious = cautious:Cautious\n")
+    broker = serve(BASE | {"costs": {"lab.echo": 1}}, env={"PYTHONPATH": str(tmp_path)})
+    client = enrol(broker, "lab.*")
+    held = client.call("lab.echo", {"value": 1}, wait=False)
+    broker.admin("approve", id=held.id)
+    assert (held.state, client.wait(held.id).value, echo(client)) == ("held", 1, "BUDGET_SPENT")
