@@ -15,8 +15,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.mcp_caller import LEGACY, MODERN
-from benchmarks.measuring import Invalid, sync_time
-from benchmarks.plan import Plan
+from benchmarks.measuring import Invalid, Plan, sync_time
 from benchmarks.report import Target, ms, table
 from tests.harness import ROOT
 

@@ -4,12 +4,10 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from benchmarks import proxies
-from benchmarks.contenders import Contender
-from benchmarks.load import Turn, closed_loop
+from benchmarks.load import Contender, Turn, closed_loop
 from benchmarks.mcp_caller import LEGACY, MODERN
-from benchmarks.measuring import interleaved, megabytes
+from benchmarks.measuring import Plan, interleaved, megabytes
 from benchmarks.ours import AGENT, Guarded
-from benchmarks.plan import Plan
 from benchmarks.proofs import prove
 from benchmarks.report import Target, ms, table, us
 

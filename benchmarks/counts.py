@@ -19,8 +19,8 @@ from pathlib import Path
 from benchmarks.calls import CALLERS
 from benchmarks.load import Operation
 from benchmarks.mcp_caller import LEGACY, MODERN
+from benchmarks.measuring import Plan
 from benchmarks.ours import AGENT, Guarded
-from benchmarks.plan import Plan
 from benchmarks.report import Target, table
 from tests.harness import ROOT, eventually
 

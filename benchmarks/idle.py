@@ -8,9 +8,8 @@ import psutil
 
 import substrate
 from benchmarks.load import PATIENCE
-from benchmarks.measuring import megabytes, percent_of_a_core, require
+from benchmarks.measuring import Plan, megabytes, percent_of_a_core, require
 from benchmarks.ours import TOOL, Guarded
-from benchmarks.plan import Plan
 from benchmarks.report import Target, table
 
 AGENTS = 1000

@@ -1,10 +1,11 @@
-"""The two ways to apply load. Both check every reply against its request."""
+"""Contenders, and the two ways to apply load to them. Both check every reply against its request."""
 
 import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from benchmarks.measuring import Invalid, Meter, percentile
@@ -97,3 +98,27 @@ async def _not_before(due: float) -> None:
     """uvloop rounds to milliseconds, so it can wake early, and would spin on a shorter sleep."""
     while (early := due - time.perf_counter()) > 0:  # noqa: ASYNC110
         await asyncio.sleep(max(early, 0.001))
+
+
+@dataclass(frozen=True)
+class Contender:
+    """Something that stands in front of its own copy of the echo server, and one way to call it."""
+
+    name: str
+    pid: int
+    connect: Callable[[str], AbstractAsyncContextManager[Caller]]
+    """Takes an agent's name, which means nothing to a proxy."""
+    multiplexes: bool = False
+    """Whether one agent's callers share a connection."""
+
+    @asynccontextmanager
+    async def workers(self, agents: Sequence[str]) -> AsyncIterator[list[Operation]]:
+        """One for each name. An agent that is named several times has as many."""
+        async with AsyncExitStack() as stack:
+            callers: dict[str, Caller] = {}
+            workers = []
+            for agent in agents:
+                if not (self.multiplexes and agent in callers):
+                    callers[agent] = await stack.enter_async_context(self.connect(agent))
+                workers.append(echoing(callers[agent]))
+            yield workers

@@ -12,8 +12,7 @@ from nats.js.api import RetentionPolicy, StorageType
 
 import substrate
 from benchmarks import installs
-from benchmarks.measuring import Cost, Meter, interleaved, megabytes, require
-from benchmarks.plan import Plan
+from benchmarks.measuring import Cost, Meter, Plan, interleaved, megabytes, require
 from benchmarks.processes import Broker, free_port, serving
 from benchmarks.proofs import refused
 from benchmarks.report import Target, table, us

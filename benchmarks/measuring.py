@@ -1,4 +1,4 @@
-"""Clocks, gauges and rounds. Times are in seconds."""
+"""How much a run does, and its clocks, gauges and rounds. Times are in seconds."""
 
 import asyncio
 import math
@@ -11,6 +11,26 @@ from pathlib import Path
 from typing import TypeVar
 
 import psutil
+
+
+@dataclass(frozen=True)
+class Plan:
+    rounds: int
+    seconds: float
+    """Of one contender's turn under load."""
+    shrink: int
+    slow_peers: bool
+    protocol: str
+    """The version of MCP, where there is time for only one."""
+    itemise: bool = False
+    """Whether counts are also listed by function, statement and system call."""
+
+    def count(self, full: int) -> int:
+        return max(1, full // self.shrink)
+
+    def duration(self, full: float) -> float:
+        return full / self.shrink
+
 
 C = TypeVar("C")
 S = TypeVar("S")

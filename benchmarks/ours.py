@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import substrate
-from benchmarks.contenders import Contender
-from benchmarks.load import Caller
+from benchmarks.load import Caller, Contender
 from benchmarks.mcp_caller import mcp_caller
 from benchmarks.processes import ECHO, Broker
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 
 import substrate
-from benchmarks.contenders import Contender
+from benchmarks.load import Contender
 from benchmarks.mcp_caller import LEGACY, MODERN, Refused, mcp_caller
 from benchmarks.measuring import Invalid, require
 from benchmarks.ours import FORBIDDEN, MCP_TOOL, RULE, TOOL, Guarded

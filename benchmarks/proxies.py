@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import installs
-from benchmarks.contenders import Contender
+from benchmarks.load import Contender
 from benchmarks.mcp_caller import LEGACY, MODERN, mcp_caller
 from benchmarks.processes import ECHO, free_port, serving
 

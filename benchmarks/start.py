@@ -11,9 +11,8 @@ from pathlib import Path
 from benchmarks import proxies
 from benchmarks.load import PATIENCE, Caller, echoing
 from benchmarks.mcp_caller import Refused, mcp_caller
-from benchmarks.measuring import interleaved, require
+from benchmarks.measuring import Plan, interleaved, require
 from benchmarks.ours import AGENT, MCP_TOOL, TOOL, Guarded
-from benchmarks.plan import Plan
 from benchmarks.processes import SUBSTRATE, free_port, running
 from benchmarks.report import Target, ms, table
 

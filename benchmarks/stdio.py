@@ -16,9 +16,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.mcp_caller import LEGACY
-from benchmarks.measuring import interleaved, megabytes, require
+from benchmarks.measuring import Plan, interleaved, megabytes, require
 from benchmarks.ours import AGENT, Guarded
-from benchmarks.plan import Plan
 from benchmarks.processes import ECHO, SUBSTRATE
 from benchmarks.report import Target, ms, table
 from tests import harness

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import proxies
-from benchmarks.contenders import Contender
-from benchmarks.load import Stream, closed_loop, open_loop
-from benchmarks.measuring import Cost, Meter, megabytes, percentile
+from benchmarks.load import Contender, Stream, closed_loop, open_loop
+from benchmarks.measuring import Cost, Meter, Plan, megabytes, percentile
 from benchmarks.ours import Guarded
-from benchmarks.plan import Plan
 from benchmarks.proofs import prove
 from benchmarks.report import Target, ms, table, us
 

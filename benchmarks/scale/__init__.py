@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.plan import Plan
+from benchmarks.measuring import Plan
 from benchmarks.report import Target
 from benchmarks.scale import backlog, catalogue, ledger
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import substrate
 from benchmarks.mail import BODY_BYTES, CONFIG
-from benchmarks.measuring import require
-from benchmarks.plan import Plan
+from benchmarks.measuring import Plan, require
 from benchmarks.processes import Broker
 from benchmarks.report import Target
 from benchmarks.scale.comparing import FACTOR, Subject, compare

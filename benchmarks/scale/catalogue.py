@@ -9,9 +9,8 @@ from pathlib import Path
 import substrate
 from benchmarks.load import echoing
 from benchmarks.mcp_caller import mcp_caller
-from benchmarks.measuring import require
+from benchmarks.measuring import Plan, require
 from benchmarks.ours import AGENT, MCP_TOOL, TOOL, Guarded
-from benchmarks.plan import Plan
 from benchmarks.report import Target
 from benchmarks.scale.comparing import CALLERS, FACTOR, Subject, compare
 

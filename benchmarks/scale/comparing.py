@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.load import Operation, Turn, closed_loop
-from benchmarks.measuring import interleaved
-from benchmarks.plan import Plan
+from benchmarks.measuring import Plan, interleaved
 from benchmarks.report import Target, table, us
 
 FACTOR = 10

@@ -9,9 +9,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import substrate
-from benchmarks.measuring import require
+from benchmarks.measuring import Plan, require
 from benchmarks.ours import AGENT, TOOL, Guarded
-from benchmarks.plan import Plan
 from benchmarks.processes import SUBSTRATE
 from benchmarks.report import Target
 from benchmarks.scale.comparing import CALLERS, FACTOR, Subject, compare

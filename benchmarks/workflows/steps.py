@@ -10,8 +10,7 @@ from subprocess import PIPE
 
 import substrate
 from benchmarks import installs
-from benchmarks.measuring import Cost, Meter, interleaved, require
-from benchmarks.plan import Plan
+from benchmarks.measuring import Cost, Meter, Plan, interleaved, require
 from benchmarks.report import ms, table
 from benchmarks.workflows.hosting import broker_with
 from tests.harness import environment

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import substrate
-from benchmarks.measuring import percent_of_a_core, require
-from benchmarks.plan import Plan
+from benchmarks.measuring import Plan, percent_of_a_core, require
 from benchmarks.workflows.hosting import broker_with
 from tests.harness import eventually
 

@@ -1,4 +1,7 @@
-"""MCP's versions, codes and names, which the door and the upstream side share."""
+"""MCP's versions, codes and names, which the door and the upstream side share.
+
+The SDK has many of these, but importing any builds all its models, in 0.3 s of each start. A test holds ours to its.
+"""
 
 from substrate.adapter import JsonObject, __version__
 from substrate.model import questions

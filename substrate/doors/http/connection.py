@@ -6,7 +6,6 @@ event for a request that arrives whole, and sends a response's head and body in 
 
 import asyncio
 import logging
-import re
 import time
 from collections import deque
 from collections.abc import Callable
@@ -28,7 +27,7 @@ _MOST_UNREAD = 2**20
 """Of a body that the app has not asked for yet. Beyond this the socket is not read."""
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
-_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+_NOT_CONTROL = bytes([ord("\t"), *range(0x20, 0x7F), *range(0x80, 0x100)])
 
 
 @dataclass(slots=True)
@@ -57,6 +56,7 @@ class Connection(asyncio.Protocol):
         self._incoming: Exchange | None = None
         """The one whose body is being read."""
         self._target = bytearray()
+        self._last_target = b""
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_size = 0
         self._idle_since = self.loop.time()
@@ -68,7 +68,7 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         self.server.connections.add(self)
         ours, theirs = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
-        self._scope = {
+        self._scope: dict[str, Any] = {
             "type": "http",
             "asgi": _ASGI,
             "scheme": "https" if transport.get_extra_info("sslcontext") else "http",
@@ -114,17 +114,13 @@ class Connection(asyncio.Protocol):
         parser, self._head_size = self._parser, 0
         if parser.should_upgrade():
             return
-        url, version = httptools.parse_url(self._target), parser.get_http_version()
-        path = (url.path or b"/").decode("ascii")
-        scope = self._scope | {
-            "http_version": version,
-            "method": parser.get_method().decode(),
-            "path": unquote(path) if "%" in path else path,
-            "raw_path": url.path or b"/",
-            "query_string": url.query or b"",
-            "headers": self._headers,
-            "state": {},
-        }
+        if self._target != self._last_target:  # a client asks for one URL again and again
+            url = httptools.parse_url(self._target)
+            path = url.path or b"/"
+            self._scope |= {"path": unquote(path.decode("ascii")), "raw_path": path, "query_string": url.query or b""}
+            self._last_target = bytes(self._target)
+        version, method = parser.get_http_version(), parser.get_method().decode()
+        scope = {**self._scope, "http_version": version, "method": method, "headers": self._headers, "state": {}}
         self._target.clear()
         self._headers = []
         self._incoming = exchange = Exchange(self, scope, version == "1.1" and parser.should_keep_alive())
@@ -315,8 +311,8 @@ class Exchange:
                 self.keep_alive &= b"close" not in value.lower()
             elif name != b"transfer-encoding":
                 fields += (name, b": ", value, b"\r\n")
-            if _CONTROL.search(name + value):
-                raise RuntimeError("A response's header holds a control character")
+        if len(b"".join(fields).translate(None, _NOT_CONTROL)) != len(fields) // 2:  # two end each field
+            raise RuntimeError("A response's header holds a control character")
         if not (self.whole or self._asked) and self._expects_continue():
             self.keep_alive = False  # there is no telling whether its body will follow
         self._bodiless = self._scope["method"] == "HEAD" or status in (204, 304)

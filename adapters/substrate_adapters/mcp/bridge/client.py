@@ -23,7 +23,7 @@ from substrate.client.target import Credential, Target
 from substrate.doors.relay.messages import Relayed
 from substrate.doors.relay.requests import LOST, RESTART_TIMEOUT
 from substrate.store.outgoing.exchange import transport_for
-from substrate_adapters.mcp.door.failures import refused_for_shutdown
+from substrate_adapters.mcp.door.shapes import refused_for_shutdown
 from substrate_adapters.mcp.protocol import SINCE
 from substrate_adapters.mcp.upstream.frames import Cursor, Events
 from substrate_adapters.mcp.upstream.web import EVENT_STREAM, is_event_stream

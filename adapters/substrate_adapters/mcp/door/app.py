@@ -18,10 +18,10 @@ from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp import jsonrpc
 from substrate_adapters.mcp.door import legacy, modern, streams
 from substrate_adapters.mcp.door.endpoints import McpEndpoint, endpoint_for
-from substrate_adapters.mcp.door.failures import WRAPPING, fault_for, too_large
 from substrate_adapters.mcp.door.handler import pass_on
-from substrate_adapters.mcp.door.reply import Reply
+from substrate_adapters.mcp.door.reply import Reply, SlowReplies
 from substrate_adapters.mcp.door.sessions import LegacySession, LegacySessions
+from substrate_adapters.mcp.door.shapes import WRAPPING, fault_for, too_large
 from substrate_adapters.mcp.jsonrpc import Fault, Message
 from substrate_adapters.mcp.oauth.resource import challenge
 from substrate_adapters.mcp.protocol import INVALID_REQUEST, LEGACY, SINCE, VERSION
@@ -44,6 +44,7 @@ class Door:
         self.host = host
         self.stand_in = stand_in
         self.sessions = LegacySessions()
+        self.slow = SlowReplies()
         self.started_ms = now_ms()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -90,7 +91,7 @@ class _Request:
             self._client.last_seen = time.monotonic()
             endpoint = endpoint_for(self._host, caller, self._provider, self._scope["query_string"].split(b"&"))
             reply.on_hang_up = reply.stop
-            reply.begin(self._guard)
+            reply.begin(self._door.slow, self._guard)
             return await (self._post(endpoint) if self._scope["method"] == "POST" else self._get_or_delete(endpoint))
         except asyncio.CancelledError:
             if not (reply.stopped and reply.serving) or reply.serving.uncancel():

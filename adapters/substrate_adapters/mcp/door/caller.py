@@ -12,7 +12,7 @@ from typing import Any
 from substrate.adapter import Caller, Gateway, Reason, SubstrateError
 from substrate.base import homesocket as relay_wire
 from substrate.model.clientsession import Workspace
-from substrate_adapters.mcp.door.failures import STRANGER
+from substrate_adapters.mcp.door.shapes import STRANGER
 from substrate_identity import IdentityError
 from substrate_identity.keyfile import key_in
 

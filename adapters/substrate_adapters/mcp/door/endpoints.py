@@ -146,7 +146,7 @@ class ProviderEndpoint(McpEndpoint):
     provider: str
 
     async def about(self) -> JsonObject:
-        about = {key: said for key, said in (await self._offer()).about.items() if key != BESIDE_TOOLS}
+        about = {key: value for key, value in (await self._offer()).about.items() if key != BESIDE_TOOLS}
         return about | {"serverInfo": self.server_info(), "capabilities": _capabilities(about.get("capabilities", {}))}
 
     async def tools(self, *, with_apps: bool) -> list[JsonObject]:
@@ -199,7 +199,7 @@ class CombinedEndpoint(McpEndpoint):
     async def about(self) -> JsonObject:
         offers = await self.view.offers()
         about = {"serverInfo": BROKER, "capabilities": _capabilities(_EVERYTHING | extensions.side_by_side(offers))}
-        return about | {"instructions": told} if (told := Instructions(offers).text) else about
+        return about | {"instructions": text} if (text := Instructions(offers).text) else about
 
     async def tool_with_apps(self, name: str) -> str:
         tool = await self.tool(name)

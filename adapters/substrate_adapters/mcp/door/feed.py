@@ -24,47 +24,47 @@ _FOR_GOOD = (Reason.SHUTTING_DOWN, Reason.NOT_ALLOWED, Reason.REVOKED, Reason.CR
 class Feed:
     """Each method returns once the subscription is in force, with the task that keeps it, or raises a `Fault`."""
 
-    def __init__(self, endpoint: McpEndpoint, tell: Callable[[Event], None]) -> None:
+    def __init__(self, endpoint: McpEndpoint, deliver: Callable[[Event], None]) -> None:
         self._endpoint = endpoint
-        self._tell = tell
+        self._deliver = deliver
         self._tasks: list[TaskHandle[None]] = []
 
     async def of_notices(self) -> TaskHandle[None]:
-        return await self._open("substrate.listen", {"provider": self._endpoint.provider}, self._tell, None)
+        return await self._open("substrate.listen", {"provider": self._endpoint.provider}, self._deliver, None)
 
     async def of_resource(self, asked: str) -> TaskHandle[None]:
         provider, uri = await self._endpoint.resource(asked)
 
-        def tell(event: Event) -> None:
+        def deliver(event: Event) -> None:
             as_asked = event.data["uri"] if uri == asked else names.qualified(provider, event.data["uri"])
-            self._tell(replace(event, data=event.data | {"uri": as_asked}))
+            self._deliver(replace(event, data=event.data | {"uri": as_asked}))
 
         missed = Event(0, "resource_updated", {"uri": uri})
-        return await self._open(f"{provider}.{methods.SUBSCRIBE}", {"uri": uri}, tell, missed)
+        return await self._open(f"{provider}.{methods.SUBSCRIBE}", {"uri": uri}, deliver, missed)
 
     async def of_extension(self, provider: str, name: str, value: object) -> TaskHandle[None]:
-        return await self._open(f"{provider}.{methods.LISTEN}", {"filter": name, "value": value}, self._tell, None)
+        return await self._open(f"{provider}.{methods.LISTEN}", {"filter": name, "value": value}, self._deliver, None)
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
 
     async def _open(
-        self, tool: str, arguments: JsonObject, tell: Callable[[Event], None], missed: Event | None
+        self, tool: str, arguments: JsonObject, deliver: Callable[[Event], None], missed: Event | None
     ) -> TaskHandle[None]:
         """`missed` is told after a gap, in which anything may have happened."""
         opened: asyncio.Future[SubstrateError | None] = asyncio.get_running_loop().create_future()
 
-        def heard(event: Event) -> None:
+        def on_event(event: Event) -> None:
             if event.kind != "listening":
-                tell(event)
+                deliver(event)
             elif not opened.done():
                 opened.set_result(None)
             elif missed:
-                tell(missed)
+                deliver(missed)
 
         draft = Draft(tool, strictjson.dump(arguments), meta=self._endpoint.introduction)
-        keeping = spawn(self._endpoint.group, self._keep(draft, heard, opened))
+        keeping = spawn(self._endpoint.group, self._keep(draft, on_event, opened))
         self._tasks.append(keeping)
         try:
             async with asyncio.timeout(_CONFIRM_TIMEOUT):
@@ -80,13 +80,13 @@ class Feed:
         return keeping
 
     async def _keep(
-        self, draft: Draft, heard: Callable[[Event], None], opened: asyncio.Future[SubstrateError | None]
+        self, draft: Draft, on_event: Callable[[Event], None], opened: asyncio.Future[SubstrateError | None]
     ) -> None:
         backoff, loop = Backoff(), asyncio.get_running_loop()
         while True:
             began = loop.time()
             try:
-                why = (await self._endpoint.gateway.call(self._endpoint.caller, draft, Follow(on_event=heard))).error
+                why = (await self._endpoint.gateway.call(self._endpoint.caller, draft, Follow(on_event=on_event))).error
             except SubstrateError as error:
                 why = error
             if not opened.done():

@@ -20,7 +20,7 @@ _NOTICE = (
 
 class Instructions:
     def __init__(self, offers: Iterable[Offer]) -> None:
-        self._told = {
+        self._texts = {
             offer.name: str(offer.about["instructions"]) for offer in offers if offer.about.get("instructions")
         }
 
@@ -29,9 +29,9 @@ class Instructions:
         if not self.may_be_cut:
             return self._plain
         # The shortest come first, so that most arrive whole.
-        names = sorted(self._told, key=lambda name: len(self._told[name]))
+        names = sorted(self._texts, key=lambda name: len(self._texts[name]))
         sections = (f"{self._section(name)}\n\n{_END.format(name)}" for name in names)
-        return "\n\n".join([f"{_NOTICE} These have some: {', '.join(self._told)}.", *sections])
+        return "\n\n".join([f"{_NOTICE} These have some: {', '.join(self._texts)}.", *sections])
 
     @property
     def may_be_cut(self) -> bool:
@@ -39,7 +39,7 @@ class Instructions:
 
     def tools(self) -> list[JsonObject]:
         """The tool that gives them, where it is needed."""
-        provider = {"type": "string", "enum": list(self._told)}
+        provider = {"type": "string", "enum": list(self._texts)}
         tool = {
             "name": TOOL,
             "description": "Give a provider's whole instructions on how to use its tools, which begin with its name.",
@@ -50,14 +50,14 @@ class Instructions:
 
     def result(self, arguments: JsonObject) -> JsonObject:
         provider = arguments.get("provider")
-        if isinstance(provider, str) and provider in self._told:
-            return {"content": [{"type": "text", "text": self._told[provider]}]}
-        message = f"`provider` must be one that has instructions: {', '.join(self._told) or 'none has'}."
+        if isinstance(provider, str) and provider in self._texts:
+            return {"content": [{"type": "text", "text": self._texts[provider]}]}
+        message = f"`provider` must be one that has instructions: {', '.join(self._texts) or 'none has'}."
         return shapes.tool_error(SubstrateError(Reason.BAD_ARGUMENTS, message))
 
     @property
     def _plain(self) -> str:
-        return "\n\n".join(map(self._section, self._told))
+        return "\n\n".join(map(self._section, self._texts))
 
     def _section(self, name: str) -> str:
-        return f"# {name} (its tools begin with {name}__)\n\n{self._told[name]}"
+        return f"# {name} (its tools begin with {name}__)\n\n{self._texts[name]}"

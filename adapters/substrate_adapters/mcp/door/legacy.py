@@ -83,8 +83,8 @@ def _take(session: LegacySession, message: Message) -> None:
             stop()
     elif message.method == "notifications/roots/list_changed":
         session.roots_changed()
-        for tell in list(session.client.on_roots_changed):
-            tell()
+        for notify in list(session.client.on_roots_changed):
+            notify()
     elif message.id is not None and (waiting := session.asked.pop(message.id, None)) and not waiting.done():
         waiting.set_result(message.whole)
 

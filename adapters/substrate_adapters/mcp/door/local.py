@@ -11,7 +11,7 @@ from substrate.adapter import Host, Reason, SubstrateError
 from substrate.base import homesocket as relay_wire
 from substrate.base import strictjson
 from substrate_adapters.mcp.door.caller import RelayHello, SocketCaller
-from substrate_adapters.mcp.door.failures import WRAPPING, too_large
+from substrate_adapters.mcp.door.shapes import WRAPPING, too_large
 from substrate_adapters.mcp.door.socketsession import SocketSession
 from substrate_adapters.mcp.upstream.failures import Oversized
 from substrate_adapters.mcp.upstream.frames import Clipped, Lines

@@ -225,7 +225,7 @@ class _ModernHandler(Handler):
         early: list[Event] = []
         acknowledged = False
 
-        def tell(event: Event) -> None:
+        def deliver(event: Event) -> None:
             if not acknowledged:
                 early.append(event)
             elif event.kind in kinds and (message := shapes.announcement(event, None)):
@@ -238,7 +238,7 @@ class _ModernHandler(Handler):
             if await task.follow(lambda: announce(task.as_modern())):
                 announce(await task.with_result(self.with_receipt))
 
-        feed = Feed(self.endpoint, tell)
+        feed = Feed(self.endpoint, deliver)
         try:
             notices, followed = await feed.of_notices(), await visible(self.endpoint, task_ids)
             opened = await asyncio.gather(*map(feed.of_resource, uris), return_exceptions=True)
@@ -253,12 +253,12 @@ class _ModernHandler(Handler):
                         self.endpoint.view, self.endpoint.provider, self.request, name
                     )
                     await feed.of_extension(provider, name, wanted[name])
-                    said = (event.data[name] for event in early if event.kind == "agreed" and name in event.data)
-                    agreed[name] = next(said, wanted[name])
+                    confirmed = (event.data[name] for event in early if event.kind == "agreed" and name in event.data)
+                    agreed[name] = next(confirmed, wanted[name])
             self.reply.push(notification(protocol.ACKNOWLEDGED, {"notifications": agreed} | tag))
             acknowledged = True
             for event in early:
-                tell(event)
+                deliver(event)
             async with background() as following:
                 for task in followed:
                     spawn(following, follow(task))

@@ -25,6 +25,25 @@ _STREAM_HEADERS = [
 ]
 
 
+class SlowReplies:
+    """Tells each reply that has not ended after a moment that it is slow, with one timer for all."""
+
+    def __init__(self) -> None:
+        self.due: dict[Reply, float] = {}
+        """When each will be. A reply adds and removes itself."""
+        self.timer: asyncio.TimerHandle | None = None
+
+    def review(self) -> None:
+        loop = asyncio.get_running_loop()
+        now = loop.time()
+        for reply in [reply for reply, due in self.due.items() if due <= now]:
+            del self.due[reply]
+            if not reply.taking_long():
+                self.due[reply] = now + _QUICK
+        # The loop rounds to milliseconds, and would spin on less.
+        self.timer = loop.call_later(max(min(self.due.values()) - now, 0.001), self.review) if self.due else None
+
+
 class Reply(Outlet):
     """Owns the response to one request, and the tasks that look after its connection if it is slow to come.
 
@@ -45,6 +64,7 @@ class Reply(Outlet):
     """The client can read an event with no data."""
     _broken = _finished = False
     _guard: Callable[[], Coroutine[Any, Any, None]] | None = None
+    _slow: SlowReplies | None = None
     _timer: asyncio.TimerHandle | None = None
     _guarding: asyncio.Task[None] | None = None
     _listener: asyncio.Task[None] | None = None
@@ -59,11 +79,12 @@ class Reply(Outlet):
         self._send = send
         self._queue: list[bytes] = []
 
-    def begin(self, guard: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def begin(self, slow: SlowReplies, guard: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """The current task now works out the answer. If that takes long, `guard` runs beside it."""
         loop = asyncio.get_running_loop()
-        self.serving, self._guard = asyncio.current_task(loop), guard
-        self._timer = loop.call_later(_QUICK, self._taking_long)
+        self.serving, self._slow, self._guard = asyncio.current_task(loop), slow, guard
+        slow.due[self] = loop.time() + _QUICK
+        slow.timer = slow.timer or loop.call_later(_QUICK, slow.review)
 
     def stop(self, error: SubstrateError | None = None) -> None:
         """With `error`, that is the answer."""
@@ -136,6 +157,8 @@ class Reply(Outlet):
         self._guard = self.on_hang_up = None  # so that no cycle keeps the request in memory
         if self.trail:
             self._leave_trail()
+        if self._slow:
+            self._slow.due.pop(self, None)
         if self._timer:
             self._timer.cancel()
         for task in (self._guarding, self._listener, self._pump):
@@ -156,20 +179,22 @@ class Reply(Outlet):
         elif trail:
             trail.detach(self)
 
-    def _taking_long(self) -> None:
-        """Give the client an id, so that a break costs it no answer. Until there is a call, HTTP may yet say no."""
+    def taking_long(self) -> bool:
+        """Begin to look after the request. False asks to be told again in a moment."""
         if self._guard and self.serving and not self._guarding:
             self._guarding = asyncio.create_task(self._guard())
         if self._finished or self._broken:
-            return
+            return True
         self._listen()
+        # With an event id, a break costs the client no answer. But until there is a call, HTTP may yet say no.
         wants_id = self.marks and self.can_stream and not (self.trail or self.gone)
         if not self.body_read or (wants_id and not self.made):
-            self._timer = asyncio.get_running_loop().call_later(_QUICK, self._taking_long)
-        elif wants_id and (trail := self._new_trail()):
+            return False
+        if wants_id and (trail := self._new_trail()):
             self.write(trail.marker(0))
         elif not self.streaming:
             self._timer = asyncio.get_running_loop().call_later(_KEEP_ALIVE, self.push, None)
+        return True
 
     def _listen(self) -> None:
         if self.body_read and not self._listener:

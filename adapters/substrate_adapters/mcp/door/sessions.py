@@ -36,7 +36,7 @@ _MOST_SUBSCRIPTIONS = 1000
 _FORGOTTEN_AFTER = 24 * 3600.0
 _BETWEEN_SWEEPS = 3600.0
 # A subscription keeps its server running, which is not worth doing for a client that has vanished.
-_UNHEARD_FOR = 300.0
+_WITHOUT_STREAM_FOR = 300.0
 # A client opens its stream just after the handshake, and again just after it breaks.
 _STREAM_TIMEOUT = 5.0
 # So long after a break, what the providers say is still kept for a client that may resume its stream.
@@ -75,7 +75,7 @@ class LegacySession:
         self._broken: Trail | None = None
         """The standing stream, while it is on no connection and the client may resume it."""
         self._subscriptions: dict[str, _Subscription] = {}
-        self._unheard: set[str] = set()
+        self._missed: set[str] = set()
         """The subscriptions that had an update while there was no stream."""
         self._has_streamed = False
         self._pause: asyncio.TimerHandle | None = None
@@ -118,21 +118,21 @@ class LegacySession:
                 reply.push(notification("notifications/cancelled", {"requestId": request_id}))
 
     async def subscribe(self, endpoint: McpEndpoint, uri: str) -> None:
-        def tell(event: Event) -> None:
+        def deliver(event: Event) -> None:
             if self._stream is None:
-                self._unheard.add(uri)
-            self._tell(event)
+                self._missed.add(uri)
+            self._announce(event)
 
         if uri not in self._subscriptions and len(self._subscriptions) >= _MOST_SUBSCRIPTIONS:
             raise Fault(INVALID_REQUEST, f"A session may have {_MOST_SUBSCRIPTIONS} subscriptions. End one.")
-        keeping = await Feed(endpoint, tell).of_resource(uri)
+        keeping = await Feed(endpoint, deliver).of_resource(uri)
         if earlier := self._subscriptions.get(uri):
             earlier.keeping.cancel()
         self._subscriptions[uri] = _Subscription(keeping, endpoint.caller)
-        self._pause_unless_heard()
+        self._pause_without_stream()
 
     def unsubscribe(self, uri: str) -> None:
-        self._unheard.discard(uri)
+        self._missed.discard(uri)
         if subscription := self._subscriptions.pop(uri, None):
             subscription.keeping.cancel()
 
@@ -144,7 +144,7 @@ class LegacySession:
         if self._stream:
             self._stream.stop()
         self._stream, self._broken = reply, None
-        feed: Feed = Feed(endpoint, lambda event: self._tell(event) if self._feed is feed else None)
+        feed: Feed = Feed(endpoint, lambda event: self._announce(event) if self._feed is feed else None)
         resuming: list[TaskHandle[None]] = []
         try:
             notices = await feed.of_notices()
@@ -167,14 +167,14 @@ class LegacySession:
                 self._broken = reply.trail
                 self._stream, self.used = None, time.monotonic()
                 self._streaming.clear()
-                self._pause_unless_heard()
+                self._pause_without_stream()
 
     def close(self) -> None:
         for stop in [*self.open.values(), *([self._stream.stop] if self._stream else [])]:
             stop()
         for uri in list(self._subscriptions):
             self.unsubscribe(uri)
-        self._pause_unless_heard()
+        self._pause_without_stream()
         while self.asked:
             if not (waiting := self.asked.popitem()[1]).done():
                 waiting.set_result(UNREACHABLE)
@@ -191,14 +191,14 @@ class LegacySession:
     def _catch_up(self, caller: Caller, missed_nothing: bool) -> list[str]:
         """Returns the subscriptions that have to be made anew."""
         if missed_nothing:
-            self._unheard.clear()
+            self._missed.clear()
         for name in LISTS if self._has_streamed and not missed_nothing else ():
-            self._tell(Event(0, f"{name}_changed", {}))
+            self._announce(Event(0, f"{name}_changed", {}))
         self._has_streamed = True
         return [
             uri
             for uri, held in self._subscriptions.items()
-            if held.keeping.status is not TaskHandle.Status.PENDING or held.caller != caller or uri in self._unheard
+            if held.keeping.status is not TaskHandle.Status.PENDING or held.caller != caller or uri in self._missed
         ]
 
     async def _resume(self, endpoint: McpEndpoint, uri: str) -> None:
@@ -206,10 +206,10 @@ class LegacySession:
             await self.subscribe(endpoint, uri)
         except Fault:
             return
-        self._unheard.discard(uri)
-        self._tell(Event(0, "resource_updated", {"uri": uri}))
+        self._missed.discard(uri)
+        self._announce(Event(0, "resource_updated", {"uri": uri}))
 
-    def _tell(self, event: Event) -> None:
+    def _announce(self, event: Event) -> None:
         if message := shapes.announcement(event, self.meta.get(LOG_LEVEL, "debug")):
             self.send(message)
 
@@ -219,14 +219,14 @@ class LegacySession:
         if self._feed is feed:
             self._feed = None
 
-    def _pause_unless_heard(self) -> None:
+    def _pause_without_stream(self) -> None:
         def pause() -> None:
             for subscription in () if self._stream else self._subscriptions.values():
                 subscription.keeping.cancel()
 
         if self._pause:
             self._pause.cancel()
-        self._pause = asyncio.get_running_loop().call_later(_UNHEARD_FOR, pause) if self._subscriptions else None
+        self._pause = asyncio.get_running_loop().call_later(_WITHOUT_STREAM_FOR, pause) if self._subscriptions else None
 
 
 class LegacySessions:

@@ -1,25 +1,65 @@
 """How calls, results and refusals look to an MCP client of either era."""
 
+import logging
 from base64 import b64encode
 from collections.abc import Callable
 from typing import Any
 
 from substrate.adapter import Call, Event, JsonObject, Reason, SubstrateError, Tool
 from substrate.base import strictjson
+from substrate.base.units import format_size
 from substrate.kernel.providers import methods
 from substrate.model import questions
+from substrate.model.pending import outcome_pending
 from substrate.model.toolschema import output_schema
 from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.jsonrpc import Fault, notification
 from substrate_adapters.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
+    INVALID_REQUEST,
     LOG_LEVELS,
     NOT_FINITE,
     RECEIPT,
     RESOURCE_NOT_FOUND,
     SERVER_INFO,
 )
+
+log = logging.getLogger("substrate.mcp")
+
+STRANGER = (Reason.UNAUTHENTICATED, Reason.CREDENTIAL_EXPIRED, Reason.REVOKED)
+WRAPPING = 64 * 1024
+"""What a request may have beside its arguments. The gate holds those to the limit exactly."""
+
+
+def fault_for(error: Exception, made: list[str]) -> Fault:
+    """`made` has the ids of the calls that the request has made. With one, no status may invite a repetition."""
+    if isinstance(error, Fault):
+        return error
+    if not isinstance(error, SubstrateError):
+        log.error("A request at the MCP door failed", exc_info=error)
+        return Fault(INTERNAL_ERROR, "The broker hit an error of its own. Its log has the cause.", status=500)
+    if made:
+        return fault_of(outcome_pending(made[-1], error))
+    if error.reason in STRANGER:
+        return Fault(INVALID_REQUEST, error.message, {"reason": error.reason}, status=401)
+    fault = fault_of(error)
+    fault.status = 503 if error.retryable else None
+    return fault
+
+
+def refused_for_shutdown(response: JsonObject) -> bool:
+    """Whether a broker that is stopping turned the call away, so that the next one can be given it."""
+    match response:
+        case {"result": {"_meta": {"substrate/call": {"state": "refused", "error": {"reason": reason}}}}}:
+            return bool(reason == Reason.SHUTTING_DOWN)
+    return False
+
+
+def too_large(limit: int) -> Fault:
+    message = f"The request is over the limit of {format_size(limit)} (caps.body). Send less at a time."
+    return Fault(INVALID_REQUEST, message, {"reason": Reason.TOO_LARGE, "limit": "caps.body"}, status=413)
+
 
 _CALL = "substrate/call"
 _ONLY_MODERN = ("resultType", "ttlMs", "cacheScope")
@@ -36,8 +76,8 @@ def tool_result(call: Call, tool_called: Callable[[str], Tool | None], with_rece
     result = call.result
     if result is None:
         assert call.error
-        said = call.error.details.get("jsonrpc")
-        if said and call.error.reason == Reason.PROVIDER_ERROR:
+        original = call.error.details.get("jsonrpc")
+        if original and call.error.reason == Reason.PROVIDER_ERROR:
             raise _fault_with_notice(call.error, call.notice)
         result = tool_error(call.error)
     if "_meta" in result and _meta(result).get(NOT_FINITE) and (tool := tool_called(call.tool)):
@@ -53,8 +93,8 @@ def tool_error(error: SubstrateError) -> JsonObject:
 
 def demanded_visits(error: SubstrateError) -> dict[str, JsonObject]:
     """The URLs that a legacy server's error says must be visited first, as a modern server would ask for that."""
-    said = error.details.get("jsonrpc", {})
-    data = said.get("data") if said.get("code") == protocol.URL_REQUIRED else None
+    original = error.details.get("jsonrpc", {})
+    data = original.get("data") if original.get("code") == protocol.URL_REQUIRED else None
     visits = data.get("elicitations") if isinstance(data, dict) else None
     return {
         f"visit-{number}": {"method": questions.METHODS["elicitation"], "params": _without(visit, "elicitationId")}
@@ -64,8 +104,8 @@ def demanded_visits(error: SubstrateError) -> dict[str, JsonObject]:
 
 
 def held_result(call: Call, events: list[Event]) -> JsonObject:
-    told = [event.data["message"] for event in events if event.kind == "held" and "message" in event.data]
-    text = " ".join([_held(call), *told])
+    messages = [event.data["message"] for event in events if event.kind == "held" and "message" in event.data]
+    text = " ".join([_held(call), *messages])
     return {"content": [{"type": "text", "text": text}], "isError": True, "_meta": _record(call, False)}
 
 
@@ -78,9 +118,9 @@ def method_result(call: Call, with_receipt: bool = False) -> JsonObject:
 
 
 def fault_of(error: SubstrateError) -> Fault:
-    said = error.details.get("jsonrpc")
-    if said and type(said.get("code")) is int:
-        return Fault(said["code"], str(said.get("message", "")), said.get("data"))
+    original = error.details.get("jsonrpc")
+    if original and type(original.get("code")) is int:
+        return Fault(original["code"], str(original.get("message", "")), original.get("data"))
     code = INVALID_PARAMS if error.reason in _CALLERS_FAULT else INTERNAL_ERROR
     return Fault(code, error.message, {"reason": error.reason, **error.details})
 

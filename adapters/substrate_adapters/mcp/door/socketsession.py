@@ -19,13 +19,13 @@ from substrate_adapters.mcp import jsonrpc
 from substrate_adapters.mcp.door import legacy, modern
 from substrate_adapters.mcp.door.caller import RelayHello, SocketCaller
 from substrate_adapters.mcp.door.endpoints import McpEndpoint, endpoint_for
-from substrate_adapters.mcp.door.failures import fault_for, refused_for_shutdown
 from substrate_adapters.mcp.door.handler import pass_on
 from substrate_adapters.mcp.door.sessions import LegacySession, LegacySessions
+from substrate_adapters.mcp.door.shapes import fault_for, refused_for_shutdown
 from substrate_adapters.mcp.door.streams import Outlet
 from substrate_adapters.mcp.jsonrpc import Fault, Message
 from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, LISTEN, MODERN, VERSION
-from substrate_adapters.mcp.upstream.probe import ProbingClient
+from substrate_adapters.mcp.upstream.handshake import ProbingClient
 
 if TYPE_CHECKING:
     from substrate_adapters.mcp.door.local import SocketConnection

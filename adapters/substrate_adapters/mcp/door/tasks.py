@@ -47,7 +47,7 @@ class Task:
             endpoint, Call(call.id, call.agent, call.tool, State.HELD if call.state is State.HELD else State.RUNNING)
         )
         if first:
-            task._heard(first)
+            task._note(first)
         return task
 
     @classmethod
@@ -61,10 +61,10 @@ class Task:
 
     @property
     def status(self) -> str:
-        call, said = self.call, self._said.get("status")
+        call, reported = self.call, self._reported.get("status")
         if not call.state.final:
             return "input_required" if call.questions else "working"
-        if call.error and (call.error.reason == Reason.CANCELLED or said == "cancelled"):
+        if call.error and (call.error.reason == Reason.CANCELLED or reported == "cancelled"):
             return "cancelled"
         return "completed" if call.result_bytes is not None else "failed"
 
@@ -74,10 +74,10 @@ class Task:
 
     def as_legacy(self) -> JsonObject:
         """Here a tool's error fails a task, and a client fetches questions by asking for the result."""
-        status, said = self.status, self._said.get("status")
-        if status == "working" and said == "input_required":
-            status = said
-        elif status == "completed" and (said == "failed" or (self.call.error and said != "completed")):
+        status, reported = self.status, self._reported.get("status")
+        if status == "working" and reported == "input_required":
+            status = reported
+        elif status == "completed" and (reported == "failed" or (self.call.error and reported != "completed")):
             status = "failed"
         return self._described(status) | {"ttl": self._about.get("ttl")} | self._polled("pollInterval")
 
@@ -95,38 +95,38 @@ class Task:
 
     def meta(self) -> JsonObject:
         """What the server said beside its task as it made it."""
-        meta = self._said.get("_meta")
+        meta = self._reported.get("_meta")
         return {"_meta": meta} if isinstance(meta, dict) else {}
 
     async def look(self) -> Call:
-        return await self._watch(Follow(wait=False, on_event=self._heard, after=self._after))
+        return await self._watch(Follow(wait=False, on_event=self._note, after=self._after))
 
     async def next_stop(self, known_round: int, on_event: Callable[[Event], None] | None = None) -> Call:
         """Wait until it ends or has questions of a later round. Cancelling this leaves it running."""
 
-        def heard(event: Event) -> None:
-            self._heard(event)
+        def on_each(event: Event) -> None:
+            self._note(event)
             if on_event:
                 on_event(event)
 
-        await self._watch(Follow(on_event=heard, after=self._after, known_round=known_round))
+        await self._watch(Follow(on_event=on_each, after=self._after, known_round=known_round))
         return await self.look()  # the right to it may have gone meanwhile
 
     async def follow(self, on_change: Callable[[], None], on_event: Callable[[Event], None] | None = None) -> bool:
         """Until it has ended, which is left to the caller to announce. False if it is no longer the caller's to see."""
 
-        def heard(event: Event) -> None:
+        def on_each(event: Event) -> None:
             if event.kind != tasks.EVENT:
                 if on_event:
                     on_event(event)
-            elif self._said.get("status") not in tasks.ENDED:  # it has ended only once its outcome is recorded
+            elif self._reported.get("status") not in tasks.ENDED:  # it has ended only once its outcome is recorded
                 on_change()
 
         known_round = 0
         with suppress(Fault, SubstrateError):
             async with self._endpoint.gateway.while_valid(self._endpoint.caller):
                 while True:
-                    call = await self.next_stop(known_round, heard)
+                    call = await self.next_stop(known_round, on_each)
                     if call.state.final:
                         return True
                     on_change()
@@ -143,9 +143,9 @@ class Task:
         await self.look()
 
     @property
-    def _said(self) -> JsonObject:
-        said = self._about.get("said")
-        return said if isinstance(said, dict) else {}
+    def _reported(self) -> JsonObject:
+        reported = self._about.get("said")
+        return reported if isinstance(reported, dict) else {}
 
     @property
     def _created(self) -> int:
@@ -160,14 +160,14 @@ class Task:
 
     def _described(self, status: str) -> JsonObject:
         call = self.call
-        said = {key: value for key, value in self._said.items() if key != "_meta"}
+        reported = {key: value for key, value in self._reported.items() if key != "_meta"}
         if call.state is State.HELD:
-            said["statusMessage"] = _HELD
-        elif call.error and call.result_bytes is None and said.get("status") != status:
-            said["statusMessage"] = call.error.message
+            reported["statusMessage"] = _HELD
+        elif call.error and call.result_bytes is None and reported.get("status") != status:
+            reported["statusMessage"] = call.error.message
         ended = call.receipt.claims["time"] if call.receipt else None
         updated = ended or rfc3339(int(self._about.get("updated") or self._created))
-        return said | {
+        return reported | {
             "taskId": call.id,
             "status": status,
             "createdAt": rfc3339(self._created),
@@ -177,7 +177,7 @@ class Task:
     def _polled(self, key: str) -> JsonObject:
         return {key: self._about["poll"]} if "poll" in self._about else {} if self._about else {key: _USUAL_POLL_MS}
 
-    def _heard(self, event: Event) -> None:
+    def _note(self, event: Event) -> None:
         self._after = event.seq
         if event.kind == tasks.EVENT:
             numbers = {key: value for key, value in event.data.items() if type(value) in (int, float)}
@@ -199,8 +199,8 @@ class Task:
 class SessionTasks:
     """The tasks that a legacy session has begun or asked after. It lists them, and announces their changes."""
 
-    def __init__(self, tell: Callable[[JsonObject], None]) -> None:
-        self._tell = tell
+    def __init__(self, send: Callable[[JsonObject], None]) -> None:
+        self._send = send
         self._ids: FIFOCache[str, None] = FIFOCache(_MOST_LISTED)
         self._announcing: dict[str, TaskHandle[None]] = {}
 
@@ -208,20 +208,20 @@ class SessionTasks:
         self._ids.setdefault(task_id, None)
 
     def announce(self, task: Task, notice_of: Callable[[Event], JsonObject | None], group: TaskGroup) -> None:
-        told = task.as_legacy()
+        announced = task.as_legacy()
 
         def changed() -> None:
-            nonlocal told
-            if (now := task.as_legacy()) != told:
-                self._tell(notification(tasks.LEGACY_STATUS, told := now))
+            nonlocal announced
+            if (now := task.as_legacy()) != announced:
+                self._send(notification(tasks.LEGACY_STATUS, announced := now))
 
-        def heard(event: Event) -> None:
+        def on_each(event: Event) -> None:
             if message := notice_of(event):
-                self._tell(message | {"params": tasks.related_to(message.get("params", {}), task.call.id)})
+                self._send(message | {"params": tasks.related_to(message.get("params", {}), task.call.id)})
 
         async def follow() -> None:
             try:
-                if await task.follow(changed, heard):
+                if await task.follow(changed, on_each):
                     changed()
             finally:
                 del self._announcing[task.call.id]
@@ -242,7 +242,7 @@ class SessionTasks:
     def close(self) -> None:
         for task in self._announcing.values():
             task.cancel()
-        self._tell = lambda _: None  # so that the session is freed at once
+        self._send = lambda _: None  # so that the session is freed at once
 
 
 async def visible(endpoint: McpEndpoint, task_ids: list[str]) -> list[Task]:

@@ -22,7 +22,7 @@ from substrate_adapters.mcp.supervision.startup import USUAL, in_time
 from substrate_adapters.mcp.supervision.states import FORGOTTEN_AFTER, ClientState, Memory
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, SessionGone, Unsent
-from substrate_adapters.mcp.upstream.hello import Hello
+from substrate_adapters.mcp.upstream.handshake import Hello
 from substrate_adapters.mcp.upstream.session import ServerSession
 from substrate_adapters.mcp.upstream.stdio import StderrTail
 

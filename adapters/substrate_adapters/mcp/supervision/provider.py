@@ -36,7 +36,7 @@ from substrate_adapters.mcp.supervision.table import InstanceTable
 from substrate_adapters.mcp.supervision.tools import ServerTools
 from substrate_adapters.mcp.upstream.connector import Connector
 from substrate_adapters.mcp.upstream.failures import Exited, Failure, Lost, SessionGone, Unsent
-from substrate_adapters.mcp.upstream.hello import Hello
+from substrate_adapters.mcp.upstream.handshake import Hello
 from substrate_adapters.mcp.upstream.session import ServerSession
 
 log = logging.getLogger("substrate.mcp")

@@ -34,7 +34,7 @@ async def in_time(server: Server, stderr: StderrTail) -> AsyncIterator[None]:
 
     def review() -> None:
         nonlocal allowed, timer
-        earned = min(stderr.last_heard + USUAL - began, WHILE_INSTALLING)
+        earned = min(stderr.last_output + USUAL - began, WHILE_INSTALLING)
         if earned > allowed and not server.start_timeout:
             allowed, timer = earned, loop.call_later(earned - allowed, review)
         else:

@@ -13,7 +13,7 @@ from substrate.model.clientsession import ClientSession
 from substrate_adapters.mcp.protocol import CAPABILITIES
 from substrate_adapters.mcp.servers.server import Server
 from substrate_adapters.mcp.supervision.instance import Instance
-from substrate_adapters.mcp.upstream.hello import Hello, passed_on
+from substrate_adapters.mcp.upstream.handshake import Hello, passed_on
 
 # A client could say something new with each request. Those beyond this many use the broker's own greeting.
 _MOST_FOR_AN_AGENT = 16
@@ -67,8 +67,8 @@ class InstanceTable:
         if session and session.hello:
             hello, is_client = self.of_session(agent, session), True
         else:
-            said = Hello.of_call(invocation, self._server.forwards)
-            hello, is_client = said and self._if_needed(agent, said), said is not None
+            stated = Hello.of_call(invocation, self._server.forwards)
+            hello, is_client = stated and self._if_needed(agent, stated), stated is not None
         own = self._instances.get(agent)
         for instance in own.values() if own and not is_client else ():
             if instance.has_served(invocation):  # its state is there, whatever has been started since
@@ -78,9 +78,9 @@ class InstanceTable:
         # The agent's state is in a client's instance, which will do if it was told enough.
         offered = passed_on(invocation.meta.get(CAPABILITIES), self._server.forwards).keys() & questions.METHODS.keys()
         for instance in own.values():
-            told = None if instance.ended else instance.hello
-            if told and (instance.modern or (not is_client and offered <= told.capabilities.keys())):
-                return told
+            its_hello = None if instance.ended else instance.hello
+            if its_hello and (instance.modern or (not is_client and offered <= its_hello.capabilities.keys())):
+                return its_hello
         return None
 
     def _if_needed(self, agent: str, hello: Hello) -> Hello | None:

@@ -8,8 +8,7 @@ from substrate_adapters.mcp.servers.entry import Era
 from substrate_adapters.mcp.servers.environment import withheld_note
 from substrate_adapters.mcp.servers.server import Command, Endpoint, Server
 from substrate_adapters.mcp.upstream.failures import Failure, Lost, Rejected
-from substrate_adapters.mcp.upstream.handshake import StartOver
-from substrate_adapters.mcp.upstream.hello import Hello
+from substrate_adapters.mcp.upstream.handshake import Hello, StartOver
 from substrate_adapters.mcp.upstream.peer import Transport
 from substrate_adapters.mcp.upstream.process import Reaper
 from substrate_adapters.mcp.upstream.session import ServerSession
@@ -19,6 +18,8 @@ _Kind: TypeAlias = Literal["stdio", "streamable", "sse"]
 
 
 class Connector:
+    """Chooses the transport and the era for one server's sessions."""
+
     def __init__(self, server: Server, reaper: Reaper, limit: Callable[[], int]) -> None:
         self._server = server
         self._reaper = reaper
@@ -33,11 +34,11 @@ class Connector:
         server = self._server
         if hello is None and server.client and server.client.hello:
             hello = Hello.of_session(server.client.hello, server.forwards)
-        told = hello or Hello.of_broker(server.forwards)
+        introduction = hello or Hello.of_broker(server.forwards)
 
         async def attempt(target: Command | Endpoint, kind: _Kind, era: Era) -> ServerSession:
             stderr.clear()
-            session = ServerSession(self._transport(target, kind, stderr), server, told)
+            session = ServerSession(self._transport(target, kind, stderr), server, introduction)
             keep(session)
             try:
                 await session.open(era)
@@ -53,7 +54,7 @@ class Connector:
                 except Failure as failure:
                     raise Failure(f"As streamable HTTP: {rejection} As SSE: {failure}") from None
             # That it answers a legacy client in kind does not show whether it speaks the newer era too.
-            if not told.is_legacy or session.greeting.era == "modern":
+            if not introduction.is_legacy or session.greeting.era == "modern":
                 self._era = session.greeting.era
             self._kind = kind
             return session
@@ -63,7 +64,9 @@ class Connector:
             if isinstance(target, Command) and target.install_env and not self._kind:
                 # Once it answers it is installed, and the process that agents talk to needs no login.
                 await (await attempt(replace(target, env=target.install_env), "stdio", server.era)).close()
-            return await attempt(target, self._kind or self._configured(), server.era if told.is_legacy else self._era)
+            return await attempt(
+                target, self._kind or self._configured(), server.era if introduction.is_legacy else self._era
+            )
         except BaseException as error:
             # The server may have been replaced by one of another kind, or have left its installer's cache.
             self._kind, self._era = None, server.era
@@ -84,7 +87,6 @@ class Connector:
         if isinstance(target, Command):
             return StdioTransport(target, self._server, self._reaper, stderr, self._limit)
         # The HTTP client takes longer to import than a child takes to start, and many brokers never need it.
-        from substrate_adapters.mcp.upstream.sse import SseTransport
-        from substrate_adapters.mcp.upstream.streamable import StreamableTransport
+        from substrate_adapters.mcp.upstream.http import SseTransport, StreamableTransport
 
         return (SseTransport if kind == "sse" else StreamableTransport)(target, self._limit)

@@ -96,8 +96,8 @@ def _obstacle(argv: list[str], env: Mapping[str, str], cwd: Path) -> str | None:
         return f"the trial ended in {type(error).__name__}"
     if done.stdout.endswith(b"hidden\n"):
         return None
-    said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return f"this system refused: {said}" if said else "a trial could still open the files"
+    complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"this system refused: {complaint}" if complaint else "a trial could still open the files"
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -7,7 +7,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from substrate.adapter import Invocation, JsonObject
 from substrate.config.secrets import Secrets
@@ -16,9 +16,6 @@ from substrate_adapters.mcp.jsonrpc import Message
 from substrate_adapters.mcp.protocol import LISTEN, SUBSCRIPTION_ID
 from substrate_adapters.mcp.upstream.failures import Failure, Garbled, Lost, Oversized, RpcError, SessionGone
 from substrate_adapters.mcp.upstream.frames import Clipped
-
-if TYPE_CHECKING:
-    from substrate_adapters.mcp.upstream.peer import Peer
 
 
 class Transport(ABC):

@@ -23,11 +23,16 @@ from substrate_adapters.mcp.protocol import CAPABILITIES, CLIENT_INFO, HEADER_MI
 from substrate_adapters.mcp.servers.entry import Era
 from substrate_adapters.mcp.servers.server import Server
 from substrate_adapters.mcp.upstream.failures import BadAnswer, Failure, Lost, RpcError
-from substrate_adapters.mcp.upstream.handshake import Greeting, shake_hands
-from substrate_adapters.mcp.upstream.hello import Hello, passed_on
+from substrate_adapters.mcp.upstream.handshake import (
+    Greeting,
+    Hello,
+    ProbingClient,
+    pass_probe_on,
+    passed_on,
+    shake_hands,
+)
 from substrate_adapters.mcp.upstream.inputs import Callers, Inputs
 from substrate_adapters.mcp.upstream.peer import Peer, Transport
-from substrate_adapters.mcp.upstream.probe import ProbingClient, pass_probe_on
 from substrate_adapters.mcp.upstream.roots import guard_for
 from substrate_adapters.mcp.upstream.subscriptions import Subscriptions
 from substrate_adapters.mcp.upstream.tasks import ServerTasks
@@ -125,7 +130,7 @@ class ServerSession:
                 raise
             pages = []
         listed = [tool for page in pages for tool in page["tools"]]
-        self.beside_tools = {key: said for page in pages for key, said in page.items() if key not in _OF_ONE_ANSWER}
+        self.beside_tools = {key: value for page in pages for key, value in page.items() if key not in _OF_ONE_ANSWER}
         named = {tool["name"]: tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)}
         self._definitions, self._mirrors, self.left_out = named, {}, {}
         self.excluded = frozenset(name for name in named if not self._server.offers(name))

@@ -27,14 +27,14 @@ class StderrTail:
     """A child's last lines outside the protocol. They are cleaned only when asked for, so talk costs little."""
 
     def __init__(self, secrets: Secrets) -> None:
-        self.last_heard = -math.inf
+        self.last_output = -math.inf
         """When the child last wrote anything here, by the monotonic clock."""
         self._secrets = secrets
         self._splitter = Lines(lambda: _KEPT_BYTES)
         self._lines: deque[bytes] = deque(maxlen=_KEPT_LINES)
 
     def feed(self, data: bytes) -> None:
-        self.last_heard = time.monotonic()
+        self.last_output = time.monotonic()
         with suppress(Oversized):
             for line in self._splitter.feed(data):
                 self.add(line)

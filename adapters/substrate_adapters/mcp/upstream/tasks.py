@@ -19,8 +19,7 @@ from substrate.base.clock import now_ms
 from substrate_adapters.mcp import tasks
 from substrate_adapters.mcp.protocol import CAPABILITIES, INTERNAL_ERROR, LISTEN, MISSING_CAPABILITY, SERVER_INFO
 from substrate_adapters.mcp.upstream.failures import Failure, Garbled, Lost, RpcError, Unsent
-from substrate_adapters.mcp.upstream.handshake import Greeting
-from substrate_adapters.mcp.upstream.hello import Hello, passed_on
+from substrate_adapters.mcp.upstream.handshake import Greeting, Hello, passed_on
 from substrate_adapters.mcp.upstream.inputs import Inputs, Send
 from substrate_adapters.mcp.upstream.peer import Peer
 
@@ -45,7 +44,7 @@ class _Followed:
         """There is a reason to ask after it before the next poll is due."""
         self._created = now_ms()
         self._moved = time.monotonic()
-        self._told: JsonObject = {}
+        self._emitted: JsonObject = {}
         self.seen(created)
 
     def seen(self, task: JsonObject) -> None:
@@ -54,14 +53,14 @@ class _Followed:
             return  # an answer to a poll can be overtaken by a notification
         if self.status != task.get("status"):
             self.status, self._moved = task.get("status"), time.monotonic()
-        said = {key: value for key, value in task.items() if key not in _NOT_PASSED_ON and key != "_meta"}
+        reported = {key: value for key, value in task.items() if key not in _NOT_PASSED_ON and key != "_meta"}
         meta = tasks.related_to(task, None).get("_meta", {})
         meta.pop(SERVER_INFO, None)
-        said |= {"_meta": meta} if meta and not self._told else {}
+        reported |= {"_meta": meta} if meta and not self._emitted else {}
         about = {ours: task[key] for key, ours in _NUMBERS.items() if type(task.get(key)) in (int, float)}
-        if about | {"said": said} != self._told:
-            self._told = about | {"said": said}
-            self.invocation.emit(tasks.EVENT, self._told | {"created": self._created, "updated": now_ms()})
+        if about | {"said": reported} != self._emitted:
+            self._emitted = about | {"said": reported}
+            self.invocation.emit(tasks.EVENT, self._emitted | {"created": self._created, "updated": now_ms()})
 
     def answered(self) -> None:
         self._moved = time.monotonic()
@@ -69,7 +68,7 @@ class _Followed:
 
     async def until_next_poll(self) -> None:
         """The client's polling adds its delay to ours, so ours is short while the task's status is new."""
-        wanted = self._told["poll"] / 1000 if "poll" in self._told else _USUAL_POLL
+        wanted = self._emitted["poll"] / 1000 if "poll" in self._emitted else _USUAL_POLL
         wanted = min(wanted, 0.05 + (time.monotonic() - self._moved) * _SHARE_OF_QUIET)
         with anyio.move_on_after(max(min(wanted, self.invocation.time_left / 2), _SHORTEST_POLL)):
             await self.news.wait()
@@ -272,8 +271,8 @@ def _result_of(task: JsonObject) -> JsonObject:
     if task["status"] == "cancelled":
         raise SubstrateError(Reason.CANCELLED, "The server cancelled its task.")
     if task["status"] == "failed":
-        unsaid = {"code": INTERNAL_ERROR, "message": task.get("statusMessage") or "The task failed."}
-        raise RpcError(error if isinstance(error, dict) else unsaid)
+        default = {"code": INTERNAL_ERROR, "message": task.get("statusMessage") or "The task failed."}
+        raise RpcError(error if isinstance(error, dict) else default)
     if not isinstance(result, dict):
         raise Garbled("Its task is completed, but has no result.")
     return result

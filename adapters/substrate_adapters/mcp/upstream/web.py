@@ -144,10 +144,10 @@ def stream_headers(cursor: Cursor) -> dict[str, str]:
     return {"accept": EVENT_STREAM} | ({"last-event-id": last_id} if last_id else {})
 
 
-def failure_of(response: httpx2.Response, said: object = None) -> Rejected | Lost:
+def failure_of(response: httpx2.Response, message: object = None) -> Rejected | Lost:
     status = response.status_code
     cause = f"It answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
-    cause += f" ({said})." if said else "."
+    cause += f" ({message})." if message else "."
     if not turned_away(status):
         return Lost(cause)
     remedy = {401: "`headers`", 403: "`headers`", 404: "`url`", 405: "`url` and `type`"}.get(status)

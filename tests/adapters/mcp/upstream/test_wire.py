@@ -1,11 +1,14 @@
 """The pure parts: framing, headers, secrets and the shape of an entry."""
 
+import mcp_types
+import mcp_types.version
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from substrate.config import secrets
+from substrate_adapters.mcp import protocol
 from substrate_adapters.mcp.headers import mirrors_of, request_headers
 from substrate_adapters.mcp.jsonrpc import answered_id
 from substrate_adapters.mcp.servers.entry import Entry
@@ -104,3 +107,18 @@ def test_credentials_in_a_url_a_header_or_a_flag_are_hidden_in_their_usual_spell
 def test_an_entry_of_two_minds_is_rejected_with_advice(entry, advice):
     with pytest.raises(ValidationError, match=advice):
         Entry.model_validate(entry)
+
+
+def test_the_protocols_constants_are_the_sdks():
+    same = ["PARSE_ERROR", "INVALID_REQUEST", "METHOD_NOT_FOUND", "INVALID_PARAMS", "INTERNAL_ERROR", "HEADER_MISMATCH"]
+    names = {name: name for name in same} | {
+        "MISSING_CAPABILITY": "MISSING_REQUIRED_CLIENT_CAPABILITY",
+        "UNSUPPORTED_VERSION": "UNSUPPORTED_PROTOCOL_VERSION",
+        "URL_REQUIRED": "URL_ELICITATION_REQUIRED",
+        "MODERN": "LATEST_PROTOCOL_VERSION",
+        "VERSION": "PROTOCOL_VERSION_META_KEY",
+        "CAPABILITIES": "CLIENT_CAPABILITIES_META_KEY",
+        **{name: f"{name}_META_KEY" for name in ("CLIENT_INFO", "SERVER_INFO", "LOG_LEVEL")},
+    }
+    assert [getattr(protocol, ours) for ours in names] == [getattr(mcp_types, theirs) for theirs in names.values()]
+    assert protocol.LEGACY[:-1] == mcp_types.version.HANDSHAKE_PROTOCOL_VERSIONS[::-1]  # the last was a draft
