@@ -61,7 +61,7 @@ class Prices(Section):
 
 class ModelEntry(Section):
     url: Annotated[Text, AfterValidator(lambda text: check_address(text))]
-    """The API's base address, such as https://api.openai.com/v1."""
+    """The API's base address, such as https://api.openai.com/v1. `/chat/completions` is added, and a query is kept."""
     model: Text
     """The server's name for it."""
     api_key: Text | None = None
@@ -73,9 +73,9 @@ class ModelEntry(Section):
     prices: Prices | None = None
     """Without them, a call costs what `costs` says."""
     defaults: Annotated[dict[str, Any], AfterValidator(_parameters)] = Field(default_factory=dict)
-    """Members of every request, such as temperature. A call can lower max_tokens, and cannot raise it."""
+    """Members of every request, such as temperature or a server's own top_k. A call can only lower max_tokens."""
     fallback: Text | None = None
-    """Another of `models`, which is asked when this one does not answer."""
+    """Another of `models`, which is asked when this one does not answer or cannot start."""
     cache: Duration | None = None
     """How long an agent is given its own earlier answer to the same arguments."""
     retries: int = Field(2, ge=0, le=10)
@@ -87,7 +87,7 @@ class ModelEntry(Section):
     streaming: bool = True
     """False asks for each answer in one piece."""
     call_timeout: Duration = 300.0
-    """For a call that states none."""
+    """For a call that states none. It covers retries and repairs."""
     disabled: bool = False
     """Keep the entry, and offer none of its tools."""
 

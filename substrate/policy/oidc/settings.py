@@ -45,7 +45,7 @@ _Values = Annotated[
 
 class Issuer(Section):
     issuer: HttpsUrl
-    """Exactly as its tokens give it in `iss`."""
+    """Exactly as its tokens give it in `iss`. It must be HTTPS, unless it is on loopback."""
     audience: _Values
     """A token's `aud` must hold one of these."""
     jwks_url: HttpsUrl | None = None
@@ -59,7 +59,7 @@ class Issuer(Section):
     enrol: bool = False
     """Make an agent for any other subject, when it first calls."""
     name_claim: Text = "preferred_username"
-    """Goes into the name of such an agent. It decides nothing."""
+    """Goes into the name of such an agent, and decides nothing. A name that is taken gets a suffix."""
     member_of: _Names = ()
     """Groups for all its tokens."""
     groups_claim: Text = "groups"

@@ -27,15 +27,18 @@ _Address = Annotated[Text, AfterValidator(lambda text: check_address(text))]
 
 class AgentEntry(Section):
     url: _Address
-    """The agent's base address, or that of its card."""
+    """The agent's base address, or that of its card.
+
+    Below a base, `/.well-known/agent-card.json` is tried, and then `/.well-known/agent.json`.
+    """
     headers: dict[Text, Text] = Field(default_factory=dict)
     """Sent to the origins of `url` and `endpoint`, and to no other."""
     endpoint: _Address | None = None
-    """Where messages go, in place of the address that the card gives."""
+    """Where messages go, if the card gives a wrong address, such as one inside a container."""
     binding: Literal["jsonrpc", "rest", "grpc"] | None = None
-    """The default is the first of `jsonrpc` and `rest` that the card lists, and otherwise `grpc`."""
+    """The default is the first of `jsonrpc` and `rest` that the card lists, else `grpc`. 1.0 is preferred to 0.3."""
     card_key: Text | None = None
-    """Accept only a card that this public key has signed: a did:key, a PEM or a JWK."""
+    """Accept only a card that this public key has signed: an Ed25519 did:key, a PEM or a JWK."""
     streaming: bool = True
     """False polls even an agent that can stream."""
     call_timeout: Duration | None = None
@@ -43,11 +46,11 @@ class AgentEntry(Section):
     reconnect: Duration = 300.0
     """How long a task is still looked for once its agent cannot be reached."""
     auth_wait: Duration = 30.0
-    """How long a task may wait for authorisation that somebody gives at the agent's end."""
+    """How long a task may wait for authorisation at the agent's end. The call's timeout runs meanwhile."""
     refresh: Duration = 300.0
-    """How often the card is read again."""
+    """How often the card is read again. A call that cannot reach the agent also has it read."""
     pin: bool = True
-    """Withhold the tool when the card changes its definition, until an operator accepts the change."""
+    """When the card changes, keep listing the tool as it was until an operator accepts the change."""
     disabled: bool = False
     """Keep the entry, and offer none of its tools."""
 

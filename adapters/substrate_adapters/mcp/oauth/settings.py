@@ -37,27 +37,40 @@ class OAuth(Section):
     grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
     """Whether people log in with a browser, or the broker gets tokens in its own name."""
     client_id: Text | None = None
-    """Of a client that was registered beforehand. Without one, the broker registers itself."""
+    """Of a client that was registered beforehand. Without one, the broker registers itself at each login."""
     client_secret: Text | None = Field(None, repr=False)
-    """That client's secret, if it has one."""
+    """That client's secret, if it has one. It is sent as HTTP Basic, or in the form if the issuer takes only that."""
     private_key: Text | None = Field(None, repr=False)
-    """A key in PEM with which the client proves itself, in place of a secret. Write it like ${file:key.pem}."""
+    """A key in PEM for `private_key_jwt`, in place of a secret: RSA, a NIST curve or Ed25519.
+
+    Write it like ${file:key.pem}. If the PEM also holds the certificate, its thumbprint is sent.
+    """
     key_id: Text | None = None
     """The `kid` under which the authorization server knows that key."""
     client_metadata_url: HttpsUrl | None = None
-    """A client ID metadata document, for an authorization server that takes one."""
+    """A client ID metadata document, used in place of registering if the authorization server takes one.
+
+    With an HTTPS `public_url`, the broker serves its own at `/oauth/client.json`.
+    """
     issuer: HttpsUrl | None = None
-    """The only authorization server to use. The default is the one that the server names."""
+    """The only authorization server to use.
+
+    The default is the one that the server names, and a `client_id` then stays with the first that it was used at.
+    """
     scopes: Scopes | None = None
-    """What to ask for, in place of what the server suggests."""
+    """What to ask for, in place of what the server suggests. Only `substrate login --scope` can add to these."""
     redirect_uri: HttpsUrl | None = None
-    """For a client that was registered with a fixed one. The default is a free port on loopback."""
+    """For a client that was registered with a fixed one.
+
+    The default is a free port on loopback, which `http://127.0.0.1/PATH` gets too. If it is not on loopback, you paste
+    the browser's last address.
+    """
     resource: Literal[False] | Text | None = None
     """What to send as `resource` in place of the server's own name. False sends none."""
     parameters: dict[Text, Text] = Field(default_factory=dict)
     """More for the browser's address, or for a request with client credentials, such as Auth0's `audience`."""
     offline: bool = True
-    """Whether to ask for a refresh token that outlasts the user's session at the issuer."""
+    """Whether to ask for a refresh token that outlasts the user's session, by `offline_access` if that is offered."""
 
     def expanded(self, expand: Callable[[str, str], str]) -> OAuth:
         given = {key: getattr(self, key) for key in ("client_id", "client_secret", "private_key", "key_id")}

@@ -15,7 +15,11 @@ from substrate_adapters.mcp.oauth.provider import LoginProvider
 
 _Port = Annotated[int, Field(gt=0, lt=2**16, description="The loopback port that the browser is sent back to.")]
 _Scopes = Annotated[tuple[str, ...], Field(description="To ask for beyond what the server suggests.")]
-_Sealed = Annotated[str, Field(max_length=2**16, description="The redirect's query, sealed to the login's public key.")]
+_SEALED = (
+    "The redirect's query, sealed to the login's one-time X25519 key and in base64: "
+    "HPKE with HKDF-SHA256, AES-128-GCM and the info `substrate login`."
+)
+_Sealed = Annotated[str, Field(max_length=2**16, description=_SEALED)]
 
 
 class LoggedIn(BaseModel):

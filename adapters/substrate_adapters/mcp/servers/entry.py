@@ -22,7 +22,10 @@ def _usual_spelling(kind: Any) -> Any:
 
 class Entry(Section):
     command: Text | None = None
-    """The program of a server that speaks over its standard streams."""
+    """The program of a server that speaks over its standard streams.
+
+    A bare name is looked for on `PATH`, then beside the broker's Python. A relative path starts at the config's folder.
+    """
     args: tuple[Text, ...] = ()
     """The command's arguments."""
     env: dict[Text, Text] = Field(default_factory=dict)
@@ -36,7 +39,7 @@ class Entry(Section):
     default_cwd: Text | None = None
     """In an imported entry, what stands for the session's folder when a caller brings none. `import` writes this."""
     url: Text | None = None
-    """The address of a server that speaks HTTP."""
+    """The address of a server that speaks HTTP. Redirects are followed only within its origin."""
     headers: dict[Text, Text] = Field(default_factory=dict)
     """Sent with each request. A value may use `${VARIABLES}`."""
     oauth: OAuth | None = None
@@ -50,7 +53,11 @@ class Entry(Section):
     imported_for: tuple[Text, ...] = ()
     """The agents whose `substrate stdio` on this machine gives it their folder and variables. `import` writes this."""
     protocol: Era = "auto"
-    """The era of MCP to speak: legacy is 2025-11-25 and earlier."""
+    """The era of MCP to speak: legacy is 2025-11-25 and earlier.
+
+    `auto` is the caller's if the server speaks it, and otherwise the other. The era that is found is remembered for
+    later processes.
+    """
     idle: Duration = 900.0
     """How long a process or session that no client uses is kept, and a client with no stream counts as there."""
     start_timeout: Duration | None = None
@@ -64,7 +71,10 @@ class Entry(Section):
     exclude_tools: tuple[Text, ...] = ()
     """Offer none of these."""
     call_timeout: Duration | None = None
-    """For a call that states none. The default is `timeouts.call`, or for a per-session server no deadline."""
+    """For a call that states none.
+
+    The default is `timeouts.call`, or for a per-session server `timeouts.longest_call`.
+    """
     pin: bool = True
     """Withhold a tool whose definition changes, until an operator accepts the change."""
     forward_elicitation: bool = True
@@ -72,17 +82,21 @@ class Entry(Section):
     forward_sampling: bool = True
     """Let it ask for the use of the caller's model."""
     forward_roots: bool = False
-    """Tell it the caller's roots. Some servers then drop the folders that they were configured with."""
+    """Tell it the caller's roots.
+
+    Some servers, such as `server-filesystem`, then drop the folders that they were configured with. An imported server
+    gets its own client's roots without this.
+    """
 
     # READMEs written for particular clients carry these, and their blocks must paste unchanged.
     description: Text | None = None
     """A note for people."""
     timeout: Any = None
-    """Ignored. Each call states its own."""
+    """Ignored, with a warning. Each call states its own."""
     autoApprove: Any = None
-    """Ignored. Rights decide what an agent may call."""
+    """Ignored, with a warning. Rights decide what an agent may call."""
     alwaysAllow: Any = None
-    """Ignored. Rights decide what an agent may call."""
+    """Ignored, with a warning. Rights decide what an agent may call."""
 
     @property
     def client_settings(self) -> list[str]:
