@@ -147,7 +147,7 @@ async def settle(tx: Transaction, record: CallRecord, cost: int) -> None:
 
 
 async def _keep_reserved(tx: Transaction, record: CallRecord, amount: int) -> None:
-    """Whoever closes the call after a crash debits it this much."""
+    """Whoever closes the call after a crash charges it this much."""
     if not await calls.keep_record(tx, replace(record, cost=None, reserved=amount)):
         raise SubstrateError(Reason.INTERRUPTED, "This node was given up for dead.")
 

@@ -134,9 +134,9 @@ def _obey(
     if request.dry:
         whose = "" if agent.name == request.caller.name else f" (as {agent.name})"
         allowing = [Finding(rule.name, "allow", rule.mode == "observe") for rule, _ in asked]
-        said = {one.rule + whose: one.then + " (observed)" * one.observed for one in (*allowing, *findings)}
-        if said:
-            FINDINGS.set(request, FINDINGS.get(request, {}) | said)
+        verdicts = {one.rule + whose: one.then + " (observed)" * one.observed for one in (*allowing, *findings)}
+        if verdicts:
+            FINDINGS.set(request, FINDINGS.get(request, {}) | verdicts)
     elif observed := {one.rule: str(one.then) for one in findings if one.observed and one.then != "allow"}:
         OBSERVED.set(request, OBSERVED.get(request, {}) | observed)
     for finding in findings:
