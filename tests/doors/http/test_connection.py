@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from substrate.config.load import load_config
+from substrate.daemon.config import load_config
 from substrate.doors.http import connection
 from substrate.doors.http.listener import HttpListener
 from tests.harness import PATIENCE

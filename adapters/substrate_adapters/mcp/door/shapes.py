@@ -73,7 +73,7 @@ _AS_TEXT = (
 
 def tool_result(call: Call, tool_called: Callable[[str], Tool | None], with_receipt: bool) -> JsonObject:
     """Whatever the broker has to say goes to the model as a tool error. A server's protocol error stays one."""
-    result = call.result
+    result = call.parsed or call.result
     if result is None:
         assert call.error
         original = call.error.details.get("jsonrpc")
