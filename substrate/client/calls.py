@@ -27,6 +27,8 @@ _LONGEST_TIMEOUT = (2**32 - 1) // 1000
 
 
 class AsyncCalls:
+    """Calls over a transport. Mail, memory and conversations are all written in terms of `call`."""
+
     _transport: Transport
 
     async def info(self) -> Info:

@@ -55,6 +55,8 @@ class Endpoint:
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """The broker as the user named it. An `Endpoint` is where that is now."""
+
     home: Home
     url: str | None
     ca: PathLike | None

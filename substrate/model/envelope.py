@@ -113,6 +113,8 @@ class Header:
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
+    """A signed request. The signature covers the header, which holds the salted hash of the body."""
+
     header: bytes
     signature: bytes
     body: bytes
@@ -204,9 +206,9 @@ def _check_members(members: JsonObject) -> None:
         kind, longest = _MEMBERS[name]
         if type(value) is not kind:
             raise _malformed(f"member {name} must be {_TYPE_NAMES[kind]}")
-        if kind is str and not (0 < len(value) <= longest and "\0" not in value):
+        if type(value) is str and not (0 < len(value) <= longest and "\0" not in value):
             raise _malformed(f"member {name} must have 1 to {longest} characters, none of them NUL")
-        if kind is int and not 0 < value < 2**53:
+        if type(value) is int and not 0 < value < 2**53:
             raise _malformed(f"member {name} must be a positive number of milliseconds")
 
 

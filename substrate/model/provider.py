@@ -24,6 +24,8 @@ from substrate.model.principal import principal_of
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """One tool of a provider: its definition, and how the broker is to treat its calls."""
+
     definition: JsonObject
     """An MCP Tool exactly as its provider gave it. Its `name` has no provider in front."""
     recorded: bool = True

@@ -52,7 +52,7 @@ class BrokerService:
             max_body_bytes=self._config().settings.caps.body,
             max_message_bytes=self._max_message_bytes,
         )
-        if _authorization(context):
+        if _metadata(context, "authorization"):
             async with self._caller(context) as caller:
                 info.agent = caller.name
         return info
@@ -125,16 +125,12 @@ class BrokerService:
     async def _caller(self, context: Context, made: Sequence[str] = ()) -> AsyncIterator[Caller]:
         """`made` gets the id of a call that the block makes."""
         async with errors_as_status(context):
-            caller = await self._gateway.authenticate(_authorization(context), _DOOR)
+            caller = await self._gateway.authenticate(_metadata(context, "authorization"), _DOOR)
             try:
                 async with self._gateway.while_valid(caller):
                     yield caller
             except SubstrateError as error:
                 raise outcome_pending(made[-1], error) if made else error from None
-
-
-def _authorization(context: Context) -> str | None:
-    return _metadata(context, "authorization")
 
 
 def _metadata(context: Context, key: str) -> str | None:
