@@ -33,6 +33,12 @@ def test_links_lead_somewhere_and_configs_are_valid(page):
         assert read(Source.parse(text, page)) if read else parse_config(text.encode(), page).source.data
 
 
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]+\.md)\)", index.read_text())}
+    assert set(index.parent.rglob("*.md")) - listed == {index}
+
+
 def test_every_reason_is_explained():
     page = (ROOT / "docs" / "reference" / "errors.md").read_text()
     assert set(re.findall(r"^\| `([A-Z_]+)`", page, re.MULTILINE)) == set(Reason), "run `make generated`"
