@@ -50,10 +50,10 @@ def review_included(config: Config, home: Home) -> list[str]:
 
 def config_path(home: Home, *, running: bool) -> Path:
     """The config in force, or else the last one used, unless that was a client's file."""
-    said = home.announcement()
-    if said is None:
+    last = home.announcement()
+    if last is None:
         return home.config
     with suppress(SubstrateError):
-        if not running and load_config(Path(said.config)).owner:
+        if not running and load_config(Path(last.config)).owner:
             return home.config
-    return Path(said.config)
+    return Path(last.config)
