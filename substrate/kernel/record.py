@@ -19,11 +19,13 @@ Metering: TypeAlias = Literal["bounded", "unbounded"]
 
 # The fields that are claims of the same name. An optional one is claimed only if it has a value.
 _REQUIRED = ("id", "broker", "agent", "did", "credential", "door", "tool", "config_hash")
-_OPTIONAL = (
-    *("assurance", "request_hash", "body_hash", "tool_hash", "behind", "original", "traceparent", "span"),
-    *("cause", "cause_derived", "root", "depth", "involved", "policy_from", "resumed", "metered"),
+_ALMOST_ALWAYS = ("assurance", "request_hash", "body_hash", "tool_hash")
+_SELDOM = (
+    *("behind", "original", "traceparent", "span", "cause", "cause_derived", "root", "depth", "involved"),
+    *("policy_from", "resumed", "metered"),
 )
-_required, _optional = attrgetter(*_REQUIRED), attrgetter(*_OPTIONAL)
+_OPTIONAL = _ALMOST_ALWAYS + _SELDOM
+_seldom = attrgetter(*_SELDOM)
 
 
 @dataclass(slots=True)
@@ -97,9 +99,19 @@ class CallRecord:
 
     def to_claims(self) -> JsonObject:
         """As it is stored until the call ends, and as the receipt then says it."""
-        claims = dict(zip(_REQUIRED, _required(self), strict=True), started=rfc3339(self.started_ms))
-        for name, value in zip(_OPTIONAL, _optional(self), strict=True):
-            if value:
+        claims: JsonObject = {
+            "id": self.id,
+            "broker": self.broker,
+            "agent": self.agent,
+            "did": self.did,
+            "credential": self.credential,
+            "door": self.door,
+            "tool": self.tool,
+            "started": rfc3339(self.started_ms),
+            "config_hash": self.config_hash,
+        }
+        for name in _OPTIONAL if any(_seldom(self)) else _ALMOST_ALWAYS:
+            if value := getattr(self, name):
                 claims[name] = value
         if self.reserved is not None:
             claims["reserved"] = money.show(self.reserved)

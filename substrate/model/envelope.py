@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 
 from substrate.base import strictjson
 from substrate.base.errors import Reason, SubstrateError
@@ -41,8 +41,8 @@ _MEMBERS = _REQUIRED | {
     "original": (dict, 0),
 }
 _DRAFTED = ("idempotency_key", "timeout_ms", "detach", "cause", "traceparent", "meta", "grants")
-_drafted = attrgetter(*_DRAFTED)
 _HEADER_DEPTH = 16
+_PLAIN_NAME = re.compile(r"[ -~]{1,256}")
 _TYPE_NAMES = {str: "a string", int: "an integer", bool: "a boolean", dict: "an object"}
 
 
@@ -166,12 +166,12 @@ def attested(draft: Draft, broker_key: Key, agent: str, did: str, now_ms: int) -
     envelope, members = _seal(draft, broker_key, ATTESTED_TYPE, agent, did, broker_key.did, now_ms, None)
     if len(envelope.header) > MAX_HEADER_BYTES:
         raise header_too_large()
-    if draft.meta and (
-        draft.arguments is None or envelope.header.count(b"{") + envelope.header.count(b"[") > _HEADER_DEPTH
-    ):
-        return envelope, Header.parse(envelope.header)
-    _check_members(members)
-    return envelope, Header(**members)
+    # It is parsed back unless all that the draft put in it is known to pass: a plain name, and what a door has parsed.
+    tool, header = draft.tool, envelope.header
+    is_plain = len(members) == len(_REQUIRED) + bool(draft.meta) and type(tool) is str and _PLAIN_NAME.fullmatch(tool)
+    if is_plain and draft.meta:
+        is_plain = draft.arguments is not None and header.count(b"{") + header.count(b"[") <= _HEADER_DEPTH
+    return envelope, Header(**members) if is_plain else Header.parse(header)
 
 
 def header_too_large() -> SubstrateError:
@@ -191,8 +191,8 @@ def _seal(
         "expires_ms": now_ms + MAX_LIFETIME_MS,
         "body_hash": salted_hash(salt, draft.body),
     }
-    for name, value in zip(_DRAFTED, _drafted(draft), strict=True):
-        if value or (value is not None and name not in ("detach", "meta")):
+    for name in _DRAFTED:
+        if (value := getattr(draft, name)) is not None and (value or name not in ("detach", "meta")):
             members[name] = value
     header = strictjson.dump(members)
     return Envelope(header, key.sign(pae(kind, header)), draft.body, salt), members

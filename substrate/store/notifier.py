@@ -11,7 +11,6 @@ from typing import Any
 
 import asyncpg
 
-from substrate.base.tasks import Tasks
 from substrate.store.signals import EVERYTHING, Signals
 
 log = logging.getLogger("substrate.store")
@@ -43,7 +42,10 @@ _PROBE_SECONDS = 5.0
 
 class Notifier:
     def __init__(
-        self, connect: Callable[[], Awaitable[Any]], set_clock: Callable[[float], None], on_silence: Callable[[], None]
+        self,
+        connect: Callable[[], Awaitable[Any]],
+        set_clock: Callable[[float], None],
+        on_silence: Callable[[], Awaitable[None]],
     ) -> None:
         self.signals = Signals(self._forward)
         self.connected = False
@@ -54,15 +56,9 @@ class Notifier:
         self._set_clock = set_clock
         self._unsent: set[str] = set()
         self._wake = asyncio.Event()
-        self._tasks = Tasks()
         self._connection: Any = None
 
-    async def start(self) -> None:
-        await self._open()
-        self._tasks.spawn(self._run())
-
     async def close(self) -> None:
-        await self._tasks.close()
         with suppress(*BROKEN):
             await asyncio.wait_for(self._flush(), 1)
         self._connection.terminate()
@@ -72,7 +68,7 @@ class Notifier:
             self._unsent.add(topic if len(self._unsent) < _MOST_UNSENT and len(topic) < 1000 else EVERYTHING)
         self._wake.set()
 
-    async def _open(self) -> None:
+    async def connect(self) -> None:
         self._connection = connection = await self._connect()
         connection.add_termination_listener(lambda _: self._wake.set())
         await connection.execute("SET synchronous_commit = off")
@@ -80,7 +76,7 @@ class Notifier:
         await self._read_clock()
         self.connected, self.silent = True, False
 
-    async def _run(self) -> None:
+    async def run(self) -> None:
         while True:
             try:
                 await self._serve()
@@ -106,13 +102,13 @@ class Notifier:
             self._connection.terminate()
             await asyncio.sleep(_RETRY_SECONDS)
             try:
-                await self._open()
+                await self.connect()
                 break
             except (*BROKEN, asyncpg.PostgresError) as error:
                 # Judged by a second timeout in a row, since this process may itself have been paused for the first.
                 self.silent = isinstance(error, TimeoutError)
                 if self.silent:
-                    self._on_silence()
+                    await self._on_silence()
         log.info("The store is back")
         # We may have missed the others' signals, and they ours, such as that of a commit which we never saw end.
         self.signals.send(EVERYTHING)

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import asyncpg
 
 from substrate.base.errors import Reason, SubstrateError
-from substrate.base.tasks import Tasks
 from substrate.store.base import InDoubt, Row, Snapshot, Transaction, unavailable
 from substrate.store.notifier import BROKEN, Notifier
 from substrate.store.postgres_session import PostgresSession
@@ -57,7 +56,9 @@ class PostgresStore:
         self._writers, self._readers = pool(max_size=_WRITERS), pool(max_size=_READERS)
         self._notifier = Notifier(partial(asyncpg.connect, url, **options), self._set_clock, self._drop_connections)
         self.signals = self._notifier.signals
-        self._tasks, self._watching = Tasks(), Tasks()
+        self._writes: set[asyncio.Task[None]] = set()
+        self._watchers: list[asyncio.Task[None]] = []
+        """A store is opened and closed by different tasks, so these are in no task group."""
         self._clock_offset_ms = 0.0
         self._failing: set[Any] = set()
         self._busy: set[Any] = set()
@@ -67,7 +68,7 @@ class PostgresStore:
     async def open(cls, url: str, *, read_only: bool = False, patient: bool = False) -> PostgresStore:
         store = cls(url, read_only=read_only, patient=patient)
         try:
-            await store._notifier.start()
+            await store._notifier.connect()
         except asyncpg.InvalidAuthorizationSpecificationError as error:
             advice = "Check the user, and give its password in the URL or in PGPASSWORD."
             raise store._cannot_open(error, advice) from None
@@ -77,8 +78,9 @@ class PostgresStore:
             raise store._cannot_open(error, "Check the URL, and that the database exists.") from None
         await store._writers
         await store._readers
+        store._watchers.append(asyncio.create_task(store._notifier.run()))
         if store._node_name:
-            store._watching.spawn(end_stragglers(store, store._node_name))
+            store._watchers.append(asyncio.create_task(end_stragglers(store, store._node_name)))
         return store
 
     def now_ms(self) -> int:
@@ -101,7 +103,8 @@ class PostgresStore:
             if not answer.cancelled():
                 settle()
 
-        self._tasks.spawn(run())
+        self._writes.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._writes.discard)
         return await answer
 
     @asynccontextmanager
@@ -120,9 +123,11 @@ class PostgresStore:
         """Autovacuum does it."""
 
     async def close(self) -> None:
-        await self._watching.close()
-        await self._tasks.wait(_CONNECT_SECONDS)
-        await self._tasks.close()
+        if self._writes:
+            await asyncio.wait(self._writes, timeout=_CONNECT_SECONDS)
+        for task in (tasks := [*self._writes, *self._watchers]):
+            task.cancel()
+        await asyncio.wait(tasks, timeout=_CONNECT_SECONDS)
         await self._notifier.close()
         self._writers.terminate()
         self._readers.terminate()
@@ -179,10 +184,10 @@ class PostgresStore:
             finally:
                 self._busy.discard(connection)
 
-    def _drop_connections(self) -> None:
+    async def _drop_connections(self) -> None:
         """The database has gone silent. Whoever waits for it would otherwise wait out a statement's time limit."""
         for pool in (self._writers, self._readers):
-            self._tasks.spawn(pool.expire_connections())
+            await pool.expire_connections()
         for connection in list(self._busy):
             _terminate(connection)
 

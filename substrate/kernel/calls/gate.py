@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from itertools import takewhile
+from typing import cast
 
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.kernel.calls.request import Request
@@ -19,12 +20,12 @@ _TIMEOUT = 90
 
 async def run_checks(request: Request, checks: Iterable[Check], timeout: float = _TIMEOUT) -> Verdict:
     """Raises `SubstrateError` to refuse, also for a check that crashes or hangs."""
-    for name, run, _ in checks:
+    for name, run, _, bounded in checks:
         try:
             verdict = run(request)
             if verdict is not None and type(verdict) is not Join:
-                async with asyncio.timeout(timeout):
-                    verdict = await verdict  # type: ignore[misc]
+                waiting = cast("Awaitable[Verdict]", verdict)
+                verdict = await (waiting if bounded else _within(timeout, waiting))
             if verdict is None:
                 continue
             if isinstance(verdict, Join):
@@ -39,6 +40,11 @@ async def run_checks(request: Request, checks: Iterable[Check], timeout: float =
             log.exception("The check %r crashed", name)
             raise internal_error() from None
     return None
+
+
+async def _within(timeout: float, waiting: Awaitable[Verdict]) -> Verdict:
+    async with asyncio.timeout(timeout):
+        return await waiting
 
 
 async def check_changed(request: Request, changer: str) -> None:

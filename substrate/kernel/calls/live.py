@@ -81,6 +81,7 @@ class LiveCall(BuiltinCall):
     Most calls never change the attributes below, so they are the class's until one does.
     """
 
+    principal = ""
     recorded = False
     """It is on disk."""
     ending: Call | NoOutcome | SubstrateError | None = None
@@ -121,6 +122,7 @@ class LiveCall(BuiltinCall):
         self.notes = record.notes
         self.caller = caller
         self.agent, self.behind, self.session = caller.name, caller.behind, caller.session
+        self.principal = caller.principal if caller.behind else caller.name
         self.tool = tool.definition["name"]
         self.arguments, self.envelope = request.arguments, request.envelope
         self.meta = header.meta or {}

@@ -55,6 +55,8 @@ class Check(NamedTuple):
     run: Test
     again: Test | None = None
     """What must hold again if a later check changes the arguments, and once a held call is approved."""
+    bounded: bool = False
+    """It waits only for the store, which has a timeout of its own."""
 
 
 class Stage(NamedTuple):
@@ -100,6 +102,8 @@ class Route:
     """Those that have an `again`, from the start of the request's way, each with that as its `run`."""
     stages: tuple[Stage, ...] = ()
     """The outermost first."""
+    onward: Route | None = None
+    """Of a route that is not `found`: the one that its last request went on along."""
     foreign: bool = False
     """It has a check that the order does not list, which may go by anything."""
 
@@ -158,13 +162,14 @@ class Routes:
 
     def lead(self, request: Request, handle: ProviderHandle, tool: Tool) -> None:
         """Put a request on the route to the tool that was found for it."""
-        start = request.route
-        try:
-            route = self._routes[start, handle, tool]
-        except KeyError:
-            route = self._routes[start, handle, tool] = self._compile(
-                replace(start, handle=handle, tool=tool, found=True)
-            )
+        start, route = request.route, request.route.onward
+        if route is None or route.tool is not tool or route.handle is not handle:
+            key = start, handle, tool  # each client session may have a provider of its own
+            if (route := self._routes.get(key)) is None:
+                route = self._routes[key] = self._compile(
+                    replace(start, handle=handle, tool=tool, found=True, onward=None)
+                )
+            start.onward = route
         request.route, request.handle, request.tool = route, handle, tool
         if not route.recalled:
             request.record.tool_hash = tool.hash

@@ -48,17 +48,18 @@ class CompactRange:
     def root(self) -> bytes:
         return fold(self.hashes)
 
-    def append(self, leaf: bytes) -> bytes:
-        """Add a leaf's hash. Returns it, followed by the hash of each subtree that it completes."""
-        node = completed = leaf
-        carry = self.size
-        while carry & 1:
-            node = node_hash(self.hashes.pop(), node)
-            completed += node
-            carry >>= 1
-        self.hashes.append(node)
-        self.size += 1
-        return completed
+    def append(self, *leaves: bytes) -> bytes:
+        """Add leaves' hashes. Returns each, followed by the hash of each subtree that it completes."""
+        hashes, nodes = self.hashes, []
+        for node in leaves:
+            nodes.append(node)
+            carry = self.size
+            while carry & 1:
+                nodes.append(node := node_hash(hashes.pop(), node))
+                carry >>= 1
+            hashes.append(node)
+            self.size += 1
+        return b"".join(nodes)
 
 
 def node_count(size: int) -> int:

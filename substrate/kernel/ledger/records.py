@@ -127,6 +127,8 @@ class Opening:
 
 
 def entry_leaf(kind: str, payload: bytes, signature: bytes) -> bytes:
+    if type(payload) is not bytes or type(signature) is not bytes:
+        payload, signature = as_bytes(payload), as_bytes(signature)
     # A row of an unknown kind must not stop the sealer. Verification names it.
     return leaf_hash(pae(TYPES.get(kind, ""), payload) + signature)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter, sub
 
 from substrate.base.clock import new_id, now_ms, rfc3339
 from substrate.base.errors import SubstrateError
@@ -104,9 +105,7 @@ async def seal_batch(tx: Transaction, tree: CompactRange, key: Key) -> int:
     if not rows:
         return 0
     start = tree.size
-    nodes = b"".join(
-        tree.append(entry_leaf(kind, as_bytes(payload), as_bytes(signature))) for _, _, kind, payload, signature in rows
-    )
+    nodes = tree.append(*[entry_leaf(kind, payload, signature) for _, _, kind, payload, signature in rows])
     seal = Seal(start, [row[1] for row in rows], tree.root).sign(key)
     await tx.execute(_ADD_SEAL, start, tree.size, seal.signature, nodes, seal.payload)
     await tx.execute_many(_PLACE, _runs([row[0] for row in rows], start))
@@ -121,7 +120,9 @@ def _require_no_loss(size: int, known_size: int) -> None:
 
 def _runs(arrivals: Sequence[int], start: int) -> Iterator[tuple[int, int, int]]:
     """Each run of consecutive arrivals as (position minus arrival, first, last). A batch is usually one run."""
-    for shift, run in groupby(enumerate(arrivals, start), key=lambda placed: placed[0] - placed[1]):
+    for shift, run in groupby(
+        zip(map(sub, range(start, start + len(arrivals)), arrivals), arrivals, strict=True), key=itemgetter(0)
+    ):
         members = list(run)
         yield shift, members[0][1], members[-1][1]
 

@@ -35,7 +35,7 @@ class KernelChecks(CallHooks):
     def access_checks(self, route: Route) -> Iterator[Check]:
         if route.repeatable:  # otherwise the broker has just made the envelope, with a new salt
             yield Check("signature", partial(check_header, self._registry))
-            yield Check("duplicate", NotDuplicate(self._store, self._key, self._catalogue))
+            yield Check("duplicate", NotDuplicate(self._store, self._key, self._catalogue), bounded=True)
         yield Check("body", read_body)
         if route.delegated:
             rights = partial(has_right, self._catalogue)
@@ -46,7 +46,7 @@ class KernelChecks(CallHooks):
         if route.behind and not is_served_behind_peer(route, self._routes.hooks.features):
             yield Check("principal", refuse_behind_peer)
         provides = self._catalogue.handle(route.agent.name) is not None
-        yield Check("cause", partial(find_cause, self._store, provides))
+        yield Check("cause", partial(find_cause, self._store, provides), bounded=True)
         schema = partial(fits_schema, input_schema(route.tool), self._key, self._routes.hooks)
         yield Check("schema", schema, again=fits_exactly)
         yield Check("capacity", partial(has_capacity, self._runner))
