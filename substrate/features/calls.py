@@ -28,6 +28,7 @@ class Calls(Feature):
         return {"call_contents": calls.contents(), "call_records": calls.records()}
 
     def roster_changed(self, before: Roster, after: Roster) -> None:
+        self.host.catalogue.revise()
         self.host.gateway.review_subscriptions()
 
     async def sweep(self) -> None:
@@ -37,7 +38,7 @@ class Calls(Feature):
         await adopt(host.store, host.runner, host.placement)
 
     async def rejoined(self) -> None:
-        await self.host.placement.unpin_all()
+        await self.host.placement.drop_affinities()
         await self.host.runner.disown()
 
     async def gauges(self, db: Reader) -> list[Gauge]:

@@ -33,6 +33,8 @@ class Follow:
 
 
 class Follower:
+    """Waits for a call on a caller's behalf, and passes on its events."""
+
     def __init__(self, recorder: Recorder, runner: Runner) -> None:
         self._recorder = recorder
         self._runner = runner

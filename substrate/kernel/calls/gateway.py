@@ -30,7 +30,7 @@ from substrate.kernel.providers import methods
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.kernel.providers.view import View
 from substrate.kernel.record import CallRecord
-from substrate.model.call import Call, Event
+from substrate.model.call import Call, Event, State
 from substrate.model.envelope import Draft, Envelope, attested
 from substrate.store import Reader
 from substrate.store.cluster.replicas import Replicas
@@ -42,6 +42,8 @@ _LEFT = SubstrateError(Reason.CANCELLED, "The caller left before the call ended.
 
 
 class Gateway:
+    """Authenticates callers, runs their requests through the checks, and lets them follow or cancel their calls."""
+
     def __init__(
         self,
         key: Key,
@@ -185,13 +187,9 @@ class Gateway:
         call = live.record if live else await rows.outline(db, call_id)
         if call is None or call.agent != agent.name:
             raise no_such_call(call_id)
-        if (
-            caller.behind
-            and (live.record.behind if live else (await self._claims_of(call_id, db)).get("behind")) != caller.behind
-        ):
+        if caller.behind and (await self._record_of(call_id, db)).behind != caller.behind:
             raise no_such_call(call_id)
-        refused = isinstance(call, Call) and call.state == "refused"
-        if refused or agent.rights.allows(call.tool):
+        if (isinstance(call, Call) and call.state is State.REFUSED) or agent.rights.allows(call.tool):
             return
         if live:
             self._check_still_allowed(caller, live)
@@ -200,15 +198,19 @@ class Gateway:
         arguments = strictjson.parse(body or b"{}", max_depth=strictjson.DEEPEST)
         if permits(agent, call.tool, self.view(caller).tool(call.tool), arguments):
             return
-        maker = self._hooks.delegation.follower_of(caller, await self._claims_of(call_id, db), is_running=False)
+        notes = (await self._record_of(call_id, db)).notes
+        maker = self._hooks.delegation.follower_of(caller, notes, is_running=False)
         if not permits(maker, call.tool, View(self._catalogue, lambda: maker).tool(call.tool), arguments):
             raise no_longer_allowed(call.tool)
 
-    async def _claims_of(self, call_id: str, db: Reader) -> JsonObject:
-        if waiting := await rows.unfinished(db, call_id):
-            return waiting[0].to_claims()
-        call = await self._recorder.load(call_id)
-        return call.receipt.claims if call and call.receipt else {}
+    async def _record_of(self, call_id: str, db: Reader) -> CallRecord:
+        if live := self._runner.live(call_id):
+            return live.record
+        if unfinished := await rows.record_of(db, call_id):
+            return unfinished[0]
+        if (receipt := await self._recorder.ledger.receipt(call_id)) is None:
+            raise no_such_call(call_id)
+        return CallRecord.from_claims(receipt.claims)
 
     def _check_still_allowed(self, caller: Caller, live: LiveCall) -> None:
         if live.request.tool.recorded:

@@ -20,6 +20,8 @@ from substrate.store.cluster.replicas import Replicas
 
 
 class Inbox:
+    """Carries out the orders in this node's queue."""
+
     def __init__(
         self,
         replicas: Replicas,
@@ -66,7 +68,7 @@ class Inbox:
             has_capacity(self._runner, request)
         except SubstrateError as error:
             if isinstance(error, NotDelivered):
-                await self._placement.unpin(record.tool.partition(".")[0], record.agent)
+                await self._placement.drop_affinity(record.tool.partition(".")[0], record.agent)
             for feature in self._recorder.hooks.features:
                 if await feature.not_started(record, error):
                     return
@@ -106,8 +108,7 @@ class Inbox:
         tool = handle.tools(request.agent.name).get(name) if handle else None
         if handle is None or tool is None:
             raise NotDelivered(f"The node that was to run {request.header.tool} does not have it. Try again.")
-        if not self._catalogue.shows(
-            handle, request.agent.name, request.header.tool, tool
-        ):  # this node may have another
+        # This node may have another definition than the one that was checked.
+        if not self._catalogue.shows(handle, request.agent.name, request.header.tool, tool):
             raise tool_changed(request.header.tool)
         self._recall.routes.lead(request, handle, tool)

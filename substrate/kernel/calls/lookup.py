@@ -1,4 +1,4 @@
-"""What an adapter that indexes calls may read of them. Nothing here checks a right."""
+"""What features and adapters may read of calls. Nothing here checks a right."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from substrate.base import strictjson
 from substrate.base.strictjson import JsonObject
+from substrate.kernel.calls.states import NOWHERE
 from substrate.kernel.record import CallRecord
 from substrate.model.call import Event
 from substrate.model.envelope import Envelope
@@ -79,7 +80,7 @@ async def key_is_taken(db: Reader, agent: str, key: str) -> bool:
 
 
 async def count_held(db: Reader, agent: str | None = None) -> int:
-    sql = "SELECT COUNT(*) FROM calls WHERE ended_ms IS NULL AND node = '' AND agent = COALESCE($1, agent)"
+    sql = f"SELECT COUNT(*) FROM calls WHERE ended_ms IS NULL AND node = '{NOWHERE}' AND agent = COALESCE($1, agent)"
     return int((await db.fetch(sql, agent))[0][0])
 
 
@@ -102,7 +103,7 @@ async def progress(db: Reader, call_id: str) -> Progress | None:
 
 async def held(db: Reader, after: str) -> list[CallRecord]:
     """The calls that wait for approval, by id."""
-    found = await db.fetch("SELECT id, claims, salt FROM calls WHERE ended_ms IS NULL AND node = ''")
+    found = await db.fetch(f"SELECT id, claims, salt FROM calls WHERE ended_ms IS NULL AND node = '{NOWHERE}'")
     return [CallRecord.from_claims(strictjson.load(row[1]), row[2]) for row in sorted(found) if row[0] > after]
 
 

@@ -18,6 +18,8 @@ ON CONFLICT (provider, agent) DO UPDATE SET node = pinned_agents.node RETURNING 
 
 
 class Placement:
+    """Owns the affinities of agents to nodes, and the orders that nodes send each other about calls."""
+
     def __init__(self, store: Store, queue: Queue, membership: Membership) -> None:
         self.here = membership.id
         self._store = store
@@ -68,12 +70,12 @@ class Placement:
                 await self.instruct(tx, new, call_id, item.data)
         return True
 
-    async def unpin(self, provider: str, agent: str) -> None:
+    async def drop_affinity(self, provider: str, agent: str) -> None:
         self._affine.discard((provider, agent))
         sql = "DELETE FROM pinned_agents WHERE provider = $1 AND agent = $2 AND node = $3"
         await self._store.write(lambda tx: tx.execute(sql, provider, agent, self.here))
 
-    async def unpin_all(self) -> None:
+    async def drop_affinities(self) -> None:
         self._affine.clear()
         await self._store.write(lambda tx: tx.execute("DELETE FROM pinned_agents WHERE node = $1", self.here))
 

@@ -37,6 +37,8 @@ class Ending:
 
 
 class Recorder:
+    """Signs receipts and writes calls. The transaction is always the caller's, so that more can commit with it."""
+
     def __init__(self, store: Store, ledger: Ledger, hooks: AllHooks, node: str) -> None:
         self.store = store
         self.ledger = ledger

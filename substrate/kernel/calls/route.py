@@ -148,7 +148,7 @@ class Routes:
         key = agent.name, agent.groups, name, granted, flags
         try:
             route = self._routes[key]
-            # A change of the roster makes each agent anew, and so does each request of one that an issuer vouches for.
+            # An agent that an issuer vouches for is made anew for each request, with the rights of its token.
             if route.agent is agent or (route.agent == agent and route.agent.rights.patterns == agent.rights.patterns):
                 return route
         except KeyError:

@@ -220,7 +220,8 @@ async def record_of(db: Reader, call_id: str) -> tuple[CallRecord, bool] | None:
 
 async def served_by(db: Reader, provider: str, most: int) -> list[CallRecord]:
     """The calls that a provider is working on."""
-    sql = f"SELECT {_RECORD} FROM calls WHERE ended_ms IS NULL AND node > '' AND tool > $1 AND tool < $2 LIMIT $3"
+    provided = f"node > '{NOWHERE}' AND tool > $1 AND tool < $2"
+    sql = f"SELECT {_RECORD} FROM calls WHERE ended_ms IS NULL AND {provided} LIMIT $3"
     return [_record(row) for row in await db.fetch(sql, f"{provider}.", f"{provider}/", most)]
 
 

@@ -342,7 +342,7 @@ class Runner:
             live.prepare_to_stop(stopped)
         if self._store.shared:
             with suppress(SubstrateError):
-                await self._placement.unpin_all()
+                await self._placement.drop_affinities()
         if self._live:
             log.info("Waiting up to %g seconds for %d running calls", timeout, len(self._live))
             waits = [asyncio.create_task(self._wait(timeout)), asyncio.create_task(hurry.wait())]
