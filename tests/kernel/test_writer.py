@@ -44,7 +44,8 @@ def test_duplicates_and_calls_over_a_limit_do_not_harm_those_recorded_with_them(
 async def test_one_timer_ends_each_countdown_that_runs_whatever_was_started_before_it():
     timer, ended = Timer(), asyncio.Queue()
     countdowns = {
-        name: Countdown(timer, left, True) for name, left in dict(long=600, stopped=0.01, b=0.05, a=0.02).items()
+        name: Countdown(timer, left, True)
+        for name, left in (("long", 600), ("stopped", 0.01), ("b", 0.05), ("a", 0.02))
     }
     for name, countdown in countdowns.items():
         countdown.start(lambda name=name: ended.put_nowait(name))

@@ -54,7 +54,8 @@ async def insert(tx: Transaction, requests: Sequence[Request], node: str) -> lis
     values = []
     for request in requests:
         record, envelope, key = request.record, request.envelope, request.header.idempotency_key
-        call = record.id, record.agent, record.tool, state, node, key, request.fingerprint, record.started_ms
+        fingerprint = request.fingerprint if request.route.repeatable else None
+        call = record.id, record.agent, record.tool, state, node, key, fingerprint, record.started_ms
         sent = record.salt, envelope.header, envelope.signature, envelope.body
         values.append((*call, strictjson.dump(record.to_claims()), *sent, record.root))
     return await tx.execute_each(_INSERT, values)

@@ -7,7 +7,8 @@ CREATE TABLE calls (
     node            TEXT NOT NULL,
     -- NULL once the key is free again: after a refusal, or seven days after the end.
     idempotency_key TEXT,
-    -- The header's creation time and hash, which keep one envelope from being admitted twice. NULL if it never was.
+    -- The header's creation time and hash, which keep one envelope from being admitted twice. NULL if it never was,
+    -- or if the broker made it for a request with no key.
     fingerprint     TEXT,
     -- The last round of questions that it put to its caller. The questions themselves are among its events.
     round           INTEGER NOT NULL DEFAULT 0,
