@@ -168,7 +168,8 @@ def attested(draft: Draft, broker_key: Key, agent: str, did: str, now_ms: int) -
         raise header_too_large()
     # It is parsed back unless all that the draft put in it is known to pass: a plain name, and what a door has parsed.
     tool, header = draft.tool, envelope.header
-    is_plain = len(members) == len(_REQUIRED) + bool(draft.meta) and type(tool) is str and _PLAIN_NAME.fullmatch(tool)
+    is_plain = len(members) == len(_REQUIRED) + bool(draft.meta) and type(tool) is str
+    is_plain = is_plain and _PLAIN_NAME.fullmatch(tool) is not None
     if is_plain and draft.meta:
         is_plain = draft.arguments is not None and header.count(b"{") + header.count(b"[") <= _HEADER_DEPTH
     return envelope, Header(**members) if is_plain else Header.parse(header)
@@ -182,7 +183,7 @@ def _seal(
     draft: Draft, key: Key, kind: str, agent: str, did: str, broker: str, now_ms: int, salt: bytes | None
 ) -> tuple[Envelope, JsonObject]:
     salt = salt or os.urandom(SALT_BYTES)
-    members = {
+    members: JsonObject = {
         "agent": agent,
         "did": did,
         "broker": broker,

@@ -25,9 +25,9 @@ def test_duplicates_and_calls_over_a_limit_do_not_harm_those_recorded_with_them(
             body = json.dumps({"path": str(marks), "text": raw.name}).encode()
             sent.append((raw, pb.CallRequest(envelope=raw.envelope("lab.mark", body, **members))))
 
-    for answer in [raw.stub.Call.future(request, **raw.options) for raw, request in sent]:
-        answer.result()
+    answers = [raw.stub.Call.future(request, **raw.options) for raw, request in sent]
 
+    assert Counter(answer.code().name for answer in answers) == {"OK": 50, "RESOURCE_EXHAUSTED": 10}
     assert Counter(marks.read_text().split()) == {"greedy": 20, "modest": 15, "echoing": 1}
     stored = broker.sql(
         "SELECT calls.agent, calls.state FROM calls JOIN ledger ON ledger.id = calls.id WHERE calls.tool = 'lab.mark'"

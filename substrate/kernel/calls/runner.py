@@ -114,7 +114,7 @@ class Runner:
 
     async def conclude(self, request: Request, outcome: Outcome) -> None:
         """Record the outcome of a call that no node held. It passes the same stages as any other."""
-        staged = await self._through_stages(LiveCall(request, self._services), partial(asyncio.sleep, 0, outcome))
+        staged = await self._through_stages(LiveCall(request, self._services), lambda: asyncio.sleep(0, outcome))
         await self._store.write(lambda tx: self._recorder.finish(tx, request.record, staged, STORED))
 
     async def _run(self, live: LiveCall) -> None:
@@ -147,6 +147,7 @@ class Runner:
         """None once it is on disk as this node's to run. Otherwise, how it has ended here."""
         request, here = live.request, self._placement.here
         must_be_placed = request.tool.stored or (self._store.shared and not self._placement.is_for_here(request))
+        node: str | None
         try:
             if request.holds or request.on_record or must_be_placed:
                 node = await self._store.write(partial(self._record_alone, live))
