@@ -107,8 +107,8 @@ class Home:
 
     def announcement(self) -> Announcement | None:
         try:
-            said = json.loads((self.path / "broker.json").read_bytes())
-            return Announcement(**{name: said[name] for name in Announcement.__slots__ if name in said})
+            stored = json.loads((self.path / "broker.json").read_bytes())
+            return Announcement(**{name: stored[name] for name in Announcement.__slots__ if name in stored})
         except (OSError, ValueError, TypeError):
             return None
 

@@ -57,14 +57,17 @@ def outcome_lines(outcome: JsonObject) -> Iterator[str]:
 def _history(line: JsonObject) -> Iterator[str]:
     if "move" in line:
         cited = line.get("evidence")
-        head, said = f"{line['by']}: {line['move']}", line["body"]
+        head, content = f"{line['by']}: {line['move']}", line["body"]
         head += f", citing {cited['tool']} {cited['id']}" if cited else ""
     elif "deadline_missed_by" in line:
-        head, said = f"the deadline passed, awaiting {', '.join(line['deadline_missed_by']) or 'no agent'}", None
+        head, content = f"the deadline passed, awaiting {', '.join(line['deadline_missed_by']) or 'no agent'}", None
     else:
-        head, said = f"no verdict: {line['judge_failed']}" if "judge_failed" in line else "verdict", line.get("verdict")
+        head, content = (
+            f"no verdict: {line['judge_failed']}" if "judge_failed" in line else "verdict",
+            line.get("verdict"),
+        )
     yield f"  {line['turn']}. {head}"
-    yield from _indented(said, 6)
+    yield from _indented(content, 6)
 
 
 def _section(title: str, value: Any) -> Iterator[str]:

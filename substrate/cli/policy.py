@@ -105,7 +105,9 @@ def _object(given: str) -> JsonObject:
 
 def _details(step: JsonObject) -> str:
     found = dict(step["found"])
-    lines = [f"  {rule}: {said.replace('allow', 'does not apply')}" for rule, said in found.pop("rules", {}).items()]
+    lines = [
+        f"  {rule}: {verdict.replace('allow', 'does not apply')}" for rule, verdict in found.pop("rules", {}).items()
+    ]
     lines += [f"  {name}: {as_text(value)}" for name, value in found.items() if name not in ("denied_by", "held_by")]
     return "\n".join([step["about"], *lines])
 

@@ -72,7 +72,7 @@ class Notifier:
         self._connection = connection = await self._connect()
         connection.add_termination_listener(lambda _: self._wake.set())
         await connection.execute("SET synchronous_commit = off")
-        await connection.add_listener(_CHANNEL, self._heard)
+        await connection.add_listener(_CHANNEL, self._on_notification)
         await self._read_clock()
         self.connected, self.silent = True, False
 
@@ -122,7 +122,7 @@ class Notifier:
         sql = "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS DOUBLE PRECISION)"
         self._set_clock(await self._connection.fetchval(sql, timeout=_PROBE_SECONDS))
 
-    def _heard(self, connection: Any, sender: int, channel: str, payload: str) -> None:
+    def _on_notification(self, connection: Any, sender: int, channel: str, payload: str) -> None:
         if sender != connection.get_server_pid():
             self.signals.hear(*payload.split("\n"))
 

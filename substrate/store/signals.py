@@ -49,14 +49,14 @@ class Signals:
     @contextmanager
     def watch(self, *topics: str, timeout: float | None = None) -> Iterator[Watch]:
         """Begin to watch before the first look in the store, or a change between the two would be missed."""
-        heard = Watch(timeout)
+        signalled = Watch(timeout)
         for topic in topics:
-            self._listeners.setdefault(topic, {})[heard.set] = None
+            self._listeners.setdefault(topic, {})[signalled.set] = None
         try:
-            yield heard
+            yield signalled
         finally:
             for topic in set(topics):
-                del self._listeners[topic][heard.set]
+                del self._listeners[topic][signalled.set]
                 if not self._listeners[topic]:
                     del self._listeners[topic]
 

@@ -255,7 +255,7 @@ class _Planning:
 def _prompt(how: str, request: JsonObject, terms: PlanLimits, previous: Any) -> str:
     rules = [how, _CRITERIA * terms.has_judge, _TASKS * bool(terms.executor), f"Use at most {terms.most_steps} steps."]
     parts = ["\n".join(filter(None, rules)), f"Goal: {request['goal']}", f"Tools: {as_text(request['tools'])}"]
-    parts += [f"Your plan {number} did not work. {said}" for number, said in enumerate(request["feedback"], 1)]
+    parts += [f"Your plan {number} did not work. {reason}" for number, reason in enumerate(request["feedback"], 1)]
     if previous is not None:
         parts.append(f"That plan was: {evaluation.shown(previous)}")
     if request["done"]:

@@ -44,11 +44,11 @@ def clear_in_plan(machine: Machine, node: Node, scope: Scope, over: PlanRules, t
 
     if (path := machine.once(node, "repeats", earlier)) is None:
         return
-    said = f"{tool} has had its effect already, in the step {path}, and was not undone."
+    explanation = f"{tool} has had its effect already, in the step {path}, and was not undone."
     if not over.plan.escalate:
-        raise Failed(Reason.ALREADY_DONE, f"{said} Go on from there, without calling it again.")
+        raise Failed(Reason.ALREADY_DONE, f"{explanation} Go on from there, without calling it again.")
     about = {"tool": tool, "arguments": given, "earlier": machine.shown(machine.value_at(path))}
-    asking = partial(question, machine, scope, f"{said} May the plan call it again?", about, over.plan.approvers)
+    asking = partial(question, machine, scope, f"{explanation} May the plan call it again?", about, over.plan.approvers)
     call_at(machine, scope.at("may-repeat"), APPROVAL, asking, "evaluator")
 
 

@@ -17,6 +17,7 @@ from substrate.base.backoff import Backoff
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.base.units import format_size
+from substrate.kernel.calls.remote_cancels import RemoteCancels
 from substrate.kernel.feature import Host
 from substrate.model.pending import despite_outages
 from substrate.model.provider import (
@@ -31,7 +32,6 @@ from substrate.model.provider import (
     Tool,
 )
 from substrate.store import Transaction
-from substrate.store.outgoing.cancels import RemoteCancels
 from substrate_adapters.a2a import passthrough
 from substrate_adapters.a2a.agents import tool
 from substrate_adapters.a2a.agents.card import BadCard, check_signature, find_card

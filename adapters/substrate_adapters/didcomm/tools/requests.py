@@ -13,10 +13,10 @@ from substrate.base import strictjson
 from substrate.base.background import spawn
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
+from substrate.kernel.calls.remote_cancels import RemoteCancels
 from substrate.model.call import State
 from substrate.model.pending import despite_outages
 from substrate.store import Transaction
-from substrate.store.outgoing.cancels import RemoteCancels
 from substrate_adapters.didcomm.envelopes.message import Message
 from substrate_adapters.didcomm.envelopes.wire import EnvelopeError
 from substrate_adapters.didcomm.inbound import Inbound, compose

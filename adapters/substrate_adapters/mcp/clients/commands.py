@@ -208,26 +208,26 @@ def _door_url(session: Session) -> tuple[str, str]:
     """The URL, and any caution that goes with it."""
     if session.url and session.url.startswith(("http://", "https://")):
         return session.url.rstrip("/").removesuffix(PATH) + PATH, ""
-    said = session.home.announcement()
-    if session.url or said is None:
+    announced = session.home.announcement()
+    if session.url or announced is None:
         raise misuse(
             "The broker's HTTP address is not known. Start it with `substrate start`, or give --url https://HOST:PORT."
         )
-    settings = load_config(Path(said.config)).settings
+    settings = load_config(Path(announced.config)).settings
     if settings.public_url:
         own = settings.doors.get("mcp")
         caution = f"\nThe MCP door listens on {own} alone, so {settings.public_url}{PATH} must lead there."
         return settings.public_url + PATH, caution if own else ""
-    if said.doors is None:
+    if announced.doors is None:
         raise SubstrateError(Reason.BROKER_UNREACHABLE, "No broker is running. Start one with `substrate start`.")
-    return said.doors["mcp"], ""
+    return announced.doors["mcp"], ""
 
 
 def _is_off(home: Home) -> bool:
     """In the broker that runs, or else in the config that it last had."""
-    said = home.announcement()
-    if said and said.doors is not None:
-        return "mcp" not in said.doors
+    announced = home.announcement()
+    if announced and announced.doors is not None:
+        return "mcp" not in announced.doors
     with suppress(SubstrateError):
-        return said is not None and load_config(Path(said.config)).settings.doors.get("mcp") == "off"
+        return announced is not None and load_config(Path(announced.config)).settings.doors.get("mcp") == "off"
     return False

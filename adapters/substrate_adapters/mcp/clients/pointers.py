@@ -60,10 +60,14 @@ class ThisBroker:
 
     @classmethod
     def of(cls, config: Config | None, home: Home) -> ThisBroker:
-        said = home.announcement()
+        announced = home.announcement()
         urls = [config and config.settings.public_url]
-        if said and said.http_url:
-            urls += [said.http_url, said.grpc_url, (said.doors or {}).get("mcp", "").removesuffix("/mcp")]
+        if announced and announced.http_url:
+            urls += [
+                announced.http_url,
+                announced.grpc_url,
+                (announced.doors or {}).get("mcp", "").removesuffix("/mcp"),
+            ]
         if config:
             own = [config.settings.http, config.settings.doors.get("mcp", "off")]
             urls += [f"http{'s' if config.settings.tls else ''}://{address}" for address in own if address != "off"]

@@ -96,13 +96,13 @@ class SocketConnection:
 
     async def _see_off(self, session: SocketSession, lines: AsyncIterator[bytes | Clipped]) -> None:
         """Hang up once the client's own servers have exited. If the relay does so first, they are stopped."""
-        self._session, patience = None, asyncio.get_running_loop().create_future()
-        session.leave(patience).add_done_callback(lambda _: self._writer.close())
+        self._session, grace_over = None, asyncio.get_running_loop().create_future()
+        session.leave(grace_over).add_done_callback(lambda _: self._writer.close())
         try:
             async for _ in lines:
                 pass
         finally:
-            patience.set_result(None)
+            grace_over.set_result(None)
 
     def _take(self, session: SocketSession, line: bytes | Clipped) -> None:
         if isinstance(line, Clipped):

@@ -103,9 +103,9 @@ class SocketSession:
             reply.stop()
         self._end_client()
 
-    def leave(self, patience: asyncio.Future[None]) -> asyncio.Future[list[int]]:
+    def leave(self, grace_over: asyncio.Future[None]) -> asyncio.Future[list[int]]:
         """End, and give the client's own servers time to save their work. The result is done once they have exited."""
-        self._client.client_gone = patience
+        self._client.client_gone = grace_over
         exits = asyncio.gather(*self._client.exits)
         self.end()
         return exits

@@ -48,8 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
 def query_of(address: str, state: str) -> str | None:
     """The query of a redirect that belongs to this login, however it was copied."""
     query = "".join(address.split()).strip("\ufeff\"'<>").partition("#")[0].split("?", 1)[-1]
-    said = parse_qs(query)
-    return query if said.get("state") == [state] and said.keys() & {"code", "error"} else None
+    parameters = parse_qs(query)
+    return query if parameters.get("state") == [state] and parameters.keys() & {"code", "error"} else None
 
 
 def wait_for_redirect(listener: Listener | None, state: str, timeout: float) -> str:

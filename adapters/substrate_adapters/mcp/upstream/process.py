@@ -141,14 +141,14 @@ class Process:
     async def wait(self, timeout: float) -> None:
         await asyncio.wait([self.exited], timeout=timeout)
 
-    async def stop(self, patience: asyncio.Future[None] | None = None) -> None:
+    async def stop(self, grace_over: asyncio.Future[None] | None = None) -> None:
         """Call this once its input is closed. If it is cancelled, the group is killed at once.
 
-        It is left to exit by itself at least until `patience` is done.
+        It is left to exit by itself at least until `grace_over` is done.
         """
         try:
-            if patience:
-                either: list[asyncio.Future[Any]] = [self.exited, patience]
+            if grace_over:
+                either: list[asyncio.Future[Any]] = [self.exited, grace_over]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             await self.wait(_AFTER_END_OF_INPUT)
             self._signal(signal.SIGTERM)

@@ -99,8 +99,8 @@ def _try(session: HomeBroker, steps: Sequence[Step], config_file: Path, outcome:
         if status["name"] in outcome.failed and status["state"] == "failed" and status["cause"]:
             # What a client's own process writes goes to that client alone, and so only the trial has it.
             output = "".join(f"\n    | {line}" for line in status["stderr"][-5:])
-            _, mark, heard = outcome.failed[status["name"]].partition("\n    | ")
-            outcome.failed[status["name"]] = status["cause"] + (output or mark + heard)
+            _, mark, stderr_tail = outcome.failed[status["name"]].partition("\n    | ")
+            outcome.failed[status["name"]] = status["cause"] + (output or mark + stderr_tail)
 
 
 def _take_back(session: HomeBroker, record: Record, failed: Sequence[Step], reverse: copies.Changes) -> None:
