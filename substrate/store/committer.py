@@ -1,8 +1,4 @@
-"""Where SQLite's COMMIT waits for the disk.
-
-Usually that is a thread, so that the loop can prepare the next batch meanwhile. But waking a thread, and being woken by
-it, takes as long as a fast disk's sync. So while writers come one at a time and the disk is fast, it is the loop.
-"""
+"""The two threads beside SQLite's writers: one waits for the disk in COMMIT, and one copies the log."""
 
 import asyncio
 import threading
@@ -11,11 +7,59 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
+import apsw
+
+OWN_CHECKPOINT_PAGES = 8000
+_COMMITS = 50
+
+
+class Checkpointer:
+    """Copies SQLite's log into the database beside the writers.
+
+    Left to itself, SQLite does that inside every hundredth commit or so, and all writers wait for it. Its own
+    checkpoint stays on, less often: only that one can catch up with the log and let it begin again, and it finds
+    little left to do.
+    """
+
+    def __init__(self, connection: apsw.Connection) -> None:
+        """It needs the connection for itself."""
+        self._connection = connection
+        self._commits = 0
+        self._closed = False
+        self._due = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="substrate-checkpoint", daemon=True)
+        self._thread.start()
+
+    def committed(self) -> None:
+        self._commits += 1
+        if self._commits % _COMMITS == 0:
+            self._due.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._due.set()
+        self._thread.join()
+
+    def _serve(self) -> None:
+        while not self._closed:
+            self._due.wait()
+            self._due.clear()
+            with suppress(apsw.Error):  # the log keeps it all, and a writer will meet the same fault and report it
+                self._connection.wal_checkpoint()
+
+
 _QUICK_SECONDS = 0.002
 _CALM_COMMITS = 8
 
 
 class Committer:
+    """Where COMMIT waits for the disk.
+
+    Usually that is a thread, so that the loop can prepare the next batch meanwhile. But waking a thread, and being
+    woken by it, takes as long as a fast disk's sync. So while writers come one at a time and the disk is fast, it is
+    the loop.
+    """
+
     def __init__(self, commit: Callable[[], object]) -> None:
         self._commit = commit
         self._calm = 0

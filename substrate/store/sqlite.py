@@ -21,8 +21,7 @@ from substrate.base.clock import now_ms
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.lockfile import exclusive
 from substrate.store.base import Row, Snapshot, Transaction, unavailable
-from substrate.store.checkpointer import OWN_CHECKPOINT_PAGES, Checkpointer
-from substrate.store.committer import Committer
+from substrate.store.committer import OWN_CHECKPOINT_PAGES, Checkpointer, Committer
 from substrate.store.signals import Signals
 
 log = logging.getLogger("substrate.store")

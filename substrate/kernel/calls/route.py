@@ -104,6 +104,8 @@ class Route:
     """The outermost first."""
     onward: Route | None = None
     """Of a route that is not `found`: the one that its last request went on along."""
+    cleared: Mapping[str, Tool] | None = None
+    """And the provider's listing in which the tool was last found not to be withheld."""
     foreign: bool = False
     """It has a check that the order does not list, which may go by anything."""
 

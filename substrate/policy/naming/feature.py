@@ -109,6 +109,7 @@ class Naming(Feature):
 
     def changed(self) -> None:
         self._verdicts = FIFOCache(4096)
+        self.host.catalogue.revise()
         if not self._review_is_due:
             self._review_is_due = True
             asyncio.get_running_loop().call_soon(self._review)

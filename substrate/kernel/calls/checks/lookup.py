@@ -15,9 +15,13 @@ def find_tool(catalogue: Catalogue, routes: Routes, request: Request) -> Awaitab
     name, agent = request.header.tool, request.agent.name
     provider, _, own_name = name.partition(".")
     handle = catalogue.open(provider, request.caller)
-    tool = handle.provider.tools(agent).get(own_name) if handle and handle.provider else None
-    if handle is None or tool is None or name in catalogue.misnamed(handle, agent, request.config):
+    listing = handle.provider.tools(agent) if handle and handle.provider else {}
+    if handle is None or (tool := listing.get(own_name)) is None:
         return _wait_for_tool(catalogue, routes, request)
+    if listing is not request.route.cleared:
+        if name in catalogue.misnamed(handle, agent, request.config):
+            return _wait_for_tool(catalogue, routes, request)
+        request.route.cleared = listing
     routes.lead(request, handle, tool)
     return None
 
