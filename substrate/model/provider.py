@@ -317,6 +317,9 @@ class Provider(ABC):
     An instance is started once and stopped once: to restart a provider, the broker builds another.
     """
 
+    gives_up_results = False
+    """Each result is plain JSON that it never touches again, so a door may pass it on without reading it back."""
+
     async def run(self) -> None:
         """Find the tools and stay healthy until cancelled, then release everything. Report trouble in `status`."""
         await asyncio.Future()

@@ -196,6 +196,8 @@ class LiveCall(BuiltinCall):
             if self.record.cost is None:  # the tool has seen it, so there is no refund whatever state it ends in
                 self.record.cost = self.record.reserved
             outcome = Outcome.answered(result, request.config.settings.caps.result)
+            if provider.gives_up_results and outcome.state is State.SUCCEEDED:
+                outcome.parsed = outcome.result, result
             return outcome.as_cancelled() if self._confirmed else outcome
         except asyncio.CancelledError:
             if task.cancelling() > (self.interruption is not None or self.suspended):  # not only by us

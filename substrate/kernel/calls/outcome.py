@@ -22,8 +22,8 @@ class Outcome:
     error: SubstrateError | None = None
     claims: JsonObject | None = None
     """What the receipt is to say of the result, such as who signed it."""
-    parsed: JsonObject | None = field(default=None, init=False, compare=False)
-    """What `result` was written from. A copy with another result does not have it."""
+    parsed: tuple[bytes | None, JsonObject] | None = field(default=None, init=False, compare=False)
+    """A `result` and what it was written from. A stage may have put another in its place since."""
 
     @classmethod
     def answered(cls, result: JsonObject, limit: int) -> Outcome:
@@ -41,9 +41,7 @@ class Outcome:
             return cls(
                 State.FAILED, stored, SubstrateError(Reason.TOOL_ERROR, "The tool answered with an error."), claims
             )
-        outcome = cls(State.SUCCEEDED, stored, None, claims)
-        outcome.parsed = result
-        return outcome
+        return cls(State.SUCCEEDED, stored, None, claims)
 
     def as_cancelled(self) -> Outcome:
         """For an error result by which a tool says that it has stopped, as it was asked to."""

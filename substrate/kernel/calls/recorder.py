@@ -95,8 +95,8 @@ class Recorder:
             claims |= outcome.claims or {}
         receipt, entry = self.ledger.sign_receipt(claims)
         call = Call(record.id, record.agent, record.tool, state, result, error, receipt, salt)
-        if outcome.parsed:
-            object.__setattr__(call, "parsed", outcome.parsed)
+        if outcome.parsed and outcome.parsed[0] is result:
+            object.__setattr__(call, "parsed", outcome.parsed[1])
         hooks = self.hooks.for_outcome(record) if record.notes or record.cost is not None else self.hooks.for_all
         return Ending(call, record, node, at_ms, entry, hooks)
 

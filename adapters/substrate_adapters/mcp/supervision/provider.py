@@ -58,6 +58,8 @@ class _Setback:
 class McpProvider(Provider):
     """Owns one server's instances, what they list, and how the server has been failing."""
 
+    gives_up_results = True
+
     def __init__(
         self, name: str, server: Server, connector: Connector, limit: ProcessLimit, notify: Callable[[Notice], None]
     ) -> None:
