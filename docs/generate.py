@@ -267,11 +267,17 @@ def tools() -> Iterator[str]:
             yield from _tool(name, methods[name].builtin, definitions[name])
 
 
+def _who_may_call(name: str, marks: Any) -> str:
+    if not marks.personal or name == "substrate.approval":  # which is personal only to the broker's own calls
+        return ""
+    return "It needs no right for what is the caller's own." if marks.object else "Every agent may call it."
+
+
 def _tool(name: str, marks: Any, definition: Schema) -> Iterator[str]:
     takes, gives = definition["inputSchema"], definition.get("outputSchema", {})
     facts = [
         f"Kind: {marks.kind.name.lower()}.",
-        marks.personal and "Every agent may call it.",
+        _who_may_call(name, marks),
         isinstance(marks.object, str) and f"A right can be narrowed to one `{marks.object}`, as `{name}:PATTERN`.",
         marks.secret and f"`{marks.secret}` is given once, and not stored.",
     ]

@@ -45,9 +45,9 @@ class Caps(Section):
     result: Size = Field(64 * 2**20, gt=0, le=2**29)
     """The largest result of one call."""
     json_depth: int = Field(MAX_DEPTH, gt=0, le=DEEPEST)
-    """How deep arguments may nest."""
+    """How deep arguments may nest. At most 250."""
     calls_in_flight: int = Field(256, gt=0)
-    """Unfinished calls of one agent."""
+    """Unfinished calls of one agent. Built-in tools can still be called at this cap."""
     held: int = Field(100, gt=0)
     """Calls of one agent that wait for approval."""
     events: int = Field(10_000, ge=0)
@@ -154,7 +154,7 @@ class Settings(SharedSettings):
     checkpoints: Checkpoints | None = None
     """Saves signed checkpoints of the ledger outside the store."""
     agents: dict[Name, DeclaredAgent] = Field(default_factory=dict)
-    """Agents kept in version control. The CLI may only revoke these."""
+    """Agents kept in version control. The CLI can only pause or revoke these, and issue their tokens."""
     groups: dict[Name, DeclaredGroup] = Field(default_factory=dict)
     """Rights that every member of a group holds."""
     unchecked: Patterns = ()

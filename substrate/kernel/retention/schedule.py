@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, WithJsonSchema, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, field_validator
 
 from substrate.base.errors import SubstrateError, internal_error
 from substrate.base.units import parse_duration
@@ -36,11 +36,11 @@ Period = Annotated[float, BeforeValidator(_period), WithJsonSchema({"type": "str
 
 
 class RetentionSettings(Section):
-    content: Period = 30 * DAY
+    content: Period = Field("30d", validate_default=True)
     """How long an ended call keeps its arguments, result, salt and events."""
-    calls: Period = 90 * DAY
+    calls: Period = Field("90d", validate_default=True)
     """How long an ended call keeps its record, which never goes before its content. Its receipt stays."""
-    usage: Period = 400 * DAY
+    usage: Period = Field("400d", validate_default=True)
     """How long `substrate usage` can tell what was spent on a day."""
     every: Duration = 600.0
     """How often each node prunes."""
