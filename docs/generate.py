@@ -25,7 +25,7 @@ Schema = dict[str, Any]
 _NOTICE = "<!-- Written from the code by `make generated`. Change the code, not this page. -->"
 _SHARED = ("--as", "--home", "--url", "--key", "--ca", "--json")
 _WORDS = {"string": "text", "boolean": "true or false", "object": "object", "array": "list"}
-_BY_EXAMPLE = {"30s": "duration", "16MiB": "size"}
+_BY_EXAMPLE = {"30s": "duration", "16MiB": "size", "30d": "duration or `forever`"}
 _STEPS = {"[].": "It is a list, and each item has:", ".NAME.": "Each entry has a name of your choice, and:", ".": ""}
 _KINDS = {
     Kind.QUERY: "It only reads or waits. The call is checked, and not recorded.",
@@ -183,8 +183,10 @@ def _kind_of_form(form: Schema, root: Schema) -> str:
     kind = form.get("type", "any")
     if "enum" in form or "const" in form:
         return ", ".join(map(_literal, form.get("enum") or [form["const"]]))
+    if known := _BY_EXAMPLE.get(str(form.get("examples", [""])[0])):
+        return known
     if isinstance(kind, list):
-        return _BY_EXAMPLE.get(form.get("examples", [""])[0]) or ("text" if "boolean" in kind else "number")
+        return "text" if "boolean" in kind else "number"
     inside = _kind(form.get("items") or form.get("additionalProperties"), root)
     if inside != "any":
         inside = re.sub(r"\b(object|integer|number|duration)\b", r"\1s", inside)

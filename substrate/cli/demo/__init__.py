@@ -19,7 +19,11 @@ def demo(
     ] = False,
     browser: Annotated[bool, typer.Option(help="Open the console's link, where there is a desktop.")] = True,
 ) -> None:
-    """Watch a real broker at work. It runs in a throw-away folder and leaves nothing behind."""
+    """Watch a real broker at work. It runs in a throw-away folder and leaves nothing behind.
+
+    With --console, a small shop's agents keep calling for about an hour. A2A and DIDComm take part if their extras are
+    installed.
+    """
     from substrate.cli.demo import shop, story
 
     if console:

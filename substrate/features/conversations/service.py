@@ -38,7 +38,7 @@ class ConversationSettings(Section):
     referee: Name = "referee"
     """The agent as which judges are called and people are asked. Its rights must cover the judges' tools."""
     body: Size = Field(256 * 2**10, gt=0, le=2**24)
-    """The largest move, and the largest goal and input."""
+    """The largest move or verdict, and the largest goal with its input."""
     open: int = Field(1000, gt=0, strict=True)
     """How many unfinished conversations one agent may have opened."""
 

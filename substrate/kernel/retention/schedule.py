@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, field_validator
+from pydantic import BaseModel, BeforeValidator, WithJsonSchema, field_validator
 
 from substrate.base.errors import SubstrateError, internal_error
 from substrate.base.units import parse_duration
@@ -31,16 +31,16 @@ def _period(value: Any) -> float:
     return parse_duration(text)
 
 
-Period = Annotated[float, BeforeValidator(_period), WithJsonSchema({"type": "string"})]
+Period = Annotated[float, BeforeValidator(_period), WithJsonSchema({"type": "string", "examples": ["30d"]})]
 """For how many seconds something is kept, written like `30d`, or `forever`."""
 
 
 class RetentionSettings(Section):
-    content: Period = Field("30d", validate_default=True)
+    content: Period = 30 * DAY
     """How long an ended call keeps its arguments, result, salt and events."""
-    calls: Period = Field("90d", validate_default=True)
+    calls: Period = 90 * DAY
     """How long an ended call keeps its record, which never goes before its content. Its receipt stays."""
-    usage: Period = Field("400d", validate_default=True)
+    usage: Period = 400 * DAY
     """How long `substrate usage` can tell what was spent on a day."""
     every: Duration = 600.0
     """How often each node prunes."""
