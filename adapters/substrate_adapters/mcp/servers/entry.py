@@ -69,7 +69,7 @@ class Entry(Section):
     include_tools: tuple[Text, ...] | None = None
     """Offer only these of its tools."""
     exclude_tools: tuple[Text, ...] = ()
-    """Offer none of these."""
+    """Offer none of these, even if `include_tools` has them."""
     call_timeout: Duration | None = None
     """For a call that states none.
 
