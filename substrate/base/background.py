@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import AsyncIterator, Awaitable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -33,7 +33,7 @@ async def background() -> AsyncIterator[TaskGroup]:
 
 
 async def logged(work: Awaitable[object]) -> None:
-    """For one task of many, whose crash must spare the rest of its group."""
+    """For work whose crash is to be logged, and to go no further."""
     try:
         await work
     except Exception:
@@ -41,16 +41,23 @@ async def logged(work: Awaitable[object]) -> None:
 
 
 def spawn(group: TaskGroup, work: Awaitable[object]) -> anyio.TaskHandle[None]:
-    """Start `logged` work in a group. Unlike the group's own methods, this may be called from a callback of the loop.
+    """Start work whose end, however it comes, spares the rest of its group. Its handle then says only FINISHED.
 
-    Where sniffio happens to be installed, anyio asks it which loop is running, and it finds none outside a task.
+    Unlike the group's own methods, this may be called from a callback of the loop. Where sniffio happens to be
+    installed, anyio asks it which loop is running, and it finds none outside a task.
     """
     found = sys.modules["sniffio"].thread_local if "sniffio" in sys.modules else SimpleNamespace(name=None)
     before, found.name = found.name, "asyncio"
     try:
-        return group.create_task(logged(work))
+        return group.create_task(_alone(work))
     finally:
         found.name = before
+
+
+async def _alone(work: Awaitable[object]) -> None:
+    """anyio cancels a whole group, without a word, if a task ends with a `CancelledError` that came from asyncio."""
+    with suppress(asyncio.CancelledError):
+        await logged(work)
 
 
 async def cancelled_once(work: Coroutine[Any, Any, T], grace: float = 10) -> T:

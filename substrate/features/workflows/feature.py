@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Collection, Iterator, Mapping
 from functools import partial
 
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate.base.backoff import retry
 from substrate.config.model import Config
 from substrate.config.types import Paths, Setting
@@ -84,7 +84,7 @@ class Workflows(Feature):
             tasks.start_soon(self._engine.run)
             tasks.start_soon(self.host.queue.serve, inbox_of(STORED), Intake(self._engine).handle)
             while True:
-                tasks.start_soon(logged, self._keep_session(*await self._new_sessions.get()))
+                spawn(tasks, self._keep_session(*await self._new_sessions.get()))
 
     def _with_session(self, live: LiveCall, dispatch: Dispatch) -> Awaitable[Outcome]:
         """A run is a client too: what a server keeps for it must last while it waits between two steps."""

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
+from substrate.base.background import cancelled_once
 from substrate.base.backoff import retry
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.base.strictjson import JsonObject
@@ -100,14 +101,19 @@ class Runner:
         return live
 
     async def query(self, request: Request, on_event: Callable[[LiveCall, Event], None] | None) -> Call:
-        """Run a tool that leaves no record, in the caller's own task."""
+        """Run a tool that leaves no record, for as long as the caller's own task waits for it."""
+
+        async def run() -> Outcome:
+            return await self._through_stages(live, live.dispatch)
+
         live = LiveCall(request, self._services)
         if on_event:
             live.events.listeners.append(partial(on_event, live))
         if request.tool.timeout == math.inf:
             self.waits[live.agent].add(live)
         try:
-            outcome = await self._through_stages(live, live.dispatch)
+            # That task may be anyio's, which would also cancel whatever a provider awaits as it cleans up.
+            outcome = await (run() if type(request.handle.provider) is Builtins else cancelled_once(run()))
         finally:
             self.waits[live.agent].discard(live)
         return Call("", request.agent.name, request.header.tool, outcome.state, outcome.result, outcome.error)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import anyio
 
-from substrate.base.background import cancelled_once, logged
+from substrate.base.background import cancelled_once, spawn
 from substrate.base.errors import Reason, SubstrateError
 from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import WITHIN
@@ -122,12 +122,14 @@ class Scheduler(Feature):
         key = order["key"]
         if key not in self._making and not self._runner.draining:
             self._making[key] = anyio.CancelScope()
-            self.host.tasks.start_soon(self._make_unless_struck, order)
+            spawn(self.host.tasks, self._make_unless_struck(order))
 
     async def _make_unless_struck(self, order: JsonObject) -> None:
-        with self._making[order["key"]]:
-            await logged(cancelled_once(self._make(order)))
-        del self._making[order["key"]]
+        try:
+            with self._making[order["key"]]:
+                await cancelled_once(self._make(order))
+        finally:
+            del self._making[order["key"]]
 
     async def _make(self, order: JsonObject) -> None:
         key, who, said = order["key"], order["who"], order["draft"]

@@ -54,6 +54,7 @@ _STOP_SECONDS = 30
 _CARD_SECONDS = 20
 _SOONEST_REREAD = 1
 _PARTING_SECONDS = 3
+_UNFINISHED = (TaskHandle.Status.PENDING, TaskHandle.Status.CANCELLING)
 
 
 class AgentProvider(Provider):
@@ -83,8 +84,8 @@ class AgentProvider(Provider):
                 await self._keep_card_fresh()
         finally:
             with anyio.move_on_after(_PARTING_SECONDS, shield=True):
-                for task in list(self._running):
-                    await task.wait()
+                while pending := [task for task in self._running if task.status in _UNFINISHED]:
+                    await pending[0].wait()  # a call that is cancelled meanwhile starts more
             for task in self._running:
                 task.cancel()
 
@@ -236,13 +237,15 @@ class AgentProvider(Provider):
 
     async def _follow(self, call: RemoteCall, first: FirstRequest) -> None:
         """The remote call outlives a cancel, because only its first answer says which task there is to cancel."""
-        invocation, faults = call.requester.invocation, list[Exception]()
+        invocation, endings = call.requester.invocation, list[Exception | None]()
 
         async def attempt() -> None:
             try:
                 await call.run(first)
             except Exception as fault:
-                faults.append(fault)
+                endings.append(fault)
+            else:
+                endings.append(None)
 
         running = self._start(attempt())
         try:
@@ -256,12 +259,12 @@ class AgentProvider(Provider):
             if call.task.status.state == TaskState.TASK_STATE_CANCELED:
                 invocation.confirm_cancelled()
             raise
-        if running.status is TaskHandle.Status.CANCELLED:
+        if not endings:  # it was cancelled
             if call.handle is not None and self._has_successor():
                 raise Suspended
             self._abandon(call, running)
             raise NoAnswer(f"{self._name} was stopped while its agent was working.")
-        fault = faults[0] if faults else None
+        fault = endings[0]
         self._note(fault if isinstance(fault, Fault) and fault.kind in (Kind.UNSENT, Kind.LOST) else None)
         error: Exception | None = fault
         if fault is None or isinstance(fault, Fault):

@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 
 from substrate.adapter import SubstrateError
 from substrate.base import homesocket
-from substrate.base.background import background, logged
+from substrate.base.background import background, spawn
 from substrate.base.printable import remark
 from substrate.doors.relay.messages import CANCELLED, Relayed
 from substrate.doors.relay.pump import Connector
@@ -78,7 +78,7 @@ class _Connection(Recipient):
 
     async def run(self, reader: asyncio.StreamReader) -> None:
         self._write(homesocket.remark("ready"))
-        self._group.start_soon(logged, self._door.look())
+        spawn(self._group, self._door.look())
         with suppress(OSError, ValueError):
             async for line in reader:
                 self._take(Relayed.read(homesocket.read_labelled(line.rstrip(b"\n"))[1]))
@@ -89,9 +89,9 @@ class _Connection(Recipient):
             self._open[message.id] = _Open(message)
             self._group.start_soon(self._request, message.id, self._open[message.id])
         elif message.method != CANCELLED:
-            self._group.start_soon(logged, self._era_of(message).notify(message))
+            spawn(self._group, self._era_of(message).notify(message))
         elif cancelled := self._open.get(message.params.get("requestId", "")):
-            self._group.start_soon(logged, self._cancel(cancelled, message))
+            spawn(self._group, self._cancel(cancelled, message))
 
     def _era_of(self, message: Relayed) -> Modern | Legacy:
         return self._modern if message.is_modern else self.legacy

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from substrate.adapter import SubstrateError
-from substrate.base.background import logged
+from substrate.base.background import spawn
 from substrate.base.backoff import Backoff
 from substrate.doors.relay.messages import CANCELLED, Relayed
 from substrate_adapters.mcp import protocol
@@ -135,7 +135,7 @@ class Legacy:
             version = str(result.get("protocolVersion"))
             self._headers = {"mcp-session-id": answer.session_id, "mcp-protocol-version": version}
             self._stream_tried, self._stream = asyncio.Event(), anyio.CancelScope()
-            self._group.start_soon(logged, self._keep_stream(self._stream, self._stream_tried))
+            spawn(self._group, self._keep_stream(self._stream, self._stream_tried))
         return answer.required()
 
     async def _post(self, request: Relayed) -> Relayed:

@@ -99,7 +99,7 @@ class LoginProvider(Provider):
         async with background() as self._tasks:
             self._began.set()
             try:
-                listings = self._tasks.create_task(logged(self._list_for_agents()))
+                listings = spawn(self._tasks, self._list_for_agents())
                 await (await self._for_agent(self._only or EVERYONE)).provider.settled()
                 with anyio.move_on_after(_WAIT_FOR_LISTINGS):
                     await listings.wait()
@@ -182,7 +182,7 @@ class LoginProvider(Provider):
             return
         copy = LoginProvider(self.context, self._server, self._build, lambda _: None, holder or None)
         async with background() as tasks:
-            tasks.create_task(logged(copy.run()))
+            spawn(tasks, copy.run())
             yield copy
 
     async def follow_logins(self, holder: str) -> None:
@@ -225,7 +225,7 @@ class LoginProvider(Provider):
             self._retire(holder)
             bearer = LoginBearer(self.context, holder)
             provider = self._build(bearer.with_tokens(self._server), partial(self._relay, holder))
-            running = self._tasks.create_task(logged(cancelled_once(provider.run())))
+            running = spawn(self._tasks, cancelled_once(provider.run()))
             self._by_holder[holder] = _PerLogin(login_id, bearer, provider, running)
         return self._by_holder[holder]
 
