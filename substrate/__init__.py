@@ -1,18 +1,19 @@
 """Substrate gives AI agents signed identities and lets them reach each other and their tools across protocols.
 
-    callers --> door --> envelope --> gate --> call --> provider
-                                        |        |
+    callers --> door --> envelope --> route --> call --> provider
+                                        |         |
                                      store and ledger
 
-agent       Anyone with an identity: a stable name, a current DID, groups and rights.  (`agents`)
-envelope    A signed header and a body. Everything that an agent does is one.  (`envelope`)
+agent       Anyone with an identity: a stable name, a current DID, groups and rights.  (`kernel.agents`)
+envelope    A signed header and a body. Everything that an agent does is one.  (`model.envelope`)
 tool        Anything callable, named `provider.tool`. Substrate's own features are tools too.
-door        Turns an outside protocol's request into an envelope. It decides nothing.  (`rpc`, adapters)
-gate        The one ordered list of checks that every envelope passes.  (`gate`)
-call        The durable record of one envelope sent to a tool, and its outcome.  (`calls`)
-provider    Offers tools. It never sees a call that the gate has not admitted.  (`providers`, adapters)
-receipt     The broker's signed statement of one outcome.  (`receipt`)
-ledger      The append-only Merkle log of receipts.  (`ledger`)
+door        Turns an outside protocol's request into an envelope. It decides nothing.  (`doors`, adapters)
+route       The checks and stages that apply to one agent's calls of one tool.  (`kernel.calls.route`)
+call        The durable record of one envelope sent to a tool, and its outcome.  (`kernel.calls`)
+provider    Offers tools. It never sees a call that the checks have not admitted.  (`kernel.providers`, adapters)
+receipt     The broker's signed statement of one outcome.  (`model.receipt`)
+ledger      The append-only Merkle log of receipts.  (`kernel.ledger`)
+feature     Anything else: it adds checks, tools, tables or doors.  (`kernel.feature`)
 
 Importing this package loads nothing. Each of its names is loaded when it is first used.
 """

@@ -37,7 +37,7 @@ def _event(event: Event) -> str:
         return f"progress {data.get('progress')}{total} {data.get('message', '')}".rstrip()
     if event.kind == "held":
         cause = f"held by the rule {', '.join(data['rules'])}. {data.get('message', '')}".rstrip()
-        return f"{cause}\nIt waits for an approver to run: substrate approve {data['id']}"
+        return f"{cause}\nAn approver lets it run with: substrate approve {data['id']}"
     return f"{event.kind} {strictjson.dumps(data, ensure_ascii=False)}"
 
 
