@@ -8,12 +8,9 @@ from typing import cast
 
 from substrate.base.errors import Reason, SubstrateError, internal_error
 from substrate.kernel.calls.request import Request
-from substrate.kernel.calls.route import Check, Join, Verdict
+from substrate.kernel.calls.route import LOOKUP, Check, Join, Verdict
 
 log = logging.getLogger("substrate.gate")
-
-LOOKUP = "tool"
-"""The check that finds the tool, and so puts the request on its second route."""
 
 _TIMEOUT = 90
 

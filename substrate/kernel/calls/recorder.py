@@ -98,7 +98,8 @@ class Recorder:
         if outcome.parsed and outcome.parsed[0] is result:
             object.__setattr__(call, "parsed", outcome.parsed[1])
         hooks = self.hooks.for_outcome(record) if record.notes or record.cost is not None else self.hooks.for_all
-        return Ending(call, record, node, at_ms, entry, hooks)
+        # A tool that outlives its call may yet report a higher cost, but the hooks must settle what was signed for.
+        return Ending(call, record.copy() if hooks else record, node, at_ms, entry, hooks)
 
     async def write(self, tx: Transaction, endings: Sequence[Ending]) -> list[bool]:
         """False for each call that has an outcome already, or is no longer that node's."""

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 OTHERS = "*"
 """In an order of checks or stages: the place of all whose names it does not list, such as a third party's."""
+LOOKUP = "tool"
+"""The check that finds the tool, and so puts a request on its second route."""
 
 _MOST_ROUTES = 4096
 _NO_TOOL = Tool({"name": ""})
@@ -190,7 +192,11 @@ class Routes:
         return route
 
     def _add_checks(self, route: Route, checks: Iterable[Check]) -> None:
-        route.checks = _in_order(checks, list(self.order.checks))
+        order = list(self.order.checks)
+        if not route.found:  # those that it does not list must still come before the tool is looked up
+            order.remove(OTHERS)
+            order.insert(order.index(LOOKUP), OTHERS)
+        route.checks = _in_order(checks, order)
         route.rechecks += tuple(Check(check.name, check.again) for check in route.checks if check.again)
         route.foreign |= any(check.name not in self.order.checks for check in route.checks)
 

@@ -135,7 +135,8 @@ class Runner:
                 ending = replace(ending, secrets=live.secrets)
         except InDoubt as doubt:
             ending = doubt
-            self._spawn(retry(partial(self._store.write, partial(self._resolve, live, doubt))))
+            if not live.recorded:
+                self._spawn(retry(partial(self._store.write, partial(self._resolve, live, doubt))))
         except Exception:
             log.exception("The call %s could not be completed", live.id)
         finally:
@@ -193,6 +194,9 @@ class Runner:
         except Suspended:
             await self._hand_over(live)
             return NoOutcome.HANDED_OVER
+        except Exception:  # the call must still get an outcome, and its tool may have run
+            log.exception("A stage around the call %s crashed", live.id)
+            outcome = Outcome.interrupted(internal_error(), dispatched=True)
         if live.resumed and outcome.state is State.REFUSED and outcome.error:  # its tool has seen it
             outcome = Outcome.interrupted(outcome.error, dispatched=True)
         if live.events.writing:
@@ -228,7 +232,7 @@ class Runner:
 
     async def _change(self, live: LiveCall, provider: Builtins) -> Call | NoOutcome:
         """A built-in's change, its record and its receipt are one transaction."""
-        request = live.request
+        request, notes = live.request, dict(live.notes)
 
         async def write(tx: Transaction) -> Call | NoOutcome:
             if not (live.recorded or all(await self._recorder.admit(tx, [request], self._placement.here))):
@@ -244,6 +248,8 @@ class Runner:
         try:
             return await self._store.write(write)
         except SubstrateError as error:
+            live.notes.clear()  # of what the built-in noted, since that was rolled back
+            live.notes.update(notes)
             if live.recorded:  # it was held
                 return await self._finish(live, Outcome.refused(error))
             if isinstance(error, InDoubt):

@@ -1,8 +1,12 @@
 """Writes the records and outcomes of many calls in one transaction."""
 
 import asyncio
+from itertools import groupby
 from typing import TypeAlias
 
+from anyio.abc import TaskGroup
+
+from substrate.base.background import background
 from substrate.base.errors import Reason, SubstrateError
 from substrate.kernel.calls.recorder import Ending, Recorder
 from substrate.kernel.calls.request import Request
@@ -14,6 +18,8 @@ _Endings: TypeAlias = list[tuple[Ending, asyncio.Future[bool]]]
 _LARGEST_TURN = 512
 # Under load, a stream of small commits takes the time that the calls need. So a small turn waits a moment for more.
 _AMPLE_TURN, _GATHER_SECONDS = 8, 0.001
+_SLOW_SECONDS = 0.02
+"""On a shared store, the next turn does not wait longer than this for the last."""
 
 
 class Writer:
@@ -44,17 +50,30 @@ class Writer:
         return answer
 
     async def run(self) -> None:
-        while True:
-            if not (self._admissions or self._endings):
-                self._idle = self._loop.create_future()
-                await self._idle
-            admissions, self._admissions = self._admissions[:_LARGEST_TURN], self._admissions[_LARGEST_TURN:]
-            endings, self._endings = self._endings[:_LARGEST_TURN], self._endings[_LARGEST_TURN:]
-            if self._recorder.store.shared:  # or two nodes with the same duplicates could each wait for the other
-                admissions.sort(key=lambda one: one[0].header.idempotency_key or one[0].fingerprint)
-            await self._take_turn(admissions, endings)
-            if len(admissions) + len(endings) > 1 and 0 < len(self._admissions) + len(self._endings) < _AMPLE_TURN:
-                await asyncio.sleep(_GATHER_SECONDS)
+        async with background() as tasks:
+            while True:
+                if not (self._admissions or self._endings):
+                    self._idle = self._loop.create_future()
+                    await self._idle
+                admissions, self._admissions = self._admissions[:_LARGEST_TURN], self._admissions[_LARGEST_TURN:]
+                endings, self._endings = self._endings[:_LARGEST_TURN], self._endings[_LARGEST_TURN:]
+                if self._recorder.store.shared:
+                    await self._take_turns_side_by_side(tasks, admissions, endings)
+                else:
+                    await self._take_turn(admissions, endings)
+                if len(admissions) + len(endings) > 1 and 0 < len(self._admissions) + len(self._endings) < _AMPLE_TURN:
+                    await asyncio.sleep(_GATHER_SECONDS)
+
+    async def _take_turns_side_by_side(self, tasks: TaskGroup, admissions: _Admissions, endings: _Endings) -> None:
+        """Another node may hold an agent's counter or key for long, which must hold up no outcome or other agent."""
+        # In one order on all nodes, or two with the same duplicates could each wait for the other.
+        admissions.sort(key=lambda one: (one[0].agent.name, one[0].header.idempotency_key or one[0].fingerprint))
+        by_agent = [list(own) for _, own in groupby(admissions, key=lambda one: one[0].agent.name)]
+        for own in by_agent:
+            tasks.start_soon(self._take_turn, own, [])
+        if endings:
+            tasks.start_soon(self._take_turn, [], endings)
+        await asyncio.wait([part[0][1] for part in (*by_agent, endings) if part], timeout=_SLOW_SECONDS)
 
     async def _take_turn(self, admissions: _Admissions, endings: _Endings) -> None:
         recorder, turn = self._recorder, [*endings, *admissions]

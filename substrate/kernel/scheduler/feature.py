@@ -14,10 +14,9 @@ from substrate.base.strictjson import JsonObject
 from substrate.kernel.agents.agent import WITHIN
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.following import Follow
-from substrate.kernel.calls.gate import LOOKUP
 from substrate.kernel.calls.hooks import OutcomeHook
 from substrate.kernel.calls.request import ORDERED_AS, Request
-from substrate.kernel.calls.route import Check, Route
+from substrate.kernel.calls.route import LOOKUP, Check, Route
 from substrate.kernel.calls.states import NOWHERE, STORED
 from substrate.kernel.feature import CallListener, Feature, Host
 from substrate.kernel.record import CallRecord, Note

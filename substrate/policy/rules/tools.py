@@ -23,9 +23,9 @@ from substrate.kernel.agents.rights import Rights
 from substrate.kernel.agents.roster import Roster
 from substrate.kernel.calls import rows
 from substrate.kernel.calls.checks.rights import permits
-from substrate.kernel.calls.gate import LOOKUP, run_checks
+from substrate.kernel.calls.gate import run_checks
 from substrate.kernel.calls.request import Hold, Request
-from substrate.kernel.calls.route import OTHERS, Check
+from substrate.kernel.calls.route import LOOKUP, OTHERS, Check
 from substrate.kernel.feature import Host
 from substrate.kernel.ledger.queries import Filter, search
 from substrate.kernel.providers.builtin import Kind, builtin

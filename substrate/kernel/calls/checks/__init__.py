@@ -11,9 +11,8 @@ from substrate.kernel.calls.checks.envelope import check_header, read_body
 from substrate.kernel.calls.checks.lookup import find_tool
 from substrate.kernel.calls.checks.rights import has_right, is_served_behind_peer, refuse_behind_peer
 from substrate.kernel.calls.checks.schema import fits_exactly, fits_schema
-from substrate.kernel.calls.gate import LOOKUP
 from substrate.kernel.calls.hooks import CallHooks
-from substrate.kernel.calls.route import Check, Route, Routes
+from substrate.kernel.calls.route import LOOKUP, Check, Route, Routes
 from substrate.kernel.calls.runner import Runner
 from substrate.kernel.providers.catalogue import Catalogue
 from substrate.model.toolschema import input_schema
