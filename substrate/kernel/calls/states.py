@@ -55,6 +55,6 @@ def diagram() -> str:
     """In Mermaid. Whatever can follow `running` can follow `input_required` too, which is left out."""
     lines = ["stateDiagram-v2"]
     for move in Move:
-        shown = [source for source in move.sources if source is not State.INPUT_REQUIRED] or move.sources
+        shown: list[str] = [source for source in move.sources if source is not State.INPUT_REQUIRED] or [*move.sources]
         lines += [f"    {source} --> {move.target}: {move.when}" for source in shown or ["[*]"]]
     return "\n".join(lines) + "\n"

@@ -73,7 +73,8 @@ class Writer:
             tasks.start_soon(self._take_turn, own, [])
         if endings:
             tasks.start_soon(self._take_turn, [], endings)
-        await asyncio.wait([part[0][1] for part in (*by_agent, endings) if part], timeout=_SLOW_SECONDS)
+        firsts = [own[0][1] for own in by_agent] + [answer for _, answer in endings[:1]]
+        await asyncio.wait(firsts, timeout=_SLOW_SECONDS)
 
     async def _take_turn(self, admissions: _Admissions, endings: _Endings) -> None:
         recorder, turn = self._recorder, [*endings, *admissions]
