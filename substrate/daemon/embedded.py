@@ -65,8 +65,10 @@ class AsyncBroker:
         try:
             await asyncio.wait([started, life], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
+            self._assembly = None
             life.cancel()
-            await asyncio.wait([life])
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([life])
             raise
         if life.done():
             life.result()

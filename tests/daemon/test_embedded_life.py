@@ -1,5 +1,6 @@
 import asyncio
 
+import anyio
 import pytest
 
 from substrate import AsyncBroker, SubstrateError
@@ -20,5 +21,14 @@ async def test_a_start_that_fails_raises_its_own_error_and_frees_the_home(tmp_pa
     with pytest.raises(SubstrateError, match="The broker makes this agent itself"):
         async with AsyncBroker({"agents": {"operator": {}}}, home=tmp_path):
             pass
+    async with AsyncBroker({}, home=tmp_path) as broker:
+        assert broker.did.startswith("did:key:")
+
+
+async def test_a_start_that_is_cancelled_has_freed_the_home_when_it_returns(tmp_path):
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        async with AsyncBroker({}, home=tmp_path):
+            pytest.fail("It started.")
     async with AsyncBroker({}, home=tmp_path) as broker:
         assert broker.did.startswith("did:key:")
