@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -131,6 +132,20 @@ def test_a_cancel_that_the_agent_refuses_is_not_confirmed(ada, agent):
     eventually(lambda: agent.received(GET))
     ada.cancel(call.id)
     assert outcome(ada.wait(call.id, check=False)) == ("unknown", "CANCELLED")
+
+
+def test_a_cancel_that_comes_while_the_provider_is_stopping_is_seen_through(ada, agent, broker):
+    agent.script = {SEND: BEGUN, GET: task("WORKING"), CANCEL: task("CANCELED")}
+    call = send(ada, wait=False)
+    eventually(lambda: agent.received(GET))
+    with ThreadPoolExecutor() as pool:
+        disabling = pool.submit(broker.admin, "provider_disable", name="odd")
+        reaches(broker, "odd", "disabled")
+        ended = ada.cancel(call.id)
+        disabling.result()
+    broker.admin("provider_enable", name="odd")
+    reaches(broker, "odd", "ready")
+    assert ended.state == "cancelled"
 
 
 def test_a_task_whose_id_comes_only_after_the_timeout_is_still_cancelled(ada, agent):
