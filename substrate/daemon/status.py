@@ -91,7 +91,7 @@ class NodeStatus(Feature):
         if await is_replaced(self.host.store, self.host.key):
             self.host.runner.draining = True
 
-    @builtin("substrate.doors", Kind.QUERY, personal=True)
+    @builtin("substrate.doors", Kind.QUERY, personal=True, behind_peers=True)
     async def doors(self) -> Directions:
         """Give the URL of each HTTP door on the broker's machine, and how outsiders reach the broker."""
         return Directions(doors=self._addresses.doors, public_url=self.host.config().settings.public_url)

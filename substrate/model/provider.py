@@ -77,6 +77,11 @@ class Tool:
 
     The rules and grants' conditions that read those arguments judge the answers too.
     """
+    behind_peers: bool = False
+    """It is `personal`, and either keeps the agents behind a peer apart or is the same for all, so they may call it.
+
+    Other personal tools are refused to them, so that a new one cannot mix callers up by being forgotten.
+    """
 
     @property
     def name(self) -> str:

@@ -134,7 +134,7 @@ class DidcommService(DidcommAdapter):
     async def close(self) -> None:
         await self._requests.close()
 
-    @builtin("substrate.didcomm_address", Kind.QUERY, personal=True, object="agent")
+    @builtin("substrate.didcomm_address", Kind.QUERY, personal=True, behind_peers=True, object="agent")
     async def address(
         self,
         call: BuiltinCall,

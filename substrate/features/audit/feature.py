@@ -186,7 +186,7 @@ class Audit(Feature):
         """Get the proof that the receipt of one of your own calls is in the broker's ledger."""
         return await self._prove(id, owner=call.agent)
 
-    @builtin("substrate.handovers", Kind.QUERY, personal=True)
+    @builtin("substrate.handovers", Kind.QUERY, personal=True, behind_peers=True)
     async def handovers(self) -> Handovers:
         """Get the signed hand-overs between the keys that this broker has had, with which old receipts verify."""
         return Handovers(handovers=self._lineage.to_json())

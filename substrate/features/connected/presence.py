@@ -107,7 +107,7 @@ class DirectoryTools:
         self._registry = host.registry
         self._catalogue = host.catalogue
 
-    @builtin("substrate.directory", Kind.QUERY, personal=True)
+    @builtin("substrate.directory", Kind.QUERY, personal=True, behind_peers=True)
     async def directory(
         self, call: BuiltinCall, name: Annotated[str, Field(max_length=256)] = "*", online: bool | None = None
     ) -> Directory:

@@ -34,7 +34,7 @@ class FindingTools:
         self._entries: WeakKeyDictionary[Tool, Entry] = WeakKeyDictionary()
         self._indexes: WeakKeyDictionary[Listing, Index] = WeakKeyDictionary()
 
-    @builtin("substrate.find_tools", Kind.QUERY, personal=True)
+    @builtin("substrate.find_tools", Kind.QUERY, personal=True, behind_peers=True)
     async def find_tools(
         self,
         call: BuiltinCall,

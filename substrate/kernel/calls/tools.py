@@ -62,17 +62,17 @@ class CallTools:
         self._recorder = recorder
         self._runner = runner
 
-    @builtin("substrate.call_get", Kind.QUERY, personal=True)
+    @builtin("substrate.call_get", Kind.QUERY, personal=True, behind_peers=True)
     async def get_own(self, call: BuiltinCall, id: _CallId, wait: bool = False) -> CallView:
         """Fetch one of your calls with its stored request and result. With `wait`, wait for it to end first."""
         return await self._view(await self._gateway.watch(call.caller, id, Follow(wait=wait)))
 
-    @builtin("substrate.call_cancel", Kind.SIGNAL, personal=True)
+    @builtin("substrate.call_cancel", Kind.SIGNAL, personal=True, behind_peers=True)
     async def cancel_own(self, call: BuiltinCall, id: _CallId) -> CallView:
         """Cancel one of your calls. It ends as `unknown` unless the tool confirms that it stopped."""
         return _brief(await self._gateway.cancel(call.caller, id))
 
-    @builtin("substrate.call_answer", Kind.CHANGE, personal=True)
+    @builtin("substrate.call_answer", Kind.CHANGE, personal=True, behind_peers=True)
     async def answer(
         self,
         call: BuiltinCall,
@@ -94,7 +94,7 @@ class CallTools:
         answer = {"do": "answer", "round": round, "responses": responses, "error": error}
         await self._runner.instruct(call.tx, node, id, answer)
 
-    @builtin("substrate.call_list", Kind.QUERY, personal=True)
+    @builtin("substrate.call_list", Kind.QUERY, personal=True, behind_peers=True)
     async def list_own(self, call: BuiltinCall) -> RunningCalls:
         """List your calls that have not ended."""
         return await self._list(call.agent, call.behind)

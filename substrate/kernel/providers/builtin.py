@@ -74,6 +74,7 @@ class _Marks:
     timeout: float | None
     within: str | None
     listed: bool
+    behind_peers: bool
 
 
 def builtin(
@@ -86,6 +87,7 @@ def builtin(
     timeout: float | None = None,
     within: str | None = None,
     listed: bool = True,
+    behind_peers: bool = False,
 ) -> Callable[[F], F]:
     """Mark a typed async method as the tool `name`. Its docstring is the description.
 
@@ -94,7 +96,7 @@ def builtin(
     """
 
     def mark(method: F) -> F:
-        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret, timeout, within, listed)
+        vars(method)["builtin"] = _Marks(name, kind, personal, object, secret, timeout, within, listed, behind_peers)
         return method
 
     return mark
@@ -127,6 +129,7 @@ class _Method:
             within=marks.within,
             personal=marks.personal,
             listed=marks.listed,
+            behind_peers=marks.behind_peers,
             object_of=_text_argument(marks.object) if isinstance(marks.object, str) else marks.object,
         )
 

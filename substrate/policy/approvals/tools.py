@@ -74,7 +74,7 @@ class ApprovalTools:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    @builtin(TOOL, Kind.CHANGE, personal=True)
+    @builtin(TOOL, Kind.CHANGE, personal=True, behind_peers=True)
     async def approval(
         self,
         call: BuiltinCall,

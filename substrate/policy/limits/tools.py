@@ -65,7 +65,7 @@ class UsageTools:
     def __init__(self, host: Host) -> None:
         self._config, self._store, self._registry = host.config, host.store, host.registry
 
-    @builtin("substrate.usage", Kind.QUERY, personal=True)
+    @builtin("substrate.usage", Kind.QUERY, personal=True, behind_peers=True)
     async def own(
         self,
         call: BuiltinCall,

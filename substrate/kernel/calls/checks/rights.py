@@ -91,20 +91,11 @@ def no_such_tool(name: str, agent: Agent, catalogue: Catalogue, session: ClientS
     )
 
 
-# Each keeps a peer's agents apart, or is the same for all. A personal tool that nobody vouches for is refused, so that
-# a new one cannot mix callers up by being forgotten.
-_BEHIND_PEERS = frozenset(
-    [f"substrate.call_{name}" for name in ("get", "cancel", "answer", "list")]
-    + [f"substrate.{name}" for name in ("approval", "usage", "directory", "find_tools", "doors", "handovers")]
-    + ["substrate.didcomm_address"]
-)
-
-
 def is_served_behind_peer(route: Route, features: Iterable[CallHooks]) -> bool:
     for feature in features:
         if (is_served := feature.serves_behind_peer(route)) is not None:
             return is_served
-    return not route.tool.personal or route.name in _BEHIND_PEERS
+    return not route.tool.personal or route.tool.behind_peers
 
 
 def refuse_behind_peer(request: Request) -> None:
