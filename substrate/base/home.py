@@ -39,6 +39,8 @@ class Announcement:
 
 @dataclass(frozen=True, slots=True)
 class Home:
+    """The path of each file in a broker's home."""
+
     path: Path
 
     @classmethod

@@ -21,6 +21,8 @@ RECEIPT_TYPE = "application/vnd.substrate.receipt.v1+json"
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
+    """The JSON that the broker signed for one outcome, as its exact bytes, and the signature."""
+
     payload: bytes
     signature: bytes
 

@@ -41,6 +41,8 @@ _PROBE_SECONDS = 5.0
 
 
 class Notifier:
+    """Owns this node's connection for signals, and knows from it whether the database is answering."""
+
     def __init__(
         self,
         connect: Callable[[], Awaitable[Any]],

@@ -40,6 +40,8 @@ _FULL = (asyncpg.InsufficientResourcesError, asyncpg.PostgresSystemError)
 
 
 class PostgresStore:
+    """A `Store` on PostgreSQL. It owns a pool for writers, another for readers, and the `Notifier`."""
+
     shared = True
 
     def __init__(self, url: str, *, read_only: bool, patient: bool) -> None:

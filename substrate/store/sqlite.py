@@ -133,6 +133,8 @@ class _Member:
 
 
 class SqliteStore:
+    """A `Store` in one file. It owns the file's lock, a connection each to write and read, and the waiting writes."""
+
     shared = False
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:

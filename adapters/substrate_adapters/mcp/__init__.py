@@ -8,6 +8,8 @@
     upstream/      How to speak to one instance. A *transport* carries messages, the *peer* pairs requests with their
                    answers, and the *session* knows MCP in both *eras*: legacy, with a handshake, and modern.
     door/          How to speak to clients.
+    clients/       The config files of clients, for `substrate import` and `substrate connect`.
+    bridge/        `substrate stdio` for a broker that is reached over HTTP.
 
 Definitions and results are plain dicts throughout. The `mcp` package carries none of them: its models drop the
 fields they do not know, and its client cannot supervise a process.

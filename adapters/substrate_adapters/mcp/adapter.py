@@ -67,6 +67,8 @@ class WaitsForClient(UnusableProvider):
 
 
 class McpAdapter(Adapter, ClientFileReader):
+    """Plans a provider for each server. It owns the MCP door, the OAuth client and the cap on child processes."""
+
     kind = "mcp"
     sections: ClassVar[Mapping[str, Any]] = {
         SECTION: Annotated[dict[Text, Entry], Field(description="The MCP servers to wrap.")]

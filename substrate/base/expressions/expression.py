@@ -41,6 +41,8 @@ class Evaluated(NamedTuple):
 
 
 class Expression:
+    """One CEL source, parsed and checked once, which can then be evaluated many times."""
+
     def __init__(self, source: str, names: Collection[str], *, trusted: bool, guard: bool = False) -> None:
         """Raises `ValueError`.
 

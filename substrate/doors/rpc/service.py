@@ -30,6 +30,8 @@ _DOOR = "grpc"
 
 
 class BrokerService:
+    """The methods of the gRPC service, and the streams that are open on it."""
+
     def __init__(
         self, gateway: Gateway, connected: Connected, config: Callable[[], Config], max_message_bytes: int
     ) -> None:

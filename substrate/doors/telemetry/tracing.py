@@ -46,6 +46,8 @@ class _Chosen(IdGenerator):
 
 
 class Tracing:
+    """Owns this node's OpenTelemetry sampler, tracer and exporters."""
+
     def __init__(self, wanted: Wanted, exporters: Iterable[SpanExporter], catalogue: Catalogue, node: str) -> None:
         self._payloads = wanted.payloads
         self._catalogue = catalogue

@@ -34,6 +34,8 @@ _FILES = "Files that define workflows, or folders of them."
 
 
 class Workflows(Feature):
+    """Owns the `Engine` that drives runs, and declares its config keys, tables and tools."""
+
     settings = (RUNS, Setting[Paths]("workflows", Paths, (), _FILES, read=read_workflow))
     tables = "substrate.workflows"
 

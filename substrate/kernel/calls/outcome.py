@@ -17,6 +17,8 @@ _MAY_HAVE_RUN = " It may or may not have had its effect: check before you call a
 
 @dataclass(slots=True)
 class Outcome:
+    """The state that a call ends in, with its result or its error, before any of that is recorded."""
+
     state: State
     result: bytes | None = None
     error: SubstrateError | None = None

@@ -34,6 +34,8 @@ SELECT call_id FROM queue WHERE name = $1 AND NOT EXISTS (
 
 
 class RemoteCancels:
+    """One adapter's notes of work at other parties, kept in the queue until each is settled or its cancel is sent."""
+
     def __init__(self, store: Store, queue: Queue, name: str, send: Callable[[JsonObject], Awaitable[bool]]) -> None:
         """`send` is given what was noted. It returns False, or raises `SubstrateError`, to be tried again."""
         self._store = store

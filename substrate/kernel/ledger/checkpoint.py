@@ -21,6 +21,8 @@ _SIGNATURE = re.compile(rf"— (?P<name>[^\s+]+) (?P<signature>{_BASE64})")
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
+    """The ledger's Merkle root at one size."""
+
     size: int
     root: bytes
 

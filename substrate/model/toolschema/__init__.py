@@ -1,6 +1,6 @@
 """The schemas of tools, which their authors wrote for a model to read and often never ran through a validator.
 
-`substrate.schema` takes a schema and a value at their word, as the broker's own files need. This package goes as far
+`base.schema` takes a schema and a value at their word, as the broker's own files need. This package goes as far
 as real servers do:
 
 - `slips` keeps the part of a schema that can be read, and names the rest.

@@ -99,6 +99,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Chain:
+    """The steps of one delegation, from the first issuer to the holder."""
+
     steps: tuple[Step, ...]
 
     @classmethod

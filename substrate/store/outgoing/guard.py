@@ -37,6 +37,8 @@ _Connect: TypeAlias = Callable[[Outgoing, IpAddress | None], Awaitable[_Answer]]
 
 
 class Guard:
+    """Resolves a host, and dials only those of its addresses that the policy allows."""
+
     def __init__(
         self,
         allow: Callable[[], Iterable[str]],

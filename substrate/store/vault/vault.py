@@ -55,6 +55,8 @@ class Kept:
 
 
 class Vault:
+    """Secrets by `Label`, encrypted under a key that comes from the broker's own."""
+
     def __init__(self, store: Store, broker_key: Key) -> None:
         self._store = store
         self._cipher = _Cipher(broker_key)

@@ -133,7 +133,7 @@ class Repairer:
         return old if old != "unspecified" else "agent" if schema.name == "Role" else "unknown"
 
     def _complete(self, repaired: JsonObject, kind: str, path: str) -> None:
-        """Fill in what A2A requires and agents leave out, and insist on what cannot be done without."""
+        """Fill in what A2A requires and agents leave out, and refuse an answer that lacks what is essential."""
         for needed in {"Task": ("id",), "TaskStatusUpdateEvent": ("status",)}.get(kind, ()):
             if needed not in repaired:
                 raise Malformed(f"{path}.{needed}", "is missing")
