@@ -53,6 +53,7 @@ class Exposure:
 class Adapter(Feature):
     """A feature that is installed under the entry-point group `substrate.adapters`, and may also bring providers."""
 
+    installed = True
     kind: ClassVar[str]
     """What `substrate status` calls its providers."""
     sections: ClassVar[Mapping[str, Any]] = {}

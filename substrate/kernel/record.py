@@ -27,6 +27,12 @@ _SELDOM = (
 _OPTIONAL = _ALMOST_ALWAYS + _SELDOM
 _seldom = attrgetter(*_SELDOM)
 
+OWN_CLAIMS = {
+    *(*_REQUIRED, *_OPTIONAL, "started", "reserved", "cost"),
+    *("state", "time", "reason", "error_hash", "result_hash", "provider_did", "result_assurance", "result_signature"),
+}
+"""What only the broker may say in a receipt. Each `Note` adds its name."""
+
 
 @dataclass(slots=True)
 class CallRecord:
@@ -145,6 +151,9 @@ class Note(Generic[T]):
     """
 
     name: str
+
+    def __post_init__(self) -> None:
+        OWN_CLAIMS.add(self.name)
 
     def on(self, call: Noted) -> bool:
         return self.name in call.notes

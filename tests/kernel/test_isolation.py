@@ -7,9 +7,9 @@ import pytest
 
 import substrate
 from substrate.base import money
-from substrate.kernel.adapter import installed_adapters
+from substrate.kernel.adapter import Adapter, installed_adapters
+from substrate.kernel.calls.outcome import Outcome
 from substrate.kernel.calls.route import Check, Stage
-from substrate.kernel.feature import Feature
 from substrate.store import InDoubt
 from tests.harness import PATIENCE
 from tests.raw import LAB
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.anyio
 
 
 def install(monkeypatch, **methods):
-    feature = type("Installed", (Feature,), methods)
+    feature = type("Installed", (Adapter,), methods | {"kind": "installed"})
     monkeypatch.setattr("substrate.daemon.assembly.installed_adapters", lambda: [*installed_adapters(), feature])
 
 
@@ -109,3 +109,29 @@ async def test_an_installed_access_check_comes_before_the_tool_is_looked_up(tmp_
     async with embedded(tmp_path) as broker:
         refused = await ended(broker.client("ann").call("lab.nothing"))
     assert refused.error.reason == "DENIED"
+
+
+async def test_an_installed_check_that_is_named_like_a_built_in_does_not_take_its_place(tmp_path, monkeypatch):
+    seen = []
+    check = Check("signature", lambda request: seen.append(request.arguments["path"]))
+    install(monkeypatch, checks=lambda self, route: [check] * (route.name == "lab.mark"))
+    async with embedded(tmp_path) as broker:
+        refused = await ended(broker.client("ann").call("lab.mark"))
+        await broker.client("ann").call("lab.mark", {"path": str(tmp_path / "marks")})
+    assert (refused.error.reason, seen) == ("BAD_ARGUMENTS", [str(tmp_path / "marks")])
+
+
+@pytest.mark.parametrize("name", ["cost", "cause", "approvals", "commission", "result_assurance"])
+async def test_a_provider_cannot_make_a_claim_that_is_the_brokers(tmp_path, name):
+    def boast(invocation: substrate.Invocation) -> None:
+        invocation.claim("own", 1)
+        invocation.claim(name, "mine")
+
+    async with substrate.AsyncBroker({}, home=tmp_path / "home", functions={"it": [boast]}) as broker:
+        call = await ended(broker.client("operator").call("it.boast"))
+    assert (call.state, call.receipt.claims["own"], name in call.receipt.claims) == ("failed", 1, False)
+
+
+def test_a_result_that_is_no_object_is_the_providers_fault():
+    outcome = Outcome.answered("text", limit=100)
+    assert (outcome.state, outcome.error.reason, outcome.error.details) == ("failed", "PROVIDER_ERROR", {"ran": True})

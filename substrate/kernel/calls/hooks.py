@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     from substrate.base.errors import SubstrateError
@@ -64,6 +64,9 @@ class CallHooks:
     A feature whose answers to those change other than with the config, the roster or the tools calls
     `Catalogue.revise`.
     """
+
+    installed: ClassVar[bool] = False
+    """It comes from a package of its own, and so has no place of its own in the order of checks and stages."""
 
     def checks(self, route: Route) -> Iterable[Check]:
         """What a request for this tool, which has been found, must pass."""

@@ -29,7 +29,7 @@ from substrate.kernel.calls.request import Request
 from substrate.kernel.calls.resumption import Resumed, Resumption, facts_of
 from substrate.kernel.providers import methods
 from substrate.kernel.providers.builtin import BuiltinCall
-from substrate.kernel.record import CallRecord
+from substrate.kernel.record import OWN_CLAIMS, CallRecord
 from substrate.model.call import Call, State
 from substrate.model.pending import despite_outages
 from substrate.model.provider import NoAnswer, NotDelivered, Suspended
@@ -342,6 +342,9 @@ class LiveCall(BuiltinCall):
         return self.request.agent.rights.allows(right, thing)
 
     def claim(self, name: str, value: Any) -> None:
+        if name in OWN_CLAIMS:
+            message = f"The provider tried to claim {name!r}, which is the broker's to say. It must use another name."
+            raise SubstrateError(Reason.PROVIDER_ERROR, message)
         self.notes[name] = value
 
     def confirm_cancelled(self) -> None:

@@ -29,6 +29,9 @@ class Outcome:
 
     @classmethod
     def answered(cls, result: JsonObject, limit: int) -> Outcome:
+        if not isinstance(result, dict):
+            message = "The tool ran, but its provider did not return an MCP tool result, which is a JSON object."
+            return cls.raised(SubstrateError(Reason.PROVIDER_ERROR, message, {"ran": True}))
         try:
             stored, claims = (
                 (result.data, result.claims) if isinstance(result, Verbatim) else (strictjson.dump(result), None)

@@ -159,8 +159,7 @@ class Routes:
             pass
         allowed = agent.rights.allows(name)
         route = Route(config, agent, name, allowed, granted or not allowed, *flags, self._no_handle)
-        features = [*self.hooks.features, self._own]
-        self._add_checks(route, (check for feature in features for check in feature.access_checks(route)))
+        self._add_checks(route, self._gather(lambda feature: feature.access_checks(route)))
         self._routes[key] = route
         return route
 
@@ -182,14 +181,22 @@ class Routes:
 
     def _compile(self, route: Route) -> Route:
         route.is_listing = route.name.partition(".")[2] in methods.LISTINGS
-        features = [*self.hooks.features, self._own]
-        checks = [check for feature in features for check in feature.checks(route)]
+        checks = self._gather(lambda feature: feature.checks(route))
         if not route.foreign and any(check.name not in self.order.checks for check in checks):
             route.foreign = True  # it may ask for holds or budgets, so those who see to them are asked again
-            checks = [check for feature in features for check in feature.checks(route)]
+            checks = self._gather(lambda feature: feature.checks(route))
         self._add_checks(route, checks)
-        route.stages = _in_order((stage for feature in features for stage in feature.stages(route)), self.order.stages)
+        route.stages = _in_order(self._gather(lambda feature: feature.stages(route)), self.order.stages)
         return route
+
+    def _gather(self, ask: Callable[[CallHooks], Iterable[_Step]]) -> list[_Step]:
+        """An installed feature's steps all go to the place of `OTHERS`, even one that is named like a built-in's."""
+        steps = []
+        for feature in (*self.hooks.features, self._own):
+            for step in ask(feature):
+                is_taken = step.name in self.order.checks or step.name in self.order.stages
+                steps.append(step._replace(name=f"installed {step.name}") if feature.installed and is_taken else step)
+        return steps
 
     def _add_checks(self, route: Route, checks: Iterable[Check]) -> None:
         order = list(self.order.checks)

@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 from substrate_adapters.didcomm.envelopes.message import Message
-from substrate_adapters.didcomm.problems import Problem
+from substrate_adapters.didcomm.problems import REPORT, Problem
 from tests.adapters.didcomm.support import LOOPBACK, PING, PONG, TEXT, address, code_of, fresh, invited
 from tests.adapters.didcomm.wallets import Wallet
 from tests.harness import PATIENCE, eventually
@@ -159,7 +159,7 @@ def test_a_code_has_one_comment_and_what_differs_is_in_args(broker, peers, ours)
     ids=["placed", "missing", "extra", "as text"],
 )
 def test_a_peers_args_are_put_into_its_comment(comment, args, read):
-    report = Message(type="report", body={"code": "e.p.msg", "comment": comment, "args": args})
+    report = Message(type=REPORT, body={"code": "e.p.msg", "comment": comment, "args": args})
     assert Problem.reported(report).comment == read
 
 
