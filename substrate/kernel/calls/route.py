@@ -29,7 +29,8 @@ OTHERS = "*"
 LOOKUP = "tool"
 """The check that finds the tool, and so puts a request on its second route."""
 
-_MOST_ROUTES = 4096
+# Each agent needs two for each tool that it calls in each way, so this has room for thousands of tools.
+_MOST_ROUTES = 32_768
 _NO_TOOL = Tool({"name": ""})
 
 
